@@ -1,0 +1,1 @@
+//! Publish to and subscribe to tpo streams.

@@ -1,0 +1,1 @@
+//! The registry of streams, its gRPC service and the resolver.

@@ -1,0 +1,1 @@
+//! A stream's files: segments, checkpoints, recovery and replay.

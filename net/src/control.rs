@@ -1,0 +1,79 @@
+//! The channel between a supervisor and one child: JSON lines over a Unix socket pair.
+
+use std::io;
+use std::marker::PhantomData;
+use std::os::fd::{AsFd, OwnedFd};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+
+const MAX_LINE_BYTES: usize = 64 << 20;
+
+/// The sending half of a control channel.
+pub struct Sender<T> {
+    socket: OwnedWriteHalf,
+    message: PhantomData<fn(T)>,
+}
+
+/// The receiving half of a control channel.
+pub struct Receiver<T> {
+    socket: BufReader<OwnedReadHalf>,
+    line: Vec<u8>,
+    message: PhantomData<fn() -> T>,
+}
+
+/// Makes a channel. The descriptor is the child's end, to be given to it as standard input.
+pub fn pair<Out, In>() -> io::Result<(Sender<Out>, Receiver<In>, OwnedFd)> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    let (sender, receiver) = split(ours)?;
+    Ok((sender, receiver, theirs.into()))
+}
+
+/// Opens the child's end of a channel.
+pub fn from_stdin<Out, In>() -> io::Result<(Sender<Out>, Receiver<In>)> {
+    let socket = std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    // This fails on anything but a socket, before a terminal is made non-blocking.
+    socket.local_addr()?;
+    split(socket)
+}
+
+fn split<Out, In>(
+    socket: std::os::unix::net::UnixStream,
+) -> io::Result<(Sender<Out>, Receiver<In>)> {
+    socket.set_nonblocking(true)?;
+    let (read, write) = UnixStream::from_std(socket)?.into_split();
+    let sender = Sender { socket: write, message: PhantomData };
+    Ok((sender, Receiver { socket: BufReader::new(read), line: Vec::new(), message: PhantomData }))
+}
+
+impl<T: Serialize> Sender<T> {
+    /// Sends one message. Cancelling this may leave half a line in the channel.
+    pub async fn send(&mut self, message: &T) -> io::Result<()> {
+        let mut line = serde_json::to_vec(message)?;
+        line.push(b'\n');
+        self.socket.write_all(&line).await
+    }
+}
+
+impl<T: DeserializeOwned> Receiver<T> {
+    /// Gives the next message, or `None` once the other end has gone. Cancelling loses nothing.
+    pub async fn receive(&mut self) -> io::Result<Option<T>> {
+        let room = MAX_LINE_BYTES.saturating_sub(self.line.len()) as u64;
+        match (&mut self.socket).take(room).read_until(b'\n', &mut self.line).await {
+            // A peer that exits with input unread resets the socket.
+            Err(error) if error.kind() == io::ErrorKind::ConnectionReset => return Ok(None),
+            other => other?,
+        };
+        let line = std::mem::take(&mut self.line);
+        if line.ends_with(b"\n") {
+            Ok(Some(serde_json::from_slice(&line)?))
+        } else if line.len() >= MAX_LINE_BYTES {
+            Err(io::Error::new(io::ErrorKind::InvalidData, "a control message is too long"))
+        } else {
+            Ok(None)
+        }
+    }
+}

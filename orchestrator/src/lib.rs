@@ -1,0 +1,1 @@
+//! A node: its ems.yaml and the supervision of its workers.

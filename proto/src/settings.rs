@@ -1,0 +1,49 @@
+//! A stream's settings, with their defaults and bounds.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+
+/// The bounds of `segmentSize`. Offsets within a segment are 32 bits wide, and a segment also
+/// holds a snapshot and may overrun by one batch.
+pub const SEGMENT_SIZE_RANGE: RangeInclusive<u64> = 4 * KIB..=1024 * MIB;
+
+/// The bounds of `maxMessageSize`.
+pub const MAX_MESSAGE_SIZE_RANGE: RangeInclusive<u64> = 1..=256 * MIB;
+
+/// How one stream behaves. Each field is the `ems.yaml` key of the same name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StreamSettings {
+    /// The most messages that the ring holds. At least 1.
+    pub buffer_size: u64,
+    /// The most bytes that the ring holds. At least 1.
+    pub buffer_bytes: u64,
+    /// The share of a full ring that one purge drops. Above 0 and at most 1.
+    pub buffer_purge_ratio: f64,
+    /// The time between checkpoints of a stream that is being written. Above zero.
+    pub checkpoint_freq: Duration,
+    /// Whether publishers get acknowledgements.
+    pub tp_pub_ack: bool,
+    /// The size in bytes at which a segment is closed.
+    pub segment_size: u64,
+    /// The largest payload in bytes.
+    pub max_message_size: u64,
+}
+
+impl Default for StreamSettings {
+    fn default() -> Self {
+        Self {
+            buffer_size: 1_000_000,
+            buffer_bytes: 64 * MIB,
+            buffer_purge_ratio: 0.25,
+            checkpoint_freq: Duration::from_secs(5),
+            tp_pub_ack: true,
+            segment_size: 128 * MIB,
+            max_message_size: 16 * MIB,
+        }
+    }
+}

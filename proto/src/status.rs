@@ -1,0 +1,91 @@
+//! A worker's figures, spelled as `tpo status --json` prints them.
+
+use serde::{Deserialize, Serialize};
+
+/// The state of one stream, as its worker sees it. Counters start from zero with each worker.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Figures {
+    pub positions: Positions,
+    /// Messages stored in the last whole second.
+    pub messages_per_second: u64,
+    /// Bytes stored in the last whole second.
+    pub bytes_per_second: u64,
+    /// The size of the segment files.
+    pub log_bytes: u64,
+    pub ring: RingFigures,
+    pub publishers: Vec<PublisherFigures>,
+    /// The worst lag comes first.
+    pub subscribers: Vec<SubscriberFigures>,
+}
+
+/// A stream's window. An empty log has `min == next` and `current == next - 1`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Positions {
+    /// The oldest on disk.
+    pub min: u64,
+    /// The newest written.
+    pub current: u64,
+    pub next: u64,
+    /// The newest synced.
+    pub durable: u64,
+}
+
+/// What the ring holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RingFigures {
+    pub messages: u64,
+    pub bytes: u64,
+}
+
+/// One connected publisher.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PublisherFigures {
+    /// What the client calls itself.
+    pub name: String,
+    pub address: String,
+    /// Its messages in the log.
+    pub stored: u64,
+}
+
+/// One subscriber.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SubscriberFigures {
+    /// What the client calls itself.
+    pub name: String,
+    pub address: String,
+    /// The newest position that it has been sent or has passed over.
+    pub position: u64,
+    /// How many positions it is behind.
+    pub lag: u64,
+    pub source: Source,
+    /// Whether a replay from disk reads the files itself, rather than through the worker.
+    pub direct: bool,
+    /// How often a purge has cut it off from the ring.
+    pub disconnects: u64,
+}
+
+/// Where a subscriber's messages come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Source {
+    /// It has caught up, and gets messages as they arrive.
+    Live,
+    /// It is catching up from memory.
+    Ring,
+    /// It is catching up from the log files.
+    Disk,
+}
+
+impl Source {
+    /// The word for it in status output.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Live => "live",
+            Self::Ring => "ring",
+            Self::Disk => "disk",
+        }
+    }
+}
