@@ -1,0 +1,106 @@
+//! One node's discovery address, and the one place that connects to it.
+
+use std::error::Error;
+use std::fmt;
+use std::time::Duration;
+
+use tonic::Status;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::{ResolveError, Silence};
+
+/// A checked `HOST:PORT`.
+#[derive(Clone, Debug)]
+pub struct NodeAddress {
+    text: String,
+    endpoint: Endpoint,
+}
+
+impl NodeAddress {
+    pub(crate) fn parse(text: &str) -> Result<Self, ResolveError> {
+        let bad = |reason| ResolveError::BadAddress { address: text.to_owned(), reason };
+        if text.contains(['/', '@', '?', '#']) {
+            return Err(bad("it looks like a URL"));
+        }
+        let (host, port) = text.rsplit_once(':').ok_or_else(|| bad("it has no port"))?;
+        if host.is_empty() {
+            return Err(bad("it has no host"));
+        }
+        if host.contains(':') && !host.starts_with('[') {
+            return Err(bad("an IPv6 host needs brackets, as in [::1]:7300"));
+        }
+        if !port.parse::<u16>().is_ok_and(|port| port > 0) {
+            return Err(bad("its port is not a number from 1 to 65535"));
+        }
+        let endpoint = Endpoint::from_shared(format!("http://{text}"))
+            .map_err(|_| bad("its host is not a name or an IP address"))?;
+        Ok(Self { text: text.to_owned(), endpoint: endpoint.tcp_nodelay(true) })
+    }
+
+    /// Connects and runs `call`, all within `at_most`.
+    ///
+    /// Connections are not kept: calls are rare, and mostly follow a failure, which is when a kept
+    /// connection would be stale.
+    pub async fn call<T, F>(
+        &self,
+        at_most: Duration,
+        call: impl FnOnce(Channel) -> F,
+    ) -> Result<T, Silence>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let attempt = async {
+            let channel = self.endpoint.connect().await.map_err(|error| root_cause(&error))?;
+            call(channel).await.map_err(|status| {
+                let cause = status.source().map_or_else(|| status.message().to_owned(), root_cause);
+                format!("it does not answer as a tpo node: {cause}")
+            })
+        };
+        tokio::time::timeout(at_most, attempt)
+            .await
+            .unwrap_or_else(|_| Err(format!("no answer within {at_most:?}")))
+            .map_err(|reason| Silence { address: self.text.clone(), reason })
+    }
+}
+
+impl fmt::Display for NodeAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+/// tonic's own errors say only "transport error".
+fn root_cause(mut error: &(dyn Error + 'static)) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_and_both_kinds_of_ip_address_are_accepted() {
+        for text in ["localhost:7300", "127.0.0.1:1", "[::1]:65535"] {
+            assert_eq!(NodeAddress::parse(text).unwrap().to_string(), text);
+        }
+    }
+
+    #[test]
+    fn a_bad_address_says_what_is_wrong_with_it() {
+        for (text, reason) in [
+            ("localhost", "no port"),
+            (":7300", "no host"),
+            ("::1:7300", "brackets"),
+            ("localhost:0", "1 to 65535"),
+            ("localhost:70000", "1 to 65535"),
+            ("http://localhost:7300", "URL"),
+            ("local host:7300", "not a name"),
+        ] {
+            let message = NodeAddress::parse(text).unwrap_err().to_string();
+            assert!(message.contains(reason), "{text}: {message}");
+        }
+    }
+}

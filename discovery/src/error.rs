@@ -1,0 +1,92 @@
+//! Why a stream could not be found, in words that say what to do.
+
+use std::fmt;
+
+use crate::{ADDRESS_VARIABLE, DEFAULT_ADDRESS};
+
+const MAX_NAMES_SHOWN: usize = 10;
+
+/// Why a stream could not be resolved.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ResolveError {
+    /// An address is not `HOST:PORT`. Trying again cannot help.
+    #[error(
+        "bad discovery address {address:?}: {reason}; write HOST:PORT, such as {DEFAULT_ADDRESS}, \
+         with commas between several"
+    )]
+    BadAddress { address: String, reason: &'static str },
+
+    /// No node answered. One may yet start.
+    #[error(
+        "no tpo node answers at {}; start one with `tpo start`, or give its address with \
+         --discovery or {ADDRESS_VARIABLE}",
+        list(nodes)
+    )]
+    Unreachable { nodes: Vec<Silence> },
+
+    /// No node that answered runs the stream. If `unreachable` is not empty, one of those may.
+    #[error("{}", unknown_stream(stream, known, unreachable))]
+    UnknownStream { stream: String, known: Vec<String>, unreachable: Vec<Silence> },
+
+    /// Two nodes keep different logs under this name.
+    #[error(
+        "two nodes claim stream {stream:?} with different logs: {first} and {second}; rename the \
+         stream in one node's ems.yaml, or give only one of the two addresses"
+    )]
+    Conflict { stream: String, first: Claim, second: Claim },
+}
+
+/// A node that gave no usable answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Silence {
+    pub address: String,
+    pub reason: String,
+}
+
+/// A node that runs a stream, and the id of the log that it keeps.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub address: String,
+    pub stream_id: String,
+}
+
+impl fmt::Display for Silence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.address, self.reason)
+    }
+}
+
+impl fmt::Display for Claim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (stream id {})", self.address, self.stream_id)
+    }
+}
+
+fn list(items: &[impl ToString]) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}
+
+pub(crate) fn unknown_stream(stream: &str, known: &[String], unreachable: &[Silence]) -> String {
+    let mut text = format!("unknown stream {stream:?}; ");
+    if let Some(name) = nearest(stream, known) {
+        text += &format!("did you mean {name:?}? Otherwise ");
+    }
+    text += "add it to the node's ems.yaml";
+    let (shown, rest) = known.split_at(known.len().min(MAX_NAMES_SHOWN));
+    text += &match (shown.len(), rest.len()) {
+        (0, _) => " (there are no streams)".to_owned(),
+        (_, 0) => format!(" (the streams are: {})", list(shown)),
+        (_, more) => format!(" (the streams are: {}, and {more} more)", list(shown)),
+    };
+    if !unreachable.is_empty() {
+        text += &format!(". It may be on a node that did not answer: {}", list(unreachable));
+    }
+    text
+}
+
+fn nearest<'a>(stream: &str, known: &'a [String]) -> Option<&'a String> {
+    // The comparison is quadratic, and the name comes from outside.
+    let stream = stream.chars().take(256).collect::<String>().to_lowercase();
+    let distance = |name: &String| strsim::osa_distance(&stream, &name.to_lowercase());
+    known.iter().min_by_key(|name| distance(name)).filter(|name| distance(name) * 3 <= name.len())
+}
