@@ -46,10 +46,17 @@ pub enum Order {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Report {
     /// The log is recovered and the port is open.
-    Ready { port: u16, stream_id: String },
+    Ready {
+        port: u16,
+        stream_id: String,
+    },
     /// Sent every second once ready. `degraded` says why the log cannot be written just now.
-    Heartbeat { degraded: Option<String> },
+    Heartbeat {
+        degraded: Option<String>,
+    },
     Figures(Box<Figures>),
     /// The last words of a worker that cannot start or go on.
-    Failed { reason: String },
+    Failed {
+        reason: String,
+    },
 }

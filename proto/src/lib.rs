@@ -1,7 +1,14 @@
 //! What crosses a boundary: frames, batches, subjects and typed fields. Nothing here does I/O.
 
+pub mod batch;
 pub mod control;
+pub mod frame;
 #[cfg(feature = "grpc")]
 pub mod grpc;
+pub mod position;
+pub mod record;
 pub mod settings;
 pub mod status;
+pub mod subject;
+pub mod time;
+pub mod wire;

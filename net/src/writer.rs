@@ -1,0 +1,166 @@
+//! Writing frames. They are queued without copying large bodies, and sent by vectored writes.
+//! Every wait here can be cancelled without losing a byte.
+
+use std::collections::VecDeque;
+use std::io::IoSlice;
+
+use bytes::{Buf, Bytes};
+use minicbor::Encode;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tp_proto::frame::{FrameKind, HEADER_BYTES, Header, RECORDS_WHOLE};
+use tp_proto::record::Envelope;
+use tp_proto::wire;
+
+use crate::NetError;
+
+const SLICES_PER_WRITE: usize = 256;
+
+static ZEROS: [u8; 16 << 10] = [0; 16 << 10];
+
+/// The writing half of a connection. Its callers bound its queue, by flushing.
+pub struct FrameWriter {
+    socket: Box<dyn AsyncWrite + Send + Unpin>,
+    pieces: VecDeque<Bytes>,
+    queued_bytes: usize,
+    /// The size of the body at the back of the queue, if that frame holds records.
+    records_bytes: usize,
+}
+
+impl FrameWriter {
+    pub fn new(socket: impl AsyncWrite + Send + Unpin + 'static) -> Self {
+        Self {
+            socket: Box::new(socket),
+            pieces: VecDeque::new(),
+            queued_bytes: 0,
+            records_bytes: 0,
+        }
+    }
+
+    /// How much is waiting to be written.
+    pub fn queued_bytes(&self) -> usize {
+        self.queued_bytes
+    }
+
+    /// Queues a request or a reply.
+    pub fn queue(&mut self, message: &impl Encode<()>) {
+        let mut frame = Vec::with_capacity(64);
+        frame.resize(HEADER_BYTES, 0);
+        wire::encode_into(message, &mut frame);
+        let header = Header { kind: FrameKind::Message, length: frame.len() - HEADER_BYTES };
+        frame[..HEADER_BYTES].copy_from_slice(&header.encode());
+        self.push(frame.into());
+    }
+
+    /// Queues a publisher's batch.
+    pub fn queue_batch(&mut self, envelope: &Envelope, batch: Bytes) {
+        let header = Header { kind: FrameKind::Batch, length: envelope.record_bytes() };
+        self.push([&header.encode()[..], &envelope.encode()].concat().into());
+        self.push(batch);
+    }
+
+    /// Queues whole records for a subscriber, as one frame.
+    pub fn queue_records(&mut self, records: Vec<Bytes>) {
+        let length = records.iter().map(Bytes::len).sum::<usize>() + 1;
+        self.push(Bytes::copy_from_slice(&Header { kind: FrameKind::Records, length }.encode()));
+        records.into_iter().for_each(|record| self.push(record));
+        self.push(Bytes::from_static(&[RECORDS_WHOLE]));
+        self.records_bytes = length;
+    }
+
+    /// Lets go of the records that were queued last, and finishes their frame with zeros, so that
+    /// the subscriber ignores all of it. Gives false if they have been written already.
+    pub fn abandon_records(&mut self) -> bool {
+        let unsent = self.records_bytes.min(self.queued_bytes);
+        let kept = self.queued_bytes - unsent;
+        while self.queued_bytes > kept {
+            let Some(piece) = self.pieces.pop_back() else { break };
+            self.queued_bytes -= piece.len();
+        }
+        for start in (0..unsent).step_by(ZEROS.len()) {
+            self.push(Bytes::from_static(&ZEROS[..ZEROS.len().min(unsent - start)]));
+        }
+        unsent > 0
+    }
+
+    /// Writes once, as much of the queue as the socket takes.
+    pub async fn advance(&mut self) -> Result<(), NetError> {
+        if !self.pieces.is_empty() {
+            let slices: Vec<_> = self
+                .pieces
+                .iter()
+                .take(SLICES_PER_WRITE)
+                .map(|piece| IoSlice::new(piece))
+                .collect();
+            match self.socket.write_vectored(&slices).await? {
+                0 => return Err(NetError::Closed),
+                written => self.consume(written),
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the whole queue.
+    pub async fn flush(&mut self) -> Result<(), NetError> {
+        while self.queued_bytes > 0 {
+            self.advance().await?;
+        }
+        Ok(self.socket.flush().await?)
+    }
+
+    /// Queues a request or a reply, and flushes.
+    pub async fn send(&mut self, message: &impl Encode<()>) -> Result<(), NetError> {
+        self.queue(message);
+        self.flush().await
+    }
+
+    /// Flushes, and tells the other end that no more is coming.
+    pub async fn shutdown(&mut self) -> Result<(), NetError> {
+        self.flush().await?;
+        Ok(self.socket.shutdown().await?)
+    }
+
+    fn push(&mut self, piece: Bytes) {
+        self.records_bytes = 0;
+        if !piece.is_empty() {
+            self.queued_bytes += piece.len();
+            self.pieces.push_back(piece);
+        }
+    }
+
+    fn consume(&mut self, mut written: usize) {
+        self.queued_bytes -= written;
+        while let Some(front) = self.pieces.front_mut() {
+            if written < front.len() {
+                return front.advance(written);
+            }
+            written -= front.len();
+            self.pieces.pop_front();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tp_proto::wire::Reply;
+
+    use super::*;
+    use crate::FrameReader;
+
+    #[tokio::test]
+    async fn records_abandoned_at_any_byte_are_ignored_and_the_next_frame_is_whole() {
+        let records = || vec![Bytes::from_static(b"first"), Bytes::from_static(b"second")];
+        let frame_bytes = HEADER_BYTES + 12;
+        for sent in 1..=frame_bytes {
+            let (ours, theirs) = tokio::io::duplex(sent);
+            let (mut writer, mut reader) = (FrameWriter::new(ours), FrameReader::new(theirs));
+            writer.queue_records(records());
+            writer.advance().await.unwrap();
+            assert_eq!(writer.abandon_records(), sent < frame_bytes);
+            let read = async { (reader.next(99).await.unwrap(), reader.next(99).await.unwrap()) };
+            let (_, (first, second)) = tokio::join!(writer.send(&Reply::Heartbeat), read);
+            let expected = if sent < frame_bytes { "" } else { "firstsecond" };
+            assert_eq!(first.into_records(), expected);
+            assert_eq!(second.message::<Reply>().unwrap(), Reply::Heartbeat);
+        }
+    }
+}

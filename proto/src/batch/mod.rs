@@ -1,0 +1,93 @@
+//! A batch: messages packed end to end, each stating only how it differs from the one before.
+//!
+//! The same bytes go from the publisher to the file, the ring and unfiltered subscribers. The count
+//! and the checksum are in the [envelope](crate::record). Numbers are LEB128, and signed ones are
+//! zigzag coded first. A message is:
+//!
+//! | Field | Present | Meaning |
+//! |---|---|---|
+//! | head | always | `topic << 4 \| flags`. Topic 0 is a new one, and `n` is the batch's `n`th |
+//! | topic | topic 0 | a length byte, then the subject |
+//! | skip | flag 1 | positions passed over; only where a worker has filtered the batch |
+//! | origin | flag 2 | a length byte, then the name; always on the first message |
+//! | id | flag 4 | signed distance from the previous id plus one, which starts as 1 |
+//! | encoding | flag 8 | one byte, which starts as raw |
+//! | time | always | signed nanoseconds from the previous time, which starts as 0 |
+//! | payload | always | a length, then the bytes |
+//!
+//! So a message usually costs four to six bytes beyond its payload, a topic is spelled once in a
+//! batch, and filters are run once for each topic and not for each message.
+
+mod build;
+mod decode;
+mod select;
+
+pub use build::BatchBuilder;
+pub use decode::{BatchDecoder, Slot, Span, validate};
+pub use select::{Selector, repack};
+
+use crate::subject::SubjectError;
+use crate::time::Timestamp;
+
+/// The most messages in one batch.
+pub const MAX_MESSAGES: u16 = u16::MAX;
+
+/// The size at which a publisher closes a batch.
+pub const TARGET_BYTES: usize = 256 << 10;
+
+/// The most that one message takes beyond its payload.
+pub const MAX_OVERHEAD_BYTES: usize = 560;
+
+/// The largest batch that a stream with this `maxMessageSize` accepts.
+pub const fn max_bytes(max_message_size: u64) -> usize {
+    max_message_size as usize + (1 << 20)
+}
+
+const SKIP: u64 = 1;
+const ORIGIN: u64 = 2;
+const ID: u64 = 4;
+const ENCODING: u64 = 8;
+const FLAG_BITS: u32 = 4;
+
+/// How to read a payload. Servers carry tags that they do not know.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Encoding(pub u8);
+
+impl Encoding {
+    /// Any bytes.
+    pub const RAW: Self = Self(0);
+    /// UTF-8.
+    pub const TEXT: Self = Self(1);
+    /// Typed fields, as a CBOR map.
+    pub const FIELDS: Self = Self(2);
+}
+
+/// One message, as it goes into a batch or comes out of one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry<'a> {
+    pub topic: &'a [u8],
+    pub origin: &'a [u8],
+    pub id: u64,
+    pub time: Timestamp,
+    pub encoding: Encoding,
+    pub payload: &'a [u8],
+}
+
+/// Why a batch cannot be built or accepted.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BatchError {
+    #[error(transparent)]
+    Subject(#[from] SubjectError),
+    #[error(
+        "a message of {size} bytes is over the stream's limit of {limit}; \
+         split it, or raise maxMessageSize in ems.yaml"
+    )]
+    TooLarge { size: u64, limit: u64 },
+    #[error("a batch holds at most {MAX_MESSAGES} messages")]
+    Full,
+    #[error("malformed batch: {0}")]
+    Malformed(&'static str),
+}
+
+#[cfg(test)]
+mod tests;

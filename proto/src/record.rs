@@ -1,0 +1,279 @@
+//! A record: a 64-byte envelope and a body. It is the unit of the log, the ring and the wire.
+//!
+//! A publisher sends a batch in an envelope of its own. The worker fills in the rest of that
+//! envelope in place, so the batch is neither copied nor summed again. All numbers are
+//! little-endian, and both checksums are CRC-32C.
+//!
+//! | Offset | Bytes | Field |
+//! |---|---|---|
+//! | 0 | 4 | checksum of the envelope's other 60 bytes |
+//! | 4 | 4 | `length` |
+//! | 8 | 2 | `kind` |
+//! | 10 | 2 | `count` |
+//! | 12 | 2 | `duplicates` |
+//! | 14 | 2 | `unverifiable` |
+//! | 16 | 8 | `position` |
+//! | 24 | 8 | `logged` |
+//! | 32 | 8 | `publisher` |
+//! | 40 | 8 | `number` |
+//! | 48 | 4 | `body_checksum` |
+//! | 52 | 4 | `previous` |
+//! | 56 | 4 | `place` |
+//! | 60 | 4 | `synced` |
+
+use bytes::{Buf, BufMut, Bytes};
+use minicbor::{Decode, Encode};
+
+use crate::position::{Cursor, Position, PublisherId};
+use crate::time::Timestamp;
+
+/// The size of an envelope.
+pub const ENVELOPE_BYTES: usize = 64;
+
+/// CRC-32C, the checksum of every format here.
+pub fn checksum(bytes: &[u8]) -> u32 {
+    crc32c::crc32c(bytes)
+}
+
+/// What a record holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Messages, in a [batch](crate::batch).
+    Batch = 1,
+    /// The stream's state, as the first record of a segment.
+    Snapshot = 2,
+    /// A change of the stream's state, such as a new epoch.
+    Change = 3,
+    /// Nothing but an envelope, written to record how much is synced.
+    Mark = 4,
+    /// The last record of a segment that has a successor.
+    End = 5,
+}
+
+impl Kind {
+    fn from_number(number: u16) -> Option<Self> {
+        let all = [Self::Batch, Self::Snapshot, Self::Change, Self::Mark, Self::End];
+        all.into_iter().find(|&kind| kind as u16 == number)
+    }
+}
+
+/// What is known about a record without reading its body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope {
+    /// The size of the body.
+    pub length: u32,
+    pub kind: Kind,
+    /// How many positions a batch covers.
+    pub count: u16,
+    /// How many of a batch's messages were dropped as duplicates.
+    pub duplicates: u16,
+    /// How many were dropped without proof that they were duplicates.
+    pub unverifiable: u16,
+    /// A batch's first position. For other records, that of the next message.
+    pub position: Position,
+    /// The worker's time, which never runs backwards.
+    pub logged: Timestamp,
+    pub publisher: PublisherId,
+    /// A batch's number among its publisher's, from 1.
+    pub number: u64,
+    pub body_checksum: u32,
+    /// The checksum of the segment's previous envelope, so that a stale record cannot pass.
+    pub previous: u32,
+    /// Ties the record to its stream, segment and offset, so that a misplaced one cannot pass.
+    pub place: u32,
+    /// How many bytes of the segment were known to be synced when this was written.
+    pub synced: u32,
+}
+
+/// Why some bytes are not a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RecordError {
+    #[error("a record is cut short")]
+    Short,
+    #[error("an envelope fails its checksum")]
+    EnvelopeChecksum,
+    #[error("a record's body fails its checksum")]
+    BodyChecksum,
+    #[error("an envelope has an unknown kind or no position")]
+    Invalid,
+}
+
+impl Envelope {
+    /// An envelope for `body`, which has no place in a log yet.
+    pub fn new(kind: Kind, body: &[u8]) -> Self {
+        Self {
+            length: body.len() as u32,
+            kind,
+            count: 0,
+            duplicates: 0,
+            unverifiable: 0,
+            position: Position::FIRST,
+            logged: Timestamp::default(),
+            publisher: PublisherId::default(),
+            number: 0,
+            body_checksum: checksum(body),
+            previous: 0,
+            place: 0,
+            synced: 0,
+        }
+    }
+
+    /// The size of the whole record.
+    pub fn record_bytes(&self) -> usize {
+        ENVELOPE_BYTES + self.length as usize
+    }
+
+    /// Where a subscriber stands once it has passed this record, or `None` if the record is not
+    /// for subscribers. A subscriber still needs the record exactly when this is beyond its cursor.
+    pub fn end(&self) -> Option<Cursor> {
+        match self.kind {
+            Kind::Batch if self.count > 0 => Some(Cursor::at(self.next())),
+            _ => None,
+        }
+    }
+
+    /// The position of the first message after this record.
+    pub fn next(&self) -> Position {
+        self.position.plus(self.count.into())
+    }
+
+    pub fn encode(&self) -> [u8; ENVELOPE_BYTES] {
+        let mut bytes = [0; ENVELOPE_BYTES];
+        let mut out = &mut bytes[4..];
+        out.put_u32_le(self.length);
+        out.put_u16_le(self.kind as u16);
+        out.put_u16_le(self.count);
+        out.put_u16_le(self.duplicates);
+        out.put_u16_le(self.unverifiable);
+        out.put_u64_le(self.position.get());
+        out.put_i64_le(self.logged.as_nanos());
+        out.put_u64_le(self.publisher.0);
+        out.put_u64_le(self.number);
+        out.put_u32_le(self.body_checksum);
+        out.put_u32_le(self.previous);
+        out.put_u32_le(self.place);
+        out.put_u32_le(self.synced);
+        let sum = checksum(&bytes[4..]);
+        bytes[..4].copy_from_slice(&sum.to_le_bytes());
+        bytes
+    }
+
+    /// Reads and checks the envelope that `bytes` begin with.
+    pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
+        let mut input = bytes.get(..ENVELOPE_BYTES).ok_or(RecordError::Short)?;
+        if input.get_u32_le() != checksum(input) {
+            return Err(RecordError::EnvelopeChecksum);
+        }
+        Ok(Self {
+            length: input.get_u32_le(),
+            kind: Kind::from_number(input.get_u16_le()).ok_or(RecordError::Invalid)?,
+            count: input.get_u16_le(),
+            duplicates: input.get_u16_le(),
+            unverifiable: input.get_u16_le(),
+            position: Position::new(input.get_u64_le()).ok_or(RecordError::Invalid)?,
+            logged: Timestamp::from_nanos(input.get_i64_le()),
+            publisher: PublisherId(input.get_u64_le()),
+            number: input.get_u64_le(),
+            body_checksum: input.get_u32_le(),
+            previous: input.get_u32_le(),
+            place: input.get_u32_le(),
+            synced: input.get_u32_le(),
+        })
+    }
+
+    /// Checks a body against this envelope.
+    pub fn check(&self, body: &[u8]) -> Result<(), RecordError> {
+        if body.len() != self.length as usize {
+            Err(RecordError::Short)
+        } else if checksum(body) != self.body_checksum {
+            Err(RecordError::BodyChecksum)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// The checksum that an encoded envelope begins with, which identifies its record.
+pub fn envelope_checksum(bytes: &[u8]) -> u32 {
+    bytes.first_chunk().copied().map_or(0, u32::from_le_bytes)
+}
+
+/// A whole record, whose bytes are shared by its clones.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    envelope: Envelope,
+    bytes: Bytes,
+}
+
+impl Record {
+    /// Copies `body` in behind its envelope.
+    pub fn new(envelope: Envelope, body: &[u8]) -> Self {
+        Self { envelope, bytes: [&envelope.encode(), body].concat().into() }
+    }
+
+    /// Writes `envelope` over the one that `bytes` begin with.
+    pub fn restamp(envelope: Envelope, mut bytes: Vec<u8>) -> Self {
+        if let Some(old) = bytes.first_chunk_mut() {
+            *old = envelope.encode();
+        }
+        Self { envelope, bytes: bytes.into() }
+    }
+
+    /// Checks the body of a record whose envelope has been read from `bytes` already.
+    pub fn checked(envelope: Envelope, bytes: Bytes) -> Result<Self, RecordError> {
+        envelope.check(bytes.get(ENVELOPE_BYTES..).ok_or(RecordError::Short)?)?;
+        Ok(Self { envelope, bytes })
+    }
+
+    /// Takes the first record off `bytes`, and checks it.
+    pub fn split_from(bytes: &mut Bytes) -> Result<Self, RecordError> {
+        let envelope = Envelope::decode(bytes)?;
+        Self::checked(envelope, bytes.split_to(envelope.record_bytes().min(bytes.len())))
+    }
+
+    #[inline]
+    pub fn envelope(&self) -> &Envelope {
+        &self.envelope
+    }
+
+    /// The envelope and the body, as stored and sent.
+    #[inline]
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    #[inline]
+    pub fn body(&self) -> &[u8] {
+        self.bytes.get(ENVELOPE_BYTES..).unwrap_or_default()
+    }
+}
+
+/// Names one record of one log. Records are chained, so files that hold it share that log's past.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Anchor {
+    #[n(0)]
+    pub segment: u64,
+    #[n(1)]
+    pub offset: u32,
+    /// The checksum of its envelope.
+    #[n(2)]
+    pub checksum: u32,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_flipped_bit_and_every_cut_is_caught() {
+        let envelope = Envelope { count: 2, number: 9, ..Envelope::new(Kind::Batch, b"body") };
+        let record = Record::new(envelope, b"body");
+        assert_eq!(Record::split_from(&mut record.bytes().clone()).as_ref(), Ok(&record));
+        for bit in 0..record.bytes().len() * 8 {
+            let mut bytes = record.bytes().to_vec();
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            assert!(Record::split_from(&mut bytes.into()).is_err());
+            assert!(Record::split_from(&mut record.bytes().slice(..bit / 8)).is_err());
+        }
+    }
+}

@@ -1,0 +1,280 @@
+//! Subjects, and the filters that match them.
+//!
+//! A subject is case-sensitive UTF-8 of at most 255 bytes: elements joined by dots. No element is
+//! empty or holds `*`, `>`, white space or a control character. In a filter, `*` stands for one
+//! whole element and a final `>` for one or more.
+
+use std::fmt;
+use std::str::FromStr;
+
+use foldhash::HashSet;
+
+/// The longest subject, filter or name.
+pub const MAX_SUBJECT_BYTES: usize = 255;
+
+/// The most filters in one subscription.
+pub const MAX_FILTERS: usize = 16_384;
+
+/// Why some text is not a subject, a filter or a name.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("bad {what} {text:?}: {fault}")]
+pub struct SubjectError {
+    what: &'static str,
+    text: String,
+    fault: Fault,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+enum Fault {
+    #[error("it is empty")]
+    Empty,
+    #[error("it has {0} bytes; shorten it to at most {MAX_SUBJECT_BYTES}")]
+    TooLong(usize),
+    #[error("it is not UTF-8")]
+    NotUtf8,
+    #[error("an element is empty; join elements with single dots, as in STOCK.NYSE.IBM")]
+    EmptyElement,
+    #[error("it holds {0:?}; remove or replace that character")]
+    Forbidden(char),
+    #[error("* and > belong in filters; publish to a whole subject, such as STOCK.NYSE.IBM")]
+    Wildcard,
+    #[error("a wildcard must be a whole element, as in STOCK.*.IBM or STOCK.>")]
+    PartialWildcard,
+    #[error("> must be the last element; use * to stand for one element")]
+    EarlyTail,
+}
+
+fn check<'a>(
+    what: &'static str,
+    bytes: &'a [u8],
+    rule: impl FnOnce(&str) -> Result<(), Fault>,
+) -> Result<&'a str, SubjectError> {
+    let checked = match std::str::from_utf8(bytes) {
+        _ if bytes.is_empty() => Err(Fault::Empty),
+        _ if bytes.len() > MAX_SUBJECT_BYTES => Err(Fault::TooLong(bytes.len())),
+        Err(_) => Err(Fault::NotUtf8),
+        Ok(text) => rule(text).map(|()| text),
+    };
+    checked.map_err(|fault| {
+        let shown = &bytes[..bytes.len().min(MAX_SUBJECT_BYTES)];
+        SubjectError { what, text: String::from_utf8_lossy(shown).into_owned(), fault }
+    })
+}
+
+/// Checks literal elements, in one pass, since this runs for every topic of every batch.
+fn check_elements(text: &str, on_wildcard: Fault) -> Result<(), Fault> {
+    let mut previous = '.';
+    for c in text.chars() {
+        match c {
+            '.' if previous == '.' => return Err(Fault::EmptyElement),
+            '*' | '>' => return Err(on_wildcard),
+            '!'..='~' => {}
+            _ if c.is_whitespace() || c.is_control() => return Err(Fault::Forbidden(c)),
+            _ => {}
+        }
+        previous = c;
+    }
+    if previous == '.' { Err(Fault::EmptyElement) } else { Ok(()) }
+}
+
+/// Checks a name, such as an origin: 1 to 255 bytes of UTF-8 with no control character.
+/// `what` says in the error what it names.
+pub fn check_name<'a>(what: &'static str, name: &'a [u8]) -> Result<&'a str, SubjectError> {
+    check(what, name, |text| match text.chars().find(|c| c.is_control()) {
+        Some(c) => Err(Fault::Forbidden(c)),
+        None => Ok(()),
+    })
+}
+
+/// A valid subject, such as `STOCK.NYSE.IBM`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Subject(Box<str>);
+
+impl Subject {
+    /// Checks that `bytes` are a subject, without copying them.
+    pub fn check(bytes: &[u8]) -> Result<&str, SubjectError> {
+        check("subject", bytes, |text| check_elements(text, Fault::Wildcard))
+    }
+
+    /// The subject as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Subject {
+    type Err = SubjectError;
+
+    fn from_str(text: &str) -> Result<Self, SubjectError> {
+        Self::check(text.as_bytes()).map(|text| Self(text.into()))
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A valid filter, such as `STOCK.*.IBM` or `STOCK.>`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Filter(Box<str>);
+
+impl Filter {
+    /// The filter as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Whether `subject` is one that this filter stands for.
+    pub fn matches(&self, subject: &[u8]) -> bool {
+        let mut elements = subject.split(|&byte| byte == b'.');
+        for wanted in self.0.as_bytes().split(|&byte| byte == b'.') {
+            match (wanted, elements.next()) {
+                (_, None) => return false,
+                (b">", _) => return true,
+                (b"*", _) => {}
+                (_, Some(element)) if element == wanted => {}
+                _ => return false,
+            }
+        }
+        elements.next().is_none()
+    }
+
+    fn is_literal(&self) -> bool {
+        !self.0.contains(['*', '>'])
+    }
+}
+
+impl FromStr for Filter {
+    type Err = SubjectError;
+
+    fn from_str(text: &str) -> Result<Self, SubjectError> {
+        let rule = |text: &str| {
+            let mut elements = text.split('.').peekable();
+            while let Some(element) = elements.next() {
+                match element {
+                    ">" if elements.peek().is_some() => return Err(Fault::EarlyTail),
+                    "*" | ">" => {}
+                    _ => check_elements(element, Fault::PartialWildcard)?,
+                }
+            }
+            Ok(())
+        };
+        check("filter", text.as_bytes(), rule).map(|text| Self(text.into()))
+    }
+}
+
+impl fmt::Display for Filter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Why a list of filters was refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FiltersError {
+    #[error(transparent)]
+    Bad(#[from] SubjectError),
+    #[error(
+        "a subscription takes at most {MAX_FILTERS} filters; use wildcards, or subscribe twice"
+    )]
+    TooMany,
+}
+
+/// A set of filters. A subject matches if any of them does, so an empty set matches nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Filters {
+    everything: bool,
+    literals: HashSet<Box<[u8]>>,
+    wildcards: Vec<Filter>,
+}
+
+impl Filters {
+    /// Checks and collects filters.
+    pub fn parse<T: AsRef<str>>(texts: impl IntoIterator<Item = T>) -> Result<Self, FiltersError> {
+        let mut filters = Self::default();
+        for (index, text) in texts.into_iter().enumerate() {
+            if index == MAX_FILTERS {
+                return Err(FiltersError::TooMany);
+            }
+            let filter: Filter = text.as_ref().parse()?;
+            if filter.as_str() == ">" {
+                filters.everything = true;
+            } else if filter.is_literal() {
+                filters.literals.insert(filter.0.into_boxed_bytes());
+            } else {
+                filters.wildcards.push(filter);
+            }
+        }
+        Ok(filters)
+    }
+
+    /// Whether `>` is among them.
+    pub fn match_everything(&self) -> bool {
+        self.everything
+    }
+
+    /// Whether any filter matches `subject`.
+    pub fn matches(&self, subject: &[u8]) -> bool {
+        self.everything
+            || self.literals.contains(subject)
+            || self.wildcards.iter().any(|filter| filter.matches(subject))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn filters_match_whole_elements() {
+        let cases = [
+            ("A", "A", true),
+            ("A", "A.B", false),
+            ("A.B", "A", false),
+            ("A", "a", false),
+            ("A.>", "A", false),
+            ("A.>", "A.B.C", true),
+            ("A.>", "AB.C", false),
+            ("*", "A.B", false),
+            ("*.B", "É.B", true),
+            ("A.*.C", "A.C", false),
+            (">", "A", true),
+        ];
+        for (filter, subject, expected) in cases {
+            let alone: Filter = filter.parse().unwrap();
+            assert_eq!(alone.matches(subject.as_bytes()), expected, "{filter} {subject}");
+            let set = Filters::parse([filter, "Z.*"]).unwrap();
+            assert_eq!(set.matches(subject.as_bytes()), expected, "{filter} {subject}");
+        }
+    }
+
+    #[test]
+    fn bad_subjects_and_filters_name_their_fault() {
+        let long = "x".repeat(256);
+        for (text, fault) in [
+            ("", Fault::Empty),
+            (&long, Fault::TooLong(256)),
+            (".A", Fault::EmptyElement),
+            ("A..B", Fault::EmptyElement),
+            ("A.", Fault::EmptyElement),
+            ("A B", Fault::Forbidden(' ')),
+            ("A\u{a0}B", Fault::Forbidden('\u{a0}')),
+            ("A\x7f", Fault::Forbidden('\x7f')),
+        ] {
+            assert_eq!(text.parse::<Subject>().unwrap_err().fault, fault);
+            assert_eq!(text.parse::<Filter>().unwrap_err().fault, fault);
+        }
+        assert_eq!("A.*".parse::<Subject>().unwrap_err().fault, Fault::Wildcard);
+        assert_eq!("A*".parse::<Filter>().unwrap_err().fault, Fault::PartialWildcard);
+        assert_eq!(">.A".parse::<Filter>().unwrap_err().fault, Fault::EarlyTail);
+        assert!(long[1..].parse::<Subject>().is_ok());
+    }
+
+    #[test]
+    fn too_many_filters_are_refused() {
+        assert!(Filters::parse(vec!["A"; MAX_FILTERS]).is_ok());
+        assert_eq!(Filters::parse(vec!["A"; MAX_FILTERS + 1]).unwrap_err(), FiltersError::TooMany);
+    }
+}

@@ -1,0 +1,256 @@
+//! What clients and workers say to each other, apart from batches.
+//!
+//! Each message is CBOR in one [frame](crate::frame). Fields are numbered, and a reader ignores
+//! those that it does not know, so a message can grow without a new protocol version.
+//!
+//! A connection opens with [`Request::Hello`] and [`Reply::Welcome`]. The next request, which the
+//! client need not hold back for the welcome, makes it a publisher's or a subscriber's. From then
+//! on the worker says something at least every [`HEARTBEAT`]. [`Reply::Refused`] may come at any
+//! time, and is the last word on a connection.
+
+use std::time::Duration;
+
+use minicbor::{Decode, Encode};
+
+use crate::position::{Bookmark, Cursor, Epoch, Position, PublisherId, StreamId};
+use crate::record::Anchor;
+use crate::time::Timestamp;
+
+/// How often a side that has nothing to say shows that it is there.
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
+
+/// How long a peer may be silent before it is taken for gone.
+pub const PATIENCE: Duration = Duration::from_secs(10);
+
+/// The largest [`Request::Hello`].
+pub const MAX_HELLO_BYTES: usize = 4 << 10;
+
+/// The largest request.
+pub const MAX_REQUEST_BYTES: usize = 1 << 20;
+
+/// The largest frame that a worker sends: a message of the largest size allowed, and its company.
+pub const MAX_REPLY_BYTES: usize = 264 << 20;
+
+/// From a client to a worker.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub enum Request {
+    #[n(0)]
+    Hello {
+        /// The stream that the client expects, since a port can change hands.
+        #[n(0)]
+        stream: String,
+        /// What the client calls itself, for status and logs.
+        #[n(1)]
+        client: String,
+    },
+    /// Fences any other connection of this publisher. Batches follow [`Reply::Opened`].
+    #[n(1)]
+    OpenPublisher {
+        #[n(0)]
+        id: PublisherId,
+        /// Whether this id has been opened before. If the worker has since forgotten it, the
+        /// answer is [`Code::UNKNOWN_PUBLISHER`], since resends could no longer be recognised.
+        #[n(1)]
+        resume: bool,
+    },
+    /// Follows a publisher's last batch. Its id is forgotten, and [`Reply::Closed`] comes back.
+    #[n(2)]
+    ClosePublisher,
+    #[n(3)]
+    Subscribe(#[n(0)] Subscription),
+    /// A subscriber's heartbeat, with how far it has got.
+    #[n(4)]
+    Ping(#[n(0)] Cursor),
+    /// The answer to [`Reply::ReadFiles`].
+    #[n(5)]
+    Reached {
+        #[n(0)]
+        cursor: Cursor,
+        /// Why it stopped short, if it did. The worker goes on from `cursor` in any case.
+        #[n(1)]
+        obstacle: Option<String>,
+    },
+}
+
+/// What a subscriber wants.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Subscription {
+    /// Random, and the same on each of a subscriber's connections. A new one fences the old.
+    #[n(0)]
+    pub id: u64,
+    #[n(1)]
+    pub start: Start,
+    /// An empty list matches nothing.
+    #[n(2)]
+    pub filters: Vec<String>,
+    /// Whether it may be told to read the log files itself.
+    #[n(3)]
+    pub direct: bool,
+}
+
+/// Where a subscriber begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[non_exhaustive]
+pub enum Start {
+    /// At the oldest message on disk.
+    #[n(0)]
+    Earliest,
+    /// With the next message to arrive.
+    #[n(1)]
+    Latest,
+    /// At this position, inclusive.
+    #[n(2)]
+    Position(#[n(0)] Position),
+    /// Where a subscriber left off.
+    #[n(3)]
+    Bookmark(#[n(0)] Bookmark),
+}
+
+/// From a worker to a client.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub enum Reply {
+    #[n(0)]
+    Welcome(#[n(0)] Welcome),
+    /// On an open publisher's connection, this follows the acknowledgements of all that was
+    /// accepted, so no batch after the last of those was written.
+    #[n(1)]
+    Refused(#[n(0)] Refusal),
+    #[n(2)]
+    Heartbeat,
+    /// What the log holds, synced, from this publisher. It is to send the next batch after that.
+    #[n(3)]
+    Opened(#[n(0)] Tally),
+    /// Everything up to this is synced. Not sent on a stream without acknowledgements.
+    #[n(4)]
+    Ack(#[n(0)] Tally),
+    #[n(5)]
+    Closed,
+    #[n(6)]
+    Subscribed(#[n(0)] Subscribed),
+    /// All that matches before `cursor` has been sent.
+    #[n(7)]
+    Progress {
+        #[n(0)]
+        cursor: Cursor,
+        /// If present, nothing after `cursor` has or will have an earlier `logged` time.
+        #[n(1)]
+        logged: Option<Timestamp>,
+    },
+    /// The replay has ended here, and what follows is live.
+    #[n(8)]
+    CaughtUp(#[n(0)] Cursor),
+    /// A purge has cut the subscriber off from the ring. A replay from disk follows.
+    #[n(9)]
+    Overtaken,
+    /// The subscriber is to read from `from` to `until` in the log files, which must hold
+    /// `anchor`, and to answer with [`Request::Reached`].
+    #[n(10)]
+    ReadFiles {
+        #[n(0)]
+        from: Cursor,
+        #[n(1)]
+        until: Cursor,
+        #[n(2)]
+        anchor: Anchor,
+    },
+    /// The messages from `from` up to `until.next` are no longer in the log.
+    #[n(11)]
+    Gap {
+        #[n(0)]
+        from: Position,
+        #[n(1)]
+        until: Cursor,
+    },
+}
+
+/// Who a worker is.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Welcome {
+    #[n(0)]
+    pub stream: StreamId,
+    #[n(1)]
+    pub epoch: Epoch,
+    /// The stream's `tpPubAck`.
+    #[n(2)]
+    pub acknowledges: bool,
+    #[n(3)]
+    pub max_message_size: u64,
+}
+
+/// Running totals for one publisher id. They are rebuilt from the log, so a lost acknowledgement
+/// loses no count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct Tally {
+    /// The number of its last batch, or 0.
+    #[n(0)]
+    pub batch: u64,
+    /// How many of its messages are in the log.
+    #[n(1)]
+    pub stored: u64,
+    /// The position of the last of them.
+    #[n(2)]
+    pub position: Option<Position>,
+}
+
+/// The start of a subscription.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Subscribed {
+    /// Where it begins. The first batch sent may begin earlier, and the client skips that part.
+    #[n(0)]
+    pub cursor: Cursor,
+    /// The end of the stream just now.
+    #[n(1)]
+    pub end: Cursor,
+    /// The filters in effect, which a subscriber also applies when it reads the files.
+    #[n(2)]
+    pub filters: Vec<String>,
+    /// Why the log could not vouch for the bookmark given. `cursor` is then the last point that
+    /// the two histories are known to share, or else the oldest message.
+    #[n(3)]
+    pub reset: Option<String>,
+}
+
+/// Why a worker ends a connection.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, thiserror::Error)]
+#[error("{reason}")]
+pub struct Refusal {
+    #[n(0)]
+    pub code: Code,
+    /// For people: what happened, and what to do.
+    #[n(1)]
+    pub reason: String,
+}
+
+/// What a client should do about a [`Refusal`]. A code that it does not know is final.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[cbor(transparent)]
+pub struct Code(#[n(0)] u8);
+
+impl Code {
+    /// Resolve the stream again, and reconnect. This promises nothing about batches in flight.
+    pub const TRY_AGAIN: Self = Self(0);
+    /// The request is wrong, and will be wrong again.
+    pub const INVALID: Self = Self(1);
+    /// The request is past one of the stream's limits.
+    pub const LIMIT: Self = Self(2);
+    /// The worker does not know the publisher that is being resumed.
+    pub const UNKNOWN_PUBLISHER: Self = Self(3);
+    /// The log cannot be read where the subscriber needs it.
+    pub const DAMAGED: Self = Self(4);
+
+    /// A refusal with this code.
+    pub fn because(self, reason: impl ToString) -> Refusal {
+        Refusal { code: self, reason: reason.to_string() }
+    }
+}
+
+/// Appends `value` to `out` as CBOR.
+pub fn encode_into(value: &impl Encode<()>, out: &mut Vec<u8>) {
+    // Only the writer can fail a derived encoder, and a vector does not.
+    let _ = minicbor::encode(value, out);
+}
+
+/// Reads one CBOR value.
+pub fn decode<T: for<'a> Decode<'a, ()>>(bytes: &[u8]) -> Result<T, minicbor::decode::Error> {
+    minicbor::decode(bytes)
+}
