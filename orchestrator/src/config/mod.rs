@@ -1,0 +1,171 @@
+//! `ems.yaml`: read here and nowhere else.
+//!
+//! The text becomes a plain tree (`yaml`), whose mappings are checked against their known keys
+//! (`section`) and whose scalars are parsed by what the key expects (`values`). Nothing is
+//! accepted and ignored, and every error gives its line.
+
+mod network;
+mod section;
+mod streams;
+#[cfg(test)]
+mod tests;
+mod values;
+mod yaml;
+
+use std::fmt;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use tp_proto::control::LOG_ROOT_VARIABLE;
+
+use self::network::Network;
+use self::section::{Problem, Section};
+pub use self::streams::StreamConfig;
+
+const TOP_KEYS: &[&str] =
+    &["logRoot", "host", "advertise", "discovery", "defaults", "streams", "insecure"];
+const DEFAULT_LOG_ROOT: &str = "tpo-data";
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const SMALLEST_FILE: &str = "streams: [{name: trades}]";
+
+/// A node's settings, checked, with every default filled in. It displays as an `ems.yaml`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    /// An absolute path. Each stream has a directory in it.
+    pub log_root: PathBuf,
+    pub network: Network,
+    pub streams: Vec<StreamConfig>,
+}
+
+/// Why a configuration cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{}{}: {message}", file.display(), line.map(|n| format!(":{n}")).unwrap_or_default())]
+pub struct ConfigError {
+    file: PathBuf,
+    line: Option<usize>,
+    message: String,
+}
+
+impl ConfigError {
+    fn new(file: &Path, line: Option<usize>, message: impl fmt::Display) -> Self {
+        Self { file: file.to_owned(), line, message: message.to_string() }
+    }
+}
+
+impl Config {
+    /// Reads and checks a file.
+    pub fn load(file: &Path) -> Result<Self, ConfigError> {
+        let mut bytes = Vec::new();
+        std::fs::File::open(file)
+            .and_then(|opened| opened.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| ConfigError::new(file, None, format!("cannot read it: {error}")))?;
+        if bytes.len() as u64 > MAX_FILE_BYTES {
+            return Err(ConfigError::new(file, None, "it is over 1 MiB; is this the right file?"));
+        }
+        Self::parse(&decode(&bytes, file)?, file, inherited_log_root())
+    }
+
+    /// What runs when no file is given: one stream named `default`.
+    pub fn without_file() -> Result<Self, ConfigError> {
+        Self::parse("streams: [{name: default}]", Path::new("ems.yaml"), inherited_log_root())
+    }
+
+    fn parse(text: &str, file: &Path, inherited: Option<PathBuf>) -> Result<Self, ConfigError> {
+        let root = yaml::parse(text).map_err(|error| syntax_error(text, file, error))?;
+        if matches!(root.value, yaml::Value::Null) {
+            let message = format!("the file is empty; the smallest is `{SMALLEST_FILE}`");
+            return Err(ConfigError::new(file, None, message));
+        }
+        let mut config = Self::read(&root, file, inherited).map_err(|problem| {
+            ConfigError::new(file, yaml::line_of(text, problem.at), problem.message)
+        })?;
+        // Discovery gives this path out as text, to clients with other working directories.
+        match std::path::absolute(&config.log_root) {
+            Ok(path) if path.to_str().is_some() => config.log_root = path,
+            _ => {
+                let message = "the log root is not a UTF-8 path; set logRoot to an absolute one";
+                return Err(ConfigError::new(file, None, message));
+            }
+        }
+        Ok(config)
+    }
+
+    fn read(root: &yaml::Node, file: &Path, inherited: Option<PathBuf>) -> Result<Self, Problem> {
+        let top = Section::new(Some(root), "at the top level")?;
+        streams::refuse_stray_settings(&top)?;
+        top.allow(TOP_KEYS)?;
+        let folder = file.parent().unwrap_or(Path::new(""));
+        let log_root = top.get("logRoot", |text| values::path(text, folder))?;
+        let log_root = log_root.or(inherited).unwrap_or_else(|| folder.join(DEFAULT_LOG_ROOT));
+        let network = Network::read(&top)?;
+        let streams = streams::read(&top, &network)?;
+        Ok(Self { log_root, network, streams })
+    }
+}
+
+fn inherited_log_root() -> Option<PathBuf> {
+    std::env::var_os(LOG_ROOT_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+/// Takes UTF-8, or UTF-16 with a byte-order mark, as YAML does.
+fn decode(bytes: &[u8], file: &Path) -> Result<String, ConfigError> {
+    let bad = |line| ConfigError::new(file, line, "this is not UTF-8 text; save it as UTF-8");
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).map_err(|_| bad(None))
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
+            str::from_utf8(rest).map(str::to_owned).map_err(|error| {
+                bad(Some(rest[..error.valid_up_to()].split(|byte| *byte == b'\n').count()))
+            })
+        }
+    }
+}
+
+fn syntax_error(text: &str, file: &Path, error: yaml::SyntaxError) -> ConfigError {
+    let line = error.line.and_then(|line| text.lines().nth(line.saturating_sub(1))).unwrap_or("");
+    let advice = if line.trim_start_matches(' ').starts_with('\t') {
+        "; indent with spaces, not tabs"
+    } else if line.contains("::") {
+        "; put an IPv6 address in quotes"
+    } else {
+        ""
+    };
+    ConfigError::new(file, error.line, format!("not valid YAML: {}{advice}", error.message))
+}
+
+impl fmt::Display for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Network { host, advertise, discovery, insecure } = &self.network;
+        writeln!(f, "logRoot: {}", scalar(self.log_root.display()))?;
+        writeln!(f, "host: {}", scalar(host))?;
+        if let Some(advertise) = advertise {
+            writeln!(f, "advertise: {}", scalar(advertise))?;
+        }
+        writeln!(f, "insecure: {insecure}")?;
+        writeln!(f, "discovery:\n  listen: {}", scalar(discovery))?;
+        writeln!(f, "streams:{}", if self.streams.is_empty() { " []" } else { "" })?;
+        for stream in &self.streams {
+            writeln!(f, "  - name: {}", scalar(&stream.name))?;
+            if let Some(port) = stream.port {
+                writeln!(f, "    port: {port}")?;
+            }
+            for setting in streams::SETTINGS {
+                writeln!(f, "    {}: {}", setting.key, (setting.show)(&stream.settings))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Adds quotes where YAML would read the bare text as something else.
+fn scalar(value: impl fmt::Display) -> String {
+    let text = value.to_string();
+    match yaml::parse(&text).map(|node| node.value) {
+        Ok(yaml::Value::Text(read)) if read == text && !text.starts_with(':') => text,
+        _ => serde_json::Value::String(text).to_string(),
+    }
+}

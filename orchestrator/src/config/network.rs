@@ -1,0 +1,116 @@
+//! Where a node listens, what it tells clients, and the rules that keep it closed by default.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use super::section::{Problem, Section};
+use super::values;
+
+const DISCOVERY_PORT: u16 = 7300;
+
+/// The top-level keys about addresses.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Network {
+    /// Every listener's default address.
+    pub host: IpAddr,
+    /// The name or address that discovery gives out in place of `host`.
+    pub advertise: Option<String>,
+    pub discovery: SocketAddr,
+    pub insecure: bool,
+}
+
+impl Default for Network {
+    fn default() -> Self {
+        let host = Ipv4Addr::LOCALHOST.into();
+        let discovery = SocketAddr::new(host, DISCOVERY_PORT);
+        Self { host, advertise: None, discovery, insecure: false }
+    }
+}
+
+impl Network {
+    pub(super) fn read(top: &Section) -> Result<Self, Problem> {
+        let insecure = top.get("insecure", values::flag)?.unwrap_or(false);
+        let advertise = top.get("advertise", advertised)?;
+        let host = top.get("host", |text| check_host(ip(text)?, insecure, advertise.is_some()))?;
+        let host = host.unwrap_or(Self::default().host);
+
+        let section = top.section("discovery")?;
+        section.allow(&["listen"])?;
+        let discovery = section.get("listen", |text| listener(text, host, insecure))?;
+        let discovery = discovery.unwrap_or(SocketAddr::new(host, DISCOVERY_PORT));
+        Ok(Self { host, advertise, discovery, insecure })
+    }
+
+    /// The `HOST:PORT` at which clients reach a worker.
+    pub fn endpoint(&self, port: u16) -> String {
+        let host = self.advertise.clone().unwrap_or_else(|| self.host.to_string());
+        if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+    }
+
+    /// Whether a worker on this port would collide with discovery.
+    pub(super) fn is_discovery_port(&self, port: u16) -> bool {
+        let (ours, its) = (self.host, self.discovery.ip());
+        port == self.discovery.port() && (ours == its || is_wildcard(ours) || is_wildcard(its))
+    }
+}
+
+/// Port 0 means any free one.
+pub fn port(text: &str) -> Result<u16, String> {
+    text.parse().map_err(|_| "write a port from 1 to 65535, or 0 for any free one".to_owned())
+}
+
+fn ip(text: &str) -> Result<IpAddr, String> {
+    if text.eq_ignore_ascii_case("localhost") {
+        return Ok(Ipv4Addr::LOCALHOST.into());
+    }
+    let bare = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(text);
+    bare.parse().map_err(|_| {
+        "write an IP address of this machine, such as 127.0.0.1 or \"::1\"; a name for clients \
+         to use goes in \"advertise\""
+            .to_owned()
+    })
+}
+
+fn is_wildcard(ip: IpAddr) -> bool {
+    ip.to_canonical().is_unspecified()
+}
+
+fn check_exposure(ip: IpAddr, insecure: bool) -> Result<(), String> {
+    if insecure || ip.to_canonical().is_loopback() {
+        return Ok(());
+    }
+    Err("it is beyond loopback, where anyone who can connect could read and write every stream; \
+         add `insecure: true` to allow that"
+        .to_owned())
+}
+
+fn check_host(ip: IpAddr, insecure: bool, advertised: bool) -> Result<IpAddr, String> {
+    let unnamed = (is_wildcard(ip) && !advertised).then(|| {
+        "a wildcard host needs `advertise: NAME`, the name or address that clients connect to"
+            .to_owned()
+    });
+    let faults: Vec<_> = check_exposure(ip, insecure).err().into_iter().chain(unnamed).collect();
+    if faults.is_empty() { Ok(ip) } else { Err(faults.join(". Also, ")) }
+}
+
+/// `HOST:PORT`, or a port alone, on `host`.
+fn listener(text: &str, host: IpAddr, insecure: bool) -> Result<SocketAddr, String> {
+    let (name, number) = text.rsplit_once(':').unwrap_or(("", text));
+    let is_bare_ipv6 = name.contains(':') && !name.starts_with('[');
+    let (Ok(port), false) = (port(number), is_bare_ipv6) else {
+        return Err("write HOST:PORT, such as 127.0.0.1:7300 or \"[::1]:7300\"".to_owned());
+    };
+    let ip = if name.is_empty() { host } else { ip(name)? };
+    check_exposure(ip, insecure)?;
+    Ok(SocketAddr::new(ip, port))
+}
+
+fn advertised(text: &str) -> Result<String, String> {
+    let in_name = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    if (1..=253).contains(&text.len()) && text.chars().all(in_name) && text != "0.0.0.0" {
+        return Ok(text.to_owned());
+    }
+    match ip(text) {
+        Ok(ip) if !is_wildcard(ip) => Ok(ip.to_string()),
+        _ => Err("write the name or address that clients connect to, with no port".to_owned()),
+    }
+}

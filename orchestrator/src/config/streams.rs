@@ -1,0 +1,155 @@
+//! The `defaults` and `streams` keys. A new setting is one more row of [`SETTINGS`].
+
+use tp_proto::settings::{MAX_MESSAGE_SIZE_RANGE, SEGMENT_SIZE_RANGE, StreamSettings};
+
+use super::network::{self, Network};
+use super::section::{Entry, Problem, Section, what};
+use super::values::{self, count, duration, flag, ratio, show_duration, show_size, size};
+use super::yaml::{Node, Value};
+
+const MAX_STREAMS: usize = 1024;
+
+/// One stream of a node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StreamConfig {
+    pub name: String,
+    /// `None` means any free port.
+    pub port: Option<u16>,
+    pub settings: StreamSettings,
+}
+
+/// A key that may stand in a stream or in `defaults`.
+pub struct Setting {
+    pub key: &'static str,
+    read: fn(&mut StreamSettings, &str) -> Result<(), String>,
+    pub show: fn(&StreamSettings) -> String,
+}
+
+pub const SETTINGS: &[Setting] = &[
+    Setting {
+        key: "bufferSize",
+        read: |s, text| count(text).map(|v| s.buffer_size = v),
+        show: |s| s.buffer_size.to_string(),
+    },
+    Setting {
+        key: "bufferBytes",
+        read: |s, text| size(text, 1..=1 << 40).map(|v| s.buffer_bytes = v),
+        show: |s| show_size(s.buffer_bytes),
+    },
+    Setting {
+        key: "bufferPurgeRatio",
+        read: |s, text| ratio(text).map(|v| s.buffer_purge_ratio = v),
+        show: |s| s.buffer_purge_ratio.to_string(),
+    },
+    Setting {
+        key: "checkpointFreq",
+        read: |s, text| duration(text).map(|v| s.checkpoint_freq = v),
+        show: |s| show_duration(s.checkpoint_freq),
+    },
+    Setting {
+        key: "tpPubAck",
+        read: |s, text| flag(text).map(|v| s.tp_pub_ack = v),
+        show: |s| s.tp_pub_ack.to_string(),
+    },
+    Setting {
+        key: "segmentSize",
+        read: |s, text| size(text, SEGMENT_SIZE_RANGE).map(|v| s.segment_size = v),
+        show: |s| show_size(s.segment_size),
+    },
+    Setting {
+        key: "maxMessageSize",
+        read: |s, text| size(text, MAX_MESSAGE_SIZE_RANGE).map(|v| s.max_message_size = v),
+        show: |s| show_size(s.max_message_size),
+    },
+];
+
+/// A stream's setting at the top level is spelt rightly, so it gets its own advice.
+pub fn refuse_stray_settings(top: &Section) -> Result<(), Problem> {
+    let Some(Entry { key, at, .. }) = SETTINGS.iter().find_map(|s| top.entry(s.key)) else {
+        return Ok(());
+    };
+    let advice = "move it into a stream, or under \"defaults\"";
+    Err(Problem { at, message: format!("unknown key {key:?} {}; {advice}", top.place) })
+}
+
+pub fn read(top: &Section, network: &Network) -> Result<Vec<StreamConfig>, Problem> {
+    let defaults = read_settings(&top.section("defaults")?, &[], StreamSettings::default())?;
+    let Some(entry) = top.entry("streams") else { return Ok(Vec::new()) };
+    let problem = |message| Err(Problem { at: entry.at, message });
+    let nodes = match &entry.node.value {
+        Value::Null => return Ok(Vec::new()),
+        Value::List(nodes) if nodes.len() <= MAX_STREAMS => nodes,
+        Value::List(_) => return problem(format!("a node runs at most {MAX_STREAMS} streams")),
+        Value::Text(_) | Value::Map(_) => {
+            let found = what(entry.node);
+            return problem(format!("\"streams\" is a list, as in `- name: trades`, not {found}"));
+        }
+    };
+    let mut streams = Vec::new();
+    for node in nodes {
+        streams.push(read_stream(node, &defaults, &streams, network)?);
+    }
+    Ok(streams)
+}
+
+fn read_stream(
+    node: &Node,
+    defaults: &StreamSettings,
+    earlier: &[StreamConfig],
+    network: &Network,
+) -> Result<StreamConfig, Problem> {
+    let nameless = || Problem {
+        at: node.id,
+        message: "each stream needs a \"name\" key, as in `- name: trades`".to_owned(),
+    };
+    if !matches!(node.value, Value::Map(_)) {
+        return Err(nameless());
+    }
+    let mut section = Section::new(Some(node), "in a stream")?;
+    let name = section.get("name", |text| unused_name(text, earlier))?;
+    if let Some(name) = &name {
+        section.place = format!("in stream {name:?}");
+    }
+    // This comes first so that a misspelt "name" is reported as that, not as a missing one.
+    let settings = read_settings(&section, &["name", "port"], defaults.clone())?;
+    let name = name.ok_or_else(nameless)?;
+    let port = section.get("port", |text| unused_port(text, earlier, network))?.flatten();
+    Ok(StreamConfig { name, port, settings })
+}
+
+fn read_settings(
+    section: &Section,
+    other_keys: &[&str],
+    mut settings: StreamSettings,
+) -> Result<StreamSettings, Problem> {
+    let keys = other_keys.iter().copied().chain(SETTINGS.iter().map(|setting| setting.key));
+    section.allow(&keys.collect::<Vec<_>>())?;
+    for setting in SETTINGS {
+        section.get(setting.key, |text| (setting.read)(&mut settings, text))?;
+    }
+    Ok(settings)
+}
+
+fn unused_name(text: &str, earlier: &[StreamConfig]) -> Result<String, String> {
+    if earlier.iter().any(|stream| stream.name == text) {
+        return Err("this name is used twice, so rename or remove one".to_owned());
+    }
+    values::name(text)
+}
+
+fn unused_port(
+    text: &str,
+    earlier: &[StreamConfig],
+    network: &Network,
+) -> Result<Option<u16>, String> {
+    let port = network::port(text)?;
+    let user = match earlier.iter().find(|stream| stream.port == Some(port)) {
+        _ if port == 0 => return Ok(None),
+        Some(stream) => format!("stream {:?}", stream.name),
+        None if network.is_discovery_port(port) => "discovery".to_owned(),
+        None => return Ok(Some(port)),
+    };
+    Err(format!(
+        "this port is used twice, also by {user}; change it, or remove it to get a free one"
+    ))
+}

@@ -1,0 +1,91 @@
+//! Single values, read and shown. An error says what to write instead.
+
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use jiff::fmt::friendly::{SpanParser, SpanPrinter};
+use jiff::{SignedDuration, SpanRelativeTo};
+
+const MAX_NAME_BYTES: usize = 128;
+
+/// A stream's name is also its directory's.
+pub fn name(text: &str) -> Result<String, String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+    if (1..=MAX_NAME_BYTES).contains(&text.len()) && text.chars().all(allowed) {
+        Ok(text.to_owned())
+    } else {
+        Err(format!("use 1 to {MAX_NAME_BYTES} ASCII letters, digits, _ and -"))
+    }
+}
+
+/// A relative path starts from `folder`.
+pub fn path(text: &str, folder: &Path) -> Result<PathBuf, String> {
+    if text.is_empty() || text.contains('\0') {
+        Err("write a path, such as ./tpo-data".to_owned())
+    } else if text.starts_with(['~', '$']) {
+        Err("~ and variables are not expanded, so write the path in full".to_owned())
+    } else {
+        Ok(folder.join(text))
+    }
+}
+
+pub fn flag(text: &str) -> Result<bool, String> {
+    match text.to_lowercase().as_str() {
+        "true" | "yes" | "on" => Ok(true),
+        "false" | "no" | "off" => Ok(false),
+        other => Err(match super::section::nearest(other, &["true", "false"]) {
+            Some(word) => format!("did you mean {word}?"),
+            None => "write true or false".to_owned(),
+        }),
+    }
+}
+
+pub fn count(text: &str) -> Result<u64, String> {
+    let count = text.replace('_', "").parse().ok().filter(|count| *count > 0);
+    count.ok_or_else(|| "write a whole number above zero, such as 1000000".to_owned())
+}
+
+pub fn ratio(text: &str) -> Result<f64, String> {
+    let ratio = text.parse().ok().filter(|ratio| *ratio > 0.0 && *ratio <= 1.0);
+    ratio.ok_or_else(|| "write a number above 0 and at most 1, such as 0.25".to_owned())
+}
+
+pub fn size(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
+    let Ok(ByteSize(bytes)) = text.replace('_', "").parse() else {
+        return Err("write a size such as 64MiB, 64 MB or a number of bytes".to_owned());
+    };
+    if range.contains(&bytes) {
+        Ok(bytes)
+    } else {
+        Err(format!("it must be from {} to {}", show_size(*range.start()), show_size(*range.end())))
+    }
+}
+
+/// Never rounds, so that what is shown can be read back.
+pub fn show_size(bytes: u64) -> String {
+    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
+    match units.into_iter().find(|(bits, _)| bytes.trailing_zeros() >= *bits) {
+        Some((bits, unit)) => format!("{}{unit}", bytes >> bits),
+        None => format!("{bytes}B"),
+    }
+}
+
+/// A duration above zero. A day is 24 hours. Months and years have no fixed length.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    if text.parse::<f64>().is_ok_and(|number| number.is_finite() && number > 0.0) {
+        return Err(format!("a duration needs its unit, as in {text}s; use ms, s, m, h or d"));
+    }
+    SpanParser::new()
+        .parse_span(text)
+        .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
+        .ok()
+        .filter(SignedDuration::is_positive)
+        .map(SignedDuration::unsigned_abs)
+        .ok_or_else(|| "write a duration above zero, such as 500ms, 5s, 10m, 2h or 7d".to_owned())
+}
+
+pub fn show_duration(duration: Duration) -> String {
+    SpanPrinter::new().unsigned_duration_to_string(&duration)
+}

@@ -1,0 +1,98 @@
+//! One worker process and its control channel.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use tokio::process::{Child, Command};
+use tokio::time::timeout;
+use tp_net::control::{self, Receiver, Sender};
+use tp_proto::control::{LOG_ROOT_VARIABLE, Order, Report, SUPERVISED_FLAG, WORKER_NAME};
+
+/// How long a worker has to drain, sync and checkpoint.
+const STOP_TIME: Duration = Duration::from_secs(20);
+
+/// How long a killed worker has to go. One that is stuck in the kernel may never.
+const KILL_TIME: Duration = Duration::from_secs(5);
+
+/// Dropping this closes the channel, and the process then stops by itself.
+pub struct Worker {
+    child: Child,
+    orders: Sender<Order>,
+    reports: Receiver<Report>,
+}
+
+/// How a process ended.
+pub struct Exit {
+    pub clean: bool,
+    pub description: String,
+}
+
+impl Worker {
+    pub fn spawn(log_root: &Path) -> io::Result<Self> {
+        let (orders, reports, their_end) = control::pair()?;
+        // The link, not its target: it still runs this very binary after an upgrade replaces it.
+        let child = Command::new("/proc/self/exe")
+            .arg0(WORKER_NAME)
+            .arg(SUPERVISED_FLAG)
+            .env(LOG_ROOT_VARIABLE, log_root)
+            .stdin(their_end)
+            .stdout(Stdio::null())
+            // Ctrl-C then reaches only the supervisor, which does not take the exits for crashes.
+            .process_group(0)
+            .spawn()?;
+        Ok(Self { child, orders, reports })
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        self.child.id()
+    }
+
+    /// The caller keeps few orders unanswered, so this never waits on a hung worker.
+    pub async fn order(&mut self, order: &Order) {
+        // A worker that has gone shows as the end of its reports.
+        let _ = self.orders.send(order).await;
+    }
+
+    /// The next report, or `None` once the worker has gone. Cancelling loses nothing.
+    pub async fn report(&mut self) -> Option<Report> {
+        self.reports.receive().await.unwrap_or_else(|error| {
+            tracing::error!("cannot read from the worker: {error}");
+            None
+        })
+    }
+
+    /// Ends the process, by force if asking does not do it. It may have ended already.
+    pub async fn stop(mut self) -> Exit {
+        self.order(&Order::Stop).await;
+        let mut last_words = None;
+        let exit = async {
+            while let Some(report) = self.report().await {
+                if let Report::Failed { reason } = report {
+                    last_words = Some(reason);
+                }
+            }
+            self.child.wait().await
+        };
+        let (clean, description) = match timeout(STOP_TIME, exit).await {
+            Ok(Ok(status)) => (status.success(), describe(status)),
+            Ok(Err(error)) => (false, format!("cannot wait for the worker: {error}")),
+            Err(_) => {
+                let _ = timeout(KILL_TIME, self.child.kill()).await;
+                (false, format!("the worker did not stop within {STOP_TIME:?}, and was killed"))
+            }
+        };
+        Exit { clean, description: last_words.unwrap_or(description) }
+    }
+}
+
+fn describe(status: ExitStatus) -> String {
+    match (status.code(), status.signal().map(Signal::try_from)) {
+        (Some(code), _) => format!("the worker exited with status {code}"),
+        (_, Some(Ok(signal))) => format!("the worker was killed by {signal}"),
+        _ => format!("the worker ended with {status}"),
+    }
+}
