@@ -1,1 +1,70 @@
-//! The tpo command.
+//! The `tpo` command, one module a verb.
+//!
+//! Data goes to standard output and everything else to standard error. The exit status is 0 when
+//! done, 1 when failed, and 2 for bad usage or configuration.
+
+mod check;
+mod failure;
+mod node;
+mod start;
+mod status;
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+
+use crate::failure::Usage;
+
+/// A durable tickerplant: puts messages from many publishers into one order, stores them, and
+/// hands them to subscribers, live or from any earlier point.
+#[derive(Parser)]
+#[command(name = "tpo", version)]
+struct Cli {
+    // Lets `--discovery` stand before the verb: clap hands the value on to the verb's `NodeArgs`.
+    #[arg(long, global = true, hide = true)]
+    discovery: Option<String>,
+
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Run a node in the foreground
+    Start(start::Args),
+    /// Validate an ems.yaml and print the settings in effect
+    Check(check::Args),
+    /// Show the state, positions, rates and lag of a node's streams
+    Status(status::Args),
+}
+
+impl Verb {
+    async fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Start(args) => start::run(args).await,
+            Self::Check(args) => check::run(args),
+            Self::Status(args) => status::run(args).await,
+        }
+    }
+}
+
+/// Runs the command line of this process.
+pub fn main() -> ExitCode {
+    run(Cli::parse()).unwrap_or_else(|error| failure::report(&error))
+}
+
+fn run(cli: Cli) -> anyhow::Result<ExitCode> {
+    let is_node = matches!(cli.verb, Verb::Start(_));
+    if is_node && cli.discovery.is_some() {
+        let advice = "--discovery is for clients; set a node's address in ems.yaml, as in \
+                      `discovery: {listen: 127.0.0.1:7301}`";
+        return Err(Usage::new(advice).into());
+    }
+    tp_net::logging::init(if is_node { "info" } else { "warn" });
+    let runtime = tokio::runtime::Runtime::new().context("cannot start the async runtime")?;
+    let outcome = runtime.block_on(cli.verb.run());
+    // A thread that is blocked on standard input must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,55 @@
+//! How a verb's error becomes a message and an exit status.
+//!
+//! Verbs write with `writeln!` and pass its error up, since `println!` panics on a closed pipe.
+
+use std::error::Error;
+use std::fmt::{self, Display};
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use tp_discovery::ResolveError;
+
+/// Bad usage or configuration, which exits with 2 rather than 1.
+#[derive(Debug)]
+pub struct Usage(pub String);
+
+impl Usage {
+    pub fn new(message: impl Display) -> Self {
+        Self(message.to_string())
+    }
+}
+
+impl Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Error for Usage {}
+
+/// Writes a line for the user to standard error, if that is still open.
+pub fn note(message: impl Display) {
+    let _ = writeln!(io::stderr(), "{message}");
+}
+
+/// Tells the user what went wrong, and gives the exit status.
+pub fn report(error: &anyhow::Error) -> ExitCode {
+    if is_closed_output(error) {
+        return ExitCode::SUCCESS;
+    }
+    note(format_args!("tpo: {error:#}"));
+    if is_usage(error) { ExitCode::from(2) } else { ExitCode::FAILURE }
+}
+
+/// Only a bare I/O error counts. A broken pipe inside another error is a lost connection, and to
+/// pass over that would report success for messages that were never stored.
+fn is_closed_output(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+fn is_usage(error: &anyhow::Error) -> bool {
+    let is_bad_address = |cause: &(dyn Error + 'static)| {
+        matches!(cause.downcast_ref(), Some(ResolveError::BadAddress { .. }))
+    };
+    error.is::<Usage>() || error.chain().any(is_bad_address)
+}

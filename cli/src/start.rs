@@ -1,0 +1,47 @@
+//! `tpo start`: runs a node in the foreground.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use tokio::signal::unix::{SignalKind, signal};
+use tp_orchestrator::{Config, Node};
+
+use crate::failure::{Usage, note};
+
+const FIRST_STEPS: &str = "\
+Running one stream named \"default\", as no file was given. Try it from another terminal:
+  tpo pub default GREETING.EN hello
+  tpo sub default --from earliest
+  tpo status
+In a source checkout, write `cargo run --release --` for `tpo`. Ctrl-C stops the node.";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The node's ems.yaml. Without one, the node runs a single stream named "default"
+    file: Option<PathBuf>,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let config = args.file.as_deref().map_or_else(Config::without_file, Config::load);
+    let config = config.map_err(Usage::new)?;
+    let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
+    let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;
+    let node = Node::bind(config).await?;
+    if args.file.is_none() {
+        note(FIRST_STEPS);
+        if Path::new("ems.yaml").exists() {
+            note(
+                "The ems.yaml in this directory is not in use. For that, run `tpo start ems.yaml`.",
+            );
+        }
+    }
+    let shutdown = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    node.run(shutdown).await?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,90 @@
+//! `tpo status`: the state and figures of every stream on the listed nodes.
+
+mod table;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tonic::{Code, Status};
+use tp_discovery::{NodeAddress, ResolveError, Resolver, Silence};
+use tp_orchestrator::{NodeStatus, StreamStatus};
+use tp_proto::grpc::admin::StatusRequest;
+use tp_proto::grpc::admin::admin_client::AdminClient;
+
+use crate::failure::note;
+use crate::node::NodeArgs;
+
+/// This leaves a node time to give up on a hung worker.
+const ANSWER_TIME: Duration = Duration::from_secs(3);
+
+const MAX_ANSWER_BYTES: usize = 256 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show only this stream
+    stream: Option<String>,
+    /// Print one JSON document instead of tables
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    node: NodeArgs,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let resolver = Resolver::new(&args.node.discovery)?;
+    let status = gather(&resolver, args.stream.as_deref()).await?;
+    let text =
+        if args.json { serde_json::to_string(&status)? + "\n" } else { table::render(&status) };
+    match io::stdout().write_all(text.as_bytes()) {
+        // The exit status still tells of the node's health, as in `tpo status | head -1`.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+        other => other?,
+    }
+    for (index, stream) in status.streams.iter().enumerate() {
+        if status.streams[..index].iter().any(|other| other.name == stream.name) {
+            // This fails, and names both nodes, if the two keep different logs.
+            resolver.resolve(&stream.name).await?;
+        }
+    }
+    let is_faulty = status.streams.iter().any(|stream| stream.state.is_faulty());
+    Ok(if is_faulty { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// Joins the nodes' answers. One node is enough, and the silent ones are noted.
+async fn gather(resolver: &Resolver, stream: Option<&str>) -> Result<NodeStatus, ResolveError> {
+    let (mut streams, mut silent) = (Vec::new(), Vec::new());
+    for answer in join_all(resolver.nodes().iter().map(|node| ask(node, stream))).await {
+        match answer {
+            Ok(some) => streams.extend(some),
+            Err(silence) => silent.push(silence),
+        }
+    }
+    if silent.len() == resolver.nodes().len() {
+        return Err(ResolveError::Unreachable { nodes: silent });
+    }
+    if let (Some(stream), []) = (stream, &streams[..]) {
+        // This fails, and lists the streams that there are.
+        resolver.resolve(stream).await?;
+    }
+    for silence in silent {
+        note(format_args!("tpo: no answer from {silence}"));
+    }
+    Ok(NodeStatus { streams })
+}
+
+async fn ask(node: &NodeAddress, stream: Option<&str>) -> Result<Vec<StreamStatus>, Silence> {
+    let request = StatusRequest { name: stream.unwrap_or_default().to_owned() };
+    let call = |channel| async {
+        let mut client = AdminClient::new(channel).max_decoding_message_size(MAX_ANSWER_BYTES);
+        match client.status(request).await {
+            Ok(response) => serde_json::from_str::<NodeStatus>(&response.get_ref().json)
+                .map(|status| status.streams)
+                .map_err(|error| Status::internal(error.to_string())),
+            Err(status) if status.code() == Code::NotFound => Ok(Vec::new()),
+            Err(status) => Err(status),
+        }
+    };
+    node.call(ANSWER_TIME, call).await
+}
