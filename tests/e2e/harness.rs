@@ -1,0 +1,335 @@
+//! Runs real nodes and commands in temporary directories, and ends all that it started.
+//!
+//! Everything here blocks. An async test whose tasks must go on meanwhile needs the multi-thread
+//! runtime.
+
+use std::fs;
+use std::io::{Seek, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+use tempfile::{NamedTempFile, TempDir};
+use tokio::net::TcpSocket;
+
+/// How long anything may take. Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Polls until `probe` gives a value, and fails the test if it never does.
+#[track_caller]
+pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
+    let Some(value) = poll(probe) else { panic!("gave up waiting for {what}") };
+    value
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()));
+}
+
+fn poll<T>(mut probe: impl FnMut() -> Option<T>) -> Option<T> {
+    let deadline = Instant::now() + PATIENCE;
+    let mut pause = Duration::from_millis(1);
+    while Instant::now() < deadline {
+        if let Some(value) = probe() {
+            return Some(value);
+        }
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(20));
+    }
+    None
+}
+
+/// A loopback port that no other test is given while this lives.
+///
+/// The socket is bound but does not listen. So connections are refused until a server binds the
+/// same port, which `SO_REUSEADDR` allows, and the port stays ours while that server is down.
+pub struct Port(TcpSocket);
+
+impl Port {
+    pub fn reserve() -> Self {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.set_reuseaddr(true).unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        Self(socket)
+    }
+
+    pub fn number(&self) -> u16 {
+        self.0.local_addr().unwrap().port()
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.number())
+    }
+}
+
+/// `tpo ARGS`, shielded from the developer's environment.
+pub fn tpo(args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tpo"));
+    command.args(args).env_remove("RT_LOG_PATH").env_remove("RUST_LOG").env_remove("TPO_DISCOVERY");
+    command
+}
+
+/// A command in the background. Its output goes to files, so it never blocks on a pipe. It is
+/// killed when this is dropped.
+pub struct Process {
+    child: Child,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+}
+
+impl Process {
+    /// Starts a command whose standard input holds `input`.
+    pub fn spawn(command: &mut Command, input: &[u8]) -> Self {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(input).unwrap();
+        file.rewind().unwrap();
+        Self::spawn_with(command, file.into())
+    }
+
+    pub fn spawn_with(command: &mut Command, stdin: Stdio) -> Self {
+        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        command.stdin(stdin).stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
+        let child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        Self { child, stdout, stderr }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// What it has written so far.
+    pub fn stdout(&self) -> Vec<u8> {
+        fs::read(&self.stdout).unwrap()
+    }
+
+    pub fn stderr(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.stderr).unwrap()).into_owned()
+    }
+
+    /// Waits for the exit.
+    #[track_caller]
+    pub fn finish(&mut self) -> Outcome {
+        let status = poll(|| self.child.try_wait().unwrap());
+        let (stdout, stderr) = (self.stdout(), self.stderr());
+        let Some(status) = status else { panic!("the command did not end:\n{stderr}") };
+        assert!(!stderr.contains("panicked"), "{stderr}");
+        Outcome { status, stdout, stderr }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if let Ok(None) = self.child.try_wait() {
+            // A stopped supervisor neither reaps nor replaces its workers, so these pids hold.
+            signal(self.pid(), Signal::SIGSTOP);
+            let children = children_of(self.pid());
+            children.iter().for_each(|child| signal(*child, Signal::SIGKILL));
+            let _ = self.child.kill();
+            let _ = self.child.wait();
+            poll(|| (!children.iter().copied().any(is_alive)).then_some(()));
+        }
+    }
+}
+
+/// How a command ended.
+pub struct Outcome {
+    pub status: ExitStatus,
+    pub stdout: Vec<u8>,
+    pub stderr: String,
+}
+
+impl Outcome {
+    /// Checks that it succeeded, and gives its standard output.
+    #[track_caller]
+    pub fn success(self) -> String {
+        assert!(self.status.success(), "{}:\n{}", self.status, self.stderr);
+        String::from_utf8(self.stdout).unwrap()
+    }
+
+    /// Checks the exit status, and that standard error holds each of `parts`.
+    #[track_caller]
+    pub fn failure(self, code: i32, parts: &[&str]) {
+        assert_eq!(self.status.code(), Some(code), "{}", self.stderr);
+        for part in parts {
+            assert!(self.stderr.contains(part), "no {part:?} in:\n{}", self.stderr);
+        }
+    }
+}
+
+/// Runs a command to its end, with no input.
+#[track_caller]
+pub fn run(command: &mut Command) -> Outcome {
+    Process::spawn(command, b"").finish()
+}
+
+/// A `tpo start` with its own directory and discovery port.
+pub struct Node {
+    supervisor: Process,
+    /// The workers of killed supervisors, which stop by themselves.
+    orphans: Vec<u32>,
+    port: Port,
+    dir: TempDir,
+}
+
+impl Node {
+    /// Starts a node and waits until every stream runs. `yaml` is an `ems.yaml` in block style
+    /// with no `discovery` key, such as `streams: [{name: trades}]`.
+    pub fn start(yaml: &str) -> Self {
+        let node = Self::spawn(yaml);
+        node.wait_until_running();
+        node
+    }
+
+    /// As [`start`](Self::start), but waits only for discovery.
+    pub fn spawn(yaml: &str) -> Self {
+        let (dir, port) = (TempDir::new().unwrap(), Port::reserve());
+        let text = format!("{yaml}\ndiscovery: {{listen: '{}'}}\n", port.address());
+        fs::write(dir.path().join("ems.yaml"), text).unwrap();
+        Self { supervisor: start_supervisor(dir.path()), orphans: Vec::new(), port, dir }
+    }
+
+    /// The discovery address.
+    pub fn address(&self) -> String {
+        self.port.address()
+    }
+
+    /// Where a stream's files are, unless the YAML sets `logRoot`.
+    pub fn log_path(&self, stream: &str) -> PathBuf {
+        self.dir.path().join("tpo-data").join(stream)
+    }
+
+    /// What the present supervisor and its workers have logged.
+    pub fn stderr(&self) -> String {
+        self.supervisor.stderr()
+    }
+
+    /// `tpo ARGS`, pointed at this node.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = tpo(args);
+        command.env("TPO_DISCOVERY", self.address());
+        command
+    }
+
+    #[track_caller]
+    pub fn run(&self, args: &[&str]) -> Outcome {
+        self.run_with_input(args, b"")
+    }
+
+    #[track_caller]
+    pub fn run_with_input(&self, args: &[&str], input: &[u8]) -> Outcome {
+        Process::spawn(&mut self.command(args), input).finish()
+    }
+
+    /// The whole of `tpo status --json`.
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        let outcome = self.run(&["status", "--json"]);
+        serde_json::from_slice(&outcome.stdout).expect(&outcome.stderr)
+    }
+
+    /// One stream's part of the status.
+    #[track_caller]
+    pub fn stream(&self, name: &str) -> Value {
+        let status = self.status();
+        let found = status["streams"].as_array().unwrap().iter().find(|s| s["name"] == name);
+        found.expect("no such stream").clone()
+    }
+
+    /// Waits for a state, and gives the stream's status in it.
+    #[track_caller]
+    pub fn wait_for_state(&self, name: &str, state: &str) -> Value {
+        wait_for(state, || Some(self.stream(name)).filter(|stream| stream["state"] == state))
+    }
+
+    /// The pid of the stream's worker, once one is running.
+    #[track_caller]
+    pub fn worker_pid(&self, name: &str) -> u32 {
+        self.wait_for_state(name, "running")["pid"].as_u64().unwrap() as u32
+    }
+
+    /// Sends SIGKILL to the running worker, waits for the supervisor to notice, and gives its pid.
+    #[track_caller]
+    pub fn kill_worker(&self, name: &str) -> u32 {
+        let pid = self.worker_pid(name);
+        signal(pid, Signal::SIGKILL);
+        wait_until("the death to be noticed", || self.stream(name)["pid"] != pid);
+        pid
+    }
+
+    /// Signals the supervisor and waits for its exit. After SIGKILL its workers may still be going.
+    #[track_caller]
+    pub fn stop(&mut self, with: Signal) -> Outcome {
+        let workers = children_of(self.supervisor.pid());
+        signal(self.supervisor.pid(), with);
+        let outcome = self.supervisor.finish();
+        self.orphans.extend(workers.into_iter().filter(|pid| is_alive(*pid)));
+        outcome
+    }
+
+    /// Stops the supervisor, and at once starts another with the same file, logs and port.
+    #[track_caller]
+    pub fn restart(&mut self, with: Signal) {
+        self.stop(with);
+        self.start_again();
+    }
+
+    /// Starts a new supervisor after [`stop`](Self::stop), and waits until every stream runs.
+    #[track_caller]
+    pub fn start_again(&mut self) {
+        self.supervisor = start_supervisor(self.dir.path());
+        self.wait_until_running();
+    }
+
+    #[track_caller]
+    fn wait_until_running(&self) {
+        wait_until("every stream to run", || {
+            self.status()["streams"].as_array().unwrap().iter().all(|s| s["state"] == "running")
+        });
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        poll(|| (!self.orphans.iter().copied().any(is_alive)).then_some(()));
+        if std::thread::panicking() {
+            eprintln!("--- the log of the node at {} ---\n{}", self.address(), self.stderr());
+        } else {
+            assert!(!self.stderr().contains("panicked"), "{}", self.stderr());
+        }
+    }
+}
+
+fn start_supervisor(dir: &Path) -> Process {
+    let supervisor = Process::spawn(tpo(&["start"]).arg(dir.join("ems.yaml")), b"");
+    wait_until("discovery", || {
+        assert!(is_alive(supervisor.pid()), "the node did not start:\n{}", supervisor.stderr());
+        supervisor.stderr().contains("discovery is listening")
+    });
+    supervisor
+}
+
+/// Signals a process that the test started, directly or through a node.
+pub fn signal(pid: u32, signal: Signal) {
+    let _ = kill(Pid::from_raw(pid as i32), signal);
+}
+
+/// A process that has exited is not alive, even if nobody has reaped it.
+pub fn is_alive(pid: u32) -> bool {
+    state_and_parent(pid).is_some_and(|(state, _)| state != "Z")
+}
+
+fn children_of(parent: u32) -> Vec<u32> {
+    let entries = fs::read_dir("/proc").unwrap().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter(|pid| state_and_parent(*pid).is_some_and(|(_, its)| its == parent)).collect()
+}
+
+fn state_and_parent(pid: u32) -> Option<(String, u32)> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+    Some((fields.next()?.to_owned(), fields.next()?.parse().ok()?))
+}
