@@ -71,6 +71,7 @@ impl Config {
     }
 
     fn parse(text: &str, file: &Path, inherited: Option<PathBuf>) -> Result<Self, ConfigError> {
+        let text = &plain_spaces(text);
         let root = yaml::parse(text).map_err(|error| syntax_error(text, file, error))?;
         if matches!(root.value, yaml::Value::Null) {
             let message = format!("the file is empty; the smallest is `{SMALLEST_FILE}`");
@@ -125,10 +126,24 @@ fn decode(bytes: &[u8], file: &Path) -> Result<String, ConfigError> {
     }
 }
 
+/// Text copied from a web page has no-break spaces, which YAML takes for letters. Those that
+/// indent a line or follow its key become spaces. Any within a value are left.
+fn plain_spaces(text: &str) -> String {
+    let mend = |line: &str| {
+        let is_space = |c| c == ' ' || c == '\u{a0}';
+        let rest = line.trim_start_matches(|c| is_space(c) || c == '-');
+        let value = rest.split_once(':').map_or(rest, |pair| pair.1.trim_start_matches(is_space));
+        line[..line.len() - value.len()].replace('\u{a0}', " ") + value
+    };
+    text.split_inclusive('\n').map(mend).collect()
+}
+
 fn syntax_error(text: &str, file: &Path, error: yaml::SyntaxError) -> ConfigError {
     let line = error.line.and_then(|line| text.lines().nth(line.saturating_sub(1))).unwrap_or("");
     let advice = if line.trim_start_matches(' ').starts_with('\t') {
         "; indent with spaces, not tabs"
+    } else if line.starts_with("```") {
+        "; remove the Markdown fence"
     } else if line.contains("::") {
         "; put an IPv6 address in quotes"
     } else {

@@ -94,6 +94,13 @@ fn byte_order_marks_and_crlf_change_nothing() {
 }
 
 #[test]
+fn no_break_spaces_separate_like_spaces_but_stay_within_a_value() {
+    let config = parse(&"logRoot: /a b\nstreams:\n  - name: c".replace(' ', "\u{a0}")).unwrap();
+    assert_eq!(config.log_root.to_str(), Some("/a\u{a0}b"));
+    assert_eq!(config.streams[0].name, "c");
+}
+
+#[test]
 fn a_bad_key_or_value_in_a_stream_gives_its_line_and_advice() {
     for (line, advice) in [
         ("bufersize: 1", r#"unknown key "bufersize" in stream "a"; did you mean "bufferSize"?"#),
