@@ -1,1 +1,33 @@
-//! A stream's files: segments, checkpoints, recovery and replay.
+//! A stream's files: segments, checkpoints, recovery and replay. No async, and no network.
+//!
+//! Writing is split between a part that decides and a part that does:
+//!
+//! - The [`Sequencer`] gives each record its position and its place in a file, and holds the state
+//!   that follows from all records so far. It does no I/O and reads no clock.
+//! - The [`Writer`] carries out the sequencer's [`Commit`]s and syncs them. It gives back the
+//!   [`Point`] that is now durable, which is what an acknowledgement waits for.
+//!
+//! [`open`] recovers a directory and returns both. A [`Reader`] replays it, from any process.
+//! Everything reaches the disk through [`Storage`], so tests can stand a simulated disk in for it.
+
+mod checkpoint;
+mod commit;
+mod directory;
+mod error;
+mod reader;
+mod recovery;
+mod scanner;
+mod segment;
+mod sequencer;
+mod state;
+mod storage;
+mod writer;
+
+pub use commit::{Commit, Now, Point, Ticket};
+pub use directory::{Directory, Lock};
+pub use error::{Damage, LogError};
+pub use reader::Reader;
+pub use recovery::{Opened, TornTail, open};
+pub use sequencer::{Accepted, Sequencer};
+pub use storage::{Access, File, Storage};
+pub use writer::{Flushed, Writer};

@@ -1,0 +1,154 @@
+//! [`Storage`] on a real file system, and the lock that keeps a second writer out.
+
+use std::fs::{self, OpenOptions, TryLockError};
+use std::io::{self, IoSlice};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::errno::Errno;
+
+use crate::error::{Context, LogError};
+use crate::storage::{Access, File, Storage};
+
+/// The most slices that the kernel takes in one write.
+const IOV_MAX: usize = 1024;
+
+/// A stream's directory.
+#[derive(Clone, Debug)]
+pub struct Directory {
+    path: PathBuf,
+    /// Held open by a writer, so that a sync cannot fail for want of a descriptor.
+    handle: Option<Arc<fs::File>>,
+}
+
+/// The right to write a directory. The kernel ends it with the process, however that ends.
+#[derive(Debug)]
+pub struct Lock {
+    _handle: Arc<fs::File>,
+}
+
+impl Directory {
+    /// Names a directory, without touching it.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), handle: None }
+    }
+
+    /// Makes the directory if it is not there, durably.
+    pub fn create(&self) -> Result<(), LogError> {
+        fs::create_dir_all(&self.path).context("create", &self.path)?;
+        // An earlier process may have made these and died before it synced them.
+        let path = self.path.canonicalize().context("open", &self.path)?;
+        if self.list().context("list", &path)?.is_empty() {
+            for parent in path.ancestors().skip(1) {
+                // One that we cannot read, or that is read-only, is not one that we have changed.
+                match fs::File::open(parent).and_then(|parent| parent.sync_all()) {
+                    Err(error) if error.raw_os_error() == Some(Errno::EIO as i32) => {
+                        return Err(error).context("sync", parent);
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the lock, which is on the directory itself, so no file can be deleted to break it.
+    pub fn lock(&mut self) -> Result<Lock, LogError> {
+        let handle = Arc::new(fs::File::open(&self.path).context("open", &self.path)?);
+        match handle.try_lock() {
+            Ok(()) => self.handle = Some(handle.clone()),
+            Err(TryLockError::WouldBlock) => return Err(LogError::Locked(self.path.clone())),
+            Err(TryLockError::Error(error)) => return Err(error).context("lock", &self.path),
+        }
+        Ok(Lock { _handle: handle })
+    }
+}
+
+impl Storage for Directory {
+    type File = fs::File;
+
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn list(&self) -> io::Result<Vec<String>> {
+        fs::read_dir(&self.path)?
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .collect()
+    }
+
+    fn open(&self, name: &str, access: Access) -> io::Result<fs::File> {
+        OpenOptions::new()
+            .read(true)
+            .write(access != Access::Read)
+            .create(access == Access::Create)
+            .truncate(access == Access::Create)
+            .open(self.path.join(name))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.path.join(from), self.path.join(to))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.path.join(name))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        match &self.handle {
+            Some(handle) => handle.sync_all(),
+            None => fs::File::open(&self.path)?.sync_all(),
+        }
+    }
+}
+
+impl File for fs::File {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn read_at(&self, offset: u64, length: usize, buffer: &mut Vec<u8>) -> io::Result<()> {
+        let start = buffer.len();
+        buffer.resize(start + length, 0);
+        let mut filled = 0;
+        let result = loop {
+            match FileExt::read_at(self, &mut buffer[start + filled..], offset + filled as u64) {
+                Ok(read) if read == 0 || filled + read == length => {
+                    filled += read;
+                    break Ok(());
+                }
+                Ok(read) => filled += read,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => break Err(error),
+            }
+        };
+        buffer.truncate(start + filled);
+        result
+    }
+
+    fn write_at(&self, mut offset: u64, mut parts: &mut [IoSlice<'_>]) -> io::Result<()> {
+        IoSlice::advance_slices(&mut parts, 0);
+        while !parts.is_empty() {
+            let some = &parts[..parts.len().min(IOV_MAX)];
+            match nix::sys::uio::pwritev(self, some, offset.cast_signed()) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => {
+                    offset += written as u64;
+                    IoSlice::advance_slices(&mut parts, written);
+                }
+                Err(Errno::EINTR) => {}
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+        Ok(())
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.set_len(size)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+}

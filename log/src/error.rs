@@ -1,0 +1,91 @@
+//! How the log fails.
+
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use tp_proto::position::{Cursor, Position};
+
+/// Why the log cannot be opened, written or read.
+#[derive(Debug, thiserror::Error)]
+pub enum LogError {
+    /// The same call may work later.
+    #[error("cannot {action} {}: {cause}{}", path.display(), advice(cause))]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    /// The writer must not go on. Recovery rewrites what was in doubt.
+    #[error("cannot sync {}: {cause}; check the disk", path.display())]
+    Sync { path: PathBuf, cause: io::Error },
+    #[error(
+        "{} is in use by another writer; stop that node or tp-worker, or use another logRoot",
+        .0.display()
+    )]
+    Locked(PathBuf),
+    #[error(
+        "{} has format version {found}, and this tpo reads up to {}; upgrade tpo",
+        path.display(), crate::segment::FORMAT_VERSION
+    )]
+    NewerFormat { path: PathBuf, found: u32 },
+    #[error(transparent)]
+    Damaged(#[from] Damage),
+    /// What a reader asked for is older than anything on disk.
+    #[error("the log now begins at position {}", oldest.next)]
+    Removed { oldest: Cursor },
+    /// A reader has found some other log than the one that it was sent to.
+    #[error("{} does not hold the log that the worker is writing", .0.display())]
+    OtherLog(PathBuf),
+}
+
+fn advice(cause: &io::Error) -> &'static str {
+    use io::ErrorKind::*;
+    match cause.kind() {
+        StorageFull | QuotaExceeded => "; free some space on that disk",
+        PermissionDenied | ReadOnlyFilesystem | NotADirectory => {
+            "; this user needs access to the stream's directory, which logRoot sets"
+        }
+        _ => "",
+    }
+}
+
+/// Synced data that is not as it was written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Damage {
+    pub path: PathBuf,
+    pub offset: u64,
+    /// The first position that it may have cost.
+    pub from: Position,
+    /// The position after the last that it may have cost, if that is known.
+    pub until: Option<Position>,
+    pub problem: String,
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { path, offset, from, until, problem } = self;
+        write!(f, "{} is damaged at offset {offset}: {problem}. ", path.display())?;
+        match until {
+            Some(until) if until > from => {
+                write!(f, "Positions {from} to {} are affected", until.before())?;
+            }
+            Some(_) => write!(f, "It lies just before position {from}")?,
+            None => write!(f, "Positions from {from} on may be affected")?,
+        }
+        write!(f, ". Restore the directory from a backup")
+    }
+}
+
+impl std::error::Error for Damage {}
+
+/// Says what an I/O error was in the course of.
+pub(crate) trait Context<T> {
+    fn context(self, action: &'static str, path: &Path) -> Result<T, LogError>;
+    fn sync_context(self, path: &Path) -> Result<T, LogError>;
+}
+
+impl<T> Context<T> for io::Result<T> {
+    fn context(self, action: &'static str, path: &Path) -> Result<T, LogError> {
+        self.map_err(|cause| LogError::Io { action, path: path.to_owned(), cause })
+    }
+
+    fn sync_context(self, path: &Path) -> Result<T, LogError> {
+        self.map_err(|cause| LogError::Sync { path: path.to_owned(), cause })
+    }
+}

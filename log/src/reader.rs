@@ -1,0 +1,150 @@
+//! Replaying a log, in the worker or in a subscriber's own process.
+//!
+//! A reader takes no lock. It is told how far the log is durable and never goes past that, so it
+//! does not meet a half-written record, and anything wrong that it does meet is damage.
+
+use std::io::ErrorKind;
+
+use tp_proto::position::{Cursor, StreamId};
+use tp_proto::record::{Anchor, Envelope, Kind, Record};
+
+use crate::error::{Damage, LogError};
+use crate::scanner::{Place, Scanner};
+use crate::segment::{self, SegmentName};
+use crate::storage::{Access, Storage};
+
+/// Reads one stream's records in order.
+pub struct Reader<S: Storage> {
+    storage: S,
+    stream: StreamId,
+    scanner: Option<Scanner<S::File>>,
+    /// Where the last read began and ended in that segment, so that neither going on nor reading
+    /// the same again needs a seek.
+    known: Vec<(Cursor, Place)>,
+}
+
+impl<S: Storage> Reader<S> {
+    /// Does no I/O yet.
+    pub fn new(storage: S, stream: StreamId) -> Self {
+        Self { storage, stream, scanner: None, known: Vec::new() }
+    }
+
+    /// Checks that these files hold a record that the worker has written, and so are its log and
+    /// not a copy of it that has since gone another way.
+    pub fn check_anchor(&self, anchor: Anchor) -> Result<(), LogError> {
+        let names = segment::list(&self.storage)?;
+        match names.into_iter().find(|name| name.number == anchor.segment) {
+            Some(name) if self.open(name)?.find(anchor)?.is_some() => Ok(()),
+            _ => Err(LogError::OtherLog(self.storage.path().to_owned())),
+        }
+    }
+
+    /// Gives the next records that a subscriber at `from` needs, checked: about `max_bytes` of
+    /// them, and at least one. `until` must be beyond `from`, and durable.
+    pub fn read(
+        &mut self,
+        from: Cursor,
+        until: Cursor,
+        max_bytes: usize,
+    ) -> Result<Vec<Record>, LogError> {
+        let (mut scanner, first) = self.seek(from)?;
+        self.known = vec![(from, scanner.place())];
+        let start = scanner.place().offset;
+        let mut records = vec![scanner.take(first)?];
+        let mut reached = (first.end().unwrap_or(from), scanner.place());
+        while reached.0 < until {
+            // An error is met again by the next read, once these records have been delivered.
+            let Ok(envelope) = scanner.peek() else { break };
+            let bytes = (scanner.place().offset - start) as usize + envelope.record_bytes();
+            match envelope.end() {
+                _ if bytes > max_bytes || envelope.kind == Kind::End => break,
+                None => scanner.skip(&envelope),
+                Some(end) => {
+                    let Ok(record) = scanner.take(envelope) else { break };
+                    records.push(record);
+                    reached = (end, scanner.place());
+                }
+            }
+        }
+        // What was read ahead may reach past `until`, where the file is still changing.
+        scanner.go_to(reached.1);
+        self.known.push(reached);
+        self.scanner = Some(scanner);
+        Ok(records)
+    }
+
+    /// Gives a scanner that has just peeked at the first record needed from `from`.
+    fn seek(&mut self, from: Cursor) -> Result<(Scanner<S::File>, Envelope), LogError> {
+        let known = self.known.iter().find(|(cursor, _)| *cursor == from);
+        let mut scanner = match (self.scanner.take(), known) {
+            (Some(mut scanner), Some(&(_, place))) => {
+                scanner.go_to(place);
+                scanner
+            }
+            _ => self.open_at(from, None)?,
+        };
+        loop {
+            let envelope = scanner.peek()?;
+            match envelope.end() {
+                Some(end) if end > from => return Ok((scanner, envelope)),
+                _ if envelope.kind == Kind::End => {
+                    let number = scanner.header.number.saturating_add(1);
+                    let next = SegmentName { number, first: envelope.position };
+                    scanner = self.open_at(from, Some(next))?;
+                }
+                _ => scanner.skip(&envelope),
+            }
+        }
+    }
+
+    /// Opens the segment `wanted`, or else the one that holds `from`.
+    fn open_at(
+        &self,
+        from: Cursor,
+        wanted: Option<SegmentName>,
+    ) -> Result<Scanner<S::File>, LogError> {
+        let name = match wanted {
+            Some(name) => name,
+            None => {
+                let names = segment::list(&self.storage)?;
+                let after = names.partition_point(|name| name.first < from.next);
+                let exact = names.get(after).filter(|name| name.first == from.next);
+                let found = exact.or(names.get(after.saturating_sub(1)));
+                *found.ok_or_else(|| LogError::OtherLog(self.storage.path().to_owned()))?
+            }
+        };
+        match self.open(name) {
+            Ok(scanner) if scanner.header.start <= from => Ok(scanner),
+            Err(error) if !is_absent(&error) => Err(error),
+            _ => Err(self.explain_absence(from, name)?),
+        }
+    }
+
+    /// Tells the old end of the log being removed, which is no fault, from a hole in its middle.
+    fn explain_absence(&self, from: Cursor, wanted: SegmentName) -> Result<LogError, LogError> {
+        // The oldest segment may be removed between the listing and the opening.
+        for name in segment::list(&self.storage)? {
+            match self.open(name) {
+                Err(error) if is_absent(&error) => {}
+                Ok(oldest) if oldest.header.start > from => {
+                    return Ok(LogError::Removed { oldest: oldest.header.start });
+                }
+                Ok(_) => break,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Damage { from: from.next, ..wanted.damage(&self.storage, "a segment is missing") }.into())
+    }
+
+    fn open(&self, name: SegmentName) -> Result<Scanner<S::File>, LogError> {
+        let scanner = Scanner::open(&self.storage, name, Access::Read)?;
+        if scanner.header.stream != self.stream {
+            return Err(name.damage(&self.storage, "it belongs to another stream").into());
+        }
+        Ok(scanner)
+    }
+}
+
+fn is_absent(error: &LogError) -> bool {
+    matches!(error, LogError::Io { cause, .. } if cause.kind() == ErrorKind::NotFound)
+}

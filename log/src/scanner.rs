@@ -1,0 +1,175 @@
+//! Walking the records of one segment.
+//!
+//! There is no index. A seek hops from envelope to envelope, so its cost is bounded by the size of
+//! a segment, whatever the size of the log, and there is no second file to go stale.
+
+use std::path::PathBuf;
+
+use bytes::{Buf, Bytes};
+use tp_proto::position::Position;
+use tp_proto::record::{Anchor, ENVELOPE_BYTES, Envelope, Record, envelope_checksum};
+
+use crate::error::{Context, Damage, LogError};
+use crate::segment::{HEADER_BYTES, Header, SegmentName};
+use crate::storage::{Access, File, Storage};
+
+/// After a small record the next ones are probably small too, and are read many at a time.
+const SMALL_RECORD_BYTES: usize = 8 << 10;
+const READ_AHEAD_BYTES: usize = 64 << 10;
+
+/// A place between two records.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    pub offset: u32,
+    /// The record before it.
+    pub last: Anchor,
+    /// The position that the record after it must have.
+    pub next: Position,
+}
+
+pub(crate) struct Scanner<F> {
+    pub file: F,
+    pub path: PathBuf,
+    pub header: Header,
+    place_key: u32,
+    place: Place,
+    /// The file's bytes from `place` on, as far as they have been read.
+    buffer: Bytes,
+    read_ahead: usize,
+}
+
+impl<F: File> Scanner<F> {
+    /// Opens a segment, at its snapshot.
+    pub fn open<S: Storage<File = F>>(
+        storage: &S,
+        name: SegmentName,
+        access: Access,
+    ) -> Result<Self, LogError> {
+        let path = name.path(storage);
+        let file = storage.open(&name.file(), access).context("open", &path)?;
+        let header = Header::read(storage, name, &file)?;
+        let last = Anchor { segment: name.number, offset: 0, checksum: header.checksum() };
+        let place = Place { offset: HEADER_BYTES as u32, last, next: name.first };
+        let place_key = header.place_key();
+        Ok(Self { file, path, header, place_key, place, buffer: Bytes::new(), read_ahead: 0 })
+    }
+
+    pub fn place(&self) -> Place {
+        self.place
+    }
+
+    /// Moves to a place that this segment is known to have, and forgets what was read ahead.
+    pub fn go_to(&mut self, place: Place) {
+        (self.place, self.buffer) = (place, Bytes::new());
+    }
+
+    /// Reads the next envelope and checks that it belongs here, without moving past it.
+    pub fn peek(&mut self) -> Result<Envelope, LogError> {
+        self.fill(ENVELOPE_BYTES)?;
+        if self.buffer.is_empty() {
+            return Err(self.damage("the file ends early").into());
+        }
+        let envelope = Envelope::decode(&self.buffer).map_err(|error| self.damage(error))?;
+        let belongs = self.fits(&envelope, self.place.offset)
+            && envelope.previous == self.place.last.checksum
+            && envelope.position == self.place.next;
+        if belongs { Ok(envelope) } else { Err(self.damage("a record is out of place").into()) }
+    }
+
+    /// Reads and checks the record that [`Self::peek`] has just given, and moves past it.
+    pub fn take(&mut self, envelope: Envelope) -> Result<Record, LogError> {
+        self.fill(envelope.record_bytes())?;
+        let bytes = self.buffer.slice(..envelope.record_bytes().min(self.buffer.len()));
+        let record = Record::checked(envelope, bytes)
+            .map_err(|error| Damage { until: Some(envelope.next()), ..self.damage(error) })?;
+        self.skip(&envelope);
+        Ok(record)
+    }
+
+    /// Moves past the record that [`Self::peek`] has just given, without reading its body.
+    pub fn skip(&mut self, envelope: &Envelope) {
+        let (offset, checksum) = (self.place.offset, envelope_checksum(&self.buffer));
+        self.place = self.after(envelope, Anchor { segment: self.header.number, offset, checksum });
+        let bytes = envelope.record_bytes();
+        self.buffer.advance(bytes.min(self.buffer.len()));
+        self.read_ahead = if bytes <= SMALL_RECORD_BYTES { READ_AHEAD_BYTES } else { 0 };
+    }
+
+    /// The place after the record that `anchor` names, if this segment has that record.
+    pub fn find(&self, anchor: Anchor) -> Result<Option<Place>, LogError> {
+        let bytes = self.read(anchor.offset.into(), ENVELOPE_BYTES)?;
+        let envelope = Envelope::decode(&bytes).ok().filter(|envelope| {
+            self.fits(envelope, anchor.offset) && envelope_checksum(&bytes) == anchor.checksum
+        });
+        Ok(envelope.map(|envelope| self.after(&envelope, anchor)))
+    }
+
+    /// Looks at every offset from `from` on for an envelope that was written there, and gives the
+    /// first, with its offset. This finds the way on after damage.
+    pub fn search(&self, from: u32) -> Result<Option<(u32, Envelope)>, LogError> {
+        const PLACE_AT: usize = 56;
+        let (mut start, mut length) = (from, 4 * ENVELOPE_BYTES);
+        loop {
+            let bytes = self.read(start.into(), length)?;
+            for (window, offset) in bytes.windows(ENVELOPE_BYTES).zip(start..u32::MAX) {
+                if window[PLACE_AT..][..4] == (self.place_key ^ offset).to_le_bytes()
+                    && let Ok(envelope) = Envelope::decode(window)
+                    && self.fits(&envelope, offset)
+                {
+                    return Ok(Some((offset, envelope)));
+                }
+            }
+            match start.checked_add((length - ENVELOPE_BYTES + 1) as u32) {
+                Some(next) if bytes.len() == length => start = next,
+                _ => return Ok(None),
+            }
+            length = (length * 4).min(1 << 20);
+        }
+    }
+
+    /// Reads any part of the file.
+    pub fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>, LogError> {
+        let mut bytes = Vec::new();
+        self.file.read_at(offset, length, &mut bytes).context("read", &self.path)?;
+        Ok(bytes)
+    }
+
+    pub fn size(&self) -> Result<u64, LogError> {
+        self.file.size().context("read", &self.path)
+    }
+
+    /// Damage at the present place.
+    pub fn damage(&self, problem: impl ToString) -> Damage {
+        let Place { offset, next: from, .. } = self.place;
+        let (path, problem) = (self.path.clone(), problem.to_string());
+        Damage { path, offset: offset.into(), from, until: None, problem }
+    }
+
+    fn fits(&self, envelope: &Envelope, offset: u32) -> bool {
+        envelope.place == self.place_key ^ offset
+            && u64::from(offset) + envelope.record_bytes() as u64 <= u32::MAX.into()
+    }
+
+    fn after(&self, envelope: &Envelope, last: Anchor) -> Place {
+        Place { offset: last.offset + envelope.record_bytes() as u32, last, next: envelope.next() }
+    }
+
+    /// Reads until the buffer has `wanted` bytes or the file ends. The next envelope comes along.
+    fn fill(&mut self, wanted: usize) -> Result<(), LogError> {
+        let have = self.buffer.len();
+        if have >= wanted {
+            return Ok(());
+        }
+        let offset = u64::from(self.place.offset) + have as u64;
+        let mut length = (wanted + ENVELOPE_BYTES).max(self.read_ahead) - have;
+        if length > 1 << 20 {
+            // A length gets no more memory than the file has bytes.
+            length = length.min(self.size()?.saturating_sub(offset) as usize);
+        }
+        let mut bytes = Vec::with_capacity(have + length);
+        bytes.extend_from_slice(&self.buffer);
+        self.file.read_at(offset, length, &mut bytes).context("read", &self.path)?;
+        self.buffer = bytes.into();
+        Ok(())
+    }
+}

@@ -1,0 +1,165 @@
+//! A segment file: a 64-byte header, a snapshot record, and then the records that follow from it.
+//!
+//! Its name is `<number>-<first position>.log`, so a listing is the index. Numbers count from 1
+//! with none left out. A segment that has a successor finishes with an end record. The header, in
+//! little-endian numbers, is:
+//!
+//! | Offset | Bytes | Field |
+//! |---|---|---|
+//! | 0 | 4 | CRC-32C of the header's other 60 bytes |
+//! | 4 | 8 | `tpo-log\n` |
+//! | 12 | 4 | format version; every version keeps these three fields |
+//! | 16 | 8 | stream id |
+//! | 24 | 8 | segment number |
+//! | 32 | 16 | the cursor at its start: position, then roll |
+//! | 48 | 8 | the `logged` time at its start |
+//! | 56 | 8 | zero |
+
+use std::io::IoSlice;
+use std::path::PathBuf;
+
+use bytes::{Buf, BufMut};
+use tp_proto::position::{Cursor, Position, StreamId};
+use tp_proto::record::{checksum, envelope_checksum};
+use tp_proto::time::Timestamp;
+
+use crate::error::{Context, Damage, LogError};
+use crate::storage::{Access, File, Storage};
+
+pub(crate) const FORMAT_VERSION: u32 = 1;
+pub(crate) const HEADER_BYTES: usize = 64;
+const MAGIC: &[u8; 8] = b"tpo-log\n";
+
+/// What a file has on the end of its name until it is whole.
+pub(crate) const DRAFT_SUFFIX: &str = ".tmp";
+
+/// What a segment's file name says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct SegmentName {
+    pub number: u64,
+    pub first: Position,
+}
+
+impl SegmentName {
+    pub fn parse(name: &str) -> Option<Self> {
+        let (number, first) = name.strip_suffix(".log")?.split_once('-')?;
+        let parsed =
+            Self { number: number.parse().ok()?, first: Position::new(first.parse().ok()?)? };
+        (parsed.file() == name).then_some(parsed)
+    }
+
+    pub fn file(self) -> String {
+        format!("{:010}-{:020}.log", self.number, self.first.get())
+    }
+
+    pub fn draft(self) -> String {
+        self.file() + DRAFT_SUFFIX
+    }
+
+    pub fn path(self, storage: &impl Storage) -> PathBuf {
+        storage.path().join(self.file())
+    }
+
+    /// Damage to the file as a whole.
+    pub fn damage(self, storage: &impl Storage, problem: impl Into<String>) -> Damage {
+        let (path, problem) = (self.path(storage), problem.into());
+        Damage { path, offset: 0, from: self.first, until: None, problem }
+    }
+}
+
+/// The segments in a directory, oldest first.
+pub(crate) fn list(storage: &impl Storage) -> Result<Vec<SegmentName>, LogError> {
+    let files = storage.list().context("list", storage.path())?;
+    let mut names: Vec<_> = files.iter().filter_map(|name| SegmentName::parse(name)).collect();
+    names.sort_unstable();
+    Ok(names)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Header {
+    pub stream: StreamId,
+    pub number: u64,
+    pub start: Cursor,
+    /// No record in this segment was logged earlier, and none in the one before it later.
+    pub logged: Timestamp,
+}
+
+impl Header {
+    pub fn name(&self) -> SegmentName {
+        SegmentName { number: self.number, first: self.start.next }
+    }
+
+    pub fn encode(&self) -> [u8; HEADER_BYTES] {
+        let mut bytes = [0; HEADER_BYTES];
+        let mut out = &mut bytes[4..];
+        out.put_slice(MAGIC);
+        out.put_u32_le(FORMAT_VERSION);
+        out.put_u64_le(self.stream.0);
+        out.put_u64_le(self.number);
+        out.put_u64_le(self.start.next.get());
+        out.put_u64_le(self.start.roll);
+        out.put_i64_le(self.logged.as_nanos());
+        let sum = checksum(&bytes[4..]);
+        bytes[..4].copy_from_slice(&sum.to_le_bytes());
+        bytes
+    }
+
+    /// Reads and checks the header of the segment that is open as `file`.
+    pub fn read<S: Storage>(
+        storage: &S,
+        name: SegmentName,
+        file: &S::File,
+    ) -> Result<Self, LogError> {
+        let damaged = |problem| LogError::from(name.damage(storage, problem));
+        let mut bytes = Vec::new();
+        file.read_at(0, HEADER_BYTES, &mut bytes).context("read", &name.path(storage))?;
+        let mut input = bytes.get(..HEADER_BYTES).ok_or_else(|| damaged("it has no header"))?;
+        if input.get_u32_le() != checksum(input) || input.get_u64().to_be_bytes() != *MAGIC {
+            return Err(damaged("its header fails its checksum"));
+        }
+        let found = input.get_u32_le();
+        if found > FORMAT_VERSION {
+            return Err(LogError::NewerFormat { path: name.path(storage), found });
+        }
+        let (stream, number) = (StreamId(input.get_u64_le()), input.get_u64_le());
+        if number != name.number || input.get_u64_le() != name.first.get() {
+            return Err(damaged("its header is that of another segment"));
+        }
+        let start = Cursor { next: name.first, roll: input.get_u64_le() };
+        Ok(Self { stream, number, start, logged: Timestamp::from_nanos(input.get_i64_le()) })
+    }
+
+    /// What the first record names as its `previous`.
+    pub fn checksum(&self) -> u32 {
+        envelope_checksum(&self.encode())
+    }
+
+    /// A record's `place` is this, exclusive-or its offset.
+    pub fn place_key(&self) -> u32 {
+        checksum(&[self.stream.0.to_le_bytes(), self.number.to_le_bytes()].concat())
+    }
+}
+
+/// Writes and syncs a whole file under a name that nothing reads yet.
+pub(crate) fn write_draft<S: Storage>(
+    storage: &S,
+    name: &str,
+    parts: &[&[u8]],
+) -> Result<S::File, LogError> {
+    let path = storage.path().join(name);
+    let file = storage.open(name, Access::Create).context("create", &path)?;
+    let mut parts: Vec<_> = parts.iter().map(|part| IoSlice::new(part)).collect();
+    if let Err(error) = file.write_at(0, &mut parts) {
+        // Half a draft would hold space that the log needs more.
+        let _ = storage.remove(name);
+        return Err(error).context("write", &path);
+    }
+    file.sync().sync_context(&path)?;
+    Ok(file)
+}
+
+/// Gives a drafted segment its real name, durably.
+pub(crate) fn install(storage: &impl Storage, name: SegmentName) -> Result<(), LogError> {
+    storage.rename(&name.draft(), &name.file()).context("create", &name.path(storage))?;
+    storage.sync().sync_context(storage.path())
+}

@@ -1,0 +1,244 @@
+//! Putting records in order. This decides everything about the log, and does none of it.
+//!
+//! A call changes the state at once and returns a [`Ticket`]. The caller passes each
+//! [`Sequencer::poll_commit`] to the writer, reports what that has synced to
+//! [`Sequencer::committed`], and answers its client only when the ticket is durable.
+
+mod publishers;
+mod subscribers;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use tp_proto::batch::BatchDecoder;
+use tp_proto::position::{Cursor, Epoch, PublisherId, StreamId};
+use tp_proto::record::{ENVELOPE_BYTES, Envelope, Kind, Record};
+use tp_proto::settings::StreamSettings;
+use tp_proto::status::Positions;
+use tp_proto::time::Timestamp;
+
+pub use self::publishers::Accepted;
+use crate::checkpoint::Checkpoint;
+use crate::commit::{Commit, Now, Point, Step, Tail, Ticket};
+use crate::segment::Header;
+use crate::state::{self, Change, State};
+
+/// How long the log must be quiet before a mark records that all of it is synced. While it is
+/// busy, each envelope does that for the records before it.
+const QUIET_TIME: Duration = Duration::from_millis(50);
+
+/// A segment that has a successor.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Closed {
+    pub header: Header,
+    pub bytes: u64,
+}
+
+/// The deciding half of an open log.
+pub struct Sequencer {
+    settings: StreamSettings,
+    state: State,
+    epoch: Epoch,
+    closed: VecDeque<Closed>,
+    tail: Tail,
+    /// The newest record's.
+    ticket: Ticket,
+    durable: Point,
+    steps: Vec<Step>,
+    checkpoint: Option<Vec<u8>>,
+    /// When the newest record was appended, if no later envelope says that it is synced.
+    unmarked_since: Option<Duration>,
+    checkpointed: (Ticket, Duration),
+    /// Publishers that have a connection, and so are never forgotten.
+    attached: BTreeSet<PublisherId>,
+    swept: Duration,
+    decoder: BatchDecoder,
+}
+
+impl Sequencer {
+    /// Goes on from a recovered log, all of which is synced, in a new epoch.
+    pub(crate) fn resume(
+        settings: StreamSettings,
+        state: State,
+        closed: VecDeque<Closed>,
+        tail: Tail,
+        epoch: Epoch,
+        now: Now,
+    ) -> Self {
+        let ticket = Ticket::default();
+        let mut sequencer = Self {
+            durable: Point { ticket, head: state.head, anchor: tail.last, offset: tail.offset },
+            settings,
+            state,
+            epoch,
+            closed,
+            tail,
+            ticket,
+            steps: Vec::new(),
+            checkpoint: None,
+            unmarked_since: None,
+            checkpointed: (ticket, now.uptime),
+            attached: BTreeSet::new(),
+            swept: now.uptime,
+            decoder: BatchDecoder::default(),
+        };
+        sequencer.change(&Change::Epoch(epoch), now);
+        // The checkpoint vouches for the epoch, so an idle stream has nothing to write later.
+        sequencer.take_checkpoint(now);
+        sequencer.unmarked_since = None;
+        sequencer
+    }
+
+    pub fn stream(&self) -> StreamId {
+        self.tail.header.stream
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    pub fn settings(&self) -> &StreamSettings {
+        &self.settings
+    }
+
+    /// The start of the log.
+    pub fn oldest(&self) -> Cursor {
+        self.closed.front().map_or(self.tail.header.start, |closed| closed.header.start)
+    }
+
+    /// The end of the log, synced or not.
+    pub fn head(&self) -> Cursor {
+        self.state.head
+    }
+
+    /// The end of what is synced.
+    pub fn durable(&self) -> Point {
+        self.durable
+    }
+
+    /// The ticket of the newest record, which covers all before it.
+    pub fn ticket(&self) -> Ticket {
+        self.ticket
+    }
+
+    pub fn positions(&self) -> Positions {
+        Positions {
+            min: self.oldest().next.get(),
+            current: self.head().next.before(),
+            next: self.head().next.get(),
+            durable: self.durable.head.next.before(),
+        }
+    }
+
+    /// The size of all segments.
+    pub fn log_bytes(&self) -> u64 {
+        self.closed.iter().map(|closed| closed.bytes).sum::<u64>() + u64::from(self.tail.offset)
+    }
+
+    /// The `logged` time for this moment. No later record gets an earlier one.
+    pub fn logged(&mut self, now: Now) -> Timestamp {
+        self.state.logged = self.state.logged.max(now.wall);
+        self.state.logged
+    }
+
+    /// Takes the work that has built up, for the writer.
+    pub fn poll_commit(&mut self) -> Option<Commit> {
+        if self.steps.is_empty() && self.checkpoint.is_none() {
+            return None;
+        }
+        let Tail { last: anchor, offset, .. } = self.tail;
+        Some(Commit {
+            steps: std::mem::take(&mut self.steps),
+            point: Point { ticket: self.ticket, head: self.state.head, anchor, offset },
+            checkpoint: self.checkpoint.take(),
+        })
+    }
+
+    /// Takes note that the writer has synced everything up to `point`.
+    pub fn committed(&mut self, point: Point) {
+        self.durable = point;
+        if point.anchor.segment == self.tail.header.number {
+            self.tail.synced = point.offset;
+        }
+    }
+
+    /// Does what is due. Call it every second, and more often while [`Self::is_settling`].
+    pub fn tick(&mut self, now: Now) {
+        // Work is added only to a log that is moving, so a stuck disk gathers no backlog.
+        let synced = self.durable.ticket == self.ticket;
+        let quiet = |since: Duration| now.uptime.saturating_sub(since) >= QUIET_TIME;
+        if synced && self.unmarked_since.is_some_and(quiet) {
+            self.mark(now);
+        }
+        let (ticket, taken) = self.checkpointed;
+        let due = now.uptime.saturating_sub(taken) >= self.settings.checkpoint_freq;
+        if due && ticket < self.ticket && ticket <= self.durable.ticket {
+            self.take_checkpoint(now);
+        }
+        self.sweep_publishers(now);
+    }
+
+    /// Whether the log has yet to record that its newest record is synced.
+    pub fn is_settling(&self) -> bool {
+        self.unmarked_since.is_some()
+    }
+
+    /// Ends a run, once everything has been committed, so that the next has nothing to redo.
+    pub fn finish(&mut self, now: Now) {
+        if self.is_settling() {
+            self.mark(now);
+        }
+        if self.checkpointed.0 < self.ticket {
+            self.take_checkpoint(now);
+        }
+    }
+
+    fn mark(&mut self, now: Now) {
+        self.append(Envelope::new(Kind::Mark, &[]), now, |envelope| Record::new(envelope, &[]));
+        self.unmarked_since = None;
+    }
+
+    fn take_checkpoint(&mut self, now: Now) {
+        let checkpoint =
+            Checkpoint { stream: self.stream(), anchor: self.tail.last, state: &self.state };
+        self.checkpoint = Some(checkpoint.to_bytes());
+        self.checkpointed = (self.ticket, now.uptime);
+    }
+
+    fn change(&mut self, change: &Change, now: Now) {
+        let body = state::encode(change);
+        self.make_room(ENVELOPE_BYTES + body.len(), now);
+        let envelope = Envelope::new(Kind::Change, &body);
+        self.append(envelope, now, |envelope| Record::new(envelope, &body));
+        self.state.change(change, self.state.logged);
+    }
+
+    /// Comes before anything changes the state for a record, since it may take a snapshot.
+    fn make_room(&mut self, record_bytes: usize, now: Now) {
+        if self.tail.is_full(record_bytes, self.settings.segment_size) {
+            self.rotate(now);
+        }
+    }
+
+    fn rotate(&mut self, now: Now) {
+        let (start, logged) = (self.state.head, self.logged(now));
+        let envelope = Envelope { position: start.next, logged, ..Envelope::new(Kind::End, &[]) };
+        let end = self.tail.place(envelope, |envelope| Record::new(envelope, &[]));
+        let old = self.tail.header;
+        self.closed.push_back(Closed { header: old, bytes: self.tail.offset.into() });
+        let header = Header { stream: old.stream, number: old.number + 1, start, logged };
+        let snapshot;
+        (self.tail, snapshot) = Tail::begin(header, &self.state);
+        self.ticket.0 += 1;
+        self.steps.push(Step::Rotate { end, header, snapshot });
+    }
+
+    fn append(&mut self, envelope: Envelope, now: Now, make: impl FnOnce(Envelope) -> Record) {
+        let (position, logged) = (self.state.head.next, self.logged(now));
+        let record = self.tail.place(Envelope { position, logged, ..envelope }, make);
+        self.state.advance(record.envelope());
+        self.ticket.0 += 1;
+        self.unmarked_since = Some(now.uptime);
+        self.steps.push(Step::Append(record));
+    }
+}

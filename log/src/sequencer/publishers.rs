@@ -1,0 +1,136 @@
+//! Taking batches from publishers, each exactly once.
+//!
+//! A publisher numbers its batches from 1, and the state holds the last number of each. A batch is
+//! accepted only as the next in line, so a resend is recognised and nothing overtakes.
+
+use std::time::Duration;
+
+use tp_proto::batch::{self, BatchError};
+use tp_proto::position::PublisherId;
+use tp_proto::record::{ENVELOPE_BYTES, Envelope, Kind, Record, RecordError};
+use tp_proto::wire::{Code, Refusal, Tally};
+
+use super::Sequencer;
+use crate::commit::{Now, Ticket};
+use crate::state::Change;
+
+/// How long a publisher that went away without closing can come back and resend.
+const PUBLISHER_MEMORY: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// How many publishers are remembered. Past this, those that have been away longest are forgotten.
+const MAX_PUBLISHERS: usize = 65_536;
+
+/// The first sweep of a run waits this long too, so publishers have time to come back.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
+
+/// What to tell a publisher, once `ticket` is durable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Accepted {
+    pub ticket: Ticket,
+    pub tally: Tally,
+}
+
+impl Sequencer {
+    /// Starts or resumes a publisher, which is then attached until [`Self::detach_publisher`].
+    pub fn open_publisher(
+        &mut self,
+        id: PublisherId,
+        resume: bool,
+        now: Now,
+    ) -> Result<Accepted, Refusal> {
+        if !resume && !self.state.publishers.contains_key(&id) {
+            if self.state.publishers.len() >= MAX_PUBLISHERS {
+                self.forget_publishers(MAX_PUBLISHERS / 16, Duration::ZERO, now);
+            }
+            self.change(&Change::OpenPublisher(id), now);
+        }
+        let accepted = self.accepted(id)?;
+        self.attached.insert(id);
+        Ok(accepted)
+    }
+
+    /// Takes note that a publisher has no connection any more.
+    pub fn detach_publisher(&mut self, id: PublisherId) {
+        self.attached.remove(&id);
+    }
+
+    /// Forgets a publisher that has nothing more to send.
+    pub fn close_publisher(&mut self, id: PublisherId, now: Now) -> Ticket {
+        if self.state.publishers.contains_key(&id) {
+            self.change(&Change::ForgetPublishers(vec![id]), now);
+        }
+        self.ticket
+    }
+
+    /// Takes one batch in its publisher's envelope. A refused batch changes nothing.
+    pub fn publish(
+        &mut self,
+        id: PublisherId,
+        record: Vec<u8>,
+        now: Now,
+    ) -> Result<Accepted, Refusal> {
+        let envelope = Envelope::decode(&record).map_err(garbled)?;
+        let body = record.get(ENVELOPE_BYTES..).unwrap_or_default();
+        envelope.check(body).map_err(garbled)?;
+        if envelope.kind != Kind::Batch || envelope.publisher != id {
+            return Err(Code::INVALID.because("that record is not a batch of this publisher's"));
+        }
+        let so_far = self.accepted(id)?;
+        if envelope.number <= so_far.tally.batch {
+            return Ok(so_far);
+        }
+        if envelope.number - 1 != so_far.tally.batch {
+            let (number, last) = (envelope.number, so_far.tally.batch);
+            return Err(Code::INVALID.because(format!("batch {number} came after batch {last}")));
+        }
+        batch::validate(&mut self.decoder, body, envelope.count, self.settings.max_message_size)
+            .map_err(|error| match error {
+                BatchError::TooLarge { .. } => Code::LIMIT.because(error),
+                _ => Code::INVALID.because(error),
+            })?;
+        self.make_room(record.len(), now);
+        let envelope = Envelope { duplicates: 0, unverifiable: 0, ..envelope };
+        self.append(envelope, now, |envelope| Record::restamp(envelope, record));
+        self.accepted(id)
+    }
+
+    /// What a publisher has in the log, synced or not.
+    pub fn tally(&self, id: PublisherId) -> Option<Tally> {
+        self.state.publishers.get(&id).map(|publisher| publisher.tally)
+    }
+
+    fn accepted(&self, id: PublisherId) -> Result<Accepted, Refusal> {
+        let tally = self.tally(id).ok_or_else(|| {
+            Code::UNKNOWN_PUBLISHER.because(
+                "the stream has no record of this publisher, so it cannot recognise resends; \
+                 the publisher was away too long, or the log was replaced",
+            )
+        })?;
+        Ok(Accepted { ticket: self.ticket, tally })
+    }
+
+    pub(super) fn sweep_publishers(&mut self, now: Now) {
+        if now.uptime.saturating_sub(self.swept) >= SWEEP_INTERVAL {
+            self.swept = now.uptime;
+            self.forget_publishers(MAX_PUBLISHERS, PUBLISHER_MEMORY, now);
+        }
+    }
+
+    /// Forgets up to `most` detached publishers that have been idle for `idle`, the oldest first.
+    fn forget_publishers(&mut self, most: usize, idle: Duration, now: Now) {
+        let mut away: Vec<_> = (self.state.publishers.iter())
+            .filter(|(id, it)| !self.attached.contains(id) && now.wall.since(it.active) >= idle)
+            .map(|(&id, publisher)| (publisher.active, id))
+            .collect();
+        away.sort_unstable();
+        let ids: Vec<_> = away.into_iter().take(most).map(|(_, id)| id).collect();
+        if !ids.is_empty() {
+            self.change(&Change::ForgetPublishers(ids), now);
+        }
+    }
+}
+
+/// The publisher still has the good bytes, so it can send them again.
+fn garbled(error: RecordError) -> Refusal {
+    Code::TRY_AGAIN.because(format!("a batch was garbled on its way here: {error}"))
+}
