@@ -58,7 +58,11 @@ impl Commit {
 pub(crate) enum Step {
     Append(Record),
     /// Closes the segment with `end`, and begins the next.
-    Rotate { end: Record, header: Header, snapshot: Record },
+    Rotate {
+        end: Record,
+        header: Header,
+        snapshot: Record,
+    },
 }
 
 /// The end of a segment that is being written.

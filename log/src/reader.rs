@@ -133,7 +133,8 @@ impl<S: Storage> Reader<S> {
                 Err(error) => return Err(error),
             }
         }
-        Ok(Damage { from: from.next, ..wanted.damage(&self.storage, "a segment is missing") }.into())
+        Ok(Damage { from: from.next, ..wanted.damage(&self.storage, "a segment is missing") }
+            .into())
     }
 
     fn open(&self, name: SegmentName) -> Result<Scanner<S::File>, LogError> {

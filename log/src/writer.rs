@@ -99,7 +99,8 @@ impl<S: Storage> Writer<S> {
     fn write_queue(&mut self, reached: &mut Option<Point>) -> Result<(), LogError> {
         loop {
             self.write_run(reached)?;
-            let Some(Work::Step(Step::Rotate { end, header, snapshot })) = self.queue.front() else {
+            let Some(Work::Step(Step::Rotate { end, header, snapshot })) = self.queue.front()
+            else {
                 return Ok(());
             };
             self.rotate(&end.clone(), *header, &snapshot.clone())?;

@@ -118,6 +118,12 @@ impl Envelope {
         }
     }
 
+    /// This envelope, for another body.
+    #[must_use]
+    pub fn around(self, body: &[u8]) -> Self {
+        Self { length: body.len() as u32, body_checksum: checksum(body), ..self }
+    }
+
     /// The size of the whole record.
     pub fn record_bytes(&self) -> usize {
         ENVELOPE_BYTES + self.length as usize

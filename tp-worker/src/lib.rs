@@ -1,6 +1,22 @@
 //! One stream's server.
+//!
+//! A message goes one way: socket ([`publisher`]), sequencer and ring ([`stream`]), disk ([`disk`]),
+//! socket ([`subscriber`]). One thread does all the networking and owns all the state, so nothing
+//! on that way takes a lock. A second thread writes and syncs, and a third reads for replays.
 
-/// Runs a worker as this process.
-pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
-}
+mod budget;
+mod connection;
+mod disk;
+mod pick;
+mod process;
+mod publisher;
+mod replay;
+mod ring;
+mod roster;
+mod server;
+mod startup;
+mod stream;
+mod subscriber;
+mod supervised;
+
+pub use process::main;

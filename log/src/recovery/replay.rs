@@ -41,8 +41,12 @@ pub(super) fn replay<F: File>(
     }
     let records_start = scanner.place().offset + first.record_bytes() as u32;
     let mut proof = Proof { offset: records_start.into(), until: None };
-    let mut replayed =
-        Replayed { state: State::default(), records_start, ended: false, unproven: VecDeque::new() };
+    let mut replayed = Replayed {
+        state: State::default(),
+        records_start,
+        ended: false,
+        unproven: VecDeque::new(),
+    };
     let size = scanner.size()?;
     if let Some(Checkpoint { anchor, state, .. }) = checkpoint {
         proof.offset = proof.offset.max(u64::from(anchor.offset) + 1);

@@ -1,0 +1,143 @@
+//! One connection, from its greeting to its last word.
+
+use std::net::SocketAddr;
+
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tp_net::{Connection, FrameWriter, HANDSHAKE_TIME, NetError};
+use tp_proto::subject::check_name;
+use tp_proto::wire::{
+    Code, HEARTBEAT, MAX_HELLO_BYTES, MAX_REQUEST_BYTES, Refusal, Reply, Request, Welcome,
+};
+
+use crate::roster::Peer;
+use crate::stream::Shared;
+use crate::{publisher, subscriber};
+
+/// Why a connection ends before its client is done.
+pub(crate) enum Ending {
+    /// The client is told why.
+    Refused(Refusal),
+    /// There is nobody left to tell.
+    Lost(NetError),
+}
+
+impl From<Refusal> for Ending {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+/// Bytes that make no sense may have been garbled on the way, so the client may try again.
+impl From<NetError> for Ending {
+    fn from(error: NetError) -> Self {
+        match error {
+            NetError::TooLong { .. } => Code::LIMIT.because(error).into(),
+            NetError::Malformed(_) | NetError::Silent(_) => Code::TRY_AGAIN.because(error).into(),
+            _ => Self::Lost(error),
+        }
+    }
+}
+
+pub(crate) fn stopping() -> Refusal {
+    Code::TRY_AGAIN.because("the worker is stopping")
+}
+
+pub(crate) fn out_of_turn() -> Refusal {
+    Code::INVALID.because("that request does not belong at this point of a connection")
+}
+
+/// Serves one client. `over_limit` is the limit on connections, if this one is past it.
+pub(crate) async fn serve(
+    stream: Shared,
+    socket: TcpStream,
+    address: SocketAddr,
+    over_limit: Option<usize>,
+) {
+    let mut connection = match Connection::accept(socket).await {
+        Ok(connection) => connection,
+        Err(error) => return tracing::debug!(%address, "turned a stranger away: {error}"),
+    };
+    let result = match over_limit {
+        None => converse(&stream, &mut connection, address).await,
+        Some(limit) => Err(Ending::Refused(Code::LIMIT.because(format!(
+            "the stream is at its limit of {limit} connections; close some clients"
+        )))),
+    };
+    match result {
+        Ok(()) => {}
+        Err(Ending::Lost(error)) => return tracing::debug!(%address, "lost a client: {error}"),
+        Err(Ending::Refused(refusal)) => {
+            match refusal.code {
+                Code::TRY_AGAIN => tracing::debug!(%address, "sent a client away: {refusal}"),
+                _ => tracing::warn!(%address, "refused a client: {refusal}"),
+            }
+            connection.writer.queue(&Reply::Refused(refusal));
+        }
+    }
+    connection.close().await;
+}
+
+async fn converse(
+    stream: &Shared,
+    connection: &mut Connection,
+    address: SocketAddr,
+) -> Result<(), Ending> {
+    let Request::Hello { stream: wanted, client } = request(connection, MAX_HELLO_BYTES).await?
+    else {
+        return Err(out_of_turn().into());
+    };
+    check_name("client name", client.as_bytes()).map_err(|error| Code::INVALID.because(error))?;
+    let welcome = welcome(stream, &wanted)?;
+    connection.writer.send(&Reply::Welcome(welcome)).await?;
+    let peer = Peer::new(client, address);
+    match request(connection, MAX_REQUEST_BYTES).await? {
+        Request::OpenPublisher { id, resume } => {
+            publisher::serve(stream, connection, peer, id, resume).await
+        }
+        Request::Subscribe(subscription) => {
+            subscriber::serve(stream, connection, peer, subscription).await
+        }
+        _ => Err(out_of_turn().into()),
+    }
+}
+
+async fn request(connection: &mut Connection, limit: usize) -> Result<Request, NetError> {
+    let frame = timeout(HANDSHAKE_TIME, connection.reader.next(limit)).await;
+    frame.map_err(|_| NetError::Silent(HANDSHAKE_TIME))??.message()
+}
+
+fn welcome(stream: &Shared, wanted: &str) -> Result<Welcome, Refusal> {
+    let stream = stream.borrow();
+    if wanted != stream.name {
+        let reason = format!("this port serves the stream {:?}, not {wanted:?}", stream.name);
+        return Err(Code::TRY_AGAIN.because(reason));
+    }
+    let settings = stream.sequencer.settings();
+    Ok(Welcome {
+        stream: stream.sequencer.stream(),
+        epoch: stream.sequencer.epoch(),
+        acknowledges: settings.tp_pub_ack,
+        max_message_size: settings.max_message_size,
+    })
+}
+
+/// Waits for something that may take long, while showing the client that the worker is there.
+pub(crate) async fn with_heartbeats<T>(
+    writer: &mut FrameWriter,
+    waiting: impl Future<Output = T>,
+) -> Result<T, NetError> {
+    let beat = async {
+        loop {
+            tokio::time::sleep(HEARTBEAT).await;
+            if let Err(error) = writer.send(&Reply::Heartbeat).await {
+                return error;
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        value = waiting => Ok(value),
+        error = beat => Err(error),
+    }
+}

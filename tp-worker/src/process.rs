@@ -1,0 +1,112 @@
+//! The worker as a process: its arguments, its runtime and its exit status.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
+use tokio::runtime::Builder;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::LocalSet;
+use tp_proto::control::{Assignment, WORKER_NAME};
+use tp_proto::settings::StreamSettings;
+
+use crate::{startup, supervised};
+
+/// Serves one stream's directory, with no supervisor and no discovery.
+///
+/// The stream has the directory's name and the default settings. Clients reach it with
+/// `--worker HOST:PORT`. To run a whole node, use `tpo start`.
+#[derive(Parser)]
+#[command(name = WORKER_NAME, version)]
+struct Args {
+    /// The stream's directory, which is made if it is not there
+    #[arg(required_unless_present = "supervised")]
+    directory: Option<PathBuf>,
+    /// Where to listen
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:7400")]
+    listen: SocketAddr,
+    /// Allow listening beyond loopback, where anyone who can connect can read and write
+    #[arg(long)]
+    insecure: bool,
+    #[arg(long, hide = true, conflicts_with = "directory")]
+    supervised: bool,
+}
+
+/// Runs a worker as this process.
+pub fn main() -> ExitCode {
+    // Started as /proc/self/exe, it would otherwise show in `ps` as "exe".
+    let _ = nix::sys::prctl::set_name(c"tp-worker");
+    let args = Args::parse();
+    if !args.listen.ip().is_loopback() && !args.insecure {
+        let problem = "that address lets other hosts read and write; add --insecure to allow it";
+        Args::command().error(ErrorKind::ValueValidation, problem).exit();
+    }
+    tp_net::logging::init("info");
+    // The runtime would catch a panic and carry on with state that is half changed.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+    match run(args) {
+        Ok(code) => code,
+        Err(error) => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(args: Args) -> Result<ExitCode> {
+    // Replays share one thread, so however many there are, they leave the other cores alone.
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(1)
+        .thread_name("tp-replay")
+        .build()?;
+    let result = LocalSet::new().block_on(&runtime, async {
+        match args.directory {
+            Some(directory) => alone(directory, args.listen).await.map(|()| ExitCode::SUCCESS),
+            None => supervised::run().await,
+        }
+    });
+    // A recovery that is still running is safe to cut off, like any other crash.
+    runtime.shutdown_background();
+    result
+}
+
+async fn alone(directory: PathBuf, listen: SocketAddr) -> Result<()> {
+    let directory = std::path::absolute(directory)?;
+    let name = directory.file_name().context("give the directory by its own name")?;
+    let name = name.to_string_lossy().into_owned();
+    let _span = enter_span(&name);
+    let assignment =
+        Assignment { name, listen, may_move: false, settings: StreamSettings::default() };
+    let mut stop = std::pin::pin!(stop_signal()?);
+    let server = tokio::select! {
+        server = startup::start(assignment, directory) => server?,
+        () = &mut stop => return Ok(()),
+    };
+    tracing::info!("listening on {}", server.address()?);
+    server.run(stop).await
+}
+
+/// Puts the stream's name on every log line. All tasks run on this thread, so one span covers them.
+pub(crate) fn enter_span(name: &str) -> tracing::span::EnteredSpan {
+    tracing::error_span!("worker", stream = %name).entered()
+}
+
+/// Resolves at SIGTERM or SIGINT.
+pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,213 @@
+//! A publisher's connection: batches come in on one half, and acknowledgements go out on the other.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+use tp_log::{Accepted, Ticket};
+use tp_net::{Connection, Frame, FrameReader, FrameWriter, NetError};
+use tp_proto::batch;
+use tp_proto::frame::FrameKind;
+use tp_proto::position::PublisherId;
+use tp_proto::wire::{Code, MAX_HELLO_BYTES, PATIENCE, Reply, Request, Tally};
+
+use crate::budget::{Budget, Claim, RECORD_OVERHEAD_BYTES};
+use crate::connection::{Ending, out_of_turn, stopping, with_heartbeats};
+use crate::roster::Peer;
+use crate::stream::{Phase, Shared, Stream};
+
+/// A half-received batch holds part of the budget, so it must keep coming at this rate.
+const SLOWEST_BYTES_PER_SECOND: f64 = 16_384.0;
+
+/// How much one publisher hands in before other tasks get a turn.
+const TURN_BYTES: usize = 64 << 10;
+
+struct Session<'a> {
+    stream: &'a Shared,
+    id: PublisherId,
+    acknowledges: bool,
+    owed: RefCell<Owed>,
+    more_owed: Notify,
+}
+
+/// Acknowledgements that have not been sent. Each covers all before it, so of those that are due
+/// only the newest is kept, and the budget bounds the rest.
+#[derive(Default)]
+struct Owed {
+    waiting: VecDeque<Accepted>,
+    due: Option<Tally>,
+}
+
+impl Owed {
+    fn ripen(&mut self, durable: Ticket) {
+        while let Some(accepted) = self.waiting.pop_front_if(|it| it.ticket <= durable) {
+            self.due = Some(accepted.tally);
+        }
+    }
+}
+
+pub(crate) async fn serve(
+    stream: &Shared,
+    connection: &mut Connection,
+    peer: Peer,
+    id: PublisherId,
+    resume: bool,
+) -> Result<(), Ending> {
+    let peer = Rc::new(peer);
+    let acknowledges = stream.borrow().sequencer.settings().tp_pub_ack;
+    let session =
+        Session { stream, id, acknowledges, owed: RefCell::default(), more_owed: Notify::new() };
+    stream.borrow_mut().roster.seat_publisher(id, peer.clone());
+    let result = tokio::select! {
+        biased;
+        refusal = peer.fenced() => Err(refusal.into()),
+        result = session.run(connection, resume) => result,
+    };
+    let mut stream = stream.borrow_mut();
+    if stream.roster.unseat_publisher(id, &peer) {
+        stream.sequencer.detach_publisher(id);
+    }
+    result
+}
+
+impl Session<'_> {
+    async fn run(&self, connection: &mut Connection, resume: bool) -> Result<(), Ending> {
+        let Connection { reader, writer, .. } = connection;
+        let mut phase = self.stream.borrow().phase.subscribe();
+        let accept = async {
+            let tally = with_heartbeats(writer, self.open(resume)).await??;
+            writer.send(&Reply::Opened(tally)).await?;
+            tokio::select! {
+                biased;
+                error = self.acknowledge(writer) => Err(Ending::Lost(error)),
+                result = self.receive(reader) => result,
+            }
+        };
+        let result = tokio::select! {
+            biased;
+            _ = phase.wait_for(|&phase| phase != Phase::Running) => Err(stopping().into()),
+            result = accept => result,
+        };
+        if !matches!(result, Err(Ending::Lost(_))) {
+            // The last word must follow every acknowledgement, so that it can mean "not written".
+            with_heartbeats(writer, Stream::all_durable(self.stream)).await?;
+            self.take_due().into_iter().for_each(|tally| writer.queue(&Reply::Ack(tally)));
+        }
+        result.map(|()| writer.queue(&Reply::Closed))
+    }
+
+    async fn open(&self, resume: bool) -> Result<Tally, Ending> {
+        let budget = self.stream.borrow().budget.clone();
+        let claim = budget.claim_record().await;
+        let opened = (self.stream.borrow_mut())
+            .change_for(claim, |log, now| log.open_publisher(self.id, resume, now))?;
+        Stream::until_durable(self.stream, opened.ticket).await;
+        Ok(opened.tally)
+    }
+
+    /// Takes batches until the publisher closes.
+    async fn receive(&self, reader: &mut FrameReader) -> Result<(), Ending> {
+        let budget = self.stream.borrow().budget.clone();
+        let max_message_size = self.stream.borrow().sequencer.settings().max_message_size;
+        let mut turn_bytes = 0;
+        loop {
+            let (frame, claim) = read_frame(reader, &budget, max_message_size).await?;
+            if frame.kind != FrameKind::Batch {
+                let Request::ClosePublisher = frame.message()? else {
+                    return Err(out_of_turn().into());
+                };
+                let mut stream = self.stream.borrow_mut();
+                stream.change_for(claim, |log, now| log.close_publisher(self.id, now));
+                return Ok(());
+            }
+            turn_bytes += frame.body.len();
+            self.publish(frame.body, claim)?;
+            if turn_bytes >= TURN_BYTES {
+                turn_bytes = 0;
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    fn publish(&self, record: Vec<u8>, claim: Claim) -> Result<(), Ending> {
+        let mut stream = self.stream.borrow_mut();
+        let accepted = stream.change_for(claim, |log, now| log.publish(self.id, record, now))?;
+        if self.acknowledges {
+            let mut owed = self.owed.borrow_mut();
+            owed.ripen(stream.sequencer.durable().ticket);
+            owed.waiting.push_back(accepted);
+            if owed.waiting.len() == 1 {
+                self.more_owed.notify_one();
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends each acknowledgement once its batch is synced, until the connection fails.
+    async fn acknowledge(&self, writer: &mut FrameWriter) -> NetError {
+        loop {
+            let sent = match with_heartbeats(writer, self.next_due()).await {
+                Ok(tally) => writer.send(&Reply::Ack(tally)).await,
+                Err(error) => Err(error),
+            };
+            if let Err(error) = sent {
+                return error;
+            }
+        }
+    }
+
+    async fn next_due(&self) -> Tally {
+        loop {
+            if let Some(tally) = self.take_due() {
+                return tally;
+            }
+            let oldest = self.owed.borrow().waiting.front().map(|accepted| accepted.ticket);
+            match oldest {
+                Some(ticket) => Stream::until_durable(self.stream, ticket).await,
+                None => self.more_owed.notified().await,
+            }
+        }
+    }
+
+    fn take_due(&self) -> Option<Tally> {
+        let mut owed = self.owed.borrow_mut();
+        owed.ripen(self.stream.borrow().sequencer.durable().ticket);
+        owed.due.take()
+    }
+}
+
+/// Reads one frame, claiming memory for it as it arrives.
+async fn read_frame(
+    reader: &mut FrameReader,
+    budget: &Budget,
+    max_message_size: u64,
+) -> Result<(Frame, Claim), Ending> {
+    let header = reader.header().await?;
+    let limit = match header.kind {
+        FrameKind::Batch => batch::max_bytes(max_message_size),
+        _ => MAX_HELLO_BYTES,
+    };
+    if header.length > limit {
+        return Err(Ending::Refused(Code::LIMIT.because(format!(
+            "a frame of {} bytes is too large for a stream whose maxMessageSize is \
+             {max_message_size}; split the message, or raise that setting in ems.yaml",
+            header.length
+        ))));
+    }
+    let (mut claim, mut overhead) = (Claim::default(), RECORD_OVERHEAD_BYTES);
+    let mut allowance = PATIENCE;
+    loop {
+        budget.extend(&mut claim, reader.growth(header) + std::mem::take(&mut overhead)).await;
+        let (began, had) = (Instant::now(), reader.received());
+        let step = timeout(allowance, reader.advance(limit)).await;
+        if let Some(frame) = step.map_err(|_| NetError::Silent(PATIENCE))?? {
+            return Ok((frame, claim));
+        }
+        let earned = (reader.received() - had) as f64 / SLOWEST_BYTES_PER_SECOND;
+        allowance += Duration::from_secs_f64(earned);
+        allowance = allowance.saturating_sub(began.elapsed()).min(PATIENCE);
+    }
+}

@@ -1,0 +1,90 @@
+//! Replays that the worker serves, for subscribers that cannot read the files themselves.
+//!
+//! Reading, checking and filtering happen on the replay thread, so the network thread only sends.
+
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tp_log::{Directory, LogError, Reader};
+use tp_proto::position::{Cursor, StreamId};
+use tp_proto::subject::Filters;
+
+use crate::pick::{Picked, Picker};
+
+/// How much is read at a time.
+const CHUNK_BYTES: usize = 1 << 20;
+
+/// How much all replays together hold. A larger record takes all of it.
+const MEMORY_BYTES: usize = 8 << 20;
+
+/// What all of a stream's replays share.
+#[derive(Clone)]
+pub(crate) struct Replays {
+    directory: Directory,
+    stream: StreamId,
+    memory: Arc<Semaphore>,
+}
+
+/// One subscriber's replay.
+pub(crate) struct Replay {
+    replays: Replays,
+    filters: Arc<Filters>,
+    /// Away while it is on the replay thread.
+    reader: Option<Reader<Directory>>,
+}
+
+impl Replays {
+    pub fn new(directory: Directory, stream: StreamId) -> Self {
+        Self { directory, stream, memory: Arc::new(Semaphore::new(MEMORY_BYTES)) }
+    }
+
+    pub fn begin(&self, filters: Arc<Filters>) -> Replay {
+        Replay { replays: self.clone(), filters, reader: None }
+    }
+
+    fn reader(&self) -> Reader<Directory> {
+        Reader::new(self.directory.clone(), self.stream)
+    }
+}
+
+impl Replay {
+    /// Reads on from `from`. The permit stands for the memory, so keep it as long as the records.
+    pub async fn read(
+        &mut self,
+        from: Cursor,
+        until: Cursor,
+    ) -> Result<(Picked, Option<OwnedSemaphorePermit>), LogError> {
+        let mut allowed = CHUNK_BYTES;
+        loop {
+            let permit = self.replays.memory.clone().acquire_many_owned(allowed as u32).await.ok();
+            let picked = self.read_chunk(from, until).await?;
+            let needed = picked.records.iter().map(|it| it.len()).sum::<usize>().min(MEMORY_BYTES);
+            if needed <= allowed {
+                return Ok((picked, permit));
+            }
+            // Waiting for more while holding this would put no bound on either.
+            allowed = needed;
+        }
+    }
+
+    async fn read_chunk(&mut self, from: Cursor, until: Cursor) -> Result<Picked, LogError> {
+        let mut reader = self.reader.take().unwrap_or_else(|| self.replays.reader());
+        let filters = self.filters.clone();
+        let (reader, picked) = on_replay_thread(move || {
+            let picked = (reader.read(from, until, CHUNK_BYTES))
+                .map(|records| Picker::default().pick(from, &records, &filters, usize::MAX));
+            (reader, picked)
+        })
+        .await;
+        self.reader = Some(reader);
+        picked
+    }
+}
+
+async fn on_replay_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(value) => value,
+        // A panic aborts the process, so this is the runtime shutting down.
+        Err(_) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,127 @@
+//! The newest records, in memory. A subscriber is a cursor into this, and has no queue.
+
+use std::collections::VecDeque;
+
+use tp_proto::position::Cursor;
+use tp_proto::record::Record;
+use tp_proto::settings::StreamSettings;
+use tp_proto::status::RingFigures;
+
+/// What a record takes beyond its bytes: its entry, twice over as the queue grows by doubling, and
+/// the allocator's share.
+const ENTRY_OVERHEAD_BYTES: u64 = 2 * size_of::<(Cursor, Record)>() as u64 + 80;
+
+pub(crate) struct Ring {
+    /// Each record, behind the cursor at its end.
+    entries: VecDeque<(Cursor, Record)>,
+    start: Cursor,
+    held: RingFigures,
+}
+
+impl Ring {
+    /// An empty ring at the end of a log.
+    pub fn new(start: Cursor) -> Self {
+        Self { entries: VecDeque::new(), start, held: RingFigures::default() }
+    }
+
+    /// The earliest cursor that the ring can serve.
+    pub fn start(&self) -> Cursor {
+        self.start
+    }
+
+    pub fn figures(&self) -> RingFigures {
+        self.held
+    }
+
+    /// Adds the next record, if it is one for subscribers.
+    pub fn push(&mut self, record: Record) {
+        if let Some(end) = record.envelope().end() {
+            self.held.messages += u64::from(record.envelope().count);
+            self.held.bytes += weight(&record);
+            self.entries.push_back((end, record));
+        }
+    }
+
+    /// The records that take a subscriber from `from` to `until`, each behind its end.
+    pub fn between(&self, from: Cursor, until: Cursor) -> impl Iterator<Item = &(Cursor, Record)> {
+        let first = self.entries.partition_point(|(end, _)| *end <= from);
+        self.entries.range(first..).take_while(move |(end, _)| *end <= until)
+    }
+
+    /// If the ring is past a limit, drops its oldest share, but nothing beyond `durable`, as that
+    /// could not be replayed from disk. Gives whether its start has moved.
+    pub fn purge(&mut self, settings: &StreamSettings, durable: Cursor) -> bool {
+        let target = |held: u64, limit: u64| match held > limit {
+            true => (limit as f64 * (1.0 - settings.buffer_purge_ratio)) as u64,
+            false => limit,
+        };
+        let messages = target(self.held.messages, settings.buffer_size);
+        let bytes = target(self.held.bytes, settings.buffer_bytes);
+        let before = self.start;
+        while self.held.messages > messages || self.held.bytes > bytes {
+            let Some((end, record)) = self.entries.pop_front_if(|(end, _)| *end <= durable) else {
+                break;
+            };
+            self.held.messages -= u64::from(record.envelope().count);
+            self.held.bytes -= weight(&record);
+            self.start = end;
+        }
+        // After a burst of small records, the queue's own memory would count for nobody.
+        if self.entries.capacity() > 4 * self.entries.len().max(1024) {
+            self.entries.shrink_to(2 * self.entries.len());
+        }
+        self.start != before
+    }
+}
+
+fn weight(record: &Record) -> u64 {
+    record.bytes().len() as u64 + ENTRY_OVERHEAD_BYTES
+}
+
+#[cfg(test)]
+mod tests {
+    use tp_proto::position::Position;
+    use tp_proto::record::{Envelope, Kind};
+
+    use super::*;
+
+    fn at(next: u64) -> Cursor {
+        Cursor::at(Position::new(next).unwrap())
+    }
+
+    /// Eleven records of ten messages and about 10 kB.
+    fn ring() -> Ring {
+        let (mut ring, body) = (Ring::new(Cursor::START), [0; 10_000]);
+        for index in 0..11 {
+            let position = Position::FIRST.plus(10 * index);
+            let envelope = Envelope { position, count: 10, ..Envelope::new(Kind::Batch, &body) };
+            ring.push(Record::new(envelope, &body));
+        }
+        ring
+    }
+
+    #[test]
+    fn either_limit_purges_the_oldest_share() {
+        let roomy = StreamSettings { buffer_purge_ratio: 0.5, ..StreamSettings::default() };
+        assert!(!ring().purge(&StreamSettings { buffer_size: 110, ..roomy.clone() }, at(111)));
+        let by_count = StreamSettings { buffer_size: 100, ..roomy.clone() };
+        for settings in [by_count, StreamSettings { buffer_bytes: 110_000, ..roomy }] {
+            let mut ring = ring();
+            assert!(ring.purge(&settings, at(111)));
+            assert_eq!((ring.start(), ring.figures().messages), (at(61), 50));
+        }
+    }
+
+    #[test]
+    fn unsynced_records_are_never_purged() {
+        let mut ring = ring();
+        ring.purge(&StreamSettings { buffer_size: 1, ..StreamSettings::default() }, at(21));
+        assert_eq!(ring.start(), at(21));
+    }
+
+    #[test]
+    fn a_cursor_inside_a_batch_gets_that_batch() {
+        let ends: Vec<_> = ring().between(at(15), at(31)).map(|(end, _)| *end).collect();
+        assert_eq!(ends, [at(21), at(31)]);
+    }
+}

@@ -1,0 +1,152 @@
+//! A worker's main loop: it accepts connections, hears from the disk, keeps time, and stops.
+
+use std::cell::RefCell;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tp_log::{Directory, Lock, Opened};
+
+use crate::connection;
+use crate::disk::{self, Disk, DiskStatus};
+use crate::stream::{Phase, Shared, Stream};
+
+/// The most clients at once, unless the limit on open files allows fewer.
+const MAX_CONNECTIONS: usize = 4096;
+
+/// How many more may be connected just to be told that.
+const TURNING_AWAY: usize = 32;
+
+/// How long a stopping worker waits for its disk, and then for its clients to hear the end.
+const DRAIN_TIME: Duration = Duration::from_secs(10);
+const FAREWELL_TIME: Duration = Duration::from_millis(250);
+
+const IDLE_TICK: Duration = Duration::from_secs(1);
+const BUSY_TICK: Duration = Duration::from_millis(50);
+
+/// A recovered stream with an open port.
+pub(crate) struct Server {
+    listener: TcpListener,
+    stream: Shared,
+    disk: Disk,
+    _lock: Lock,
+}
+
+impl Server {
+    pub fn new(
+        name: String,
+        listener: TcpListener,
+        (directory, lock): (Directory, Lock),
+        opened: Opened<Directory>,
+    ) -> Result<Self> {
+        let (commits, disk) = disk::spawn(opened.writer, opened.sequencer.durable())?;
+        let stream = Rc::new(RefCell::new(Stream::new(name, directory, opened.sequencer, commits)));
+        Ok(Self { listener, stream, disk, _lock: lock })
+    }
+
+    pub fn address(&self) -> std::io::Result<SocketAddr> {
+        self.listener.local_addr()
+    }
+
+    pub fn stream(&self) -> Shared {
+        self.stream.clone()
+    }
+
+    /// Serves until `stop`, and then drains, syncs and checkpoints. A failed sync is an error.
+    pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
+        let Self { listener, stream, disk, _lock } = self;
+        let mut following = tokio::task::spawn_local(follow_disk(stream.clone(), disk.status()));
+        let mut connections = JoinSet::new();
+        tokio::select! {
+            () = accept(listener, &stream, &mut connections) => {}
+            () = keep_time(&stream) => {}
+            failure = &mut following => return Err(failure?),
+            () = stop => {}
+        }
+        let drain = async {
+            stream.borrow().phase.send_replace(Phase::Draining);
+            Stream::all_durable(&stream).await;
+            stream.borrow_mut().change(|sequencer, now| sequencer.finish(now));
+            Stream::all_durable(&stream).await;
+            stream.borrow().phase.send_replace(Phase::Closing);
+        };
+        tokio::select! {
+            () = drain => {}
+            failure = &mut following => return Err(failure?),
+            () = sleep(DRAIN_TIME) => {
+                let cause = stream.borrow().blocked.clone().unwrap_or("the disk is stuck".into());
+                return Err(anyhow!("stopped with unacknowledged messages unwritten: {cause}"));
+            }
+        }
+        let _ = timeout(FAREWELL_TIME, connections.join_all()).await;
+        following.abort();
+        disk.finish().await
+    }
+}
+
+async fn accept(listener: TcpListener, stream: &Shared, connections: &mut JoinSet<()>) {
+    let limit = connection_limit();
+    loop {
+        tokio::select! {
+            biased;
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if connections.len() < limit + TURNING_AWAY => {
+                match accepted {
+                    Ok((socket, address)) => {
+                        let over = (connections.len() >= limit).then_some(limit);
+                        connections.spawn_local(connection::serve(stream.clone(), socket, address, over));
+                    }
+                    Err(error) => {
+                        tracing::warn!("cannot accept a connection: {error}");
+                        sleep(Duration::from_millis(100)).await;
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// A client may take two descriptors, for its socket and a replay. The log must never lack one.
+fn connection_limit() -> usize {
+    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return MAX_CONNECTIONS };
+    let files = setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard);
+    let spare = usize::try_from(files).unwrap_or(usize::MAX).saturating_sub(32 + TURNING_AWAY);
+    (spare / 2).clamp(1, MAX_CONNECTIONS)
+}
+
+/// Passes on what the disk has done, until it fails.
+async fn follow_disk(stream: Shared, mut status: watch::Receiver<DiskStatus>) -> anyhow::Error {
+    while status.changed().await.is_ok() {
+        let DiskStatus { durable, blocked, failure } = status.borrow_and_update().clone();
+        if let Some(failure) = failure {
+            return anyhow!(failure);
+        }
+        stream.borrow_mut().committed(durable, blocked);
+    }
+    anyhow!("the disk thread has ended")
+}
+
+/// An idle stream wakes once a second, and writes nothing.
+async fn keep_time(stream: &Shared) {
+    let mut durable = stream.borrow().durable.subscribe();
+    loop {
+        let deadline = Instant::now() + IDLE_TICK;
+        durable.mark_unchanged();
+        if !stream.borrow().sequencer.is_settling() {
+            tokio::select! {
+                () = sleep_until(deadline) => {}
+                _ = durable.changed() => {}
+            }
+        }
+        if stream.borrow().sequencer.is_settling() {
+            sleep(BUSY_TICK).await;
+        }
+        stream.borrow_mut().tick();
+    }
+}

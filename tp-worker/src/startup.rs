@@ -1,0 +1,71 @@
+//! Getting ready to serve: the lock, the port, and recovery.
+
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::time::{Instant, sleep};
+use tp_log::{Directory, Lock, LogError, Now};
+use tp_proto::control::Assignment;
+use tp_proto::position::{Epoch, StreamId, random_id};
+use tp_proto::time::Timestamp;
+
+use crate::server::Server;
+
+/// How long the worker of a supervisor that was just killed is given to finish and let go.
+const LOCK_WAIT: Duration = Duration::from_secs(2);
+
+/// Opens the log in `path`, and the port.
+pub(crate) async fn start(assignment: Assignment, path: PathBuf) -> Result<Server> {
+    let mut directory = Directory::new(path);
+    directory.create()?;
+    let lock = lock(&mut directory).await?;
+    // The port comes first, so that a worker that cannot have it leaves the log untouched.
+    let listener = listen(assignment.listen, assignment.may_move)?;
+    let ids = (StreamId(random_id()?), Epoch(random_id()?));
+    let storage = directory.clone();
+    let opened = tokio::task::spawn_blocking(move || {
+        let now = Now { wall: Timestamp::now(), uptime: Duration::ZERO };
+        tp_log::open(storage, assignment.settings, ids, now, &mut |_, _| {})
+    })
+    .await??;
+    if let Some(torn) = &opened.torn {
+        tracing::warn!("{torn}");
+    }
+    Server::new(assignment.name, listener, (directory, lock), opened)
+}
+
+async fn lock(directory: &mut Directory) -> Result<Lock, LogError> {
+    let deadline = Instant::now() + LOCK_WAIT;
+    loop {
+        match directory.lock() {
+            Err(LogError::Locked(_)) if Instant::now() < deadline => {
+                sleep(Duration::from_millis(5)).await;
+            }
+            other => return other,
+        }
+    }
+}
+
+fn listen(address: SocketAddr, may_move: bool) -> Result<TcpListener> {
+    let bind = |address: SocketAddr| {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(1024)
+    };
+    let listener = match bind(address) {
+        Err(_) if may_move => bind(SocketAddr::new(address.ip(), 0)),
+        other => other,
+    };
+    listener.map_err(|error| match error.kind() {
+        ErrorKind::AddrInUse => anyhow!(
+            "cannot listen on {address}: the port is in use; \
+             stop the program that has it, or give this stream another port"
+        ),
+        _ => anyhow!("cannot listen on {address}: {error}; check the host and the port"),
+    })
+}

@@ -1,0 +1,70 @@
+//! Where a subscriber's next messages come from.
+
+use tp_proto::position::Cursor;
+use tp_proto::status::Source;
+
+/// The stream, as it matters to this decision. `ring_start <= durable <= visible`.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Landmarks {
+    pub oldest: Cursor,
+    pub ring_start: Cursor,
+    pub durable: Cursor,
+    pub visible: Cursor,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Step {
+    /// What it needs is gone, up to here.
+    Gap(Cursor),
+    /// Replay up to here. That is well inside the ring, so that a subscriber which is only just
+    /// keeping up does not hop on and off the ring's oldest end.
+    Disk(Cursor),
+    /// Send from the ring, up to here.
+    Ring(Cursor),
+    /// Tell it that its replay has ended.
+    CatchUp,
+    Wait,
+}
+
+pub(super) fn next(cursor: Cursor, source: Source, stream: Landmarks) -> Step {
+    if cursor >= stream.visible {
+        if source == Source::Live { Step::Wait } else { Step::CatchUp }
+    } else if cursor >= stream.ring_start {
+        Step::Ring(stream.visible)
+    } else if cursor < stream.oldest {
+        Step::Gap(stream.oldest.min(stream.ring_start))
+    } else {
+        Step::Disk(stream.durable)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tp_proto::position::Position;
+
+    use super::*;
+
+    fn at(next: u64) -> Cursor {
+        Cursor::at(Position::new(next).unwrap())
+    }
+
+    #[test]
+    fn a_subscriber_goes_from_gap_to_disk_to_ring_to_live() {
+        let stream =
+            Landmarks { oldest: at(10), ring_start: at(20), durable: at(30), visible: at(40) };
+        assert_eq!(next(at(9), Source::Disk, stream), Step::Gap(at(10)));
+        assert_eq!(next(at(10), Source::Disk, stream), Step::Disk(at(30)));
+        assert_eq!(next(at(19), Source::Live, stream), Step::Disk(at(30)));
+        assert_eq!(next(at(20), Source::Disk, stream), Step::Ring(at(40)));
+        assert_eq!(next(at(40), Source::Ring, stream), Step::CatchUp);
+        assert_eq!(next(at(40), Source::Live, stream), Step::Wait);
+    }
+
+    #[test]
+    fn what_the_ring_still_holds_is_no_gap() {
+        let stream =
+            Landmarks { oldest: at(25), ring_start: at(20), durable: at(30), visible: at(30) };
+        assert_eq!(next(at(5), Source::Disk, stream), Step::Gap(at(20)));
+        assert_eq!(next(at(20), Source::Disk, stream), Step::Ring(at(30)));
+    }
+}

@@ -1,0 +1,89 @@
+//! A worker's side of the control channel.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use tokio::time::{MissedTickBehavior, interval};
+use tp_net::control::{self, Receiver, Sender};
+use tp_proto::control::{Assignment, LOG_ROOT_VARIABLE, Order, Report};
+use tp_proto::wire::HEARTBEAT;
+
+use crate::process::{enter_span, stop_signal};
+use crate::startup;
+use crate::stream::Shared;
+
+struct Channel {
+    reports: Sender<Report>,
+    orders: Receiver<Order>,
+}
+
+/// Serves the stream that the supervisor names, until it says to stop or goes away.
+pub(crate) async fn run() -> Result<ExitCode> {
+    let (reports, orders) =
+        control::from_stdin().context("only `tpo start` can run a supervised worker")?;
+    let mut channel = Channel { reports, orders };
+    let Some(Order::Serve(assignment)) = channel.orders.receive().await? else {
+        bail!("the supervisor went away before it named a stream");
+    };
+    let _span = enter_span(&assignment.name);
+    let Err(error) = serve(*assignment, &mut channel).await else { return Ok(ExitCode::SUCCESS) };
+    // The supervisor logs the reason, so it is logged here only if nobody is listening.
+    let reason = format!("{error:#}");
+    if channel.reports.send(&Report::Failed { reason: reason.clone() }).await.is_err() {
+        tracing::error!("{reason}");
+    }
+    Ok(ExitCode::FAILURE)
+}
+
+async fn serve(assignment: Assignment, channel: &mut Channel) -> Result<()> {
+    let root = std::env::var_os(LOG_ROOT_VARIABLE).context("RT_LOG_PATH is not set")?;
+    let directory = PathBuf::from(root).join(&assignment.name);
+    let mut signal = std::pin::pin!(stop_signal()?);
+    let server = tokio::select! {
+        server = startup::start(assignment, directory) => server?,
+        () = channel.wait_for_stop() => return Ok(()),
+        () = &mut signal => return Ok(()),
+    };
+    let (stream, port) = (server.stream(), server.address()?.port());
+    let stop = async {
+        tokio::select! {
+            _ = channel.attend(&stream, port) => {}
+            () = signal => {}
+        }
+    };
+    server.run(stop).await
+}
+
+impl Channel {
+    /// Before it is ready, a worker has no figures to give.
+    async fn wait_for_stop(&mut self) {
+        while let Ok(Some(Order::Figures)) = self.orders.receive().await {
+            let _ = self.reports.send(&Report::Figures(Box::default())).await;
+        }
+    }
+
+    /// Reports on the stream until there is reason to stop.
+    async fn attend(&mut self, stream: &Shared, port: u16) -> std::io::Result<()> {
+        let stream_id = stream.borrow().sequencer.stream().to_string();
+        self.reports.send(&Report::Ready { port, stream_id }).await?;
+        let mut heartbeats = interval(HEARTBEAT);
+        heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let report = tokio::select! {
+                _ = heartbeats.tick() => {
+                    Report::Heartbeat { degraded: stream.borrow().blocked.clone() }
+                }
+                order = self.orders.receive() => match order? {
+                    Some(Order::Figures) => Report::Figures(Box::new(stream.borrow().figures())),
+                    Some(Order::Serve(_) | Order::Stop) => return Ok(()),
+                    None => {
+                        tracing::warn!("the supervisor has gone, so this worker stops too");
+                        return Ok(());
+                    }
+                },
+            };
+            self.reports.send(&report).await?;
+        }
+    }
+}
