@@ -185,7 +185,9 @@ impl Keeper {
     async fn handle_end(&mut self, ending: Ending, reason: String) -> Duration {
         let retry = self.policy.handle_end(ending, Instant::now());
         self.update(|status| {
-            if !retry.failed {
+            if retry.after.is_zero() {
+                warn!("{reason}; starting another");
+            } else if !retry.failed {
                 warn!("{reason}; starting another in {:?}", retry.after);
             } else if status.state == State::Failed && status.last_error.as_ref() == Some(&reason) {
                 debug!("failed again: {reason}");
