@@ -2,6 +2,7 @@
 
 pub mod batch;
 pub mod control;
+pub mod fields;
 pub mod frame;
 #[cfg(feature = "grpc")]
 pub mod grpc;
