@@ -1,0 +1,151 @@
+//! Errors, sorted by what the caller should do about them.
+
+use std::fmt;
+
+use tp_discovery::ResolveError;
+use tp_proto::wire::{Code, Refusal};
+
+/// What kind of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An address, a subject, a filter, a name or some fields are not valid. Correct them.
+    Invalid,
+    /// A message is over the stream's `maxMessageSize`. Split it, or raise the setting.
+    TooLarge,
+    /// The publisher's buffer is full. Try again later, or raise its `buffer_bytes`.
+    Full,
+    /// No node answers. Start one, or correct the address.
+    Unreachable,
+    /// No node runs the stream. Correct the name, or add it to `ems.yaml`.
+    UnknownStream,
+    /// Two nodes keep different logs under the stream's name. Rename one.
+    Conflict,
+    /// The worker stayed away for longer than the `timeout`. Connect again once it is back.
+    TimedOut,
+    /// A stream with `tpPubAck: false` has lost its worker. The publisher reconnects by itself.
+    Disconnected,
+    /// The worker refused, and would do so again. The message gives its reason.
+    Refused,
+    /// The log cannot be read where the subscriber needs it. Repair it, or start after the damage.
+    Damaged,
+    /// The other end is no tpo worker, is of too distant a version, or broke the protocol.
+    Protocol,
+    /// The publisher has been closed, or the runtime that ran the connection has shut down.
+    Closed,
+    /// The operating system could not provide something.
+    System,
+}
+
+/// What happened, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: Box<str>,
+}
+
+impl Error {
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+impl ErrorKind {
+    pub(crate) fn because(self, message: impl fmt::Display) -> Error {
+        Error { kind: self, message: message.to_string().into() }
+    }
+}
+
+pub(crate) fn unresolved(error: ResolveError) -> Error {
+    let kind = match error {
+        ResolveError::BadAddress { .. } => ErrorKind::Invalid,
+        ResolveError::Unreachable { .. } => ErrorKind::Unreachable,
+        ResolveError::UnknownStream { .. } => ErrorKind::UnknownStream,
+        ResolveError::Conflict { .. } => ErrorKind::Conflict,
+    };
+    kind.because(error)
+}
+
+pub(crate) fn refused(refusal: Refusal) -> Error {
+    let kind = if refusal.code == Code::DAMAGED { ErrorKind::Damaged } else { ErrorKind::Refused };
+    kind.because(refusal)
+}
+
+pub(crate) fn broken_protocol(what: impl fmt::Display) -> Error {
+    ErrorKind::Protocol.because(format_args!(
+        "the worker broke the protocol: {what}; check that it and this client are of one version"
+    ))
+}
+
+pub(crate) fn runtime_gone() -> Error {
+    ErrorKind::Closed.because("the tokio runtime that ran this connection has shut down")
+}
+
+pub(crate) fn random_id() -> Result<u64, Error> {
+    tp_proto::position::random_id()
+        .map_err(|error| ErrorKind::System.because(format_args!("cannot draw an id: {error}")))
+}
+
+/// An [`Error`], and what became of the messages that it concerns.
+///
+/// Those are always the publisher's latest. In the order published come the acknowledged ones,
+/// then the [`unknown`](Self::unknown) ones, then those [`not_written`](Self::not_written).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PublishError {
+    pub(crate) cause: Error,
+    pub(crate) unknown: u64,
+    pub(crate) not_written: u64,
+}
+
+impl PublishError {
+    /// The refusal of one call's message, which affects no other.
+    pub(crate) fn alone(cause: Error) -> Self {
+        Self { cause, unknown: 0, not_written: 1 }
+    }
+
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.cause.kind
+    }
+
+    /// What went wrong, without the counts.
+    pub fn cause(&self) -> &Error {
+        &self.cause
+    }
+
+    /// How many messages may or may not be in the log. Publishing them again could repeat them.
+    pub fn unknown(&self) -> u64 {
+        self.unknown
+    }
+
+    /// How many messages are certainly not in the log, and can safely be published again. The
+    /// message of a call that fails is one of them.
+    pub fn not_written(&self) -> u64 {
+        self.not_written
+    }
+}
+
+impl fmt::Display for PublishError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let were = |count| match count {
+            1 => "1 message was".to_owned(),
+            _ => format!("{count} messages were"),
+        };
+        write!(f, "{} (", self.cause)?;
+        match (self.unknown, self.not_written) {
+            (0, 0) => write!(f, "no message was lost)"),
+            (0, lost) => write!(f, "{} not written)", were(lost)),
+            (unknown, 0) => write!(f, "it is unknown whether {} written)", were(unknown)),
+            (unknown, lost) => write!(
+                f,
+                "it is unknown whether {} written, and after that {} not written)",
+                were(unknown),
+                were(lost)
+            ),
+        }
+    }
+}
+
+impl std::error::Error for PublishError {}

@@ -1,0 +1,86 @@
+//! A publisher's settings.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tp_proto::position::PublisherId;
+use tp_proto::subject::check_name;
+
+use super::task::Task;
+use super::window::Window;
+use super::{Publisher, Shared, State};
+use crate::client::program_name;
+use crate::dial::Dialer;
+use crate::error::random_id;
+use crate::{Client, Error, ErrorKind};
+
+const DEFAULT_BUFFER_BYTES: usize = 16 << 20;
+
+/// The settings of a [`Publisher`], from [`Client::publisher`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct PublisherBuilder {
+    client: Client,
+    stream: String,
+    origin: Option<String>,
+    buffer_bytes: usize,
+    timeout: Option<Duration>,
+}
+
+impl PublisherBuilder {
+    pub(crate) fn new(client: Client, stream: &str) -> Self {
+        let stream = stream.to_owned();
+        Self { client, stream, origin: None, buffer_bytes: DEFAULT_BUFFER_BYTES, timeout: None }
+    }
+
+    /// Who makes the messages. The default is the program's name and a random suffix.
+    pub fn origin(self, origin: &str) -> Self {
+        Self { origin: Some(origin.to_owned()), ..self }
+    }
+
+    /// How much may be unacknowledged before publishing waits. The default is 16 MiB. A message
+    /// that is larger still passes, alone.
+    pub fn buffer_bytes(self, buffer_bytes: usize) -> Self {
+        Self { buffer_bytes, ..self }
+    }
+
+    /// How long [`Self::connect`], or a message, may wait for an absent worker before the
+    /// publisher fails. By default there is no limit.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Connects. An absent node, an unknown stream or a conflict is an error at once, while a
+    /// worker that is away is waited for.
+    pub async fn connect(self) -> Result<Publisher, Error> {
+        let mut task = self.task(false)?;
+        let connection = task.connect().await?;
+        Ok(Publisher {
+            shared: task.shared.clone(),
+            task: tokio::spawn(task.run(Some(connection))),
+        })
+    }
+
+    /// Returns at once, and buffers until the node has started and runs the stream.
+    ///
+    /// The stream's `maxMessageSize` is not known until then, so an early message that is over it
+    /// ends the publisher, rather than failing its own call.
+    pub fn connect_lazily(self) -> Result<Publisher, Error> {
+        let runtime = tokio::runtime::Handle::try_current()
+            .map_err(|error| ErrorKind::System.because(error))?;
+        let task = self.task(true)?;
+        Ok(Publisher { shared: task.shared.clone(), task: runtime.spawn(task.run(None)) })
+    }
+
+    fn task(self, patient: bool) -> Result<Task, Error> {
+        let id = random_id()?;
+        let origin = self.origin.unwrap_or_else(|| format!("{}-{:08x}", program_name(), id >> 32));
+        check_name("origin", origin.as_bytes()).map_err(|why| ErrorKind::Invalid.because(why))?;
+        let window = Window::new(PublisherId(id), self.buffer_bytes);
+        let state = Mutex::new(State { window, highest_id: 0, scratch: Vec::new() });
+        let shared = Shared { origin, state, work: Notify::new(), progress: Notify::new() };
+        let dialer = Dialer::new(self.client, self.stream, patient);
+        Ok(Task { shared: Arc::new(shared), dialer, timeout: self.timeout })
+    }
+}

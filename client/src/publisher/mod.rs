@@ -1,0 +1,241 @@
+//! Publishing. Callers append to a [`Window`] under a lock, and a task sends from it.
+
+mod builder;
+mod payload;
+mod task;
+pub(crate) mod window;
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+pub use builder::PublisherBuilder;
+pub use payload::{Header, Payload};
+use tokio::sync::Notify;
+use tokio::task::{JoinHandle, yield_now};
+use tp_proto::batch::Entry;
+pub use window::Totals;
+use window::{Pushed, Window};
+
+use crate::{ErrorKind, PublishError, Timestamp};
+
+/// How long a close waits for the worker to forget the publisher, once all is acknowledged.
+const FAREWELL_TIME: Duration = Duration::from_secs(1);
+
+/// Puts messages into one stream, in the order of the calls.
+///
+/// Publishing only buffers a message. It is held until the worker acknowledges that it is on disk,
+/// and is sent again after a broken connection, without ever being stored twice. End with
+/// [`close`](Self::close), since dropping a publisher abandons what it still holds.
+///
+/// Every method can be cancelled: a `publish` that has not returned has not published.
+pub struct Publisher {
+    shared: Arc<Shared>,
+    task: JoinHandle<()>,
+}
+
+struct Shared {
+    origin: String,
+    state: Mutex<State>,
+    /// Wakes the task.
+    work: Notify,
+    /// Wakes every caller that waits for room or for an outcome.
+    progress: Notify,
+}
+
+struct State {
+    window: Window,
+    highest_id: u64,
+    /// Where fields are encoded.
+    scratch: Vec<u8>,
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Window) -> T) -> T {
+        let result = change(&mut self.lock().window);
+        self.progress.notify_waiters();
+        result
+    }
+
+    async fn wait_for<T>(&self, mut ready: impl FnMut() -> Option<T>) -> T {
+        loop {
+            let progress = self.progress.notified();
+            if let Some(result) = ready() {
+                return result;
+            }
+            progress.await;
+        }
+    }
+
+    fn push(
+        &self,
+        topic: &str,
+        payload: Payload<'_>,
+        header: &Header<'_>,
+    ) -> Result<Pushed, PublishError> {
+        let time = header.time.unwrap_or_else(Timestamp::now);
+        let origin = header.origin.unwrap_or(&self.origin).as_bytes();
+        let mut state = self.lock();
+        let State { window, highest_id, scratch } = &mut *state;
+        let (encoding, payload) = payload
+            .encode(scratch)
+            .map_err(|error| PublishError::alone(ErrorKind::Invalid.because(error)))?;
+        let id = header.id.unwrap_or(highest_id.saturating_add(1));
+        let entry = Entry { topic: topic.as_bytes(), origin, id, time, encoding, payload };
+        let pushed = window.push(&entry)?;
+        if matches!(pushed, Pushed::Joined | Pushed::Began) {
+            *highest_id = id.max(*highest_id);
+        }
+        drop(state);
+        if matches!(pushed, Pushed::Began | Pushed::Sealed) {
+            self.work.notify_one();
+        }
+        Ok(pushed)
+    }
+}
+
+impl Publisher {
+    /// Buffers a message, first waiting for room if the buffer is full.
+    ///
+    /// An error of kind `Invalid` or `TooLarge` concerns this message alone, and the publisher
+    /// goes on.
+    pub async fn publish<'a>(
+        &self,
+        topic: &str,
+        payload: impl Into<Payload<'a>>,
+    ) -> Result<(), PublishError> {
+        self.publish_with(topic, payload, Header::new()).await
+    }
+
+    /// As [`Self::publish`], with an origin, id or time of the caller's.
+    pub async fn publish_with<'a>(
+        &self,
+        topic: &str,
+        payload: impl Into<Payload<'a>>,
+        header: Header<'_>,
+    ) -> Result<(), PublishError> {
+        let payload = payload.into();
+        let push = || self.shared.push(topic, payload, &header);
+        let mut pushed = push()?;
+        loop {
+            pushed = match pushed {
+                Pushed::Joined | Pushed::Began => return Ok(()),
+                // The task may be waiting for this very thread.
+                Pushed::Sealed => {
+                    yield_now().await;
+                    push()?
+                }
+                Pushed::NoRoom => {
+                    let with_room = || Some(push()).filter(|it| *it != Ok(Pushed::NoRoom));
+                    self.shared.wait_for(with_room).await?
+                }
+            };
+        }
+    }
+
+    /// As [`Self::publish`], but fails with [`ErrorKind::Full`] rather than wait.
+    pub fn try_publish<'a>(
+        &self,
+        topic: &str,
+        payload: impl Into<Payload<'a>>,
+    ) -> Result<(), PublishError> {
+        self.try_publish_with(topic, payload, Header::new())
+    }
+
+    /// As [`Self::try_publish`], with an origin, id or time of the caller's.
+    pub fn try_publish_with<'a>(
+        &self,
+        topic: &str,
+        payload: impl Into<Payload<'a>>,
+        header: Header<'_>,
+    ) -> Result<(), PublishError> {
+        let payload = payload.into();
+        loop {
+            match self.shared.push(topic, payload, &header)? {
+                Pushed::Joined | Pushed::Began => return Ok(()),
+                Pushed::Sealed => {}
+                Pushed::NoRoom => {
+                    return Err(PublishError::alone(ErrorKind::Full.because(
+                        "the publisher's buffer is full; try again later, or raise buffer_bytes",
+                    )));
+                }
+            }
+        }
+    }
+
+    /// Waits until every message published so far is acknowledged or, on a stream with
+    /// `tpPubAck: false`, sent.
+    pub async fn flush(&self) -> Result<Totals, PublishError> {
+        self.flush_to(self.totals().published).await
+    }
+
+    /// As [`Self::flush`], for this publisher's first `count` messages, which need not have been
+    /// published yet. If it is closed with fewer, this returns then.
+    pub async fn flush_to(&self, count: u64) -> Result<Totals, PublishError> {
+        self.shared.wait_for(|| self.shared.lock().window.poll_outcome(count)).await
+    }
+
+    /// Takes no more messages, waits for those in flight, and lets the worker forget this
+    /// publisher. With `tpPubAck: false`, success means that the worker has received all that was
+    /// sent on the present connection.
+    pub async fn close(&self) -> Result<Totals, PublishError> {
+        self.shared.change(Window::close);
+        self.shared.work.notify_one();
+        self.flush().await?;
+        let parted = self.shared.wait_for(|| self.shared.lock().window.is_done().then_some(()));
+        if self.acknowledges() {
+            let _ = tokio::time::timeout(FAREWELL_TIME, parted).await;
+        } else {
+            parted.await;
+        }
+        self.flush().await
+    }
+
+    /// What has become of the messages so far. This does not wait.
+    pub fn totals(&self) -> Totals {
+        self.shared.lock().window.totals()
+    }
+
+    /// The stream's `tpPubAck`. It is taken to be true until a worker has answered.
+    pub fn acknowledges(&self) -> bool {
+        self.shared.lock().window.acknowledges()
+    }
+
+    /// The stream's `maxMessageSize`, or the most that it can be until a worker has answered.
+    pub fn max_message_size(&self) -> u64 {
+        self.shared.lock().window.max_message_size()
+    }
+
+    /// The origin of messages that name none.
+    pub fn origin(&self) -> &str {
+        &self.shared.origin
+    }
+}
+
+impl Drop for Publisher {
+    fn drop(&mut self) {
+        let mut state = self.shared.lock();
+        state.window.close();
+        let is_empty = state.window.is_empty();
+        drop(state);
+        if is_empty {
+            self.shared.work.notify_one();
+        } else {
+            tracing::warn!("a publisher was dropped with messages in flight; close it first");
+            self.task.abort();
+        }
+    }
+}
+
+impl fmt::Debug for Publisher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Publisher")
+            .field("origin", &self.origin())
+            .field("totals", &self.totals())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,103 @@
+//! What a caller hands to a publisher.
+
+use crate::{Encoding, Fields, FieldsError, Timestamp};
+
+/// A message's content. Text, bytes and [`Fields`] all convert into it, by reference.
+#[derive(Clone, Copy, Debug)]
+pub struct Payload<'a>(Content<'a>);
+
+#[derive(Clone, Copy, Debug)]
+enum Content<'a> {
+    Encoded(Encoding, &'a [u8]),
+    Fields(&'a Fields),
+}
+
+impl<'a> Payload<'a> {
+    /// Bytes that are in `encoding` already, such as those of a message that is being passed on.
+    pub fn encoded(encoding: Encoding, bytes: &'a [u8]) -> Self {
+        Self(Content::Encoded(encoding, bytes))
+    }
+
+    /// The tag and the bytes. Only fields need the `scratch` buffer.
+    #[inline]
+    pub(super) fn encode(
+        self,
+        scratch: &'a mut Vec<u8>,
+    ) -> Result<(Encoding, &'a [u8]), FieldsError> {
+        match self.0 {
+            Content::Encoded(encoding, bytes) => Ok((encoding, bytes)),
+            Content::Fields(fields) => {
+                scratch.clear();
+                fields.encode_into(scratch)?;
+                Ok((Encoding::FIELDS, scratch))
+            }
+        }
+    }
+}
+
+impl<'a> From<&'a str> for Payload<'a> {
+    fn from(text: &'a str) -> Self {
+        Self::encoded(Encoding::TEXT, text.as_bytes())
+    }
+}
+
+impl<'a> From<&'a String> for Payload<'a> {
+    fn from(text: &'a String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl<'a> From<&'a [u8]> for Payload<'a> {
+    fn from(bytes: &'a [u8]) -> Self {
+        Self::encoded(Encoding::RAW, bytes)
+    }
+}
+
+impl<'a, const N: usize> From<&'a [u8; N]> for Payload<'a> {
+    fn from(bytes: &'a [u8; N]) -> Self {
+        bytes.as_slice().into()
+    }
+}
+
+impl<'a> From<&'a Vec<u8>> for Payload<'a> {
+    fn from(bytes: &'a Vec<u8>) -> Self {
+        bytes.as_slice().into()
+    }
+}
+
+impl<'a> From<&'a Fields> for Payload<'a> {
+    fn from(fields: &'a Fields) -> Self {
+        Self(Content::Fields(fields))
+    }
+}
+
+/// The parts of a message's header that the caller sets. The publisher fills in the rest.
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct Header<'a> {
+    pub(super) origin: Option<&'a str>,
+    pub(super) id: Option<u64>,
+    pub(super) time: Option<Timestamp>,
+}
+
+impl<'a> Header<'a> {
+    /// Sets nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Who made the message. The default is the publisher's origin.
+    pub fn origin(self, origin: &'a str) -> Self {
+        Self { origin: Some(origin), ..self }
+    }
+
+    /// Its number within its origin. The default is one above the publisher's highest so far.
+    pub fn id(self, id: u64) -> Self {
+        Self { id: Some(id), ..self }
+    }
+
+    /// When it was made. The default is now.
+    pub fn time(self, time: Timestamp) -> Self {
+        Self { time: Some(time), ..self }
+    }
+}

@@ -1,0 +1,86 @@
+//! What each of a worker's replies means for the window.
+
+use tp_proto::wire::{Code, Refusal, Reply, Tally, Welcome};
+
+use super::{Link, Next, Window};
+use crate::error::{broken_protocol, refused};
+
+impl Window {
+    /// Takes what the worker said, from its welcome on.
+    pub fn handle_reply(&mut self, reply: Reply) -> Next {
+        match reply {
+            Reply::Heartbeat => Next::Continue,
+            Reply::Welcome(welcome) if !self.is_open() => self.welcomed(welcome),
+            Reply::Opened(tally) if !self.is_open() => self.opened(tally),
+            Reply::Ack(tally) if self.is_open() => self.acknowledge(tally),
+            Reply::Refused(refusal) => self.refused(refusal),
+            Reply::Closed if self.link == Link::Parting => {
+                self.unconfirmed = 0;
+                Next::HangUp("the publisher is closed".into())
+            }
+            _ => self.fail(broken_protocol("a reply came out of turn")),
+        }
+    }
+
+    fn welcomed(&mut self, welcome: Welcome) -> Next {
+        let stream = welcome.stream;
+        match self.welcome.replace(welcome) {
+            Some(before) if before.stream != stream && self.resume => {
+                self.start_afresh("the stream's log has been replaced by another")
+            }
+            _ => Next::Continue,
+        }
+    }
+
+    fn opened(&mut self, tally: Tally) -> Next {
+        if tally.batch < self.tally.batch {
+            return self.start_afresh("the stream's log has gone back to an earlier state");
+        }
+        (self.link, self.resume) = (Link::Open, true);
+        let next = self.acknowledge(tally);
+        // Older connections are fenced now, so what the log lacks will not reach it by them.
+        self.in_doubt = 0;
+        next
+    }
+
+    fn acknowledge(&mut self, tally: Tally) -> Next {
+        let batches = tally.batch.checked_sub(self.tally.batch);
+        let Some(batches) = batches.filter(|&batches| batches <= self.in_doubt as u64) else {
+            return self.fail(broken_protocol("it acknowledged a batch that was not in flight"));
+        };
+        let messages = self.settle(batches as usize);
+        let stored = tally.stored.saturating_sub(self.tally.stored).min(messages);
+        self.totals.acknowledged += messages;
+        self.totals.stored += stored;
+        self.totals.duplicates += messages - stored;
+        self.totals.position = tally.position.or(self.totals.position);
+        self.tally = tally;
+        Next::Continue
+    }
+
+    fn refused(&mut self, refusal: Refusal) -> Next {
+        match refusal.code {
+            Code::TRY_AGAIN => Next::HangUp(refusal.reason),
+            Code::UNKNOWN_PUBLISHER if self.in_doubt == 0 => {
+                self.change_id();
+                Next::HangUp(refusal.reason)
+            }
+            Code::UNKNOWN_PUBLISHER => self.fail(refused(refusal)),
+            _ => {
+                if self.is_open() && self.acknowledges() {
+                    self.in_doubt = 0;
+                }
+                self.fail(refused(refusal))
+            }
+        }
+    }
+
+    /// What is in doubt went to a log that is gone, so sending it to this one repeats nothing.
+    fn start_afresh(&mut self, reason: &str) -> Next {
+        if self.tally.batch > 0 {
+            tracing::warn!("{reason}, so messages that were acknowledged are gone; carrying on");
+        }
+        self.change_id();
+        Next::HangUp(reason.into())
+    }
+}

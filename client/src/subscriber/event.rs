@@ -1,0 +1,148 @@
+//! What a subscriber is given.
+
+use std::fmt;
+
+use bytes::Bytes;
+use tp_proto::batch::{Slot, Span};
+
+use crate::{Encoding, Fields, FieldsError, Position, Timestamp};
+
+/// The next thing in a subscription.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A message that matches the filters.
+    Message(Message),
+    /// The replay has ended, and what follows is live. It comes again after each later replay,
+    /// such as the one that follows a reconnection.
+    CaughtUp,
+    /// Some messages are no longer in the log.
+    Gap(Gap),
+    /// The log is not the one that was being read, so what was built from it should be rebuilt.
+    Reset(Reset),
+}
+
+/// Positions that cannot be delivered. Whether their messages matched the filters is not known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Gap {
+    /// The first that is missing.
+    pub first: Position,
+    /// The last that is missing.
+    pub last: Position,
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "positions {} to {} are no longer in the log", self.first, self.last)
+    }
+}
+
+/// A change of history, as when the stream's directory is wiped or restored from a backup.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reset {
+    /// Where the subscription goes on. What was seen from here on may be gone, or be different.
+    pub next: Position,
+    /// Why the log could not vouch for the subscriber's place.
+    pub reason: String,
+}
+
+impl fmt::Display for Reset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}; going on from position {}", self.reason, self.next)
+    }
+}
+
+/// One message.
+///
+/// It shares the memory that its batch arrived in, so it costs no allocation, but keeping it keeps
+/// that memory, which can be a megabyte or more. Copy out what is to be kept for long.
+#[derive(Clone)]
+pub struct Message {
+    pub(super) batch: Bytes,
+    pub(super) slot: Slot,
+    pub(super) position: Position,
+    pub(super) logged: Timestamp,
+}
+
+impl Message {
+    /// Its number in the stream.
+    #[inline]
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    /// The subject that it was published to.
+    #[inline]
+    pub fn topic(&self) -> &str {
+        self.name(self.slot.topic)
+    }
+
+    /// Who made it.
+    #[inline]
+    pub fn origin(&self) -> &str {
+        self.name(self.slot.origin)
+    }
+
+    /// Its number within its origin.
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.slot.id
+    }
+
+    /// When its publisher says that it was made.
+    #[inline]
+    pub fn time(&self) -> Timestamp {
+        self.slot.time
+    }
+
+    /// When the worker took it in. This never runs backwards.
+    #[inline]
+    pub fn logged(&self) -> Timestamp {
+        self.logged
+    }
+
+    /// How to read the payload.
+    #[inline]
+    pub fn encoding(&self) -> Encoding {
+        self.slot.encoding
+    }
+
+    /// The payload's bytes, whatever its encoding.
+    #[inline]
+    pub fn payload(&self) -> &[u8] {
+        self.slot.payload.of(&self.batch)
+    }
+
+    /// The payload, if it was published as text and is UTF-8.
+    pub fn text(&self) -> Option<&str> {
+        (self.encoding() == Encoding::TEXT).then(|| str::from_utf8(self.payload()).ok())?
+    }
+
+    /// Decodes the payload, which must have been published as fields.
+    pub fn fields(&self) -> Result<Fields, FieldsError> {
+        match self.encoding() {
+            Encoding::FIELDS => Fields::decode(self.payload()),
+            _ => Err(FieldsError::Malformed("it was published in another encoding".into())),
+        }
+    }
+
+    /// The worker has checked that every name is UTF-8.
+    #[inline]
+    fn name(&self, span: Span) -> &str {
+        str::from_utf8(span.of(&self.batch)).unwrap_or_default()
+    }
+}
+
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Message")
+            .field("position", &self.position.get())
+            .field("topic", &self.topic())
+            .field("origin", &self.origin())
+            .field("id", &self.id())
+            .field("payload_bytes", &self.payload().len())
+            .finish_non_exhaustive()
+    }
+}

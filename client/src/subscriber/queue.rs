@@ -1,0 +1,60 @@
+//! The queue between a subscriber's task and its application, bounded in items and in bytes.
+
+use std::sync::Arc;
+
+use tokio::sync::mpsc::error::TryRecvError;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+
+use super::tracker::Item;
+use crate::error::runtime_gone;
+
+const MAX_ITEMS: usize = 1024;
+
+/// An item that is larger than this passes alone.
+const MAX_BYTES: usize = 4 << 20;
+
+pub(super) struct Sender {
+    items: mpsc::Sender<(Item, OwnedSemaphorePermit)>,
+    room: Arc<Semaphore>,
+}
+
+pub(super) struct Receiver(mpsc::Receiver<(Item, OwnedSemaphorePermit)>);
+
+pub(super) fn channel() -> (Sender, Receiver) {
+    let (items, receiver) = mpsc::channel(MAX_ITEMS);
+    (Sender { items, room: Arc::new(Semaphore::new(MAX_BYTES)) }, Receiver(receiver))
+}
+
+impl Sender {
+    /// Waits for room. Whoever drops the receiver also stops the task, so that is no error here.
+    pub async fn send(&self, item: Item) {
+        let bytes = match &item {
+            Item::Records(records) => records.iter().map(|record| record.bytes().len()).sum(),
+            // Filters can be large, and a worker can restart any number of times.
+            Item::Joined { .. } => MAX_BYTES / 8,
+            _ => 0,
+        };
+        if let Ok(permit) = self.room.clone().acquire_many_owned(bytes.min(MAX_BYTES) as u32).await
+        {
+            let _ = self.items.send((item, permit)).await;
+        }
+    }
+}
+
+impl Receiver {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub async fn next(&mut self) -> Item {
+        self.0.recv().await.map_or_else(|| Item::Failed(runtime_gone()), |(item, _)| item)
+    }
+
+    pub fn try_next(&mut self) -> Option<Item> {
+        match self.0.try_recv() {
+            Ok((item, _)) => Some(item),
+            Err(TryRecvError::Empty) => None,
+            Err(TryRecvError::Disconnected) => Some(Item::Failed(runtime_gone())),
+        }
+    }
+}

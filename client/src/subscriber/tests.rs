@@ -1,0 +1,182 @@
+//! The tracker and the feed, joined without a task or a socket.
+
+use std::ops::RangeInclusive;
+
+use tp_proto::batch::{BatchBuilder, Entry};
+use tp_proto::position::{Cursor, Epoch, StreamId};
+use tp_proto::record::{Envelope, Kind, Record};
+use tp_proto::wire::{Code, Reply, Request, Subscribed, Subscription, Welcome};
+
+use super::feed::Feed;
+use super::tracker::{Action, Item, Tracker};
+use crate::dial::Setback;
+use crate::{Bookmark, Encoding, ErrorKind, Event, Position, Start, Timestamp};
+
+fn at(next: u64) -> Cursor {
+    Cursor::at(Position::new(next).unwrap())
+}
+
+/// A batch whose topics are `odd` and `even`, by position, cut down to those that are `kept`.
+fn filtered(positions: RangeInclusive<u64>, kept: impl Fn(u64) -> bool) -> Record {
+    let (mut builder, mut next) = (BatchBuilder::default(), *positions.start());
+    for id in positions.clone().filter(|&position| kept(position)) {
+        let topic = if id % 2 == 0 { "even" } else { "odd" }.as_bytes();
+        let (time, encoding) = (Timestamp::default(), Encoding::RAW);
+        let entry = Entry { topic, origin: b"test", id, time, encoding, payload: b"" };
+        builder.push_after((id - next) as u16, &entry).unwrap();
+        next = id + 1;
+    }
+    let (body, position) = (builder.finish().0, at(*positions.start()).next);
+    let count = positions.count() as u16;
+    Record::new(Envelope { count, position, ..Envelope::new(Kind::Batch, &body) }, &body)
+}
+
+fn batch(positions: RangeInclusive<u64>) -> Record {
+    filtered(positions, |_| true)
+}
+
+struct Pair {
+    tracker: Tracker,
+    feed: Feed,
+    filter: &'static str,
+    seen: Vec<String>,
+}
+
+impl Pair {
+    fn new(filter: &'static str, until_end: bool) -> Self {
+        let filters = vec![">".to_owned()];
+        let subscription = Subscription { id: 7, start: Start::Latest, filters, direct: true };
+        let place = Bookmark { stream: StreamId(0), epoch: Epoch(0), cursor: Cursor::START };
+        let (tracker, feed) = (Tracker::new(subscription, until_end), Feed::new(place));
+        Self { tracker, feed, filter, seen: Vec::new() }
+    }
+
+    fn join(&mut self, epoch: u64, cursor: u64, end: u64, reset: Option<&str>) {
+        let (stream, epoch) = (StreamId(1), Epoch(epoch));
+        let welcome = Welcome { stream, epoch, acknowledges: true, max_message_size: 100 };
+        let (filters, reset) = (vec![self.filter.to_owned()], reset.map(String::from));
+        let subscribed = Subscribed { cursor: at(cursor), end: at(end), filters, reset };
+        let item = self.tracker.handle_subscribed(&welcome, subscribed).unwrap();
+        self.pass(item);
+    }
+
+    fn records(&mut self, records: impl Into<Vec<Record>>) {
+        if let Some(item) = self.tracker.handle_records(records.into()).unwrap() {
+            self.pass(item);
+        }
+    }
+
+    fn reply(&mut self, reply: Reply) {
+        if let Action::Deliver(item) = self.tracker.handle_reply(reply).unwrap() {
+            self.pass(item);
+        }
+    }
+
+    fn pass(&mut self, item: Item) {
+        self.seen.extend(self.feed.handle_item(item).map(|event| match event {
+            Event::Gap(gap) => format!("gap:{}-{}", gap.first, gap.last),
+            Event::Reset(reset) => format!("reset:{}", reset.next),
+            other => format!("{other:?}"),
+        }));
+        while let Some(message) = self.feed.poll_message().unwrap() {
+            assert_eq!(message.id(), message.position().get());
+            assert_eq!(self.feed.place().next(), message.position().plus(1));
+            self.seen.push(message.position().to_string());
+        }
+    }
+
+    fn seen(&self) -> String {
+        self.seen.join(" ")
+    }
+
+    fn start(&self) -> Start {
+        let Request::Subscribe(subscription) = self.tracker.request() else { panic!() };
+        assert_eq!(subscription.id, 7);
+        subscription.start
+    }
+}
+
+#[test]
+fn overlapping_batches_give_each_message_once_from_the_start() {
+    let mut pair = Pair::new(">", false);
+    pair.join(1, 3, 5, None);
+    pair.records([batch(1..=4)]);
+    pair.records([batch(1..=4), batch(5..=6)]);
+    pair.reply(Reply::CaughtUp(at(7)));
+    pair.reply(Reply::Overtaken);
+    pair.records([batch(5..=6)]);
+    pair.records([batch(7..=7)]);
+    assert_eq!(pair.seen(), "3 4 5 6 CaughtUp 7");
+}
+
+#[test]
+fn the_filters_in_effect_apply_to_whole_batches_and_repacked_ones_keep_their_positions() {
+    let mut pair = Pair::new("even", false);
+    pair.join(1, 1, 1, None);
+    pair.records([batch(1..=5), filtered(11..=15, |position| position % 2 == 0)]);
+    assert_eq!(pair.seen(), "2 4 12 14");
+    assert_eq!(pair.feed.place().cursor, at(16));
+}
+
+#[test]
+fn a_reconnection_asks_for_what_follows_the_last_progress() {
+    let mut pair = Pair::new("even", false);
+    assert_eq!(pair.start(), Start::Latest);
+    pair.join(4, 10, 10, None);
+    pair.reply(Reply::Progress { cursor: at(900), logged: None });
+    pair.reply(Reply::Progress { cursor: at(20), logged: None });
+    let place = Bookmark { stream: StreamId(1), epoch: Epoch(4), cursor: at(900) };
+    assert_eq!((pair.start(), pair.feed.place()), (Start::Bookmark(place), place));
+}
+
+#[test]
+fn a_gap_names_only_what_was_not_seen() {
+    let mut pair = Pair::new(">", false);
+    pair.join(1, 1, 1, None);
+    pair.records([batch(1..=2)]);
+    pair.reply(Reply::Gap { from: Position::FIRST, until: at(3) });
+    pair.reply(Reply::Gap { from: Position::FIRST, until: at(8) });
+    pair.records([batch(8..=8)]);
+    assert_eq!(pair.seen(), "1 2 gap:3-7 8");
+}
+
+#[test]
+fn a_reset_moves_the_cursor_back_and_a_restart_does_not() {
+    let mut pair = Pair::new(">", false);
+    pair.join(1, 1, 1, None);
+    pair.records([batch(1..=2)]);
+    pair.join(2, 3, 3, None);
+    pair.records([batch(3..=3)]);
+    pair.join(3, 1, 2, Some("wiped"));
+    pair.records([batch(1..=1)]);
+    assert_eq!(pair.seen(), "1 2 3 reset:1 1");
+}
+
+#[test]
+fn until_end_stops_at_the_first_end_given_even_within_a_batch() {
+    let mut pair = Pair::new(">", true);
+    pair.join(1, 1, 4, None);
+    pair.records([batch(1..=2)]);
+    pair.join(2, 3, 50, None);
+    assert!(!pair.tracker.is_finished() && !pair.feed.is_finished());
+    pair.records([batch(3..=9)]);
+    assert!(pair.tracker.is_finished() && pair.feed.is_finished());
+    assert_eq!((pair.seen().as_str(), pair.feed.place().cursor), ("1 2 3", at(4)));
+}
+
+#[test]
+fn an_unfiltered_subscriber_does_not_pass_over_a_jump() {
+    let mut pair = Pair::new(">", false);
+    pair.join(1, 1, 1, None);
+    let result = pair.tracker.handle_records(vec![batch(2..=3)]);
+    assert!(matches!(result, Err(Setback::Final(error)) if error.kind() == ErrorKind::Protocol));
+}
+
+#[test]
+fn only_try_again_is_tried_again() {
+    let mut tracker = Pair::new(">", false).tracker;
+    let mut refuse = |code: Code| tracker.handle_reply(Reply::Refused(code.because("why")));
+    assert_eq!(refuse(Code::TRY_AGAIN).unwrap_err(), Setback::Passing("why".into()));
+    let damaged = Setback::Final(ErrorKind::Damaged.because("why"));
+    assert_eq!(refuse(Code::DAMAGED).unwrap_err(), damaged);
+}
