@@ -3,11 +3,15 @@
 //! Data goes to standard output and everything else to standard error. The exit status is 0 when
 //! done, 1 when failed, and 2 for bad usage or configuration.
 
+mod bench;
 mod check;
 mod failure;
 mod node;
+mod publish;
 mod start;
 mod status;
+mod stream;
+mod subscribe;
 
 use std::process::ExitCode;
 
@@ -37,6 +41,12 @@ enum Verb {
     Check(check::Args),
     /// Show the state, positions, rates and lag of a node's streams
     Status(status::Args),
+    /// Publish each argument, or else each line of standard input
+    Pub(publish::Args),
+    /// Print a stream's messages, live or from an earlier point
+    Sub(subscribe::Args),
+    /// Measure a stream's rate and latency, by writing into it
+    Bench(bench::Args),
 }
 
 impl Verb {
@@ -45,6 +55,9 @@ impl Verb {
             Self::Start(args) => start::run(args).await,
             Self::Check(args) => check::run(args),
             Self::Status(args) => status::run(args).await,
+            Self::Pub(args) => publish::run(args).await,
+            Self::Sub(args) => subscribe::run(args).await,
+            Self::Bench(args) => bench::run(args).await,
         }
     }
 }

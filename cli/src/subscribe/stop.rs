@@ -1,0 +1,49 @@
+//! What ends `tpo sub` from outside: a signal, or a reader that has gone.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+
+/// How long a reader has to take the last output, after a signal.
+const FLUSH_TIME: Duration = Duration::from_secs(1);
+
+/// Gives a flag that is raised when it is time to stop.
+pub fn watch_for_stop() -> io::Result<watch::Receiver<bool>> {
+    let (on_signal, stop) = watch::channel(false);
+    let on_close = on_signal.clone();
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        on_signal.send_replace(true);
+        // The command is still here only if it is blocked in a write, which nothing else can end.
+        tokio::time::sleep(FLUSH_TIME).await;
+        std::process::exit(1);
+    });
+    std::thread::Builder::new().spawn(move || {
+        if is_output_closed() {
+            on_close.send_replace(true);
+        }
+    })?;
+    Ok(stop)
+}
+
+/// Blocks until it is. Otherwise `tpo sub | head -1` would last until the stream's next message.
+fn is_output_closed() -> bool {
+    let stdout = io::stdout();
+    loop {
+        // Errors and hang-ups are reported without being asked for.
+        match poll(&mut [PollFd::new(stdout.as_fd(), PollFlags::empty())], PollTimeout::NONE) {
+            Err(Errno::EINTR) => {}
+            result => return result.is_ok(),
+        }
+    }
+}
