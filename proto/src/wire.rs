@@ -237,6 +237,8 @@ impl Code {
     pub const UNKNOWN_PUBLISHER: Self = Self(3);
     /// The log cannot be read where the subscriber needs it.
     pub const DAMAGED: Self = Self(4);
+    /// The worker has too many connections just now.
+    pub const BUSY: Self = Self(5);
 
     /// A refusal with this code.
     pub fn because(self, reason: impl ToString) -> Refusal {

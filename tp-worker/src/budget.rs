@@ -1,20 +1,28 @@
-//! The one limit on memory for batches that are half received or not yet synced.
+//! Limits on the memory that connections hold outside the ring.
 //!
-//! A connection claims memory as its bytes arrive, and the claim lasts until they are synced. If
-//! half-received batches took all of it, none could finish. So one batch at a time may overdraw,
-//! and the most that is ever held is the budget and one batch.
+//! A connection claims memory before it takes it. If unfinished claims held all of a budget, none
+//! could finish. So one claim at a time may overdraw, and the most that is ever held is the budget
+//! and one record.
 
 use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-const BUDGET_BYTES: usize = 12 << 20;
+/// For batches that are half received or not yet synced.
+pub(crate) const INTAKE_BYTES: usize = 12 << 20;
+
+/// For filtered copies of the ring's batches that a subscriber is slow to take.
+pub(crate) const COPY_BYTES: usize = 4 << 20;
+
+/// For what served replays have read and not yet sent.
+pub(crate) const REPLAY_BYTES: usize = 4 << 20;
 
 /// What a record takes beyond its own bytes, in the queues that it waits in.
 pub(crate) const RECORD_OVERHEAD_BYTES: usize = 1024;
 
 #[derive(Clone)]
 pub(crate) struct Budget {
+    size: usize,
     bytes: Arc<Semaphore>,
     overdraft: Arc<Semaphore>,
 }
@@ -27,11 +35,8 @@ pub(crate) struct Claim {
 }
 
 impl Budget {
-    pub fn new() -> Self {
-        Self {
-            bytes: Arc::new(Semaphore::new(BUDGET_BYTES)),
-            overdraft: Arc::new(Semaphore::new(1)),
-        }
+    pub fn new(size: usize) -> Self {
+        Self { size, bytes: Arc::new(Semaphore::new(size)), overdraft: Arc::new(Semaphore::new(1)) }
     }
 
     /// Waits until `claim` may take `bytes` more. Those who wait are served in turn.
@@ -41,7 +46,7 @@ impl Budget {
         }
         tokio::select! {
             biased;
-            Ok(more) = self.bytes.clone().acquire_many_owned(bytes as u32), if bytes <= BUDGET_BYTES => {
+            Ok(more) = self.bytes.clone().acquire_many_owned(bytes as u32), if bytes <= self.size => {
                 match &mut claim.bytes {
                     Some(held) => held.merge(more),
                     None => claim.bytes = Some(more),
@@ -51,11 +56,26 @@ impl Budget {
         }
     }
 
-    /// Waits for room for one small record.
-    pub async fn claim_record(&self) -> Claim {
+    /// Waits for a new claim.
+    pub async fn claim(&self, bytes: usize) -> Claim {
         let mut claim = Claim::default();
-        self.extend(&mut claim, RECORD_OVERHEAD_BYTES).await;
+        self.extend(&mut claim, bytes).await;
         claim
+    }
+
+    /// Gives a new claim only if there is room now.
+    pub fn try_claim(&self, bytes: usize) -> Option<Claim> {
+        let bytes = self.bytes.clone().try_acquire_many_owned(bytes.try_into().ok()?).ok()?;
+        Some(Claim { bytes: Some(bytes), overdraft: None })
+    }
+}
+
+impl Claim {
+    /// Gives back what is beyond `bytes`.
+    pub fn shrink(&mut self, bytes: usize) {
+        if let Some(held) = &mut self.bytes {
+            held.split(held.num_permits().saturating_sub(bytes));
+        }
     }
 }
 
@@ -72,11 +92,11 @@ mod tests {
 
     #[test]
     fn when_half_received_batches_hold_everything_one_of_them_can_finish() {
-        let budget = Budget::new();
+        let budget = Budget::new(INTAKE_BYTES);
         let (mut first, mut second) = (Claim::default(), Claim::default());
-        assert!(extends(&budget, &mut first, BUDGET_BYTES / 2));
-        assert!(extends(&budget, &mut second, BUDGET_BYTES / 2));
-        assert!(extends(&budget, &mut first, 2 * BUDGET_BYTES));
+        assert!(extends(&budget, &mut first, INTAKE_BYTES / 2));
+        assert!(extends(&budget, &mut second, INTAKE_BYTES / 2));
+        assert!(extends(&budget, &mut first, 2 * INTAKE_BYTES));
         assert!(!extends(&budget, &mut second, 1));
         drop(first);
         assert!(extends(&budget, &mut second, 1));

@@ -60,7 +60,7 @@ pub(crate) async fn serve(
     };
     let result = match over_limit {
         None => converse(&stream, &mut connection, address).await,
-        Some(limit) => Err(Ending::Refused(Code::LIMIT.because(format!(
+        Some(limit) => Err(Ending::Refused(Code::BUSY.because(format!(
             "the stream is at its limit of {limit} connections; close some clients"
         )))),
     };

@@ -7,6 +7,7 @@
 mod budget;
 mod connection;
 mod disk;
+mod memory;
 mod pick;
 mod process;
 mod publisher;

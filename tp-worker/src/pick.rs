@@ -14,6 +14,14 @@ pub(crate) struct Picked {
     pub cursor: Cursor,
     /// How far the subscriber can tell that they reach.
     pub evident: Cursor,
+    /// How much of `records` is a copy made for this subscriber.
+    pub copied_bytes: usize,
+}
+
+impl Picked {
+    pub fn bytes(&self) -> usize {
+        self.records.iter().map(Bytes::len).sum()
+    }
 }
 
 /// Working memory, shared by all subscribers on a thread.
@@ -33,7 +41,8 @@ impl Picker {
         filters: &Filters,
         max_bytes: usize,
     ) -> Picked {
-        let mut picked = Picked { records: Vec::new(), cursor: from, evident: from };
+        let mut picked =
+            Picked { records: Vec::new(), cursor: from, evident: from, copied_bytes: 0 };
         let mut seen_bytes = 0;
         for record in records {
             seen_bytes += record.bytes().len();
@@ -42,6 +51,9 @@ impl Picker {
             }
             picked.cursor = record.envelope().end().unwrap_or(picked.cursor);
             if let Some(bytes) = self.wanted_part(record, filters) {
+                if bytes.as_ptr() != record.bytes().as_ptr() {
+                    picked.copied_bytes += bytes.len();
+                }
                 picked.records.push(bytes);
                 picked.evident = picked.cursor;
             }

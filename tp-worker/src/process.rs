@@ -39,6 +39,7 @@ struct Args {
 pub fn main() -> ExitCode {
     // Started as /proc/self/exe, it would otherwise show in `ps` as "exe".
     let _ = nix::sys::prctl::set_name(c"tp-worker");
+    crate::memory::tune_allocator();
     let args = Args::parse();
     if !args.listen.ip().is_loopback() && !args.insecure {
         let problem = "that address lets other hosts read and write; add --insecure to allow it";

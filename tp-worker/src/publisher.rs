@@ -100,8 +100,8 @@ impl Session<'_> {
     }
 
     async fn open(&self, resume: bool) -> Result<Tally, Ending> {
-        let budget = self.stream.borrow().budget.clone();
-        let claim = budget.claim_record().await;
+        let budget = self.stream.borrow().intake.clone();
+        let claim = budget.claim(RECORD_OVERHEAD_BYTES).await;
         let opened = (self.stream.borrow_mut())
             .change_for(claim, |log, now| log.open_publisher(self.id, resume, now))?;
         Stream::until_durable(self.stream, opened.ticket).await;
@@ -110,7 +110,7 @@ impl Session<'_> {
 
     /// Takes batches until the publisher closes.
     async fn receive(&self, reader: &mut FrameReader) -> Result<(), Ending> {
-        let budget = self.stream.borrow().budget.clone();
+        let budget = self.stream.borrow().intake.clone();
         let max_message_size = self.stream.borrow().sequencer.settings().max_message_size;
         let mut turn_bytes = 0;
         loop {

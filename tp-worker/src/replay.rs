@@ -4,25 +4,22 @@
 
 use std::sync::Arc;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tp_log::{Directory, LogError, Reader};
 use tp_proto::position::{Cursor, StreamId};
 use tp_proto::subject::Filters;
 
+use crate::budget::{Budget, Claim, REPLAY_BYTES};
 use crate::pick::{Picked, Picker};
 
 /// How much is read at a time.
-const CHUNK_BYTES: usize = 1 << 20;
-
-/// How much all replays together hold. A larger record takes all of it.
-const MEMORY_BYTES: usize = 8 << 20;
+const CHUNK_BYTES: usize = 512 << 10;
 
 /// What all of a stream's replays share.
 #[derive(Clone)]
 pub(crate) struct Replays {
     directory: Directory,
     stream: StreamId,
-    memory: Arc<Semaphore>,
+    memory: Budget,
 }
 
 /// One subscriber's replay.
@@ -35,7 +32,7 @@ pub(crate) struct Replay {
 
 impl Replays {
     pub fn new(directory: Directory, stream: StreamId) -> Self {
-        Self { directory, stream, memory: Arc::new(Semaphore::new(MEMORY_BYTES)) }
+        Self { directory, stream, memory: Budget::new(REPLAY_BYTES) }
     }
 
     pub fn begin(&self, filters: Arc<Filters>) -> Replay {
@@ -48,22 +45,19 @@ impl Replays {
 }
 
 impl Replay {
-    /// Reads on from `from`. The permit stands for the memory, so keep it as long as the records.
-    pub async fn read(
-        &mut self,
-        from: Cursor,
-        until: Cursor,
-    ) -> Result<(Picked, Option<OwnedSemaphorePermit>), LogError> {
+    /// Reads on from `from`. The claim stands for the memory, so keep it as long as the records.
+    pub async fn read(&mut self, from: Cursor, until: Cursor) -> Result<(Picked, Claim), LogError> {
         let mut allowed = CHUNK_BYTES;
         loop {
-            let permit = self.replays.memory.clone().acquire_many_owned(allowed as u32).await.ok();
+            let mut claim = self.replays.memory.claim(allowed).await;
             let picked = self.read_chunk(from, until).await?;
-            let needed = picked.records.iter().map(|it| it.len()).sum::<usize>().min(MEMORY_BYTES);
-            if needed <= allowed {
-                return Ok((picked, permit));
+            if picked.bytes() <= allowed {
+                claim.shrink(picked.bytes());
+                return Ok((picked, claim));
             }
-            // Waiting for more while holding this would put no bound on either.
-            allowed = needed;
+            // Waiting for more while holding this would put no bound on either. A large record
+            // waits for the overdraft, and so leaves the budget to other replays.
+            allowed = usize::MAX;
         }
     }
 

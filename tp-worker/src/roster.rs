@@ -46,6 +46,8 @@ pub(crate) struct Seat {
     pub direct: Cell<bool>,
     /// Whether it has been overtaken, and not yet told.
     pub overtaken: Cell<bool>,
+    /// Interrupts a delivery when it is overtaken, so that purged records are not kept for it.
+    pub cut_off: Notify,
     disconnects: Cell<u64>,
 }
 
@@ -58,6 +60,7 @@ impl Seat {
             source: source.into(),
             direct: direct.into(),
             overtaken: false.into(),
+            cut_off: Notify::new(),
             disconnects: 0.into(),
         }
     }
@@ -71,6 +74,7 @@ impl Seat {
         let cursor = self.cursor.get();
         if cursor < ring_start && self.source.replace(Source::Disk) != Source::Disk {
             self.overtaken.set(true);
+            self.cut_off.notify_waiters();
             self.disconnects.update(|count| count + 1);
             tracing::warn!(
                 subscriber = self.peer.name,

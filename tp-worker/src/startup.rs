@@ -10,7 +10,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::time::{Instant, sleep};
 use tp_log::{Directory, Lock, LogError, Now};
 use tp_proto::control::Assignment;
-use tp_proto::position::{Epoch, StreamId, random_id};
+use tp_proto::position::{Epoch, Position, StreamId, random_id};
 use tp_proto::time::Timestamp;
 
 use crate::server::Server;
@@ -34,6 +34,10 @@ pub(crate) async fn start(assignment: Assignment, path: PathBuf) -> Result<Serve
     .await??;
     if let Some(torn) = &opened.torn {
         tracing::warn!("{torn}");
+    }
+    let oldest = opened.sequencer.oldest().next;
+    if oldest > Position::FIRST {
+        tracing::warn!("the log begins at position {oldest}; its older segments have been deleted");
     }
     Server::new(assignment.name, listener, (directory, lock), opened)
 }

@@ -11,7 +11,7 @@ use tp_proto::position::Cursor;
 use tp_proto::status::Figures;
 use tp_proto::time::Timestamp;
 
-use crate::budget::{Budget, Claim};
+use crate::budget::{Budget, COPY_BYTES, Claim, INTAKE_BYTES};
 use crate::disk::Commits;
 use crate::pick::Picker;
 use crate::replay::Replays;
@@ -35,7 +35,8 @@ pub(crate) struct Stream {
     pub sequencer: Sequencer,
     pub ring: Ring,
     pub roster: Roster,
-    pub budget: Budget,
+    pub intake: Budget,
+    pub copies: Budget,
     pub replays: Replays,
     pub picker: Picker,
     /// Why the log cannot be written just now.
@@ -57,7 +58,8 @@ impl Stream {
             name,
             ring: Ring::new(sequencer.head()),
             roster: Roster::default(),
-            budget: Budget::new(),
+            intake: Budget::new(INTAKE_BYTES),
+            copies: Budget::new(COPY_BYTES),
             replays: Replays::new(directory, sequencer.stream()),
             picker: Picker::default(),
             blocked: None,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
+use tokio::task::unconstrained;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tp_log::LogError;
 use tp_net::{FrameWriter, NetError};
@@ -40,6 +41,8 @@ pub(super) struct Feed<'a> {
     phase: watch::Receiver<Phase>,
     /// The cursor that the subscriber knows of, and when it last heard anything.
     told: (Cursor, Instant),
+    /// The size of a copy that had to be let go for want of memory.
+    copy_wanted: Option<usize>,
 }
 
 impl<'a> Feed<'a> {
@@ -53,7 +56,17 @@ impl<'a> Feed<'a> {
         let (visible, phase) =
             (stream.borrow().visible.subscribe(), stream.borrow().phase.subscribe());
         let told = (seat.cursor.get(), Instant::now());
-        Self { stream, seat, writer, filters: Arc::new(filters), reached, visible, phase, told }
+        Self {
+            stream,
+            seat,
+            writer,
+            filters: Arc::new(filters),
+            reached,
+            visible,
+            phase,
+            told,
+            copy_wanted: None,
+        }
     }
 
     pub async fn run(mut self) -> Result<(), Ending> {
@@ -129,43 +142,71 @@ impl<'a> Feed<'a> {
     }
 
     async fn send_from_ring(&mut self, until: Cursor) -> Result<(), NetError> {
+        let copies = self.stream.borrow().copies.clone();
+        let mut claim = None;
+        if let Some(bytes) = self.copy_wanted.take() {
+            claim = Some(with_heartbeats(self.writer, copies.claim(bytes)).await?);
+            if self.seat.cursor.get() < self.stream.borrow().ring.start() {
+                return Ok(());
+            }
+        }
         let live = self.seat.source.get() == Source::Live;
-        let picked = {
-            let (stream, from) = (&mut *self.stream.borrow_mut(), self.seat.cursor.get());
-            let records = stream.ring.between(from, until).map(|(_, record)| record);
-            let turn = if live { LIVE_TURN_BYTES } else { REPLAY_TURN_BYTES };
-            stream.picker.pick(from, records, &self.filters, turn)
-        };
         if !live {
             self.seat.source.set(Source::Ring);
         }
-        let more = picked.cursor < until;
-        self.deliver(picked).await?;
+        let picked = {
+            let (stream, from) = (&mut *self.stream.borrow_mut(), self.seat.cursor.get());
+            let records = stream.ring.between(from, until).map(|(_, record)| record);
+            let turn = if live && claim.is_none() { LIVE_TURN_BYTES } else { REPLAY_TURN_BYTES };
+            stream.picker.pick(from, records, &self.filters, turn)
+        };
+        let (more, copied_bytes) = (picked.cursor < until, picked.copied_bytes);
+        // A subscriber that takes its copy at once needs no claim, so slow ones cannot hold it up.
+        let mut keep = || {
+            claim = claim.take().or_else(|| copies.try_claim(copied_bytes));
+            claim.is_some()
+        };
+        if !self.deliver(picked, &mut keep).await? && claim.is_none() {
+            self.copy_wanted = Some(copied_bytes);
+        }
         if more {
             tokio::task::yield_now().await;
         }
         Ok(())
     }
 
-    /// Moves the cursor over `picked`, unless the subscriber stalls before it has all of it.
-    async fn deliver(&mut self, picked: Picked) -> Result<(), NetError> {
-        let before = self.seat.cursor.replace(picked.cursor);
-        if picked.records.is_empty() {
-            return Ok(());
-        }
-        self.writer.queue_records(picked.records);
-        while self.writer.queued_bytes() > 0 {
-            match timeout(STALL_TIME, self.writer.advance()).await {
-                Ok(written) => written?,
-                Err(_) if self.writer.abandon_records() => {
-                    self.seat.cursor.set(before);
-                    return Ok(());
+    /// Sends `picked` and moves the cursor over it. It gives false, and leaves the cursor, if the
+    /// subscriber stalls or is overtaken first, or if it has to wait and `keep` says that there is
+    /// no memory for that.
+    async fn deliver(
+        &mut self,
+        picked: Picked,
+        keep: &mut impl FnMut() -> bool,
+    ) -> Result<bool, NetError> {
+        if !picked.records.is_empty() {
+            self.writer.queue_records(picked.records);
+            while self.writer.queued_bytes() > 0 {
+                let give_up = async {
+                    if keep() {
+                        let _ = timeout(STALL_TIME, self.seat.cut_off.notified()).await;
+                    }
+                };
+                tokio::select! {
+                    biased;
+                    written = unconstrained(self.writer.advance()) => written?,
+                    () = give_up => break,
                 }
-                Err(_) => {}
+                if self.seat.overtaken.get() {
+                    break;
+                }
             }
+            if self.writer.abandon_records() {
+                return Ok(false);
+            }
+            self.told = (picked.evident, Instant::now());
         }
-        self.told = (picked.evident, Instant::now());
-        Ok(())
+        self.seat.cursor.set(picked.cursor);
+        Ok(true)
     }
 
     async fn send_to_files(&mut self, until: Cursor) -> Result<(), NetError> {
@@ -193,7 +234,7 @@ impl<'a> Feed<'a> {
             self.keep_in_touch().await?;
             let reading = replay.read(self.seat.cursor.get(), until);
             match with_heartbeats(self.writer, reading).await? {
-                Ok((picked, _memory)) => self.deliver(picked).await?,
+                Ok((picked, _claim)) => drop(self.deliver(picked, &mut || true).await?),
                 Err(LogError::Removed { oldest }) => {
                     let ring_start = self.stream.borrow().ring.start();
                     self.skip_to(oldest.min(ring_start).max(self.seat.cursor.get()));

@@ -1,0 +1,19 @@
+//! Keeping the allocator's own slack within the worker's bound on memory.
+
+/// Left alone, glibc raises its threshold for separate mappings to the largest block freed so far.
+/// Large messages then come from the heap, and the holes that they leave are never given back.
+#[cfg(target_env = "gnu")]
+#[expect(unsafe_code)]
+pub(crate) fn tune_allocator() {
+    use nix::libc::{M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, mallopt};
+    // SAFETY: these calls take no pointers, and are made before there is a second thread.
+    unsafe {
+        mallopt(M_MMAP_THRESHOLD, 512 << 10);
+        // Fixing one threshold fixes the other, at a value so low that each purge of the ring
+        // would hand back pages that are needed again at once.
+        mallopt(M_TRIM_THRESHOLD, 16 << 20);
+    }
+}
+
+#[cfg(not(target_env = "gnu"))]
+pub(crate) fn tune_allocator() {}
