@@ -130,10 +130,15 @@ impl Dialer {
             if let Some(endpoint) = resolved.endpoint {
                 return Ok((endpoint, Some(resolved.log_path)));
             }
-            self.last_setback = match resolved.last_error {
+            let setback = match resolved.last_error {
                 Some(error) => format!("its state is {} ({error})", resolved.state),
                 None => format!("its state is {}", resolved.state),
             };
+            // These states need an operator, so waiting in silence would look like a hang.
+            if matches!(&*resolved.state, "failed" | "stopped") && setback != self.last_setback {
+                tracing::warn!("waiting for stream {:?}: {setback}", self.stream);
+            }
+            self.last_setback = setback;
             wait = WATCH_TIME;
         }
     }
@@ -149,6 +154,9 @@ impl Dialer {
         connection.writer.send(request).await?;
         match hear(&mut connection.reader).await?.message()? {
             Reply::Welcome(welcome) => Ok((connection, welcome)),
+            Reply::Refused(refusal) if refusal.code == Code::BUSY && self.patient => {
+                Err(Setback::Passing(refusal.reason))
+            }
             Reply::Refused(refusal) => Err(refusal.into()),
             _ => Err(NetError::Malformed("no welcome came".into()).into()),
         }

@@ -25,6 +25,9 @@ pub enum ErrorKind {
     TimedOut,
     /// A stream with `tpPubAck: false` has lost its worker. The publisher reconnects by itself.
     Disconnected,
+    /// The stream's log was wiped or restored, and may lack messages that were acknowledged. This is
+    /// reported once, and the publisher goes on with the new log.
+    LogReplaced,
     /// The worker refused, and would do so again. The message gives its reason.
     Refused,
     /// The log cannot be read where the subscriber needs it. Repair it, or start after the damage.
@@ -133,9 +136,11 @@ impl fmt::Display for PublishError {
             1 => "1 message was".to_owned(),
             _ => format!("{count} messages were"),
         };
+        if (self.unknown, self.not_written) == (0, 0) {
+            return self.cause.fmt(f);
+        }
         write!(f, "{} (", self.cause)?;
         match (self.unknown, self.not_written) {
-            (0, 0) => write!(f, "no message was lost)"),
             (0, lost) => write!(f, "{} not written)", were(lost)),
             (unknown, 0) => write!(f, "it is unknown whether {} written)", were(unknown)),
             (unknown, lost) => write!(

@@ -8,3 +8,5 @@ mod harness;
 mod node;
 mod publish;
 mod subscribe;
+mod wire;
+mod worker;

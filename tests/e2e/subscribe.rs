@@ -145,6 +145,7 @@ async fn a_restart_is_no_reset_but_a_wiped_directory_is() {
     std::fs::remove_dir_all(node.log_path("s")).unwrap();
     publisher.publish("A", "three").await.unwrap();
     node.start_again();
+    assert_eq!(publisher.flush().await.unwrap_err().kind(), tp_client::ErrorKind::LogReplaced);
     assert_eq!(publisher.close().await.unwrap().acknowledged, 3);
     assert!(matches!(next_event(&mut subscriber).await, Event::Reset(it) if it.next.get() == 1));
     let message = next_message(&mut subscriber).await;
@@ -160,6 +161,9 @@ fn an_interrupt_or_a_closed_pipe_ends_an_idle_subscriber_quietly() {
     let mut interrupted = follow(&node, &["--from", "1", "--format", "raw"]);
     signal(interrupted.pid(), Signal::SIGINT);
     assert_eq!(interrupted.finish().success(), "one\n");
+    let mut unfinished = follow(&node, &["--from", "1", "--count", "2"]);
+    signal(unfinished.pid(), Signal::SIGTERM);
+    unfinished.finish().failure(1, &["not complete"]);
 
     let mut command = node.command(&["sub", "s", "--from", "1", "--format", "raw"]);
     let mut piped = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();

@@ -5,16 +5,20 @@ mod stop;
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use tokio::sync::watch;
 use tp_client::{Event, Position, Start, Subscriber};
 
 use self::format::Format;
+use self::stop::Stop;
 use crate::failure::note;
-use crate::stream::{StreamArgs, classify};
+use crate::stream::{StreamArgs, classify, parse_duration};
 
 const OUTPUT_BYTES: usize = 256 << 10;
+
+const BOUNDED_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,6 +50,10 @@ pub struct Args {
     #[arg(long)]
     no_direct: bool,
 
+    /// How long to wait for an absent worker [default: 30s with --until-end, else for ever]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+
     /// How to print each message
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
@@ -61,15 +69,19 @@ fn parse_start(text: &str) -> Result<Start, &'static str> {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let builder = (args.stream.client()?.subscriber(&args.stream.name))
+    let mut builder = (args.stream.client()?.subscriber(&args.stream.name))
         .filters(&args.filters)
         .start(args.from)
         .direct(!args.no_direct)
         .until_end(args.until_end);
+    if let Some(timeout) = args.timeout.or(args.until_end.then_some(BOUNDED_TIMEOUT)) {
+        builder = builder.timeout(timeout);
+    }
+    let is_bounded = args.until_end || args.count.is_some();
     let mut stop = stop::watch_for_stop().context("cannot watch for signals")?;
     let subscriber = tokio::select! {
         subscriber = builder.connect() => subscriber.map_err(classify)?,
-        _ = stop.changed() => return Ok(ExitCode::SUCCESS),
+        _ = stop.changed() => return ending(&stop, is_bounded),
     };
     let next = subscriber.bookmark().next();
     note(format_args!("subscribed to {} from position {next}", args.stream.name));
@@ -84,14 +96,22 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if !printer.is_whole && printed.as_ref().err().is_none_or(|error| error.is::<io::Error>()) {
         bail!("messages may have been missed: see the gaps and resets above");
     }
-    printed.map(|()| ExitCode::SUCCESS)
+    printed.and_then(|()| ending(&printer.stop, is_bounded))
+}
+
+/// A script must not take part of a range for all of it.
+fn ending(stop: &watch::Receiver<Option<Stop>>, is_bounded: bool) -> anyhow::Result<ExitCode> {
+    if is_bounded && *stop.borrow() == Some(Stop::Signal) {
+        bail!("interrupted before the end, so the output is not complete");
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 struct Printer<W> {
     subscriber: Subscriber,
     out: W,
     format: Format,
-    stop: watch::Receiver<bool>,
+    stop: watch::Receiver<Option<Stop>>,
     /// Whether there has been no gap and no reset.
     is_whole: bool,
 }

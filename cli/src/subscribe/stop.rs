@@ -12,9 +12,15 @@ use tokio::sync::watch;
 /// How long a reader has to take the last output, after a signal.
 const FLUSH_TIME: Duration = Duration::from_secs(1);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    Signal,
+    OutputClosed,
+}
+
 /// Gives a flag that is raised when it is time to stop.
-pub fn watch_for_stop() -> io::Result<watch::Receiver<bool>> {
-    let (on_signal, stop) = watch::channel(false);
+pub fn watch_for_stop() -> io::Result<watch::Receiver<Option<Stop>>> {
+    let (on_signal, stop) = watch::channel(None);
     let on_close = on_signal.clone();
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
@@ -23,14 +29,14 @@ pub fn watch_for_stop() -> io::Result<watch::Receiver<bool>> {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
         }
-        on_signal.send_replace(true);
+        on_signal.send_replace(Some(Stop::Signal));
         // The command is still here only if it is blocked in a write, which nothing else can end.
         tokio::time::sleep(FLUSH_TIME).await;
         std::process::exit(1);
     });
     std::thread::Builder::new().spawn(move || {
         if is_output_closed() {
-            on_close.send_replace(true);
+            on_close.send_replace(Some(Stop::OutputClosed));
         }
     })?;
     Ok(stop)

@@ -114,7 +114,7 @@ pub struct Window {
     settled: u64,
     /// Without acknowledgements: the messages that this connection has written.
     unconfirmed: u64,
-    /// Without acknowledgements: what broken connections cost, until a caller has been told.
+    /// A loss that the publisher outlives, until a caller has been told of it.
     loss: Option<PublishError>,
     failure: Option<PublishError>,
     closing: bool,

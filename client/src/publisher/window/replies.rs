@@ -4,6 +4,7 @@ use tp_proto::wire::{Code, Refusal, Reply, Tally, Welcome};
 
 use super::{Link, Next, Window};
 use crate::error::{broken_protocol, refused};
+use crate::{ErrorKind, PublishError};
 
 impl Window {
     /// Takes what the worker said, from its welcome on.
@@ -61,10 +62,7 @@ impl Window {
     fn refused(&mut self, refusal: Refusal) -> Next {
         match refusal.code {
             Code::TRY_AGAIN => Next::HangUp(refusal.reason),
-            Code::UNKNOWN_PUBLISHER if self.in_doubt == 0 => {
-                self.change_id();
-                Next::HangUp(refusal.reason)
-            }
+            Code::UNKNOWN_PUBLISHER if self.in_doubt == 0 => self.start_afresh(&refusal.reason),
             Code::UNKNOWN_PUBLISHER => self.fail(refused(refusal)),
             _ => {
                 if self.is_open() && self.acknowledges() {
@@ -75,10 +73,14 @@ impl Window {
         }
     }
 
-    /// What is in doubt went to a log that is gone, so sending it to this one repeats nothing.
+    /// This log has nothing of what is in doubt, so sending that to it repeats nothing.
     fn start_afresh(&mut self, reason: &str) -> Next {
         if self.tally.batch > 0 {
-            tracing::warn!("{reason}, so messages that were acknowledged are gone; carrying on");
+            let cause = ErrorKind::LogReplaced.because(format_args!(
+                "{reason}, so messages that were acknowledged may be gone; check the end of the \
+                 stream, and publish them again from their source"
+            ));
+            self.loss = Some(PublishError { cause, unknown: 0, not_written: 0 });
         }
         self.change_id();
         Next::HangUp(reason.into())

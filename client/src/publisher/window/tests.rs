@@ -144,6 +144,7 @@ fn a_wiped_or_restored_log_gets_the_rest_under_a_new_id() {
         window.handle_reply(Reply::Opened(tally(0)));
         assert_eq!(numbers(&mut window), [1, 2]);
         window.handle_reply(Reply::Ack(tally(2)));
+        assert_eq!(window.poll_outcome(4).unwrap().unwrap_err().kind(), ErrorKind::LogReplaced);
         assert_eq!(window.poll_outcome(4).unwrap().unwrap().stored, 4);
     }
 }

@@ -1,0 +1,99 @@
+//! A client that speaks the worker's protocol one frame at a time, to do what the library never
+//! would.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use tp_proto::batch::{BatchBuilder, Encoding, Entry};
+use tp_proto::frame::{FrameKind, Header, Versions};
+use tp_proto::position::PublisherId;
+use tp_proto::record::{Envelope, Kind, Record};
+use tp_proto::time::Timestamp;
+use tp_proto::wire::{self, Refusal, Reply, Request, Tally};
+
+use crate::harness::{Node, PATIENCE};
+
+pub struct Wire(pub TcpStream);
+
+impl Wire {
+    /// Connects to a stream's worker, and says nothing.
+    pub fn silent(node: &Node, stream: &str) -> Self {
+        let endpoint = node.wait_for_state(stream, "running")["endpoint"].clone();
+        let socket = TcpStream::connect(endpoint.as_str().unwrap()).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        Self(socket)
+    }
+
+    /// Connects, and is welcomed.
+    pub fn welcomed(node: &Node, stream: &str) -> Self {
+        let mut wire = Self::silent(node, stream);
+        wire.write(&Versions::OURS.greeting());
+        wire.0.read_exact(&mut [0; 8]).unwrap();
+        wire.request(&Request::Hello { stream: stream.into(), client: "test".into() });
+        assert!(matches!(wire.reply(), Reply::Welcome(_)));
+        wire
+    }
+
+    /// Connects as a publisher, and gives what the log holds from it.
+    pub fn publisher(node: &Node, stream: &str, id: PublisherId) -> (Self, Tally) {
+        let mut wire = Self::welcomed(node, stream);
+        wire.request(&Request::OpenPublisher { id, resume: false });
+        let Reply::Opened(tally) = wire.reply() else { panic!("not opened") };
+        (wire, tally)
+    }
+
+    /// The worker may have hung up already, which the next read shows.
+    pub fn write(&mut self, bytes: &[u8]) {
+        let _ = self.0.write_all(bytes);
+    }
+
+    pub fn request(&mut self, request: &Request) {
+        let mut body = Vec::new();
+        wire::encode_into(request, &mut body);
+        self.write(&frame(FrameKind::Message, &body));
+    }
+
+    /// The next reply that is not a heartbeat.
+    pub fn reply(&mut self) -> Reply {
+        loop {
+            let mut header = [0; 5];
+            self.0.read_exact(&mut header).unwrap();
+            let mut body = vec![0; Header::decode(header).unwrap().length];
+            self.0.read_exact(&mut body).unwrap();
+            match wire::decode(&body).unwrap() {
+                Reply::Heartbeat => {}
+                reply => return reply,
+            }
+        }
+    }
+
+    #[track_caller]
+    pub fn refusal(&mut self) -> Refusal {
+        match self.reply() {
+            Reply::Refused(refusal) => refusal,
+            other => panic!("not refused: {other:?}"),
+        }
+    }
+
+    /// All that comes until the worker hangs up.
+    pub fn rest(&mut self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.0.read_to_end(&mut bytes).unwrap();
+        bytes
+    }
+}
+
+pub fn frame(kind: FrameKind, body: &[u8]) -> Vec<u8> {
+    [&Header { kind, length: body.len() }.encode(), body].concat()
+}
+
+/// The frame of a batch that holds one text message.
+pub fn batch(publisher: PublisherId, number: u64, text: &str) -> Vec<u8> {
+    let mut builder = BatchBuilder::default();
+    let (time, encoding, payload) = (Timestamp::now(), Encoding::TEXT, text.as_bytes());
+    let entry = Entry { topic: b"A", origin: b"test", id: number, time, encoding, payload };
+    builder.push(&entry).unwrap();
+    let (body, count) = builder.finish();
+    let envelope = Envelope { count, publisher, number, ..Envelope::new(Kind::Batch, &body) };
+    frame(FrameKind::Batch, Record::new(envelope, &body).bytes())
+}
