@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 use tp_orchestrator::{NodeStatus, State, StreamStatus};
-use tp_proto::status::{Source, SubscriberFigures};
+use tp_proto::status::{GroupFigures, MAX_LISTED_GROUPS, Source, SubscriberFigures};
 
 const STREAM_COLUMNS: [&str; 11] = [
     "STREAM",
@@ -18,19 +18,30 @@ const STREAM_COLUMNS: [&str; 11] = [
     "PUBLISHERS",
 ];
 
-const SUBSCRIBER_COLUMNS: [&str; 7] =
-    ["SUBSCRIBER", "STREAM", "ADDRESS", "POSITION", "LAG", "SOURCE", "DISCONNECTS"];
+const SUBSCRIBER_COLUMNS: [&str; 8] =
+    ["SUBSCRIBER", "STREAM", "ADDRESS", "POSITION", "COMMITTED", "LAG", "SOURCE", "DISCONNECTS"];
 
-/// The streams, then the subscribers with the worst lag first, then anything that is wrong.
+const GROUP_COLUMNS: [&str; 8] =
+    ["GROUP", "STREAM", "IDS PER", "WATERMARKS", "SKIPPED", "DUPLICATES", "LATE", "UNVERIFIABLE"];
+
+/// The streams, the subscribers with the worst lag first, the groups, and anything that is wrong.
 pub fn render(status: &NodeStatus) -> String {
     let mut parts = vec![table(STREAM_COLUMNS, status.streams.iter().map(stream_row))];
-    let mut subscribers = Vec::new();
+    let (mut subscribers, mut groups) = (Vec::new(), Vec::new());
     for stream in &status.streams {
         subscribers.extend(stream.figures.subscribers.iter().map(|figures| (stream, figures)));
+        groups.extend(stream.figures.groups.iter().map(|figures| group_row(stream, figures)));
     }
     subscribers.sort_by_key(|(_, figures)| std::cmp::Reverse(figures.lag));
     if !subscribers.is_empty() {
         parts.push(table(SUBSCRIBER_COLUMNS, subscribers.into_iter().map(subscriber_row)));
+    }
+    if !groups.is_empty() {
+        let mut text = table(GROUP_COLUMNS, groups.into_iter());
+        if status.streams.iter().any(|stream| stream.figures.groups.len() >= MAX_LISTED_GROUPS) {
+            text += "there may be more groups; `tpo dedup ls STREAM` lists them all\n";
+        }
+        parts.push(text);
     }
     parts.push(status.streams.iter().filter_map(remark).collect());
     parts.retain(|part| !part.is_empty());
@@ -56,7 +67,7 @@ fn stream_row(stream: &StreamStatus) -> [String; 11] {
     ]
 }
 
-fn subscriber_row((stream, subscriber): (&StreamStatus, &SubscriberFigures)) -> [String; 7] {
+fn subscriber_row((stream, subscriber): (&StreamStatus, &SubscriberFigures)) -> [String; 8] {
     let source = match (subscriber.source, subscriber.direct) {
         (Source::Disk, true) => "disk (direct)",
         (Source::Disk, false) => "disk (served)",
@@ -65,11 +76,25 @@ fn subscriber_row((stream, subscriber): (&StreamStatus, &SubscriberFigures)) -> 
     [
         subscriber.name.clone(),
         stream.name.clone(),
-        subscriber.address.clone(),
+        if subscriber.address.is_empty() { "-" } else { &subscriber.address }.to_owned(),
         subscriber.position.to_string(),
+        subscriber.committed.map_or_else(|| "-".to_owned(), |position| position.to_string()),
         subscriber.lag.to_string(),
         source.to_owned(),
         subscriber.disconnects.to_string(),
+    ]
+}
+
+fn group_row(stream: &StreamStatus, group: &GroupFigures) -> [String; 8] {
+    [
+        group.name.clone(),
+        stream.name.clone(),
+        if group.per_topic { "topic" } else { "origin" }.to_owned(),
+        group.watermarks.to_string(),
+        group.skipped.to_string(),
+        group.duplicates.to_string(),
+        group.late.to_string(),
+        group.unverifiable.to_string(),
     ]
 }
 
@@ -85,7 +110,7 @@ fn remark(stream: &StreamStatus) -> Option<String> {
     Some(printable(&format!("{}: {remark}", stream.name)) + "\n")
 }
 
-fn table<const N: usize>(columns: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+pub fn table<const N: usize>(columns: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let rows = rows.map(|row| row.map(|cell| printable(&cell)));
     let rows: Vec<_> = std::iter::once(columns.map(String::from)).chain(rows).collect();
     let widths: [usize; N] =
@@ -113,21 +138,52 @@ mod tests {
     use super::*;
 
     fn subscriber(name: &str, lag: u64, source: Source) -> SubscriberFigures {
-        let (name, address) = (name.to_owned(), "h:1".to_owned());
-        let position = 9 - lag;
-        SubscriberFigures { name, address, position, lag, source, direct: true, disconnects: 2 }
+        SubscriberFigures {
+            name: name.to_owned(),
+            address: if source == Source::Away { "" } else { "h:1" }.to_owned(),
+            position: 9 - lag,
+            committed: (lag > 0).then_some(1),
+            lag,
+            source,
+            direct: true,
+            disconnects: 2,
+        }
     }
 
     #[test]
     fn subscribers_line_up_with_the_worst_lag_first_and_no_control_characters() {
         let mut stream = StreamStatus { name: "trades".into(), ..StreamStatus::default() };
-        stream.figures.subscribers =
-            vec![subscriber("a\n\x1b[2J", 0, Source::Live), subscriber("rdb", 7, Source::Disk)];
+        stream.figures.subscribers = vec![
+            subscriber("a\n\x1b[2J", 0, Source::Live),
+            subscriber("rdb", 7, Source::Disk),
+            subscriber("hdb", 8, Source::Away),
+        ];
         let text = render(&NodeStatus { streams: vec![stream] });
         let expected = [
-            "SUBSCRIBER  STREAM  ADDRESS  POSITION  LAG  SOURCE         DISCONNECTS",
-            "rdb         trades  h:1      2         7    disk (direct)  2",
-            "a\u{fffd}\u{fffd}[2J      trades  h:1      9         0    live           2",
+            "SUBSCRIBER  STREAM  ADDRESS  POSITION  COMMITTED  LAG  SOURCE         DISCONNECTS",
+            "hdb         trades  -        1         1          8    away           2",
+            "rdb         trades  h:1      2         1          7    disk (direct)  2",
+            "a\u{fffd}\u{fffd}[2J      trades  h:1      9         -          0    live           2",
+        ];
+        assert_eq!(text.lines().skip(3).collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn groups_are_listed_with_their_counts() {
+        let mut stream = StreamStatus { name: "trades".into(), ..StreamStatus::default() };
+        stream.figures.groups = vec![GroupFigures {
+            name: "nyse".into(),
+            per_topic: true,
+            watermarks: 1,
+            skipped: 2,
+            duplicates: 3,
+            late: 4,
+            unverifiable: 5,
+        }];
+        let text = render(&NodeStatus { streams: vec![stream] });
+        let expected = [
+            "GROUP  STREAM  IDS PER  WATERMARKS  SKIPPED  DUPLICATES  LATE  UNVERIFIABLE",
+            "nyse   trades  topic    1           2        3           4     5",
         ];
         assert_eq!(text.lines().skip(3).collect::<Vec<_>>(), expected);
     }

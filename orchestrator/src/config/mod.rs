@@ -4,6 +4,7 @@
 //! (`section`) and whose scalars are parsed by what the key expects (`values`). Nothing is
 //! accepted and ignored, and every error gives its line.
 
+mod lifetime;
 mod network;
 mod section;
 mod streams;

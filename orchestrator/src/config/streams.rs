@@ -2,6 +2,7 @@
 
 use tp_proto::settings::{MAX_MESSAGE_SIZE_RANGE, SEGMENT_SIZE_RANGE, StreamSettings};
 
+use super::lifetime;
 use super::network::{self, Network};
 use super::section::{Entry, Problem, Section, what};
 use super::values::{self, count, duration, flag, ratio, show_duration, show_size, size};
@@ -21,45 +22,74 @@ pub struct StreamConfig {
 /// A key that may stand in a stream or in `defaults`.
 pub struct Setting {
     pub key: &'static str,
-    read: fn(&mut StreamSettings, &str) -> Result<(), String>,
+    read: Read,
     pub show: fn(&StreamSettings) -> String,
+}
+
+enum Read {
+    /// From a single value.
+    Text(fn(&mut StreamSettings, &str) -> Result<(), String>),
+    /// From an entry that may be null or a mapping.
+    Entry(fn(&mut StreamSettings, &Section, Entry) -> Result<(), Problem>),
 }
 
 pub const SETTINGS: &[Setting] = &[
     Setting {
         key: "bufferSize",
-        read: |s, text| count(text).map(|v| s.buffer_size = v),
+        read: Read::Text(|s, text| count(text).map(|v| s.buffer_size = v)),
         show: |s| s.buffer_size.to_string(),
     },
     Setting {
         key: "bufferBytes",
-        read: |s, text| size(text, 1..=1 << 40).map(|v| s.buffer_bytes = v),
+        read: Read::Text(|s, text| size(text, 1..=1 << 40).map(|v| s.buffer_bytes = v)),
         show: |s| show_size(s.buffer_bytes),
     },
     Setting {
         key: "bufferPurgeRatio",
-        read: |s, text| ratio(text).map(|v| s.buffer_purge_ratio = v),
+        read: Read::Text(|s, text| ratio(text).map(|v| s.buffer_purge_ratio = v)),
         show: |s| s.buffer_purge_ratio.to_string(),
     },
     Setting {
         key: "checkpointFreq",
-        read: |s, text| duration(text).map(|v| s.checkpoint_freq = v),
+        read: Read::Text(|s, text| duration(text).map(|v| s.checkpoint_freq = v)),
         show: |s| show_duration(s.checkpoint_freq),
     },
     Setting {
         key: "tpPubAck",
-        read: |s, text| flag(text).map(|v| s.tp_pub_ack = v),
+        read: Read::Text(|s, text| flag(text).map(|v| s.tp_pub_ack = v)),
         show: |s| s.tp_pub_ack.to_string(),
     },
     Setting {
+        key: "deliver",
+        read: Read::Text(|s, text| values::deliver(text).map(|v| s.deliver = v)),
+        show: |s| values::show_deliver(s.deliver).to_owned(),
+    },
+    Setting {
         key: "segmentSize",
-        read: |s, text| size(text, SEGMENT_SIZE_RANGE).map(|v| s.segment_size = v),
+        read: Read::Text(|s, text| size(text, SEGMENT_SIZE_RANGE).map(|v| s.segment_size = v)),
         show: |s| show_size(s.segment_size),
     },
     Setting {
         key: "maxMessageSize",
-        read: |s, text| size(text, MAX_MESSAGE_SIZE_RANGE).map(|v| s.max_message_size = v),
+        read: Read::Text(|s, text| {
+            size(text, MAX_MESSAGE_SIZE_RANGE).map(|v| s.max_message_size = v)
+        }),
         show: |s| show_size(s.max_message_size),
+    },
+    Setting {
+        key: "retention",
+        read: Read::Entry(|s, keys, it| lifetime::retention(keys, it).map(|v| s.retention = v)),
+        show: |s| lifetime::show_retention(&s.retention),
+    },
+    Setting {
+        key: "roll",
+        read: Read::Entry(|s, keys, it| lifetime::roll(keys, it).map(|v| s.roll = v)),
+        show: |s| lifetime::show_roll(s.roll.as_ref()),
+    },
+    Setting {
+        key: "dedupExpiry",
+        read: Read::Entry(|s, keys, it| lifetime::expiry(keys, it).map(|v| s.dedup_expiry = v)),
+        show: |s| lifetime::show_expiry(s.dedup_expiry),
     },
 ];
 
@@ -125,7 +155,11 @@ fn read_settings(
     let keys = other_keys.iter().copied().chain(SETTINGS.iter().map(|setting| setting.key));
     section.allow(&keys.collect::<Vec<_>>())?;
     for setting in SETTINGS {
-        section.get(setting.key, |text| (setting.read)(&mut settings, text))?;
+        let Some(entry) = section.entry(setting.key) else { continue };
+        match setting.read {
+            Read::Text(read) => _ = section.get(entry.key, |text| read(&mut settings, text))?,
+            Read::Entry(read) => read(&mut settings, section, entry)?,
+        }
     }
     Ok(settings)
 }

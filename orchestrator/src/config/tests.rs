@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use tp_proto::settings::StreamSettings;
+use tp_proto::settings::{Deliver, Retention, StreamSettings};
 
 use super::*;
 
@@ -53,6 +53,30 @@ streams:
     let c = parse(text).unwrap().streams.remove(2).settings;
     assert_eq!((c.segment_size, c.buffer_size, c.max_message_size), (1 << 20, 2, 3));
     assert!(!c.tp_pub_ack);
+}
+
+#[test]
+fn a_stream_inherits_replaces_or_switches_off_retention_rolls_and_expiry() {
+    let text = "
+defaults:
+  deliver: written
+  retention: {age: 7d, keepUnread: true}
+  roll: {at: 17:00, zone: america/new_york}
+  dedupExpiry: 1h
+streams:
+  - {name: inherits}
+  - {name: replaces, retention: {size: 1GiB}, roll: {at: '9:30:15', zone: UTC}}
+  - {name: none, deliver: durable, retention: off, roll: null, dedupExpiry: off}
+";
+    let streams = parse(text).unwrap().streams;
+    let [inherits, replaces, none] = [0, 1, 2].map(|index| &streams[index].settings);
+    let (hour, roll) = (Duration::from_secs(3600), inherits.roll.as_ref().unwrap());
+    assert_eq!((inherits.deliver, inherits.dedup_expiry), (Deliver::Written, Some(hour)));
+    assert_eq!((inherits.retention.age, inherits.retention.keep_unread), (Some(168 * hour), true));
+    assert_eq!((roll.at.hour(), roll.zone.iana_name()), (17, Some("America/New_York")));
+    assert_eq!(replaces.retention, Retention { size: Some(1 << 30), ..Retention::default() });
+    assert_eq!(replaces.roll.as_ref().unwrap().at, jiff::civil::time(9, 30, 15, 0));
+    assert_eq!(*none, StreamSettings::default());
 }
 
 #[test]
@@ -120,6 +144,26 @@ fn a_bad_key_or_value_in_a_stream_gives_its_line_and_advice() {
         ("port:", "has no value"),
         ("port: [1]", "a single value"),
         ("name: b", "given twice"),
+        ("deliver: writen", "did you mean written?"),
+        ("dedupExpiry: 30", "needs its unit"),
+        ("retention: 7d", "a mapping such as {age: 7d"),
+        ("retention: {}", r#"needs "age" or "size""#),
+        ("retention: {age: 7}", r#""age" under "retention" in stream "a"; a duration needs"#),
+        ("retention: {size: 50}", "from 4KiB"),
+        ("retention: {size: 1GiB, keepUnread: true}", r#"it needs "age""#),
+        ("retention: {age: 1d, keep_unread: true}", r#"did you mean "keepUnread"?"#),
+        ("roll: 17:00", "a mapping such as {at:"),
+        ("roll: {at: 17:00}", r#"needs "zone""#),
+        ("roll: {zone: UTC}", r#"needs "at""#),
+        ("roll: {at: 24:00, zone: UTC}", "from 00:00"),
+        ("roll: {at: 17, zone: UTC}", "from 00:00"),
+        ("roll: {at: 17:3, zone: UTC}", "from 00:00"),
+        ("roll: {at: 17:00+01:00, zone: UTC}", "no offset"),
+        ("roll: {at: 17:00, zone: America/NewYork}", "did you mean America/New_York?"),
+        ("roll: {at: 17:00, zone: tokyo}", "did you mean Asia/Tokyo?"),
+        ("roll: {at: 17:00, zone: '-05:00'}", "an IANA time zone"),
+        ("roll: {at: 17:00, zone: Etc/Unknown}", "bad value"),
+        ("roll: {at: 17:00, zone: localtime}", "bad value"),
     ] {
         assert_refused(&format!("streams:\n  - name: a\n    {line}\n"), 3, &[advice]);
     }
@@ -189,6 +233,9 @@ advertise: '2001:db8::1'
 insecure: true
 streams:
   - {name: 'null', port: 9, bufferBytes: 1000001, checkpointFreq: 1d 1ms, bufferPurgeRatio: 1}
+  - {name: a, retention: {age: 7d 1s, size: 50GB, keepUnread: true}, dedupExpiry: 30d}
+  - {name: b, retention: {size: 1GiB}, roll: {at: 17:00, zone: Europe/London}, deliver: written}
+  - {name: c, roll: {at: 0:00:30, zone: UTC}}
 ";
     let config = parse(text).unwrap();
     assert_eq!(parse(&config.to_string()).unwrap(), config);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use jiff::fmt::friendly::{SpanParser, SpanPrinter};
 use jiff::{SignedDuration, SpanRelativeTo};
+use tp_proto::settings::Deliver;
 
 const MAX_NAME_BYTES: usize = 128;
 
@@ -39,6 +40,22 @@ pub fn flag(text: &str) -> Result<bool, String> {
             Some(word) => format!("did you mean {word}?"),
             None => "write true or false".to_owned(),
         }),
+    }
+}
+
+pub fn deliver(text: &str) -> Result<Deliver, String> {
+    let modes = [Deliver::Durable, Deliver::Written];
+    let found = modes.into_iter().find(|mode| text.eq_ignore_ascii_case(show_deliver(*mode)));
+    found.ok_or_else(|| match super::section::nearest(text, &modes.map(show_deliver)) {
+        Some(word) => format!("did you mean {word}?"),
+        None => "write durable or written".to_owned(),
+    })
+}
+
+pub fn show_deliver(deliver: Deliver) -> &'static str {
+    match deliver {
+        Deliver::Durable => "durable",
+        Deliver::Written => "written",
     }
 }
 
