@@ -1,22 +1,10 @@
 //! What passes between the sequencer and the writer, and how a record gets its place in a segment.
 
-use std::time::Duration;
-
 use tp_proto::position::Cursor;
 use tp_proto::record::{Anchor, Envelope, Kind, Record, envelope_checksum};
-use tp_proto::time::Timestamp;
 
 use crate::segment::{HEADER_BYTES, Header};
 use crate::state::{self, State};
-
-/// The time, on both clocks.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Now {
-    /// For what is logged. It may step either way.
-    pub wall: Timestamp,
-    /// For timers: the time since some fixed moment.
-    pub uptime: Duration,
-}
 
 /// Counts the records since the log was opened. A record is durable once [`Point::ticket`] has
 /// reached its own.
@@ -40,8 +28,6 @@ pub struct Commit {
     pub(crate) steps: Vec<Step>,
     /// Where the steps lead.
     pub(crate) point: Point,
-    /// A checkpoint as of `point`, or of an earlier one.
-    pub(crate) checkpoint: Option<Vec<u8>>,
 }
 
 impl Commit {
@@ -86,7 +72,7 @@ impl Tail {
         let body = state::encode(state);
         let envelope = Envelope {
             position: header.start.next,
-            logged: header.logged,
+            logged: state.logged,
             ..Envelope::new(Kind::Snapshot, &body)
         };
         let snapshot = tail.place(envelope, |envelope| Record::new(envelope, &body));

@@ -34,6 +34,13 @@ impl Directory {
         Self { path: path.into(), handle: None }
     }
 
+    /// The same directory with a descriptor of its own, for another thread. The kernel reports a
+    /// failed sync once to each descriptor.
+    pub fn reopen(&self) -> Result<Self, LogError> {
+        let handle = fs::File::open(&self.path).context("open", &self.path)?;
+        Ok(Self { path: self.path.clone(), handle: Some(Arc::new(handle)) })
+    }
+
     /// Makes the directory if it is not there, durably.
     pub fn create(&self) -> Result<(), LogError> {
         fs::create_dir_all(&self.path).context("create", &self.path)?;

@@ -6,12 +6,16 @@
 //!   that follows from all records so far. It does no I/O and reads no clock.
 //! - The [`Writer`] carries out the sequencer's [`Commit`]s and syncs them. It gives back the
 //!   [`Point`] that is now durable, which is what an acknowledgement waits for.
+//! - [`Chores`] are the rest of the doing: checkpoints, and removing old segments.
 //!
 //! [`open`] recovers a directory and returns both. A [`Reader`] replays it, from any process.
 //! Everything reaches the disk through [`Storage`], so tests can stand a simulated disk in for it.
 
 mod checkpoint;
+mod chores;
+mod clock;
 mod commit;
+mod dedup;
 mod directory;
 mod error;
 mod reader;
@@ -23,11 +27,13 @@ mod state;
 mod storage;
 mod writer;
 
-pub use commit::{Commit, Now, Point, Ticket};
+pub use chores::Chores;
+pub use clock::Now;
+pub use commit::{Commit, Point, Ticket};
 pub use directory::{Directory, Lock};
 pub use error::{Damage, LogError};
 pub use reader::Reader;
-pub use recovery::{Opened, TornTail, open};
-pub use sequencer::{Accepted, Sequencer};
+pub use recovery::{Opened, TornTail, commit_now, open};
+pub use sequencer::{Accepted, Sequencer, no_such_group};
 pub use storage::{Access, File, Storage};
-pub use writer::{Flushed, Writer};
+pub use writer::{Unsynced, Writer, Written};

@@ -7,6 +7,7 @@ use std::io::ErrorKind;
 
 use tp_proto::position::{Cursor, StreamId};
 use tp_proto::record::{Anchor, Envelope, Kind, Record};
+use tp_proto::time::Timestamp;
 
 use crate::error::{Damage, LogError};
 use crate::scanner::{Place, Scanner};
@@ -73,16 +74,47 @@ impl<S: Storage> Reader<S> {
         Ok(records)
     }
 
+    /// Gives the cursor before the first record after `from` that was logged at `time` or later,
+    /// or else `until`. Only envelopes are read.
+    pub fn find_time(
+        &mut self,
+        mut from: Cursor,
+        until: Cursor,
+        time: Timestamp,
+    ) -> Result<Cursor, LogError> {
+        let mut at = None;
+        while from < until {
+            let (mut scanner, envelope) = match at {
+                Some(scanner) => self.next_needed(scanner, from)?,
+                None => self.seek(from)?,
+            };
+            if envelope.logged >= time {
+                break;
+            }
+            scanner.skip(&envelope);
+            (from, at) = (envelope.end().unwrap_or(until), Some(scanner));
+        }
+        Ok(from)
+    }
+
     /// Gives a scanner that has just peeked at the first record needed from `from`.
     fn seek(&mut self, from: Cursor) -> Result<(Scanner<S::File>, Envelope), LogError> {
-        let known = self.known.iter().find(|(cursor, _)| *cursor == from);
-        let mut scanner = match (self.scanner.take(), known) {
+        let known = self.known.iter().rfind(|(it, _)| it.next == from.next && *it <= from);
+        let scanner = match (self.scanner.take(), known) {
             (Some(mut scanner), Some(&(_, place))) => {
                 scanner.go_to(place);
                 scanner
             }
             _ => self.open_at(from, None)?,
         };
+        self.next_needed(scanner, from)
+    }
+
+    fn next_needed(
+        &self,
+        mut scanner: Scanner<S::File>,
+        from: Cursor,
+    ) -> Result<(Scanner<S::File>, Envelope), LogError> {
         loop {
             let envelope = scanner.peek()?;
             match envelope.end() {

@@ -12,7 +12,7 @@
 //! | 16 | 8 | stream id |
 //! | 24 | 8 | segment number |
 //! | 32 | 16 | the cursor at its start: position, then roll |
-//! | 48 | 8 | the `logged` time at its start |
+//! | 48 | 8 | the `logged` time of the newest message or roll before it |
 //! | 56 | 8 | zero |
 
 use std::io::IoSlice;
@@ -80,7 +80,7 @@ pub(crate) struct Header {
     pub stream: StreamId,
     pub number: u64,
     pub start: Cursor,
-    /// No record in this segment was logged earlier, and none in the one before it later.
+    /// The time of the newest message or roll in earlier segments.
     pub logged: Timestamp,
 }
 

@@ -5,16 +5,18 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use minicbor::{Decode, Encode};
+use minicbor::{Decode, Encode, decode};
 use tp_proto::position::{Bookmark, Cursor, Epoch, PublisherId};
-use tp_proto::record::{Envelope, Kind, Record};
+use tp_proto::record::{Envelope, Kind, Record, Roll};
 use tp_proto::time::Timestamp;
-use tp_proto::wire::{self, Tally};
+use tp_proto::wire::{self, GroupSpec, Tally};
+
+use crate::dedup::{Groups, Sifted};
 
 /// How many starts of a worker are remembered. A bookmark older than those gives a reset.
 const MAX_EPOCHS: usize = 4096;
 
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[derive(Debug, Encode, Decode)]
 pub(crate) struct State {
     /// The end of the log.
     #[n(0)]
@@ -27,6 +29,30 @@ pub(crate) struct State {
     pub epochs: VecDeque<(Epoch, Cursor)>,
     #[n(3)]
     pub publishers: BTreeMap<PublisherId, Publisher>,
+    #[n(4)]
+    pub groups: Groups,
+    #[n(5)]
+    pub names: BTreeMap<String, Named>,
+    /// Just after the newest roll, or the start if there has been none.
+    #[n(6)]
+    pub last_roll: Cursor,
+    /// The last date that the schedule has ended, while there is a schedule.
+    #[n(7)]
+    pub rolled_day: Option<String>,
+    /// The time of the newest message or roll.
+    #[n(8)]
+    pub newest: Timestamp,
+    /// The time of the first message or roll in the present segment.
+    #[n(9)]
+    pub segment_began: Option<Timestamp>,
+}
+
+#[derive(Debug, Encode, Decode)]
+pub(crate) struct Named {
+    #[n(0)]
+    pub cursor: Cursor,
+    #[n(1)]
+    pub updated: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -36,6 +62,8 @@ pub(crate) struct Publisher {
     /// The time of its newest record.
     #[n(1)]
     pub active: Timestamp,
+    #[n(2)]
+    pub group: Option<GroupSpec>,
 }
 
 /// The body of a [`Kind::Change`] record, in CBOR.
@@ -47,9 +75,31 @@ pub(crate) enum Change {
     /// Logged before a publisher may send, so that an id which is not in the state is always one
     /// that has been forgotten, and never one whose first batch was lost.
     #[n(1)]
-    OpenPublisher(#[n(0)] PublisherId),
+    OpenPublisher(#[n(0)] PublisherId, #[n(1)] Option<GroupSpec>),
     #[n(2)]
     ForgetPublishers(#[n(0)] Vec<PublisherId>),
+    #[n(3)]
+    ResetGroup {
+        #[n(0)]
+        group: String,
+        #[n(1)]
+        origin: Option<String>,
+    },
+    /// Those last used before this time.
+    #[n(4)]
+    ExpireWatermarks(#[n(0)] Timestamp),
+    #[n(5)]
+    Commit {
+        #[n(0)]
+        name: String,
+        #[n(1)]
+        cursor: Cursor,
+    },
+    #[n(6)]
+    ForgetNames(#[n(0)] Vec<String>),
+    /// A roll schedule has been set, or taken away.
+    #[n(7)]
+    RolledDay(#[n(0)] Option<String>),
 }
 
 impl Default for State {
@@ -59,34 +109,73 @@ impl Default for State {
             logged: Timestamp::default(),
             epochs: VecDeque::new(),
             publishers: BTreeMap::new(),
+            groups: Groups::default(),
+            names: BTreeMap::new(),
+            last_roll: Cursor::START,
+            rolled_day: None,
+            newest: Timestamp::from_nanos(i64::MIN),
+            segment_began: None,
         }
     }
 }
 
 impl State {
     /// Applies a record read back from the log.
-    pub fn replay(&mut self, record: &Record) -> Result<(), minicbor::decode::Error> {
-        match record.envelope().kind {
-            Kind::Snapshot => *self = wire::decode(record.body())?,
-            Kind::Change => self.change(&wire::decode(record.body())?, record.envelope().logged),
-            Kind::Batch | Kind::Mark | Kind::End => {}
+    pub fn replay(&mut self, record: &Record, sifted: &mut Sifted) -> Result<(), decode::Error> {
+        let (envelope, body) = (record.envelope(), record.body());
+        match envelope.kind {
+            Kind::Batch => self.sift(envelope.publisher, body, envelope.logged, sifted),
+            Kind::Snapshot => *self = wire::decode(body)?,
+            Kind::Change => self.change(&wire::decode(body)?, envelope.logged),
+            Kind::Roll => self.roll(&wire::decode(body)?),
+            Kind::Mark | Kind::End => {}
         }
-        self.advance(record.envelope());
+        self.advance(envelope);
         Ok(())
+    }
+
+    /// Passes a batch through its publisher's group, if it has one.
+    pub fn sift(&mut self, id: PublisherId, batch: &[u8], logged: Timestamp, sifted: &mut Sifted) {
+        sifted.clear();
+        if let Some(Publisher { group: Some(spec), tally, .. }) = self.publishers.get_mut(&id) {
+            self.groups.sift(spec, batch, logged, sifted);
+            tally.late += u64::from(sifted.late);
+        }
     }
 
     /// Applies what an envelope says.
     pub fn advance(&mut self, envelope: &Envelope) {
         self.logged = envelope.logged;
-        self.head = envelope.end().unwrap_or(self.head);
-        if envelope.kind == Kind::Batch
-            && let Some(publisher) = self.publishers.get_mut(&envelope.publisher)
-        {
-            publisher.active = envelope.logged;
-            let tally = &mut publisher.tally;
-            tally.batch = envelope.number;
-            tally.stored += u64::from(envelope.count);
-            tally.position = envelope.end().map(|end| end.next.minus(1)).or(tally.position);
+        if let Some(end) = envelope.end() {
+            (self.head, self.newest) = (end, envelope.logged);
+            self.segment_began.get_or_insert(envelope.logged);
+        }
+        match envelope.kind {
+            Kind::Batch => self.count_batch(envelope),
+            Kind::Roll => self.last_roll = self.head,
+            Kind::End => self.segment_began = None,
+            Kind::Snapshot | Kind::Change | Kind::Mark => {}
+        }
+    }
+
+    fn count_batch(&mut self, envelope: &Envelope) {
+        let Some(publisher) = self.publishers.get_mut(&envelope.publisher) else { return };
+        publisher.active = envelope.logged;
+        let tally = &mut publisher.tally;
+        tally.batch = envelope.number;
+        tally.stored += u64::from(envelope.count);
+        tally.duplicates += u64::from(envelope.duplicates);
+        tally.unverifiable += u64::from(envelope.unverifiable);
+        tally.position = envelope.end().map(|end| end.next.minus(1)).or(tally.position);
+        if let Some(group) = publisher.group.as_ref().and_then(|it| self.groups.get_mut(&it.name)) {
+            group.duplicates += u64::from(envelope.duplicates);
+            group.unverifiable += u64::from(envelope.unverifiable);
+        }
+    }
+
+    pub fn roll(&mut self, roll: &Roll) {
+        if roll.date.is_some() {
+            self.rolled_day.clone_from(&roll.date);
         }
     }
 
@@ -98,9 +187,21 @@ impl State {
                 }
                 self.epochs.push_back((*epoch, self.head));
             }
-            Change::OpenPublisher(id) => {
-                self.publishers.insert(*id, Publisher { tally: Tally::default(), active: logged });
+            Change::OpenPublisher(id, group) => {
+                let (tally, group) = (Tally::default(), group.clone());
+                self.publishers.insert(*id, Publisher { tally, active: logged, group });
             }
+            Change::ResetGroup { group, origin } => self.groups.reset(group, origin.as_deref()),
+            Change::ExpireWatermarks(before) => self.groups.expire(*before),
+            Change::Commit { name, cursor } => {
+                self.names.insert(name.clone(), Named { cursor: *cursor, updated: logged });
+            }
+            Change::ForgetNames(names) => {
+                for name in names {
+                    self.names.remove(name);
+                }
+            }
+            Change::RolledDay(day) => self.rolled_day.clone_from(day),
             Change::ForgetPublishers(ids) => {
                 for id in ids {
                     self.publishers.remove(id);

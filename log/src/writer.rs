@@ -1,4 +1,5 @@
-//! Carrying out commits. One flush covers all that was pushed before it, with one sync.
+//! Carrying out commits. Writing and syncing are separate calls, so that one thread can write the
+//! next batches while another syncs the last.
 //!
 //! A new segment is made in three steps, so that recovery can tell a segment that was never made
 //! from one that has gone missing:
@@ -8,24 +9,64 @@
 //! 3. The draft is renamed.
 
 use std::collections::VecDeque;
-use std::io::IoSlice;
+use std::io::{self, IoSlice};
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use tp_proto::record::Record;
 
-use crate::checkpoint;
-use crate::commit::{Commit, Point, Step, Tail, Ticket};
+use crate::commit::{Commit, Point, Step, Tail};
 use crate::error::{Context, LogError};
 use crate::segment::{self, HEADER_BYTES, Header};
 use crate::storage::{File, Storage};
 
-/// What a flush achieved.
-#[derive(Debug, Default)]
-pub struct Flushed {
-    /// How far the log is now durable, if that has moved.
-    pub durable: Option<Point>,
-    /// Why the rest could not be written. It is kept, and the next flush tries it again.
+/// What a write achieved.
+pub struct Written<F> {
+    /// How far the log is now written, if that has moved.
+    pub unsynced: Option<Unsynced<F>>,
+    /// Why the rest could not be written. It is kept, and the next write tries it again.
     pub blocked: Option<LogError>,
+}
+
+/// A point that is in the file. Syncing it covers all earlier ones.
+pub struct Unsynced<F> {
+    segment: Arc<OpenSegment<F>>,
+    point: Point,
+}
+
+impl<F: File> Unsynced<F> {
+    pub fn point(&self) -> Point {
+        self.point
+    }
+
+    /// Gives the point, now durable. An error is the log's end.
+    pub fn sync(self) -> Result<Point, LogError> {
+        self.segment.sync().map(|()| self.point)
+    }
+}
+
+struct OpenSegment<F> {
+    file: F,
+    path: PathBuf,
+    /// The kernel reports a failed write-back to only one caller, and then forgets it. So syncs
+    /// take turns, and after one has failed all do.
+    failed: Mutex<bool>,
+}
+
+impl<F: File> OpenSegment<F> {
+    fn new(file: F, path: PathBuf) -> Arc<Self> {
+        Arc::new(Self { file, path, failed: Mutex::new(false) })
+    }
+
+    fn sync(&self) -> Result<(), LogError> {
+        let mut failed = self.failed.lock().unwrap_or_else(PoisonError::into_inner);
+        let result = match *failed {
+            true => Err(io::Error::other("an earlier sync failed")),
+            false => self.file.sync(),
+        };
+        *failed = result.is_err();
+        result.sync_context(&self.path)
+    }
 }
 
 enum Work {
@@ -36,64 +77,38 @@ enum Work {
 /// The doing half of an open log.
 pub struct Writer<S: Storage> {
     storage: S,
-    file: S::File,
-    path: PathBuf,
+    segment: Arc<OpenSegment<S::File>>,
     offset: u64,
-    unsynced: bool,
     /// The next segment, between the steps that make it.
     draft: Option<S::File>,
     queue: VecDeque<Work>,
-    checkpoint: Option<(Ticket, Vec<u8>)>,
-    durable: Ticket,
 }
 
 impl<S: Storage> Writer<S> {
     pub(crate) fn resume(storage: S, file: S::File, tail: &Tail) -> Self {
-        Self {
-            path: tail.header.name().path(&storage),
-            storage,
-            file,
-            offset: tail.offset.into(),
-            unsynced: false,
-            draft: None,
-            queue: VecDeque::new(),
-            checkpoint: None,
-            durable: Ticket::default(),
-        }
+        let segment = OpenSegment::new(file, tail.header.name().path(&storage));
+        Self { storage, segment, offset: tail.offset.into(), draft: None, queue: VecDeque::new() }
+    }
+
+    pub fn storage(&self) -> &S {
+        &self.storage
     }
 
     /// Queues a commit. Commits must come in the order in which the sequencer gave them.
     pub fn push(&mut self, commit: Commit) {
         self.queue.extend(commit.steps.into_iter().map(Work::Step));
         self.queue.push_back(Work::Reach(commit.point));
-        if let Some(bytes) = commit.checkpoint {
-            self.checkpoint = Some((commit.point.ticket, bytes));
-        }
     }
 
-    /// Writes and syncs what is queued. After an error, the writer must not be used again.
-    pub fn flush(&mut self) -> Result<Flushed, LogError> {
-        let mut flushed = Flushed::default();
-        match self.write_queue(&mut flushed.durable) {
-            Err(error @ LogError::Io { .. }) => flushed.blocked = Some(error),
-            other => other?,
-        }
-        if let Some(point) = flushed.durable {
-            self.sync()?;
-            self.durable = point.ticket;
-        }
-        Ok(flushed)
-    }
-
-    /// Writes the newest checkpoint, once what it describes is durable. This is apart from
-    /// [`Self::flush`] so that acknowledgements need not wait for it.
-    ///
-    /// An [`LogError::Io`] costs only that checkpoint. Any other error is the writer's end.
-    pub fn checkpoint(&mut self) -> Result<(), LogError> {
-        match self.checkpoint.take_if(|(ticket, _)| *ticket <= self.durable) {
-            Some((_, bytes)) => checkpoint::write(&self.storage, &bytes),
-            None => Ok(()),
-        }
+    /// Writes what is queued. An error is the log's end.
+    pub fn write(&mut self) -> Result<Written<S::File>, LogError> {
+        let mut reached = None;
+        let blocked = match self.write_queue(&mut reached) {
+            Err(error @ LogError::Io { .. }) => Some(error),
+            other => other.map(|()| None)?,
+        };
+        let unsynced = reached.map(|point| Unsynced { segment: self.segment.clone(), point });
+        Ok(Written { unsynced, blocked })
     }
 
     fn write_queue(&mut self, reached: &mut Option<Point>) -> Result<(), LogError> {
@@ -121,13 +136,16 @@ impl<S: Storage> Writer<S> {
         }
         if !parts.is_empty() {
             let bytes: usize = parts.iter().map(|part| part.len()).sum();
-            self.unsynced = true;
-            self.file.write_at(self.offset, &mut parts).context("write", &self.path)?;
+            self.write_parts(&mut parts)?;
             self.offset += bytes as u64;
         }
         self.queue.drain(..taken);
         *reached = point;
         Ok(())
+    }
+
+    fn write_parts(&self, parts: &mut [IoSlice<'_>]) -> Result<(), LogError> {
+        self.segment.file.write_at(self.offset, parts).context("write", &self.segment.path)
     }
 
     /// Can be called again after an I/O error in any of its steps.
@@ -138,21 +156,12 @@ impl<S: Storage> Writer<S> {
             self.draft = Some(segment::write_draft(&self.storage, &name.draft(), &parts)?);
             self.storage.sync().sync_context(self.storage.path())?;
         }
-        self.unsynced = true;
-        let mut parts = [IoSlice::new(end.bytes())];
-        self.file.write_at(self.offset, &mut parts).context("write", &self.path)?;
-        self.sync()?;
+        self.write_parts(&mut [IoSlice::new(end.bytes())])?;
+        self.segment.sync()?;
         segment::install(&self.storage, name)?;
         if let Some(file) = self.draft.take() {
-            (self.file, self.path) = (file, name.path(&self.storage));
+            self.segment = OpenSegment::new(file, name.path(&self.storage));
             self.offset = (HEADER_BYTES + snapshot.bytes().len()) as u64;
-        }
-        Ok(())
-    }
-
-    fn sync(&mut self) -> Result<(), LogError> {
-        if std::mem::take(&mut self.unsynced) {
-            self.file.sync().sync_context(&self.path)?;
         }
         Ok(())
     }

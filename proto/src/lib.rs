@@ -7,6 +7,7 @@ pub mod frame;
 #[cfg(feature = "grpc")]
 pub mod grpc;
 pub mod position;
+pub mod question;
 pub mod record;
 pub mod settings;
 pub mod status;

@@ -48,11 +48,13 @@ pub enum Kind {
     Mark = 4,
     /// The last record of a segment that has a successor.
     End = 5,
+    /// The end of a day, as a [`Roll`] in CBOR.
+    Roll = 6,
 }
 
 impl Kind {
     fn from_number(number: u16) -> Option<Self> {
-        let all = [Self::Batch, Self::Snapshot, Self::Change, Self::Mark, Self::End];
+        let all = [Self::Batch, Self::Snapshot, Self::Change, Self::Mark, Self::End, Self::Roll];
         all.into_iter().find(|&kind| kind as u16 == number)
     }
 }
@@ -74,7 +76,7 @@ pub struct Envelope {
     /// The worker's time, which never runs backwards.
     pub logged: Timestamp,
     pub publisher: PublisherId,
-    /// A batch's number among its publisher's, from 1.
+    /// A batch's number among its publisher's, or a roll's among its stream's, from 1.
     pub number: u64,
     pub body_checksum: u32,
     /// The checksum of the segment's previous envelope, so that a stale record cannot pass.
@@ -134,6 +136,7 @@ impl Envelope {
     pub fn end(&self) -> Option<Cursor> {
         match self.kind {
             Kind::Batch if self.count > 0 => Some(Cursor::at(self.next())),
+            Kind::Roll => Some(Cursor { next: self.position, roll: self.number }),
             _ => None,
         }
     }
@@ -252,6 +255,14 @@ impl Record {
     pub fn body(&self) -> &[u8] {
         self.bytes.get(ENVELOPE_BYTES..).unwrap_or_default()
     }
+}
+
+/// The body of a [`Kind::Roll`] record.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Roll {
+    /// The day that it ends, as `2026-01-05` in the schedule's zone. A roll by hand has none.
+    #[n(0)]
+    pub date: Option<String>,
 }
 
 /// Names one record of one log. Records are chained, so files that hold it share that log's past.

@@ -32,6 +32,39 @@ pub struct StreamSettings {
     pub segment_size: u64,
     /// The largest payload in bytes.
     pub max_message_size: u64,
+    pub deliver: Deliver,
+    pub retention: Retention,
+    pub roll: Option<RollSchedule>,
+    /// How long an unused watermark or subscriber name is kept. `None` is for ever.
+    pub dedup_expiry: Option<Duration>,
+}
+
+/// When subscribers may see a message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Deliver {
+    /// Once it is synced.
+    #[default]
+    Durable,
+    /// Once it is in the file, where it outlives the worker but not a power cut.
+    Written,
+}
+
+/// When old segments are removed. The default is never.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retention {
+    pub age: Option<Duration>,
+    /// In bytes.
+    pub size: Option<u64>,
+    /// Whether `age` spares what a named subscriber has not read.
+    pub keep_unread: bool,
+}
+
+/// When each day ends.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RollSchedule {
+    pub at: jiff::civil::Time,
+    #[serde(with = "jiff::fmt::serde::tz::required")]
+    pub zone: jiff::tz::TimeZone,
 }
 
 impl Default for StreamSettings {
@@ -44,6 +77,10 @@ impl Default for StreamSettings {
             tp_pub_ack: true,
             segment_size: 128 * MIB,
             max_message_size: 16 * MIB,
+            deliver: Deliver::default(),
+            retention: Retention::default(),
+            roll: None,
+            dedup_expiry: None,
         }
     }
 }

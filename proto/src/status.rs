@@ -1,6 +1,10 @@
 //! A worker's figures, spelled as `tpo status --json` prints them.
 
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
+
+/// How many dedup groups the figures list.
+pub const MAX_LISTED_GROUPS: usize = 256;
 
 /// The state of one stream, as its worker sees it. Counters start from zero with each worker.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,6 +21,10 @@ pub struct Figures {
     pub publishers: Vec<PublisherFigures>,
     /// The worst lag comes first.
     pub subscribers: Vec<SubscriberFigures>,
+    /// How often a purge has cut any subscriber off from the ring.
+    pub disconnects: u64,
+    /// The first [`MAX_LISTED_GROUPS`], by name.
+    pub groups: Vec<GroupFigures>,
 }
 
 /// A stream's window. An empty log has `min == next` and `current == next - 1`.
@@ -47,17 +55,44 @@ pub struct PublisherFigures {
     pub address: String,
     /// Its messages in the log.
     pub stored: u64,
+    pub duplicates: u64,
+    pub group: Option<String>,
+}
+
+/// One dedup group. Its counts are kept in the log, so they outlast a worker.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupFigures {
+    #[n(0)]
+    pub name: String,
+    #[n(1)]
+    pub per_topic: bool,
+    #[n(2)]
+    pub watermarks: u64,
+    /// How many ranges of skipped ids it remembers.
+    #[n(3)]
+    pub skipped: u64,
+    #[n(4)]
+    pub duplicates: u64,
+    #[n(5)]
+    pub late: u64,
+    #[n(6)]
+    pub unverifiable: u64,
 }
 
 /// One subscriber.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SubscriberFigures {
-    /// What the client calls itself.
+    /// A named subscriber's name, or else what the client calls itself.
     pub name: String,
+    /// Empty while it is away.
     pub address: String,
-    /// The newest position that it has been sent or has passed over.
+    /// The newest position that it has been sent or has passed over. While it is away, the newest
+    /// that it has committed.
     pub position: u64,
+    /// The newest position that a named subscriber has committed. Others have none.
+    pub committed: Option<u64>,
     /// How many positions it is behind.
     pub lag: u64,
     pub source: Source,
@@ -77,6 +112,10 @@ pub enum Source {
     Ring,
     /// It is catching up from the log files.
     Disk,
+    /// It has asked for nothing for now.
+    Paused,
+    /// It is named, and not connected.
+    Away,
 }
 
 impl Source {
@@ -86,6 +125,8 @@ impl Source {
             Self::Live => "live",
             Self::Ring => "ring",
             Self::Disk => "disk",
+            Self::Paused => "paused",
+            Self::Away => "away",
         }
     }
 }

@@ -4,7 +4,8 @@
 //! those that it does not know, so a message can grow without a new protocol version.
 //!
 //! A connection opens with [`Request::Hello`] and [`Reply::Welcome`]. The next request, which the
-//! client need not hold back for the welcome, makes it a publisher's or a subscriber's. From then
+//! client need not hold back for the welcome, makes it a publisher's, a subscriber's, or one
+//! for [questions](crate::question). From then
 //! on the worker says something at least every [`HEARTBEAT`]. [`Reply::Refused`] may come at any
 //! time, and is the last word on a connection.
 
@@ -13,6 +14,7 @@ use std::time::Duration;
 use minicbor::{Decode, Encode};
 
 use crate::position::{Bookmark, Cursor, Epoch, Position, PublisherId, StreamId};
+use crate::question::{Answer, Question, Watermark};
 use crate::record::Anchor;
 use crate::time::Timestamp;
 
@@ -52,6 +54,11 @@ pub enum Request {
         /// answer is [`Code::UNKNOWN_PUBLISHER`], since resends could no longer be recognised.
         #[n(1)]
         resume: bool,
+        #[n(2)]
+        group: Option<GroupSpec>,
+        /// Whether the group's [`Reply::Watermarks`] are to come before [`Reply::Opened`].
+        #[n(3)]
+        watermarks: bool,
     },
     /// Follows a publisher's last batch. Its id is forgotten, and [`Reply::Closed`] comes back.
     #[n(2)]
@@ -70,6 +77,19 @@ pub enum Request {
         #[n(1)]
         obstacle: Option<String>,
     },
+    /// Answered by [`Reply::Answer`], after which another may be asked.
+    #[n(6)]
+    Ask(#[n(0)] Question),
+}
+
+/// The dedup group that a publisher belongs to.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct GroupSpec {
+    #[n(0)]
+    pub name: String,
+    /// Whether ids count within an origin and topic, rather than within an origin.
+    #[n(1)]
+    pub per_topic: bool,
 }
 
 /// What a subscriber wants.
@@ -86,6 +106,15 @@ pub struct Subscription {
     /// Whether it may be told to read the log files itself.
     #[n(3)]
     pub direct: bool,
+    /// A name has one user at a time. A new one is stored with the start of this subscription.
+    #[n(4)]
+    pub name: Option<String>,
+    /// If so, it keeps its name and its place in the status, and is sent only heartbeats.
+    #[n(5)]
+    pub paused: bool,
+    /// How many [`Reply::Overtaken`] its earlier connections have had.
+    #[n(6)]
+    pub disconnects: u64,
 }
 
 /// Where a subscriber begins.
@@ -104,6 +133,18 @@ pub enum Start {
     /// Where a subscriber left off.
     #[n(3)]
     Bookmark(#[n(0)] Bookmark),
+    /// At the first message whose `logged` time is this or later.
+    #[n(4)]
+    Time(#[n(0)] Timestamp),
+    /// With the last so many messages that match the filters, or as many as there are.
+    #[n(5)]
+    Last(#[n(0)] u64),
+    /// Just after the last end-of-day roll, or at the first position if there has been none.
+    #[n(6)]
+    LastRoll,
+    /// Where its name was last committed. A new name starts at the oldest message.
+    #[n(7)]
+    Committed,
 }
 
 /// From a worker to a client.
@@ -161,6 +202,11 @@ pub enum Reply {
         #[n(1)]
         until: Cursor,
     },
+    /// Some of a group's watermarks, all of them synced. There may be any number of these.
+    #[n(12)]
+    Watermarks(#[n(0)] Vec<Watermark>),
+    #[n(13)]
+    Answer(#[n(0)] Answer),
 }
 
 /// Who a worker is.
@@ -190,6 +236,16 @@ pub struct Tally {
     /// The position of the last of them.
     #[n(2)]
     pub position: Option<Position>,
+    /// How many were dropped because its group had them already.
+    #[n(3)]
+    pub duplicates: u64,
+    /// How many of those stored filled a range of ids that its group had skipped.
+    #[n(4)]
+    pub late: u64,
+    /// How many were dropped at or below a skipped range that has been forgotten, and so may not
+    /// have been duplicates.
+    #[n(5)]
+    pub unverifiable: u64,
 }
 
 /// The start of a subscription.
@@ -239,6 +295,10 @@ impl Code {
     pub const DAMAGED: Self = Self(4);
     /// The worker has too many connections just now.
     pub const BUSY: Self = Self(5);
+    /// Another subscriber is using the name.
+    pub const IN_USE: Self = Self(6);
+    /// There is no such group, origin or name.
+    pub const NOT_FOUND: Self = Self(7);
 
     /// A refusal with this code.
     pub fn because(self, reason: impl ToString) -> Refusal {

@@ -12,7 +12,7 @@ use tp_proto::wire::{
 
 use crate::roster::Peer;
 use crate::stream::Shared;
-use crate::{publisher, subscriber};
+use crate::{publisher, questions, subscriber};
 
 /// Why a connection ends before its client is done.
 pub(crate) enum Ending {
@@ -92,9 +92,11 @@ async fn converse(
     connection.writer.send(&Reply::Welcome(welcome)).await?;
     let peer = Peer::new(client, address);
     match request(connection, MAX_REQUEST_BYTES).await? {
-        Request::OpenPublisher { id, resume } => {
-            publisher::serve(stream, connection, peer, id, resume).await
+        Request::OpenPublisher { id, resume, group, watermarks } => {
+            let opening = publisher::Opening { resume, group, watermarks };
+            publisher::serve(stream, connection, peer, id, opening).await
         }
+        Request::Ask(question) => questions::serve(stream, connection, question).await,
         Request::Subscribe(subscription) => {
             subscriber::serve(stream, connection, peer, subscription).await
         }

@@ -2,7 +2,7 @@
 //!
 //! A message goes one way: socket ([`publisher`]), sequencer and ring ([`stream`]), disk ([`disk`]),
 //! socket ([`subscriber`]). One thread does all the networking and owns all the state, so nothing
-//! on that way takes a lock. A second thread writes and syncs, and a third reads for replays.
+//! on that way takes a lock. Other threads write and sync, do chores, and read for replays.
 
 mod budget;
 mod connection;
@@ -11,6 +11,7 @@ mod memory;
 mod pick;
 mod process;
 mod publisher;
+mod questions;
 mod replay;
 mod ring;
 mod roster;

@@ -1,5 +1,8 @@
 //! Keeping the allocator's own slack within the worker's bound on memory.
 
+/// A record of this size gets a mapping of its own, and so cannot reuse the heap.
+pub(crate) const MAPPED_BYTES: usize = 512 << 10;
+
 /// Left alone, glibc raises its threshold for separate mappings to the largest block freed so far.
 /// Large messages then come from the heap, and the holes that they leave are never given back.
 #[cfg(target_env = "gnu")]
@@ -8,7 +11,7 @@ pub(crate) fn tune_allocator() {
     use nix::libc::{M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, mallopt};
     // SAFETY: these calls take no pointers, and are made before there is a second thread.
     unsafe {
-        mallopt(M_MMAP_THRESHOLD, 512 << 10);
+        mallopt(M_MMAP_THRESHOLD, MAPPED_BYTES as i32);
         // Fixing one threshold fixes the other, at a value so low that each purge of the ring
         // would hand back pages that are needed again at once.
         mallopt(M_TRIM_THRESHOLD, 16 << 20);
@@ -17,3 +20,13 @@ pub(crate) fn tune_allocator() {
 
 #[cfg(not(target_env = "gnu"))]
 pub(crate) fn tune_allocator() {}
+
+/// Gives the heap's free pages back, for when mapped records have taken the place of small ones.
+pub(crate) fn release_free_pages() {
+    #[cfg(target_env = "gnu")]
+    #[expect(unsafe_code)]
+    // SAFETY: this takes no pointer, and locks the heap itself.
+    unsafe {
+        nix::libc::malloc_trim(0);
+    }
+}

@@ -12,10 +12,11 @@ use tp_net::{Connection, Frame, FrameReader, FrameWriter, NetError};
 use tp_proto::batch;
 use tp_proto::frame::FrameKind;
 use tp_proto::position::PublisherId;
-use tp_proto::wire::{Code, MAX_HELLO_BYTES, PATIENCE, Reply, Request, Tally};
+use tp_proto::wire::{Code, GroupSpec, MAX_HELLO_BYTES, PATIENCE, Reply, Request, Tally};
 
 use crate::budget::{Budget, Claim, RECORD_OVERHEAD_BYTES};
 use crate::connection::{Ending, out_of_turn, stopping, with_heartbeats};
+use crate::questions::send_watermarks;
 use crate::roster::Peer;
 use crate::stream::{Phase, Shared, Stream};
 
@@ -24,6 +25,13 @@ const SLOWEST_BYTES_PER_SECOND: f64 = 16_384.0;
 
 /// How much one publisher hands in before other tasks get a turn.
 const TURN_BYTES: usize = 64 << 10;
+
+/// The rest of a request to open a publisher.
+pub(crate) struct Opening {
+    pub resume: bool,
+    pub group: Option<GroupSpec>,
+    pub watermarks: bool,
+}
 
 struct Session<'a> {
     stream: &'a Shared,
@@ -54,7 +62,7 @@ pub(crate) async fn serve(
     connection: &mut Connection,
     peer: Peer,
     id: PublisherId,
-    resume: bool,
+    opening: Opening,
 ) -> Result<(), Ending> {
     let peer = Rc::new(peer);
     let acknowledges = stream.borrow().sequencer.settings().tp_pub_ack;
@@ -64,7 +72,7 @@ pub(crate) async fn serve(
     let result = tokio::select! {
         biased;
         refusal = peer.fenced() => Err(refusal.into()),
-        result = session.run(connection, resume) => result,
+        result = session.run(connection, opening) => result,
     };
     let mut stream = stream.borrow_mut();
     if stream.roster.unseat_publisher(id, &peer) {
@@ -74,11 +82,14 @@ pub(crate) async fn serve(
 }
 
 impl Session<'_> {
-    async fn run(&self, connection: &mut Connection, resume: bool) -> Result<(), Ending> {
+    async fn run(&self, connection: &mut Connection, opening: Opening) -> Result<(), Ending> {
         let Connection { reader, writer, .. } = connection;
         let mut phase = self.stream.borrow().phase.subscribe();
         let accept = async {
-            let tally = with_heartbeats(writer, self.open(resume)).await??;
+            let tally = with_heartbeats(writer, self.open(&opening)).await??;
+            if let Some(group) = opening.group.as_ref().filter(|_| opening.watermarks) {
+                send_watermarks(self.stream, writer, &group.name).await?;
+            }
             writer.send(&Reply::Opened(tally)).await?;
             tokio::select! {
                 biased;
@@ -99,11 +110,12 @@ impl Session<'_> {
         result.map(|()| writer.queue(&Reply::Closed))
     }
 
-    async fn open(&self, resume: bool) -> Result<Tally, Ending> {
+    async fn open(&self, opening: &Opening) -> Result<Tally, Ending> {
         let budget = self.stream.borrow().intake.clone();
         let claim = budget.claim(RECORD_OVERHEAD_BYTES).await;
-        let opened = (self.stream.borrow_mut())
-            .change_for(claim, |log, now| log.open_publisher(self.id, resume, now))?;
+        let opened = (self.stream.borrow_mut()).change_for(claim, |log, now| {
+            log.open_publisher(self.id, opening.resume, opening.group.clone(), now)
+        })?;
         Stream::until_durable(self.stream, opened.ticket).await;
         Ok(opened.tally)
     }

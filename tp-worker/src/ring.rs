@@ -6,6 +6,7 @@ use tp_proto::position::Cursor;
 use tp_proto::record::Record;
 use tp_proto::settings::StreamSettings;
 use tp_proto::status::RingFigures;
+use tp_proto::time::Timestamp;
 
 /// What a record takes beyond its bytes: its entry, twice over as the queue grows by doubling, and
 /// the allocator's share.
@@ -48,9 +49,18 @@ impl Ring {
         self.entries.range(first..).take_while(move |(end, _)| *end <= until)
     }
 
-    /// If the ring is past a limit, drops its oldest share, but nothing beyond `durable`, as that
-    /// could not be replayed from disk. Gives whether its start has moved.
-    pub fn purge(&mut self, settings: &StreamSettings, durable: Cursor) -> bool {
+    /// The end of the last record logged before `time`, if the ring has one.
+    pub fn last_before(&self, time: Timestamp) -> Option<Cursor> {
+        let later = self.entries.partition_point(|(_, record)| record.envelope().logged < time);
+        self.entries.get(later.checked_sub(1)?).map(|(end, _)| *end)
+    }
+
+    /// If the ring is past a limit, drops its oldest share. Gives whether its start has moved.
+    ///
+    /// Nothing beyond `durable` is dropped, as that could not be replayed from disk. One sync can
+    /// cover more small messages than the ring is to hold, so their count alone drops nothing
+    /// beyond `offered`, which live subscribers have had time to take.
+    pub fn purge(&mut self, settings: &StreamSettings, offered: Cursor, durable: Cursor) -> bool {
         let target = |held: u64, limit: u64| match held > limit {
             true => (limit as f64 * (1.0 - settings.buffer_purge_ratio)) as u64,
             false => limit,
@@ -59,7 +69,8 @@ impl Ring {
         let bytes = target(self.held.bytes, settings.buffer_bytes);
         let before = self.start;
         while self.held.messages > messages || self.held.bytes > bytes {
-            let Some((end, record)) = self.entries.pop_front_if(|(end, _)| *end <= durable) else {
+            let limit = if self.held.bytes > bytes { durable } else { offered };
+            let Some((end, record)) = self.entries.pop_front_if(|(end, _)| *end <= limit) else {
                 break;
             };
             self.held.messages -= u64::from(record.envelope().count);
@@ -103,19 +114,25 @@ mod tests {
     #[test]
     fn either_limit_purges_the_oldest_share() {
         let roomy = StreamSettings { buffer_purge_ratio: 0.5, ..StreamSettings::default() };
-        assert!(!ring().purge(&StreamSettings { buffer_size: 110, ..roomy.clone() }, at(111)));
+        assert!(!ring().purge(
+            &StreamSettings { buffer_size: 110, ..roomy.clone() },
+            at(111),
+            at(111)
+        ));
         let by_count = StreamSettings { buffer_size: 100, ..roomy.clone() };
         for settings in [by_count, StreamSettings { buffer_bytes: 110_000, ..roomy }] {
             let mut ring = ring();
-            assert!(ring.purge(&settings, at(111)));
+            assert!(ring.purge(&settings, at(111), at(111)));
             assert_eq!((ring.start(), ring.figures().messages), (at(61), 50));
         }
     }
 
     #[test]
-    fn unsynced_records_are_never_purged() {
-        let mut ring = ring();
-        ring.purge(&StreamSettings { buffer_size: 1, ..StreamSettings::default() }, at(21));
+    fn unsynced_records_are_never_purged_and_unoffered_ones_only_for_their_bytes() {
+        let (mut ring, defaults) = (ring(), StreamSettings::default());
+        ring.purge(&StreamSettings { buffer_size: 1, ..defaults.clone() }, at(11), at(21));
+        assert_eq!(ring.start(), at(11));
+        ring.purge(&StreamSettings { buffer_bytes: 1, ..defaults }, at(11), at(21));
         assert_eq!(ring.start(), at(21));
     }
 

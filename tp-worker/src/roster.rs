@@ -9,10 +9,12 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 
 use tokio::sync::Notify;
+use tokio::time::Instant;
 use tp_log::Sequencer;
-use tp_proto::position::{Cursor, Position, PublisherId};
+use tp_proto::position::{Cursor, PublisherId};
+use tp_proto::question::NameFigures;
 use tp_proto::status::{PublisherFigures, Source, SubscriberFigures};
-use tp_proto::wire::{Code, Refusal};
+use tp_proto::wire::{Code, PATIENCE, Refusal, Subscription};
 
 /// The other end of one connection.
 pub(crate) struct Peer {
@@ -31,17 +33,20 @@ impl Peer {
     /// reads the connection.
     pub async fn fenced(&self) -> Refusal {
         self.fence.notified().await;
-        Code::TRY_AGAIN.because("the same client has connected again")
+        Code::TRY_AGAIN.because("another connection has taken this one's place")
     }
 }
 
 /// A connected subscriber.
 pub(crate) struct Seat {
     pub peer: Peer,
+    id: u64,
+    name: Option<String>,
     /// How far it has been sent.
     pub cursor: Cell<Cursor>,
     /// How far it says that it has got, which is further while it reads the files itself.
     pub reported: Cell<Cursor>,
+    pub heard: Cell<Instant>,
     pub source: Cell<Source>,
     pub direct: Cell<bool>,
     /// Whether it has been overtaken, and not yet told.
@@ -52,45 +57,50 @@ pub(crate) struct Seat {
 }
 
 impl Seat {
-    pub fn new(peer: Peer, cursor: Cursor, source: Source, direct: bool) -> Self {
+    pub fn new(peer: Peer, subscription: &Subscription, cursor: Cursor, source: Source) -> Self {
         Self {
             peer,
+            id: subscription.id,
+            name: subscription.name.clone(),
             cursor: cursor.into(),
             reported: cursor.into(),
+            heard: Instant::now().into(),
             source: source.into(),
-            direct: direct.into(),
+            direct: subscription.direct.into(),
             overtaken: false.into(),
             cut_off: Notify::new(),
-            disconnects: 0.into(),
+            disconnects: subscription.disconnects.into(),
         }
     }
 
-    fn next(&self) -> Position {
-        self.cursor.get().max(self.reported.get()).next
+    /// What status and the log call it.
+    pub fn name(&self) -> &str {
+        self.name.as_ref().unwrap_or(&self.peer.name)
     }
 
-    /// Cuts it off from the ring, if that now starts beyond it.
-    pub fn check_overtaken(&self, ring_start: Cursor) {
-        let cursor = self.cursor.get();
-        if cursor < ring_start && self.source.replace(Source::Disk) != Source::Disk {
-            self.overtaken.set(true);
-            self.cut_off.notify_waiters();
-            self.disconnects.update(|count| count + 1);
-            tracing::warn!(
-                subscriber = self.peer.name,
-                address = %self.peer.address,
-                position = cursor.next.get(),
-                "disconnected a slow subscriber from the live feed; it will replay from disk"
-            );
+    fn figures(&self, sequencer: &Sequencer, end: Cursor) -> SubscriberFigures {
+        let next = self.cursor.get().max(self.reported.get()).next;
+        let committed = self.name.as_ref().and_then(|name| sequencer.committed_at(name));
+        SubscriberFigures {
+            name: self.name().to_owned(),
+            address: self.peer.address.to_string(),
+            position: next.before(),
+            committed: committed.map(|cursor| cursor.next.before()),
+            lag: end.next.since(next),
+            source: self.source.get(),
+            direct: self.direct.get(),
+            disconnects: self.disconnects.get(),
         }
     }
 }
 
-/// The limit on connections bounds both tables.
+/// The limit on connections bounds these tables.
 #[derive(Default)]
 pub(crate) struct Roster {
     publishers: HashMap<PublisherId, Rc<Peer>>,
     subscribers: HashMap<u64, Rc<Seat>>,
+    names: HashMap<String, Rc<Seat>>,
+    disconnects: Cell<u64>,
 }
 
 impl Roster {
@@ -102,51 +112,104 @@ impl Roster {
 
     /// Gives whether the seat was still this connection's.
     pub fn unseat_publisher(&mut self, id: PublisherId, peer: &Rc<Peer>) -> bool {
-        remove_own(&mut self.publishers, id, peer)
+        remove_own(&mut self.publishers, &id, peer)
     }
 
-    pub fn seat_subscriber(&mut self, id: u64, seat: Rc<Seat>) {
-        if let Some(old) = self.subscribers.insert(id, seat.clone()) {
-            seat.disconnects.set(old.disconnects.get());
+    /// Whether a subscription may use a name. One whose user has fallen silent, as behind a
+    /// half-open socket, can be taken from it.
+    pub fn check_name(&self, name: &str, subscription: u64) -> Result<(), Refusal> {
+        match self.names.get(name) {
+            Some(user) if user.id != subscription && user.heard.get().elapsed() < PATIENCE => {
+                Err(Code::IN_USE.because(format!(
+                    "the name {name:?} is in use by {} at {}; stop that subscriber, or use another \
+                     name",
+                    user.peer.name, user.peer.address
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn seat_subscriber(&mut self, seat: Rc<Seat>) {
+        if let Some(old) = self.subscribers.insert(seat.id, seat.clone()) {
+            seat.disconnects.update(|count| count.max(old.disconnects.get()));
+            old.peer.fence.notify_one();
+        }
+        if let Some(old) = seat.name.clone().and_then(|name| self.names.insert(name, seat)) {
             old.peer.fence.notify_one();
         }
     }
 
-    pub fn unseat_subscriber(&mut self, id: u64, seat: &Rc<Seat>) {
-        remove_own(&mut self.subscribers, id, seat);
+    /// Gives the name that this leaves free, if any.
+    pub fn unseat_subscriber<'a>(&mut self, seat: &'a Rc<Seat>) -> Option<&'a String> {
+        remove_own(&mut self.subscribers, &seat.id, seat);
+        seat.name.as_ref().filter(|name| remove_own(&mut self.names, *name, seat))
     }
 
-    pub fn subscribers(&self) -> impl Iterator<Item = &Rc<Seat>> {
-        self.subscribers.values()
+    /// Cuts off every subscriber that a purge has left behind.
+    pub fn purged(&self, ring_start: Cursor) {
+        self.subscribers.values().for_each(|seat| self.check_overtaken(seat, ring_start));
+    }
+
+    /// Cuts a subscriber off from the ring, if that now starts beyond it.
+    pub fn check_overtaken(&self, seat: &Seat, ring_start: Cursor) {
+        let cursor = seat.cursor.get();
+        if cursor < ring_start && matches!(seat.source.get(), Source::Live | Source::Ring) {
+            seat.source.set(Source::Disk);
+            seat.overtaken.set(true);
+            seat.cut_off.notify_waiters();
+            seat.disconnects.update(|count| count.saturating_add(1));
+            self.disconnects.update(|count| count + 1);
+            tracing::warn!(
+                subscriber = seat.name(),
+                address = %seat.peer.address,
+                position = cursor.next.get(),
+                "disconnected a slow subscriber from the live feed; it will replay from disk"
+            );
+        }
+    }
+
+    pub fn disconnects(&self) -> u64 {
+        self.disconnects.get()
     }
 
     pub fn publisher_figures(&self, sequencer: &Sequencer) -> Vec<PublisherFigures> {
-        let describe = |(&id, peer): (&PublisherId, &Rc<Peer>)| PublisherFigures {
-            name: peer.name.clone(),
-            address: peer.address.to_string(),
-            stored: sequencer.tally(id).unwrap_or_default().stored,
+        let describe = |(&id, peer): (&PublisherId, &Rc<Peer>)| {
+            let tally = sequencer.tally(id).unwrap_or_default();
+            PublisherFigures {
+                name: peer.name.clone(),
+                address: peer.address.to_string(),
+                stored: tally.stored,
+                duplicates: tally.duplicates,
+                group: sequencer.group_of(id).map(|group| group.name.clone()),
+            }
         };
         let mut figures: Vec<_> = self.publishers.iter().map(describe).collect();
         figures.sort_by(|a, b| (&a.name, &a.address).cmp(&(&b.name, &b.address)));
         figures
     }
 
-    pub fn subscriber_figures(&self, end: Cursor) -> Vec<SubscriberFigures> {
-        let describe = |seat: &Rc<Seat>| SubscriberFigures {
-            name: seat.peer.name.clone(),
-            address: seat.peer.address.to_string(),
-            position: seat.next().before(),
-            lag: end.next.since(seat.next()),
-            source: seat.source.get(),
-            direct: seat.direct.get(),
-            disconnects: seat.disconnects.get(),
+    /// Those that are connected, and the named ones that are away.
+    pub fn subscriber_figures(&self, sequencer: &Sequencer, end: Cursor) -> Vec<SubscriberFigures> {
+        let away = |named: NameFigures| SubscriberFigures {
+            name: named.name,
+            address: String::new(),
+            position: named.next.before(),
+            committed: Some(named.next.before()),
+            lag: named.lag,
+            source: Source::Away,
+            direct: false,
+            disconnects: 0,
         };
-        let mut figures: Vec<_> = self.subscribers().map(describe).collect();
+        let mut figures: Vec<_> = (self.subscribers.values())
+            .map(|seat| seat.figures(sequencer, end))
+            .chain(sequencer.names(end).filter(|named| !named.connected).map(away))
+            .collect();
         figures.sort_by_cached_key(|it| (Reverse(it.lag), it.name.clone()));
         figures
     }
 }
 
-fn remove_own<K: Hash + Eq, V>(table: &mut HashMap<K, Rc<V>>, key: K, own: &Rc<V>) -> bool {
-    table.get(&key).is_some_and(|held| Rc::ptr_eq(held, own)) && table.remove(&key).is_some()
+fn remove_own<K: Hash + Eq, V>(table: &mut HashMap<K, Rc<V>>, key: &K, own: &Rc<V>) -> bool {
+    table.get(key).is_some_and(|held| Rc::ptr_eq(held, own)) && table.remove(key).is_some()
 }

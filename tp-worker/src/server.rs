@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tp_log::{Directory, Lock, Opened};
+use tp_proto::time::Timestamp;
 
 use crate::connection;
 use crate::disk::{self, Disk, DiskStatus};
@@ -34,7 +35,7 @@ const BUSY_TICK: Duration = Duration::from_millis(50);
 pub(crate) struct Server {
     listener: TcpListener,
     stream: Shared,
-    disk: Disk,
+    disk: watch::Receiver<DiskStatus>,
     _lock: Lock,
 }
 
@@ -45,9 +46,11 @@ impl Server {
         (directory, lock): (Directory, Lock),
         opened: Opened<Directory>,
     ) -> Result<Self> {
-        let (commits, disk) = disk::spawn(opened.writer, opened.sequencer.durable())?;
-        let stream = Rc::new(RefCell::new(Stream::new(name, directory, opened.sequencer, commits)));
-        Ok(Self { listener, stream, disk, _lock: lock })
+        let Opened { sequencer, writer, .. } = opened;
+        let (disk, status) =
+            Disk::spawn(writer, sequencer.durable(), sequencer.settings().deliver)?;
+        let stream = Rc::new(RefCell::new(Stream::new(name, directory, sequencer, disk)));
+        Ok(Self { listener, stream, disk: status, _lock: lock })
     }
 
     pub fn address(&self) -> std::io::Result<SocketAddr> {
@@ -61,7 +64,7 @@ impl Server {
     /// Serves until `stop`, and then drains, syncs and checkpoints. A failed sync is an error.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
         let Self { listener, stream, disk, _lock } = self;
-        let mut following = tokio::task::spawn_local(follow_disk(stream.clone(), disk.status()));
+        let mut following = tokio::task::spawn_local(follow_disk(stream.clone(), disk.clone()));
         let mut connections = JoinSet::new();
         tokio::select! {
             () = accept(listener, &stream, &mut connections) => {}
@@ -75,6 +78,9 @@ impl Server {
             stream.borrow_mut().change(|sequencer, now| sequencer.finish(now));
             Stream::all_durable(&stream).await;
             stream.borrow().phase.send_replace(Phase::Closing);
+            while !stream.borrow_mut().hand_over_chores() {
+                sleep(Duration::from_millis(5)).await;
+            }
         };
         tokio::select! {
             () = drain => {}
@@ -86,7 +92,8 @@ impl Server {
         }
         let _ = timeout(FAREWELL_TIME, connections.join_all()).await;
         following.abort();
-        disk.finish().await
+        stream.borrow_mut().disk.close();
+        disk::finished(disk).await
     }
 }
 
@@ -123,20 +130,22 @@ fn connection_limit() -> usize {
 /// Passes on what the disk has done, until it fails.
 async fn follow_disk(stream: Shared, mut status: watch::Receiver<DiskStatus>) -> anyhow::Error {
     while status.changed().await.is_ok() {
-        let DiskStatus { durable, blocked, failure } = status.borrow_and_update().clone();
-        if let Some(failure) = failure {
+        let status = status.borrow_and_update().clone();
+        if let Some(failure) = status.failure {
             return anyhow!(failure);
         }
-        stream.borrow_mut().committed(durable, blocked);
+        stream.borrow_mut().committed(status);
     }
-    anyhow!("the disk thread has ended")
+    anyhow!("the disk threads have ended")
 }
 
 /// An idle stream wakes once a second, and writes nothing.
 async fn keep_time(stream: &Shared) {
     let mut durable = stream.borrow().durable.subscribe();
     loop {
-        let deadline = Instant::now() + IDLE_TICK;
+        let roll = stream.borrow().sequencer.next_roll();
+        let pause = roll.map_or(IDLE_TICK, |time| time.since(Timestamp::now()).min(IDLE_TICK));
+        let deadline = Instant::now() + pause;
         durable.mark_unchanged();
         if !stream.borrow().sequencer.is_settling() {
             tokio::select! {

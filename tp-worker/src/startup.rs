@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 use tp_log::{Directory, Lock, LogError, Now};
 use tp_proto::control::Assignment;
 use tp_proto::position::{Epoch, Position, StreamId, random_id};
+use tp_proto::settings::Retention;
 use tp_proto::time::Timestamp;
 
 use crate::server::Server;
@@ -36,7 +37,7 @@ pub(crate) async fn start(assignment: Assignment, path: PathBuf) -> Result<Serve
         tracing::warn!("{torn}");
     }
     let oldest = opened.sequencer.oldest().next;
-    if oldest > Position::FIRST {
+    if oldest > Position::FIRST && opened.sequencer.settings().retention == Retention::default() {
         tracing::warn!("the log begins at position {oldest}; its older segments have been deleted");
     }
     Server::new(assignment.name, listener, (directory, lock), opened)

@@ -6,13 +6,14 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
-use tp_log::{Directory, Now, Point, Sequencer, Ticket};
+use tp_log::{Directory, Now, Sequencer, Ticket};
 use tp_proto::position::Cursor;
-use tp_proto::status::Figures;
+use tp_proto::status::{Figures, MAX_LISTED_GROUPS};
 use tp_proto::time::Timestamp;
 
 use crate::budget::{Budget, COPY_BYTES, Claim, INTAKE_BYTES};
-use crate::disk::Commits;
+use crate::disk::{Disk, DiskStatus};
+use crate::memory;
 use crate::pick::Picker;
 use crate::replay::Replays;
 use crate::ring::Ring;
@@ -46,14 +47,16 @@ pub(crate) struct Stream {
     pub durable: watch::Sender<Ticket>,
     /// The end of what subscribers may see. They wait on this.
     pub visible: watch::Sender<Cursor>,
-    commits: Commits,
+    pub disk: Disk,
+    /// What was visible before the last news from the disk, and so has been offered to subscribers.
+    offered: Cursor,
     unsynced: VecDeque<(Ticket, Claim)>,
     started: Instant,
     rate: Rate,
 }
 
 impl Stream {
-    pub fn new(name: String, directory: Directory, sequencer: Sequencer, commits: Commits) -> Self {
+    pub fn new(name: String, directory: Directory, sequencer: Sequencer, disk: Disk) -> Self {
         Self {
             name,
             ring: Ring::new(sequencer.head()),
@@ -66,8 +69,9 @@ impl Stream {
             phase: watch::Sender::new(Phase::Running),
             durable: watch::Sender::new(sequencer.durable().ticket),
             visible: watch::Sender::new(sequencer.head()),
+            offered: sequencer.head(),
             sequencer,
-            commits,
+            disk,
             unsynced: VecDeque::new(),
             started: Instant::now(),
             rate: Rate::default(),
@@ -83,12 +87,15 @@ impl Stream {
         let now = self.now();
         let result = action(&mut self.sequencer, now);
         if let Some(commit) = self.sequencer.poll_commit() {
+            let has_large = commit.records().any(|it| it.bytes().len() >= memory::MAPPED_BYTES);
             for record in commit.records() {
                 self.rate.count(record.envelope().count.into(), record.bytes().len() as u64);
                 self.ring.push(record.clone());
             }
-            self.commits.send(commit);
-            self.purge();
+            self.disk.commit(commit);
+            if self.purge() && has_large {
+                memory::release_free_pages();
+            }
         }
         result
     }
@@ -108,10 +115,12 @@ impl Stream {
     }
 
     /// Takes in what the disk has done, and wakes those who waited for it.
-    pub fn committed(&mut self, durable: Point, blocked: Option<String>) {
+    pub fn committed(&mut self, DiskStatus { durable, visible, blocked, .. }: DiskStatus) {
         self.sequencer.committed(durable);
         while self.unsynced.pop_front_if(|(ticket, _)| *ticket <= durable.ticket).is_some() {}
-        advance(&self.visible, durable.head);
+        self.hand_over_chores();
+        self.offered = *self.visible.borrow();
+        advance(&self.visible, visible);
         advance(&self.durable, durable.ticket);
         match (&self.blocked, &blocked) {
             (None, Some(cause)) => tracing::error!("publishers must wait: {cause}"),
@@ -124,8 +133,15 @@ impl Stream {
     /// Does what is due.
     pub fn tick(&mut self) {
         self.change(Sequencer::tick);
+        self.hand_over_chores();
         self.purge();
+        self.offered = *self.visible.borrow();
         self.rate.tick(self.started.elapsed());
+    }
+
+    /// Gives whether the disk has taken them all.
+    pub fn hand_over_chores(&mut self) -> bool {
+        self.disk.hand_over(self.sequencer.poll_chores())
     }
 
     /// Waits until `ticket` is synced.
@@ -148,16 +164,21 @@ impl Stream {
             log_bytes: self.sequencer.log_bytes(),
             ring: self.ring.figures(),
             publishers: self.roster.publisher_figures(&self.sequencer),
-            subscribers: self.roster.subscriber_figures(*self.visible.borrow()),
+            subscribers: self.roster.subscriber_figures(&self.sequencer, *self.visible.borrow()),
+            disconnects: self.roster.disconnects(),
+            groups: self.sequencer.groups().take(MAX_LISTED_GROUPS).collect(),
         }
     }
 
     /// Runs when a record arrives and on ticks, but not at a sync, so that live subscribers get
-    /// their turn at even the smallest ring.
-    fn purge(&mut self) {
-        if self.ring.purge(self.sequencer.settings(), self.sequencer.durable().head) {
-            self.roster.subscribers().for_each(|seat| seat.check_overtaken(self.ring.start()));
+    /// their turn at even the smallest ring. Gives whether it dropped anything.
+    fn purge(&mut self) -> bool {
+        let durable = self.sequencer.durable().head;
+        let purged = self.ring.purge(self.sequencer.settings(), self.offered.min(durable), durable);
+        if purged {
+            self.roster.purged(self.ring.start());
         }
+        purged
     }
 }
 

@@ -26,7 +26,8 @@ use tp_proto::settings::StreamSettings;
 use self::replay::{Replayed, replay};
 pub use self::tail::TornTail;
 use crate::checkpoint::{self, Checkpoint};
-use crate::commit::{Now, Tail};
+use crate::clock::Now;
+use crate::commit::Tail;
 use crate::error::{Context, Damage, LogError};
 use crate::scanner::Scanner;
 use crate::segment::{self, DRAFT_SUFFIX, Header, SegmentName};
@@ -90,17 +91,19 @@ pub fn open<S: Storage>(
     Ok(Opened { sequencer, writer, torn })
 }
 
-fn commit_now<S: Storage>(
+/// Does all of a sequencer's work on this thread: writes, syncs, and does the chores.
+pub fn commit_now<S: Storage>(
     sequencer: &mut Sequencer,
     writer: &mut Writer<S>,
 ) -> Result<(), LogError> {
     sequencer.poll_commit().into_iter().for_each(|commit| writer.push(commit));
-    let flushed = writer.flush()?;
-    flushed.blocked.map_or(Ok(()), Err)?;
-    flushed.durable.into_iter().for_each(|point| sequencer.committed(point));
-    match writer.checkpoint() {
-        Err(LogError::Io { .. }) => Ok(()),
-        other => other,
+    let written = writer.write()?;
+    if let Some(unsynced) = written.unsynced {
+        sequencer.committed(unsynced.sync()?);
+    }
+    match sequencer.poll_chores().run(writer.storage()) {
+        Ok(()) | Err(LogError::Io { .. }) => written.blocked.map_or(Ok(()), Err),
+        Err(error) => Err(error),
     }
 }
 
@@ -120,8 +123,9 @@ fn create(
             problem: "its segments are all missing (to start afresh, delete it too)".into(),
         }));
     }
-    let header = Header { stream, number: 1, start: Cursor::START, logged: now.wall };
-    let (_, snapshot) = Tail::begin(header, &State { logged: now.wall, ..State::default() });
+    let state = State { logged: now.wall, ..State::default() };
+    let header = Header { stream, number: 1, start: state.head, logged: state.newest };
+    let (_, snapshot) = Tail::begin(header, &state);
     segment::write_draft(storage, &header.name().draft(), &[&header.encode(), snapshot.bytes()])?;
     segment::install(storage, header.name())?;
     Ok(header.name())

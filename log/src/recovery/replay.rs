@@ -6,6 +6,7 @@ use tp_proto::position::Position;
 use tp_proto::record::{Kind, Record};
 
 use crate::checkpoint::Checkpoint;
+use crate::dedup::Sifted;
 use crate::error::{Damage, LogError};
 use crate::scanner::Scanner;
 use crate::state::State;
@@ -57,6 +58,7 @@ pub(super) fn replay<F: File>(
         }
     }
     let start = u64::from(scanner.place().offset);
+    let mut sifted = Sifted::default();
     while !replayed.ended {
         let offset = scanner.place().offset;
         let record = match scanner.peek().and_then(|envelope| scanner.take(envelope)) {
@@ -66,7 +68,7 @@ pub(super) fn replay<F: File>(
             }
             Err(error) => return Err(error),
         };
-        replayed.state.replay(&record).map_err(|error| Damage {
+        replayed.state.replay(&record, &mut sifted).map_err(|error| Damage {
             offset: offset.into(),
             ..scanner.damage(format!("a record cannot be understood ({error})"))
         })?;

@@ -4,22 +4,31 @@
 //! [`Sequencer::poll_commit`] to the writer, reports what that has synced to
 //! [`Sequencer::committed`], and answers its client only when the ticket is durable.
 
+mod groups;
+mod names;
 mod publishers;
+mod retention;
+mod roll;
 mod subscribers;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use tp_proto::batch::BatchDecoder;
+use jiff::civil::Date;
+use tp_proto::batch::{BatchBuilder, BatchDecoder};
 use tp_proto::position::{Cursor, Epoch, PublisherId, StreamId};
 use tp_proto::record::{ENVELOPE_BYTES, Envelope, Kind, Record};
 use tp_proto::settings::StreamSettings;
 use tp_proto::status::Positions;
 use tp_proto::time::Timestamp;
 
+pub use self::groups::no_such_group;
 pub use self::publishers::Accepted;
 use crate::checkpoint::Checkpoint;
-use crate::commit::{Commit, Now, Point, Step, Tail, Ticket};
+use crate::chores::Chores;
+use crate::clock::{CautiousClock, Now};
+use crate::commit::{Commit, Point, Step, Tail, Ticket};
+use crate::dedup::Sifted;
 use crate::segment::Header;
 use crate::state::{self, Change, State};
 
@@ -45,14 +54,25 @@ pub struct Sequencer {
     ticket: Ticket,
     durable: Point,
     steps: Vec<Step>,
-    checkpoint: Option<Vec<u8>>,
+    /// Held back until the record with this ticket is durable.
+    checkpoint: Option<(Ticket, Vec<u8>)>,
+    /// The oldest segment to keep, if older ones have yet to be removed.
+    keep_from: Option<u64>,
     /// When the newest record was appended, if no later envelope says that it is synced.
     unmarked_since: Option<Duration>,
     checkpointed: (Ticket, Duration),
     /// Publishers that have a connection, and so are never forgotten.
     attached: BTreeSet<PublisherId>,
+    attached_names: BTreeSet<String>,
+    /// When publishers, and when watermarks and names, were last looked over.
     swept: Duration,
+    expired: Duration,
+    clearings: u64,
+    next_roll: Option<(Date, Timestamp)>,
+    clock: CautiousClock,
     decoder: BatchDecoder,
+    sifted: Sifted,
+    builder: BatchBuilder,
 }
 
 impl Sequencer {
@@ -80,9 +100,18 @@ impl Sequencer {
             checkpointed: (ticket, now.uptime),
             attached: BTreeSet::new(),
             swept: now.uptime,
+            keep_from: None,
+            attached_names: BTreeSet::new(),
+            expired: now.uptime,
+            clearings: 0,
+            next_roll: None,
+            clock: CautiousClock::new(now),
             decoder: BatchDecoder::default(),
+            sifted: Sifted::default(),
+            builder: BatchBuilder::default(),
         };
         sequencer.change(&Change::Epoch(epoch), now);
+        sequencer.follow_schedule(now);
         // The checkpoint vouches for the epoch, so an idle stream has nothing to write later.
         sequencer.take_checkpoint(now);
         sequencer.unmarked_since = None;
@@ -143,15 +172,20 @@ impl Sequencer {
 
     /// Takes the work that has built up, for the writer.
     pub fn poll_commit(&mut self) -> Option<Commit> {
-        if self.steps.is_empty() && self.checkpoint.is_none() {
+        if self.steps.is_empty() {
             return None;
         }
         let Tail { last: anchor, offset, .. } = self.tail;
         Some(Commit {
             steps: std::mem::take(&mut self.steps),
             point: Point { ticket: self.ticket, head: self.state.head, anchor, offset },
-            checkpoint: self.checkpoint.take(),
         })
+    }
+
+    /// Takes the chores that it is now safe to do.
+    pub fn poll_chores(&mut self) -> Chores {
+        let checkpoint = self.checkpoint.take_if(|(ticket, _)| *ticket <= self.durable.ticket);
+        Chores { checkpoint: checkpoint.map(|(_, bytes)| bytes), keep_from: self.keep_from.take() }
     }
 
     /// Takes note that the writer has synced everything up to `point`.
@@ -164,18 +198,22 @@ impl Sequencer {
 
     /// Does what is due. Call it every second, and more often while [`Self::is_settling`].
     pub fn tick(&mut self, now: Now) {
-        // Work is added only to a log that is moving, so a stuck disk gathers no backlog.
+        let time = self.clock.read(now);
+        self.roll_if_due(now);
+        self.retain(time, now);
+        self.expire(time, now);
+        self.sweep_publishers(time, now);
+        // These are added only to a log that is moving, so a stuck disk gathers no backlog.
         let synced = self.durable.ticket == self.ticket;
-        let quiet = |since: Duration| now.uptime.saturating_sub(since) >= QUIET_TIME;
+        let quiet = |since| now.since(since) >= QUIET_TIME;
         if synced && self.unmarked_since.is_some_and(quiet) {
             self.mark(now);
         }
         let (ticket, taken) = self.checkpointed;
-        let due = now.uptime.saturating_sub(taken) >= self.settings.checkpoint_freq;
-        if due && ticket < self.ticket && ticket <= self.durable.ticket {
+        let due = now.since(taken) >= self.settings.checkpoint_freq;
+        if due && ticket < self.ticket && self.checkpoint.is_none() {
             self.take_checkpoint(now);
         }
-        self.sweep_publishers(now);
     }
 
     /// Whether the log has yet to record that its newest record is synced.
@@ -201,7 +239,7 @@ impl Sequencer {
     fn take_checkpoint(&mut self, now: Now) {
         let checkpoint =
             Checkpoint { stream: self.stream(), anchor: self.tail.last, state: &self.state };
-        self.checkpoint = Some(checkpoint.to_bytes());
+        self.checkpoint = Some((self.ticket, checkpoint.to_bytes()));
         self.checkpointed = (self.ticket, now.uptime);
     }
 
@@ -215,7 +253,7 @@ impl Sequencer {
 
     /// Comes before anything changes the state for a record, since it may take a snapshot.
     fn make_room(&mut self, record_bytes: usize, now: Now) {
-        if self.tail.is_full(record_bytes, self.settings.segment_size) {
+        if self.tail.is_full(record_bytes, self.segment_size()) {
             self.rotate(now);
         }
     }
@@ -224,9 +262,10 @@ impl Sequencer {
         let (start, logged) = (self.state.head, self.logged(now));
         let envelope = Envelope { position: start.next, logged, ..Envelope::new(Kind::End, &[]) };
         let end = self.tail.place(envelope, |envelope| Record::new(envelope, &[]));
+        self.state.advance(end.envelope());
         let old = self.tail.header;
         self.closed.push_back(Closed { header: old, bytes: self.tail.offset.into() });
-        let header = Header { stream: old.stream, number: old.number + 1, start, logged };
+        let header = Header { number: old.number + 1, start, logged: self.state.newest, ..old };
         let snapshot;
         (self.tail, snapshot) = Tail::begin(header, &self.state);
         self.ticket.0 += 1;

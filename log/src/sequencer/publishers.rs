@@ -1,17 +1,21 @@
 //! Taking batches from publishers, each exactly once.
 //!
 //! A publisher numbers its batches from 1, and the state holds the last number of each. A batch is
-//! accepted only as the next in line, so a resend is recognised and nothing overtakes.
+//! accepted only as the next in line, so a resend is recognised and nothing overtakes. Only then
+//! does it meet its dedup group.
 
 use std::time::Duration;
 
 use tp_proto::batch::{self, BatchError};
 use tp_proto::position::PublisherId;
 use tp_proto::record::{ENVELOPE_BYTES, Envelope, Kind, Record, RecordError};
-use tp_proto::wire::{Code, Refusal, Tally};
+use tp_proto::subject::check_name;
+use tp_proto::time::Timestamp;
+use tp_proto::wire::{Code, GroupSpec, Refusal, Tally};
 
 use super::Sequencer;
-use crate::commit::{Now, Ticket};
+use crate::clock::Now;
+use crate::commit::Ticket;
 use crate::state::Change;
 
 /// How long a publisher that went away without closing can come back and resend.
@@ -36,13 +40,19 @@ impl Sequencer {
         &mut self,
         id: PublisherId,
         resume: bool,
+        group: Option<GroupSpec>,
         now: Now,
     ) -> Result<Accepted, Refusal> {
         if !resume && !self.state.publishers.contains_key(&id) {
-            if self.state.publishers.len() >= MAX_PUBLISHERS {
-                self.forget_publishers(MAX_PUBLISHERS / 16, Duration::ZERO, now);
+            if let Some(spec) = &group {
+                check_name("group", spec.name.as_bytes())
+                    .map_err(|why| Code::INVALID.because(why))?;
+                self.state.groups.check(spec)?;
             }
-            self.change(&Change::OpenPublisher(id), now);
+            if self.state.publishers.len() >= MAX_PUBLISHERS {
+                self.forget_publishers(MAX_PUBLISHERS / 16, None, now);
+            }
+            self.change(&Change::OpenPublisher(id, group), now);
         }
         let accepted = self.accepted(id)?;
         self.attached.insert(id);
@@ -88,10 +98,44 @@ impl Sequencer {
                 BatchError::TooLarge { .. } => Code::LIMIT.because(error),
                 _ => Code::INVALID.because(error),
             })?;
+        if let Some(spec) = self.group_of(id) {
+            self.state.groups.check_batch(spec, body, envelope.count)?;
+        }
+        self.roll_if_due(now);
         self.make_room(record.len(), now);
-        let envelope = Envelope { duplicates: 0, unverifiable: 0, ..envelope };
-        self.append(envelope, now, |envelope| Record::restamp(envelope, record));
+        self.store(envelope, record, now);
         self.accepted(id)
+    }
+
+    /// Appends what the group lets through. Even a batch of nothing but duplicates leaves an
+    /// envelope, which holds its number and its counts.
+    fn store(&mut self, envelope: Envelope, record: Vec<u8>, now: Now) {
+        let (body, logged) = (&record[ENVELOPE_BYTES..], self.logged(now));
+        self.state.sift(envelope.publisher, body, logged, &mut self.sifted);
+        let (dropped, unverifiable) = (self.sifted.dropped.len() as u16, self.sifted.unverifiable);
+        let count = envelope.count - dropped;
+        let envelope =
+            Envelope { count, duplicates: dropped - unverifiable, unverifiable, ..envelope };
+        if dropped == 0 {
+            return self.append(envelope, now, |envelope| Record::restamp(envelope, record));
+        }
+        let mut dropped = self.sifted.dropped.iter().peekable();
+        self.decoder.restart();
+        while count > 0
+            && let Ok(Some(slot)) = self.decoder.next(body)
+        {
+            if dropped.next_if_eq(&&slot.offset).is_none() {
+                // This cannot be refused, since the whole batch has been validated.
+                let _ = self.builder.push(&slot.entry(body));
+            }
+        }
+        let (kept, _) = self.builder.finish();
+        self.append(envelope.around(&kept), now, |envelope| Record::new(envelope, &kept));
+    }
+
+    /// The dedup group that a publisher was opened in.
+    pub fn group_of(&self, id: PublisherId) -> Option<&GroupSpec> {
+        self.state.publishers.get(&id)?.group.as_ref()
     }
 
     /// What a publisher has in the log, synced or not.
@@ -109,17 +153,17 @@ impl Sequencer {
         Ok(Accepted { ticket: self.ticket, tally })
     }
 
-    pub(super) fn sweep_publishers(&mut self, now: Now) {
-        if now.uptime.saturating_sub(self.swept) >= SWEEP_INTERVAL {
+    pub(super) fn sweep_publishers(&mut self, time: Timestamp, now: Now) {
+        if now.since(self.swept) >= SWEEP_INTERVAL {
             self.swept = now.uptime;
-            self.forget_publishers(MAX_PUBLISHERS, PUBLISHER_MEMORY, now);
+            self.forget_publishers(MAX_PUBLISHERS, Some(time.minus(PUBLISHER_MEMORY)), now);
         }
     }
 
-    /// Forgets up to `most` detached publishers that have been idle for `idle`, the oldest first.
-    fn forget_publishers(&mut self, most: usize, idle: Duration, now: Now) {
+    /// Forgets up to `most` detached publishers not heard from after `since`, the oldest first.
+    fn forget_publishers(&mut self, most: usize, since: Option<Timestamp>, now: Now) {
         let mut away: Vec<_> = (self.state.publishers.iter())
-            .filter(|(id, it)| !self.attached.contains(id) && now.wall.since(it.active) >= idle)
+            .filter(|(id, it)| !self.attached.contains(id) && since.is_none_or(|t| it.active <= t))
             .map(|(&id, publisher)| (publisher.active, id))
             .collect();
         away.sort_unstable();

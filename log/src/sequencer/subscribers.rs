@@ -1,6 +1,7 @@
 //! Where subscribers begin.
 
 use tp_proto::position::{Bookmark, Cursor};
+use tp_proto::time::Timestamp;
 use tp_proto::wire::{Code, Refusal, Start};
 
 use super::Sequencer;
@@ -8,10 +9,24 @@ use super::Sequencer;
 impl Sequencer {
     /// Finds a start in a log whose visible part stops at `end`. With the cursor comes the reason
     /// for a reset, if the start is a bookmark that this log cannot vouch for.
-    pub fn locate(&self, start: Start, end: Cursor) -> Result<(Cursor, Option<String>), Refusal> {
+    ///
+    /// Two starts need the records themselves, and get only a place to search from: a time, which
+    /// lies at or after the cursor, and the last N, which lie before it.
+    pub fn locate(
+        &self,
+        start: Start,
+        name: Option<&str>,
+        end: Cursor,
+    ) -> Result<(Cursor, Option<String>), Refusal> {
         let cursor = match start {
             Start::Earliest => self.oldest(),
-            Start::Latest => end,
+            Start::Latest | Start::Last(_) => end,
+            Start::LastRoll => self.state.last_roll,
+            Start::Time(time) => self.segment_at(time),
+            Start::Committed => {
+                let name = name.ok_or_else(|| Code::INVALID.because("that start needs a name"))?;
+                self.committed_at(name).unwrap_or(self.oldest())
+            }
             Start::Position(position) if position > self.head().next => {
                 return Err(Code::INVALID.because(format!(
                     "position {position} is beyond the end of the stream, whose next position \
@@ -26,7 +41,14 @@ impl Sequencer {
         Ok((cursor, None))
     }
 
-    fn vouch(&self, bookmark: &Bookmark) -> (Cursor, Option<String>) {
+    /// The start of the newest segment that has only earlier records before it. If retention has
+    /// removed that one, nothing says where it began, so all that is gone counts as wanted.
+    fn segment_at(&self, time: Timestamp) -> Cursor {
+        let headers = self.closed.iter().map(|closed| &closed.header).chain([&self.tail.header]);
+        headers.rev().find(|header| header.logged < time).map_or(Cursor::START, |it| it.start)
+    }
+
+    pub(super) fn vouch(&self, bookmark: &Bookmark) -> (Cursor, Option<String>) {
         let reset = |cursor, why: &str| (cursor, Some(why.to_owned()));
         if bookmark.stream != self.stream() {
             return reset(self.oldest(), "the stream's log has been wiped or replaced");

@@ -1,5 +1,7 @@
 //! The log on a real file system.
 
+mod churn;
+mod days;
 mod recovery;
 mod writing;
 
@@ -58,11 +60,7 @@ impl Log {
 
     fn commit(&mut self) {
         let Opened { sequencer, writer, .. } = &mut self.opened;
-        sequencer.poll_commit().into_iter().for_each(|commit| writer.push(commit));
-        let flushed = writer.flush().unwrap();
-        assert!(flushed.blocked.is_none());
-        flushed.durable.into_iter().for_each(|point| sequencer.committed(point));
-        writer.checkpoint().unwrap();
+        tp_log::commit_now(sequencer, writer).unwrap();
     }
 
     fn publish(&mut self, record: Vec<u8>) -> Result<Accepted, Refusal> {
@@ -74,7 +72,8 @@ impl Log {
     /// Commits `batches` more batches of three messages, whose ids are their positions.
     fn write(&mut self, batches: u64) {
         for _ in 0..batches {
-            let tally = self.opened.sequencer.open_publisher(FEED, false, at(0)).unwrap().tally;
+            let tally =
+                self.opened.sequencer.open_publisher(FEED, false, None, at(0)).unwrap().tally;
             self.publish(batch(FEED, tally.batch + 1, tally.stored + 1..=tally.stored + 3))
                 .unwrap();
         }

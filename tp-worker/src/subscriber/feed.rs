@@ -11,12 +11,13 @@ use tp_net::{FrameWriter, NetError};
 use tp_proto::position::Cursor;
 use tp_proto::status::Source;
 use tp_proto::subject::Filters;
-use tp_proto::wire::{Code, HEARTBEAT, Reply};
+use tp_proto::wire::{HEARTBEAT, Reply};
 
 use super::Reached;
 use super::step::{self, Landmarks, Step};
 use crate::connection::{Ending, stopping, with_heartbeats};
 use crate::pick::Picked;
+use crate::replay::refusal;
 use crate::roster::Seat;
 use crate::stream::{Phase, Shared};
 
@@ -50,23 +51,13 @@ impl<'a> Feed<'a> {
         stream: &'a Shared,
         seat: &'a Seat,
         writer: &'a mut FrameWriter,
-        filters: Filters,
+        filters: Arc<Filters>,
         reached: mpsc::Receiver<Reached>,
     ) -> Self {
         let (visible, phase) =
             (stream.borrow().visible.subscribe(), stream.borrow().phase.subscribe());
         let told = (seat.cursor.get(), Instant::now());
-        Self {
-            stream,
-            seat,
-            writer,
-            filters: Arc::new(filters),
-            reached,
-            visible,
-            phase,
-            told,
-            copy_wanted: None,
-        }
+        Self { stream, seat, writer, filters, reached, visible, phase, told, copy_wanted: None }
     }
 
     pub async fn run(mut self) -> Result<(), Ending> {
@@ -82,6 +73,7 @@ impl<'a> Feed<'a> {
                     self.tell(&Reply::CaughtUp(self.seat.cursor.get()));
                 }
                 Step::Wait => self.wait().await?,
+                Step::Rest => return self.rest().await,
             }
         }
     }
@@ -94,7 +86,7 @@ impl<'a> Feed<'a> {
             durable: stream.sequencer.durable().head,
             visible: *self.visible.borrow_and_update(),
         };
-        self.seat.check_overtaken(landmarks.ring_start);
+        stream.roster.check_overtaken(self.seat, landmarks.ring_start);
         if self.seat.overtaken.take() {
             self.writer.queue(&Reply::Overtaken);
         }
@@ -132,6 +124,13 @@ impl<'a> Feed<'a> {
             _ = self.phase.wait_for(|&phase| phase == Phase::Closing) => Err(stopping().into()),
             () = sleep_until(due) => Ok(()),
         }
+    }
+
+    /// A paused subscriber resumes on a new connection.
+    async fn rest(&mut self) -> Result<(), Ending> {
+        let closing = self.phase.wait_for(|&phase| phase == Phase::Closing);
+        with_heartbeats(self.writer, async { drop(closing.await) }).await?;
+        Err(stopping().into())
     }
 
     fn skip_to(&mut self, until: Cursor) {
@@ -222,7 +221,7 @@ impl<'a> Feed<'a> {
         // Losing a race with retention says nothing about whether it can read the files.
         if cursor < until && cursor >= self.stream.borrow().sequencer.oldest() {
             self.seat.direct.set(false);
-            let subscriber = &self.seat.peer.name;
+            let subscriber = self.seat.name();
             tracing::debug!(subscriber, obstacle, "serving a replay that could not be direct");
         }
         Ok(())
@@ -236,16 +235,19 @@ impl<'a> Feed<'a> {
             match with_heartbeats(self.writer, reading).await? {
                 Ok((picked, _claim)) => drop(self.deliver(picked, &mut || true).await?),
                 Err(LogError::Removed { oldest }) => {
-                    let ring_start = self.stream.borrow().ring.start();
-                    self.skip_to(oldest.min(ring_start).max(self.seat.cursor.get()));
+                    self.skip_to(oldest);
                     break;
                 }
-                Err(error @ LogError::Io { .. }) => {
-                    tracing::warn!(subscriber = self.seat.peer.name, "a replay must wait: {error}");
-                    with_heartbeats(self.writer, sleep(HEARTBEAT)).await?;
-                    return Err(Code::TRY_AGAIN.because(error).into());
+                Err(error) => {
+                    if let LogError::Io { .. } = error {
+                        tracing::warn!(
+                            subscriber = self.seat.name(),
+                            "a replay must wait: {error}"
+                        );
+                        with_heartbeats(self.writer, sleep(HEARTBEAT)).await?;
+                    }
+                    return Err(refusal(error).into());
                 }
-                Err(error) => return Err(Code::DAMAGED.because(error).into()),
             }
         }
         Ok(())

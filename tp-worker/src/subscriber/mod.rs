@@ -1,22 +1,31 @@
-//! A subscriber's connection. The worker drives it: [`step`] decides where the next messages come
-//! from, and [`feed`] sends them, while this module listens to what the subscriber says.
+//! A subscriber's connection. The worker drives it: [`start`] finds where it begins, [`step`]
+//! decides where the next messages come from, and [`feed`] sends them, while this module listens to
+//! what the subscriber says.
 
 mod feed;
+mod start;
 mod step;
 
 use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep};
 use tp_net::{Connection, FrameReader};
 use tp_proto::position::Cursor;
 use tp_proto::status::Source;
 use tp_proto::subject::{Filters, FiltersError};
-use tp_proto::wire::{Code, MAX_REQUEST_BYTES, Reply, Request, Subscribed, Subscription};
+use tp_proto::wire::{Code, MAX_REQUEST_BYTES, Refusal, Reply, Request, Subscribed, Subscription};
 
 use self::feed::Feed;
-use crate::connection::{Ending, out_of_turn};
+use crate::budget::RECORD_OVERHEAD_BYTES;
+use crate::connection::{Ending, out_of_turn, with_heartbeats};
 use crate::roster::{Peer, Seat};
 use crate::stream::Shared;
+
+/// A subscriber that has just ended may not have been seen to go yet, so its name is waited for.
+const NAME_WAIT: Duration = Duration::from_millis(300);
 
 /// How far a subscriber got in the files, and why it stopped if that was short.
 type Reached = (Cursor, Option<String>);
@@ -28,21 +37,20 @@ pub(crate) async fn serve(
     subscription: Subscription,
 ) -> Result<(), Ending> {
     let Connection { reader, writer, .. } = connection;
-    let filters = Filters::parse(&subscription.filters).map_err(|error| match error {
+    let filters = Arc::new(Filters::parse(&subscription.filters).map_err(|error| match error {
         FiltersError::TooMany => Code::LIMIT.because(error),
         FiltersError::Bad(_) => Code::INVALID.because(error),
-    })?;
-    let seat = {
-        let mut stream = stream.borrow_mut();
-        let end = *stream.visible.borrow();
-        let (cursor, reset) = stream.sequencer.locate(subscription.start, end)?;
-        let filters = subscription.filters;
-        writer.queue(&Reply::Subscribed(Subscribed { cursor, end, filters, reset }));
-        let source = if cursor < stream.ring.start() { Source::Disk } else { Source::Ring };
-        let seat = Rc::new(Seat::new(peer, cursor, source, subscription.direct));
-        stream.roster.seat_subscriber(subscription.id, seat.clone());
-        seat
+    })?);
+    let joining = async {
+        tokio::select! {
+            biased;
+            joined = join(stream, peer, &subscription, &filters) => joined.map_err(Ending::from),
+            // A search can be long, and is not finished for a client that has gone.
+            heard = reader.header() => Err(heard.map_or_else(Ending::from, |_| out_of_turn().into())),
+        }
     };
+    let (seat, subscribed) = with_heartbeats(writer, joining).await??;
+    writer.queue(&Reply::Subscribed(subscribed));
     let (tell, reached) = mpsc::channel(1);
     let result = tokio::select! {
         biased;
@@ -51,8 +59,49 @@ pub(crate) async fn serve(
         result = Feed::new(stream, &seat, writer, filters, reached).run() => result,
     };
     writer.abandon_records();
-    stream.borrow_mut().roster.unseat_subscriber(subscription.id, &seat);
+    let stream = &mut *stream.borrow_mut();
+    if let Some(name) = stream.roster.unseat_subscriber(&seat) {
+        stream.sequencer.detach_name(name);
+    }
     result
+}
+
+/// Finds the start, and takes a seat. There is no wait once the seat is taken.
+async fn join(
+    stream: &Shared,
+    peer: Peer,
+    subscription: &Subscription,
+    filters: &Arc<Filters>,
+) -> Result<(Rc<Seat>, Subscribed), Refusal> {
+    let check_name = || match &subscription.name {
+        Some(name) => stream.borrow().roster.check_name(name, subscription.id),
+        None => Ok(()),
+    };
+    let deadline = Instant::now() + NAME_WAIT;
+    while check_name().is_err() && Instant::now() < deadline {
+        sleep(NAME_WAIT / 30).await;
+    }
+    let (cursor, reset) = start::find(stream, subscription, filters).await?;
+    check_name()?;
+    let stream = &mut *stream.borrow_mut();
+    if let Some(name) = &subscription.name {
+        // A stuck disk must not keep a subscriber out, so a known name does not wait for it.
+        let claim = stream.intake.try_claim(RECORD_OVERHEAD_BYTES);
+        if claim.is_some() || stream.sequencer.committed_at(name).is_none() {
+            let store = |log: &mut tp_log::Sequencer, now| log.renew_name(name, cursor, now);
+            stream.change_for(claim.unwrap_or_default(), store)?;
+        }
+        stream.sequencer.attach_name(name);
+    }
+    let source = match cursor < stream.ring.start().max(stream.sequencer.oldest()) {
+        _ if subscription.paused => Source::Paused,
+        true => Source::Disk,
+        false => Source::Ring,
+    };
+    let seat = Rc::new(Seat::new(peer, subscription, cursor, source));
+    stream.roster.seat_subscriber(seat.clone());
+    let (end, filters) = (*stream.visible.borrow(), subscription.filters.clone());
+    Ok((seat, Subscribed { cursor, end, filters, reset }))
 }
 
 /// Silence is no fault. A subscriber that is stopped costs nothing, and stays listed with its lag.
@@ -69,5 +118,6 @@ async fn listen(
             }
             _ => return Err(out_of_turn().into()),
         }
+        seat.heard.set(Instant::now());
     }
 }

@@ -24,15 +24,19 @@ pub(super) enum Step {
     /// Tell it that its replay has ended.
     CatchUp,
     Wait,
+    /// It is paused.
+    Rest,
 }
 
 pub(super) fn next(cursor: Cursor, source: Source, stream: Landmarks) -> Step {
-    if cursor >= stream.visible {
+    if source == Source::Paused {
+        Step::Rest
+    } else if source == Source::Disk && cursor < stream.oldest {
+        Step::Gap(stream.oldest)
+    } else if cursor >= stream.visible {
         if source == Source::Live { Step::Wait } else { Step::CatchUp }
     } else if cursor >= stream.ring_start {
         Step::Ring(stream.visible)
-    } else if cursor < stream.oldest {
-        Step::Gap(stream.oldest.min(stream.ring_start))
     } else {
         Step::Disk(stream.durable)
     }
@@ -61,10 +65,10 @@ mod tests {
     }
 
     #[test]
-    fn what_the_ring_still_holds_is_no_gap() {
+    fn retention_does_not_interrupt_a_subscriber_that_is_in_the_ring() {
         let stream =
             Landmarks { oldest: at(25), ring_start: at(20), durable: at(30), visible: at(30) };
-        assert_eq!(next(at(5), Source::Disk, stream), Step::Gap(at(20)));
-        assert_eq!(next(at(20), Source::Disk, stream), Step::Ring(at(30)));
+        assert_eq!(next(at(20), Source::Disk, stream), Step::Gap(at(25)));
+        assert_eq!(next(at(20), Source::Live, stream), Step::Ring(at(30)));
     }
 }

@@ -1,0 +1,53 @@
+//! Disk work that no acknowledgement waits for, so that it can have a thread of its own.
+//!
+//! The sequencer hands a chore out only once all that it depends on is durable.
+
+use crate::checkpoint;
+use crate::error::{Context, LogError};
+use crate::segment;
+use crate::storage::Storage;
+
+/// What there is to do.
+#[derive(Debug, Default)]
+pub struct Chores {
+    pub(crate) checkpoint: Option<Vec<u8>>,
+    /// The number of the oldest segment to keep.
+    pub(crate) keep_from: Option<u64>,
+}
+
+impl Chores {
+    pub fn is_empty(&self) -> bool {
+        self.checkpoint.is_none() && self.keep_from.is_none()
+    }
+
+    /// Adds newer chores, which take the place of older ones of their kind.
+    pub fn absorb(&mut self, newer: Self) {
+        self.checkpoint = newer.checkpoint.or(self.checkpoint.take());
+        self.keep_from = newer.keep_from.or(self.keep_from);
+    }
+
+    /// After an [`LogError::Io`], what is left can be run again. Any other error is the log's end.
+    pub fn run(&mut self, storage: &impl Storage) -> Result<(), LogError> {
+        // Removal goes first, since it may make the room for the checkpoint.
+        let removed = self.keep_from.map_or(Ok(()), |number| remove_before(storage, number));
+        match removed {
+            Ok(()) => self.keep_from = None,
+            Err(LogError::Io { .. }) => {}
+            Err(_) => return removed,
+        }
+        if let Some(bytes) = &self.checkpoint {
+            checkpoint::write(storage, bytes)?;
+            self.checkpoint = None;
+        }
+        removed
+    }
+}
+
+/// Each removal is synced before the next, so a power cut cannot leave a hole among the segments.
+fn remove_before(storage: &impl Storage, number: u64) -> Result<(), LogError> {
+    for name in segment::list(storage)?.into_iter().take_while(|name| name.number < number) {
+        storage.remove(&name.file()).context("remove", &name.path(storage))?;
+        storage.sync().sync_context(storage.path())?;
+    }
+    Ok(())
+}

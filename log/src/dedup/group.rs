@@ -1,0 +1,238 @@
+//! One group's watermarks.
+
+use indexmap::IndexMap;
+use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
+use tp_proto::question::Watermark;
+use tp_proto::status::GroupFigures;
+use tp_proto::time::Timestamp;
+
+use super::skipped::Skipped;
+
+/// Between the origin and the topic in a key. Neither can hold a control character.
+pub(super) const SEPARATOR: u8 = 0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    New,
+    Late,
+    Duplicate,
+    Unverifiable,
+}
+
+#[derive(Debug, Default, Encode, Decode)]
+pub(crate) struct Group {
+    #[n(0)]
+    pub per_topic: bool,
+    #[n(1)]
+    marks: Marks,
+    /// Refers to watermarks by their index in `marks`.
+    #[n(2)]
+    skipped: Skipped,
+    #[n(3)]
+    pub duplicates: u64,
+    #[n(4)]
+    pub late: u64,
+    #[n(5)]
+    pub unverifiable: u64,
+}
+
+#[derive(Debug, Default)]
+struct Marks(IndexMap<Box<[u8]>, Mark, foldhash::fast::RandomState>);
+
+#[derive(Debug, Encode, Decode)]
+struct Mark {
+    #[n(0)]
+    id: u64,
+    #[n(1)]
+    updated: Timestamp,
+    /// The highest id of any skipped range that has been forgotten.
+    #[n(2)]
+    forgotten: Option<u64>,
+}
+
+impl Group {
+    pub(super) fn new(per_topic: bool) -> Self {
+        Self { per_topic, ..Self::default() }
+    }
+
+    pub fn watermark_count(&self) -> usize {
+        self.marks.0.len()
+    }
+
+    pub(super) fn range_count(&self) -> usize {
+        self.skipped.len()
+    }
+
+    pub(super) fn find(&self, key: &[u8]) -> Option<usize> {
+        self.marks.0.get_index_of(key)
+    }
+
+    /// Takes the first id of a source. A twin may yet bring the ones below it.
+    pub(super) fn begin(&mut self, key: &[u8], id: u64, now: Timestamp, ranges: usize) -> Verdict {
+        let mark = Mark { id, updated: now, forgotten: None };
+        let (index, _) = self.marks.0.insert_full(key.into(), mark);
+        if id > 0 {
+            self.skipped.add(index, 0, id - 1);
+            self.forget_beyond(ranges);
+        }
+        Verdict::New
+    }
+
+    /// Judges an id against the watermark at `index`, keeping at most `ranges` skipped ranges.
+    #[inline]
+    pub(super) fn judge(
+        &mut self,
+        index: usize,
+        id: u64,
+        now: Timestamp,
+        ranges: usize,
+    ) -> Verdict {
+        let mark = &mut self.marks.0[index];
+        let verdict = if id > mark.id {
+            let expected = std::mem::replace(&mut mark.id, id) + 1;
+            mark.updated = now;
+            if id == expected {
+                return Verdict::New;
+            }
+            self.skipped.add(index, expected, id - 1);
+            Verdict::New
+        } else if self.skipped.fill(index, id) {
+            mark.updated = now;
+            Verdict::Late
+        } else if mark.forgotten >= Some(id) {
+            return Verdict::Unverifiable;
+        } else {
+            return Verdict::Duplicate;
+        };
+        self.forget_beyond(ranges);
+        verdict
+    }
+
+    fn forget_beyond(&mut self, ranges: usize) {
+        while let Some((index, last)) = self.skipped.forget_oldest_beyond(ranges) {
+            if let Some((_, mark)) = self.marks.0.get_index_mut(index) {
+                mark.forgotten = mark.forgotten.max(Some(last));
+            }
+        }
+    }
+
+    /// How many watermarks pass a test of their origin and the time that they were last used.
+    pub fn count(&self, test: impl Fn(&[u8], Timestamp) -> bool) -> usize {
+        self.marks.0.iter().filter(|(key, mark)| test(split(key).0, mark.updated)).count()
+    }
+
+    /// Keeps the watermarks that pass such a test, with their skipped ranges.
+    pub(super) fn retain(&mut self, test: impl Fn(&[u8], Timestamp) -> bool) {
+        let (mut new_indexes, mut kept) = (Vec::new(), 0..);
+        self.marks.0.retain(|key, mark| {
+            let keep = test(split(key).0, mark.updated);
+            new_indexes.push(if keep { kept.next() } else { None });
+            keep
+        });
+        self.marks.0.shrink_to_fit();
+        self.skipped.renumber(&new_indexes);
+    }
+
+    /// The watermarks from the `start`th on, in the order in which they were made.
+    pub fn watermarks(&self, start: usize) -> impl Iterator<Item = Watermark> {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        self.marks.0.get_range(start..).into_iter().flatten().map(move |(key, mark)| {
+            let (origin, topic) = split(key);
+            Watermark {
+                origin: text(origin),
+                topic: topic.map(text),
+                id: mark.id,
+                updated: mark.updated,
+            }
+        })
+    }
+
+    pub(super) fn figures(&self, name: &str) -> GroupFigures {
+        GroupFigures {
+            name: name.to_owned(),
+            per_topic: self.per_topic,
+            watermarks: self.watermark_count() as u64,
+            skipped: self.range_count() as u64,
+            duplicates: self.duplicates,
+            late: self.late,
+            unverifiable: self.unverifiable,
+        }
+    }
+}
+
+fn split(key: &[u8]) -> (&[u8], Option<&[u8]>) {
+    let mut parts = key.splitn(2, |&byte| byte == SEPARATOR);
+    (parts.next().unwrap_or_default(), parts.next())
+}
+
+/// A CBOR map from byte strings, whose order matters.
+impl<C> Encode<C> for Marks {
+    fn encode<W: encode::Write>(
+        &self,
+        out: &mut Encoder<W>,
+        context: &mut C,
+    ) -> Result<(), encode::Error<W::Error>> {
+        out.map(self.0.len() as u64)?;
+        self.0.iter().try_for_each(|(key, mark)| mark.encode(out.bytes(key)?, context))
+    }
+}
+
+impl<'b, C> Decode<'b, C> for Marks {
+    fn decode(input: &mut Decoder<'b>, context: &mut C) -> Result<Self, decode::Error> {
+        let count = input.map()?.ok_or(decode::Error::message("a map has no length"))?;
+        let entries = (0..count).map(|_| Ok((input.bytes()?.into(), input.decode_with(context)?)));
+        entries.collect::<Result<_, _>>().map(Self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::state::encode;
+
+    const NOW: Timestamp = Timestamp::from_nanos(0);
+
+    fn offer(group: &mut Group, key: &[u8], id: u64, ranges: usize) -> Verdict {
+        match group.find(key) {
+            Some(index) => group.judge(index, id, NOW, ranges),
+            None => group.begin(key, id, NOW, ranges),
+        }
+    }
+
+    #[test]
+    fn an_id_is_stored_once_and_is_called_a_duplicate_only_if_it_was_stored() {
+        for seed in 0..200 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let ranges = [3, 1000][seed as usize % 2];
+            let (mut group, mut stored) = (Group::new(false), BTreeSet::new());
+            for step in 0..400 {
+                let (key, id) = ([random.u8(1..4)], random.u64(..step / 4 + 10));
+                match offer(&mut group, &key, id, ranges) {
+                    Verdict::New | Verdict::Late => assert!(stored.insert((key, id)), "{seed}"),
+                    Verdict::Duplicate => assert!(stored.contains(&(key, id)), "{seed}"),
+                    Verdict::Unverifiable => assert_eq!(ranges, 3, "{seed}"),
+                }
+                assert!(group.range_count() <= ranges);
+                match random.u8(..50) {
+                    0 => group = minicbor::decode(&encode(&group)).unwrap(),
+                    1 => {
+                        group.retain(|origin, _| origin != key);
+                        stored.retain(|&(origin, _)| origin != key);
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn the_oldest_range_is_forgotten_first() {
+        let mut group = Group::new(false);
+        let verdicts = [0, 10, 20, 30, 5, 10, 11, 21, u64::MAX, u64::MAX];
+        let verdicts = verdicts.map(|id| offer(&mut group, b"feed", id, 2));
+        use Verdict::*;
+        assert_eq!(verdicts[4..], [Unverifiable, Duplicate, Late, Late, New, Duplicate]);
+    }
+}

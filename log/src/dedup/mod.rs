@@ -1,0 +1,196 @@
+//! Dedup groups: which ids each has stored.
+//!
+//! A group has one watermark for each origin, or each origin and topic. An id is judged so:
+//!
+//! | The id is | Verdict |
+//! |---|---|
+//! | above the watermark, or the first of its kind | stored; any ids jumped over become a skipped range |
+//! | inside a skipped range | stored, as late |
+//! | at or below a skipped range that has been forgotten | dropped, as unverifiable |
+//! | otherwise | dropped, as a duplicate |
+//!
+//! Only a stored message changes a watermark or a range. So recovery, which sees only those, comes
+//! to the same state by running the same code.
+
+mod group;
+mod skipped;
+
+use std::collections::BTreeMap;
+
+use foldhash::HashSet;
+use minicbor::{Decode, Encode};
+use tp_proto::batch::{BatchDecoder, Slot};
+use tp_proto::status::GroupFigures;
+use tp_proto::time::Timestamp;
+use tp_proto::wire::{Code, GroupSpec, Refusal};
+
+pub(crate) use self::group::Group;
+use self::group::Verdict;
+
+/// The most groups in a stream.
+const MAX_GROUPS: usize = 16_384;
+
+/// The most watermarks in a stream, over all of its groups.
+const MAX_WATERMARKS: usize = 1_000_000;
+
+/// How many skipped ranges a group remembers, and how many all of a stream's groups do together.
+const MAX_RANGES: usize = 65_536;
+const MAX_RANGES_IN_ALL: usize = 32 * MAX_RANGES;
+
+#[derive(Debug, Default, Encode, Decode)]
+pub(crate) struct Groups {
+    #[n(0)]
+    by_name: BTreeMap<String, Group>,
+    /// Over all groups.
+    #[n(1)]
+    watermarks: usize,
+    #[n(2)]
+    ranges: usize,
+}
+
+/// What became of one batch, and the working memory for finding that out.
+#[derive(Default)]
+pub(crate) struct Sifted {
+    /// The offsets of the messages that were dropped, in order.
+    pub dropped: Vec<u16>,
+    pub unverifiable: u16,
+    pub late: u16,
+    decoder: BatchDecoder,
+    key: Vec<u8>,
+    /// The watermarks found for the present origin, by topic number.
+    found: Vec<Option<usize>>,
+}
+
+impl Sifted {
+    pub fn clear(&mut self) {
+        self.dropped.clear();
+        (self.unverifiable, self.late) = (0, 0);
+        self.decoder.restart();
+    }
+}
+
+impl Groups {
+    pub fn get(&self, name: &str) -> Option<&Group> {
+        self.by_name.get(name)
+    }
+
+    pub fn get_mut(&mut self, name: &str) -> Option<&mut Group> {
+        self.by_name.get_mut(name)
+    }
+
+    pub fn figures(&self) -> impl Iterator<Item = GroupFigures> {
+        self.by_name.iter().map(|(name, group)| group.figures(name))
+    }
+
+    /// Whether a publisher may use this group.
+    pub fn check(&self, spec: &GroupSpec) -> Result<(), Refusal> {
+        let name = &spec.name;
+        match self.get(name) {
+            Some(group) if group.per_topic != spec.per_topic => {
+                let unit = if group.per_topic { "origin and topic" } else { "origin" };
+                Err(Code::INVALID.because(format!(
+                    "group {name:?} counts ids per {unit}; do the same, or use another group"
+                )))
+            }
+            None if self.by_name.len() >= MAX_GROUPS => Err(over_limit(MAX_GROUPS, "dedup groups")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the limits allow all of a valid batch of `count` messages.
+    pub fn check_batch(&self, spec: &GroupSpec, batch: &[u8], count: u16) -> Result<(), Refusal> {
+        self.check(spec)?;
+        let room = MAX_WATERMARKS.saturating_sub(self.watermarks);
+        if usize::from(count) <= room {
+            return Ok(());
+        }
+        let (mut decoder, mut key, mut new) = <(BatchDecoder, _, HashSet<_>)>::default();
+        let group = self.get(&spec.name);
+        while let Ok(Some(slot)) = decoder.next(batch) {
+            make_key(&mut key, &slot, batch, spec.per_topic);
+            if group.and_then(|group| group.find(&key)).is_none() && !new.contains(&key) {
+                new.insert(key.clone());
+            }
+        }
+        if new.len() <= room { Ok(()) } else { Err(over_limit(MAX_WATERMARKS, "watermarks")) }
+    }
+
+    /// Judges each message of a valid batch, and takes note of those that are to be stored.
+    pub fn sift(&mut self, spec: &GroupSpec, batch: &[u8], logged: Timestamp, out: &mut Sifted) {
+        if !batch.is_empty() && !self.by_name.contains_key(&spec.name) {
+            self.by_name.insert(spec.name.clone(), Group::new(spec.per_topic));
+        }
+        let Some(group) = self.by_name.get_mut(&spec.name) else { return };
+        let others = (self.watermarks - group.watermark_count(), self.ranges - group.range_count());
+        let max_ranges = MAX_RANGES.min(MAX_RANGES_IN_ALL.saturating_sub(others.1));
+        let mut origin = None;
+        while let Ok(Some(slot)) = out.decoder.next(batch) {
+            if origin.replace(slot.origin) != Some(slot.origin) {
+                out.found.clear();
+            }
+            let number = if spec.per_topic { usize::from(slot.topic_number) } else { 0 };
+            if number >= out.found.len() {
+                out.found.resize(number + 1, None);
+            }
+            if out.found[number].is_none() {
+                make_key(&mut out.key, &slot, batch, spec.per_topic);
+                out.found[number] = group.find(&out.key);
+            }
+            let verdict = match out.found[number] {
+                Some(index) => group.judge(index, slot.id, logged, max_ranges),
+                None => group.begin(&out.key, slot.id, logged, max_ranges),
+            };
+            match verdict {
+                Verdict::New => {}
+                Verdict::Late => out.late += 1,
+                Verdict::Duplicate | Verdict::Unverifiable => {
+                    out.dropped.push(slot.offset);
+                    out.unverifiable += u16::from(verdict == Verdict::Unverifiable);
+                }
+            }
+        }
+        group.late += u64::from(out.late);
+        self.watermarks = others.0 + group.watermark_count();
+        self.ranges = others.1 + group.range_count();
+    }
+
+    /// Clears a group's watermarks, or those of one origin.
+    pub fn reset(&mut self, name: &str, origin: Option<&str>) {
+        if let Some(group) = self.get_mut(name) {
+            group.retain(|its, _| origin.is_some_and(|origin| origin.as_bytes() != its));
+        }
+        self.recount();
+    }
+
+    /// Whether any watermark was last used before `time`.
+    pub fn any_before(&self, time: Timestamp) -> bool {
+        self.by_name.values().any(|group| group.count(|_, updated| updated < time) > 0)
+    }
+
+    /// Clears the watermarks that were last used before `time`.
+    pub fn expire(&mut self, time: Timestamp) {
+        self.by_name.values_mut().for_each(|group| group.retain(|_, updated| updated >= time));
+        self.recount();
+    }
+
+    fn recount(&mut self) {
+        self.by_name.retain(|_, group| group.watermark_count() > 0);
+        self.watermarks = self.by_name.values().map(Group::watermark_count).sum();
+        self.ranges = self.by_name.values().map(Group::range_count).sum();
+    }
+}
+
+fn make_key(key: &mut Vec<u8>, slot: &Slot, batch: &[u8], per_topic: bool) {
+    slot.origin.of(batch).clone_into(key);
+    if per_topic {
+        key.push(group::SEPARATOR);
+        key.extend_from_slice(slot.topic.of(batch));
+    }
+}
+
+fn over_limit(limit: usize, what: &str) -> Refusal {
+    Code::LIMIT.because(format!(
+        "the stream is at its limit of {limit} {what}; clear some with `tpo dedup reset`, or set \
+         dedupExpiry in ems.yaml"
+    ))
+}

@@ -1,0 +1,82 @@
+//! The end of the day.
+//!
+//! The state holds the date of the last day that was ended, not a time. So each date gets one roll,
+//! however the clock or the schedule is moved, and days missed while down get theirs afterwards.
+
+use jiff::civil::Date;
+use tp_proto::position::Cursor;
+use tp_proto::record::{Envelope, Kind, Record, Roll};
+use tp_proto::settings::RollSchedule;
+use tp_proto::time::Timestamp;
+
+use super::Sequencer;
+use crate::clock::Now;
+use crate::state::{self, Change};
+
+impl Sequencer {
+    /// Ends the day now, apart from any schedule. Gives the cursor just after the marker.
+    pub fn roll(&mut self, now: Now) -> Cursor {
+        self.roll_if_due(now);
+        self.append_roll(&Roll { date: None }, now);
+        self.state.head
+    }
+
+    /// When the schedule next ends a day.
+    pub fn next_roll(&self) -> Option<Timestamp> {
+        self.next_roll.map(|(_, time)| time)
+    }
+
+    /// Starts or stops following a schedule. Days from before a schedule was set are owed no roll.
+    pub(super) fn follow_schedule(&mut self, now: Now) {
+        match (&self.settings.roll, &self.state.rolled_day) {
+            (Some(schedule), None) => {
+                let day = last_ended(schedule, now.wall).map(|day| day.to_string());
+                self.change(&Change::RolledDay(day), now);
+            }
+            (None, Some(_)) => self.change(&Change::RolledDay(None), now),
+            _ => {}
+        }
+        self.plan_roll();
+        self.roll_if_due(now);
+    }
+
+    /// Runs before every batch too, so that no message of the new day comes before the marker.
+    pub(super) fn roll_if_due(&mut self, now: Now) {
+        while let Some((day, _)) = self.next_roll.filter(|&(_, time)| time <= now.wall) {
+            self.append_roll(&Roll { date: Some(day.to_string()) }, now);
+            self.plan_roll();
+        }
+    }
+
+    fn plan_roll(&mut self) {
+        let last = self.state.rolled_day.as_ref().and_then(|day| day.parse::<Date>().ok());
+        let next = last.and_then(|day| day.tomorrow().ok()).zip(self.settings.roll.as_ref());
+        self.next_roll = next.and_then(|(day, schedule)| Some((day, end_of(schedule, day)?)));
+    }
+
+    /// A marker comes before any message of its segment, which lets a reader find it by name.
+    fn append_roll(&mut self, roll: &Roll, now: Now) {
+        if self.tail.header.start.next < self.state.head.next {
+            self.rotate(now);
+        }
+        let body = state::encode(roll);
+        self.make_room(body.len(), now);
+        let number = self.state.last_roll.roll + 1;
+        let envelope = Envelope { number, ..Envelope::new(Kind::Roll, &body) };
+        self.append(envelope, now, |envelope| Record::new(envelope, &body));
+        self.state.roll(roll);
+    }
+}
+
+/// A time that a clock change skips comes that much later, and one that it repeats comes first.
+fn end_of(schedule: &RollSchedule, day: Date) -> Option<Timestamp> {
+    let time = schedule.zone.to_timestamp(day.to_datetime(schedule.at)).ok()?;
+    time.as_nanosecond().try_into().ok().map(Timestamp::from_nanos)
+}
+
+fn last_ended(schedule: &RollSchedule, now: Timestamp) -> Option<Date> {
+    let instant = jiff::Timestamp::from_nanosecond(now.as_nanos().into()).ok()?;
+    let today = schedule.zone.to_datetime(instant).date();
+    let days = std::iter::successors(Some(today), |day| day.yesterday().ok());
+    days.take(3).find(|&day| end_of(schedule, day).is_some_and(|end| end <= now))
+}

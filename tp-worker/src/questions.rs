@@ -1,0 +1,127 @@
+//! A connection for questions about the stream's stored state.
+
+use tp_log::{Now, Sequencer};
+use tp_net::{Connection, FrameWriter, NetError};
+use tp_proto::question::{Answer, Question};
+use tp_proto::wire::{Code, MAX_HELLO_BYTES, Refusal, Reply, Request};
+
+use crate::budget::RECORD_OVERHEAD_BYTES;
+use crate::connection::{Ending, out_of_turn, stopping, with_heartbeats};
+use crate::stream::{Phase, Shared, Stream};
+
+/// How many watermarks go in one reply.
+const PAGE: usize = 2048;
+
+/// Answers `question`, and any that follow it.
+pub(crate) async fn serve(
+    stream: &Shared,
+    connection: &mut Connection,
+    mut question: Question,
+) -> Result<(), Ending> {
+    let Connection { reader, writer, .. } = connection;
+    let mut phase = stream.borrow().phase.subscribe();
+    loop {
+        let answer = answer(stream, writer, question).await?;
+        writer.send(&Reply::Answer(answer)).await?;
+        let frame = tokio::select! {
+            frame = reader.next(MAX_HELLO_BYTES) => frame,
+            _ = phase.wait_for(|&phase| phase != Phase::Running) => return Err(stopping().into()),
+        };
+        question = match frame.and_then(|frame| frame.message()) {
+            Ok(Request::Ask(question)) => question,
+            Ok(_) => return Err(out_of_turn().into()),
+            Err(NetError::Closed) => return Ok(()),
+            Err(error) => return Err(error.into()),
+        };
+    }
+}
+
+async fn answer(
+    stream: &Shared,
+    writer: &mut FrameWriter,
+    question: Question,
+) -> Result<Answer, Ending> {
+    match question {
+        Question::Commit { name, subscription, bookmark } => {
+            let commit = |log: &mut Sequencer, now| log.commit_name(&name, &bookmark, now);
+            let guard = |stream: &Stream| stream.roster.check_name(&name, subscription);
+            change(stream, writer, guard, commit).await.map(|()| Answer::Done)
+        }
+        Question::RemoveName(name) => {
+            let remove = |log: &mut Sequencer, now| log.remove_name(name, now);
+            change(stream, writer, |_| Ok(()), remove).await.map(|()| Answer::Done)
+        }
+        Question::ResetGroup { group, origin } => {
+            let reset = |log: &mut Sequencer, now| log.reset_group(group, origin, now);
+            change(stream, writer, |_| Ok(()), reset).await.map(Answer::Cleared)
+        }
+        Question::Roll => {
+            let after = change(stream, writer, |_| Ok(()), |log, now| Ok(log.roll(now))).await?;
+            tracing::info!("rolled by hand, before position {}", after.next);
+            Ok(Answer::Rolled { number: after.roll, next: after.next })
+        }
+        Question::ListNames => {
+            let names = |it: &Stream| it.sequencer.names(*it.visible.borrow()).collect();
+            Ok(Answer::Names(settled(stream, writer, names).await?))
+        }
+        Question::ListGroups => {
+            Ok(Answer::Groups(settled(stream, writer, |it| it.sequencer.groups().collect()).await?))
+        }
+        Question::ListWatermarks(group) => match send_watermarks(stream, writer, &group).await? {
+            0 => Err(tp_log::no_such_group(&group).into()),
+            _ => Ok(Answer::Done),
+        },
+    }
+}
+
+/// Sends a group's watermarks a page at a time, and gives their number.
+pub(crate) async fn send_watermarks(
+    stream: &Shared,
+    writer: &mut FrameWriter,
+    group: &str,
+) -> Result<usize, Ending> {
+    let (clearings, mut sent) = (stream.borrow().sequencer.clearings(), 0);
+    loop {
+        let page = settled(stream, writer, |stream| {
+            let watermarks = stream.sequencer.watermarks(group, sent).into_iter().flatten();
+            let is_intact = stream.sequencer.clearings() == clearings;
+            is_intact.then(|| watermarks.take(PAGE).collect::<Vec<_>>())
+        });
+        let Some(page) = page.await? else {
+            return Err(Code::TRY_AGAIN.because("watermarks were cleared meanwhile").into());
+        };
+        let is_last = page.len() < PAGE;
+        sent += page.len();
+        writer.send(&Reply::Watermarks(page)).await?;
+        if is_last {
+            return Ok(sent);
+        }
+    }
+}
+
+/// Reads something, and gives it once all that it rests on is synced.
+async fn settled<T>(
+    stream: &Shared,
+    writer: &mut FrameWriter,
+    read: impl FnOnce(&Stream) -> T,
+) -> Result<T, NetError> {
+    let value = read(&stream.borrow());
+    with_heartbeats(writer, Stream::all_durable(stream)).await.map(|()| value)
+}
+
+/// Logs something if `guard` allows it, and waits until it is synced.
+async fn change<T>(
+    stream: &Shared,
+    writer: &mut FrameWriter,
+    guard: impl FnOnce(&Stream) -> Result<(), Refusal>,
+    action: impl FnOnce(&mut Sequencer, Now) -> Result<T, Refusal>,
+) -> Result<T, Ending> {
+    let intake = stream.borrow().intake.clone();
+    let claim = with_heartbeats(writer, intake.claim(RECORD_OVERHEAD_BYTES)).await?;
+    if *stream.borrow().phase.borrow() != Phase::Running {
+        return Err(stopping().into());
+    }
+    guard(&stream.borrow())?;
+    let value = stream.borrow_mut().change_for(claim, action)?;
+    Ok(settled(stream, writer, |_| value).await?)
+}

@@ -1,0 +1,105 @@
+//! Finding where a subscription begins, for the starts that need the records themselves.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tp_log::LogError;
+use tp_proto::position::Cursor;
+use tp_proto::subject::Filters;
+use tp_proto::time::Timestamp;
+use tp_proto::wire::{Code, Refusal, Start, Subscription};
+
+use crate::replay::{Replay, refusal};
+use crate::stream::Shared;
+
+/// A time this little ahead is put down to the client's clock, and waited for.
+const CLOCK_SKEW: Duration = Duration::from_secs(2);
+
+/// How many positions the search for the last N looks at first. Each later step takes four times
+/// as many, so it reads little more than lies between the answer and the end.
+const FIRST_SPAN: u64 = 4096;
+
+/// Gives the cursor, and the reason for a reset if there is one.
+pub(super) async fn find(
+    stream: &Shared,
+    subscription: &Subscription,
+    filters: &Arc<Filters>,
+) -> Result<(Cursor, Option<String>), Refusal> {
+    if let Start::Time(time) = subscription.start {
+        wait_for_time(stream, time).await?;
+    }
+    let (mut replay, (cursor, reset)) = {
+        let stream = stream.borrow();
+        let (name, end) = (subscription.name.as_deref(), *stream.visible.borrow());
+        let located = stream.sequencer.locate(subscription.start, name, end)?;
+        (stream.replays.begin(filters.clone()), located)
+    };
+    let cursor = match subscription.start {
+        Start::Time(time) => find_time(stream, &mut replay, cursor, time).await,
+        Start::Last(count) => match find_last(stream, &mut replay, filters, count).await {
+            Err(LogError::Removed { oldest }) => Ok(oldest),
+            other => other,
+        },
+        _ => Ok(cursor),
+    };
+    Ok((cursor.map_err(refusal)?, reset))
+}
+
+async fn wait_for_time(stream: &Shared, time: Timestamp) -> Result<(), Refusal> {
+    let now = stream.borrow_mut().change(|log, now| log.logged(now));
+    if time.since(now) > CLOCK_SKEW {
+        return Err(Code::INVALID.because(format!(
+            "{time} is beyond the end of the stream, where the time is {now}; start earlier"
+        )));
+    }
+    if time > now {
+        tokio::time::sleep(time.since(now)).await;
+    }
+    Ok(())
+}
+
+async fn find_time(
+    stream: &Shared,
+    replay: &mut Replay,
+    from: Cursor,
+    time: Timestamp,
+) -> Result<Cursor, LogError> {
+    let (in_ring, ring_start) = {
+        let ring = &stream.borrow().ring;
+        (ring.last_before(time), ring.start())
+    };
+    if let Some(cursor) = in_ring {
+        return Ok(cursor);
+    }
+    match replay.find_time(from, ring_start, time).await {
+        // The subscription then begins with a gap.
+        Err(LogError::Removed { .. }) => Ok(from),
+        other => other,
+    }
+}
+
+async fn find_last(
+    stream: &Shared,
+    replay: &mut Replay,
+    filters: &Filters,
+    mut wanted: u64,
+) -> Result<Cursor, LogError> {
+    let oldest = || stream.borrow().sequencer.oldest();
+    let visible = *stream.borrow().visible.borrow();
+    if wanted == 0 {
+        return Ok(visible);
+    }
+    if filters.match_everything() {
+        return Ok(Cursor::at(visible.next.minus(wanted)).max(oldest()));
+    }
+    let (mut until, mut span) = (stream.borrow().sequencer.durable().head.next, FIRST_SPAN);
+    while until > oldest().next {
+        let from = until.minus(span).max(oldest().next);
+        let (found, _) = replay.count(from..until, u64::MAX).await?;
+        if found >= wanted {
+            return Ok(Cursor::at(replay.count(from..until, found - wanted).await?.1));
+        }
+        (wanted, until, span) = (wanted - found, from, span.saturating_mul(4));
+    }
+    Ok(oldest())
+}
