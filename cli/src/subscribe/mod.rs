@@ -1,17 +1,21 @@
 //! `tpo sub`: prints a stream's messages, and reports its events on standard error.
 
 mod format;
+mod keeper;
+mod range;
 mod stop;
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use tokio::sync::watch;
-use tp_client::{Event, Position, Start, Subscriber};
+use tp_client::{Event, Start, Subscriber, SubscriberBuilder, Timestamp};
 
 use self::format::Format;
+use self::keeper::Keeper;
+use self::range::{Until, parse_from, parse_since, parse_until};
 use self::stop::Stop;
 use crate::failure::note;
 use crate::stream::{StreamArgs, classify, parse_duration};
@@ -19,6 +23,15 @@ use crate::stream::{StreamArgs, classify, parse_duration};
 const OUTPUT_BYTES: usize = 256 << 10;
 
 const BOUNDED_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How long a reader has to take the last output, after a signal.
+const FLUSH_TIME: Duration = Duration::from_secs(1);
+
+/// How long the worker has to take the last commit, after a signal.
+const COMMIT_TIME: Duration = Duration::from_secs(5);
+
+/// How often a named subscriber flushes at the least, so that there is a place to commit.
+const FLUSH_PERIOD: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,14 +42,30 @@ pub struct Args {
     #[arg(value_name = "FILTER", default_value = ">")]
     filters: Vec<String>,
 
-    /// Where to start
+    /// Where to start; roll is the last end of day [default: latest, or where --name left off]
+    #[arg(long, group = "start", value_name = "earliest|latest|roll|POSITION", value_parser = parse_from)]
+    from: Option<Start>,
+
+    /// Start at a time, such as 2026-01-05T09:30:00Z, or a while ago, such as 15m
     #[arg(
         long,
-        value_name = "earliest|latest|POSITION",
-        default_value = "latest",
-        value_parser = parse_start
+        group = "start",
+        value_name = "TIME|DURATION",
+        value_parser = |text: &str| parse_since(text, Timestamp::now())
     )]
-    from: Start,
+    since: Option<Timestamp>,
+
+    /// Start with the last N messages that match
+    #[arg(long, group = "start", value_name = "N")]
+    last: Option<u64>,
+
+    /// Go on from where this name left off, and commit what is printed. A new name starts at earliest
+    #[arg(long = "name", id = "subscriber", value_name = "NAME")]
+    name: Option<String>,
+
+    /// Stop after this position, or after all that was logged up to this time
+    #[arg(long, value_name = "TIME|POSITION", value_parser = parse_until)]
+    until: Option<Until>,
 
     /// Stop after this many messages
     #[arg(long, value_name = "N")]
@@ -59,44 +88,84 @@ pub struct Args {
     format: Format,
 }
 
-fn parse_start(text: &str) -> Result<Start, &'static str> {
-    match text {
-        "earliest" => Ok(Start::Earliest),
-        "latest" => Ok(Start::Latest),
-        _ => (text.parse().ok().and_then(Position::new).map(Start::Position))
-            .ok_or("write earliest, latest, or a position, which counts from 1"),
+impl Args {
+    fn start(&self) -> Start {
+        let given = self.from.or(self.since.map(Start::Time)).or(self.last.map(Start::Last));
+        given.unwrap_or(if self.name.is_some() { Start::Committed } else { Start::Latest })
+    }
+
+    fn builder(&self) -> anyhow::Result<SubscriberBuilder> {
+        let mut builder = (self.stream.client()?.subscriber(&self.stream.name))
+            .filters(&self.filters)
+            .start(self.start())
+            .direct(!self.no_direct)
+            .until_end(self.until_end);
+        if let Some(name) = &self.name {
+            builder = builder.name(name);
+        }
+        if let Some(timeout) = self.timeout.or(self.until_end.then_some(BOUNDED_TIMEOUT)) {
+            builder = builder.timeout(timeout);
+        }
+        Ok(match self.until {
+            Some(Until::Position(last)) => builder.until(last),
+            Some(Until::Time(last)) => builder.until_time(last),
+            None => builder,
+        })
     }
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut builder = (args.stream.client()?.subscriber(&args.stream.name))
-        .filters(&args.filters)
-        .start(args.from)
-        .direct(!args.no_direct)
-        .until_end(args.until_end);
-    if let Some(timeout) = args.timeout.or(args.until_end.then_some(BOUNDED_TIMEOUT)) {
-        builder = builder.timeout(timeout);
-    }
-    let is_bounded = args.until_end || args.count.is_some();
-    let mut stop = stop::watch_for_stop().context("cannot watch for signals")?;
+    let builder = args.builder()?;
+    let is_bounded = args.until_end || args.until.is_some() || args.count.is_some();
+    let grace = if args.name.is_some() { FLUSH_TIME + COMMIT_TIME } else { FLUSH_TIME };
+    let mut stop = stop::watch_for_stop(grace).context("cannot watch for signals")?;
     let subscriber = tokio::select! {
         subscriber = builder.connect() => subscriber.map_err(classify)?,
         _ = stop.changed() => return ending(&stop, is_bounded),
     };
     let next = subscriber.bookmark().next();
     note(format_args!("subscribed to {} from position {next}", args.stream.name));
-    if args.until_end && args.from == Start::Latest {
+    let is_past = args.until.is_some_and(|until| match until {
+        Until::Position(last) => last < next,
+        Until::Time(last) => last < Timestamp::now(),
+    });
+    if (args.until_end || is_past) && args.start() == Start::Latest {
         note("the latest position is the end; add --from earliest to print what is stored");
     }
+    let keeper = subscriber.committer().ok().map(|committer| {
+        Keeper::start(committer, subscriber.bookmark(), args.start() == Start::Committed)
+    });
     let out = BufWriter::with_capacity(OUTPUT_BYTES, io::stdout().lock());
-    let mut printer = Printer { subscriber, out, format: args.format, stop, is_whole: true };
-    let printed = printer.print(args.count.unwrap_or(u64::MAX)).await;
-    let printed = printed.and(printer.out.flush().map_err(Into::into));
+    let (format, flushed) = (args.format, Instant::now());
+    let mut printer = Printer { subscriber, out, format, stop, keeper, flushed, is_whole: true };
+    let mut printed = printer.print(args.count.unwrap_or(u64::MAX)).await;
+    // After a failed write, the subscriber's place is beyond what the output holds.
+    if !printed.as_ref().is_err_and(|error| error.is::<io::Error>()) {
+        printed = printed.and(printer.flush().map_err(Into::into));
+    }
+    if let Some(keeper) = printer.keeper.take() {
+        printed = printed.and(commit_last(keeper, printer.stop.clone()).await);
+    }
     // A closed pipe must not hide a loss, as it would if it were passed up.
     if !printer.is_whole && printed.as_ref().err().is_none_or(|error| error.is::<io::Error>()) {
         bail!("messages may have been missed: see the gaps and resets above");
     }
     printed.and_then(|()| ending(&printer.stop, is_bounded))
+}
+
+async fn commit_last(
+    keeper: Keeper,
+    mut stop: watch::Receiver<Option<Stop>>,
+) -> anyhow::Result<()> {
+    const FAILURE: &str = "cannot commit, so the name's next run may repeat some messages";
+    let out_of_time = async {
+        let _ = stop.wait_for(|stop| *stop == Some(Stop::Signal)).await;
+        tokio::time::sleep(COMMIT_TIME).await;
+    };
+    tokio::select! {
+        committed = keeper.finish() => committed.context(FAILURE),
+        () = out_of_time => bail!("{FAILURE}: the worker has not answered"),
+    }
 }
 
 /// A script must not take part of a range for all of it.
@@ -112,6 +181,9 @@ struct Printer<W> {
     out: W,
     format: Format,
     stop: watch::Receiver<Option<Stop>>,
+    /// Only a named subscriber has one.
+    keeper: Option<Keeper>,
+    flushed: Instant,
     /// Whether there has been no gap and no reset.
     is_whole: bool,
 }
@@ -127,6 +199,9 @@ impl<W: Write> Printer<W> {
                 Some(Event::Message(message)) => {
                     self.format.write(&mut self.out, &message)?;
                     count -= 1;
+                    if self.keeper.is_some() && self.flushed.elapsed() >= FLUSH_PERIOD {
+                        self.flush()?;
+                    }
                 }
                 Some(event) => self.report(event)?,
                 None => break,
@@ -135,11 +210,25 @@ impl<W: Write> Printer<W> {
         Ok(())
     }
 
-    async fn wait(&mut self) -> anyhow::Result<Option<Event>> {
+    /// All events so far must have been written or reported.
+    fn flush(&mut self) -> io::Result<()> {
         self.out.flush()?;
-        tokio::select! {
-            event = self.subscriber.next() => Ok(event?),
-            _ = self.stop.changed() => Ok(None),
+        if let Some(keeper) = &self.keeper {
+            keeper.flushed(self.subscriber.bookmark());
+            self.flushed = Instant::now();
+        }
+        Ok(())
+    }
+
+    async fn wait(&mut self) -> anyhow::Result<Option<Event>> {
+        loop {
+            self.flush()?;
+            tokio::select! {
+                event = self.subscriber.next() => return Ok(event?),
+                _ = self.stop.changed() => return Ok(None),
+                // The place also moves over messages that do not match.
+                () = tokio::time::sleep(FLUSH_PERIOD), if self.keeper.is_some() => {}
+            }
         }
     }
 
@@ -156,6 +245,7 @@ impl<W: Write> Printer<W> {
             }
             Event::Gap(gap) => note(format_args!("gap: {gap}")),
             Event::Reset(reset) => note(format_args!("reset: {reset}")),
+            Event::Roll(roll) => note(format_args!("roll: {roll}")),
             _ => {}
         }
         Ok(())

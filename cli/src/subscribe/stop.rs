@@ -9,17 +9,15 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
-/// How long a reader has to take the last output, after a signal.
-const FLUSH_TIME: Duration = Duration::from_secs(1);
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stop {
     Signal,
     OutputClosed,
 }
 
-/// Gives a flag that is raised when it is time to stop.
-pub fn watch_for_stop() -> io::Result<watch::Receiver<Option<Stop>>> {
+/// Gives a flag that is raised when it is time to stop. After a signal, the command has `grace` in
+/// which to end.
+pub fn watch_for_stop(grace: Duration) -> io::Result<watch::Receiver<Option<Stop>>> {
     let (on_signal, stop) = watch::channel(None);
     let on_close = on_signal.clone();
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -31,25 +29,26 @@ pub fn watch_for_stop() -> io::Result<watch::Receiver<Option<Stop>>> {
         }
         on_signal.send_replace(Some(Stop::Signal));
         // The command is still here only if it is blocked in a write, which nothing else can end.
-        tokio::time::sleep(FLUSH_TIME).await;
+        tokio::time::sleep(grace).await;
         std::process::exit(1);
     });
     std::thread::Builder::new().spawn(move || {
-        if is_output_closed() {
+        // Otherwise `tpo sub | head -1` would last until the stream's next message.
+        if is_output_closed(PollTimeout::NONE) {
             on_close.send_replace(Some(Stop::OutputClosed));
         }
     })?;
     Ok(stop)
 }
 
-/// Blocks until it is. Otherwise `tpo sub | head -1` would last until the stream's next message.
-fn is_output_closed() -> bool {
+/// Whether it is, or comes to be within `wait`.
+pub fn is_output_closed(wait: PollTimeout) -> bool {
     let stdout = io::stdout();
     loop {
         // Errors and hang-ups are reported without being asked for.
-        match poll(&mut [PollFd::new(stdout.as_fd(), PollFlags::empty())], PollTimeout::NONE) {
+        match poll(&mut [PollFd::new(stdout.as_fd(), PollFlags::empty())], wait) {
             Err(Errno::EINTR) => {}
-            result => return result.is_ok(),
+            result => return result.is_ok_and(|ready| ready > 0),
         }
     }
 }

@@ -3,21 +3,25 @@
 use std::time::Duration;
 
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tp_proto::position::{Bookmark, Cursor};
 use tp_proto::subject::Filters;
 use tp_proto::wire::{MAX_REQUEST_BYTES, Subscription};
 
 use super::feed::Feed;
 use super::task::Task;
-use super::tracker::Tracker;
-use super::{Subscriber, queue};
+use super::tracker::{Tracker, Until};
+use super::{Committer, Subscriber, queue};
+use crate::ask::Asker;
 use crate::client::Route;
 use crate::dial::Dialer;
 use crate::error::random_id;
-use crate::{Client, Error, ErrorKind, Start};
+use crate::{Client, Error, ErrorKind, Position, Start, Timestamp};
 
 /// What is left of a request for its filters, each of which takes up to 2 bytes beyond its text.
 const MAX_FILTER_BYTES: usize = MAX_REQUEST_BYTES - (4 << 10);
+
+const MAX_NAME_BYTES: usize = 255;
 
 /// The settings of a [`Subscriber`], from [`Client::subscriber`].
 #[derive(Clone, Debug)]
@@ -26,16 +30,26 @@ pub struct SubscriberBuilder {
     client: Client,
     stream: String,
     filters: Option<Vec<String>>,
-    start: Start,
+    name: Option<String>,
+    start: Option<Start>,
     direct: bool,
-    until_end: bool,
+    until: Until,
     timeout: Option<Duration>,
 }
 
 impl SubscriberBuilder {
     pub(crate) fn new(client: Client, stream: &str) -> Self {
-        let (stream, start) = (stream.to_owned(), Start::Latest);
-        Self { client, stream, filters: None, start, direct: true, until_end: false, timeout: None }
+        let (stream, until) = (stream.to_owned(), Until::default());
+        Self {
+            client,
+            stream,
+            filters: None,
+            name: None,
+            start: None,
+            direct: true,
+            until,
+            timeout: None,
+        }
     }
 
     /// Adds a filter, such as `STOCK.*.IBM` or `STOCK.>`. Until one is given, everything matches.
@@ -49,9 +63,15 @@ impl SubscriberBuilder {
         self
     }
 
-    /// Where to begin. The default is [`Start::Latest`].
+    /// Has the worker keep this subscriber's place, as last [committed](Subscriber::commit), and
+    /// report its lag even while it is away. A name has one user at a time.
+    pub fn name(self, name: &str) -> Self {
+        Self { name: Some(name.to_owned()), ..self }
+    }
+
+    /// Where to begin. The default is [`Start::Committed`] with a name, or else [`Start::Latest`].
     pub fn start(self, start: Start) -> Self {
-        Self { start, ..self }
+        Self { start: Some(start), ..self }
     }
 
     /// Whether to replay by reading the log files, where they can be read. The default is true.
@@ -62,7 +82,18 @@ impl SubscriberBuilder {
 
     /// Whether to finish where the stream ends at the time of connecting, rather than follow it.
     pub fn until_end(self, until_end: bool) -> Self {
-        Self { until_end, ..self }
+        Self { until: Until { end: until_end, ..self.until }, ..self }
+    }
+
+    /// Finishes after this position, and waits for it if the stream has yet to reach it.
+    pub fn until(self, last: Position) -> Self {
+        Self { until: Until { position: Some(last), ..self.until }, ..self }
+    }
+
+    /// Finishes after all that is logged at or before this time. On an idle stream, that is when
+    /// the worker's clock passes it.
+    pub fn until_time(self, last: Timestamp) -> Self {
+        Self { until: Until { time: Some(last), ..self.until }, ..self }
     }
 
     /// How long the worker may be away before the subscriber fails. By default there is no limit.
@@ -78,30 +109,58 @@ impl SubscriberBuilder {
         let filters = self.filters.unwrap_or_else(|| vec![">".to_owned()]);
         check_filters(&filters)?;
         let direct = self.direct && matches!(self.client.route, Route::Discovery(_));
-        let subscription = Subscription { id: random_id()?, start: self.start, filters, direct };
-        let (queue, items) = queue::channel();
+        let (id, start) = (random_id()?, choose_start(self.start, self.name.as_deref())?);
+        let subscription = Subscription {
+            id,
+            start,
+            filters: filters.clone(),
+            direct,
+            name: self.name.clone(),
+            paused: false,
+            disconnects: 0,
+        };
+        let ((queue, items), orders) = (queue::channel(), watch::Sender::new(None));
         let mut task = Task {
-            tracker: Tracker::new(subscription, self.until_end),
-            dialer: Dialer::new(self.client, self.stream, false),
+            tracker: Tracker::new(subscription, self.until),
+            client: self.client.clone(),
+            stream: self.stream.clone(),
+            dialer: Dialer::new(self.client.clone(), self.stream.clone(), false),
             timeout: self.timeout,
             queue,
+            orders: orders.subscribe(),
             reached: watch::Sender::new(Cursor::START),
         };
         let (link, joined) = task.connect().await?;
-        let place = match self.start {
-            // It stays the application's place until the application has seen any reset.
-            Start::Bookmark(given) => given,
-            _ => Bookmark {
-                stream: link.welcome.stream,
-                epoch: link.welcome.epoch,
-                cursor: task.tracker.cursor(),
-            },
-        };
-        Ok(Subscriber { feed: Feed::new(place), items, task: tokio::spawn(task.run(link, joined)) })
+        let (stream, epoch) = (link.welcome.stream, link.welcome.epoch);
+        let feed =
+            Feed::new(start, Bookmark { stream, epoch, cursor: task.tracker.cursor() }, joined);
+        let mut tasks = JoinSet::new();
+        tasks.spawn(task.run(link));
+        let committer = self.name.map(|name| {
+            let asker = Asker::new(self.client, self.stream, self.timeout);
+            let (committer, task) = Committer::new(asker, name, id);
+            tasks.spawn(task);
+            committer
+        });
+        Ok(Subscriber { feed, items, filters, is_paused: false, orders, committer, _tasks: tasks })
     }
 }
 
-fn check_filters(filters: &[String]) -> Result<(), Error> {
+fn choose_start(start: Option<Start>, name: Option<&str>) -> Result<Start, Error> {
+    match (start, name) {
+        (_, Some(name)) if name.is_empty() || name.len() > MAX_NAME_BYTES => {
+            Err(ErrorKind::Invalid
+                .because(format_args!("a subscriber's name takes 1 to {MAX_NAME_BYTES} bytes")))
+        }
+        (Some(Start::Committed), None) => Err(ErrorKind::Invalid
+            .because("only a named subscriber has a committed place; give it a `name`")),
+        (Some(start), _) => Ok(start),
+        (None, Some(_)) => Ok(Start::Committed),
+        (None, None) => Ok(Start::Latest),
+    }
+}
+
+pub(super) fn check_filters(filters: &[String]) -> Result<(), Error> {
     Filters::parse(filters).map_err(|error| ErrorKind::Invalid.because(error))?;
     if filters.iter().map(|filter| filter.len() + 2).sum::<usize>() > MAX_FILTER_BYTES {
         return Err(ErrorKind::Invalid.because(format_args!(

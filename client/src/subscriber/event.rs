@@ -20,6 +20,30 @@ pub enum Event {
     Gap(Gap),
     /// The log is not the one that was being read, so what was built from it should be rebuilt.
     Reset(Reset),
+    /// A day has ended. It comes whatever the filters, live and in a replay.
+    Roll(Roll),
+}
+
+/// The marker between two days. It takes no position.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Roll {
+    /// Its number among the stream's rolls, from 1.
+    pub number: u64,
+    /// The day that it ends, as `2026-01-05` in the schedule's zone. A roll by hand has none.
+    pub date: Option<String>,
+    /// The position of the new day's first message.
+    pub next: Position,
+    /// When the worker logged it.
+    pub time: Timestamp,
+}
+
+impl fmt::Display for Roll {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { number, date, next, time } = self;
+        let day = date.as_deref().unwrap_or("the day");
+        write!(f, "number {number} ended {day} at {time}; next is position {next}")
+    }
 }
 
 /// Positions that cannot be delivered. Whether their messages matched the filters is not known.

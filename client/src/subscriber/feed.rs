@@ -6,12 +6,13 @@ use std::vec;
 use bytes::Bytes;
 use tp_proto::batch::Selector;
 use tp_proto::position::{Bookmark, Cursor};
-use tp_proto::record::{ENVELOPE_BYTES, Envelope, Record};
+use tp_proto::record::{ENVELOPE_BYTES, Envelope, Kind, Record};
 use tp_proto::subject::Filters;
+use tp_proto::wire::{self, Start};
 
 use super::tracker::Item;
 use crate::error::broken_protocol;
-use crate::{Error, Event, Gap, Message, Reset};
+use crate::{Error, Event, Gap, Message, Position, Reset, Roll};
 
 pub(super) struct Feed {
     place: Bookmark,
@@ -21,11 +22,16 @@ pub(super) struct Feed {
     batch: Option<(Envelope, Bytes)>,
     records: vec::IntoIter<Record>,
     failure: Option<Error>,
+    is_paused: bool,
+    /// A reset at the very start, with the start that led to it. It is kept here until it has been
+    /// given out, since asking again from `place` would not bring it back.
+    opening_reset: Option<(Event, Start)>,
 }
 
 impl Feed {
-    pub fn new(place: Bookmark) -> Self {
-        Self {
+    /// Begins with the first connection's [`Item::Joined`], whose place is `place`.
+    pub fn new(start: Start, place: Bookmark, joined: Item) -> Self {
+        let mut feed = Self {
             place,
             end: None,
             filters: Filters::default(),
@@ -33,25 +39,56 @@ impl Feed {
             batch: None,
             records: vec::IntoIter::default(),
             failure: None,
+            is_paused: false,
+            opening_reset: None,
+        };
+        feed.opening_reset = feed.handle_item(joined).map(|reset| (reset, start));
+        feed
+    }
+
+    /// The application's place. A bookmark that it gave stands until it has seen any reset.
+    pub fn place(&self) -> Bookmark {
+        match self.opening_reset {
+            Some((_, Start::Bookmark(given))) => given,
+            _ => self.place,
         }
     }
 
-    pub fn place(&self) -> Bookmark {
-        self.place
+    /// The position from which messages are still to be given out.
+    pub fn next_position(&self) -> Position {
+        self.place.next()
+    }
+
+    /// The place to store under a name, unless that would hide a reset from the name's next user.
+    pub fn place_to_commit(&self) -> Option<Bookmark> {
+        (!matches!(self.opening_reset, Some((_, Start::Committed)))).then(|| self.place())
+    }
+
+    /// Drops the records in hand, and gives the place and the end to ask for them again with.
+    pub fn rewind(&mut self, is_paused: bool) -> (Bookmark, Option<Cursor>) {
+        (self.batch, self.records, self.is_paused) = (None, vec::IntoIter::default(), is_paused);
+        (self.place, self.end)
     }
 
     pub fn is_finished(&self) -> bool {
-        self.end.is_some_and(|end| self.place.cursor >= end)
+        self.opening_reset.is_none() && self.end.is_some_and(|end| self.place.cursor >= end)
     }
 
-    /// The next message of the records in hand. A failure is given again on every call.
+    /// The next event of the records in hand. A failure is given again on every call.
     #[inline]
-    pub fn poll_message(&mut self) -> Result<Option<Message>, Error> {
+    pub fn poll_event(&mut self) -> Result<Option<Event>, Error> {
+        if self.opening_reset.is_some() && !self.is_paused {
+            return Ok(self.opening_reset.take().map(|(reset, _)| reset));
+        }
         while self.failure.is_none() && !self.is_finished() {
             let Some((envelope, batch)) = &self.batch else {
                 let Some(record) = self.records.next() else { break };
-                self.batch = Some((*record.envelope(), record.bytes().slice(ENVELOPE_BYTES..)));
-                self.selector.restart();
+                if record.envelope().kind != Kind::Roll {
+                    self.batch = Some((*record.envelope(), record.bytes().slice(ENVELOPE_BYTES..)));
+                    self.selector.restart();
+                } else if let Some(roll) = self.pass_roll(&record) {
+                    return Ok(Some(Event::Roll(roll)));
+                }
                 continue;
             };
             match self.selector.next(batch, &self.filters) {
@@ -62,7 +99,7 @@ impl Feed {
                     } else if position >= self.place.cursor.next {
                         self.place.cursor = Cursor::at(position.plus(1));
                         let (batch, logged) = (batch.clone(), envelope.logged);
-                        return Ok(Some(Message { batch, slot, position, logged }));
+                        return Ok(Some(Event::Message(Message { batch, slot, position, logged })));
                     }
                 }
                 Ok(None) => {
@@ -75,7 +112,23 @@ impl Feed {
         self.failure.clone().map_or(Ok(None), Err)
     }
 
-    /// Takes the next item, once [`Self::poll_message`] has run out, and gives its event if any.
+    /// Gives the roll, unless it lies beyond the end.
+    fn pass_roll(&mut self, record: &Record) -> Option<Roll> {
+        let Envelope { number, position: next, logged: time, .. } = *record.envelope();
+        let after = record.envelope().end()?;
+        match wire::decode::<tp_proto::record::Roll>(record.body()) {
+            Ok(body) => {
+                self.advance(after);
+                (self.place.cursor == after).then_some(Roll { number, date: body.date, next, time })
+            }
+            Err(error) => {
+                self.failure = Some(broken_protocol(error));
+                None
+            }
+        }
+    }
+
+    /// Takes the next item, once [`Self::poll_event`] has run out, and gives its event if any.
     pub fn handle_item(&mut self, item: Item) -> Option<Event> {
         match item {
             Item::Joined { place, filters, reset, end } => {
@@ -94,6 +147,7 @@ impl Feed {
                 let next = self.place.next();
                 return (first < next).then(|| Event::Gap(Gap { first, last: next.minus(1) }));
             }
+            Item::End => self.end = Some(self.place.cursor),
             Item::Failed(error) => self.failure = Some(error),
         }
         None

@@ -3,9 +3,11 @@
 //! A task owns the connection and runs a little ahead, guided by a `Tracker`. It passes whole
 //! records through a small queue to the application's `Feed`, which decodes and filters them only
 //! as they are asked for. Each side has its own cursor, and the feed's is the one that counts:
-//! anything read ahead can be dropped, and asked for again from there.
+//! anything read ahead can be dropped, and asked for again from there. That is all that a pause
+//! or a change of filters does, so neither waits for the worker.
 
 mod builder;
+mod commit;
 mod event;
 mod feed;
 mod files;
@@ -16,11 +18,15 @@ mod tracker;
 use std::fmt;
 
 pub use builder::SubscriberBuilder;
-pub use event::{Event, Gap, Message, Reset};
+pub use commit::Committer;
+pub use event::{Event, Gap, Message, Reset, Roll};
 use feed::Feed;
-use tokio::task::JoinHandle;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tracker::{Course, Item};
 
-use crate::{Bookmark, Error};
+use crate::error::runtime_gone;
+use crate::{Bookmark, Error, ErrorKind, Position};
 
 /// Gives each matching message of one stream once, in order.
 ///
@@ -30,23 +36,34 @@ use crate::{Bookmark, Error};
 pub struct Subscriber {
     feed: Feed,
     items: queue::Receiver,
-    task: JoinHandle<()>,
+    filters: Vec<String>,
+    is_paused: bool,
+    orders: watch::Sender<task::Order>,
+    committer: Option<Committer>,
+    /// Dropping these stops them.
+    _tasks: JoinSet<()>,
 }
 
 impl Subscriber {
     /// Waits for the next event. Cancelling the wait loses nothing.
     ///
-    /// It gives `None` only at the end of an [`until_end`](SubscriberBuilder::until_end)
-    /// subscription. An error is final, and follows all that was received before it.
+    /// It gives `None` only at the end of a subscription that was given one, as by
+    /// [`until`](SubscriberBuilder::until). An error is final, and follows all that was received before it.
     pub async fn next(&mut self) -> Result<Option<Event>, Error> {
         loop {
-            if let Some(message) = self.feed.poll_message()? {
-                return Ok(Some(Event::Message(message)));
+            if let Some(event) = self.feed.poll_event()? {
+                return Ok(Some(event));
             }
             if self.feed.is_finished() {
                 return Ok(None);
             }
-            if let Some(event) = self.feed.handle_item(self.items.next().await) {
+            let item = tokio::select! {
+                biased;
+                item = self.items.next() => item,
+                // An order holds its queue open, so the queue cannot tell that the task has gone.
+                () = self.orders.closed() => Item::Failed(runtime_gone()),
+            };
+            if let Some(event) = self.feed.handle_item(item) {
                 return Ok(Some(event));
             }
         }
@@ -59,8 +76,8 @@ impl Subscriber {
         // Only what is here already: a long replay that matches nothing must not hold the caller.
         let mut items_left = None;
         loop {
-            if let Some(message) = self.feed.poll_message()? {
-                return Ok(Some(Event::Message(message)));
+            if let Some(event) = self.feed.poll_event()? {
+                return Ok(Some(event));
             }
             let left = items_left.get_or_insert_with(|| self.items.len().max(1));
             if *left == 0 || self.feed.is_finished() {
@@ -79,11 +96,69 @@ impl Subscriber {
     pub fn bookmark(&self) -> Bookmark {
         self.feed.place()
     }
-}
 
-impl Drop for Subscriber {
-    fn drop(&mut self) {
-        self.task.abort();
+    /// Stops delivery until [`Self::resume`], and gives the position from which that will go on.
+    ///
+    /// Meanwhile [`Self::next`] waits, the worker sends nothing, and a name stays taken.
+    pub fn pause(&mut self) -> Position {
+        self.set_paused(true)
+    }
+
+    /// Goes on after [`Self::pause`], with nothing lost, from the position that it gives.
+    pub fn resume(&mut self) -> Position {
+        self.set_paused(false)
+    }
+
+    /// Replaces the filters, and gives the first position to which the new ones apply. All that
+    /// matched the old ones before it has been given out. An error changes nothing.
+    pub fn set_filters<T: Into<String>>(
+        &mut self,
+        filters: impl IntoIterator<Item = T>,
+    ) -> Result<Position, Error> {
+        let filters: Vec<String> = filters.into_iter().map(Into::into).collect();
+        builder::check_filters(&filters)?;
+        self.filters = filters;
+        Ok(self.change_course())
+    }
+
+    /// Stores [`Self::bookmark`] under the subscriber's [name](SubscriberBuilder::name), and returns
+    /// once that is synced. The name's next user goes on from there.
+    pub async fn commit(&self) -> Result<(), Error> {
+        let committer = self.committer()?;
+        match self.feed.place_to_commit() {
+            Some(place) => committer.commit(place).await,
+            None => Ok(()),
+        }
+    }
+
+    /// As [`Self::commit`], with a bookmark that was taken earlier.
+    pub async fn commit_at(&self, bookmark: Bookmark) -> Result<(), Error> {
+        self.committer()?.commit(bookmark).await
+    }
+
+    /// A way to commit from another task. It is an error if the subscriber has no name.
+    pub fn committer(&self) -> Result<Committer, Error> {
+        self.committer.clone().ok_or_else(|| {
+            ErrorKind::Invalid.because("only a named subscriber can commit; give it a `name`")
+        })
+    }
+
+    fn set_paused(&mut self, is_paused: bool) -> Position {
+        if self.is_paused == is_paused {
+            return self.feed.next_position();
+        }
+        self.is_paused = is_paused;
+        self.change_course()
+    }
+
+    fn change_course(&mut self) -> Position {
+        let (place, end) = self.feed.rewind(self.is_paused);
+        let course =
+            Course { place, end, filters: self.filters.clone(), is_paused: self.is_paused };
+        let (queue, items) = queue::channel();
+        self.items = items;
+        self.orders.send_replace(Some((course, queue)));
+        place.next()
     }
 }
 

@@ -13,6 +13,7 @@ const MAX_ITEMS: usize = 1024;
 /// An item that is larger than this passes alone.
 const MAX_BYTES: usize = 4 << 20;
 
+#[derive(Clone)]
 pub(super) struct Sender {
     items: mpsc::Sender<(Item, OwnedSemaphorePermit)>,
     room: Arc<Semaphore>,
@@ -26,7 +27,8 @@ pub(super) fn channel() -> (Sender, Receiver) {
 }
 
 impl Sender {
-    /// Waits for room. Whoever drops the receiver also stops the task, so that is no error here.
+    /// Waits for room. Whoever drops the receiver also stops or redirects the task, so that is no
+    /// error here.
     pub async fn send(&self, item: Item) {
         let bytes = match &item {
             Item::Records(records) => records.iter().map(|record| record.bytes().len()).sum(),

@@ -15,16 +15,22 @@ use tp_proto::wire::{HEARTBEAT, Reply, Request};
 
 use super::files::Files;
 use super::queue::Sender;
-use super::tracker::{Action, Item, Tracker};
-use crate::Error;
+use super::tracker::{Action, Course, Item, Tracker};
 use crate::dial::{Dialer, Link, Setback, hear};
 use crate::error::broken_protocol;
+use crate::{Client, Error};
+
+/// The application's latest change of course, with the queue that it now reads.
+pub(super) type Order = Option<(Course, Sender)>;
 
 pub(super) struct Task {
     pub tracker: Tracker,
+    pub client: Client,
+    pub stream: String,
     pub dialer: Dialer,
     pub timeout: Option<Duration>,
     pub queue: Sender,
+    pub orders: watch::Receiver<Order>,
     /// The tracker's cursor, for the pings.
     pub reached: watch::Sender<Cursor>,
 }
@@ -37,19 +43,51 @@ impl Task {
         joined.unwrap_or_else(|_| Err(self.dialer.timed_out(limit)))
     }
 
-    /// Runs until all that is wanted has been passed on, or something final goes wrong.
-    pub async fn run(mut self, link: Link, joined: Item) {
-        if let Err(error) = self.keep_connected(link, joined).await {
-            self.queue.send(Item::Failed(error)).await;
+    /// Goes on from a connection whose first item the application has. It outlasts the end and any
+    /// failure, since the application may change course before it has read that far.
+    pub async fn run(mut self, link: Link) {
+        let mut link = Some(link);
+        loop {
+            if let Err(error) = self.keep_connected(link.take()).await {
+                self.queue.send(Item::Failed(error)).await;
+            }
+            if self.orders.clone().changed().await.is_err() {
+                return;
+            }
         }
     }
 
-    async fn keep_connected(&mut self, mut link: Link, mut joined: Item) -> Result<(), Error> {
-        while let Err(setback) = self.converse(link, joined).await {
-            self.dialer.absorb(setback)?;
-            (link, joined) = self.connect().await?;
+    /// After a change of course, the old connection is held until the new one has fenced it, and
+    /// no attempt is abandoned, so that a name is never free in between.
+    async fn keep_connected(&mut self, mut link: Option<Link>) -> Result<(), Error> {
+        let mut joined = None;
+        loop {
+            if let Some(open) = &mut link {
+                let mut orders = self.orders.clone();
+                tokio::select! {
+                    biased;
+                    Ok(()) = orders.changed() => {}
+                    result = self.converse(open, joined.take()) => {
+                        let Err(setback) = result else { return Ok(()) };
+                        self.dialer.absorb(setback)?;
+                        drop(link.take());
+                    }
+                }
+            }
+            self.take_order();
+            let (new, item) = self.connect().await?;
+            (link, joined) = (Some(new), Some(item));
         }
-        Ok(())
+    }
+
+    fn take_order(&mut self) {
+        let order = self.orders.borrow_and_update();
+        if let Some((course, queue)) = order.as_ref().filter(|_| order.has_changed()) {
+            self.tracker.handle_course(course.clone());
+            self.queue = queue.clone();
+            // Nothing has gone wrong, so there is no reason to back off.
+            self.dialer = Dialer::new(self.client.clone(), self.stream.clone(), true);
+        }
     }
 
     async fn join(&mut self) -> Result<(Link, Item), Error> {
@@ -76,17 +114,26 @@ impl Task {
         }
     }
 
-    async fn converse(&mut self, link: Link, joined: Item) -> Result<(), Setback> {
-        let Connection { mut reader, mut writer, .. } = link.connection;
-        let files = Files::new(link.log_path, link.welcome.stream);
+    async fn converse(&mut self, link: &mut Link, joined: Option<Item>) -> Result<(), Setback> {
+        let Connection { reader, writer, .. } = &mut link.connection;
+        let files = Files::new(link.log_path.clone(), link.welcome.stream);
         let (answers, to_send) = mpsc::channel(1);
+        self.reached.send_replace(self.tracker.cursor());
         let reached = self.reached.subscribe();
         let listen = async {
-            self.deliver(joined).await;
-            self.listen(&mut reader, files, &answers).await
+            if let Some(joined) = joined {
+                self.deliver(joined).await;
+            }
+            self.listen(reader, files, &answers).await?;
+            self.deliver(Item::End).await;
+            if self.tracker.is_named() {
+                // The application has yet to read and commit the rest, so the name stays taken.
+                pending::<()>().await;
+            }
+            Ok(())
         };
         tokio::select! {
-            never = speak(&mut writer, reached, to_send) => match never {},
+            never = speak(writer, reached, to_send) => match never {},
             result = listen => result,
         }
     }
@@ -142,8 +189,11 @@ impl Task {
     }
 
     async fn deliver(&mut self, item: Item) {
-        self.reached.send_replace(self.tracker.cursor());
-        self.queue.send(item).await;
+        // A resumption starts again from the application's place, and so hears of any reset anew.
+        if !self.tracker.is_paused() {
+            self.reached.send_replace(self.tracker.cursor());
+            self.queue.send(item).await;
+        }
     }
 }
 

@@ -4,11 +4,11 @@ use std::ops::RangeInclusive;
 
 use tp_proto::batch::{BatchBuilder, Entry};
 use tp_proto::position::{Cursor, Epoch, StreamId};
-use tp_proto::record::{Envelope, Kind, Record};
-use tp_proto::wire::{Code, Reply, Request, Subscribed, Subscription, Welcome};
+use tp_proto::record::{Envelope, Kind, Record, Roll};
+use tp_proto::wire::{self, Code, Reply, Request, Subscribed, Subscription, Welcome};
 
 use super::feed::Feed;
-use super::tracker::{Action, Item, Tracker};
+use super::tracker::{Action, Course, Item, Tracker, Until};
 use crate::dial::Setback;
 use crate::{Bookmark, Encoding, ErrorKind, Event, Position, Start, Timestamp};
 
@@ -35,6 +35,24 @@ fn batch(positions: RangeInclusive<u64>) -> Record {
     filtered(positions, |_| true)
 }
 
+fn roll(next: u64, number: u64) -> Record {
+    let mut body = Vec::new();
+    wire::encode_into(&Roll { date: None }, &mut body);
+    let position = at(next).next;
+    Record::new(Envelope { number, position, ..Envelope::new(Kind::Roll, &body) }, &body)
+}
+
+fn logged_at(nanos: i64, record: Record) -> Record {
+    let logged = Timestamp::from_nanos(nanos);
+    Record::new(Envelope { logged, ..*record.envelope() }, record.body())
+}
+
+fn opening(start: Start, reset: Option<&str>) -> Feed {
+    let place = Bookmark { stream: StreamId(0), epoch: Epoch(0), cursor: Cursor::START };
+    let (filters, reset) = (Default::default(), reset.map(String::from));
+    Feed::new(start, place, Item::Joined { place, filters, reset, end: None })
+}
+
 struct Pair {
     tracker: Tracker,
     feed: Feed,
@@ -43,11 +61,22 @@ struct Pair {
 }
 
 impl Pair {
-    fn new(filter: &'static str, until_end: bool) -> Self {
-        let filters = vec![">".to_owned()];
-        let subscription = Subscription { id: 7, start: Start::Latest, filters, direct: true };
-        let place = Bookmark { stream: StreamId(0), epoch: Epoch(0), cursor: Cursor::START };
-        let (tracker, feed) = (Tracker::new(subscription, until_end), Feed::new(place));
+    fn new(filter: &'static str, end: bool) -> Self {
+        Self::until(filter, Until { end, ..Until::default() })
+    }
+
+    fn until(filter: &'static str, until: Until) -> Self {
+        let (start, filters) = (Start::Latest, vec![">".to_owned()]);
+        let subscription = Subscription {
+            id: 7,
+            start,
+            filters,
+            direct: true,
+            name: None,
+            paused: false,
+            disconnects: 0,
+        };
+        let (tracker, feed) = (Tracker::new(subscription, until), opening(start, None));
         Self { tracker, feed, filter, seen: Vec::new() }
     }
 
@@ -78,7 +107,15 @@ impl Pair {
             Event::Reset(reset) => format!("reset:{}", reset.next),
             other => format!("{other:?}"),
         }));
-        while let Some(message) = self.feed.poll_message().unwrap() {
+        while let Some(event) = self.feed.poll_event().unwrap() {
+            let message = match event {
+                Event::Message(message) => message,
+                Event::Roll(roll) => {
+                    self.seen.push(format!("roll:{}", roll.number));
+                    continue;
+                }
+                other => panic!("{other:?}"),
+            };
             assert_eq!(message.id(), message.position().get());
             assert_eq!(self.feed.place().next(), message.position().plus(1));
             self.seen.push(message.position().to_string());
@@ -170,6 +207,55 @@ fn an_unfiltered_subscriber_does_not_pass_over_a_jump() {
     pair.join(1, 1, 1, None);
     let result = pair.tracker.handle_records(vec![batch(2..=3)]);
     assert!(matches!(result, Err(Setback::Final(error)) if error.kind() == ErrorKind::Protocol));
+}
+
+#[test]
+fn each_roll_comes_once_whatever_the_filters_and_not_beyond_the_end() {
+    let mut pair = Pair::until("even", Until { position: Position::new(4), ..Until::default() });
+    pair.join(1, 1, 1, None);
+    pair.records([batch(1..=2), roll(3, 1)]);
+    assert_eq!(pair.feed.place().cursor, Cursor { roll: 1, ..at(3) });
+    pair.records([roll(3, 1), roll(3, 2), batch(3..=3)]);
+    pair.records([roll(5, 3)]);
+    assert_eq!(pair.seen(), "2 roll:1 roll:2");
+    assert!(pair.feed.is_finished() && pair.feed.place().cursor == at(5));
+}
+
+#[test]
+fn until_a_time_ends_at_a_later_record_or_when_the_clock_has_passed() {
+    let until = Until { time: Some(Timestamp::from_nanos(10)), ..Until::default() };
+    let (mut busy, mut idle) = (Pair::until(">", until), Pair::until(">", until));
+    busy.join(1, 1, 1, None);
+    busy.records([logged_at(10, batch(1..=2)), logged_at(11, batch(3..=3))]);
+    assert!(busy.tracker.is_finished() && busy.seen() == "1 2");
+    idle.join(1, 1, 1, None);
+    for nanos in [10, 11] {
+        idle.reply(Reply::Progress { cursor: at(1), logged: Some(Timestamp::from_nanos(nanos)) });
+        assert_eq!(idle.tracker.is_finished(), nanos == 11);
+    }
+}
+
+#[test]
+fn a_change_of_course_asks_again_from_before_an_unseen_gap_and_keeps_the_count_of_disconnects() {
+    let mut pair = Pair::new(">", false);
+    pair.join(1, 1, 1, None);
+    pair.reply(Reply::Overtaken);
+    pair.tracker.handle_reply(Reply::Gap { from: Position::FIRST, until: at(8) }).unwrap();
+    let (place, end) = pair.feed.rewind(true);
+    pair.tracker.handle_course(Course { place, end, filters: Vec::new(), is_paused: true });
+    let Request::Subscribe(asked) = pair.tracker.request() else { panic!() };
+    assert_eq!((asked.start, asked.paused, asked.disconnects), (Start::Bookmark(place), true, 1));
+    assert_eq!(place.cursor, at(1));
+}
+
+#[test]
+fn a_reset_at_the_start_outlasts_a_pause_and_is_not_committed_unseen() {
+    let mut feed = opening(Start::Committed, Some("restored"));
+    feed.rewind(true);
+    assert!(feed.poll_event().unwrap().is_none() && feed.place_to_commit().is_none());
+    feed.rewind(false);
+    assert!(matches!(feed.poll_event(), Ok(Some(Event::Reset(_)))));
+    assert!(feed.poll_event().unwrap().is_none() && feed.place_to_commit().is_some());
 }
 
 #[test]

@@ -11,7 +11,7 @@ use tp_proto::wire::{Reply, Request, Start, Subscribed, Subscription, Welcome};
 
 use crate::dial::Setback;
 use crate::error::broken_protocol;
-use crate::{Error, Position};
+use crate::{Error, Position, Timestamp};
 
 /// What passes from the connection's side to the application's.
 #[derive(Debug)]
@@ -31,7 +31,29 @@ pub(super) enum Item {
         from: Position,
         until: Cursor,
     },
+    /// Nothing more is wanted.
+    End,
     Failed(Error),
+}
+
+/// Where a subscription is to end. The first of these that is reached counts.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Until {
+    /// The stream's end at the time of connecting.
+    pub end: bool,
+    /// The last position wanted.
+    pub position: Option<Position>,
+    /// The last `logged` time wanted.
+    pub time: Option<Timestamp>,
+}
+
+/// What the application wants from its own place on, whatever has been read ahead.
+#[derive(Clone, Debug)]
+pub(super) struct Course {
+    pub place: Bookmark,
+    pub end: Option<Cursor>,
+    pub filters: Vec<String>,
+    pub is_paused: bool,
 }
 
 /// What a connection does about a reply.
@@ -48,7 +70,7 @@ pub(super) enum Action {
 
 pub(super) struct Tracker {
     subscription: Subscription,
-    until_end: bool,
+    until: Until,
     /// Absent until the first connection has subscribed.
     place: Option<Bookmark>,
     end: Option<Cursor>,
@@ -57,8 +79,22 @@ pub(super) struct Tracker {
 }
 
 impl Tracker {
-    pub fn new(subscription: Subscription, until_end: bool) -> Self {
-        Self { subscription, until_end, place: None, end: None, is_unfiltered: false }
+    pub fn new(subscription: Subscription, until: Until) -> Self {
+        Self { subscription, until, place: None, end: None, is_unfiltered: false }
+    }
+
+    /// Goes back to the application's place. It takes a new connection to go on from there.
+    pub fn handle_course(&mut self, course: Course) {
+        (self.place, self.end) = (Some(course.place), course.end);
+        (self.subscription.filters, self.subscription.paused) = (course.filters, course.is_paused);
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.subscription.paused
+    }
+
+    pub fn is_named(&self) -> bool {
+        self.subscription.name.is_some()
     }
 
     /// What a new connection asks for.
@@ -73,7 +109,7 @@ impl Tracker {
 
     /// Whether all that is wanted has been passed on.
     pub fn is_finished(&self) -> bool {
-        self.end.is_some_and(|end| self.cursor() >= end)
+        !self.is_paused() && self.end.is_some_and(|end| self.cursor() >= end)
     }
 
     /// A welcome counts only together with its answer. Taken alone, it would put a new log's id on
@@ -85,8 +121,9 @@ impl Tracker {
     ) -> Result<Item, Setback> {
         let Subscribed { cursor, end, filters, reset } = subscribed;
         let filters = Filters::parse(filters).map_err(fault)?;
-        if self.until_end && (self.end.is_none() || reset.is_some()) {
-            self.end = Some(end);
+        if self.end.is_none() || reset.is_some() {
+            let after_last = self.until.position.map(|last| Cursor::at(last.plus(1)));
+            self.end = self.until.end.then_some(end).into_iter().chain(after_last).min();
         }
         let place = Bookmark { stream: welcome.stream, epoch: welcome.epoch, cursor };
         (self.place, self.is_unfiltered) = (Some(place), filters.match_everything());
@@ -97,8 +134,16 @@ impl Tracker {
     pub fn handle_reply(&mut self, reply: Reply) -> Result<Action, Setback> {
         let before = self.cursor();
         Ok(match reply {
-            Reply::Progress { cursor, .. } if cursor > before => {
-                Action::Deliver(Item::Progress(self.advance(cursor)))
+            Reply::Progress { cursor, logged } => {
+                let reached = self.advance(cursor);
+                if let Some(logged) = logged {
+                    self.end_if_later(logged);
+                }
+                if reached > before {
+                    Action::Deliver(Item::Progress(reached))
+                } else {
+                    Action::Nothing
+                }
             }
             Reply::CaughtUp(cursor) => Action::Deliver(Item::CaughtUp(self.advance(cursor))),
             Reply::Gap { from, until } if until > before => {
@@ -110,10 +155,11 @@ impl Tracker {
                 Action::ReadFiles { until, anchor }
             }
             Reply::Overtaken => {
+                self.subscription.disconnects += 1;
                 tracing::info!("the ring overtook this subscriber; it goes on from the disk");
                 Action::Nothing
             }
-            Reply::Heartbeat | Reply::Progress { .. } | Reply::Gap { .. } => Action::Nothing,
+            Reply::Heartbeat | Reply::Gap { .. } => Action::Nothing,
             Reply::Refused(refusal) => return Err(refusal.into()),
             _ => return Err(fault("a reply came out of turn")),
         })
@@ -125,11 +171,23 @@ impl Tracker {
         for record in records {
             if let Some(end) = record.envelope().end().filter(|&end| end > self.cursor()) {
                 self.check_continuity(record.envelope().position)?;
+                if self.end_if_later(record.envelope().logged) {
+                    break;
+                }
                 self.advance(end);
                 new.push(record);
             }
         }
         Ok((!new.is_empty()).then_some(Item::Records(new)))
+    }
+
+    /// Ends at the cursor if what follows it, from `logged` on, is too late to be wanted.
+    fn end_if_later(&mut self, logged: Timestamp) -> bool {
+        let is_later = self.until.time.is_some_and(|last| logged > last);
+        if is_later {
+            self.end = Some(self.cursor());
+        }
+        is_later
     }
 
     fn check_continuity(&self, position: Position) -> Result<(), Setback> {
