@@ -5,6 +5,8 @@
 
 mod bench;
 mod check;
+mod cursor;
+mod dedup;
 mod failure;
 mod node;
 mod publish;
@@ -45,6 +47,15 @@ enum Verb {
     Pub(publish::Args),
     /// Print a stream's messages, live or from an earlier point
     Sub(subscribe::Args),
+    /// Act on one stream of a running node
+    #[command(subcommand)]
+    Stream(stream::Action),
+    /// Show or clear a stream's dedup watermarks
+    #[command(subcommand)]
+    Dedup(dedup::Action),
+    /// Show or remove a stream's named subscribers
+    #[command(subcommand)]
+    Cursor(cursor::Action),
     /// Measure a stream's rate and latency, by writing into it
     Bench(bench::Args),
 }
@@ -57,6 +68,9 @@ impl Verb {
             Self::Status(args) => status::run(args).await,
             Self::Pub(args) => publish::run(args).await,
             Self::Sub(args) => subscribe::run(args).await,
+            Self::Stream(action) => stream::run(action).await,
+            Self::Dedup(action) => dedup::run(action).await,
+            Self::Cursor(action) => cursor::run(action).await,
             Self::Bench(args) => bench::run(args).await,
         }
     }

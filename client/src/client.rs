@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tp_discovery::{ADDRESS_VARIABLE, DEFAULT_ADDRESS, Resolver};
 
 use crate::error::unresolved;
-use crate::{Error, ErrorKind, PublisherBuilder, SubscriberBuilder};
+use crate::{Admin, Error, ErrorKind, PublisherBuilder, SubscriberBuilder};
 
 /// Leaves room, within the 255 bytes of a name, for four-byte characters and a suffix.
 const MAX_LABEL_CHARS: usize = 60;
@@ -74,6 +74,11 @@ impl Client {
     /// Begins a subscriber to `stream`.
     pub fn subscriber(&self, stream: &str) -> SubscriberBuilder {
         SubscriberBuilder::new(self.clone(), stream)
+    }
+
+    /// Gives access to the dedup groups, subscriber names and rolls of `stream`.
+    pub fn admin(&self, stream: &str) -> Admin {
+        Admin::new(self.clone(), stream)
     }
 }
 

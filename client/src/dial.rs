@@ -60,7 +60,7 @@ pub(crate) async fn hear(reader: &mut FrameReader) -> Result<Frame, NetError> {
     reader.next_within(MAX_REPLY_BYTES, PATIENCE).await
 }
 
-/// One publisher's or subscriber's way to its worker.
+/// One client's way to its worker.
 pub(crate) struct Dialer {
     client: Client,
     stream: String,
@@ -78,8 +78,9 @@ impl Dialer {
         Self { client, stream, patient, pause: Duration::ZERO, welcomed: None, last_setback }
     }
 
-    /// Waits for its turn, then tries once. `request` is sent right behind the hello.
-    pub async fn dial(&mut self, request: &Request) -> Result<Link, Setback> {
+    /// Waits for its turn, then tries once. Any `request` is sent right behind the hello.
+    pub async fn dial(&mut self, request: impl Into<Option<&Request>>) -> Result<Link, Setback> {
+        let request = request.into();
         if self.welcomed.take().is_some_and(|since| since.elapsed() >= STEADY_TIME) {
             self.pause = Duration::ZERO;
         }
@@ -146,12 +147,15 @@ impl Dialer {
     async fn greet(
         &self,
         endpoint: &str,
-        request: &Request,
+        request: Option<&Request>,
     ) -> Result<(Connection, Welcome), Setback> {
         let mut connection = Connection::connect(endpoint).await?;
         let (stream, client) = (self.stream.clone(), self.client.label.to_string());
         connection.writer.queue(&Request::Hello { stream, client });
-        connection.writer.send(request).await?;
+        if let Some(request) = request {
+            connection.writer.queue(request);
+        }
+        connection.writer.flush().await?;
         match hear(&mut connection.reader).await?.message()? {
             Reply::Welcome(welcome) => Ok((connection, welcome)),
             Reply::Refused(refusal) if refusal.code == Code::BUSY && self.patient => {

@@ -9,7 +9,7 @@ use tp_proto::wire::{Code, Refusal};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// An address, a subject, a filter, a name or some fields are not valid. Correct them.
+    /// An address, a subject, a filter, a name, an id or some fields are not valid. Correct them.
     Invalid,
     /// A message is over the stream's `maxMessageSize`. Split it, or raise the setting.
     TooLarge,
@@ -30,6 +30,12 @@ pub enum ErrorKind {
     LogReplaced,
     /// The worker refused, and would do so again. The message gives its reason.
     Refused,
+    /// Another subscriber is connected under the name. Stop it, or use another name.
+    NameInUse,
+    /// The stream has no such dedup group, origin or subscriber name.
+    NotFound,
+    /// The answer to a roll was lost. See whether the stream rolled before you ask again.
+    OutcomeUnknown,
     /// The log cannot be read where the subscriber needs it. Repair it, or start after the damage.
     Damaged,
     /// The other end is no tpo worker, is of too distant a version, or broke the protocol.
@@ -72,7 +78,12 @@ pub(crate) fn unresolved(error: ResolveError) -> Error {
 }
 
 pub(crate) fn refused(refusal: Refusal) -> Error {
-    let kind = if refusal.code == Code::DAMAGED { ErrorKind::Damaged } else { ErrorKind::Refused };
+    let kind = match refusal.code {
+        Code::DAMAGED => ErrorKind::Damaged,
+        Code::IN_USE => ErrorKind::NameInUse,
+        Code::NOT_FOUND => ErrorKind::NotFound,
+        _ => ErrorKind::Refused,
+    };
     kind.because(refusal)
 }
 

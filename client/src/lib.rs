@@ -2,7 +2,8 @@
 //!
 //! A [`Client`] says where the nodes are. A [`Publisher`] or a [`Subscriber`] made from it has a
 //! connection of its own to one stream's worker, and a tokio task that restores that connection
-//! whenever it breaks, with nothing lost or repeated.
+//! whenever it breaks, with nothing lost or repeated. An [`Admin`] shows and clears what a stream
+//! remembers about them.
 //!
 //! ```no_run
 //! use tp_client::{Client, Event, Start};
@@ -28,21 +29,26 @@
 
 #![warn(missing_docs)]
 
+mod admin;
+mod ask;
 mod client;
 mod dial;
 mod error;
 mod publisher;
 mod subscriber;
+mod watermark;
 
+pub use admin::{Admin, Group, NamedSubscriber, Rolled};
 pub use client::Client;
 pub use error::{Error, ErrorKind, PublishError};
 pub use publisher::{Header, Payload, Publisher, PublisherBuilder, Totals};
-pub use subscriber::{Event, Gap, Message, Reset, Subscriber, SubscriberBuilder};
+pub use subscriber::{Committer, Event, Gap, Message, Reset, Roll, Subscriber, SubscriberBuilder};
 pub use tp_proto::batch::Encoding;
 pub use tp_proto::fields::{Fields, FieldsError, Value};
 pub use tp_proto::position::{Bookmark, BookmarkError, Position};
 pub use tp_proto::time::Timestamp;
 pub use tp_proto::wire::Start;
+pub use watermark::Watermark;
 
 /// The publisher's state machine, for simulators. This is no part of the stable interface.
 #[doc(hidden)]

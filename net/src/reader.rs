@@ -89,6 +89,11 @@ impl FrameReader {
         }
     }
 
+    /// Counts silence from now, for a peer that had no reason to speak before.
+    pub fn forgive_silence(&mut self) {
+        self.heard = Instant::now();
+    }
+
     /// Waits for the header of the next frame, or gives that of the frame being read.
     pub async fn header(&mut self) -> Result<Header, NetError> {
         while self.header_filled < HEADER_BYTES {

@@ -37,7 +37,7 @@ impl Wire {
     /// Connects as a publisher, and gives what the log holds from it.
     pub fn publisher(node: &Node, stream: &str, id: PublisherId) -> (Self, Tally) {
         let mut wire = Self::welcomed(node, stream);
-        wire.request(&Request::OpenPublisher { id, resume: false });
+        wire.request(&Request::OpenPublisher { id, resume: false, group: None, watermarks: false });
         let Reply::Opened(tally) = wire.reply() else { panic!("not opened") };
         (wire, tally)
     }

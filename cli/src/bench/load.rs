@@ -61,7 +61,7 @@ impl Run {
                 None => self.clock.now(),
             };
             let (topic, payload) = (self.plan.topic(number), self.plan.payload(number));
-            publisher.publish_with(topic, payload, Header::new().time(time)).await?;
+            publisher.publish_with(topic, payload, Header::new().id(id).time(time)).await?;
             if let Some(samples) = samples.as_ref().filter(|_| self.is_sampled(id)) {
                 samples.send((id, time)).await.context("the run was given up")?;
             }

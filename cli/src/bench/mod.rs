@@ -12,7 +12,7 @@ use anyhow::{bail, ensure};
 use clap::value_parser;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
-use tp_client::{Client, Event, Publisher, Start, Subscriber};
+use tp_client::{Client, ErrorKind, Event, Publisher, Start, Subscriber};
 
 use self::load::{Latencies, PATIENCE, Run, no_latencies};
 use self::plan::{Clock, Plan, TOPIC_PREFIX};
@@ -61,6 +61,10 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     rate: Option<u64>,
 
+    /// Publish in a dedup group, which is cleared afterwards
+    #[arg(long)]
+    dedup: bool,
+
     /// Print the figures as JSON
     #[arg(long)]
     json: bool,
@@ -87,11 +91,38 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if !args.force {
         refuse_other_data(&client, stream).await?;
     }
-    let origins = plan::origins(args.publishers);
+    let group = args.dedup.then(|| format!("tpo-bench-{:016x}", fastrand::u64(..)));
+    let measured = measure(&args, &client, group.as_deref()).await;
+    let cleared = match &group {
+        Some(group) => clear_group(&client, stream, group).await,
+        None => Ok(()),
+    };
+    let (report, mut out) = (measured?, io::stdout().lock());
+    match args.json {
+        true => writeln!(out, "{}", serde_json::to_string(&report)?)?,
+        false => report.write_text(&mut out)?,
+    }
+    cleared.map(|()| ExitCode::SUCCESS)
+}
+
+async fn clear_group(client: &Client, stream: &str, group: &str) -> anyhow::Result<()> {
+    match client.admin(stream).timeout(PATIENCE).reset_group(group, None).await {
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            bail!("{error}; clear the run's watermarks with `tpo dedup reset {stream} {group}`")
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn measure(args: &Args, client: &Client, group: Option<&str>) -> anyhow::Result<Report> {
+    let (stream, origins) = (&args.stream.name, plan::origins(args.publishers));
     let mut publishers = Vec::new();
     for origin in &origins {
         let buffer_bytes = BUFFER_BYTES / origins.len().max(4);
-        let builder = client.publisher(stream).origin(origin).buffer_bytes(buffer_bytes);
+        let mut builder = client.publisher(stream).origin(origin).buffer_bytes(buffer_bytes);
+        if let Some(group) = group {
+            builder = builder.dedup(group);
+        }
         publishers.push(Arc::new(builder.timeout(PATIENCE).connect().await?));
     }
     let limit = publishers.iter().map(|it| it.max_message_size()).min().unwrap_or(0);
@@ -106,15 +137,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 
     let acknowledged = publishers.iter().all(|publisher| publisher.acknowledges());
-    let run = Run { plan: Arc::new(Plan::new(&args, origins)), clock: Clock::start() };
+    let run = Run { plan: Arc::new(Plan::new(args, origins)), clock: Clock::start() };
     let latencies = drive(&run, publishers, subscribers).await?;
-    let report = Report::new(&args, acknowledged, run.clock.elapsed(), &latencies);
-    let mut out = io::stdout().lock();
-    match args.json {
-        true => writeln!(out, "{}", serde_json::to_string(&report)?)?,
-        false => report.write_text(&mut out)?,
-    }
-    Ok(ExitCode::SUCCESS)
+    Ok(Report::new(args, acknowledged, run.clock.elapsed(), &latencies))
 }
 
 /// Looks only at the two ends, so that a large log costs no more than a small one. Other data that

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use tokio::sync::mpsc;
-use tp_client::{Payload, PublishError, Publisher, Totals};
+use tp_client::{Header, Payload, PublishError, Publisher, Totals};
 use tp_proto::subject::Subject;
 
 use self::lines::{Lines, TooLong, looks_like_utf16};
@@ -31,9 +31,21 @@ pub struct Args {
     #[arg(value_name = "MESSAGE", allow_negative_numbers = true)]
     messages: Vec<OsString>,
 
-    /// Who made the messages [default: tpo and a random suffix]
+    /// Who made the messages [default: the dedup group, or else tpo and a random suffix]
     #[arg(long, value_name = "NAME")]
     origin: Option<String>,
+
+    /// Number the messages in this dedup group, which stores each id once
+    #[arg(long, value_name = "GROUP")]
+    dedup: Option<String>,
+
+    /// The id of the first message
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    first_id: u64,
+
+    /// The group's ids count within each topic
+    #[arg(long, requires = "dedup")]
+    per_topic: bool,
 
     /// How long to wait for an absent worker
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
@@ -53,16 +65,39 @@ impl From<PublishError> for Stop {
     }
 }
 
+/// Publishes to one topic, with consecutive ids.
+struct Outlet<'a> {
+    publisher: &'a Publisher,
+    topic: &'a str,
+    /// There is none after the largest.
+    next_id: Option<u64>,
+}
+
+impl Outlet<'_> {
+    async fn publish(&mut self, bytes: &[u8]) -> Result<(), Stop> {
+        let id = self.next_id.ok_or_else(|| {
+            let largest = u64::MAX;
+            Stop::Input(anyhow!("the next message's id would pass {largest}; lower --first-id"))
+        })?;
+        self.next_id = id.checked_add(1);
+        Ok(self.publisher.publish_with(self.topic, payload(bytes), Header::new().id(id)).await?)
+    }
+}
+
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     Subject::check(args.topic.as_bytes()).map_err(Usage::new)?;
     let mut builder = args.stream.client()?.publisher(&args.stream.name).timeout(args.timeout);
     if let Some(origin) = &args.origin {
         builder = builder.origin(origin);
     }
+    if let Some(group) = &args.dedup {
+        builder = builder.dedup(group).per_topic(args.per_topic);
+    }
     let publisher = builder.connect().await.map_err(classify)?;
+    let outlet = Outlet { publisher: &publisher, topic: &args.topic, next_id: Some(args.first_id) };
     let sent = match args.messages.is_empty() {
-        true => publish_lines(&publisher, &args.topic).await,
-        false => publish_arguments(&publisher, &args.topic, &args.messages).await,
+        true => publish_lines(outlet).await,
+        false => publish_arguments(outlet, &args.messages).await,
     };
     let (closed, fault) = match sent {
         Ok(()) => (publisher.close().await, None),
@@ -83,11 +118,20 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn summary(totals: &Totals, acknowledges: bool) -> String {
-    let Totals { published, stored, duplicates, .. } = totals;
+    let Totals { published, stored, duplicates, late, unverifiable, .. } = totals;
     let messages = if *published == 1 { "message" } else { "messages" };
     match acknowledges {
         true => {
-            format!("{published} {messages} acknowledged: {stored} new, {duplicates} duplicates")
+            let mut text = format!(
+                "{published} {messages} acknowledged: {stored} new, {duplicates} duplicates"
+            );
+            if *unverifiable > 0 {
+                text += &format!(", {unverifiable} unverifiable (dropped, too old to check)");
+            }
+            if *late > 0 {
+                text += &format!("; {late} late (new, and filling ids that had been skipped)");
+            }
+            text
         }
         false => format!(
             "{published} {messages} sent, with no acknowledgements: this stream has tpPubAck: false"
@@ -108,21 +152,19 @@ fn too_long(publisher: &Publisher, what: &str) -> Stop {
     ))
 }
 
-async fn publish_arguments(
-    publisher: &Publisher,
-    topic: &str,
-    messages: &[OsString],
-) -> Result<(), Stop> {
+async fn publish_arguments(mut outlet: Outlet<'_>, messages: &[OsString]) -> Result<(), Stop> {
+    let publisher = outlet.publisher;
     for message in messages.iter().map(|message| message.as_encoded_bytes()) {
         if message.len() as u64 > publisher.max_message_size() {
             return Err(too_long(publisher, "message"));
         }
-        publisher.publish(topic, payload(message)).await?;
+        outlet.publish(message).await?;
     }
     Ok(())
 }
 
-async fn publish_lines(publisher: &Publisher, topic: &str) -> Result<(), Stop> {
+async fn publish_lines(mut outlet: Outlet<'_>) -> Result<(), Stop> {
+    let publisher = outlet.publisher;
     let mut chunks = read_stdin().map_err(Stop::Input)?;
     let mut lines = Lines::new(publisher.max_message_size() as usize);
     let mut is_first = true;
@@ -145,7 +187,7 @@ async fn publish_lines(publisher: &Publisher, topic: &str) -> Result<(), Stop> {
             None => lines.end(),
         }
         while let Some(line) = lines.next().map_err(|TooLong| too_long(publisher, "line"))? {
-            publisher.publish(topic, payload(line)).await?;
+            outlet.publish(line).await?;
         }
         if chunk.is_none() {
             return Ok(());

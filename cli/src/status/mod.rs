@@ -1,6 +1,6 @@
 //! `tpo status`: the state and figures of every stream on the listed nodes.
 
-mod table;
+pub mod table;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

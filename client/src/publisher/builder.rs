@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tp_proto::position::PublisherId;
 use tp_proto::subject::check_name;
+use tp_proto::wire::GroupSpec;
 
 use super::task::Task;
 use super::window::Window;
@@ -24,6 +25,8 @@ pub struct PublisherBuilder {
     client: Client,
     stream: String,
     origin: Option<String>,
+    group: Option<String>,
+    per_topic: bool,
     buffer_bytes: usize,
     timeout: Option<Duration>,
 }
@@ -31,12 +34,34 @@ pub struct PublisherBuilder {
 impl PublisherBuilder {
     pub(crate) fn new(client: Client, stream: &str) -> Self {
         let stream = stream.to_owned();
-        Self { client, stream, origin: None, buffer_bytes: DEFAULT_BUFFER_BYTES, timeout: None }
+        Self {
+            client,
+            stream,
+            origin: None,
+            group: None,
+            per_topic: false,
+            buffer_bytes: DEFAULT_BUFFER_BYTES,
+            timeout: None,
+        }
     }
 
-    /// Who makes the messages. The default is the program's name and a random suffix.
+    /// Who makes the messages. The default is the dedup group's name, or else the program's name
+    /// and a random suffix.
     pub fn origin(self, origin: &str) -> Self {
         Self { origin: Some(origin.to_owned()), ..self }
+    }
+
+    /// Joins a dedup group, which stores each id once, whichever of its publishers sends it and
+    /// however often they restart. Every message then needs an [id](crate::Header::id) from its
+    /// source.
+    pub fn dedup(self, group: &str) -> Self {
+        Self { group: Some(group.to_owned()), ..self }
+    }
+
+    /// Whether the group's ids count within an origin and topic, rather than within an origin. All
+    /// of its publishers must agree.
+    pub fn per_topic(self, per_topic: bool) -> Self {
+        Self { per_topic, ..self }
     }
 
     /// How much may be unacknowledged before publishing waits. The default is 16 MiB. A message
@@ -75,9 +100,16 @@ impl PublisherBuilder {
 
     fn task(self, patient: bool) -> Result<Task, Error> {
         let id = random_id()?;
-        let origin = self.origin.unwrap_or_else(|| format!("{}-{:08x}", program_name(), id >> 32));
+        let mut window = Window::new(PublisherId(id), self.buffer_bytes);
+        if let Some(name) = self.group.clone() {
+            check_name("group", name.as_bytes()).map_err(|why| ErrorKind::Invalid.because(why))?;
+            window = window.in_group(GroupSpec { name, per_topic: self.per_topic });
+        } else if self.per_topic {
+            return Err(ErrorKind::Invalid.because("per_topic needs a group; name one with dedup"));
+        }
+        let origin = self.origin.or(self.group);
+        let origin = origin.unwrap_or_else(|| format!("{}-{:08x}", program_name(), id >> 32));
         check_name("origin", origin.as_bytes()).map_err(|why| ErrorKind::Invalid.because(why))?;
-        let window = Window::new(PublisherId(id), self.buffer_bytes);
         let state = Mutex::new(State { window, highest_id: 0, scratch: Vec::new() });
         let shared = Shared { origin, state, work: Notify::new(), progress: Notify::new() };
         let dialer = Dialer::new(self.client, self.stream, patient);

@@ -17,7 +17,7 @@ use tp_proto::batch::Entry;
 pub use window::Totals;
 use window::{Pushed, Window};
 
-use crate::{ErrorKind, PublishError, Timestamp};
+use crate::{ErrorKind, PublishError, Timestamp, Watermark};
 
 /// How long a close waits for the worker to forget the publisher, once all is acknowledged.
 const FAREWELL_TIME: Duration = Duration::from_secs(1);
@@ -84,7 +84,13 @@ impl Shared {
         let (encoding, payload) = payload
             .encode(scratch)
             .map_err(|error| PublishError::alone(ErrorKind::Invalid.because(error)))?;
-        let id = header.id.unwrap_or(highest_id.saturating_add(1));
+        let id = match header.id {
+            Some(id) => id,
+            None => match window.group() {
+                Some(group) => return Err(missing_id(group)),
+                None => highest_id.saturating_add(1),
+            },
+        };
         let entry = Entry { topic: topic.as_bytes(), origin, id, time, encoding, payload };
         let pushed = window.push(&entry)?;
         if matches!(pushed, Pushed::Joined | Pushed::Began) {
@@ -96,6 +102,14 @@ impl Shared {
         }
         Ok(pushed)
     }
+}
+
+#[cold]
+fn missing_id(group: &str) -> PublishError {
+    PublishError::alone(ErrorKind::Invalid.because(format_args!(
+        "a message in dedup group {group:?} needs an id from its source, since a twin or a later \
+         run must give the same message the same id; pass Header::new().id(..) to publish_with"
+    )))
 }
 
 impl Publisher {
@@ -198,6 +212,15 @@ impl Publisher {
     /// What has become of the messages so far. This does not wait.
     pub fn totals(&self) -> Totals {
         self.shared.lock().window.totals()
+    }
+
+    /// The dedup group's watermarks as of first connecting, in no order. There are none to give
+    /// outside a group, or before a lazy publisher has connected.
+    ///
+    /// A lone source can go on after its watermark. A twin goes on after its own
+    /// [`acknowledged_id`](Totals::acknowledged_id), since it may hold ids that the other skipped.
+    pub fn watermarks(&self) -> Option<Arc<[Watermark]>> {
+        self.shared.lock().window.watermarks()
     }
 
     /// The stream's `tpPubAck`. It is taken to be true until a worker has answered.

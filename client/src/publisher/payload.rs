@@ -92,6 +92,7 @@ impl<'a> Header<'a> {
     }
 
     /// Its number within its origin. The default is one above the publisher's highest so far.
+    /// In a dedup group there is no default, and each id must be above the one before.
     pub fn id(self, id: u64) -> Self {
         Self { id: Some(id), ..self }
     }

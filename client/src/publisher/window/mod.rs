@@ -7,19 +7,22 @@
 //! Sealed batches wait in one queue, oldest first, and a batch's number is its place in that queue
 //! past the last one settled. So resending is rewinding an index, and a new id renumbers them all.
 
+mod member;
 mod replies;
 
 use std::collections::VecDeque;
 use std::mem::take;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use tp_proto::batch::{BatchBuilder, BatchError, Entry};
 use tp_proto::position::{Position, PublisherId};
 use tp_proto::record::{Envelope, Kind};
 use tp_proto::settings::MAX_MESSAGE_SIZE_RANGE;
-use tp_proto::wire::{Request, Tally, Welcome};
+use tp_proto::wire::{GroupSpec, Request, Tally, Welcome};
 
-use crate::{Error, ErrorKind, PublishError};
+use self::member::Member;
+use crate::{Error, ErrorKind, PublishError, Watermark};
 
 /// With this many batches unacknowledged, the worker has enough to do, and the next is left to fill.
 const BUSY_BATCHES: usize = 32;
@@ -37,8 +40,15 @@ pub struct Totals {
     pub acknowledged: u64,
     /// How many of the acknowledged ones were new to the log.
     pub stored: u64,
-    /// How many of the acknowledged ones the log already had from another source.
+    /// How many of the acknowledged ones were dropped because the dedup group had them already.
     pub duplicates: u64,
+    /// How many of the stored ones filled a range of ids that the group had skipped.
+    pub late: u64,
+    /// How many of the acknowledged ones were dropped at or below a skipped range that the group
+    /// has forgotten. They may not have been duplicates, and are not counted as such.
+    pub unverifiable: u64,
+    /// The id of the last one acknowledged. A source that restarts goes on after this.
+    pub acknowledged_id: Option<u64>,
     /// The position of the last one stored.
     pub position: Option<Position>,
 }
@@ -92,11 +102,19 @@ enum Link {
     Parting,
 }
 
+struct Sealed {
+    body: Bytes,
+    count: u16,
+    last_id: u64,
+}
+
 /// A publisher's state.
 pub struct Window {
     limit_bytes: usize,
     open: BatchBuilder,
-    sealed: VecDeque<(Bytes, u16)>,
+    /// The id of the newest message.
+    last_id: u64,
+    sealed: VecDeque<Sealed>,
     sealed_bytes: usize,
     /// How many sealed batches this connection has taken.
     sent: usize,
@@ -118,6 +136,7 @@ pub struct Window {
     loss: Option<PublishError>,
     failure: Option<PublishError>,
     closing: bool,
+    member: Option<Member>,
 }
 
 impl Window {
@@ -126,6 +145,7 @@ impl Window {
         Self {
             limit_bytes,
             open: BatchBuilder::default(),
+            last_id: 0,
             sealed: VecDeque::new(),
             sealed_bytes: 0,
             sent: 0,
@@ -141,7 +161,23 @@ impl Window {
             loss: None,
             failure: None,
             closing: false,
+            member: None,
         }
+    }
+
+    /// Makes a new window a member of a dedup group.
+    pub fn in_group(self, group: GroupSpec) -> Self {
+        Self { member: Some(Member::new(group)), ..self }
+    }
+
+    /// The name of its dedup group.
+    pub fn group(&self) -> Option<&str> {
+        self.member.as_ref().map(|member| &*member.group.name)
+    }
+
+    /// Its group's watermarks as of the first opening.
+    pub fn watermarks(&self) -> Option<Arc<[Watermark]>> {
+        self.member.as_ref()?.watermarks.clone()
     }
 
     /// What has become of the messages so far.
@@ -191,6 +227,9 @@ impl Window {
             let error = BatchError::TooLarge { size: size as u64, limit };
             return Err(PublishError::alone(ErrorKind::TooLarge.because(error)));
         }
+        if let Some(member) = &mut self.member {
+            member.check(entry).map_err(PublishError::alone)?;
+        }
         if self.sealed_bytes + self.open.len() + size > self.limit_bytes && !self.is_empty() {
             return Ok(Pushed::NoRoom);
         }
@@ -202,6 +241,10 @@ impl Window {
         self.open
             .push(entry)
             .map_err(|why| PublishError::alone(ErrorKind::Invalid.because(why)))?;
+        if let Some(member) = &mut self.member {
+            member.accept(entry.id);
+        }
+        self.last_id = entry.id;
         self.totals.published += 1;
         Ok(pushed)
     }
@@ -235,7 +278,9 @@ impl Window {
 
     /// What a new connection asks for.
     pub fn open_request(&self) -> Request {
-        Request::OpenPublisher { id: self.id, resume: self.resume }
+        let group = self.member.as_ref().map(|member| member.group.clone());
+        let watermarks = group.is_some() && self.watermarks().is_none();
+        Request::OpenPublisher { id: self.id, resume: self.resume, group, watermarks }
     }
 
     /// The next batch to send.
@@ -246,7 +291,7 @@ impl Window {
         if self.sent == self.sealed.len() && self.sent < BUSY_BATCHES && !self.open.is_empty() {
             self.seal();
         }
-        let (body, count) = self.sealed.get(self.sent)?.clone();
+        let (body, count) = self.sealed.get(self.sent).map(|it| (it.body.clone(), it.count))?;
         self.sent += 1;
         self.in_doubt = self.in_doubt.max(self.sent);
         let number = self.tally.batch + self.sent as u64;
@@ -280,7 +325,7 @@ impl Window {
         let loss = self.give_up(disconnected(reason));
         self.settled = self.totals.published;
         if loss.unknown + loss.not_written > 0 {
-            self.loss = Some(loss);
+            self.report_loss(loss);
         }
         self.change_id();
     }
@@ -296,6 +341,14 @@ impl Window {
         Next::HangUp(reason)
     }
 
+    /// The caller is to publish what was lost again, under the same ids.
+    fn report_loss(&mut self, loss: PublishError) {
+        self.loss = Some(loss);
+        if let Some(member) = &mut self.member {
+            member.forget_ids();
+        }
+    }
+
     fn change_id(&mut self) {
         self.id = PublisherId(self.id.0.wrapping_add(ID_STEP));
         (self.resume, self.tally, self.in_doubt, self.sent) = (false, Tally::default(), 0, 0);
@@ -304,13 +357,13 @@ impl Window {
     fn seal(&mut self) {
         let (body, count) = self.open.finish();
         self.sealed_bytes += body.len();
-        self.sealed.push_back((body.into(), count));
+        self.sealed.push_back(Sealed { body: body.into(), count, last_id: self.last_id });
     }
 
     /// Lets go of the oldest batches, and gives the number of their messages.
     fn settle(&mut self, batches: usize) -> u64 {
         let mut messages = 0;
-        for (body, count) in self.sealed.drain(..batches) {
+        for Sealed { body, count, .. } in self.sealed.drain(..batches) {
             self.sealed_bytes -= body.len();
             messages += u64::from(count);
         }
@@ -323,7 +376,7 @@ impl Window {
 
     /// Lets go of everything held.
     fn give_up(&mut self, cause: Error) -> PublishError {
-        let mut counts = take(&mut self.sealed).into_iter().map(|(_, count)| u64::from(count));
+        let mut counts = take(&mut self.sealed).into_iter().map(|it| u64::from(it.count));
         let in_doubt: u64 = counts.by_ref().take(self.in_doubt).sum();
         let not_written = counts.sum::<u64>() + u64::from(take(&mut self.open).count());
         (self.sealed_bytes, self.sent, self.in_doubt) = (0, 0, 0);

@@ -1,5 +1,6 @@
 //! What each of a worker's replies means for the window.
 
+use tp_proto::question::Watermark;
 use tp_proto::wire::{Code, Refusal, Reply, Tally, Welcome};
 
 use super::{Link, Next, Window};
@@ -12,6 +13,7 @@ impl Window {
         match reply {
             Reply::Heartbeat => Next::Continue,
             Reply::Welcome(welcome) if !self.is_open() => self.welcomed(welcome),
+            Reply::Watermarks(more) if !self.is_open() => self.learn(more),
             Reply::Opened(tally) if !self.is_open() => self.opened(tally),
             Reply::Ack(tally) if self.is_open() => self.acknowledge(tally),
             Reply::Refused(refusal) => self.refused(refusal),
@@ -24,6 +26,9 @@ impl Window {
     }
 
     fn welcomed(&mut self, welcome: Welcome) -> Next {
+        if let Some(member) = &mut self.member {
+            member.handle_welcome();
+        }
         let stream = welcome.stream;
         match self.welcome.replace(welcome) {
             Some(before) if before.stream != stream && self.resume => {
@@ -33,9 +38,20 @@ impl Window {
         }
     }
 
+    fn learn(&mut self, more: Vec<Watermark>) -> Next {
+        match self.member.as_mut().map(|member| member.handle_watermarks(more)) {
+            Some(Ok(())) => Next::Continue,
+            Some(Err(error)) => self.fail(error),
+            None => self.fail(broken_protocol("it sent watermarks to a publisher in no group")),
+        }
+    }
+
     fn opened(&mut self, tally: Tally) -> Next {
         if tally.batch < self.tally.batch {
             return self.start_afresh("the stream's log has gone back to an earlier state");
+        }
+        if let Some(member) = &mut self.member {
+            member.handle_opened();
         }
         (self.link, self.resume) = (Link::Open, true);
         let next = self.acknowledge(tally);
@@ -49,11 +65,18 @@ impl Window {
         let Some(batches) = batches.filter(|&batches| batches <= self.in_doubt as u64) else {
             return self.fail(broken_protocol("it acknowledged a batch that was not in flight"));
         };
+        if let Some(last) = (batches as usize).checked_sub(1) {
+            self.totals.acknowledged_id = self.sealed.get(last).map(|batch| batch.last_id);
+        }
         let messages = self.settle(batches as usize);
         let stored = tally.stored.saturating_sub(self.tally.stored).min(messages);
+        let unverifiable =
+            tally.unverifiable.saturating_sub(self.tally.unverifiable).min(messages - stored);
         self.totals.acknowledged += messages;
         self.totals.stored += stored;
-        self.totals.duplicates += messages - stored;
+        self.totals.late += tally.late.saturating_sub(self.tally.late).min(stored);
+        self.totals.unverifiable += unverifiable;
+        self.totals.duplicates += messages - stored - unverifiable;
         self.totals.position = tally.position.or(self.totals.position);
         self.tally = tally;
         Next::Continue
@@ -80,7 +103,7 @@ impl Window {
                 "{reason}, so messages that were acknowledged may be gone; check the end of the \
                  stream, and publish them again from their source"
             ));
-            self.loss = Some(PublishError { cause, unknown: 0, not_written: 0 });
+            self.report_loss(PublishError { cause, unknown: 0, not_written: 0 });
         }
         self.change_id();
         Next::HangUp(reason.into())

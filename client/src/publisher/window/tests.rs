@@ -1,5 +1,6 @@
 use tp_proto::batch::BatchDecoder;
 use tp_proto::position::{Epoch, StreamId};
+use tp_proto::question;
 use tp_proto::wire::{Code, Reply};
 
 use super::*;
@@ -17,7 +18,7 @@ fn welcome(stream: u64, acknowledges: bool) -> Reply {
 
 /// The tally after `batch` batches of one message each.
 fn tally(batch: u64) -> Tally {
-    Tally { batch, stored: batch, position: Position::new(batch) }
+    Tally { batch, stored: batch, position: Position::new(batch), ..Tally::default() }
 }
 
 fn connect(window: &mut Window, acknowledges: bool, batch: u64) {
@@ -88,7 +89,8 @@ fn a_reconnection_resends_only_what_the_log_lacks() {
     let mut window = sending(true, 4);
     window.handle_reply(Reply::Ack(tally(1)));
     window.handle_disconnect("cut");
-    assert_eq!(window.open_request(), Request::OpenPublisher { id: PublisherId(1), resume: true });
+    let request = window.open_request();
+    assert!(matches!(request, Request::OpenPublisher { id: PublisherId(1), resume: true, .. }));
     assert!(window.poll_batch().is_none());
     connect(&mut window, true, 2);
     assert_eq!(numbers(&mut window), [3, 4]);
@@ -139,7 +141,7 @@ fn a_wiped_or_restored_log_gets_the_rest_under_a_new_id() {
             assert_ne!(window.handle_reply(Reply::Opened(tally(1))), Next::Continue);
         }
         let request = window.open_request();
-        assert!(matches!(request, Request::OpenPublisher { id, resume: false } if id.0 != 1));
+        assert!(matches!(request, Request::OpenPublisher { id, resume: false, .. } if id.0 != 1));
         window.handle_reply(welcome(stream, true));
         window.handle_reply(Reply::Opened(tally(0)));
         assert_eq!(numbers(&mut window), [1, 2]);
@@ -223,4 +225,71 @@ fn store(logged: &mut Tally, batch: &Outgoing) {
         logged.stored += 1;
         assert_eq!(slot.id, logged.stored);
     }
+}
+
+fn member(per_topic: bool) -> Window {
+    Window::new(PublisherId(1), 1 << 20).in_group(GroupSpec { name: "g".into(), per_topic })
+}
+
+#[test]
+fn an_id_must_rise_within_its_own_source_only() {
+    for per_topic in [false, true] {
+        let mut window = member(per_topic);
+        let mut push = |origin: &str, topic: &str, id| {
+            let (origin, topic) = (origin.as_bytes(), topic.as_bytes());
+            window.push(&Entry { origin, topic, ..entry(id, b"x") })
+        };
+        assert!(push("a", "X", 7).is_ok() && push("b", "X", 0).is_ok());
+        let error = push("a", "X", 5).unwrap_err();
+        assert!(error.to_string().contains("id 5 does not rise above id 7"), "{error}");
+        assert!(push("a", "X", 7).is_err() && push("b", "X", 0).is_err());
+        assert_eq!(push("a", "Y", 7).is_ok(), per_topic);
+        assert!(push("a", "X..", 9).is_err(), "a refused message uses up no id");
+        assert!(push("a", "X", 8).is_ok());
+    }
+}
+
+#[test]
+fn ids_may_be_published_again_after_a_loss() {
+    let mut window = member(false);
+    connect(&mut window, false, 0);
+    window.push(&entry(1, b"x")).unwrap();
+    window.handle_disconnect("cut");
+    assert_eq!(verdict(&mut window), (ErrorKind::Disconnected, 0, 1));
+    connect(&mut window, false, 0);
+    assert_eq!(window.push(&entry(1, b"x")), Ok(Pushed::Began));
+}
+
+#[test]
+fn watermarks_are_asked_for_until_one_connection_has_given_them_all() {
+    let (mut window, updated) = (member(false), Timestamp::default());
+    let some = |id| vec![question::Watermark { origin: "a".into(), topic: None, id, updated }];
+    let asks = |window: &Window| {
+        matches!(window.open_request(), Request::OpenPublisher { watermarks: true, .. })
+    };
+    for id in [1, 2] {
+        window.handle_disconnect("cut");
+        assert!(asks(&window) && window.watermarks().is_none());
+        window.handle_reply(welcome(1, true));
+        window.handle_reply(Reply::Watermarks(some(id)));
+    }
+    window.handle_reply(Reply::Opened(tally(0)));
+    window.handle_disconnect("cut");
+    assert!(!asks(&window));
+    connect(&mut window, true, 0);
+    assert_eq!(window.watermarks().unwrap().iter().map(|it| it.id).collect::<Vec<_>>(), [2]);
+}
+
+#[test]
+fn totals_keep_unverifiable_drops_apart_and_give_the_last_acknowledged_id() {
+    let mut window = member(false);
+    connect(&mut window, true, 0);
+    for ids in [11..=16, 17..=17] {
+        ids.for_each(|id| assert!(window.push(&entry(id, b"x")).is_ok()));
+        window.poll_batch().unwrap();
+    }
+    let counts = Tally { stored: 3, late: 1, duplicates: 2, unverifiable: 1, ..tally(1) };
+    window.handle_reply(Reply::Ack(counts));
+    let Totals { stored, late, duplicates, unverifiable, acknowledged_id, .. } = window.totals();
+    assert_eq!((stored, late, duplicates, unverifiable, acknowledged_id), (3, 1, 2, 1, Some(16)));
 }

@@ -1,9 +1,9 @@
-//! The options that say which stream a command publishes to or reads.
+//! The options that say which stream a command works on.
 
 use std::time::Duration;
 
 use clap::Args;
-use tp_client::{Client, ErrorKind};
+use tp_client::{Admin, Client, ErrorKind};
 
 use crate::failure::Usage;
 use crate::node::NodeArgs;
@@ -29,6 +29,23 @@ impl StreamArgs {
             None => Client::new(&self.node.discovery),
         }
         .map_err(classify)
+    }
+}
+
+/// The options of a command that puts a question to a stream's worker.
+#[derive(Args, Clone, Debug)]
+pub struct AdminArgs {
+    #[command(flatten)]
+    stream: StreamArgs,
+
+    /// How long to wait for an absent worker
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
+    timeout: Duration,
+}
+
+impl AdminArgs {
+    pub fn admin(&self) -> anyhow::Result<Admin> {
+        Ok(self.stream.client()?.admin(&self.stream.name).timeout(self.timeout))
     }
 }
 

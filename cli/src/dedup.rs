@@ -1,0 +1,156 @@
+//! `tpo dedup`: shows and clears a stream's watermarks.
+
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+
+use anyhow::ensure;
+use clap::Subcommand;
+use serde::{Serialize, Serializer};
+use tp_client::{Admin, ErrorKind, Group, Timestamp, Watermark};
+
+use crate::failure::note;
+use crate::status::table::table;
+use crate::stream::{AdminArgs, classify};
+
+const GROUP_COLUMNS: [&str; 7] =
+    ["GROUP", "PER", "WATERMARKS", "SKIPPED", "DUPLICATES", "LATE", "UNVERIFIABLE"];
+
+const WATERMARK_COLUMNS: [&str; 5] = ["GROUP", "ORIGIN", "TOPIC", "ID", "UPDATED"];
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// List the dedup groups, or one of them, with their watermarks
+    Ls {
+        #[command(flatten)]
+        stream: AdminArgs,
+
+        /// Only this group
+        group: Option<String>,
+
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Clear a group's watermarks, so that ids which it has seen are stored again
+    Reset {
+        #[command(flatten)]
+        stream: AdminArgs,
+
+        /// The group's name
+        group: String,
+
+        /// Clear only this origin's
+        #[arg(long, value_name = "NAME")]
+        origin: Option<String>,
+    },
+}
+
+type Listed = (Group, Vec<Watermark>);
+
+pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
+    match action {
+        Action::Ls { stream, group, json } => {
+            let groups = list(&mut stream.admin()?, group.as_deref()).await?;
+            if json { print_json(&groups) } else { print_tables(&groups) }?;
+        }
+        Action::Reset { stream, group, origin } => {
+            let mut admin = stream.admin()?;
+            let count = admin.reset_group(&group, origin.as_deref()).await.map_err(classify)?;
+            let watermarks = if count == 1 { "watermark" } else { "watermarks" };
+            note(format_args!("cleared {count} {watermarks} of group {group:?}"));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn list(admin: &mut Admin, only: Option<&str>) -> anyhow::Result<Vec<Listed>> {
+    let mut groups = admin.groups().await?;
+    groups.retain(|group| only.is_none_or(|name| name == group.name));
+    let mut listed = Vec::new();
+    for group in groups {
+        match admin.watermarks(&group.name).await {
+            Ok(watermarks) => listed.push((group, watermarks)),
+            // It has been reset, or has expired, since the first answer.
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    if let Some(name) = only {
+        let advice = "leave out the name to list them all";
+        ensure!(!listed.is_empty(), "the stream has no dedup group {name:?}; {advice}");
+    }
+    Ok(listed)
+}
+
+fn print_tables(groups: &[Listed]) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    write!(out, "{}", table(GROUP_COLUMNS, groups.iter().map(|(group, _)| group_row(group))))?;
+    let rows = groups.iter().flat_map(|(group, all)| all.iter().map(|it| watermark_row(group, it)));
+    let mut rows = rows.peekable();
+    if rows.peek().is_some() {
+        write!(out, "\n{}", table(WATERMARK_COLUMNS, rows))?;
+    }
+    Ok(())
+}
+
+fn group_row(group: &Group) -> [String; 7] {
+    let per = if group.per_topic { "topic" } else { "origin" };
+    let counts =
+        [group.watermarks, group.skipped, group.duplicates, group.late, group.unverifiable];
+    let [watermarks, skipped, duplicates, late, unverifiable] = counts.map(|it| it.to_string());
+    [group.name.clone(), per.into(), watermarks, skipped, duplicates, late, unverifiable]
+}
+
+fn watermark_row(group: &Group, watermark: &Watermark) -> [String; 5] {
+    let Watermark { origin, topic, id, updated, .. } = watermark;
+    let topic = topic.as_deref().unwrap_or("-");
+    [group.name.clone(), origin.clone(), topic.into(), id.to_string(), updated.to_string()]
+}
+
+#[derive(Serialize)]
+struct ListJson<'a> {
+    groups: Vec<GroupJson<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct GroupJson<'a> {
+    name: &'a str,
+    per_topic: bool,
+    skipped: u64,
+    duplicates: u64,
+    late: u64,
+    unverifiable: u64,
+    watermarks: Vec<WatermarkJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct WatermarkJson<'a> {
+    origin: &'a str,
+    topic: Option<&'a str>,
+    id: u64,
+    #[serde(serialize_with = "as_text")]
+    updated: Timestamp,
+}
+
+fn as_text<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(time)
+}
+
+fn group_json((group, watermarks): &Listed) -> GroupJson<'_> {
+    let Group { ref name, per_topic, skipped, duplicates, late, unverifiable, .. } = *group;
+    let watermarks = Vec::from_iter(watermarks.iter().map(|it| WatermarkJson {
+        origin: &it.origin,
+        topic: it.topic.as_deref(),
+        id: it.id,
+        updated: it.updated,
+    }));
+    GroupJson { name, per_topic, skipped, duplicates, late, unverifiable, watermarks }
+}
+
+fn print_json(groups: &[Listed]) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    serde_json::to_writer(&mut out, &ListJson { groups: groups.iter().map(group_json).collect() })?;
+    writeln!(out)?;
+    out.flush()
+}

@@ -1,0 +1,158 @@
+//! Showing and changing what a stream remembers: dedup groups, subscriber names and rolls.
+
+use std::fmt;
+use std::time::Duration;
+
+use tp_proto::question::{Answer, NameFigures, Question};
+use tp_proto::status::GroupFigures;
+use tp_proto::subject::check_name;
+
+use crate::ask::Asker;
+use crate::error::broken_protocol;
+use crate::{Client, Error, ErrorKind, Position, Timestamp, Watermark};
+
+/// Acts on one stream, from [`Client::admin`]. It connects when first used.
+///
+/// What a method reports or changes is on disk by the time that it returns.
+pub struct Admin(Asker);
+
+/// A dedup group. Its counts outlast a worker.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Group {
+    /// What its publishers call it.
+    pub name: String,
+    /// Whether ids count within an origin and topic, rather than within an origin.
+    pub per_topic: bool,
+    /// How many watermarks it has.
+    pub watermarks: u64,
+    /// How many ranges of skipped ids it remembers.
+    pub skipped: u64,
+    /// How many messages it dropped because it had them already.
+    pub duplicates: u64,
+    /// How many messages it stored from a range that had been skipped.
+    pub late: u64,
+    /// How many messages it dropped without being able to tell whether it had them.
+    pub unverifiable: u64,
+}
+
+/// A named subscriber's stored place.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NamedSubscriber {
+    /// The name that it subscribes under.
+    pub name: String,
+    /// The position that it would start from.
+    pub next: Position,
+    /// How many positions lie between there and the end.
+    pub lag: u64,
+    /// When its place was stored.
+    pub updated: Timestamp,
+    /// Whether the name is in use.
+    pub connected: bool,
+}
+
+/// The end of a day that [`Admin::roll`] brought about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Rolled {
+    /// Which of the stream's rolls it was.
+    pub number: u64,
+    /// The position of the new day's first message.
+    pub next: Position,
+}
+
+impl Admin {
+    pub(crate) fn new(client: Client, stream: &str) -> Self {
+        Self(Asker::impatient(client, stream.to_owned()))
+    }
+
+    /// How long a call may wait for an absent worker. By default there is no limit.
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.0.timeout = Some(timeout);
+        self
+    }
+
+    /// The stream's dedup groups, by name.
+    pub async fn groups(&mut self) -> Result<Vec<Group>, Error> {
+        let Answer::Groups(groups) = self.0.ask(Question::ListGroups).await? else {
+            return Err(wrong_answer());
+        };
+        let mut groups: Vec<_> = groups.into_iter().map(group).collect();
+        groups.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        Ok(groups)
+    }
+
+    /// A group's watermarks, by origin and topic. An unknown group is [`ErrorKind::NotFound`].
+    pub async fn watermarks(&mut self, group: &str) -> Result<Vec<Watermark>, Error> {
+        let question = Question::ListWatermarks(checked("group", group)?);
+        let (_, mut watermarks) = self.0.ask_with_watermarks(question).await?;
+        watermarks.sort_unstable_by(|a, b| (&a.origin, &a.topic).cmp(&(&b.origin, &b.topic)));
+        Ok(watermarks.into_iter().map(Watermark::from_wire).collect())
+    }
+
+    /// Clears a group's watermarks, or those of one origin, so that their ids are new again. Gives
+    /// how many there were, which can be too few if the connection broke meanwhile.
+    pub async fn reset_group(&mut self, group: &str, origin: Option<&str>) -> Result<u64, Error> {
+        let group = checked("group", group)?;
+        let origin = origin.map(|origin| checked("origin", origin)).transpose()?;
+        match self.0.ask(Question::ResetGroup { group, origin }).await? {
+            Answer::Cleared(count) => Ok(count),
+            _ => Err(wrong_answer()),
+        }
+    }
+
+    /// The stream's named subscribers, by name.
+    pub async fn names(&mut self) -> Result<Vec<NamedSubscriber>, Error> {
+        let Answer::Names(names) = self.0.ask(Question::ListNames).await? else {
+            return Err(wrong_answer());
+        };
+        let mut names: Vec<_> = names.into_iter().map(named_subscriber).collect();
+        names.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        Ok(names)
+    }
+
+    /// Forgets a named subscriber. While it is connected, this is [`ErrorKind::NameInUse`].
+    pub async fn remove_name(&mut self, name: &str) -> Result<(), Error> {
+        match self.0.ask(Question::RemoveName(checked("name", name)?)).await? {
+            Answer::Done => Ok(()),
+            _ => Err(wrong_answer()),
+        }
+    }
+
+    /// Ends the day now. Asking twice would roll twice, so a lost answer is
+    /// [`ErrorKind::OutcomeUnknown`].
+    pub async fn roll(&mut self) -> Result<Rolled, Error> {
+        match self.0.ask(Question::Roll).await? {
+            Answer::Rolled { number, next } => Ok(Rolled { number, next }),
+            _ => Err(wrong_answer()),
+        }
+    }
+}
+
+impl fmt::Debug for Admin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Admin").field("timeout", &self.0.timeout).finish_non_exhaustive()
+    }
+}
+
+fn group(figures: GroupFigures) -> Group {
+    let GroupFigures { name, per_topic, watermarks, skipped, duplicates, late, unverifiable } =
+        figures;
+    Group { name, per_topic, watermarks, skipped, duplicates, late, unverifiable }
+}
+
+fn named_subscriber(figures: NameFigures) -> NamedSubscriber {
+    let NameFigures { name, next, lag, updated, connected } = figures;
+    NamedSubscriber { name, next, lag, updated, connected }
+}
+
+fn checked(what: &'static str, name: &str) -> Result<String, Error> {
+    let name = check_name(what, name.as_bytes());
+    name.map(str::to_owned).map_err(|why| ErrorKind::Invalid.because(why))
+}
+
+fn wrong_answer() -> Error {
+    broken_protocol("it answered another question")
+}

@@ -1,0 +1,42 @@
+//! A dedup group's watermarks, as publishers and operators learn them.
+
+use tp_proto::question;
+
+use crate::error::broken_protocol;
+use crate::{Error, Timestamp};
+
+/// The most watermarks that a stream holds.
+pub(crate) const MAX_WATERMARKS: usize = 1_000_000;
+
+/// The highest id that a dedup group has stored from one source.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Watermark {
+    /// Who made the messages.
+    pub origin: String,
+    /// Their topic, in a group that counts per topic.
+    pub topic: Option<String>,
+    /// The highest id. Lower ones may have been skipped, for a twin to fill.
+    pub id: u64,
+    /// When the source last stored a message.
+    pub updated: Timestamp,
+}
+
+impl Watermark {
+    pub(crate) fn from_wire(watermark: question::Watermark) -> Self {
+        let question::Watermark { origin, topic, id, updated } = watermark;
+        Self { origin, topic, id, updated }
+    }
+}
+
+/// Adds one reply's watermarks to those of the replies before it.
+pub(crate) fn gather(
+    all: &mut Vec<question::Watermark>,
+    more: Vec<question::Watermark>,
+) -> Result<(), Error> {
+    if all.len() + more.len() > MAX_WATERMARKS {
+        return Err(broken_protocol("it sent more watermarks than a stream can hold"));
+    }
+    all.extend(more);
+    Ok(())
+}

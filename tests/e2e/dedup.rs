@@ -1,0 +1,142 @@
+//! Dedup groups, by `tpo pub --dedup`, `tpo dedup` and the library.
+
+use serde_json::{Value, json};
+use tp_client::{Client, ErrorKind, Header};
+
+use crate::harness::{Node, Outcome, wait_until};
+use crate::publish::{ONE_STREAM, replay};
+
+#[track_caller]
+fn tpo(node: &Node, line: &str) -> Outcome {
+    node.run(&line.split(' ').collect::<Vec<_>>())
+}
+
+#[track_caller]
+fn says(node: &Node, line: &str, part: &str) {
+    let outcome = tpo(node, line);
+    assert!(outcome.status.success() && outcome.stderr.contains(part), "{}", outcome.stderr);
+}
+
+#[track_caller]
+fn groups(node: &Node) -> Vec<Value> {
+    let listed: Value = serde_json::from_str(&tpo(node, "dedup ls s --json").success()).unwrap();
+    listed["groups"].as_array().unwrap().clone()
+}
+
+/// One group of stream `s`, as `tpo dedup ls` gives it.
+#[track_caller]
+pub fn group(node: &Node, name: &str) -> Value {
+    groups(node).into_iter().find(|group| group["name"] == name).expect("no such group")
+}
+
+/// The origin, topic and id of every watermark in stream `s`.
+#[track_caller]
+fn watermarks(node: &Node) -> Value {
+    let groups = groups(node);
+    let all = groups.iter().flat_map(|group| group["watermarks"].as_array().unwrap());
+    all.map(|it| json!([it["origin"], it["topic"], it["id"]])).collect()
+}
+
+#[test]
+fn a_second_run_adds_only_what_is_new_or_was_skipped() {
+    let node = Node::start(ONE_STREAM);
+    says(&node, "pub s A --dedup g a b", "2 new, 0 duplicates\n");
+    says(&node, "pub s A --dedup g --first-id 5 e", "1 new, 0 duplicates\n");
+    node.kill_worker("s");
+    says(&node, "pub s A --dedup g a b c d e f", "3 new, 3 duplicates; 2 late");
+    assert_eq!(replay(&node, &[]), b"a\nb\ne\nc\nd\nf\n");
+    assert_eq!(watermarks(&node), json!([["g", null, 6]]));
+}
+
+#[test]
+fn a_per_topic_group_has_a_watermark_for_each_topic() {
+    let node = Node::start(ONE_STREAM);
+    says(&node, "pub s A --dedup g --per-topic a1 a2", "2 new");
+    says(&node, "pub s B --dedup g --per-topic b1", "1 new");
+    node.kill_worker("s");
+    says(&node, "pub s B --dedup g --per-topic b1 b2 b3", "2 new, 1 duplicates");
+    assert_eq!(watermarks(&node), json!([["g", "A", 2], ["g", "B", 3]]));
+    tpo(&node, "pub s A --dedup g x").failure(1, &["topic"]);
+    tpo(&node, "pub s A --per-topic x").failure(2, &["--dedup"]);
+}
+
+#[test]
+fn a_reset_clears_one_origin_or_all_and_outlasts_the_worker() {
+    let node = Node::start(ONE_STREAM);
+    for origin in ["mon", "tue", "wed"] {
+        says(&node, &format!("pub s A --dedup g --origin {origin} x"), "1 new");
+    }
+    says(&node, "dedup reset s g --origin mon", "cleared 1 watermark ");
+    node.kill_worker("s");
+    let listed = tpo(&node, "dedup ls s g").success();
+    assert!(listed.contains("tue") && !listed.contains("mon"), "{listed}");
+    says(&node, "pub s A --dedup g --origin mon x", "1 new");
+    says(&node, "pub s A --dedup g --origin tue x", "0 new");
+    says(&node, "dedup reset s g", "cleared 3 watermarks");
+    says(&node, "pub s A --dedup g --origin tue x", "1 new");
+    tpo(&node, "dedup ls s nameless").failure(1, &["nameless"]);
+    tpo(&node, "dedup reset s nameless").failure(1, &["nameless"]);
+}
+
+#[test]
+fn an_unused_watermark_expires() {
+    let node = Node::start("streams: [{name: s, dedupExpiry: 1s}]");
+    says(&node, "pub s A --dedup g x", "1 new");
+    wait_until("the watermark to expire", || watermarks(&node) == json!([]));
+    says(&node, "pub s A --dedup g x", "1 new");
+}
+
+#[test]
+fn ids_do_not_wrap_around() {
+    let node = Node::start(ONE_STREAM);
+    let line = format!("pub s A --dedup g --first-id {} last over", u64::MAX);
+    tpo(&node, &line).failure(1, &["--first-id", "before it: 1"]);
+    assert_eq!(replay(&node, &[]), b"last\n");
+}
+
+#[test]
+fn a_benchmark_leaves_no_watermarks() {
+    let node = Node::start(ONE_STREAM);
+    tpo(&node, "bench s --dedup --publishers 2 --messages 2000").success();
+    assert_eq!(node.stream("s")["positions"]["current"], 2000);
+    assert_eq!(watermarks(&node), json!([]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_publisher_learns_the_watermark_and_refuses_an_id_that_is_missing_or_does_not_rise() {
+    let node = Node::start(ONE_STREAM);
+    says(&node, "pub s A --dedup g a b", "2 new");
+    let client = Client::new(&node.address()).unwrap();
+    let publisher = client.publisher("s").dedup("g").connect().await.unwrap();
+    let learnt = publisher.watermarks().unwrap();
+    assert_eq!(Vec::from_iter(learnt.iter().map(|it| (&*it.origin, it.id))), [("g", 2)]);
+
+    let publish = |text, id| publisher.try_publish_with("A", text, Header::new().id(id));
+    publish("b", 2).unwrap();
+    publish("c", 3).unwrap();
+    let refusals = [
+        (publish("again", 1), "id 1 does not rise above id 3"),
+        (publisher.try_publish("A", "unnumbered"), "needs an id"),
+    ];
+    for (refused, cause) in refusals {
+        let error = refused.unwrap_err();
+        assert!(error.kind() == ErrorKind::Invalid && error.to_string().contains(cause), "{error}");
+    }
+    publish("d", 4).unwrap();
+    let totals = publisher.close().await.unwrap();
+    assert_eq!((totals.stored, totals.duplicates, totals.acknowledged_id), (2, 1, Some(4)));
+    assert_eq!(replay(&node, &[]), b"a\nb\nc\nd\n");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_admin_goes_on_with_the_next_worker() {
+    let node = Node::start(ONE_STREAM);
+    says(&node, "pub s A --dedup g a", "1 new");
+    let mut admin = Client::new(&node.address()).unwrap().admin("s");
+    let before = admin.watermarks("g").await.unwrap();
+    node.kill_worker("s");
+    assert_eq!(admin.watermarks("g").await.unwrap()[0].id, before[0].id);
+    assert_eq!(admin.remove_name("nobody").await.unwrap_err().kind(), ErrorKind::NotFound);
+    let (first, second) = (admin.roll().await.unwrap(), admin.roll().await.unwrap());
+    assert_eq!((second.number - first.number, second.next.get()), (1, 2));
+}
