@@ -1,0 +1,12 @@
+"""The cases. A new one is a module here and a row below. Its `run` has a one-line summary."""
+
+from collections.abc import Callable
+
+from cases import dedup, seek, stall
+from rig import Rig
+
+CASES: dict[str, Callable[[Rig], None]] = {
+    "stall": stall.run,
+    "seek": seek.run,
+    "dedup": dedup.run,
+}

@@ -1,0 +1,164 @@
+"""What every case needs: a node, commands against it, and a way to print figures."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+MIB = 1 << 20
+
+# Only a broken run waits this long for anything.
+PATIENCE_SECONDS = 600
+
+T = TypeVar("T")
+
+
+class BenchError(Exception):
+    """A run cannot go on, or its result would mean nothing."""
+
+
+def report(label: str, figure: str) -> None:
+    print(f"  {label:28}{figure}", flush=True)
+
+
+def wait_for(what: str, probe: Callable[[], T | None]) -> T:
+    """Polls until `probe` gives something true."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        if value := probe():
+            return value
+        time.sleep(0.02)
+    raise BenchError(f"gave up waiting for {what}")
+
+
+@dataclass(frozen=True)
+class Process:
+    """A command in the background."""
+
+    child: "subprocess.Popen[bytes]"
+    stdout: IO[bytes]
+    stderr: Path
+
+    def wait_to_say(self, pattern: str) -> re.Match[str]:
+        def probe() -> re.Match[str] | None:
+            has_ended = self.child.poll() is not None
+            found = re.search(pattern, self.stderr.read_text(errors="replace"))
+            if has_ended and not found:
+                raise self.failure()
+            return found
+
+        return wait_for(repr(pattern), probe)
+
+    def finish(self) -> bytes:
+        """Waits for success, and gives the rest of its output."""
+        output = self.stdout.read()
+        if self.child.wait() != 0:
+            raise self.failure()
+        return output
+
+    def failure(self) -> BenchError:
+        said = self.stderr.read_text(errors="replace")
+        return BenchError(f"{self.child.args!r} ended with {self.child.returncode}:\n{said}")
+
+
+@dataclass(frozen=True)
+class Rig:
+    """The binary under test, and a directory that is deleted after the case."""
+
+    tpo: Path
+    directory: Path
+    scale: float
+
+    def scaled(self, count: int) -> int:
+        return max(1, round(count * self.scale))
+
+    def need_space(self, size: int) -> None:
+        free = shutil.disk_usage(self.directory).free
+        if free < size * 1.2:
+            raise BenchError(
+                f"this case needs {size * 1.2 / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free; "
+                "give another --dir, or a smaller --scale"
+            )
+
+    @contextmanager
+    def spawn(self, *arguments: object) -> Iterator[Process]:
+        """Runs `tpo ARGUMENTS` until the block ends."""
+        ignored = {"RT_LOG_PATH", "RUST_LOG"}
+        with (
+            tempfile.NamedTemporaryFile(dir=self.directory) as stderr,
+            subprocess.Popen(
+                [str(self.tpo), *map(str, arguments)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                env={name: value for name, value in os.environ.items() if name not in ignored},
+            ) as child,
+        ):
+            assert child.stdout is not None
+            try:
+                yield Process(child, child.stdout, Path(stderr.name))
+            finally:
+                child.stdout.close()
+                child.terminate()
+                child.send_signal(signal.SIGCONT)
+                try:
+                    child.wait(30)
+                except subprocess.TimeoutExpired:
+                    child.kill()
+
+    @contextmanager
+    def node(self, *streams: dict[str, object]) -> Iterator["Node"]:
+        """Runs a node with these streams until the block ends, and then deletes their logs."""
+        with ExitStack() as stack:
+            home = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.directory)))
+            config = home / "ems.yaml"
+            config.write_text(json.dumps({"discovery": {"listen": 0}, "streams": streams}))
+            supervisor = stack.enter_context(self.spawn("start", config))
+            listening = supervisor.wait_to_say(r"discovery is listening.*?(127\.0\.0\.1:\d+)\D")
+            node = Node(self, listening[1])
+            for stream in streams:
+                node.worker_pid(str(stream["name"]))
+            yield node
+
+
+@dataclass(frozen=True)
+class Node:
+    rig: Rig
+    address: str
+
+    @contextmanager
+    def spawn(self, *arguments: object) -> Iterator[Process]:
+        with self.rig.spawn(*arguments, "--discovery", self.address) as process:
+            yield process
+
+    def json(self, *arguments: object) -> Any:
+        with self.spawn(*arguments) as process:
+            return json.loads(process.finish())
+
+    def status(self, stream: str) -> Any:
+        return self.json("status", stream, "--json")["streams"][0]
+
+    def bench(self, stream: str, messages: int, *options: object) -> Any:
+        return self.json("bench", stream, "--json", "--force", "--messages", messages, *options)
+
+    def worker_pid(self, stream: str, other_than: int | None = None) -> int:
+        def probe() -> int | None:
+            status = self.status(stream)
+            is_ready = status["state"] == "running" and status["pid"] != other_than
+            return int(status["pid"]) if is_ready else None
+
+        return wait_for(f"a worker for {stream}", probe)
+
+    def restart_worker(self, stream: str) -> None:
+        pid = self.worker_pid(stream)
+        os.kill(pid, signal.SIGKILL)
+        self.worker_pid(stream, other_than=pid)

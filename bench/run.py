@@ -1,0 +1,58 @@
+"""Runs benchmarks, each against a node of its own on loopback, and prints their figures."""
+
+import argparse
+import os
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from cases import CASES
+from rig import BenchError, Rig
+
+TARGET = Path(__file__).resolve().parent.parent / "target"
+
+
+def scale(text: str) -> float:
+    value = float(text)
+    if not 0 < value <= 100:
+        raise argparse.ArgumentTypeError("write a number above 0 and at most 100, such as 0.01")
+    return value
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog="\n".join(f"{name:8}{case.__doc__}" for name, case in CASES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("cases", metavar="CASE", nargs="+", choices=CASES, help="see below")
+    parser.add_argument("--tpo", type=Path, default=TARGET / "release/tpo", help="the binary")
+    parser.add_argument("--dir", type=Path, default=TARGET, help="a directory on the disk to use")
+    parser.add_argument("--scale", type=scale, default=1.0, help="multiplies the amounts of data")
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    tpo: Path = arguments.tpo.resolve()
+    if not (tpo.is_file() and os.access(tpo, os.X_OK)):
+        raise BenchError(f"no program at {tpo}; run `cargo build --release`, or give --tpo")
+    if not arguments.dir.is_dir():
+        raise BenchError(f"no directory at {arguments.dir}; make it, or give --dir")
+    # Unwinding is what ends the node and deletes its data.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    for name in arguments.cases:
+        print(f"{name}: {CASES[name].__doc__}", flush=True)
+        with tempfile.TemporaryDirectory(prefix="tpo-bench-", dir=arguments.dir) as directory:
+            CASES[name](Rig(tpo, Path(directory).resolve(), arguments.scale))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (BenchError, OSError) as error:
+        sys.exit(f"bench: {error}")
+    except KeyboardInterrupt:
+        sys.exit("bench: interrupted")
