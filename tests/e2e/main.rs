@@ -3,10 +3,17 @@
 
 mod bench;
 mod config;
+mod control;
+mod dedup;
 mod discovery;
+mod faults;
 mod harness;
+mod model;
 mod node;
+mod proxy;
 mod publish;
+mod retention;
 mod subscribe;
+mod twins;
 mod wire;
 mod worker;
