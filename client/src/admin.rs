@@ -93,7 +93,7 @@ impl Admin {
     }
 
     /// Clears a group's watermarks, or those of one origin, so that their ids are new again. Gives
-    /// how many there were, which can be too few if the connection broke meanwhile.
+    /// how many there were. If the answer is lost, this is [`ErrorKind::OutcomeUnknown`].
     pub async fn reset_group(&mut self, group: &str, origin: Option<&str>) -> Result<u64, Error> {
         let group = checked("group", group)?;
         let origin = origin.map(|origin| checked("origin", origin)).transpose()?;

@@ -44,13 +44,14 @@ impl Asker {
         &mut self,
         question: Question,
     ) -> Result<(Answer, Vec<Watermark>), Error> {
-        let is_roll = question == Question::Roll;
-        let if_gone = match question {
-            Question::RemoveName(_) => Some(Answer::Done),
-            Question::ResetGroup { .. } => Some(Answer::Cleared(0)),
+        let doubt = match question {
+            Question::Roll => Some("the stream rolled; look with `tpo sub --from roll`"),
+            // A second reset would clear what publishers have stored since the first.
+            Question::ResetGroup { .. } => Some("the group was reset; look with `tpo dedup ls`"),
             _ => None,
         };
-        if is_roll || if_gone.is_some() {
+        let if_gone = matches!(question, Question::RemoveName(_)).then_some(Answer::Done);
+        if doubt.is_some() || if_gone.is_some() {
             // A connection that died while idle would leave the outcome in needless doubt.
             self.idle = None;
         }
@@ -66,7 +67,9 @@ impl Asker {
                     self.idle = Some(connection);
                     return Ok(answered);
                 }
-                Err(Setback::Passing(reason)) if is_roll => return Err(roll_in_doubt(&reason)),
+                Err(Setback::Passing(reason)) if let Some(doubt) = doubt => {
+                    return Err(ErrorKind::OutcomeUnknown.because(format_args!("the connection broke ({reason}), so it is unknown whether {doubt} before you ask again")));
+                }
                 // The try whose answer was lost may be what removed it.
                 Err(Setback::Final(error)) if error.kind() == ErrorKind::NotFound => {
                     return after_loss.map(|answer| (answer, Vec::new())).ok_or(error);
@@ -111,11 +114,4 @@ async fn exchange(
             _ => return Err(Setback::Final(broken_protocol("a reply came out of turn"))),
         }
     }
-}
-
-fn roll_in_doubt(reason: &str) -> Error {
-    ErrorKind::OutcomeUnknown.because(format_args!(
-        "the worker did not answer ({reason}), so it is unknown whether the stream rolled; see \
-         where `tpo sub --from roll` starts before you roll again"
-    ))
 }

@@ -34,7 +34,7 @@ pub enum ErrorKind {
     NameInUse,
     /// The stream has no such dedup group, origin or subscriber name.
     NotFound,
-    /// The answer to a roll was lost. See whether the stream rolled before you ask again.
+    /// The answer to a roll or a reset was lost. See whether it happened before you ask again.
     OutcomeUnknown,
     /// The log cannot be read where the subscriber needs it. Repair it, or start after the damage.
     Damaged,

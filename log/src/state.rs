@@ -36,7 +36,7 @@ pub(crate) struct State {
     /// Just after the newest roll, or the start if there has been none.
     #[n(6)]
     pub last_roll: Cursor,
-    /// The last date that the schedule has ended, while there is a schedule.
+    /// The last date that a schedule has ended.
     #[n(7)]
     pub rolled_day: Option<String>,
     /// The time of the newest message or roll.
@@ -45,6 +45,9 @@ pub(crate) struct State {
     /// The time of the first message or roll in the present segment.
     #[n(9)]
     pub segment_began: Option<Timestamp>,
+    /// Whether each date after `rolled_day` is owed a roll.
+    #[n(10)]
+    pub is_scheduled: bool,
 }
 
 #[derive(Debug, Encode, Decode)]
@@ -97,7 +100,7 @@ pub(crate) enum Change {
     },
     #[n(6)]
     ForgetNames(#[n(0)] Vec<String>),
-    /// A roll schedule has been set, or taken away.
+    /// A roll schedule has been set, as if it had ended this date, or has been taken away.
     #[n(7)]
     RolledDay(#[n(0)] Option<String>),
 }
@@ -115,6 +118,7 @@ impl Default for State {
             rolled_day: None,
             newest: Timestamp::from_nanos(i64::MIN),
             segment_began: None,
+            is_scheduled: false,
         }
     }
 }
@@ -201,7 +205,10 @@ impl State {
                     self.names.remove(name);
                 }
             }
-            Change::RolledDay(day) => self.rolled_day.clone_from(day),
+            Change::RolledDay(day) => {
+                self.is_scheduled = day.is_some();
+                self.rolled_day = self.rolled_day.take().max(day.clone());
+            }
             Change::ForgetPublishers(ids) => {
                 for id in ids {
                     self.publishers.remove(id);

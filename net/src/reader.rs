@@ -19,6 +19,9 @@ const READ_AHEAD_BYTES: usize = 4 << 10;
 /// A peer that has sent a frame of some size, up to this one, gets that much room at once.
 const MAX_TRUSTED_BYTES: usize = 1 << 20;
 
+/// Each step may leave the last one's block behind as a hole, so the steps are few and large.
+const GROWTH_FACTOR: usize = 8;
+
 /// One whole frame.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Frame {
@@ -109,7 +112,7 @@ impl FrameReader {
         if filled < self.body.capacity() {
             return 0;
         }
-        filled.max(self.trusted_bytes).min(header.length - filled)
+        (filled * (GROWTH_FACTOR - 1)).max(self.trusted_bytes).min(header.length - filled)
     }
 
     /// How much of the body being read has arrived.

@@ -5,6 +5,7 @@ use tp_proto::batch::{BatchBuilder, Selector, Slot, repack};
 use tp_proto::position::Cursor;
 use tp_proto::record::{Kind, Record};
 use tp_proto::subject::Filters;
+use tp_proto::time::Timestamp;
 
 /// What a subscriber is to be sent next.
 pub(crate) struct Picked {
@@ -12,6 +13,8 @@ pub(crate) struct Picked {
     pub records: Vec<Bytes>,
     /// How far the records looked at reach.
     pub cursor: Cursor,
+    /// The time of the last of them.
+    pub logged: Option<Timestamp>,
     /// How far the subscriber can tell that they reach.
     pub evident: Cursor,
     /// How much of `records` is a copy made for this subscriber.
@@ -41,8 +44,13 @@ impl Picker {
         filters: &Filters,
         max_bytes: usize,
     ) -> Picked {
-        let mut picked =
-            Picked { records: Vec::new(), cursor: from, evident: from, copied_bytes: 0 };
+        let mut picked = Picked {
+            records: Vec::new(),
+            cursor: from,
+            logged: None,
+            evident: from,
+            copied_bytes: 0,
+        };
         let mut seen_bytes = 0;
         for record in records {
             seen_bytes += record.bytes().len();
@@ -50,6 +58,7 @@ impl Picker {
                 break;
             }
             picked.cursor = record.envelope().end().unwrap_or(picked.cursor);
+            picked.logged = Some(record.envelope().logged);
             if let Some(bytes) = self.wanted_part(record, filters) {
                 if bytes.as_ptr() != record.bytes().as_ptr() {
                     picked.copied_bytes += bytes.len();

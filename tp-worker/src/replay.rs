@@ -66,6 +66,11 @@ impl Replay {
         }
     }
 
+    /// For a stall, during which an open segment that retention removed would keep its space.
+    pub fn close_file(&mut self) {
+        self.reader = None;
+    }
+
     /// Gives the cursor before the first record after `from` that was logged at `time` or later.
     pub async fn find_time(
         &mut self,

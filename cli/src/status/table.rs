@@ -110,7 +110,10 @@ fn remark(stream: &StreamStatus) -> Option<String> {
     Some(printable(&format!("{}: {remark}", stream.name)) + "\n")
 }
 
-pub fn table<const N: usize>(columns: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+pub fn table<const N: usize>(
+    columns: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
     let rows = rows.map(|row| row.map(|cell| printable(&cell)));
     let rows: Vec<_> = std::iter::once(columns.map(String::from)).chain(rows).collect();
     let widths: [usize; N] =

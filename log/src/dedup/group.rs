@@ -48,6 +48,9 @@ struct Mark {
     /// The highest id of any skipped range that has been forgotten.
     #[n(2)]
     forgotten: Option<u64>,
+    /// The lowest id stored. Those below it count as skipped, without using up a range.
+    #[n(3)]
+    lowest: u64,
 }
 
 impl Group {
@@ -67,14 +70,9 @@ impl Group {
         self.marks.0.get_index_of(key)
     }
 
-    /// Takes the first id of a source. A twin may yet bring the ones below it.
-    pub(super) fn begin(&mut self, key: &[u8], id: u64, now: Timestamp, ranges: usize) -> Verdict {
-        let mark = Mark { id, updated: now, forgotten: None };
-        let (index, _) = self.marks.0.insert_full(key.into(), mark);
-        if id > 0 {
-            self.skipped.add(index, 0, id - 1);
-            self.forget_beyond(ranges);
-        }
+    /// Takes the first id of a source.
+    pub(super) fn begin(&mut self, key: &[u8], id: u64, now: Timestamp) -> Verdict {
+        self.marks.0.insert(key.into(), Mark { id, updated: now, forgotten: None, lowest: id });
         Verdict::New
     }
 
@@ -96,6 +94,13 @@ impl Group {
             }
             self.skipped.add(index, expected, id - 1);
             Verdict::New
+        } else if id < mark.lowest {
+            let above = std::mem::replace(&mut mark.lowest, id);
+            mark.updated = now;
+            if id + 1 < above {
+                self.skipped.add(index, id + 1, above - 1);
+            }
+            Verdict::Late
         } else if self.skipped.fill(index, id) {
             mark.updated = now;
             Verdict::Late
@@ -197,7 +202,7 @@ mod tests {
     fn offer(group: &mut Group, key: &[u8], id: u64, ranges: usize) -> Verdict {
         match group.find(key) {
             Some(index) => group.judge(index, id, NOW, ranges),
-            None => group.begin(key, id, NOW, ranges),
+            None => group.begin(key, id, NOW),
         }
     }
 

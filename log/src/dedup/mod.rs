@@ -5,7 +5,7 @@
 //! | The id is | Verdict |
 //! |---|---|
 //! | above the watermark, or the first of its kind | stored; any ids jumped over become a skipped range |
-//! | inside a skipped range | stored, as late |
+//! | inside a skipped range, or below all that are stored | stored, as late |
 //! | at or below a skipped range that has been forgotten | dropped, as unverifiable |
 //! | otherwise | dropped, as a duplicate |
 //!
@@ -33,7 +33,9 @@ const MAX_GROUPS: usize = 16_384;
 /// The most watermarks in a stream, over all of its groups.
 const MAX_WATERMARKS: usize = 1_000_000;
 
-/// How many skipped ranges a group remembers, and how many all of a stream's groups do together.
+/// How many skipped ranges a group remembers. Once a stream's groups have too many in all, each
+/// keeps to what it has, but may have a few.
+const MIN_RANGES: usize = 64;
 const MAX_RANGES: usize = 65_536;
 const MAX_RANGES_IN_ALL: usize = 32 * MAX_RANGES;
 
@@ -122,7 +124,10 @@ impl Groups {
         }
         let Some(group) = self.by_name.get_mut(&spec.name) else { return };
         let others = (self.watermarks - group.watermark_count(), self.ranges - group.range_count());
-        let max_ranges = MAX_RANGES.min(MAX_RANGES_IN_ALL.saturating_sub(others.1));
+        let max_ranges = MAX_RANGES_IN_ALL
+            .saturating_sub(others.1)
+            .max(group.range_count())
+            .clamp(MIN_RANGES, MAX_RANGES);
         let mut origin = None;
         while let Ok(Some(slot)) = out.decoder.next(batch) {
             if origin.replace(slot.origin) != Some(slot.origin) {
@@ -138,7 +143,7 @@ impl Groups {
             }
             let verdict = match out.found[number] {
                 Some(index) => group.judge(index, slot.id, logged, max_ranges),
-                None => group.begin(&out.key, slot.id, logged, max_ranges),
+                None => group.begin(&out.key, slot.id, logged),
             };
             match verdict {
                 Verdict::New => {}

@@ -64,6 +64,8 @@ pub struct Sequencer {
     /// Publishers that have a connection, and so are never forgotten.
     attached: BTreeSet<PublisherId>,
     attached_names: BTreeSet<String>,
+    /// Where names stood before changes that are not yet durable, and would stand after a crash.
+    former_cursors: VecDeque<(Ticket, Cursor)>,
     /// When publishers, and when watermarks and names, were last looked over.
     swept: Duration,
     expired: Duration,
@@ -102,6 +104,7 @@ impl Sequencer {
             swept: now.uptime,
             keep_from: None,
             attached_names: BTreeSet::new(),
+            former_cursors: VecDeque::new(),
             expired: now.uptime,
             clearings: 0,
             next_roll: None,
@@ -191,6 +194,7 @@ impl Sequencer {
     /// Takes note that the writer has synced everything up to `point`.
     pub fn committed(&mut self, point: Point) {
         self.durable = point;
+        while self.former_cursors.pop_front_if(|(ticket, _)| *ticket <= point.ticket).is_some() {}
         if point.anchor.segment == self.tail.header.number {
             self.tail.synced = point.offset;
         }
@@ -248,6 +252,13 @@ impl Sequencer {
         self.make_room(ENVELOPE_BYTES + body.len(), now);
         let envelope = Envelope::new(Kind::Change, &body);
         self.append(envelope, now, |envelope| Record::new(envelope, &body));
+        let moved = match change {
+            Change::Commit { name, .. } => std::slice::from_ref(name),
+            Change::ForgetNames(names) => names,
+            _ => &[],
+        };
+        let former = moved.iter().filter_map(|name| self.committed_at(name)).min();
+        self.former_cursors.extend(former.map(|cursor| (self.ticket, cursor)));
         self.state.change(change, self.state.logged);
     }
 

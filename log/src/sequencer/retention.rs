@@ -31,7 +31,15 @@ impl Sequencer {
         let mut excess = size.map_or(0, |size| self.log_bytes().saturating_sub(size));
         while let Some(oldest) = self.closed.front() {
             let next = self.closed.get(1).map_or(self.tail.header, |closed| closed.header);
-            let is_unread = || self.state.names.values().any(|named| named.cursor < next.start);
+            let is_unread = || {
+                let former = self.former_cursors.iter().map(|&(_, cursor)| cursor);
+                self.state
+                    .names
+                    .values()
+                    .map(|named| named.cursor)
+                    .chain(former)
+                    .any(|it| it < next.start)
+            };
             let has_aged = age.is_some_and(|age| is_older(next.logged, age));
             // The next segment's snapshot is all that will be left of this one.
             let is_replaced = next.number <= self.durable.anchor.segment;

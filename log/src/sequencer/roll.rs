@@ -21,6 +21,16 @@ impl Sequencer {
         self.state.head
     }
 
+    /// If the last thing that retention has removed is a roll, gives a marker to stand in for it,
+    /// which has its number and its time but not its date.
+    pub fn removed_roll(&self) -> Option<Record> {
+        let header = self.closed.front().map_or(self.tail.header, |closed| closed.header);
+        let (Cursor { next: position, roll: number }, logged) = (header.start, header.logged);
+        let body = state::encode(&Roll { date: None });
+        let envelope = Envelope { position, number, logged, ..Envelope::new(Kind::Roll, &body) };
+        (number > 0).then(|| Record::new(envelope, &body))
+    }
+
     /// When the schedule next ends a day.
     pub fn next_roll(&self) -> Option<Timestamp> {
         self.next_roll.map(|(_, time)| time)
@@ -28,12 +38,12 @@ impl Sequencer {
 
     /// Starts or stops following a schedule. Days from before a schedule was set are owed no roll.
     pub(super) fn follow_schedule(&mut self, now: Now) {
-        match (&self.settings.roll, &self.state.rolled_day) {
-            (Some(schedule), None) => {
+        match (&self.settings.roll, self.state.is_scheduled) {
+            (Some(schedule), false) => {
                 let day = last_ended(schedule, now.wall).map(|day| day.to_string());
                 self.change(&Change::RolledDay(day), now);
             }
-            (None, Some(_)) => self.change(&Change::RolledDay(None), now),
+            (None, true) => self.change(&Change::RolledDay(None), now),
             _ => {}
         }
         self.plan_roll();

@@ -11,6 +11,7 @@ use tp_net::{FrameWriter, NetError};
 use tp_proto::position::Cursor;
 use tp_proto::status::Source;
 use tp_proto::subject::Filters;
+use tp_proto::time::Timestamp;
 use tp_proto::wire::{HEARTBEAT, Reply};
 
 use super::Reached;
@@ -42,6 +43,8 @@ pub(super) struct Feed<'a> {
     phase: watch::Receiver<Phase>,
     /// The cursor that the subscriber knows of, and when it last heard anything.
     told: (Cursor, Instant),
+    /// The time of the last record that it was sent or that its filters passed over.
+    logged: Option<Timestamp>,
     /// The size of a copy that had to be let go for want of memory.
     copy_wanted: Option<usize>,
 }
@@ -57,7 +60,18 @@ impl<'a> Feed<'a> {
         let (visible, phase) =
             (stream.borrow().visible.subscribe(), stream.borrow().phase.subscribe());
         let told = (seat.cursor.get(), Instant::now());
-        Self { stream, seat, writer, filters, reached, visible, phase, told, copy_wanted: None }
+        Self {
+            stream,
+            seat,
+            writer,
+            filters,
+            reached,
+            visible,
+            phase,
+            told,
+            logged: None,
+            copy_wanted: None,
+        }
     }
 
     pub async fn run(mut self) -> Result<(), Ending> {
@@ -111,7 +125,7 @@ impl<'a> Feed<'a> {
             let now = stream.now();
             let logged = (cursor >= stream.sequencer.head()).then(|| stream.sequencer.logged(now));
             drop(stream);
-            self.tell(&Reply::Progress { cursor, logged });
+            self.tell(&Reply::Progress { cursor, logged: logged.or(self.logged) });
         }
         self.writer.flush().await
     }
@@ -133,10 +147,16 @@ impl<'a> Feed<'a> {
         Err(stopping().into())
     }
 
+    /// Reports the messages before `until` as gone. A roll that follows them is still delivered,
+    /// so that nobody takes a new day's messages for the old day's.
     fn skip_to(&mut self, until: Cursor) {
         let from = self.seat.cursor.replace(until).next;
         if from < until.next {
-            self.tell(&Reply::Gap { from, until });
+            self.tell(&Reply::Gap { from, until: Cursor::at(until.next) });
+        }
+        let roll = self.stream.borrow().sequencer.removed_roll();
+        if let Some(roll) = roll.filter(|roll| roll.envelope().end() == Some(until)) {
+            self.writer.queue_records(vec![roll.bytes().clone()]);
         }
     }
 
@@ -205,6 +225,7 @@ impl<'a> Feed<'a> {
             self.told = (picked.evident, Instant::now());
         }
         self.seat.cursor.set(picked.cursor);
+        self.logged = picked.logged.or(self.logged);
         Ok(true)
     }
 
@@ -233,7 +254,11 @@ impl<'a> Feed<'a> {
             self.keep_in_touch().await?;
             let reading = replay.read(self.seat.cursor.get(), until);
             match with_heartbeats(self.writer, reading).await? {
-                Ok((picked, _claim)) => drop(self.deliver(picked, &mut || true).await?),
+                Ok((picked, _claim)) => {
+                    if !self.deliver(picked, &mut || true).await? {
+                        replay.close_file();
+                    }
+                }
                 Err(LogError::Removed { oldest }) => {
                     self.skip_to(oldest);
                     break;

@@ -10,7 +10,7 @@ use tp_proto::time::Timestamp;
 use tp_proto::wire::{Code, Refusal, Start, Subscription};
 
 use crate::replay::{Replay, refusal};
-use crate::stream::Shared;
+use crate::stream::{Shared, Stream};
 
 /// A time this little ahead is put down to the client's clock, and waited for.
 const CLOCK_SKEW: Duration = Duration::from_secs(2);
@@ -92,7 +92,10 @@ async fn find_last(
     if filters.match_everything() {
         return Ok(Cursor::at(visible.next.minus(wanted)).max(oldest()));
     }
-    let (mut until, mut span) = (stream.borrow().sequencer.durable().head.next, FIRST_SPAN);
+    if stream.borrow().sequencer.durable().head < visible {
+        Stream::all_durable(stream).await;
+    }
+    let (mut until, mut span) = (visible.next, FIRST_SPAN);
     while until > oldest().next {
         let from = until.minus(span).max(oldest().next);
         let (found, _) = replay.count(from..until, u64::MAX).await?;
