@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -116,13 +116,20 @@ class Rig:
                     child.kill()
 
     @contextmanager
+    def supervisor(self, *streams: dict[str, object]) -> Iterator[tuple[Process, float]]:
+        """Runs `tpo start` until the block ends, and then deletes its logs. Gives when it began."""
+        with tempfile.TemporaryDirectory(dir=self.directory) as home:
+            config = Path(home) / "ems.yaml"
+            listeners = {"discovery": {"listen": 0}, "http": {"listen": 0}}
+            config.write_text(json.dumps({**listeners, "streams": streams}))
+            began = time.monotonic()
+            with self.spawn("start", config) as supervisor:
+                yield supervisor, began
+
+    @contextmanager
     def node(self, *streams: dict[str, object]) -> Iterator["Node"]:
-        """Runs a node with these streams until the block ends, and then deletes their logs."""
-        with ExitStack() as stack:
-            home = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.directory)))
-            config = home / "ems.yaml"
-            config.write_text(json.dumps({"discovery": {"listen": 0}, "streams": streams}))
-            supervisor = stack.enter_context(self.spawn("start", config))
+        """As `supervisor`, but waits until every stream runs."""
+        with self.supervisor(*streams) as (supervisor, _):
             listening = supervisor.wait_to_say(r"discovery is listening.*?(127\.0\.0\.1:\d+)\D")
             node = Node(self, listening[1])
             for stream in streams:

@@ -179,22 +179,50 @@ impl Node {
     /// Starts a node and waits until every stream runs. `yaml` is an `ems.yaml` in block style
     /// with no `discovery` key, such as `streams: [{name: trades}]`.
     pub fn start(yaml: &str) -> Self {
-        let node = Self::spawn(yaml);
-        node.wait_until_running();
-        node
+        Self::launch(yaml, tpo(&[]))
     }
 
     /// As [`start`](Self::start), but waits only for discovery.
     pub fn spawn(yaml: &str) -> Self {
+        Self::spawn_as(yaml, tpo(&[]))
+    }
+
+    /// As [`start`](Self::start), with a `tpo` command that has yet to be given its arguments.
+    pub fn launch(yaml: &str, command: Command) -> Self {
+        let node = Self::spawn_as(yaml, command);
+        node.wait_until_running();
+        node
+    }
+
+    /// Replaces the node's `ems.yaml`, and does not tell it.
+    pub fn rewrite(&self, yaml: &str) {
+        fs::write(self.dir.path().join("ems.yaml"), with_listeners(yaml, &self.port)).unwrap();
+    }
+
+    fn spawn_as(yaml: &str, command: Command) -> Self {
         let (dir, port) = (TempDir::new().unwrap(), Port::reserve());
-        let text = format!("{yaml}\ndiscovery: {{listen: '{}'}}\n", port.address());
-        fs::write(dir.path().join("ems.yaml"), text).unwrap();
-        Self { supervisor: start_supervisor(dir.path()), orphans: Vec::new(), port, dir }
+        fs::write(dir.path().join("ems.yaml"), with_listeners(yaml, &port)).unwrap();
+        Self { supervisor: start_supervisor(command, dir.path()), orphans: Vec::new(), port, dir }
+    }
+
+    /// The present supervisor's pid.
+    pub fn pid(&self) -> u32 {
+        self.supervisor.pid()
     }
 
     /// The discovery address.
     pub fn address(&self) -> String {
         self.port.address()
+    }
+
+    /// The `HOST:PORT` of the present supervisor's status page, metrics and health check.
+    #[track_caller]
+    pub fn http_address(&self) -> String {
+        wait_for("the status page", || {
+            let log = self.stderr();
+            let rest = log.split_once("the status page is at http://")?.1;
+            Some(rest.split_once('/')?.0.to_owned())
+        })
     }
 
     /// Where a stream's files are, unless the YAML sets `logRoot`.
@@ -280,7 +308,7 @@ impl Node {
     /// Starts a new supervisor after [`stop`](Self::stop), and waits until every stream runs.
     #[track_caller]
     pub fn start_again(&mut self) {
-        self.supervisor = start_supervisor(self.dir.path());
+        self.supervisor = start_supervisor(tpo(&[]), self.dir.path());
         self.wait_until_running();
     }
 
@@ -303,8 +331,15 @@ impl Drop for Node {
     }
 }
 
-fn start_supervisor(dir: &Path) -> Process {
-    let supervisor = Process::spawn(tpo(&["start"]).arg(dir.join("ems.yaml")), b"");
+/// Adds the keys that keep one test's node off another's ports.
+fn with_listeners(yaml: &str, discovery: &Port) -> String {
+    let sets_http = yaml.lines().any(|line| line.starts_with("http:"));
+    let http = if sets_http { "" } else { "http: {listen: 0}\n" };
+    format!("{yaml}\ndiscovery: {{listen: '{}'}}\n{http}", discovery.address())
+}
+
+fn start_supervisor(mut command: Command, dir: &Path) -> Process {
+    let supervisor = Process::spawn(command.arg("start").arg(dir.join("ems.yaml")), b"");
     wait_until("discovery", || {
         assert!(is_alive(supervisor.pid()), "the node did not start:\n{}", supervisor.stderr());
         supervisor.stderr().contains("discovery is listening")

@@ -19,12 +19,12 @@ use std::path::{Path, PathBuf};
 
 use tp_proto::control::LOG_ROOT_VARIABLE;
 
-use self::network::Network;
+pub use self::network::Network;
 use self::section::{Problem, Section};
-pub use self::streams::StreamConfig;
+pub use self::streams::{SETTINGS, StreamConfig};
 
 const TOP_KEYS: &[&str] =
-    &["logRoot", "host", "advertise", "discovery", "defaults", "streams", "insecure"];
+    &["logRoot", "host", "advertise", "discovery", "http", "defaults", "streams", "insecure"];
 const DEFAULT_LOG_ROOT: &str = "tpo-data";
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const SMALLEST_FILE: &str = "streams: [{name: trades}]";
@@ -69,6 +69,11 @@ impl Config {
     /// What runs when no file is given: one stream named `default`.
     pub fn without_file() -> Result<Self, ConfigError> {
         Self::parse("streams: [{name: default}]", Path::new("ems.yaml"), inherited_log_root())
+    }
+
+    /// The stream of this name.
+    pub fn stream(&self, name: &str) -> Option<&StreamConfig> {
+        self.streams.iter().find(|stream| stream.name == name)
     }
 
     fn parse(text: &str, file: &Path, inherited: Option<PathBuf>) -> Result<Self, ConfigError> {
@@ -155,7 +160,7 @@ fn syntax_error(text: &str, file: &Path, error: yaml::SyntaxError) -> ConfigErro
 
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Network { host, advertise, discovery, insecure } = &self.network;
+        let Network { host, advertise, discovery, http, http_is_default, insecure } = &self.network;
         writeln!(f, "logRoot: {}", scalar(self.log_root.display()))?;
         writeln!(f, "host: {}", scalar(host))?;
         if let Some(advertise) = advertise {
@@ -163,6 +168,12 @@ impl fmt::Display for Config {
         }
         writeln!(f, "insecure: {insecure}")?;
         writeln!(f, "discovery:\n  listen: {}", scalar(discovery))?;
+        if *http_is_default {
+            // Left unset, so that the printed file means the same as the one that was read.
+            writeln!(f, "http: {{}}  # listen: {}", scalar(http))?;
+        } else {
+            writeln!(f, "http:\n  listen: {}", scalar(http))?;
+        }
         writeln!(f, "streams:{}", if self.streams.is_empty() { " []" } else { "" })?;
         for stream in &self.streams {
             writeln!(f, "  - name: {}", scalar(&stream.name))?;

@@ -6,6 +6,8 @@ use super::section::{Problem, Section};
 use super::values;
 
 const DISCOVERY_PORT: u16 = 7300;
+const HTTP_PORT: u16 = 7380;
+const HTTP_USER: &str = "the status page (http.listen)";
 
 /// The top-level keys about addresses.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +17,10 @@ pub struct Network {
     /// The name or address that discovery gives out in place of `host`.
     pub advertise: Option<String>,
     pub discovery: SocketAddr,
+    /// Where the status page, the metrics and the health check are served.
+    pub http: SocketAddr,
+    /// The file does not set `http.listen`.
+    pub http_is_default: bool,
     pub insecure: bool,
 }
 
@@ -22,7 +28,8 @@ impl Default for Network {
     fn default() -> Self {
         let host = Ipv4Addr::LOCALHOST.into();
         let discovery = SocketAddr::new(host, DISCOVERY_PORT);
-        Self { host, advertise: None, discovery, insecure: false }
+        let http = SocketAddr::new(host, HTTP_PORT);
+        Self { host, advertise: None, discovery, http, http_is_default: true, insecure: false }
     }
 }
 
@@ -33,11 +40,23 @@ impl Network {
         let host = top.get("host", |text| check_host(ip(text)?, insecure, advertise.is_some()))?;
         let host = host.unwrap_or(Self::default().host);
 
-        let section = top.section("discovery")?;
-        section.allow(&["listen"])?;
-        let discovery = section.get("listen", |text| listener(text, host, insecure))?;
+        let listen = |key, (other, taken): (&str, Option<SocketAddr>)| {
+            let section = top.section(key)?;
+            section.allow(&["listen"])?;
+            section.get("listen", |text| match listener(text, host, insecure)? {
+                address if taken.is_some_and(|taken| collide(address, taken)) => {
+                    Err(format!("this port is used twice, also by {other}; change one of them"))
+                }
+                address => Ok(address),
+            })
+        };
+        // A clash is reported at a key that the file has.
+        let default_http = SocketAddr::new(host, HTTP_PORT);
+        let http_is_default = top.section("http")?.entry("listen").is_none();
+        let discovery = listen("discovery", (HTTP_USER, http_is_default.then_some(default_http)))?;
         let discovery = discovery.unwrap_or(SocketAddr::new(host, DISCOVERY_PORT));
-        Ok(Self { host, advertise, discovery, insecure })
+        let http = listen("http", ("discovery", Some(discovery)))?.unwrap_or(default_http);
+        Ok(Self { host, advertise, discovery, http, http_is_default, insecure })
     }
 
     /// The `HOST:PORT` at which clients reach a worker.
@@ -46,11 +65,17 @@ impl Network {
         if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
     }
 
-    /// Whether a worker on this port would collide with discovery.
-    pub(super) fn is_discovery_port(&self, port: u16) -> bool {
-        let (ours, its) = (self.host, self.discovery.ip());
-        port == self.discovery.port() && (ours == its || is_wildcard(ours) || is_wildcard(its))
+    /// Which of the supervisor's listeners a worker on this port would collide with.
+    pub(super) fn user_of(&self, port: u16) -> Option<&'static str> {
+        let worker = SocketAddr::new(self.host, port);
+        let listeners = [("discovery", self.discovery), (HTTP_USER, self.http)];
+        listeners.into_iter().find(|(_, its)| collide(worker, *its)).map(|(user, _)| user)
     }
+}
+
+fn collide(a: SocketAddr, b: SocketAddr) -> bool {
+    let overlap = a.ip() == b.ip() || is_wildcard(a.ip()) || is_wildcard(b.ip());
+    overlap && a.port() == b.port() && a.port() != 0
 }
 
 /// Port 0 means any free one.

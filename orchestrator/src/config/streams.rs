@@ -180,8 +180,10 @@ fn unused_port(
     let user = match earlier.iter().find(|stream| stream.port == Some(port)) {
         _ if port == 0 => return Ok(None),
         Some(stream) => format!("stream {:?}", stream.name),
-        None if network.is_discovery_port(port) => "discovery".to_owned(),
-        None => return Ok(Some(port)),
+        None => match network.user_of(port) {
+            Some(user) => user.to_owned(),
+            None => return Ok(Some(port)),
+        },
     };
     Err(format!(
         "this port is used twice, also by {user}; change it, or remove it to get a free one"

@@ -141,6 +141,7 @@ fn a_bad_key_or_value_in_a_stream_gives_its_line_and_advice() {
         ("tpPubAck: flase", "did you mean false?"),
         ("port: 70000", "1 to 65535"),
         ("port: 7300", "also by discovery"),
+        ("port: 7380", "also by the status page"),
         ("port:", "has no value"),
         ("port: [1]", "a single value"),
         ("name: b", "given twice"),
@@ -239,4 +240,19 @@ streams:
 ";
     let config = parse(text).unwrap();
     assert_eq!(parse(&config.to_string()).unwrap(), config);
+}
+
+#[test]
+fn http_follows_the_host_stays_on_loopback_and_needs_a_port_of_its_own() {
+    let http = |text| {
+        let config = parse(text).unwrap();
+        assert_eq!(parse(&config.to_string()).unwrap(), config);
+        (config.network.http.to_string(), config.network.http_is_default)
+    };
+    assert_eq!(http("host: '::1'"), ("[::1]:7380".into(), true));
+    assert_eq!(http("{http: {listen: 0}, discovery: {listen: 0}}"), ("127.0.0.1:0".into(), false));
+    assert_eq!(http("{http: {listen: 7300}, discovery: {listen: 7380}}").0, "127.0.0.1:7300");
+    assert_refused("http:\n  listen: 0.0.0.0:7380", 2, &["insecure: true"]);
+    assert_refused("http:\n  listen: 7300", 2, &["also by discovery"]);
+    assert_refused("discovery:\n  listen: 7380", 2, &["http.listen"]);
 }

@@ -1,0 +1,180 @@
+# Run with `promtool test rules alerts.test.yml`. Each alert is checked once quiet and once firing.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - interval: 1m
+    input_series:
+      - series: up{job="tpo",instance="node1"}
+        values: 1 1 0x5
+      - series: up{job="other",instance="node1"}
+        values: 0x7
+    alert_rule_test:
+      - {alertname: TpoNodeDown, eval_time: 2m}
+      - alertname: TpoNodeDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: node1, job: tpo}
+            exp_annotations:
+              summary: Prometheus cannot scrape node1
+
+  - interval: 1m
+    input_series:
+      - series: tpo_stream_state{stream="s",instance="node1",state="failed"}
+        values: 0 0 1x5
+    alert_rule_test:
+      - {alertname: TpoStreamFailed, eval_time: 2m}
+      - alertname: TpoStreamFailed
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: node1, stream: s, state: failed}
+            exp_annotations:
+              summary: Stream s on node1 cannot start
+
+  - interval: 1m
+    input_series:
+      - series: tpo_stream_state{stream="s",instance="node1",state="degraded"}
+        values: 0 0 1x5
+    alert_rule_test:
+      - {alertname: TpoStreamDegraded, eval_time: 1m}
+      - alertname: TpoStreamDegraded
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: node1, stream: s, state: degraded}
+            exp_annotations:
+              summary: Stream s on node1 cannot write
+
+  - interval: 1m
+    input_series:
+      - series: tpo_stream_state{stream="s",instance="node1",state="starting"}
+        values: 1 1 1 0x9
+      - series: tpo_stream_state{stream="s",instance="node1",state="restarting"}
+        values: 0 0 0 1x9
+      - series: tpo_stream_state{stream="off",instance="node1",state="stopped"}
+        values: 1x12
+    alert_rule_test:
+      - {alertname: TpoStreamNotRunning, eval_time: 4m}
+      - alertname: TpoStreamNotRunning
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node1, stream: s}
+            exp_annotations:
+              summary: Stream s on node1 is taking long to start
+
+  - interval: 1m
+    input_series:
+      - series: tpo_stream_stale{stream="s",instance="node1"}
+        values: 1x5
+      - series: tpo_stream_state{stream="s",instance="node1",state="running"}
+        values: 1x5
+      - series: tpo_stream_stale{stream="off",instance="node1"}
+        values: 1x5
+      - series: tpo_stream_state{stream="off",instance="node1",state="running"}
+        values: 0x5
+    alert_rule_test:
+      - {alertname: TpoStreamStale, eval_time: 1m}
+      - alertname: TpoStreamStale
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node1, stream: s}
+            exp_annotations:
+              summary: Stream s on node1 is slow to answer its supervisor
+
+  - interval: 1m
+    input_series:
+      - series: tpo_stream_restarts_total{stream="s",instance="node1"}
+        values: 0x10 1x10 1+1x10
+    alert_rule_test:
+      - {alertname: TpoRestartLoop, eval_time: 15m}
+      - alertname: TpoRestartLoop
+        eval_time: 28m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node1, stream: s}
+            exp_annotations:
+              summary: Stream s on node1 keeps restarting
+
+  - interval: 1m
+    input_series:
+      - series: tpo_disk_free_bytes{stream="s",instance="node1"}
+        values: 300x60 300-3x60
+      - series: tpo_disk_size_bytes{stream="s",instance="node1"}
+        values: 1000x121
+    alert_rule_test:
+      - {alertname: TpoDiskFilling, eval_time: 60m}
+      - alertname: TpoDiskFilling
+        eval_time: 120m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node1, stream: s}
+            exp_annotations:
+              summary: The disk of stream s on node1 will be full within 4 hours
+
+  - interval: 1m
+    input_series:
+      - series: tpo_disk_free_bytes{stream="s",instance="node1"}
+        values: 60 60 60 40x5
+      - series: tpo_disk_size_bytes{stream="s",instance="node1"}
+        values: 1000x8
+    alert_rule_test:
+      - {alertname: TpoDiskAlmostFull, eval_time: 2m}
+      - alertname: TpoDiskAlmostFull
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: node1, stream: s}
+            exp_annotations:
+              summary: The disk of stream s on node1 is over 95% full
+
+  - interval: 1m
+    input_series:
+      - series: tpo_sync_duration_seconds_bucket{stream="s",instance="node1",le="0.1"}
+        values: 0+100x20 2090+90x20
+      - series: tpo_sync_duration_seconds_bucket{stream="s",instance="node1",le="0.5"}
+        values: 0+100x41
+      - series: tpo_sync_duration_seconds_bucket{stream="s",instance="node1",le="+Inf"}
+        values: 0+100x41
+    alert_rule_test:
+      - {alertname: TpoSlowSyncs, eval_time: 20m}
+      - alertname: TpoSlowSyncs
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node1, stream: s}
+            exp_annotations:
+              summary: Syncs of stream s on node1 take over 100 ms
+
+  - interval: 1m
+    input_series:
+      - series: tpo_subscriber_lag_messages{stream="s",instance="node1",subscriber="rdb"}
+        values: 0 200000x3 0 200000x9
+    alert_rule_test:
+      - {alertname: TpoSubscriberLagging, eval_time: 7m}
+      - alertname: TpoSubscriberLagging
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node1, stream: s, subscriber: rdb}
+            exp_annotations:
+              summary: Subscriber rdb of stream s on node1 is far behind
+
+  - interval: 1m
+    input_series:
+      - series: tpo_stream_disconnects_total{stream="s",instance="node1"}
+        values: 4 4 0 0 1 1
+    alert_rule_test:
+      - {alertname: TpoSubscriberDisconnected, eval_time: 3m}
+      - alertname: TpoSubscriberDisconnected
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node1, stream: s}
+            exp_annotations:
+              summary: Stream s on node1 cut a slow subscriber off from the ring
+
+  - interval: 1m
+    input_series:
+      - series: tpo_stream_unverifiable_total{stream="s",instance="node1"}
+        values: 0 0 0 0 7 7
+    alert_rule_test:
+      - {alertname: TpoUnverifiableDrops, eval_time: 3m}
+      - alertname: TpoUnverifiableDrops
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: node1, stream: s}
+            exp_annotations:
+              summary: Stream s on node1 dropped messages that may not have been duplicates

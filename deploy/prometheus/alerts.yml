@@ -1,0 +1,85 @@
+# Alert rules for tpo nodes scraped as the job "tpo". docs/monitoring.md says what to do about each.
+groups:
+  - name: tpo
+    rules:
+      - alert: TpoNodeDown
+        expr: up{job="tpo"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Prometheus cannot scrape {{ $labels.instance }}
+
+      - alert: TpoStreamFailed
+        expr: tpo_stream_state{state="failed"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Stream {{ $labels.stream }} on {{ $labels.instance }} cannot start
+
+      - alert: TpoStreamDegraded
+        expr: tpo_stream_state{state="degraded"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: Stream {{ $labels.stream }} on {{ $labels.instance }} cannot write
+
+      - alert: TpoStreamNotRunning
+        expr: sum without (state) (tpo_stream_state{state=~"starting|restarting"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Stream {{ $labels.stream }} on {{ $labels.instance }} is taking long to start
+
+      - alert: TpoStreamStale
+        expr: tpo_stream_stale == 1 and ignoring (state) tpo_stream_state{state="running"} == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Stream {{ $labels.stream }} on {{ $labels.instance }} is slow to answer its supervisor
+
+      - alert: TpoRestartLoop
+        expr: increase(tpo_stream_restarts_total[10m]) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: Stream {{ $labels.stream }} on {{ $labels.instance }} keeps restarting
+
+      - alert: TpoDiskFilling
+        expr: >-
+          tpo_disk_free_bytes / tpo_disk_size_bytes < 0.4
+          and predict_linear(tpo_disk_free_bytes[1h], 4 * 3600) < 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The disk of stream {{ $labels.stream }} on {{ $labels.instance }} will be full within 4 hours
+
+      - alert: TpoDiskAlmostFull
+        expr: tpo_disk_free_bytes / tpo_disk_size_bytes < 0.05
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The disk of stream {{ $labels.stream }} on {{ $labels.instance }} is over 95% full
+
+      - alert: TpoSlowSyncs
+        expr: histogram_quantile(0.99, rate(tpo_sync_duration_seconds_bucket[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Syncs of stream {{ $labels.stream }} on {{ $labels.instance }} take over 100 ms
+
+      - alert: TpoSubscriberLagging
+        expr: tpo_subscriber_lag_messages > 100000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Subscriber {{ $labels.subscriber }} of stream {{ $labels.stream }} on {{ $labels.instance }} is far behind
+
+      - alert: TpoSubscriberDisconnected
+        expr: increase(tpo_stream_disconnects_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Stream {{ $labels.stream }} on {{ $labels.instance }} cut a slow subscriber off from the ring
+
+      - alert: TpoUnverifiableDrops
+        expr: increase(tpo_stream_unverifiable_total[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Stream {{ $labels.stream }} on {{ $labels.instance }} dropped messages that may not have been duplicates

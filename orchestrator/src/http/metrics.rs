@@ -1,0 +1,269 @@
+//! A node's status in Prometheus's text format. `docs/monitoring.md` lists every metric.
+//!
+//! Nothing is kept between scrapes, so a series ends with the stream, group or subscriber that it
+//! describes. Clients choose the names of the last two, so only a bounded number get series.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
+use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram};
+use prometheus_client::registry::Registry;
+use tp_proto::latency::{BOUNDS_MICROS, Latency};
+use tp_proto::status::{GroupFigures, Source, SubscriberFigures};
+
+use crate::status::{NodeStatus, State, StreamStatus};
+
+/// Every scraper reads this format, while `promtool check metrics` cannot read OpenMetrics.
+pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// How many subscriber names of one stream get series. The rest count only in the stream's own.
+const MAX_SUBSCRIBERS: usize = 100;
+
+const STATES: [State; 6] = [
+    State::Starting,
+    State::Running,
+    State::Degraded,
+    State::Restarting,
+    State::Stopped,
+    State::Failed,
+];
+const SOURCES: [Source; 5] =
+    [Source::Live, Source::Ring, Source::Disk, Source::Paused, Source::Away];
+
+/// A name, its help text, and how to read it. Counters are those whose names end in `_total`.
+type Metric<T> = (&'static str, &'static str, fn(&T) -> u64);
+
+#[rustfmt::skip]
+const STREAM_METRICS: &[Metric<StreamStatus>] = &[
+    ("stream_stale", "1 if the worker did not give fresh figures.", |s| s.stale.into()),
+    ("stream_restarts_total", "Workers replaced.", |s| s.restarts.into()),
+    ("stream_messages_total", "Messages stored.", |s| s.figures.totals.messages),
+    ("stream_bytes_total", "Bytes stored.", |s| s.figures.totals.bytes),
+    ("stream_duplicates_total", "Messages dropped as duplicates.", |s| s.figures.totals.duplicates),
+    ("stream_unverifiable_total", "Messages dropped that may not have been duplicates.",
+        |s| s.figures.totals.unverifiable),
+    ("stream_disconnects_total", "Times a subscriber was cut off from the ring.",
+        |s| s.figures.disconnects),
+    ("stream_min_position", "The oldest position on disk.", |s| s.figures.positions.min),
+    ("stream_current_position", "The newest position written.", |s| s.figures.positions.current),
+    ("stream_durable_position", "The newest position synced.", |s| s.figures.positions.durable),
+    ("stream_publishers", "Publishers connected.", |s| s.figures.publishers.len() as u64),
+    ("stream_max_lag_messages", "The worst lag of any subscriber.",
+        |s| s.figures.subscribers.iter().map(|it| it.lag).max().unwrap_or(0)),
+    ("ring_messages", "Messages in the ring.", |s| s.figures.ring.messages),
+    ("ring_bytes", "Bytes in the ring.", |s| s.figures.ring.bytes),
+    ("ring_limit_messages", "The stream's bufferSize.", |s| s.figures.ring.max_messages),
+    ("ring_limit_bytes", "The stream's bufferBytes.", |s| s.figures.ring.max_bytes),
+    ("log_bytes", "The size of the segment files.", |s| s.figures.log_bytes),
+];
+
+const GROUP_METRICS: &[Metric<GroupFigures>] = &[
+    ("group_duplicates_total", "Messages dropped as duplicates.", |g| g.duplicates),
+    ("group_late_total", "Messages stored out of id order.", |g| g.late),
+    ("group_unverifiable_total", "Drops that may not have been duplicates.", |g| g.unverifiable),
+    ("group_watermarks", "Watermarks held.", |g| g.watermarks),
+];
+
+pub(super) fn render(status: Arc<NodeStatus>) -> Result<String, fmt::Error> {
+    let mut registry = Registry::with_prefix("tpo");
+    registry.register_collector(Box::new(Scrape(status)));
+    let mut body = String::new();
+    text::encode_registry(&mut body, &registry)?;
+    Ok(body)
+}
+
+#[derive(Debug)]
+struct Scrape(Arc<NodeStatus>);
+
+impl Collector for Scrape {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        let (out, streams) = (&mut Writer(encoder), self.0.streams.as_slice());
+        let version = [("version", env!("CARGO_PKG_VERSION"))];
+        out.family("build_info", "The supervisor's version.", [(version, 1)])?;
+        write_streams(out, streams)?;
+        write_groups(out, streams)?;
+        write_subscribers(out, streams)
+    }
+}
+
+fn label(stream: &StreamStatus) -> (&'static str, &str) {
+    ("stream", &stream.name)
+}
+
+fn write_streams(out: &mut Writer, streams: &[StreamStatus]) -> fmt::Result {
+    let states = streams.iter().flat_map(|s| {
+        STATES.map(|state| ([label(s), ("state", state.as_str())], u64::from(s.state == state)))
+    });
+    out.family("stream_state", "1 for the state that the stream is in.", states)?;
+    for (name, help, read) in STREAM_METRICS {
+        out.family(name, help, streams.iter().map(|s| ([label(s)], read(s))))?;
+    }
+    let disks = streams.iter().filter_map(|s| Some(([label(s)], s.figures.disk?)));
+    let free = disks.clone().map(|(labels, disk)| (labels, disk.free_bytes));
+    out.family("disk_free_bytes", "Free space on the log's file system.", free)?;
+    let size = disks.map(|(labels, disk)| (labels, disk.size_bytes));
+    out.family("disk_size_bytes", "The size of the log's file system.", size)?;
+    let help = "How long each sync took.";
+    out.histograms("sync_duration_seconds", help, streams, |s| &s.figures.sync_latency)?;
+    let help = "How long each batch took from arriving to being synced.";
+    out.histograms("ack_duration_seconds", help, streams, |s| &s.figures.ack_latency)
+}
+
+/// The worker bounds the list of groups.
+fn write_groups(out: &mut Writer, streams: &[StreamStatus]) -> fmt::Result {
+    for (name, help, read) in GROUP_METRICS {
+        let series = streams.iter().flat_map(|s| {
+            s.figures.groups.iter().map(move |g| ([label(s), ("group", g.name.as_str())], read(g)))
+        });
+        out.family(name, help, series)?;
+    }
+    Ok(())
+}
+
+fn write_subscribers(out: &mut Writer, streams: &[StreamStatus]) -> fmt::Result {
+    let counts = streams.iter().flat_map(|s| {
+        let count = |source| s.figures.subscribers.iter().filter(|it| it.source == source).count();
+        SOURCES.map(|source| ([label(s), ("source", source.as_str())], count(source) as u64))
+    });
+    out.family("stream_subscribers", "Subscribers, by where their messages come from.", counts)?;
+
+    let listed: Vec<_> = (streams.iter())
+        .flat_map(|s| worst(&s.figures.subscribers).into_iter().map(move |named| (s, named)))
+        .map(|(s, (name, merged))| ([label(s), ("subscriber", name)], merged))
+        .collect();
+    let lags = listed.iter().map(|(labels, merged)| (*labels, merged.lag));
+    out.family("subscriber_lag_messages", "How many positions it is behind.", lags)?;
+    // A gauge: it falls when one of several subscribers of a name leaves.
+    let disconnects = listed.iter().map(|(labels, merged)| (*labels, merged.disconnects));
+    out.family("subscriber_disconnects", "Times it was cut off from the ring.", disconnects)?;
+    let sources = listed.iter().flat_map(|([stream, name], merged)| {
+        let counts = SOURCES.into_iter().zip(merged.by_source);
+        counts.map(|(source, count)| ([*stream, *name, ("source", source.as_str())], count))
+    });
+    out.family("subscriber_source", "How many of this name read from each source.", sources)
+}
+
+/// The subscribers of one stream that share a name.
+#[derive(Debug, Default)]
+struct Merged {
+    lag: u64,
+    disconnects: u64,
+    by_source: [u64; SOURCES.len()],
+}
+
+/// Ties go by name, so that the choice holds still on a quiet stream.
+fn worst(subscribers: &[SubscriberFigures]) -> Vec<(&str, Merged)> {
+    let mut names = BTreeMap::<_, Merged>::new();
+    for subscriber in subscribers {
+        let merged = names.entry(lasting_name(subscriber)).or_default();
+        merged.lag = merged.lag.max(subscriber.lag);
+        merged.disconnects = merged.disconnects.saturating_add(subscriber.disconnects);
+        for (source, count) in SOURCES.into_iter().zip(&mut merged.by_source) {
+            *count += u64::from(source == subscriber.source);
+        }
+    }
+    let mut names: Vec<_> = names.into_iter().collect();
+    names.sort_by_key(|(_, merged)| Reverse((merged.lag, merged.disconnects)));
+    names.truncate(MAX_SUBSCRIBERS);
+    names
+}
+
+/// An unnamed client calls itself `PROGRAM[PID]`, which would be a new series with every run.
+fn lasting_name(subscriber: &SubscriberFigures) -> &str {
+    let name = subscriber.name.as_str();
+    match name.strip_suffix(']').and_then(|rest| rest.rsplit_once('[')) {
+        Some((program, pid)) if subscriber.committed.is_none() && pid.parse::<u32>().is_ok() => {
+            program
+        }
+        _ => name,
+    }
+}
+
+/// The encoder escapes label values.
+struct Writer<'a>(DescriptorEncoder<'a>);
+
+impl Writer<'_> {
+    fn family<'l, const N: usize>(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = ([(&'static str, &'l str); N], u64)>,
+    ) -> fmt::Result {
+        let kind = if name.ends_with("_total") { Counter } else { Gauge };
+        let mut family = self.0.encode_descriptor(name, help, None, kind)?;
+        // This format declares a counter by its full name, and `encode_counter` would add a suffix.
+        (series.into_iter())
+            .try_for_each(|(labels, value)| family.encode_family(&labels)?.encode_gauge(&value))
+    }
+
+    fn histograms(
+        &mut self,
+        name: &str,
+        help: &str,
+        streams: &[StreamStatus],
+        read: fn(&StreamStatus) -> &Latency,
+    ) -> fmt::Result {
+        let seconds = |micros: u64| micros as f64 / 1e6;
+        let mut family = self.0.encode_descriptor(name, help, None, Histogram)?;
+        for stream in streams {
+            let Latency { counts, sum_micros, .. } = *read(stream);
+            let bounds = BOUNDS_MICROS.into_iter().map(seconds).chain([f64::INFINITY]);
+            let buckets: Vec<_> = bounds.zip(counts).collect();
+            let (sum, count) = (seconds(sum_micros), counts.iter().sum());
+            let labels = [label(stream)];
+            let mut series = family.encode_family(&labels)?;
+            series.encode_histogram::<NoLabelSet>(sum, count, &buckets, None)?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn subscriber(name: &str, lag: u64, committed: Option<u64>) -> SubscriberFigures {
+        SubscriberFigures {
+            name: name.to_owned(),
+            address: String::new(),
+            position: 0,
+            committed,
+            lag,
+            source: Source::Live,
+            direct: false,
+            disconnects: 1,
+        }
+    }
+
+    fn scrape(subscribers: impl IntoIterator<Item = SubscriberFigures>) -> String {
+        let mut stream = StreamStatus { name: "s".to_owned(), ..StreamStatus::default() };
+        stream.figures.subscribers.extend(subscribers);
+        render(Arc::new(NodeStatus { streams: vec![stream] })).unwrap()
+    }
+
+    #[test]
+    fn runs_of_one_program_share_a_series_and_a_chosen_name_is_kept_whole() {
+        let runs = [subscriber("rdb[7]", 3, None), subscriber("rdb[8]", 5, None)];
+        let text = scrape(runs.into_iter().chain([subscriber("desk[1]", 2, Some(0))]));
+        for line in [
+            r#"tpo_subscriber_lag_messages{stream="s",subscriber="rdb"} 5"#,
+            r#"tpo_subscriber_disconnects{stream="s",subscriber="rdb"} 2"#,
+            r#"tpo_subscriber_source{stream="s",subscriber="rdb",source="live"} 2"#,
+            r#"tpo_subscriber_lag_messages{stream="s",subscriber="desk[1]"} 2"#,
+        ] {
+            assert!(text.lines().any(|it| it == line), "no {line} in:\n{text}");
+        }
+    }
+
+    #[test]
+    fn only_the_worst_subscribers_get_series_but_all_are_counted() {
+        let text = scrape((0..1000).map(|n| subscriber(&format!("n{n}"), n, Some(0))));
+        assert_eq!(text.matches("\ntpo_subscriber_lag_messages{").count(), MAX_SUBSCRIBERS);
+        assert!(text.contains("\"n900\"") && !text.contains("\"n899\""));
+        assert!(text.contains("tpo_stream_subscribers{stream=\"s\",source=\"live\"} 1000\n"));
+    }
+}

@@ -1,0 +1,171 @@
+//! `/metrics`, `/healthz` and `/status.json`, read by hand and by the real Prometheus.
+
+use std::fs;
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::harness::{Node, PATIENCE, Port, Process, run, wait_for, wait_until};
+use crate::publish::ONE_STREAM;
+
+const HOSTILE: &str = r#"<script>a"} 1\n\</script>é\"#;
+const RULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/prometheus");
+
+/// The status code and the body. HTTP/1.0 keeps the body in one piece.
+fn get(address: &str, path: &str) -> io::Result<(u16, String)> {
+    let (mut socket, mut answer) = (TcpStream::connect(address)?, String::new());
+    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes())?;
+    socket.read_to_string(&mut answer)?;
+    let (head, body) = answer.split_once("\r\n\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;
+    Ok((head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned()))
+}
+
+#[track_caller]
+fn scrape(node: &Node) -> String {
+    let (code, body) = get(&node.http_address(), "/metrics").unwrap();
+    assert_eq!(code, 200, "{body}");
+    body
+}
+
+fn value(text: &str, series: &str) -> Option<f64> {
+    text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+}
+
+/// Gives the scrape in which a series first has a value.
+#[track_caller]
+fn wait_for_value(node: &Node, series: &str, wanted: f64) -> String {
+    wait_for(series, || Some(scrape(node)).filter(|text| value(text, series) == Some(wanted)))
+}
+
+/// Stream `s` with three messages, two duplicates, and a subscriber that left after the first.
+fn busy_node() -> Node {
+    let node = Node::start("streams: [{name: s, bufferSize: 500}]");
+    node.run(&["pub", "s", "A", "--dedup", "g", "a", "b"]).success();
+    node.run(&["pub", "s", "A", "--dedup", "g", "a", "b", "c"]).success();
+    node.run(&["sub", "s", "--name", HOSTILE, "--from", "earliest", "--count", "1"]).success();
+    wait_for_value(&node, r#"tpo_stream_subscribers{stream="s",source="away"}"#, 1.0);
+    node
+}
+
+#[test]
+fn the_metrics_follow_what_clients_and_workers_do() {
+    let node = busy_node();
+    let text = scrape(&node);
+    let of = |name: &str| value(&text, &format!("tpo_{name}{{stream=\"s\"}}")).expect(name);
+    for (name, wanted) in [
+        ("stream_messages_total", 3.0),
+        ("stream_duplicates_total", 2.0),
+        ("stream_durable_position", 3.0),
+        ("stream_max_lag_messages", 2.0),
+        ("stream_stale", 0.0),
+        ("ring_messages", 3.0),
+        ("ring_limit_messages", 500.0),
+    ] {
+        assert_eq!(of(name), wanted, "{name}");
+    }
+    for name in ["log_bytes", "sync_duration_seconds_sum", "ack_duration_seconds_count"] {
+        assert!(of(name) > 0.0, "{name}");
+    }
+    assert!(0.0 < of("disk_free_bytes") && of("disk_free_bytes") <= of("disk_size_bytes"));
+    assert_eq!(value(&text, r#"tpo_group_duplicates_total{stream="s",group="g"}"#), Some(2.0));
+    let escaped = r#"<script>a\"} 1\\n\\</script>é\\"#;
+    let lag = format!(r#"tpo_subscriber_lag_messages{{stream="s",subscriber="{escaped}"}}"#);
+    assert_eq!(value(&text, &lag), Some(2.0), "{text}");
+
+    let status = get(&node.http_address(), "/status.json").unwrap().1;
+    let status: Value = serde_json::from_str(&status).unwrap();
+    assert_eq!(status["streams"][0]["subscribers"][0]["name"], HOSTILE);
+
+    node.kill_worker("s");
+    wait_for_value(&node, r#"tpo_stream_restarts_total{stream="s"}"#, 1.0);
+}
+
+#[test]
+fn every_metric_is_documented_and_every_alert_reads_real_ones() {
+    let (text, docs) = (scrape(&busy_node()), include_str!("../../docs/monitoring.md"));
+    for declared in text.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
+        let name = declared.split(' ').next().unwrap();
+        assert!(docs.contains(&format!("`{name}`")), "{name}");
+    }
+    let rules = fs::read_to_string(format!("{RULES}/alerts.yml")).unwrap();
+    for word in rules.split(|c: char| !c.is_alphanumeric() && c != '_') {
+        assert!(!word.starts_with("tpo_") || text.contains(&format!("\n{word}{{")), "{word}");
+        assert!(!word.starts_with("Tpo") || docs.contains(&format!("### {word}\n")), "{word}");
+    }
+}
+
+#[test]
+fn unnamed_subscribers_of_one_program_share_a_series() {
+    let node = Node::start(ONE_STREAM);
+    let _running = [(); 2].map(|()| Process::spawn(&mut node.command(&["sub", "s"]), b""));
+    let series = r#"tpo_subscriber_source{stream="s",subscriber="tpo",source="live"}"#;
+    let text = wait_for_value(&node, series, 2.0);
+    assert_eq!(text.matches("\ntpo_subscriber_lag_messages{").count(), 1);
+}
+
+#[test]
+fn health_is_bad_while_a_stream_has_failed_but_not_once_it_is_stopped() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = taken.local_addr().unwrap().port();
+    let node = Node::spawn(&format!("streams: [{{name: good}}, {{name: bad, port: {port}}}]"));
+    let health = || get(&node.http_address(), "/healthz").unwrap();
+    wait_for_value(&node, r#"tpo_stream_state{stream="bad",state="failed"}"#, 1.0);
+    assert_eq!(health(), (503, "not ok\n".to_owned()));
+    node.run(&["stream", "stop", "bad"]).success();
+    assert_eq!(health(), (200, "ok\n".to_owned()));
+}
+
+#[test]
+fn a_client_that_never_finishes_its_request_is_dropped_and_holds_nobody_up() {
+    let node = Node::start(ONE_STREAM);
+    let mut slow = TcpStream::connect(node.http_address()).unwrap();
+    slow.set_read_timeout(Some(PATIENCE)).unwrap();
+    slow.write_all(b"GET /metrics HTTP/1.1\r\n").unwrap();
+    assert_eq!(get(&node.http_address(), "/healthz").unwrap().0, 200);
+    slow.read_to_end(&mut Vec::new()).expect("the node closes the connection");
+}
+
+#[test]
+#[ignore = "needs promtool"]
+fn promtool_accepts_the_rules_their_tests_and_the_metrics() {
+    let promtool = |args: &[&str], input: &str| {
+        let mut command = Command::new("promtool");
+        Process::spawn(command.args(args).current_dir(RULES), input.as_bytes()).finish().success()
+    };
+    promtool(&["check", "rules", "alerts.yml"], "");
+    promtool(&["test", "rules", "alerts.test.yml"], "");
+    promtool(&["check", "metrics"], &scrape(&busy_node()));
+}
+
+#[test]
+#[ignore = "needs prometheus"]
+fn prometheus_scrapes_the_node_and_keeps_a_hostile_name_intact() {
+    let (node, dir, port) = (busy_node(), TempDir::new().unwrap(), Port::reserve());
+    let config = json!({
+        "global": {"scrape_interval": "2s"},
+        "rule_files": [format!("{RULES}/alerts.yml")],
+        "scrape_configs": [{"job_name": "tpo", "static_configs": [{"targets": [node.http_address()]}]}],
+    });
+    fs::write(dir.path().join("prometheus.yml"), config.to_string()).unwrap();
+    run(Command::new("promtool").args(["check", "config", "prometheus.yml"]).current_dir(&dir))
+        .success();
+    let mut command = Command::new("prometheus");
+    command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]).current_dir(&dir);
+    let _prometheus = Process::spawn(command.args(["--web.listen-address", &port.address()]), b"");
+    let ask = |path: &str| {
+        let body = get(&port.address(), &format!("/api/v1/{path}")).unwrap_or_default().1;
+        serde_json::from_str::<Value>(&body).unwrap_or_default()["data"].take()
+    };
+    let target = || ask("targets")["activeTargets"][0].clone();
+    wait_until("a scrape", || target()["health"].as_str().is_some_and(|it| it != "unknown"));
+    assert_eq!(target()["lastError"], "");
+    let lag = wait_for("the series", || {
+        ask("query?query=tpo_subscriber_lag_messages")["result"].get(0).cloned()
+    });
+    assert_eq!(lag["metric"]["subscriber"], HOSTILE);
+    assert_eq!(lag["value"][1], "2");
+}
