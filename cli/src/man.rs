@@ -1,0 +1,23 @@
+//! `tpo man`: writes a manual page for each verb, for packagers.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::CommandFactory;
+
+use crate::Cli;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where the pages go. It is created if it is missing
+    directory: PathBuf,
+}
+
+pub fn run(Args { directory }: Args) -> anyhow::Result<ExitCode> {
+    fs::create_dir_all(&directory)
+        .and_then(|()| clap_mangen::generate_to(Cli::command(), &directory))
+        .with_context(|| format!("cannot write the manual pages to {}", directory.display()))?;
+    Ok(ExitCode::SUCCESS)
+}

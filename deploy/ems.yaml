@@ -1,0 +1,59 @@
+# A tpo node. After a change, run `systemctl reload tpo`.
+#
+# The values that are set here are the defaults. A line with no space after its # is an example:
+# remove the # to switch it on. /usr/share/doc/tpo/docs/configuration.md has the details.
+
+# A change to the keys from here down to `defaults` needs `systemctl restart tpo`.
+
+# Each stream's log is the directory logRoot/NAME. Without this key, the unit puts them in
+# /var/lib/tpo. Another root must belong to the tpo user, and be in the unit's ReadWritePaths=.
+#logRoot: /srv/tpo
+
+# The address that the workers listen on.
+host: 127.0.0.1
+# The name that clients are given for the workers. Required when host is 0.0.0.0 or "::".
+#advertise: node1.example.com
+# Must be true to listen beyond loopback. Anyone who can connect can read and write every stream.
+insecure: false
+
+# Where clients find the streams.
+discovery:
+  listen: 127.0.0.1:7300
+# The status page, /metrics and /healthz.
+http:
+  listen: 127.0.0.1:7380
+
+# For every stream that does not set the key itself. Any stream key but name and port.
+defaults:
+  # The ring of recent messages in memory. A subscriber that is further behind reads the disk.
+  bufferSize: 1000000
+  bufferBytes: 64MiB
+  # The share of a full ring that one purge drops.
+  bufferPurgeRatio: 0.25
+  # Bounds the work of recovery. It has no effect on durability.
+  checkpointFreq: 5s
+  # With false, publishers get no acknowledgements, and neither buffer nor resend.
+  tpPubAck: true
+  # Subscribers get a message once it is synced (durable), or just before (written).
+  deliver: durable
+  # The size at which a log file is closed and the next begun.
+  segmentSize: 128MiB
+  # The largest payload.
+  maxMessageSize: 16MiB
+
+  # Without retention, a log grows until the disk is full. Either limit removes old segments.
+  # keepUnread makes age spare what a named subscriber has not committed.
+  #retention: {age: 7d, size: 50GiB, keepUnread: true}
+  # Ends each day, with a marker that every subscriber gets.
+  #roll: {at: "17:00", zone: America/New_York}
+  # Forgets dedup watermarks and subscriber names that have been idle for this long.
+  #dedupExpiry: 30d
+
+# Each stream gets its own process. Taking one out of this list never deletes its log.
+streams:
+  - name: default
+
+  # A worker takes a free port unless it is given one, as a firewall needs.
+  #- name: trades
+    #port: 7401
+    #bufferBytes: 256MiB
