@@ -1,6 +1,8 @@
 //! `tpo status`: the state and figures of every stream on the listed nodes.
 
+mod screen;
 pub mod table;
+mod watch;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -28,16 +30,23 @@ pub struct Args {
     /// Print one JSON document instead of tables
     #[arg(long)]
     json: bool,
+    /// Redraw every second until Ctrl-C; into a pipe or with --json, print a snapshot a second
+    #[arg(long)]
+    watch: bool,
     #[command(flatten)]
     node: NodeArgs,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let resolver = Resolver::new(&args.node.discovery)?;
-    let status = gather(&resolver, args.stream.as_deref()).await?;
-    let text =
-        if args.json { serde_json::to_string(&status)? + "\n" } else { table::render(&status) };
-    match io::stdout().write_all(text.as_bytes()) {
+    if args.watch {
+        return watch::run(&resolver, &args).await.map(|()| ExitCode::SUCCESS);
+    }
+    let (status, silent) = gather(&resolver, args.stream.as_deref()).await?;
+    for silence in silent {
+        note(format_args!("tpo: no answer from {silence}"));
+    }
+    match io::stdout().write_all(snapshot(&status, args.json)?.as_bytes()) {
         // The exit status still tells of the node's health, as in `tpo status | head -1`.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
         other => other?,
@@ -52,8 +61,15 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(if is_faulty { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-/// Joins the nodes' answers. One node is enough, and the silent ones are noted.
-async fn gather(resolver: &Resolver, stream: Option<&str>) -> Result<NodeStatus, ResolveError> {
+fn snapshot(status: &NodeStatus, json: bool) -> serde_json::Result<String> {
+    Ok(if json { serde_json::to_string(status)? + "\n" } else { table::render(status) })
+}
+
+/// Joins the nodes' answers. One node is enough, and the silent ones are given too.
+async fn gather(
+    resolver: &Resolver,
+    stream: Option<&str>,
+) -> Result<(NodeStatus, Vec<Silence>), ResolveError> {
     let (mut streams, mut silent) = (Vec::new(), Vec::new());
     for answer in join_all(resolver.nodes().iter().map(|node| ask(node, stream))).await {
         match answer {
@@ -68,10 +84,7 @@ async fn gather(resolver: &Resolver, stream: Option<&str>) -> Result<NodeStatus,
         // This fails, and lists the streams that there are.
         resolver.resolve(stream).await?;
     }
-    for silence in silent {
-        note(format_args!("tpo: no answer from {silence}"));
-    }
-    Ok(NodeStatus { streams })
+    Ok((NodeStatus { streams }, silent))
 }
 
 async fn ask(node: &NodeAddress, stream: Option<&str>) -> Result<Vec<StreamStatus>, Silence> {

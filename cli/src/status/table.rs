@@ -2,9 +2,11 @@
 
 use bytesize::ByteSize;
 use tp_orchestrator::{NodeStatus, State, StreamStatus};
-use tp_proto::status::{GroupFigures, MAX_LISTED_GROUPS, Source, SubscriberFigures};
+use tp_proto::status::{
+    GroupFigures, MAX_LISTED_GROUPS, PublisherFigures, Recovery, Source, SubscriberFigures,
+};
 
-const STREAM_COLUMNS: [&str; 11] = [
+const STREAM_COLUMNS: [&str; 13] = [
     "STREAM",
     "STATE",
     "ENDPOINT",
@@ -14,6 +16,8 @@ const STREAM_COLUMNS: [&str; 11] = [
     "CURRENT",
     "DURABLE",
     "MSG/S",
+    "ACK P50",
+    "ACK P99",
     "LOG",
     "PUBLISHERS",
 ];
@@ -24,17 +28,34 @@ const SUBSCRIBER_COLUMNS: [&str; 8] =
 const GROUP_COLUMNS: [&str; 8] =
     ["GROUP", "STREAM", "IDS PER", "WATERMARKS", "SKIPPED", "DUPLICATES", "LATE", "UNVERIFIABLE"];
 
-/// The streams, the subscribers with the worst lag first, the groups, and anything that is wrong.
+const PUBLISHER_COLUMNS: [&str; 6] =
+    ["PUBLISHER", "STREAM", "ADDRESS", "GROUP", "STORED", "DUPLICATES"];
+
+/// The streams, their clients, and anything that is wrong.
 pub fn render(status: &NodeStatus) -> String {
     let mut parts = vec![table(STREAM_COLUMNS, status.streams.iter().map(stream_row))];
-    let (mut subscribers, mut groups) = (Vec::new(), Vec::new());
+    parts.extend(clients(status));
+    parts.push(status.streams.iter().filter_map(remark).collect());
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n")
+}
+
+/// A table each, unless it would be empty, of the subscribers with the worst lag first, the
+/// publishers and the groups.
+pub(super) fn clients(status: &NodeStatus) -> Vec<String> {
+    let (mut subscribers, mut publishers, mut groups) = (Vec::new(), Vec::new(), Vec::new());
     for stream in &status.streams {
         subscribers.extend(stream.figures.subscribers.iter().map(|figures| (stream, figures)));
+        publishers.extend(stream.figures.publishers.iter().map(|it| publisher_row(stream, it)));
         groups.extend(stream.figures.groups.iter().map(|figures| group_row(stream, figures)));
     }
     subscribers.sort_by_key(|(_, figures)| std::cmp::Reverse(figures.lag));
+    let mut parts = Vec::new();
     if !subscribers.is_empty() {
         parts.push(table(SUBSCRIBER_COLUMNS, subscribers.into_iter().map(subscriber_row)));
+    }
+    if !publishers.is_empty() {
+        parts.push(table(PUBLISHER_COLUMNS, publishers.into_iter()));
     }
     if !groups.is_empty() {
         let mut text = table(GROUP_COLUMNS, groups.into_iter());
@@ -43,12 +64,10 @@ pub fn render(status: &NodeStatus) -> String {
         }
         parts.push(text);
     }
-    parts.push(status.streams.iter().filter_map(remark).collect());
-    parts.retain(|part| !part.is_empty());
-    parts.join("\n")
+    parts
 }
 
-fn stream_row(stream: &StreamStatus) -> [String; 11] {
+fn stream_row(stream: &StreamStatus) -> [String; 13] {
     let figures = &stream.figures;
     // Positions count from 1, so these are zero only if no worker has given figures yet.
     let figure = |text: String| if figures.positions.next == 0 { "-".to_owned() } else { text };
@@ -62,8 +81,30 @@ fn stream_row(stream: &StreamStatus) -> [String; 11] {
         figure(figures.positions.current.to_string()),
         figure(figures.positions.durable.to_string()),
         figure(figures.messages_per_second.to_string()),
+        latency(figures.ack_latency.p50_micros),
+        latency(figures.ack_latency.p99_micros),
         figure(ByteSize(figures.log_bytes).to_string()),
         figure(figures.publishers.len().to_string()),
+    ]
+}
+
+pub(super) fn latency(micros: Option<u64>) -> String {
+    match micros {
+        None => "-".to_owned(),
+        Some(micros @ ..1_000) => format!("{micros}us"),
+        Some(micros @ ..1_000_000) => format!("{:.1}ms", micros as f64 / 1e3),
+        Some(micros) => format!("{:.1}s", micros as f64 / 1e6),
+    }
+}
+
+fn publisher_row(stream: &StreamStatus, publisher: &PublisherFigures) -> [String; 6] {
+    [
+        publisher.name.clone(),
+        stream.name.clone(),
+        publisher.address.clone(),
+        publisher.group.clone().unwrap_or_else(|| "-".to_owned()),
+        publisher.stored.to_string(),
+        publisher.duplicates.to_string(),
     ]
 }
 
@@ -98,8 +139,10 @@ fn group_row(stream: &StreamStatus, group: &GroupFigures) -> [String; 8] {
     ]
 }
 
-fn remark(stream: &StreamStatus) -> Option<String> {
+/// A line on what is wrong with the stream, or last was.
+pub(super) fn remark(stream: &StreamStatus) -> Option<String> {
     let remark = match (stream.state, &stream.last_error) {
+        _ if stream.recovery.is_some() => progress(stream.recovery?),
         (State::Running, _) if stream.stale => {
             "the worker did not answer in time, so its figures are old".to_owned()
         }
@@ -108,6 +151,13 @@ fn remark(stream: &StreamStatus) -> Option<String> {
         (_, None) => return None,
     };
     Some(printable(&format!("{}: {remark}", stream.name)) + "\n")
+}
+
+fn progress(Recovery { done_bytes, total_bytes }: Recovery) -> String {
+    match total_bytes {
+        0 => "recovering the log".to_owned(),
+        _ => format!("recovering the log: {} of {}", ByteSize(done_bytes), ByteSize(total_bytes)),
+    }
 }
 
 pub fn table<const N: usize>(
@@ -132,7 +182,7 @@ pub fn table<const N: usize>(
 }
 
 /// Clients choose their own names, and must not drive the operator's terminal with them.
-fn printable(text: &str) -> String {
+pub(super) fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }
 
@@ -169,6 +219,14 @@ mod tests {
             "a\u{fffd}\u{fffd}[2J      trades  h:1      9         -          0    live           2",
         ];
         assert_eq!(text.lines().skip(3).collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn a_long_recovery_is_shown_as_progress() {
+        let recovery = Some(Recovery { done_bytes: 1 << 30, total_bytes: 4 << 30 });
+        let stream = StreamStatus { name: "trades".into(), recovery, ..StreamStatus::default() };
+        let text = render(&NodeStatus { streams: vec![stream] });
+        assert_eq!(text.lines().last(), Some("trades: recovering the log: 1.0 GiB of 4.0 GiB"));
     }
 
     #[test]

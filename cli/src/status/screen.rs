@@ -1,0 +1,166 @@
+//! What `tpo status --watch` draws, fitted to a window.
+
+use std::collections::{HashMap, VecDeque};
+
+use tp_orchestrator::{NodeStatus, State, StreamStatus};
+
+use super::table::{clients, latency, printable, remark, table};
+
+const COLUMNS: [&str; 9] =
+    ["STREAM", "STATE", "RESTARTS", "CURRENT", "MSG/S", "", "ACK P50", "P99", ""];
+
+/// How many samples a chart holds.
+const CHART_WIDTH: usize = 8;
+
+/// A longer name would push the figures beside it out of the window.
+const MAX_NAME_CHARS: usize = 24;
+
+// Parameters of the escape sequence that sets the style of text.
+const PLAIN: &str = "0";
+const DIM: &str = "2";
+const GOOD: &str = "1;32";
+const WARN: &str = "1;33";
+const BAD: &str = "1;31";
+
+#[derive(Default)]
+pub struct Screen {
+    /// The last answer, with the streams in trouble first.
+    status: NodeStatus,
+    is_lost: bool,
+    warnings: Vec<String>,
+    /// Each stream's recent rate and p99 latency, oldest first.
+    history: HashMap<String, VecDeque<(u64, u64)>>,
+}
+
+impl Screen {
+    /// With no status, the old figures stay, dimmed.
+    pub fn update(&mut self, status: Option<NodeStatus>, warnings: Vec<String>) {
+        (self.is_lost, self.warnings) = (status.is_none(), warnings);
+        let Some(mut status) = status else { return };
+        status.streams.sort_by_key(|stream| (!stream.state.is_faulty(), is_well(stream)));
+        let mut old = std::mem::take(&mut self.history);
+        for StreamStatus { name, figures, .. } in &mut status.streams {
+            let mut samples = old.remove(name).unwrap_or_else(|| [(0, 0); CHART_WIDTH].into());
+            samples.pop_front();
+            let p99 = figures.ack_latency.p99_micros.unwrap_or(0);
+            samples.push_back((figures.messages_per_second, p99));
+            self.history.insert(name.clone(), samples);
+            figures.subscribers.iter_mut().for_each(|it| it.name = clip(&it.name, MAX_NAME_CHARS));
+            figures.publishers.iter_mut().for_each(|it| it.name = clip(&it.name, MAX_NAME_CHARS));
+        }
+        self.status = status;
+    }
+
+    /// At most `height` lines of at most `width` characters, not counting their colours.
+    pub fn lines(&self, width: usize, height: usize) -> Vec<String> {
+        let mut lines: Vec<_> = self.warnings.iter().map(|text| (BAD, printable(text))).collect();
+        if !self.is_lost {
+            lines.push(self.verdict());
+        }
+        let streams = &self.status.streams;
+        let mut parts = vec![
+            table(COLUMNS, streams.iter().map(|stream| self.row(stream))),
+            streams.iter().filter_map(remark).collect(),
+        ];
+        parts.extend(clients(&self.status));
+        parts.retain(|part| !part.is_empty());
+        let style = if self.is_lost { DIM } else { PLAIN };
+        let body = fit(&parts, height.saturating_sub(lines.len()));
+        lines.extend(body.into_iter().map(|text| (style, text)));
+        let paint =
+            |(style, text): &(_, String)| format!("\x1b[{style}m{}\x1b[m", clip(text, width));
+        lines.iter().take(height).map(paint).collect()
+    }
+
+    fn verdict(&self) -> (&'static str, String) {
+        let streams = &self.status.streams;
+        let Some(worst) = streams.first().filter(|stream| !is_well(stream)) else {
+            let running = streams.iter().filter(|stream| stream.state == State::Running).count();
+            return (GOOD, format!("well: {running} of {} streams running", streams.len()));
+        };
+        let unwell = streams.iter().filter(|stream| !is_well(stream)).count();
+        let style = if worst.state.is_faulty() { BAD } else { WARN };
+        (style, format!("not well: {unwell} of {} streams", streams.len()))
+    }
+
+    fn row(&self, stream: &StreamStatus) -> [String; 9] {
+        let (figures, samples) = (&stream.figures, &self.history[&stream.name]);
+        [
+            clip(&stream.name, MAX_NAME_CHARS),
+            stream.state.as_str().to_owned(),
+            stream.restarts.to_string(),
+            figures.positions.current.to_string(),
+            figures.messages_per_second.to_string(),
+            chart(samples.iter().map(|(rate, _)| *rate)),
+            latency(figures.ack_latency.p50_micros),
+            latency(figures.ack_latency.p99_micros),
+            chart(samples.iter().map(|(_, p99)| *p99)),
+        ]
+    }
+}
+
+fn is_well(stream: &StreamStatus) -> bool {
+    stream.state == State::Stopped || (stream.state == State::Running && !stream.stale)
+}
+
+fn chart(values: impl Iterator<Item = u64> + Clone) -> String {
+    const BARS: [char; 8] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇'];
+    let top = values.clone().max().unwrap_or(0).max(1);
+    values.map(|value| BARS[value.saturating_mul(7).div_ceil(top) as usize]).collect()
+}
+
+fn clip(text: &str, max_chars: usize) -> String {
+    if text.chars().count() <= max_chars {
+        return text.to_owned();
+    }
+    text.chars().take(max_chars.saturating_sub(1)).chain(['…']).collect()
+}
+
+/// Puts a blank line before each part, and cuts the longest until all fit in `height` lines.
+fn fit(parts: &[String], height: usize) -> Vec<String> {
+    let lengths: Vec<_> = parts.iter().map(|part| part.lines().count()).collect();
+    let needed = |limit: usize| lengths.iter().map(|length| limit.min(*length) + 1).sum::<usize>();
+    let limit = (3..=height).rev().find(|limit| needed(*limit) <= height).unwrap_or(3);
+    let mut lines = Vec::new();
+    for (part, &length) in parts.iter().zip(&lengths) {
+        let kept = if length > limit { limit - 1 } else { length };
+        lines.push(String::new());
+        lines.extend(part.lines().take(kept).map(String::from));
+        if kept < length {
+            lines.push(format!("and {} more", length - kept));
+        }
+    }
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hundred_streams_fit_the_window_with_the_failed_one_first() {
+        let stream = |n| StreamStatus {
+            name: format!("s{n}"),
+            state: if n == 70 { State::Failed } else { State::Running },
+            last_error: (n == 70).then(|| "\x1b[2J".repeat(50)),
+            ..StreamStatus::default()
+        };
+        let mut screen = Screen::default();
+        screen.update(Some(NodeStatus { streams: (0..100).map(stream).collect() }), Vec::new());
+        let lines = screen.lines(40, 10);
+        let bare = |line: &String| line.split_once('m').unwrap().1.replace("\x1b[m", "");
+        let lines: Vec<_> = lines.iter().map(bare).collect();
+        assert!(lines.iter().all(|line| line.chars().count() <= 40 && !line.contains('\x1b')));
+        assert_eq!(lines.len(), 10);
+        assert_eq!(lines[0], "not well: 1 of 100 streams");
+        assert!(lines[3].starts_with("s70 "), "{lines:#?}");
+        assert_eq!(lines[7], "and 96 more");
+        assert!(lines[9].starts_with("s70: failed: "), "{lines:#?}");
+        assert_eq!(screen.lines(1, 1).len(), 1);
+    }
+
+    #[test]
+    fn a_chart_runs_from_zero_to_its_highest_value() {
+        assert_eq!(chart([0, 1, 50, 100].into_iter()), " ▁▄▇");
+    }
+}

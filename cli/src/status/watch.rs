@@ -1,0 +1,117 @@
+//! `tpo status --watch`: asks every second, and outlasts the node.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use terminal_size::{Height, Width, terminal_size_of};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{MissedTickBehavior, interval};
+use tp_discovery::{ResolveError, Resolver};
+use tp_orchestrator::NodeStatus;
+
+use super::screen::Screen;
+use super::table::printable;
+use super::{Args, gather, snapshot};
+use crate::failure::note;
+
+const PERIOD: Duration = Duration::from_secs(1);
+
+/// Runs until a signal comes.
+pub async fn run(resolver: &Resolver, args: &Args) -> anyhow::Result<()> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::select! {
+        failed = follow(resolver, args) => failed,
+        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+    }
+}
+
+async fn follow(resolver: &Resolver, args: &Args) -> anyhow::Result<()> {
+    let mut output = if io::stdout().is_terminal() && !args.json {
+        Output::Terminal(Terminal::enter()?)
+    } else {
+        Output::Snapshots { json: args.json, noted: Vec::new() }
+    };
+    let mut ticks = interval(PERIOD);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut has_answered = false;
+    loop {
+        ticks.tick().await;
+        let (status, warnings) = match gather(resolver, args.stream.as_deref()).await {
+            Ok((status, silent)) => {
+                (Some(status), silent.iter().map(|it| format!("no answer from {it}")).collect())
+            }
+            Err(ResolveError::Unreachable { nodes }) if has_answered => (
+                None,
+                nodes.iter().map(|it| format!("lost the node, still trying: {it}")).collect(),
+            ),
+            // A misspelt stream is a mistake to report, but a reload may remove one and add it back.
+            Err(error @ ResolveError::UnknownStream { .. }) if !has_answered => {
+                return Err(error.into());
+            }
+            Err(error) => (None, vec![error.to_string()]),
+        };
+        has_answered |= status.is_some();
+        output.show(status, warnings).await?;
+    }
+}
+
+enum Output {
+    Terminal(Terminal),
+    Snapshots { json: bool, noted: Vec<String> },
+}
+
+impl Output {
+    async fn show(&mut self, status: Option<NodeStatus>, warnings: Vec<String>) -> io::Result<()> {
+        match self {
+            Self::Terminal(terminal) => {
+                terminal.screen.update(status, warnings);
+                terminal.draw()
+            }
+            Self::Snapshots { json, noted } => {
+                for warning in warnings.iter().filter(|warning| !noted.contains(warning)) {
+                    note(format_args!("tpo: {}", printable(warning)));
+                }
+                *noted = warnings;
+                let Some(status) = status else { return Ok(()) };
+                let text = snapshot(&status, *json)? + if *json { "" } else { "\n" };
+                // A reader that has stalled must not keep a signal from being seen.
+                tokio::task::spawn_blocking(move || write(&text)).await?
+            }
+        }
+    }
+}
+
+/// The terminal's alternate screen. Dropping this brings back what was there before.
+struct Terminal {
+    screen: Screen,
+}
+
+impl Terminal {
+    fn enter() -> io::Result<Self> {
+        write("\x1b[?1049h")?;
+        Ok(Self { screen: Screen::default() })
+    }
+
+    fn draw(&self) -> io::Result<()> {
+        let (Width(width), Height(height)) =
+            terminal_size_of(io::stdout()).unwrap_or((Width(80), Height(24)));
+        // Each line is cleared as it is redrawn, since clearing the screen flickers. Wrapping is off
+        // meanwhile, since some characters are two columns wide.
+        let lines = self.screen.lines(width.into(), height.into()).join("\r\n\x1b[K");
+        write(&format!("\x1b[?7l\x1b[H\x1b[K{lines}\x1b[J\x1b[?7h"))
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        let _ = write("\x1b[?1049l");
+    }
+}
+
+fn write(text: &str) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    out.write_all(text.as_bytes())?;
+    out.flush()
+}

@@ -1,0 +1,58 @@
+// A small line chart of a stream's samples, from zero up, with the newest at the right.
+
+import { html, svg } from "./dom.js";
+import { SPAN_MS } from "./history.js";
+
+const [WIDTH, HEIGHT] = [600, 100];
+
+/** Samples further apart than this are not joined, since nothing is known of the time between. */
+const GAP_MS = 4000;
+
+/** The next round number, so that the scale seldom moves. */
+function ceiling(value) {
+  const power = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
+  return power * [1.5, 2, 3, 5, 10].find((step) => step * power >= value);
+}
+
+/** Splits the samples that have `key` into unbroken runs. */
+function runs(samples, key) {
+  const all = [];
+  samples.forEach((sample, at) => {
+    if (sample[key] == null) return;
+    const before = samples[at - 1];
+    if (before?.[key] == null || sample.time - before.time > GAP_MS) all.push([]);
+    all.at(-1).push(sample);
+  });
+  return all;
+}
+
+function paths(samples, { key, tone }, top) {
+  const now = samples.at(-1).time;
+  const x = (sample) => (WIDTH * (1 - (now - sample.time) / SPAN_MS)).toFixed(1);
+  const y = (sample) => (HEIGHT * (1 - sample[key] / top)).toFixed(1);
+  let [line, area] = ["", ""];
+  for (const run of runs(samples, key)) {
+    const points = run.map((sample) => `${x(sample)} ${y(sample)}`).join("L");
+    // The empty last step makes a lone sample a dot.
+    line += `M${points}h0`;
+    area += `M${points}V${HEIGHT}H${x(run[0])}Z`;
+  }
+  return [svg("path", { class: `area ${tone}`, d: area }), svg("path", { class: `line ${tone}`, d: line })];
+}
+
+/** Each of `series` has the `key` of its figure in a sample, a `label` and a `tone`. */
+export function chart(title, samples, series, format) {
+  const top = ceiling(1.05 * Math.max(...series.flatMap(({ key }) => samples.map((s) => s[key] ?? 0))));
+  const isEmpty = series.every(({ key }) => samples.every((sample) => !sample[key]));
+  const legend = series.map(({ key, label, tone }) =>
+    html("span", { class: `toned ${tone}` }, html("b", {}, format(samples.at(-1)[key])), ` ${label}`),
+  );
+  const frame = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": true };
+  return html("figure", {},
+    html("figcaption", {}, html("p", { class: "quiet" }, title), html("p", {}, legend)),
+    html("p", { class: "scale" },
+      html("span", {}, isEmpty ? "" : format(top)),
+      html("span", {}, `last ${SPAN_MS / 1000} s`)),
+    svg("svg", frame, series.flatMap((one) => paths(samples, one, top))),
+  );
+}

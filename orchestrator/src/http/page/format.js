@@ -1,0 +1,18 @@
+// Figures as text. An absent figure is a dash.
+
+const WHOLE = new Intl.NumberFormat("en");
+const ROUNDED = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+
+function scaled(value, step, units) {
+  if (value == null) return "–";
+  let unit = 0;
+  for (; value >= step && unit < units.length - 1; unit++) value /= step;
+  return ROUNDED.format(value) + units[unit];
+}
+
+export const count = (value) => (value == null ? "–" : WHOLE.format(value));
+export const short = (value) => scaled(value, 1000, ["", "k", "M", "G", "T"]);
+export const bytes = (value) => scaled(value, 1024, [" B", " KiB", " MiB", " GiB", " TiB", " PiB"]);
+export const micros = (value) => scaled(value, 1000, [" µs", " ms", " s"]);
+export const percent = (share) => `${Math.floor(share * 100)}%`;
+export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;

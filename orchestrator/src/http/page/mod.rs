@@ -1,0 +1,42 @@
+//! The status page: static files, built into the binary, that poll `status.json` and draw it.
+//!
+//! Every URL in them is relative, so the page also works under a proxy's path prefix.
+
+use axum::Router;
+use axum::http::header::{
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS,
+};
+use axum::routing::get;
+
+/// Clients choose their own names. Should one ever reach the page as markup, it can run nothing.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+                      connect-src 'self'; base-uri 'none'; form-action 'none'; \
+                      frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+
+/// The path, media type and content of each file.
+const FILES: [(&str, &str, &str); 9] = [
+    ("/", "text/html; charset=utf-8", include_str!("index.html")),
+    ("/page.css", "text/css; charset=utf-8", include_str!("page.css")),
+    ("/icon.svg", "image/svg+xml", include_str!("icon.svg")),
+    ("/main.js", SCRIPT, include_str!("main.js")),
+    ("/chart.js", SCRIPT, include_str!("chart.js")),
+    ("/dom.js", SCRIPT, include_str!("dom.js")),
+    ("/format.js", SCRIPT, include_str!("format.js")),
+    ("/history.js", SCRIPT, include_str!("history.js")),
+    ("/view.js", SCRIPT, include_str!("view.js")),
+];
+
+pub fn router() -> Router {
+    FILES.into_iter().fold(Router::new(), |router, (path, media_type, content)| {
+        let headers = [
+            (CONTENT_TYPE, media_type),
+            (CONTENT_SECURITY_POLICY, POLICY),
+            (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+            // An upgrade changes the files but not their paths.
+            (CACHE_CONTROL, "no-cache"),
+        ];
+        router.route(path, get((headers, content)))
+    })
+}

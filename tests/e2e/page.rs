@@ -1,0 +1,116 @@
+//! The status page, in a real browser.
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::harness::{Node, Process, signal, wait_until};
+use crate::webdriver::Browser;
+
+const HOSTILE: &str = r#"<script>window.ran = "yes"</script><img src='x'>"#;
+
+const TRADES: &str = "[data-stream=trades]";
+const WORST_SUBSCRIBER: &str = "#subscribers tbody td";
+
+fn open(node: &Node) -> Browser {
+    let browser = Browser::open(&format!("http://{}/", node.http_address()));
+    browser.wait_for_text("#verdict", "The node is well");
+    browser
+}
+
+#[test]
+#[ignore = "needs chromium and chromedriver"]
+fn the_page_shows_load_a_lagging_subscriber_and_a_workers_death() {
+    let node = Node::start("streams: [{name: quotes}, {name: trades}]");
+    node.run(&["pub", "trades", "A", "x"]).success();
+    node.run(&["sub", "trades", "--name", HOSTILE, "--until-end"]).success();
+    let load = ["bench", "trades", "--rate", "500", "--messages", "150000", "--dedup", "--force"];
+    let _load = Process::spawn(&mut node.command(&load), b"");
+    let browser = open(&node);
+
+    browser.wait_for_text("#groups", "tpo-bench-");
+    browser.wait_for_text("#publishers", "tpo-bench-");
+    let lines = format!("[...document.querySelectorAll('{TRADES} .line')]");
+    let drawn = format!("{lines}.filter(line => line.getBBox().width > 0).length");
+    wait_until("lines of rate, p50 and p99", || browser.evaluate(&drawn) == 3);
+
+    browser.wait_for_text("#lag", HOSTILE);
+    browser.wait_for_text("#subscribers", "live");
+    assert_eq!(browser.text(WORST_SUBSCRIBER), HOSTILE);
+    assert_eq!(browser.evaluate("document.querySelectorAll('main script, main img').length"), 0);
+    assert_eq!(browser.evaluate("'ran' in window"), false);
+
+    node.kill_worker("trades");
+    browser.wait_for_text(&format!("{TRADES} .worker"), "1 restart");
+    browser.wait_for_text(&format!("{TRADES} .remark"), "Last error");
+    assert!(browser.text("[data-stream=quotes] .worker").contains("0 restarts"));
+
+    signal(node.worker_pid("quotes"), Signal::SIGSTOP);
+    browser.wait_for_text("#verdict", "quotes is not answering");
+    assert_eq!(browser.errors(), json!([]));
+}
+
+#[test]
+#[ignore = "needs chromium and chromedriver"]
+fn the_page_says_when_it_has_lost_the_node() {
+    let mut node = Node::start("streams: [{name: trades}]");
+    let browser = open(&node);
+    let is_dimmed = "getComputedStyle(document.querySelector('main')).opacity < 1";
+
+    signal(node.pid(), Signal::SIGSTOP);
+    browser.wait_for_text("#lost", "Lost the node: it did not answer in time");
+    assert_eq!(browser.evaluate(is_dimmed), true);
+    signal(node.pid(), Signal::SIGCONT);
+    wait_until("the banner to go", || browser.text("#lost").is_empty());
+    assert_eq!(browser.evaluate(is_dimmed), false);
+
+    node.stop(Signal::SIGTERM);
+    browser.wait_for_text("#lost", "Lost the node: it cannot be reached");
+    assert_eq!(browser.text(&format!("{TRADES} h3")), "trades");
+}
+
+#[test]
+#[ignore = "needs chromium and chromedriver"]
+fn a_large_node_is_drawn_in_bounded_rows_and_the_filter_reaches_the_rest() {
+    let node = Node::start("streams: [{name: trades}]");
+    node.run(&["sub", "trades", "--name", "rdb", "--until-end"]).success();
+    let browser = open(&node);
+    // One real stream is copied into 100, with 50 subscribers each.
+    browser.evaluate(&format!(
+        "(stream => {{
+            const many = (length, make) => Array.from({{ length }}, (_, n) => make(n));
+            const reader = lag => ({{ ...stream.subscribers[0], name: `reader-${{lag}}.`, lag }});
+            const streams = many(100, n => ({{
+                ...stream, name: `s${{n}}`, state: n == 70 ? 'failed' : 'running',
+                subscribers: many(50, m => reader(n * 50 + m)),
+            }}));
+            window.fetch = async () => Response.json({{ streams }});
+        }})({})",
+        node.stream("trades")
+    ));
+    browser.wait_for_text("#verdict", "s70 is failed");
+    assert_eq!(browser.text(".card h3"), "s70");
+    assert_eq!(browser.text(WORST_SUBSCRIBER), "reader-4999.");
+    let count = |what| browser.evaluate(&format!("document.querySelectorAll('{what}').length"));
+    assert_eq!([".card", "#others tbody tr", "#subscribers tbody tr"].map(count), [12, 88, 100]);
+
+    let filter = "Object.assign(document.getElementById('filter'), { value: 'reader-7.' })";
+    browser.evaluate(&format!("{filter}.dispatchEvent(new Event('input'))"));
+    assert_eq!(browser.text(WORST_SUBSCRIBER), "reader-7.");
+}
+
+#[test]
+fn a_subscribers_name_cannot_forge_a_log_line() {
+    let mut node = Node::start("streams: [{name: trades}]");
+    let refused = node.run(&["sub", "trades", "--name", "rdb\nforged", "--until-end"]);
+    assert!(!refused.status.success() && refused.stderr.contains("name"), "{}", refused.stderr);
+    node.run(&["sub", "trades", "--name", HOSTILE, "--until-end"]).success();
+    node.run(&["cursor", "rm", "trades", HOSTILE]).success();
+
+    let log = node.stop(Signal::SIGTERM).stderr;
+    assert!(!log.lines().any(|line| line.starts_with("forged")), "{log}");
+    assert_eq!(
+        log.matches("<script>").count(),
+        log.matches(&format!("{HOSTILE:?}")).count(),
+        "{log}"
+    );
+}
