@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 
-from cases import dedup, seek, stall
+from cases import dedup, idle, restart, seek, stall
 from rig import Rig
 
 CASES: dict[str, Callable[[Rig], None]] = {
     "stall": stall.run,
     "seek": seek.run,
     "dedup": dedup.run,
+    "idle": idle.run,
+    "restart": restart.run,
 }

@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Context;
-use tokio::signal::unix::{SignalKind, signal};
+use tp_net::logging::{FORMAT_VARIABLE, Format};
 use tp_orchestrator::{Config, Node};
 
 use crate::failure::{Usage, note};
@@ -20,15 +19,17 @@ In a source checkout, write `cargo run --release --` for `tpo`. Ctrl-C stops the
 pub struct Args {
     /// The node's ems.yaml. Without one, the node runs a single stream named "default"
     file: Option<PathBuf>,
+
+    /// How to write log lines, which RUST_LOG filters
+    #[arg(long, value_name = "text|json", env = FORMAT_VARIABLE, default_value_t)]
+    pub log_format: Format,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let config = args.file.as_deref().map_or_else(Config::without_file, Config::load);
     let config = config.map_err(Usage::new)?;
-    let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
-    let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;
     let node = Node::bind(config).await?;
-    if args.file.is_none() {
+    if args.file.is_none() && args.log_format == Format::Text {
         note(FIRST_STEPS);
         if Path::new("ems.yaml").exists() {
             note(
@@ -36,12 +37,6 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             );
         }
     }
-    let shutdown = async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    };
-    node.run(shutdown).await?;
+    node.run(args.file, args.log_format).await?;
     Ok(ExitCode::SUCCESS)
 }

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use tonic::Status;
 use tonic::transport::{Channel, Endpoint};
+use tp_proto::grpc::discovery::ListStreamsRequest;
+use tp_proto::grpc::discovery::discovery_client::DiscoveryClient;
 
 use crate::{ResolveError, Silence};
 
@@ -35,6 +37,14 @@ impl NodeAddress {
         let endpoint = Endpoint::from_shared(format!("http://{text}"))
             .map_err(|_| bad("its host is not a name or an IP address"))?;
         Ok(Self { text: text.to_owned(), endpoint: endpoint.tcp_nodelay(true) })
+    }
+
+    /// Checks that a tpo node answers here.
+    pub async fn greet(&self, at_most: Duration) -> Result<(), Silence> {
+        let list = |channel| async {
+            DiscoveryClient::new(channel).list_streams(ListStreamsRequest {}).await
+        };
+        self.call(at_most, list).await.map(drop)
     }
 
     /// Connects and runs `call`, all within `at_most`.

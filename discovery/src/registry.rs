@@ -47,6 +47,15 @@ impl Registry {
         let _ = changes.send(entry);
     }
 
+    /// Takes a stream away. Its watchers get a last entry, in the state `removed`.
+    pub async fn remove(&self, name: &str) {
+        let changes = self.changes.lock().await;
+        self.health.clone().clear_service_status(name).await;
+        if let Some((_, entry)) = self.entries.remove(name) {
+            let _ = changes.send(StreamEntry { state: "removed".into(), ..entry });
+        }
+    }
+
     pub fn get(&self, name: &str) -> Option<StreamEntry> {
         self.entries.get(name).map(|entry| entry.clone())
     }

@@ -31,10 +31,10 @@ pub struct Commit {
 }
 
 impl Commit {
-    /// The records in it that are for subscribers.
+    /// The records that it appends.
     pub fn records(&self) -> impl Iterator<Item = &Record> {
         self.steps.iter().filter_map(|step| match step {
-            Step::Append(record) => record.envelope().end().map(|_| record),
+            Step::Append(record) => Some(record),
             Step::Rotate { .. } => None,
         })
     }

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::errno::Errno;
+use nix::sys::statvfs::{fstatvfs, statvfs};
+use tp_proto::status::DiskFigures;
 
 use crate::error::{Context, LogError};
 use crate::storage::{Access, File, Storage};
@@ -100,6 +102,18 @@ impl Storage for Directory {
 
     fn remove(&self, name: &str) -> io::Result<()> {
         fs::remove_file(self.path.join(name))
+    }
+
+    fn space(&self) -> io::Result<DiskFigures> {
+        let disk = match &self.handle {
+            Some(handle) => fstatvfs(handle),
+            None => statvfs(&self.path),
+        }?;
+        let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());
+        Ok(DiskFigures {
+            free_bytes: bytes(disk.blocks_available()),
+            size_bytes: bytes(disk.blocks()),
+        })
     }
 
     fn sync(&self) -> io::Result<()> {

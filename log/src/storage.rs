@@ -8,6 +8,8 @@
 use std::io::{self, IoSlice};
 use std::path::Path;
 
+use tp_proto::status::DiskFigures;
+
 /// How a file is opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -30,6 +32,8 @@ pub trait Storage {
     /// Replaces `to` if that exists.
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     fn remove(&self, name: &str) -> io::Result<()>;
+    /// The space on its disk.
+    fn space(&self) -> io::Result<DiskFigures>;
     /// Makes every change of names durable.
     fn sync(&self) -> io::Result<()>;
 }

@@ -1,18 +1,64 @@
 //! The log lines of a supervisor and its children, which share one standard error.
 
+mod flood;
+
+use std::fmt;
 use std::io::IsTerminal;
+use std::str::FromStr;
 
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::fmt::format;
+
+use self::flood::Damped;
+
+/// The environment variable that holds the [`Format`].
+pub const FORMAT_VARIABLE: &str = "TPO_LOG_FORMAT";
+
+/// How log lines are written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    #[default]
+    Text,
+    /// One object a line.
+    Json,
+}
+
+impl FromStr for Format {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let all = [Self::Text, Self::Json];
+        all.into_iter()
+            .find(|it| text.eq_ignore_ascii_case(&it.to_string()))
+            .ok_or("write text or json")
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Text { "text" } else { "json" })
+    }
+}
 
 /// Sends this process's log lines to standard error, filtered by `RUST_LOG` or else by `default`.
-pub fn init(default: &str) {
+pub fn init(default: &str, style: Format) {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
+    let builder = tracing_subscriber::fmt()
+        // The spans that carry a stream's name must pass, whichever modules are asked for.
+        .with_env_filter(match "[{stream}]=error".parse() {
+            Ok(spans) if filter.to_string() != "off" => filter.add_directive(spans),
+            _ => filter,
+        })
         .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false)
+        .with_ansi(style == Format::Text && std::io::stderr().is_terminal())
         // Otherwise a closed standard error is reported to standard error, which panics.
-        .log_internal_errors(false)
-        .init();
+        .log_internal_errors(false);
+    let line = format().with_target(false);
+    match style {
+        Format::Text => builder.event_format(Damped::new(line, style)).init(),
+        Format::Json => {
+            let line = line.json().flatten_event(true).with_span_list(false);
+            builder.json().event_format(Damped::new(line, style)).init();
+        }
+    }
 }

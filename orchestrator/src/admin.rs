@@ -1,40 +1,103 @@
 //! The admin service, which shares the discovery port.
 
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
 use tonic::{Request, Response, Status};
 use tp_discovery::Registry;
 use tp_proto::grpc::admin::admin_server::{Admin, AdminServer};
-use tp_proto::grpc::admin::{StatusRequest, StatusResponse};
+use tp_proto::grpc::admin::{
+    ReloadRequest, ReloadResponse, StatusRequest, StatusResponse, StreamRequest, StreamState,
+};
 
-use crate::NodeStatus;
-use crate::stream::StreamHandle;
+use crate::handle::{Directive, StreamHandle};
+use crate::reload::Changes;
+use crate::streams::Streams;
+use crate::supervisor::ReloadError;
 
 /// A request holds at most a stream's name.
 const MAX_REQUEST_BYTES: usize = 4096;
 
+/// How long an answer waits for a new worker. One that is still recovering is reported as that.
+const SETTLE_TIME: Duration = Duration::from_secs(30);
+
+/// Where a reload's outcome is to go.
+pub type Asker = oneshot::Sender<Result<Changes, ReloadError>>;
+
 pub struct Service {
     registry: Registry,
-    streams: Vec<StreamHandle>,
+    streams: Streams,
+    reloads: mpsc::Sender<Asker>,
 }
 
-pub fn server(registry: Registry, streams: Vec<StreamHandle>) -> AdminServer<Service> {
-    AdminServer::new(Service { registry, streams }).max_decoding_message_size(MAX_REQUEST_BYTES)
+pub fn server(
+    registry: Registry,
+    streams: Streams,
+    reloads: mpsc::Sender<Asker>,
+) -> AdminServer<Service> {
+    let service = Service { registry, streams, reloads };
+    AdminServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES)
+}
+
+type Answer<T> = Result<Response<T>, Status>;
+
+impl Service {
+    async fn act(&self, request: Request<StreamRequest>, what: Directive) -> Answer<StreamState> {
+        let name = &request.get_ref().name;
+        let stream =
+            self.streams.get(name).ok_or_else(|| tp_discovery::not_found(&self.registry, name))?;
+        stream.direct(what).await;
+        Ok(Response::new(settle(stream).await))
+    }
+}
+
+async fn settle(stream: StreamHandle) -> StreamState {
+    let _ = timeout(SETTLE_TIME, stream.settled()).await;
+    let status = stream.last_known();
+    let error = status.last_error.filter(|_| status.state.is_faulty());
+    StreamState { name: status.name, state: status.state.as_str().to_owned(), error }
 }
 
 #[tonic::async_trait]
 impl Admin for Service {
-    async fn status(
-        &self,
-        request: Request<StatusRequest>,
-    ) -> Result<Response<StatusResponse>, Status> {
-        let name = request.into_inner().name;
-        let wanted = self.streams.iter().filter(|stream| name.is_empty() || stream.is_named(&name));
-        // All at once, so that several hung workers cost no more time than one.
-        let streams = futures_util::future::join_all(wanted.map(StreamHandle::status)).await;
-        if streams.is_empty() && !name.is_empty() {
-            return Err(tp_discovery::not_found(&self.registry, &name));
+    async fn status(&self, request: Request<StatusRequest>) -> Answer<StatusResponse> {
+        let name = Some(&*request.get_ref().name).filter(|name| !name.is_empty());
+        let status = self.streams.status(name).await;
+        if let (Some(name), []) = (name, &status.streams[..]) {
+            return Err(tp_discovery::not_found(&self.registry, name));
         }
-        let json = serde_json::to_string(&NodeStatus { streams })
-            .map_err(|error| Status::internal(error.to_string()))?;
+        let json = serde_json::to_string(&status).map_err(|it| Status::internal(it.to_string()))?;
         Ok(Response::new(StatusResponse { json }))
+    }
+
+    async fn reload(&self, _: Request<ReloadRequest>) -> Answer<ReloadResponse> {
+        let (asker, outcome) = oneshot::channel();
+        let _ = self.reloads.send(asker).await;
+        let changes = match outcome.await {
+            Ok(Ok(changes)) => changes,
+            Ok(Err(error)) => return Err(Status::failed_precondition(error.to_string())),
+            Err(_) => return Err(Status::unavailable("the node is stopping")),
+        };
+        let started = changes.added.iter().chain(changes.changed.iter().map(|(name, _)| name));
+        let started: Vec<_> = started.filter_map(|name| self.streams.get(name)).collect();
+        Ok(Response::new(ReloadResponse {
+            changes: changes.to_string().lines().map(str::to_owned).collect(),
+            needs_restart: !changes.need_restart.is_empty(),
+            streams: join_all(started.into_iter().map(settle)).await,
+        }))
+    }
+
+    async fn stop_stream(&self, request: Request<StreamRequest>) -> Answer<StreamState> {
+        self.act(request, Directive::Stop).await
+    }
+
+    async fn start_stream(&self, request: Request<StreamRequest>) -> Answer<StreamState> {
+        self.act(request, Directive::Start).await
+    }
+
+    async fn restart_stream(&self, request: Request<StreamRequest>) -> Answer<StreamState> {
+        self.act(request, Directive::Restart).await
     }
 }

@@ -6,10 +6,16 @@
 
 mod admin;
 mod config;
+mod handle;
+mod http;
+mod keeper;
 mod node;
+mod reload;
 mod restart;
 mod status;
-mod stream;
+mod streams;
+mod supervisor;
+mod systemd;
 mod worker;
 
 pub use config::{Config, ConfigError, StreamConfig};

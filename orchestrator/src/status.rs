@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tp_discovery::StreamEntry;
-use tp_proto::status::Figures;
+use tp_proto::status::{Figures, Recovery};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeStatus {
@@ -23,6 +23,8 @@ pub struct StreamStatus {
     /// Why the worker last ended, could not start, or could not write.
     pub last_error: Option<String>,
     pub acknowledges: bool,
+    /// Present while a worker is taking long over recovering the log.
+    pub recovery: Option<Recovery>,
     /// The worker is away or did not answer in time, so the figures are the last that it gave.
     pub stale: bool,
     #[serde(flatten)]
@@ -32,7 +34,7 @@ pub struct StreamStatus {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum State {
-    /// The first worker is recovering the log.
+    /// A worker is recovering the log, and the last one, if any, did not fail.
     #[default]
     Starting,
     Running,
@@ -81,9 +83,9 @@ impl StreamStatus {
 
     /// Drops the endpoint, and every figure that does not outlast a worker.
     pub(crate) fn withdraw(&mut self, state: State) {
-        let Figures { positions, log_bytes, .. } = self.figures;
-        self.figures = Figures { positions, log_bytes, ..Figures::default() };
-        self.endpoint = None;
+        let Figures { positions, log_bytes, disk, .. } = self.figures;
+        self.figures = Figures { positions, log_bytes, disk, ..Figures::default() };
+        (self.endpoint, self.recovery) = (None, None);
         self.state = state;
     }
 }

@@ -10,6 +10,7 @@ use nix::sys::signal::Signal;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 use tp_net::control::{self, Receiver, Sender};
+use tp_net::logging::{FORMAT_VARIABLE, Format};
 use tp_proto::control::{LOG_ROOT_VARIABLE, Order, Report, SUPERVISED_FLAG, WORKER_NAME};
 
 /// How long a worker has to drain, sync and checkpoint.
@@ -32,13 +33,15 @@ pub struct Exit {
 }
 
 impl Worker {
-    pub fn spawn(log_root: &Path) -> io::Result<Self> {
+    pub fn spawn(log_root: &Path, log_format: Format) -> io::Result<Self> {
         let (orders, reports, their_end) = control::pair()?;
         // The link, not its target: it still runs this very binary after an upgrade replaces it.
         let child = Command::new("/proc/self/exe")
             .arg0(WORKER_NAME)
             .arg(SUPERVISED_FLAG)
             .env(LOG_ROOT_VARIABLE, log_root)
+            .env(FORMAT_VARIABLE, log_format.to_string())
+            .env_remove("NOTIFY_SOCKET")
             .stdin(their_end)
             .stdout(Stdio::null())
             // Ctrl-C then reaches only the supervisor, which does not take the exits for crashes.
@@ -65,6 +68,11 @@ impl Worker {
         })
     }
 
+    /// Ends a process that would not hear an order.
+    pub async fn kill(mut self) {
+        let _ = timeout(KILL_TIME, self.child.kill()).await;
+    }
+
     /// Ends the process, by force if asking does not do it. It may have ended already.
     pub async fn stop(mut self) -> Exit {
         self.order(&Order::Stop).await;
@@ -81,7 +89,7 @@ impl Worker {
             Ok(Ok(status)) => (status.success(), describe(status)),
             Ok(Err(error)) => (false, format!("cannot wait for the worker: {error}")),
             Err(_) => {
-                let _ = timeout(KILL_TIME, self.child.kill()).await;
+                self.kill().await;
                 (false, format!("the worker did not stop within {STOP_TIME:?}, and was killed"))
             }
         };

@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::settings::StreamSettings;
-use crate::status::Figures;
+use crate::status::{Figures, Recovery};
 
 /// The name that a worker runs under, as `argv[0]` and as its process name.
 pub const WORKER_NAME: &str = "tp-worker";
@@ -45,6 +45,8 @@ pub enum Order {
 /// From a worker to the supervisor.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Report {
+    /// Takes the place of heartbeats until it is ready.
+    Recovering(Recovery),
     /// The log is recovered and the port is open.
     Ready {
         port: u16,

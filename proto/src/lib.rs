@@ -6,6 +6,7 @@ pub mod fields;
 pub mod frame;
 #[cfg(feature = "grpc")]
 pub mod grpc;
+pub mod latency;
 pub mod position;
 pub mod question;
 pub mod record;

@@ -3,6 +3,8 @@
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
+use crate::latency::Latency;
+
 /// How many dedup groups the figures list.
 pub const MAX_LISTED_GROUPS: usize = 256;
 
@@ -15,8 +17,15 @@ pub struct Figures {
     pub messages_per_second: u64,
     /// Bytes stored in the last whole second.
     pub bytes_per_second: u64,
+    pub totals: Totals,
+    /// How long each sync took.
+    pub sync_latency: Latency,
+    /// How long each batch took from its last byte arriving to its being synced.
+    pub ack_latency: Latency,
     /// The size of the segment files.
     pub log_bytes: u64,
+    /// The file system that holds them, if it could be asked.
+    pub disk: Option<DiskFigures>,
     pub ring: RingFigures,
     pub publishers: Vec<PublisherFigures>,
     /// The worst lag comes first.
@@ -25,6 +34,34 @@ pub struct Figures {
     pub disconnects: u64,
     /// The first [`MAX_LISTED_GROUPS`], by name.
     pub groups: Vec<GroupFigures>,
+}
+
+/// What a worker has taken in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    /// Those stored.
+    pub messages: u64,
+    pub bytes: u64,
+    pub duplicates: u64,
+    pub unverifiable: u64,
+}
+
+/// A file system's space.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DiskFigures {
+    /// What an ordinary user can still write.
+    pub free_bytes: u64,
+    pub size_bytes: u64,
+}
+
+/// How far a worker has got with recovering its log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Recovery {
+    pub done_bytes: u64,
+    /// Zero until it is known.
+    pub total_bytes: u64,
 }
 
 /// A stream's window. An empty log has `min == next` and `current == next - 1`.
@@ -41,9 +78,13 @@ pub struct Positions {
 
 /// What the ring holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct RingFigures {
     pub messages: u64,
     pub bytes: u64,
+    /// The stream's `bufferSize` and `bufferBytes`.
+    pub max_messages: u64,
+    pub max_bytes: u64,
 }
 
 /// One connected publisher.

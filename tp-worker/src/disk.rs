@@ -8,11 +8,12 @@
 use std::fs::File;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use tokio::sync::watch;
 use tp_log::{Chores, Commit, Directory, LogError, Point, Unsynced, Writer};
+use tp_proto::latency::Latency;
 use tp_proto::position::Cursor;
 use tp_proto::settings::Deliver;
 
@@ -26,6 +27,7 @@ pub(crate) struct DiskStatus {
     pub durable: Point,
     /// The end of what subscribers may see.
     pub visible: Cursor,
+    pub syncs: Latency,
     /// Why writing is held up, while it is.
     pub blocked: Option<String>,
     /// Why the log must not go on.
@@ -47,7 +49,13 @@ impl Disk {
         durable: Point,
         deliver: Deliver,
     ) -> Result<(Self, watch::Receiver<DiskStatus>)> {
-        let first = DiskStatus { durable, visible: durable.head, blocked: None, failure: None };
+        let first = DiskStatus {
+            durable,
+            visible: durable.head,
+            syncs: Latency::default(),
+            blocked: None,
+            failure: None,
+        };
         let (report, status) = watch::channel(first);
         let ((commits, to_write), (chores, to_do)) = (mpsc::channel(), mpsc::sync_channel(1));
         let directory = writer.storage().reopen()?;
@@ -171,8 +179,10 @@ impl Pair {
                 return Ok(());
             };
             drop(syncing);
+            let began = Instant::now();
             let durable = unsynced.sync()?;
             report.send_modify(|status| {
+                status.syncs.record(began.elapsed());
                 (status.durable, status.visible) = (durable, status.visible.max(durable.head));
             });
         }

@@ -8,6 +8,7 @@ mod budget;
 mod connection;
 mod disk;
 mod memory;
+mod meter;
 mod pick;
 mod process;
 mod publisher;

@@ -10,6 +10,7 @@ use clap::{CommandFactory, Parser};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::LocalSet;
+use tp_net::logging::{FORMAT_VARIABLE, Format};
 use tp_proto::control::{Assignment, WORKER_NAME};
 use tp_proto::settings::StreamSettings;
 
@@ -31,6 +32,9 @@ struct Args {
     /// Allow listening beyond loopback, where anyone who can connect can read and write
     #[arg(long)]
     insecure: bool,
+    /// How to write log lines
+    #[arg(long, value_name = "text|json", env = FORMAT_VARIABLE, default_value_t)]
+    log_format: Format,
     #[arg(long, hide = true, conflicts_with = "directory")]
     supervised: bool,
 }
@@ -45,7 +49,7 @@ pub fn main() -> ExitCode {
         let problem = "that address lets other hosts read and write; add --insecure to allow it";
         Args::command().error(ErrorKind::ValueValidation, problem).exit();
     }
-    tp_net::logging::init("info");
+    tp_net::logging::init("info", args.log_format);
     // The runtime would catch a panic and carry on with state that is half changed.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -88,7 +92,7 @@ async fn alone(directory: PathBuf, listen: SocketAddr) -> Result<()> {
         Assignment { name, listen, may_move: false, settings: StreamSettings::default() };
     let mut stop = std::pin::pin!(stop_signal()?);
     let server = tokio::select! {
-        server = startup::start(assignment, directory) => server?,
+        server = startup::start(assignment, directory, Default::default()) => server?,
         () = &mut stop => return Ok(()),
     };
     tracing::info!("listening on {}", server.address()?);

@@ -86,7 +86,7 @@ impl Server {
             () = drain => {}
             failure = &mut following => return Err(failure?),
             () = sleep(DRAIN_TIME) => {
-                let cause = stream.borrow().blocked.clone().unwrap_or("the disk is stuck".into());
+                let cause = stream.borrow().degraded().unwrap_or("the disk is stuck".into());
                 return Err(anyhow!("stopped with unacknowledged messages unwritten: {cause}"));
             }
         }

@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tp_log::{Directory, Lock, LogError, Now};
 use tp_proto::control::Assignment;
 use tp_proto::position::{Epoch, Position, StreamId, random_id};
 use tp_proto::settings::Retention;
+use tp_proto::status::Recovery;
 use tp_proto::time::Timestamp;
 
 use crate::server::Server;
@@ -20,7 +22,11 @@ use crate::server::Server;
 const LOCK_WAIT: Duration = Duration::from_secs(2);
 
 /// Opens the log in `path`, and the port.
-pub(crate) async fn start(assignment: Assignment, path: PathBuf) -> Result<Server> {
+pub(crate) async fn start(
+    assignment: Assignment,
+    path: PathBuf,
+    progress: watch::Sender<Recovery>,
+) -> Result<Server> {
     let mut directory = Directory::new(path);
     directory.create()?;
     let lock = lock(&mut directory).await?;
@@ -30,7 +36,9 @@ pub(crate) async fn start(assignment: Assignment, path: PathBuf) -> Result<Serve
     let storage = directory.clone();
     let opened = tokio::task::spawn_blocking(move || {
         let now = Now { wall: Timestamp::now(), uptime: Duration::ZERO };
-        tp_log::open(storage, assignment.settings, ids, now, &mut |_, _| {})
+        let mut report =
+            |done_bytes, total_bytes| _ = progress.send(Recovery { done_bytes, total_bytes });
+        tp_log::open(storage, assignment.settings, ids, now, &mut report)
     })
     .await??;
     if let Some(torn) = &opened.torn {

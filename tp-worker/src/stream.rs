@@ -6,18 +6,23 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
-use tp_log::{Directory, Now, Sequencer, Ticket};
+use tp_log::{Directory, Now, Sequencer, Storage, Ticket};
+use tp_proto::latency::Latency;
 use tp_proto::position::Cursor;
-use tp_proto::status::{Figures, MAX_LISTED_GROUPS};
+use tp_proto::status::{Figures, MAX_LISTED_GROUPS, RingFigures};
 use tp_proto::time::Timestamp;
 
 use crate::budget::{Budget, COPY_BYTES, Claim, INTAKE_BYTES};
 use crate::disk::{Disk, DiskStatus};
 use crate::memory;
+use crate::meter::Meter;
 use crate::pick::Picker;
 use crate::replay::Replays;
 use crate::ring::Ring;
 use crate::roster::Roster;
+
+/// A disk that takes longer than this makes the stream degraded.
+const SLOW_DISK_TIME: Duration = Duration::from_secs(5);
 
 /// Borrowed only between waits, by tasks on one thread.
 pub(crate) type Shared = Rc<RefCell<Stream>>;
@@ -41,7 +46,7 @@ pub(crate) struct Stream {
     pub replays: Replays,
     pub picker: Picker,
     /// Why the log cannot be written just now.
-    pub blocked: Option<String>,
+    blocked: Option<String>,
     pub phase: watch::Sender<Phase>,
     /// Publishers wait on this.
     pub durable: watch::Sender<Ticket>,
@@ -50,9 +55,18 @@ pub(crate) struct Stream {
     pub disk: Disk,
     /// What was visible before the last news from the disk, and so has been offered to subscribers.
     offered: Cursor,
-    unsynced: VecDeque<(Ticket, Claim)>,
+    unsynced: VecDeque<Pending>,
+    directory: Directory,
     started: Instant,
-    rate: Rate,
+    meter: Meter,
+}
+
+/// What a client has logged, until it is synced.
+struct Pending {
+    ticket: Ticket,
+    since: Instant,
+    is_batch: bool,
+    _claim: Claim,
 }
 
 impl Stream {
@@ -63,7 +77,7 @@ impl Stream {
             roster: Roster::default(),
             intake: Budget::new(INTAKE_BYTES),
             copies: Budget::new(COPY_BYTES),
-            replays: Replays::new(directory, sequencer.stream()),
+            replays: Replays::new(directory.clone(), sequencer.stream()),
             picker: Picker::default(),
             blocked: None,
             phase: watch::Sender::new(Phase::Running),
@@ -74,7 +88,8 @@ impl Stream {
             disk,
             unsynced: VecDeque::new(),
             started: Instant::now(),
-            rate: Rate::default(),
+            meter: Meter::default(),
+            directory,
         }
     }
 
@@ -89,7 +104,7 @@ impl Stream {
         if let Some(commit) = self.sequencer.poll_commit() {
             let has_large = commit.records().any(|it| it.bytes().len() >= memory::MAPPED_BYTES);
             for record in commit.records() {
-                self.rate.count(record.envelope().count.into(), record.bytes().len() as u64);
+                self.meter.count(record.envelope());
                 self.ring.push(record.clone());
             }
             self.disk.commit(commit);
@@ -106,18 +121,31 @@ impl Stream {
         claim: Claim,
         action: impl FnOnce(&mut Sequencer, Now) -> T,
     ) -> T {
+        let (since, before) = (Instant::now(), self.meter.counts.totals);
         let result = self.change(action);
         let ticket = self.sequencer.ticket();
         if ticket > self.sequencer.durable().ticket {
-            self.unsynced.push_back((ticket, claim));
+            let is_batch = self.meter.counts.totals != before;
+            self.unsynced.push_back(Pending { ticket, since, is_batch, _claim: claim });
         }
         result
     }
 
     /// Takes in what the disk has done, and wakes those who waited for it.
-    pub fn committed(&mut self, DiskStatus { durable, visible, blocked, .. }: DiskStatus) {
+    pub fn committed(&mut self, status: DiskStatus) {
+        let DiskStatus { durable, visible, blocked, syncs, .. } = status;
+        self.meter.counts.sync = Latency {
+            counts: syncs.counts,
+            sum_micros: syncs.sum_micros,
+            ..self.meter.counts.sync
+        };
         self.sequencer.committed(durable);
-        while self.unsynced.pop_front_if(|(ticket, _)| *ticket <= durable.ticket).is_some() {}
+        let now = Instant::now();
+        while let Some(done) = self.unsynced.pop_front_if(|it| it.ticket <= durable.ticket) {
+            if done.is_batch {
+                self.meter.counts.ack.record(now - done.since);
+            }
+        }
         self.hand_over_chores();
         self.offered = *self.visible.borrow();
         advance(&self.visible, visible);
@@ -136,7 +164,7 @@ impl Stream {
         self.hand_over_chores();
         self.purge();
         self.offered = *self.visible.borrow();
-        self.rate.tick(self.started.elapsed());
+        self.meter.tick(self.started.elapsed());
     }
 
     /// Gives whether the disk has taken them all.
@@ -156,13 +184,30 @@ impl Stream {
         Self::until_durable(stream, ticket).await;
     }
 
+    /// Why publishers are being kept waiting, if they are.
+    pub fn degraded(&self) -> Option<String> {
+        let is_stuck = self.unsynced.front().is_some_and(|it| it.since.elapsed() > SLOW_DISK_TIME);
+        let stuck =
+            || format!("a write has not been synced for {SLOW_DISK_TIME:?}; check the disk");
+        self.blocked.clone().or_else(|| is_stuck.then(stuck))
+    }
+
     pub fn figures(&self) -> Figures {
+        let settings = self.sequencer.settings();
         Figures {
             positions: self.sequencer.positions(),
-            messages_per_second: self.rate.last.0,
-            bytes_per_second: self.rate.last.1,
+            messages_per_second: self.meter.messages_per_second,
+            bytes_per_second: self.meter.bytes_per_second,
+            totals: self.meter.counts.totals,
+            sync_latency: self.meter.counts.sync,
+            ack_latency: self.meter.counts.ack,
             log_bytes: self.sequencer.log_bytes(),
-            ring: self.ring.figures(),
+            disk: self.directory.space().ok(),
+            ring: RingFigures {
+                max_messages: settings.buffer_size,
+                max_bytes: settings.buffer_bytes,
+                ..self.ring.figures()
+            },
             publishers: self.roster.publisher_figures(&self.sequencer),
             subscribers: self.roster.subscriber_figures(&self.sequencer, *self.visible.borrow()),
             disconnects: self.roster.disconnects(),
@@ -191,27 +236,4 @@ fn advance<T: Ord>(sender: &watch::Sender<T>, value: T) {
         }
         later
     });
-}
-
-/// Messages and bytes a second.
-#[derive(Default)]
-struct Rate {
-    since: Duration,
-    counted: (u64, u64),
-    last: (u64, u64),
-}
-
-impl Rate {
-    fn count(&mut self, messages: u64, bytes: u64) {
-        self.counted = (self.counted.0 + messages, self.counted.1 + bytes);
-    }
-
-    fn tick(&mut self, uptime: Duration) {
-        let seconds = (uptime - self.since).as_secs_f64();
-        if seconds >= 1.0 {
-            let per_second = |count: u64| (count as f64 / seconds).round() as u64;
-            let last = (per_second(self.counted.0), per_second(self.counted.1));
-            *self = Self { since: uptime, counted: (0, 0), last };
-        }
-    }
 }

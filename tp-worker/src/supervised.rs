@@ -4,9 +4,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::sync::watch;
+use tokio::time::{MissedTickBehavior, interval, sleep};
 use tp_net::control::{self, Receiver, Sender};
 use tp_proto::control::{Assignment, LOG_ROOT_VARIABLE, Order, Report};
+use tp_proto::status::Recovery;
 use tp_proto::wire::HEARTBEAT;
 
 use crate::process::{enter_span, stop_signal};
@@ -40,9 +42,13 @@ async fn serve(assignment: Assignment, channel: &mut Channel) -> Result<()> {
     let root = std::env::var_os(LOG_ROOT_VARIABLE).context("RT_LOG_PATH is not set")?;
     let directory = PathBuf::from(root).join(&assignment.name);
     let mut signal = std::pin::pin!(stop_signal()?);
+    let (progress, recovery) = watch::channel(Recovery::default());
+    let starting = startup::start(assignment, directory, progress);
     let server = tokio::select! {
-        server = startup::start(assignment, directory) => server?,
-        () = channel.wait_for_stop() => return Ok(()),
+        server = channel.attend_start(starting, recovery) => match server {
+            Some(server) => server?,
+            None => return Ok(()),
+        },
         () = &mut signal => return Ok(()),
     };
     let (stream, port) = (server.stream(), server.address()?.port());
@@ -56,10 +62,22 @@ async fn serve(assignment: Assignment, channel: &mut Channel) -> Result<()> {
 }
 
 impl Channel {
-    /// Before it is ready, a worker has no figures to give.
-    async fn wait_for_stop(&mut self) {
-        while let Ok(Some(Order::Figures)) = self.orders.receive().await {
-            let _ = self.reports.send(&Report::Figures(Box::default())).await;
+    /// Reports progress until the worker has started, or gives `None` if it is to stop first.
+    async fn attend_start<T>(
+        &mut self,
+        starting: impl Future<Output = T>,
+        recovery: watch::Receiver<Recovery>,
+    ) -> Option<T> {
+        let mut starting = std::pin::pin!(starting);
+        loop {
+            tokio::select! {
+                started = &mut starting => return Some(started),
+                // No figures are asked for before it is ready, so any order is one to stop.
+                _ = self.orders.receive() => return None,
+                () = sleep(HEARTBEAT) => {}
+            }
+            let report = Report::Recovering(*recovery.borrow());
+            self.reports.send(&report).await.ok()?;
         }
     }
 
@@ -72,7 +90,7 @@ impl Channel {
         loop {
             let report = tokio::select! {
                 _ = heartbeats.tick() => {
-                    Report::Heartbeat { degraded: stream.borrow().blocked.clone() }
+                    Report::Heartbeat { degraded: stream.borrow().degraded() }
                 }
                 order = self.orders.receive() => match order? {
                     Some(Order::Figures) => Report::Figures(Box::new(stream.borrow().figures())),

@@ -4,26 +4,70 @@ mod args;
 
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::Subcommand;
+use tonic::{Code, Response, Status};
+use tp_discovery::Resolver;
+use tp_proto::grpc::admin::{StreamRequest, StreamState};
 
 pub use self::args::{AdminArgs, StreamArgs, classify, parse_duration};
 use crate::failure::note;
+use crate::node::{Admin, NodeArgs, command_all, report_state};
 
 #[derive(Subcommand)]
 pub enum Action {
+    /// Stop the stream's worker, until `tpo stream start` or a restart of the node
+    Stop(Target),
+    /// Start a stream that is stopped, or try a failed one again now
+    Start(Target),
+    /// Stop the stream's worker cleanly, and start another
+    Restart(Target),
     /// End the stream's day now
     Roll(AdminArgs),
 }
 
+#[derive(clap::Args)]
+pub struct Target {
+    /// The stream's name
+    stream: String,
+    #[command(flatten)]
+    node: NodeArgs,
+}
+
 pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
     match action {
+        Action::Stop(it) => it.direct(async |mut node, it| node.stop_stream(it).await).await,
+        Action::Start(it) => it.direct(async |mut node, it| node.start_stream(it).await).await,
+        Action::Restart(it) => it.direct(async |mut node, it| node.restart_stream(it).await).await,
         Action::Roll(stream) => {
             let rolled = stream.admin()?.roll().await?;
             note(format_args!(
                 "roll {}: the new day starts at position {}",
                 rolled.number, rolled.next
             ));
+            Ok(ExitCode::SUCCESS)
         }
     }
-    Ok(ExitCode::SUCCESS)
+}
+
+impl Target {
+    async fn direct(
+        self,
+        call: impl AsyncFn(Admin, StreamRequest) -> Result<Response<StreamState>, Status>,
+    ) -> anyhow::Result<ExitCode> {
+        let resolver = Resolver::new(&self.node.discovery)?;
+        // This refuses an unknown name, and one that means different streams on two nodes.
+        resolver.resolve(&self.stream).await?;
+        let request = StreamRequest { name: self.stream };
+        let (answers, _) = command_all(&resolver, |node| call(node, request.clone())).await?;
+        let mut worst = None;
+        for (prefix, answer) in answers {
+            match answer {
+                Ok(stream) => worst = worst.max(Some(report_state(&prefix, &stream))),
+                Err(status) if status.code() == Code::NotFound => {}
+                Err(status) => anyhow::bail!("{prefix}{}", status.message()),
+            }
+        }
+        worst.map(ExitCode::from).context("the stream's node has gone; see `tpo status`")
+    }
 }

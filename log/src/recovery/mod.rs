@@ -58,7 +58,7 @@ pub fn open<S: Storage>(
     if names.is_empty() {
         names.push(create(&storage, fresh, checkpoint.as_ref(), now)?);
     }
-    let (mut closed, mut scanner) = check_headers(&storage, &names, progress)?;
+    let (mut closed, mut scanner) = check_headers(&storage, &names)?;
     let mut checkpoint = checkpoint.filter(|it| it.stream == scanner.header.stream);
     let (replayed, torn) = loop {
         let own = checkpoint.take_if(|it| it.anchor.segment == scanner.header.number);
@@ -135,7 +135,6 @@ fn create(
 fn check_headers<S: Storage>(
     storage: &S,
     names: &[SegmentName],
-    progress: &mut dyn FnMut(u64, u64),
 ) -> Result<(VecDeque<Closed>, Scanner<S::File>), LogError> {
     let (&newest, older) = names.split_last().ok_or(LogError::OtherLog(storage.path().into()))?;
     let scanner = Scanner::open(storage, newest, Access::Write)?;
@@ -153,7 +152,6 @@ fn check_headers<S: Storage>(
             return Err(damaged(format!("{next} does not follow it, so a segment is missing")));
         }
         closed.push_back(Closed { header: old.header, bytes: old.size()? });
-        progress(0, 0);
     }
     Ok((closed, scanner))
 }

@@ -1,0 +1,43 @@
+//! `tpo reload`: has each listed node read its `ems.yaml` again.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use tonic::Code;
+use tp_discovery::Resolver;
+use tp_proto::grpc::admin::ReloadRequest;
+
+use crate::failure::note;
+use crate::node::{NodeArgs, command_all, report_state};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    node: NodeArgs,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let resolver = Resolver::new(&args.node.discovery)?;
+    let reload =
+        |mut admin: crate::node::Admin| async move { admin.reload(ReloadRequest {}).await };
+    let (answers, all_answered) = command_all(&resolver, reload).await?;
+    let mut worst = u8::from(!all_answered);
+    for (prefix, answer) in answers {
+        match answer {
+            Ok(reloaded) => {
+                for line in &reloaded.changes {
+                    // The exit status matters more than a reader that has gone.
+                    let _ = writeln!(io::stdout(), "{prefix}{line}");
+                }
+                for stream in reloaded.streams.iter().filter(|it| it.state != "running") {
+                    worst = worst.max(report_state(&prefix, stream));
+                }
+            }
+            Err(status) => {
+                note(format_args!("tpo: {prefix}{}", status.message()));
+                worst = worst.max(if status.code() == Code::FailedPrecondition { 2 } else { 1 });
+            }
+        }
+    }
+    Ok(worst.into())
+}

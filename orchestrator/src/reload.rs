@@ -1,0 +1,72 @@
+//! What a new `ems.yaml` changes in a running node.
+
+use std::fmt;
+
+use crate::config::SETTINGS;
+use crate::{Config, StreamConfig};
+
+/// The difference between the settings in effect and those of a file.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Changes {
+    pub added: Vec<String>,
+    pub removed: Vec<String>,
+    /// Each stream, and the keys that differ.
+    pub changed: Vec<(String, Vec<&'static str>)>,
+    /// Top-level keys that differ, and keep their old values until the node is restarted.
+    pub need_restart: Vec<&'static str>,
+}
+
+impl Changes {
+    pub fn between(old: &Config, new: &Config) -> Self {
+        let (was, now) = (&old.network, &new.network);
+        let node_keys = [
+            ("logRoot", old.log_root != new.log_root),
+            ("host", was.host != now.host),
+            ("advertise", was.advertise != now.advertise),
+            ("insecure", was.insecure != now.insecure),
+            ("discovery.listen", was.discovery != now.discovery),
+            ("http.listen", was.http != now.http),
+        ];
+        let need_restart = node_keys.into_iter().filter(|it| it.1).map(|it| it.0).collect();
+        let mut changes = Self { need_restart, ..Self::default() };
+        for stream in &new.streams {
+            match old.stream(&stream.name) {
+                None => changes.added.push(stream.name.clone()),
+                Some(before) if before == stream => {}
+                Some(before) => {
+                    changes.changed.push((stream.name.clone(), differences(before, stream)))
+                }
+            }
+        }
+        let gone = old.streams.iter().filter(|stream| new.stream(&stream.name).is_none());
+        changes.removed = gone.map(|stream| stream.name.clone()).collect();
+        changes
+    }
+}
+
+fn differences(old: &StreamConfig, new: &StreamConfig) -> Vec<&'static str> {
+    let differ = SETTINGS.iter().filter(|it| (it.show)(&old.settings) != (it.show)(&new.settings));
+    (old.port != new.port).then_some("port").into_iter().chain(differ.map(|it| it.key)).collect()
+}
+
+/// One line for each change.
+impl fmt::Display for Changes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if *self == Self::default() {
+            return writeln!(f, "nothing has changed");
+        }
+        for name in &self.added {
+            writeln!(f, "added {name}")?;
+        }
+        for name in &self.removed {
+            writeln!(f, "removed {name}; its log is kept")?;
+        }
+        for (name, keys) in &self.changed {
+            writeln!(f, "changed {name}: {}", keys.join(", "))?;
+        }
+        for key in &self.need_restart {
+            writeln!(f, "not applied: {key} needs a restart of the node")?;
+        }
+        Ok(())
+    }
+}

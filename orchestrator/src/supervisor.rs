@@ -1,0 +1,124 @@
+//! Keeping the set of streams in line with `ems.yaml`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use tokio::task::JoinSet;
+use tp_discovery::Registry;
+use tp_net::logging::Format;
+use tracing::{Instrument, error, error_span, info, warn};
+
+use crate::handle::{Directive, StreamHandle};
+use crate::keeper::{Keeper, Site};
+use crate::reload::Changes;
+use crate::streams::Streams;
+use crate::{Config, ConfigError, StreamConfig};
+
+/// Why a reload changed nothing.
+#[derive(Debug, thiserror::Error)]
+pub enum ReloadError {
+    #[error("this node was started with no file; stop it, and run `tpo start ems.yaml`")]
+    NoFile,
+    #[error("{0}; the node goes on as it was")]
+    BadFile(#[from] ConfigError),
+}
+
+pub struct Supervisor {
+    /// The settings in effect, which may not all be the file's.
+    config: Config,
+    file: Option<PathBuf>,
+    site: Arc<Site>,
+    streams: Streams,
+    /// Each gives whether its last worker stopped cleanly.
+    keepers: JoinSet<bool>,
+}
+
+impl Supervisor {
+    /// Registers every stream, and starts their workers.
+    pub async fn start(config: Config, file: Option<PathBuf>, log_format: Format) -> Self {
+        if config.streams.is_empty() {
+            warn!("this node has no streams; list some under \"streams\" in ems.yaml");
+        }
+        let site = Arc::new(Site {
+            log_root: config.log_root.clone(),
+            network: config.network.clone(),
+            registry: Registry::default(),
+            log_format,
+        });
+        let (streams, keepers) = (Streams::default(), JoinSet::new());
+        let mut supervisor = Self { config, file, site, streams, keepers };
+        supervisor.fill_table().await;
+        supervisor
+    }
+
+    pub fn streams(&self) -> Streams {
+        self.streams.clone()
+    }
+
+    pub fn registry(&self) -> Registry {
+        self.site.registry.clone()
+    }
+
+    /// Reads the file again. New workers are started, and not waited for.
+    pub async fn reload(&mut self) -> Result<Changes, ReloadError> {
+        let new = self.read_file().inspect_err(|why| error!("cannot reload: {why}"))?;
+        let changes = Changes::between(&self.config, &new);
+        let changed = changes.changed.iter().filter_map(|(name, _)| new.stream(name));
+        let ending = (changes.removed.iter().map(|name| (name, Directive::Quit)))
+            .chain(changed.map(|it| (&it.name, Directive::Configure(Box::new(it.clone())))));
+        self.direct(ending).await;
+        for name in &changes.removed {
+            self.site.registry.remove(name).await;
+        }
+        while self.keepers.try_join_next().is_some() {}
+        self.direct(changes.changed.iter().map(|(name, _)| (name, Directive::Resume))).await;
+        self.config.streams = new.streams;
+        self.fill_table().await;
+        let summary = changes.to_string().trim_end().replace('\n', ". ");
+        match changes.need_restart.is_empty() {
+            true => info!("reloaded: {summary}"),
+            false => warn!("reloaded: {summary}"),
+        }
+        Ok(changes)
+    }
+
+    /// Stops every stream, and gives the number that did not stop cleanly.
+    pub async fn stop(self) -> usize {
+        self.direct(self.config.streams.iter().map(|it| (&it.name, Directive::Quit))).await;
+        self.keepers.join_all().await.into_iter().filter(|clean| !clean).count()
+    }
+
+    fn read_file(&self) -> Result<Config, ReloadError> {
+        Ok(Config::load(self.file.as_ref().ok_or(ReloadError::NoFile)?)?)
+    }
+
+    async fn direct(&self, directives: impl Iterator<Item = (&String, Directive)>) {
+        let each = directives.map(|(name, directive)| async move {
+            if let Some(stream) = self.streams.get(name) {
+                stream.direct(directive).await;
+            }
+        });
+        join_all(each.collect::<Vec<_>>()).await;
+    }
+
+    /// Makes the table list the configured streams, and starts those that it lacked.
+    async fn fill_table(&mut self) {
+        let mut handles = Vec::new();
+        for stream in self.config.streams.clone() {
+            handles.push(match self.streams.get(&stream.name) {
+                Some(handle) => handle,
+                None => self.spawn_keeper(&stream).await,
+            });
+        }
+        self.streams.set(handles);
+    }
+
+    async fn spawn_keeper(&mut self, stream: &StreamConfig) -> StreamHandle {
+        let (keeper, handle) = Keeper::new(stream, self.site.clone()).await;
+        // At the error level, so that no filter takes the name off a line that it lets through.
+        self.keepers
+            .spawn(keeper.run().instrument(error_span!("supervisor", stream = %stream.name)));
+        handle
+    }
+}
