@@ -5,11 +5,14 @@
 
 mod bench;
 mod check;
+mod completions;
 mod cursor;
 mod dedup;
 mod failure;
+mod man;
 mod node;
 mod publish;
+mod reload;
 mod start;
 mod status;
 mod stream;
@@ -41,6 +44,8 @@ enum Verb {
     Start(start::Args),
     /// Validate an ems.yaml and print the settings in effect
     Check(check::Args),
+    /// Have a running node read its ems.yaml again, and say what changed
+    Reload(reload::Args),
     /// Show the state, positions, rates and lag of a node's streams
     Status(status::Args),
     /// Publish each argument, or else each line of standard input
@@ -58,6 +63,11 @@ enum Verb {
     Cursor(cursor::Action),
     /// Measure a stream's rate and latency, by writing into it
     Bench(bench::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+    /// Write the manual pages into a directory
+    #[command(hide = true)]
+    Man(man::Args),
 }
 
 impl Verb {
@@ -65,6 +75,7 @@ impl Verb {
         match self {
             Self::Start(args) => start::run(args).await,
             Self::Check(args) => check::run(args),
+            Self::Reload(args) => reload::run(args).await,
             Self::Status(args) => status::run(args).await,
             Self::Pub(args) => publish::run(args).await,
             Self::Sub(args) => subscribe::run(args).await,
@@ -72,6 +83,8 @@ impl Verb {
             Self::Dedup(action) => dedup::run(action).await,
             Self::Cursor(action) => cursor::run(action).await,
             Self::Bench(args) => bench::run(args).await,
+            Self::Completions(args) => completions::run(args),
+            Self::Man(args) => man::run(args),
         }
     }
 }
@@ -88,7 +101,10 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
                       `discovery: {listen: 127.0.0.1:7301}`";
         return Err(Usage::new(advice).into());
     }
-    tp_net::logging::init(if is_node { "info" } else { "warn" });
+    match &cli.verb {
+        Verb::Start(args) => tp_net::logging::init("info", args.log_format),
+        _ => tp_net::logging::init("warn", Default::default()),
+    }
     let runtime = tokio::runtime::Runtime::new().context("cannot start the async runtime")?;
     let outcome = runtime.block_on(cli.verb.run());
     // A thread that is blocked on standard input must not hold up the exit.

@@ -131,7 +131,7 @@ impl Dialer {
             if let Some(endpoint) = resolved.endpoint {
                 return Ok((endpoint, Some(resolved.log_path)));
             }
-            let setback = match resolved.last_error {
+            let setback = match resolved.last_error.filter(|_| resolved.state != "stopped") {
                 Some(error) => format!("its state is {} ({error})", resolved.state),
                 None => format!("its state is {}", resolved.state),
             };

@@ -12,7 +12,7 @@ use crate::streams::Streams;
 use crate::{NodeStatus, State};
 
 /// How often the status line is renewed, unless the watchdog wants to hear more often.
-const REPORT_TIME: Duration = Duration::from_secs(5);
+const REPORT_TIME: Duration = Duration::from_secs(1);
 
 /// How much longer systemd is asked to wait, each time that a recovery is still going.
 const EXTENSION_MICROS: u32 = 30_000_000;
@@ -46,7 +46,7 @@ pub fn reloaded() {
 }
 
 pub fn stopping() {
-    notify(&[NotifyState::Stopping]);
+    notify(&[NotifyState::Stopping, NotifyState::Status("stopping")]);
 }
 
 fn notify(states: &[NotifyState<'_>]) {
