@@ -48,8 +48,9 @@ impl Service {
         let name = &request.get_ref().name;
         let stream =
             self.streams.get(name).ok_or_else(|| tp_discovery::not_found(&self.registry, name))?;
-        stream.direct(what).await;
-        Ok(Response::new(settle(stream).await))
+        let mishap = stream.direct(what).await;
+        let settled = settle(stream).await;
+        Ok(Response::new(StreamState { error: settled.error.or(mishap), ..settled }))
     }
 }
 
@@ -82,10 +83,15 @@ impl Admin for Service {
         };
         let started = changes.added.iter().chain(changes.changed.iter().map(|(name, _)| name));
         let started: Vec<_> = started.filter_map(|name| self.streams.get(name)).collect();
+        let mut streams = join_all(started.into_iter().map(settle)).await;
+        streams.extend(changes.mishaps.iter().cloned().map(|(name, mishap)| {
+            let state = self.registry.get(&name).map_or("removed".into(), |entry| entry.state);
+            StreamState { name, state, error: Some(mishap) }
+        }));
         Ok(Response::new(ReloadResponse {
             changes: changes.to_string().lines().map(str::to_owned).collect(),
             needs_restart: !changes.need_restart.is_empty(),
-            streams: join_all(started.into_iter().map(settle)).await,
+            streams,
         }))
     }
 

@@ -31,8 +31,9 @@ pub enum Directive {
 pub enum Command {
     /// Answered once the status has new figures, or dropped if it will not.
     Refresh(oneshot::Sender<()>),
-    /// Answered once any old worker has gone, and the status shows what comes next.
-    Direct(Directive, oneshot::Sender<()>),
+    /// Answered once any old worker has gone, and the status shows what comes next. The answer is
+    /// what went wrong, if that worker did not stop cleanly.
+    Direct(Directive, oneshot::Sender<Option<String>>),
 }
 
 #[derive(Clone)]
@@ -63,11 +64,12 @@ impl StreamHandle {
         StreamStatus { stale, ..self.status.borrow().clone() }
     }
 
-    pub async fn direct(&self, directive: Directive) {
+    /// Gives what went wrong, if a worker had to stop and did not do so cleanly.
+    pub async fn direct(&self, directive: Directive) -> Option<String> {
         let (done, obeyed) = oneshot::channel();
         // A keeper that has quit has no worker, and nothing more to do.
         let _ = self.commands.send(Command::Direct(directive, done)).await;
-        let _ = obeyed.await;
+        obeyed.await.ok().flatten()
     }
 
     /// Waits until the stream is no longer on its way up.

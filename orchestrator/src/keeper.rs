@@ -28,6 +28,9 @@ const MAX_UNANSWERED: usize = 64;
 const SILENCE_TIME: Duration = Duration::from_secs(8);
 const GRACE_TIME: Duration = Duration::from_secs(2);
 
+/// A recovering worker reports once a second.
+const MAX_STALLED_REPORTS: u64 = 60;
+
 /// What all of a node's keepers share. It does not change while the node runs.
 pub struct Site {
     pub log_root: PathBuf,
@@ -36,7 +39,7 @@ pub struct Site {
     pub log_format: Format,
 }
 
-type Directed = (Directive, oneshot::Sender<()>);
+type Directed = (Directive, oneshot::Sender<Option<String>>);
 
 /// Why a keeper is done with a worker.
 enum Parting {
@@ -51,7 +54,8 @@ enum Turn {
     Run,
     /// For this long, or else until it is told something.
     Wait(Option<Duration>),
-    Obey(Directed),
+    /// With what went wrong in stopping the worker for this, if anything did.
+    Obey(Directed, Option<String>),
     Quit,
 }
 
@@ -84,29 +88,30 @@ impl Keeper {
         (keeper, handle)
     }
 
-    /// Runs until told to quit. Says whether the worker that it had then, if any, stopped cleanly.
-    pub async fn run(mut self) -> bool {
-        let (mut turn, mut clean) = (Turn::Run, true);
+    /// Runs until told to quit.
+    pub async fn run(mut self) {
+        let mut turn = Turn::Run;
         loop {
             turn = match turn {
-                Turn::Run => self.run_worker(&mut clean).await,
-                Turn::Wait(delay) => {
-                    clean = true;
-                    self.wait(delay).await
+                Turn::Run => self.run_worker().await,
+                Turn::Wait(delay) => self.wait(delay).await,
+                Turn::Obey((directive, done), mishap) => {
+                    let next = self.obey(directive).await;
+                    let _ = done.send(mishap);
+                    next
                 }
-                Turn::Obey((directive, _done)) => self.obey(directive).await,
-                Turn::Quit => return clean,
+                Turn::Quit => return,
             };
         }
     }
 
-    async fn run_worker(&mut self, clean: &mut bool) -> Turn {
+    async fn run_worker(&mut self) -> Turn {
         let (ending, reason) = match Worker::spawn(&self.site.log_root, self.site.log_format) {
             Err(error) => (Ending::Failed, format!("cannot start a worker process: {error}")),
             Ok(mut worker) => match self.attend(&mut worker).await {
                 Parting::Told(directed) => {
-                    *clean = self.stop(worker, &directed.0).await;
-                    return Turn::Obey(directed);
+                    let mishap = self.stop(worker, &directed.0).await;
+                    return Turn::Obey(directed, mishap);
                 }
                 Parting::Crashed => (Ending::Crashed, worker.stop().await.description),
                 Parting::Hung => {
@@ -134,6 +139,10 @@ impl Keeper {
                 Turn::Wait(None)
             }
             Directive::Configure(stream) => {
+                if !self.assignment.may_move {
+                    // The file may have given that port to another stream.
+                    self.assignment.listen.set_port(0);
+                }
                 self.assignment = assign(&stream, self.assignment.listen);
                 self.status.send_modify(|status| status.acknowledges = stream.settings.tp_pub_ack);
                 Turn::Wait(None)
@@ -154,47 +163,61 @@ impl Keeper {
         worker.order(&Order::Serve(Box::new(self.assignment.clone()))).await;
         self.update(|status| status.pid = worker.pid()).await;
         let mut unanswered = VecDeque::<oneshot::Sender<()>>::new();
+        let mut stalled_reports = 0;
         let mut hang = std::pin::pin!(silence());
         loop {
             tokio::select! {
-                biased;
-                report = worker.report() => {
-                    hang.set(silence());
-                    match report {
-                        None => return Parting::Crashed,
-                        Some(Report::Failed { reason }) => return Parting::Failed(reason),
-                        Some(Report::Recovering(recovery)) => self.handle_recovery(recovery),
-                        Some(Report::Ready { port, stream_id }) => {
-                            self.handle_ready(port, stream_id).await;
-                        }
-                        Some(Report::Heartbeat { degraded }) => self.handle_heartbeat(degraded).await,
-                        Some(Report::Figures(figures)) => {
-                            self.status.send_modify(|status| status.figures = *figures);
-                            let _ = unanswered.pop_front().map(|done| done.send(()));
-                        }
-                    }
-                }
-                () = &mut hang => return Parting::Hung,
-                command = self.commands.recv() => match command {
-                    None => return Parting::Told(quit()),
-                    Some(Command::Direct(Directive::Start | Directive::Resume, _)) => {}
-                    Some(Command::Direct(directive, done)) => return Parting::Told((directive, done)),
-                    Some(Command::Refresh(done)) => {
-                        let is_serving = self.status.borrow().endpoint.is_some();
-                        if is_serving && unanswered.len() < MAX_UNANSWERED {
-                            unanswered.push_back(done);
-                            worker.order(&Order::Figures).await;
-                        }
-                    }
-                },
+                            biased;
+                            report = worker.report() => {
+                                hang.set(silence());
+                                match report {
+                                    None => return Parting::Crashed,
+                                    Some(Report::Failed { reason }) => return Parting::Failed(reason),
+                                    Some(Report::Recovering(recovery)) => {
+            let has_moved = self.status.borrow().recovery != Some(recovery);
+            stalled_reports = if has_moved { 0 } else { stalled_reports + 1 };
+            self.handle_recovery(recovery, stalled_reports).await;
             }
+                                    Some(Report::Ready { port, stream_id }) => {
+                                        self.handle_ready(port, stream_id).await;
+                                    }
+                                    Some(Report::Heartbeat { degraded }) => self.handle_heartbeat(degraded).await,
+                                    Some(Report::Figures(figures)) => {
+                                        self.status.send_modify(|status| status.figures = *figures);
+                                        let _ = unanswered.pop_front().map(|done| done.send(()));
+                                    }
+                                }
+                            }
+                            () = &mut hang => return Parting::Hung,
+                            command = self.commands.recv() => match command {
+                                None => return Parting::Told(quit()),
+                                Some(Command::Direct(Directive::Start | Directive::Resume, _)) => {}
+                                Some(Command::Direct(directive, done)) => return Parting::Told((directive, done)),
+                                Some(Command::Refresh(done)) => {
+                                    let is_serving = self.status.borrow().endpoint.is_some();
+                                    if is_serving && unanswered.len() < MAX_UNANSWERED {
+                                        unanswered.push_back(done);
+                                        worker.order(&Order::Figures).await;
+                                    }
+                                }
+                            },
+                        }
         }
     }
 
-    fn handle_recovery(&self, recovery: Recovery) {
+    /// A recovery that stands still is not killed, as the next would meet the same disk.
+    async fn handle_recovery(&self, recovery: Recovery, stalled_reports: u64) {
         let Recovery { done_bytes, total_bytes } = recovery;
         info!("recovering the log: {done_bytes} of {total_bytes} bytes read");
-        self.status.send_modify(|status| status.recovery = Some(recovery));
+        self.update(|status| {
+            status.recovery = Some(recovery);
+            if stalled_reports >= MAX_STALLED_REPORTS {
+                status.state = State::Degraded;
+                status.last_error =
+                    Some("recovery has stood still for a minute; check the disk".into());
+            }
+        })
+        .await;
     }
 
     async fn handle_ready(&mut self, port: u16, stream_id: String) {
@@ -256,24 +279,29 @@ impl Keeper {
                 }
             }
         };
-        timeout(delay.unwrap_or(Duration::MAX), told).await.map(Turn::Obey).unwrap_or_else(|_| {
-            self.status.send_modify(|status| status.restarts = status.restarts.saturating_add(1));
-            Turn::Run
-        })
+        timeout(delay.unwrap_or(Duration::MAX), told)
+            .await
+            .map(|directed| Turn::Obey(directed, None))
+            .unwrap_or_else(|_| {
+                self.status
+                    .send_modify(|status| status.restarts = status.restarts.saturating_add(1));
+                Turn::Run
+            })
     }
 
-    /// Gives whether it stopped cleanly.
-    async fn stop(&self, worker: Worker, why: &Directive) -> bool {
+    /// Gives what went wrong, if it was serving and did not stop cleanly.
+    async fn stop(&self, worker: Worker, why: &Directive) -> Option<String> {
         let was_serving = self.status.borrow().endpoint.is_some();
         let is_final = matches!(why, Directive::Stop | Directive::Quit);
         let state = if is_final { State::Stopped } else { State::Restarting };
         self.update(|status| status.withdraw(state)).await;
         let exit = worker.stop().await;
         self.update(|status| status.pid = None).await;
-        if !exit.clean {
-            error!("did not stop cleanly: {}", exit.description);
-        }
-        exit.clean || !was_serving
+        let mishap = Some(format!("did not stop cleanly: {}", exit.description))
+            .filter(|_| !exit.clean && was_serving)?;
+        error!("{mishap}");
+        self.update(|status| status.last_error = Some(mishap.clone())).await;
+        Some(mishap)
     }
 
     /// Changes the status, and discovery with it.

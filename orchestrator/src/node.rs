@@ -109,7 +109,12 @@ impl Node {
                 asker = reloads.recv() => asker,
             };
             systemd::reloading();
-            let result = supervisor.reload().await;
+            // A reload can wait long for a worker, and a stop must not wait behind it.
+            let result = tokio::select! {
+                _ = self.terminate.recv() => break Ok(()),
+                _ = self.interrupt.recv() => break Ok(()),
+                result = supervisor.reload() => result,
+            };
             systemd::reloaded();
             let _ = asker.map(|asker| asker.send(result));
         };

@@ -14,6 +14,8 @@ pub struct Changes {
     pub changed: Vec<(String, Vec<&'static str>)>,
     /// Top-level keys that differ, and keep their old values until the node is restarted.
     pub need_restart: Vec<&'static str>,
+    /// Each stream whose old worker did not stop cleanly when this was applied, and why.
+    pub mishaps: Vec<(String, String)>,
 }
 
 impl Changes {

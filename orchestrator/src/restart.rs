@@ -60,7 +60,7 @@ impl RestartPolicy {
         }
         let after = self.crashes.checked_sub(1).map_or(Duration::ZERO, |n| CRASH_BACK_OFF.delay(n));
         self.crashes = self.crashes.saturating_add(1);
-        Retry { after, failed: false }
+        Retry { after, failed: after == CRASH_BACK_OFF.longest }
     }
 }
 
@@ -83,7 +83,7 @@ mod tests {
         let start = Instant::now();
         policy.handle_ready(start);
         let retry = policy.handle_end(Ending::Crashed, start + served);
-        assert!(!retry.failed);
+        assert_eq!(retry.failed, retry.after == CRASH_BACK_OFF.longest);
         retry.after.as_millis()
     }
 

@@ -43,7 +43,7 @@ pub enum State {
     /// A worker died, and the next is not ready yet.
     Restarting,
     Stopped,
-    /// The worker cannot start. It is tried again slowly.
+    /// The worker cannot start, or keeps crashing. It is tried again slowly.
     Failed,
 }
 
@@ -83,8 +83,8 @@ impl StreamStatus {
 
     /// Drops the endpoint, and every figure that does not outlast a worker.
     pub(crate) fn withdraw(&mut self, state: State) {
-        let Figures { positions, log_bytes, disk, .. } = self.figures;
-        self.figures = Figures { positions, log_bytes, disk, ..Figures::default() };
+        let Figures { positions, log_bytes, .. } = self.figures;
+        self.figures = Figures { positions, log_bytes, ..Figures::default() };
         (self.endpoint, self.recovery) = (None, None);
         self.state = state;
     }

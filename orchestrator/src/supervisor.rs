@@ -30,8 +30,7 @@ pub struct Supervisor {
     file: Option<PathBuf>,
     site: Arc<Site>,
     streams: Streams,
-    /// Each gives whether its last worker stopped cleanly.
-    keepers: JoinSet<bool>,
+    keepers: JoinSet<()>,
 }
 
 impl Supervisor {
@@ -63,11 +62,11 @@ impl Supervisor {
     /// Reads the file again. New workers are started, and not waited for.
     pub async fn reload(&mut self) -> Result<Changes, ReloadError> {
         let new = self.read_file().inspect_err(|why| error!("cannot reload: {why}"))?;
-        let changes = Changes::between(&self.config, &new);
+        let mut changes = Changes::between(&self.config, &new);
         let changed = changes.changed.iter().filter_map(|(name, _)| new.stream(name));
         let ending = (changes.removed.iter().map(|name| (name, Directive::Quit)))
             .chain(changed.map(|it| (&it.name, Directive::Configure(Box::new(it.clone())))));
-        self.direct(ending).await;
+        changes.mishaps = self.direct(ending).await;
         for name in &changes.removed {
             self.site.registry.remove(name).await;
         }
@@ -85,21 +84,25 @@ impl Supervisor {
 
     /// Stops every stream, and gives the number that did not stop cleanly.
     pub async fn stop(self) -> usize {
-        self.direct(self.config.streams.iter().map(|it| (&it.name, Directive::Quit))).await;
-        self.keepers.join_all().await.into_iter().filter(|clean| !clean).count()
+        let quitting = self.config.streams.iter().map(|it| (&it.name, Directive::Quit));
+        let mishaps = self.direct(quitting).await;
+        self.keepers.join_all().await;
+        mishaps.len()
     }
 
     fn read_file(&self) -> Result<Config, ReloadError> {
         Ok(Config::load(self.file.as_ref().ok_or(ReloadError::NoFile)?)?)
     }
 
-    async fn direct(&self, directives: impl Iterator<Item = (&String, Directive)>) {
+    /// Gives each stream whose worker did not stop cleanly, and why.
+    async fn direct(
+        &self,
+        directives: impl Iterator<Item = (&String, Directive)>,
+    ) -> Vec<(String, String)> {
         let each = directives.map(|(name, directive)| async move {
-            if let Some(stream) = self.streams.get(name) {
-                stream.direct(directive).await;
-            }
+            Some((name.clone(), self.streams.get(name)?.direct(directive).await?))
         });
-        join_all(each.collect::<Vec<_>>()).await;
+        join_all(each.collect::<Vec<_>>()).await.into_iter().flatten().collect()
     }
 
     /// Makes the table list the configured streams, and starts those that it lacked.

@@ -66,6 +66,10 @@ fn two_streams_can_swap_ports_and_one_that_cannot_start_fails_the_reload() {
     node.run(&["reload"]).success();
     assert_eq!(node.stream("a")["endpoint"], two.address());
 
+    node.rewrite(&format!("streams: [{{name: a}}, {{name: b, port: {}}}]", two.number()));
+    node.run(&["reload"]).success();
+    assert_eq!(node.stream("b")["endpoint"], two.address());
+
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     node.rewrite(&file(taken.local_addr().unwrap().port(), one.number()));
     node.run(&["reload"]).failure(1, &["a is failed", "the port is in use"]);

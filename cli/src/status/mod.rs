@@ -43,6 +43,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         return watch::run(&resolver, &args).await.map(|()| ExitCode::SUCCESS);
     }
     let (status, silent) = gather(&resolver, args.stream.as_deref()).await?;
+    // A node that is down may have any streams, but not one that another has answered for.
+    let is_partial = !silent.is_empty() && args.stream.is_none();
     for silence in silent {
         note(format_args!("tpo: no answer from {silence}"));
     }
@@ -58,7 +60,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     }
     let is_faulty = status.streams.iter().any(|stream| stream.state.is_faulty());
-    Ok(if is_faulty { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(if is_faulty || is_partial { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 fn snapshot(status: &NodeStatus, json: bool) -> serde_json::Result<String> {
