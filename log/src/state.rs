@@ -132,7 +132,7 @@ impl State {
             Kind::Snapshot => *self = wire::decode(body)?,
             Kind::Change => self.change(&wire::decode(body)?, envelope.logged),
             Kind::Roll => self.roll(&wire::decode(body)?),
-            Kind::Mark | Kind::End => {}
+            Kind::Mark | Kind::End | Kind::Hole => {}
         }
         self.advance(envelope);
         Ok(())
@@ -158,7 +158,7 @@ impl State {
             Kind::Batch => self.count_batch(envelope),
             Kind::Roll => self.last_roll = self.head,
             Kind::End => self.segment_began = None,
-            Kind::Snapshot | Kind::Change | Kind::Mark => {}
+            Kind::Snapshot | Kind::Change | Kind::Mark | Kind::Hole => {}
         }
     }
 

@@ -50,11 +50,21 @@ pub enum Kind {
     End = 5,
     /// The end of a day, as a [`Roll`] in CBOR.
     Roll = 6,
+    /// Nothing but an envelope, which a repair puts in the place of lost messages.
+    Hole = 7,
 }
 
 impl Kind {
     fn from_number(number: u16) -> Option<Self> {
-        let all = [Self::Batch, Self::Snapshot, Self::Change, Self::Mark, Self::End, Self::Roll];
+        let all = [
+            Self::Batch,
+            Self::Snapshot,
+            Self::Change,
+            Self::Mark,
+            Self::End,
+            Self::Roll,
+            Self::Hole,
+        ];
         all.into_iter().find(|&kind| kind as u16 == number)
     }
 }
@@ -76,7 +86,8 @@ pub struct Envelope {
     /// The worker's time, which never runs backwards.
     pub logged: Timestamp,
     pub publisher: PublisherId,
-    /// A batch's number among its publisher's, or a roll's among its stream's, from 1.
+    /// A batch's number among its publisher's, or a roll's among its stream's, from 1. For a hole,
+    /// how many positions it covers.
     pub number: u64,
     pub body_checksum: u32,
     /// The checksum of the segment's previous envelope, so that a stale record cannot pass.
@@ -136,6 +147,7 @@ impl Envelope {
     pub fn end(&self) -> Option<Cursor> {
         match self.kind {
             Kind::Batch if self.count > 0 => Some(Cursor::at(self.next())),
+            Kind::Hole if self.number > 0 => Some(Cursor::at(self.next())),
             Kind::Roll => Some(Cursor { next: self.position, roll: self.number }),
             _ => None,
         }
@@ -143,7 +155,7 @@ impl Envelope {
 
     /// The position of the first message after this record.
     pub fn next(&self) -> Position {
-        self.position.plus(self.count.into())
+        self.position.plus(if self.kind == Kind::Hole { self.number } else { self.count.into() })
     }
 
     pub fn encode(&self) -> [u8; ENVELOPE_BYTES] {

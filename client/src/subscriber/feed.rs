@@ -83,11 +83,8 @@ impl Feed {
         while self.failure.is_none() && !self.is_finished() {
             let Some((envelope, batch)) = &self.batch else {
                 let Some(record) = self.records.next() else { break };
-                if record.envelope().kind != Kind::Roll {
-                    self.batch = Some((*record.envelope(), record.bytes().slice(ENVELOPE_BYTES..)));
-                    self.selector.restart();
-                } else if let Some(roll) = self.pass_roll(&record) {
-                    return Ok(Some(Event::Roll(roll)));
+                if let Some(event) = self.handle_record(&record) {
+                    return Ok(Some(event));
                 }
                 continue;
             };
@@ -110,6 +107,22 @@ impl Feed {
             }
         }
         self.failure.clone().map_or(Ok(None), Err)
+    }
+
+    /// Takes up a batch, or gives the event that another record stands for.
+    fn handle_record(&mut self, record: &Record) -> Option<Event> {
+        let envelope = *record.envelope();
+        match envelope.kind {
+            Kind::Roll => self.pass_roll(record).map(Event::Roll),
+            Kind::Hole => {
+                self.handle_item(Item::Gap { from: envelope.position, until: envelope.end()? })
+            }
+            _ => {
+                self.batch = Some((envelope, record.bytes().slice(ENVELOPE_BYTES..)));
+                self.selector.restart();
+                None
+            }
+        }
     }
 
     /// Gives the roll, unless it lies beyond the end.
