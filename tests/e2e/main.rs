@@ -2,6 +2,7 @@
 //! once. Those that need an outside program are `#[ignore]`d, and `.ci/run` runs them.
 
 mod bench;
+mod chaos;
 mod config;
 mod control;
 mod dedup;
@@ -9,6 +10,7 @@ mod deploy;
 mod discovery;
 mod faults;
 mod harness;
+mod limits;
 mod metrics;
 mod model;
 mod node;

@@ -52,6 +52,11 @@ impl Proxy {
         self.address.to_string()
     }
 
+    /// How many connections it has cut, not counting stalls and half-closes.
+    pub fn cuts(&self) -> usize {
+        self.fired.iter().map(|way| *way.lock().unwrap() / FAULTS.len()).sum()
+    }
+
     #[track_caller]
     pub fn assert_every_fault_fired_both_ways(&self) {
         let fired: [usize; 2] = array::from_fn(|way| *self.fired[way].lock().unwrap());

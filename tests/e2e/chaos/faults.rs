@@ -1,0 +1,154 @@
+//! The faults, dealt in shuffled rounds so that a short run has every kind.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
+
+use super::STREAM;
+use super::clients::REFERENCE;
+use super::fleet::{Fleet, publishers, subscribers};
+use crate::harness::{Node, is_alive, signal, wait_until};
+
+/// Tells whether the fault took effect.
+type Fault = fn(&mut Faults<'_>) -> bool;
+
+const EVERY_ROUND: [(&str, Fault); 10] = [
+    ("worker killed", |it| it.kill_worker()),
+    ("worker stopped", |it| it.freeze(it.node.worker_pid(STREAM), 100..1500)),
+    ("supervisor killed", |it| it.kill_supervisor()),
+    ("supervisor stopped", |it| it.freeze(it.node.pid(), 100..1500)),
+    ("publisher killed", |it| it.kill_client(publishers())),
+    ("publisher stopped", |it| it.stop_client(publishers(), 200..3000)),
+    ("subscriber killed", |it| it.kill_client(subscribers())),
+    ("subscriber stopped", |it| it.stop_client(subscribers(), 200..3000)),
+    ("disk full, and stream seen degraded", |it| it.fill_disk(false)),
+    ("worker killed while degraded", |it| it.fill_disk(true)),
+];
+
+/// These outlast the hang limit or retention, so only every fourth round of a long run has them.
+const SLOW: [(&str, Fault); 3] = [
+    ("worker stopped until replaced as hung", |it| it.hang_worker()),
+    ("supervisor stopped for over 10 s", |it| it.freeze(it.node.pid(), 11_000..13_000)),
+    ("subscriber stopped for over 30 s", |it| it.stop_client(subscribers(), 30_000..50_000)),
+];
+const LONG_RUN: Duration = Duration::from_secs(60);
+
+pub struct Faults<'a> {
+    node: &'a mut Node,
+    fleet: &'a mut Fleet,
+    ballast: PathBuf,
+    random: Rng,
+    /// When each stopped client is to go on. Other faults strike meanwhile.
+    stopped: BTreeMap<usize, Instant>,
+}
+
+impl<'a> Faults<'a> {
+    pub fn new(node: &'a mut Node, fleet: &'a mut Fleet, disk: &Path, seed: u64) -> Self {
+        let (ballast, random) = (disk.join("ballast"), Rng::with_seed(seed));
+        Self { node, fleet, ballast, random, stopped: BTreeMap::new() }
+    }
+
+    /// Deals whole rounds until `length` has passed, ends every fault, and counts them by kind.
+    pub fn inflict(mut self, length: Duration) -> BTreeMap<String, usize> {
+        let (began, mut fired) = (Instant::now(), BTreeMap::new());
+        for round in (0..).take_while(|_| began.elapsed() < length) {
+            let mut deck = EVERY_ROUND.to_vec();
+            if length >= LONG_RUN && round % 4 == 0 {
+                deck.extend(SLOW);
+            }
+            self.random.shuffle(&mut deck);
+            for (name, fault) in deck {
+                *fired.entry(name.to_owned()).or_default() += usize::from(fault(&mut self));
+                self.pause(50..700);
+                self.fleet.assert_alive();
+                let due = self.stopped.extract_if(.., |_, until| *until <= Instant::now());
+                due.for_each(|(index, _)| self.fleet.signal(index, SIGCONT));
+            }
+        }
+        self.stopped.keys().for_each(|index| self.fleet.signal(*index, SIGCONT));
+        fired
+    }
+
+    fn pause(&mut self, millis: Range<u64>) {
+        sleep(Duration::from_millis(self.random.u64(millis)));
+    }
+
+    fn kill_worker(&mut self) -> bool {
+        let pid = self.node.kill_worker(STREAM);
+        !is_alive(pid)
+    }
+
+    fn hang_worker(&mut self) -> bool {
+        let pid = self.node.worker_pid(STREAM);
+        signal(pid, SIGSTOP);
+        wait_until("the hung worker to be killed", || !is_alive(pid));
+        self.node.worker_pid(STREAM) != pid
+    }
+
+    fn kill_supervisor(&mut self) -> bool {
+        let pid = self.node.pid();
+        self.node.restart(SIGKILL);
+        !is_alive(pid)
+    }
+
+    fn freeze(&mut self, pid: u32, millis: Range<u64>) -> bool {
+        signal(pid, SIGSTOP);
+        self.pause(millis);
+        let was_alive = is_alive(pid);
+        signal(pid, SIGCONT);
+        was_alive
+    }
+
+    /// A client that is not stopped, other than the reference.
+    fn pick(&mut self, among: impl Iterator<Item = usize>) -> Option<usize> {
+        let running =
+            among.filter(|index| *index != REFERENCE && !self.stopped.contains_key(index));
+        self.random.fork().choice(running.collect::<Vec<_>>())
+    }
+
+    fn kill_client(&mut self, among: impl Iterator<Item = usize>) -> bool {
+        let Some(index) = self.pick(among) else { return false };
+        self.fleet.kill_and_restart(index);
+        true
+    }
+
+    fn stop_client(&mut self, among: impl Iterator<Item = usize>, millis: Range<u64>) -> bool {
+        let length = Duration::from_millis(self.random.u64(millis));
+        let Some(index) = self.pick(among) else { return false };
+        self.fleet.signal(index, SIGSTOP);
+        self.stopped.insert(index, Instant::now() + length);
+        true
+    }
+
+    /// The stream must run again by itself once the ballast is gone.
+    fn fill_disk(&mut self, kill_worker: bool) -> bool {
+        self.node.wait_for_state(STREAM, "running");
+        let mut ballast = File::create(&self.ballast).unwrap();
+        let deadline = Instant::now() + Duration::from_secs(10);
+        let degraded = loop {
+            // Retention may have freed some room since the last time.
+            let error = io::copy(&mut io::repeat(0), &mut ballast).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::StorageFull);
+            let stream = self.node.stream(STREAM);
+            if stream["state"] == "degraded" || Instant::now() > deadline {
+                break stream["pid"].as_u64().filter(|_| stream["state"] == "degraded");
+            }
+            sleep(Duration::from_millis(100));
+        };
+        if let Some(pid) = degraded.filter(|_| kill_worker) {
+            signal(pid as u32, SIGKILL);
+        }
+        self.pause(100..1000);
+        drop(ballast);
+        fs::remove_file(&self.ballast).unwrap();
+        self.node.wait_for_state(STREAM, "running");
+        degraded.is_some()
+    }
+}
