@@ -9,6 +9,7 @@ mod completions;
 mod cursor;
 mod dedup;
 mod failure;
+mod log;
 mod man;
 mod node;
 mod publish;
@@ -61,6 +62,9 @@ enum Verb {
     /// Show or remove a stream's named subscribers
     #[command(subcommand)]
     Cursor(cursor::Action),
+    /// Verify, print or repair a stream's files, with no server
+    #[command(subcommand)]
+    Log(log::Action),
     /// Measure a stream's rate and latency, by writing into it
     Bench(bench::Args),
     /// Print a shell's completion script
@@ -82,6 +86,7 @@ impl Verb {
             Self::Stream(action) => stream::run(action).await,
             Self::Dedup(action) => dedup::run(action).await,
             Self::Cursor(action) => cursor::run(action).await,
+            Self::Log(action) => log::run(action),
             Self::Bench(args) => bench::run(args).await,
             Self::Completions(args) => completions::run(args),
             Self::Man(args) => man::run(args),

@@ -1,0 +1,161 @@
+//! `tpo log dump`: prints the part of a log that was asked for, going on past damage.
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::ops::{ControlFlow, RangeInclusive};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use tp_log::{Damage, Directory, Finding};
+use tp_proto::batch::BatchDecoder;
+use tp_proto::position::Position;
+use tp_proto::record::{Kind, Record};
+
+use super::lines::{Format, Line};
+use super::progress::Progress;
+use super::{Target, damaged, explain};
+use crate::failure::Usage;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// The first position to print
+    #[arg(long, value_name = "POSITION", value_parser = parse_position)]
+    from: Option<Position>,
+    /// The last position to print
+    #[arg(long, value_name = "POSITION", value_parser = parse_position)]
+    until: Option<Position>,
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+}
+
+fn parse_position(text: &str) -> Result<Position, &'static str> {
+    text.parse().ok().and_then(Position::new).ok_or("a position is a whole number from 1")
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let path = &args.target.directory;
+    let from = args.from.unwrap_or(Position::FIRST).get();
+    let until = args.until.map_or(u64::MAX, Position::get);
+    if until < from {
+        return Err(Usage::new(format!("--until {until} is before --from {from}")).into());
+    }
+    let (progress, is_shown) = (Progress::new("reading"), io::stdout().is_terminal());
+    let mut dump = Dump {
+        out: BufWriter::new(io::stdout().lock()),
+        format: args.format,
+        wanted: from..=until,
+        progress: &progress,
+        segment: PathBuf::new(),
+        heading: None,
+        damaged_places: 0,
+    };
+    let mut written = Ok(());
+    let read = tp_log::inspect(
+        &Directory::new(path),
+        &mut |finding| {
+            dump.visit(finding).unwrap_or_else(|error| {
+                written = Err(error);
+                ControlFlow::Break(())
+            })
+        },
+        &mut |done, all| {
+            // A bar would be torn by lines that go to the same screen.
+            if !is_shown {
+                progress.update(done, all);
+            }
+        },
+    );
+    written.and_then(|()| dump.out.flush())?;
+    read.map_err(|error| explain(error, path))?;
+    match dump.damaged_places {
+        0 => Ok(ExitCode::SUCCESS),
+        places => Err(damaged(path, places)),
+    }
+}
+
+struct Dump<'a, W> {
+    out: W,
+    format: Format,
+    wanted: RangeInclusive<u64>,
+    progress: &'a Progress,
+    segment: PathBuf,
+    /// The present segment's line, held back until one of its records is wanted.
+    heading: Option<Line<'static>>,
+    damaged_places: u64,
+}
+
+impl<W: Write> Dump<'_, W> {
+    fn visit(&mut self, finding: Finding<'_>) -> io::Result<ControlFlow<()>> {
+        match finding {
+            Finding::Segment { path, stream, start } => {
+                self.segment = path.to_owned();
+                let (file, first) = (path.to_owned(), start.next);
+                self.heading = Some(Line::Segment { file, stream, first });
+            }
+            Finding::Record { offset, record } => {
+                let envelope = record.envelope();
+                if envelope.position.get() > *self.wanted.end() {
+                    return Ok(ControlFlow::Break(()));
+                }
+                if self.is_wanted(envelope.position, Some(envelope.next())) {
+                    self.record(offset, record)?;
+                }
+            }
+            Finding::Damage(damage) if self.is_wanted(damage.from, damage.until) => {
+                self.damage(&damage)?;
+            }
+            Finding::Damage(_) => {}
+            Finding::Torn { path, offset, bytes } => {
+                self.format.write(&mut self.out, &Line::Torn { file: path, offset, bytes })?;
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// Something that covers no position goes with the message that follows it.
+    fn is_wanted(&self, first: Position, next: Option<Position>) -> bool {
+        let last = next.map_or(u64::MAX, Position::before).max(first.get());
+        first.get() <= *self.wanted.end() && last >= *self.wanted.start()
+    }
+
+    fn record(&mut self, offset: u32, record: &Record) -> io::Result<()> {
+        if let Some(heading) = self.heading.take() {
+            self.format.write(&mut self.out, &heading)?;
+        }
+        self.format.write(&mut self.out, &Line::Record { offset, record })?;
+        let (envelope, mut decoder) = (record.envelope(), BatchDecoder::default());
+        if envelope.kind != Kind::Batch {
+            return Ok(());
+        }
+        loop {
+            let slot = match decoder.next(record.body()) {
+                Ok(Some(slot)) => slot,
+                Ok(None) => return Ok(()),
+                Err(error) => {
+                    return self.damage(&Damage {
+                        path: self.segment.clone(),
+                        offset: offset.into(),
+                        from: envelope.position,
+                        until: Some(envelope.next()),
+                        problem: error.to_string(),
+                    });
+                }
+            };
+            let position = envelope.position.plus(slot.offset.into());
+            if self.wanted.contains(&position.get()) {
+                let (logged, entry) = (envelope.logged, slot.entry(record.body()));
+                self.format.write(&mut self.out, &Line::Message { position, logged, entry })?;
+            }
+        }
+    }
+
+    fn damage(&mut self, damage: &Damage) -> io::Result<()> {
+        self.damaged_places += 1;
+        self.format.write(&mut self.out, &Line::Damage(damage))?;
+        if !io::stdout().is_terminal() {
+            self.progress.note(damage.what());
+        }
+        Ok(())
+    }
+}

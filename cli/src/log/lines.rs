@@ -1,0 +1,151 @@
+//! The lines that `tpo log dump` prints. A file may hold anything, so every line is escaped whole.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value as Json, json};
+use tp_log::{Damage, describe};
+use tp_proto::batch::{Encoding, Entry};
+use tp_proto::fields::{Fields, Value};
+use tp_proto::position::{Position, StreamId};
+use tp_proto::record::Record;
+use tp_proto::time::Timestamp;
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Format {
+    /// Segments, their records and their messages, indented, with control characters escaped
+    Text,
+    /// One object a line, whose "type" says what it is
+    Json,
+}
+
+pub enum Line<'a> {
+    Segment { file: PathBuf, stream: StreamId, first: Position },
+    Record { offset: u32, record: &'a Record },
+    Message { position: Position, logged: Timestamp, entry: Entry<'a> },
+    Damage(&'a Damage),
+    Torn { file: &'a Path, offset: u64, bytes: u64 },
+}
+
+impl Format {
+    pub fn write(self, out: &mut impl Write, line: &Line<'_>) -> io::Result<()> {
+        let text = match self {
+            Self::Text => line.text(),
+            Self::Json => line.json().to_string(),
+        };
+        let mut written = 0;
+        for (at, found) in text.char_indices().filter(|&(_, c)| is_unsafe(c)) {
+            out.write_all(&text.as_bytes()[written..at])?;
+            match self {
+                Self::Text => write!(out, "{}", found.escape_default())?,
+                Self::Json => write!(out, "\\u{:04x}", u32::from(found))?,
+            }
+            written = at + found.len_utf8();
+        }
+        writeln!(out, "{}", &text[written..])
+    }
+}
+
+/// Whether a character could move the cursor, command the terminal or reorder the line.
+fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+impl Line<'_> {
+    fn text(&self) -> String {
+        match self {
+            Self::Segment { file, stream, first } => {
+                format!("segment {} of stream {stream}, from position {first}", file.display())
+            }
+            Self::Record { offset, record } => {
+                format!("  @{offset} {} {}", record.envelope().logged, describe(record))
+            }
+            Self::Message { position, entry, .. } => {
+                let payload = match decoded(entry) {
+                    Some(Json::String(text)) => text,
+                    Some(fields) => fields.to_string(),
+                    None => entry.payload.escape_ascii().to_string(),
+                };
+                let [topic, origin] = [entry.topic, entry.origin].map(String::from_utf8_lossy);
+                format!("    {position} {} {topic} {origin}#{} {payload}", entry.time, entry.id)
+            }
+            Self::Damage(damage) => format!("damage: {}", damage.what()),
+            Self::Torn { file, offset, bytes } => {
+                format!("torn tail: {bytes} bytes at offset {offset} of {}", file.display())
+            }
+        }
+    }
+
+    fn json(&self) -> Json {
+        match self {
+            Self::Segment { file, stream, first } => json!({
+                "type": "segment", "file": file.to_string_lossy(),
+                "streamId": stream.to_string(), "position": first.get(),
+            }),
+            Self::Record { offset, record } => {
+                let envelope = record.envelope();
+                json!({
+                    "type": "record", "offset": offset, "bytes": envelope.record_bytes(),
+                    "kind": format!("{:?}", envelope.kind).to_lowercase(),
+                    "position": envelope.position.get(), "next": envelope.next().get(),
+                    "logged": envelope.logged.to_string(), "description": describe(record),
+                })
+            }
+            Self::Message { position, logged, entry } => {
+                let [topic, origin] = [entry.topic, entry.origin].map(String::from_utf8_lossy);
+                let mut object = json!({
+                    "type": "message", "position": position.get(), "topic": topic,
+                    "origin": origin, "id": entry.id,
+                    "time": entry.time.to_string(), "logged": logged.to_string(),
+                });
+                if let Some(payload) = decoded(entry) {
+                    object["payload"] = payload;
+                } else {
+                    object["payloadBase64"] = BASE64_STANDARD.encode(entry.payload).into();
+                    if entry.encoding != Encoding::RAW {
+                        object["encoding"] = entry.encoding.0.into();
+                    }
+                }
+                object
+            }
+            Self::Damage(damage) => json!({
+                "type": "damage", "file": damage.path.to_string_lossy(), "offset": damage.offset,
+                "position": damage.from.get(), "next": damage.until.map(Position::get),
+                "problem": damage.problem,
+            }),
+            Self::Torn { file, offset, bytes } => json!({
+                "type": "torn", "file": file.to_string_lossy(), "offset": offset, "bytes": bytes,
+            }),
+        }
+    }
+}
+
+/// The payload as `tpo sub` gives it in JSON, if it is text or fields.
+fn decoded(entry: &Entry<'_>) -> Option<Json> {
+    match entry.encoding {
+        Encoding::TEXT => str::from_utf8(entry.payload).ok().map(Json::from),
+        Encoding::FIELDS => Fields::decode(entry.payload).ok().as_ref().map(fields_json),
+        _ => None,
+    }
+}
+
+fn fields_json(fields: &Fields) -> Json {
+    fields.iter().map(|(name, value)| (name.to_string(), value_json(value))).collect()
+}
+
+fn value_json(value: &Value) -> Json {
+    match value {
+        Value::Bool(value) => json!(value),
+        Value::Int(value) => json!(value),
+        Value::UInt(value) => json!(value),
+        Value::Float(value) if value.is_finite() => json!(value),
+        Value::Float(value) => value.to_string().into(),
+        Value::Text(value) => json!(value),
+        Value::Bytes(value) => BASE64_STANDARD.encode(value).into(),
+        Value::Timestamp(value) => value.to_string().into(),
+        Value::List(values) => values.iter().map(value_json).collect(),
+        Value::Fields(fields) => fields_json(fields),
+        _ => Json::Null,
+    }
+}

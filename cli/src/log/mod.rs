@@ -1,0 +1,82 @@
+//! `tpo log`: works on a stream's directory, with no server.
+
+mod dump;
+mod lines;
+mod owner;
+mod progress;
+mod repair;
+mod verify;
+
+use std::fs;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::anyhow;
+use tp_log::LogError;
+use tp_proto::position::Position;
+
+#[derive(clap::Subcommand)]
+pub enum Action {
+    /// Check every record of a stream's log, and change nothing
+    Verify(Target),
+    /// Print the records of a stream's log, and the messages in them
+    Dump(dump::Args),
+    /// Set a stopped stream's damaged files aside, and keep all that is intact in them
+    Repair(Target),
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// The stream's directory, which is logRoot/STREAM
+    #[arg(value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    directory: PathBuf,
+}
+
+pub fn run(action: Action) -> anyhow::Result<ExitCode> {
+    match action {
+        Action::Verify(target) => verify::run(&target.directory),
+        Action::Dump(args) => dump::run(&args),
+        Action::Repair(target) => repair::run(&target.directory),
+    }
+}
+
+/// Adds what was probably meant, when the path is a log root or one file of a log.
+fn explain(error: LogError, path: &Path) -> anyhow::Error {
+    let shown = path.display();
+    if path.is_file() {
+        return anyhow!("{shown} is a file; give the stream's directory, which is logRoot/STREAM");
+    }
+    if matches!(error, LogError::NoLog(_)) {
+        let is_segment = |file: PathBuf| file.extension() == Some("log".as_ref());
+        if let Some(stream) = entries(path).filter(|it| entries(it).any(is_segment)).min() {
+            let stream = stream.display();
+            return anyhow!("{shown} is a log root; give one stream's directory, such as {stream}");
+        }
+    }
+    error.into()
+}
+
+/// What can be listed of a directory.
+fn entries(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Such as `4 to 6 (3 positions)`.
+fn span(range: &Range<Position>) -> String {
+    let count = counted(range.end.since(range.start), "position");
+    format!("{} to {} ({count})", range.start, range.end.before())
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// What to do about damage, as the last line of a command that has listed it.
+fn damaged(path: &Path, places: u64) -> anyhow::Error {
+    let (path, places) = (path.display(), counted(places, "place"));
+    anyhow!(
+        "the log is damaged in {places}; restore it from a backup, or stop the stream and run \
+         `tpo log repair {path}` to keep what is intact"
+    )
+}

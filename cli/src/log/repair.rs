@@ -1,0 +1,60 @@
+//! `tpo log repair`: mends a stopped stream's log, and says what that cost.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::anyhow;
+use tp_log::{Directory, LogError, Repaired};
+
+use super::owner::become_owner;
+use super::progress::Progress;
+use super::{explain, span};
+use crate::failure::note;
+
+pub fn run(path: &Path) -> anyhow::Result<ExitCode> {
+    let mut directory = Directory::new(path);
+    let _lock = directory.lock().map_err(|error| match error {
+        LogError::Locked(_) => in_use(path),
+        error => explain(error, path),
+    })?;
+    become_owner(path)?;
+
+    let progress = Progress::new("repairing");
+    let repaired = tp_log::repair(&directory, &mut |done, all| progress.update(done, all))
+        .map_err(|error| explain(error, path))?;
+    drop(progress);
+
+    for warning in &repaired.warnings {
+        note(format_args!("warning: {warning}"));
+    }
+    report(&mut io::stdout().lock(), &repaired)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn in_use(path: &Path) -> anyhow::Error {
+    let whole = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let stream = whole.file_name().map_or("STREAM".into(), |name| name.to_string_lossy());
+    anyhow!(
+        "{} is in use by a worker or another repair; run `tpo stream stop {stream}`, or stop the \
+         node, and try again",
+        path.display()
+    )
+}
+
+fn report(out: &mut impl Write, repaired: &Repaired) -> io::Result<()> {
+    if repaired.damage.is_empty() {
+        return writeln!(out, "the log has no damage, so nothing was changed");
+    }
+    for damage in &repaired.damage {
+        writeln!(out, "found  {}", damage.what())?;
+    }
+    for hole in &repaired.holes {
+        writeln!(out, "lost   {}, which subscribers get as a gap", span(hole))?;
+    }
+    for file in &repaired.kept {
+        writeln!(out, "kept   {}", file.display())?;
+    }
+    let holes = if repaired.holes.is_empty() { " with no new hole" } else { "" };
+    writeln!(out, "the log is repaired{holes}, and the stream can be started")
+}

@@ -1,0 +1,144 @@
+//! A disk that really fills: a small tmpfs, in a mount namespace that only the node is in.
+
+use std::fs;
+use std::io::{ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+use tempfile::TempDir;
+
+use crate::faults::padded;
+use crate::harness::{Node, PATIENCE, Process, is_alive, run, signal, wait_for, wait_until};
+use crate::publish::{follow, replay};
+
+const DISK_BYTES: usize = 4 << 20;
+
+struct SmallDisk {
+    node: Node,
+    mount: TempDir,
+}
+
+impl SmallDisk {
+    /// Starts a node whose stream `s` has these keys beside its name.
+    fn start(keys: &str) -> Self {
+        let mount = TempDir::new().unwrap();
+        let script = format!(r#"mount -t tmpfs -o size={DISK_BYTES} tpo "$0" && exec "$@""#);
+        let mut command = Command::new("unshare");
+        command.arg(if nix::unistd::geteuid().is_root() { "-m" } else { "-rm" });
+        command.args(["sh", "-c", &script]).arg(mount.path()).arg(env!("CARGO_BIN_EXE_tpo"));
+        command.env_remove("RUST_LOG");
+        let yaml = format!("logRoot: {}\nstreams: [{{name: s, {keys}}}]", mount.path().display());
+        Self { node: Node::launch(&yaml, command), mount }
+    }
+
+    /// A path on the small disk, as this process can reach it.
+    fn path(&self, name: &str) -> PathBuf {
+        format!("/proc/{}/root{}/{name}", self.node.pid(), self.mount.path().display()).into()
+    }
+
+    /// Takes every free byte.
+    fn add_ballast(&self) {
+        let error = fs::write(self.path("ballast"), vec![1; DISK_BYTES]).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::StorageFull);
+    }
+
+    fn publish(&self, input: &str) -> Process {
+        let mut command = self.node.command(&["pub", "s", "A", "--timeout", "120s"]);
+        Process::spawn(&mut command, input.as_bytes())
+    }
+
+    fn health(&self) -> String {
+        let (address, mut answer) = (self.node.http_address(), String::new());
+        let mut socket = TcpStream::connect(&address).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket
+            .write_all(format!("GET /healthz HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes())
+            .unwrap();
+        socket.read_to_string(&mut answer).unwrap();
+        answer.split(' ').nth(1).unwrap().to_owned()
+    }
+
+    /// Checks all that must hold while the disk is full, before and after a worker's death.
+    fn bears_being_full(&self, publisher: &Process, all: &str) {
+        let mut dead = None;
+        for is_first in [true, false] {
+            let stream = wait_for("a degraded worker", || {
+                let stream = self.node.stream("s");
+                (stream["state"] == "degraded" && stream["pid"].as_u64() != dead).then_some(stream)
+            });
+            assert!(stream.to_string().contains("space"), "{stream}");
+            assert_eq!(self.health(), "503");
+            let stored = replay(&self.node, &[]);
+            assert!(!stored.is_empty() && stored.len() < all.len(), "{stream}");
+            assert!(all.as_bytes().starts_with(&stored));
+            assert!(is_alive(publisher.pid()), "{}", publisher.stderr());
+            if is_first {
+                dead = stream["pid"].as_u64();
+                signal(dead.unwrap() as u32, Signal::SIGKILL);
+            }
+        }
+    }
+
+    /// Checks that the publisher ends well, and that the log and the subscriber have `all` once.
+    fn recovers(&self, mut publisher: Process, subscriber: &Process, all: &str) {
+        publisher.finish().success();
+        self.node.wait_for_state("s", "running");
+        assert_eq!(self.health(), "200");
+        assert!(replay(&self.node, &[]) == all.as_bytes());
+        wait_until("the subscriber", || subscriber.stdout().len() >= all.len());
+        assert!(subscriber.stdout() == all.as_bytes());
+        run(self.node.command(&["log", "verify"]).arg(self.path("s"))).success();
+    }
+}
+
+/// Lines of a kilobyte each.
+fn lines(numbers: std::ops::RangeInclusive<u64>) -> String {
+    numbers.map(|number| padded(number) + "\n").collect()
+}
+
+const FROM_THE_START: &[&str] = &["--from", "earliest", "--format", "raw"];
+
+#[test]
+#[ignore = "needs unshare and mount"]
+fn a_stream_that_fills_its_disk_waits_and_goes_on_once_there_is_room() {
+    let disk = SmallDisk::start("segmentSize: 512KiB");
+    fs::write(disk.path("ballast"), vec![1; DISK_BYTES / 2]).unwrap();
+    disk.publish(&lines(1..=10)).finish().success();
+    let subscriber = follow(&disk.node, FROM_THE_START);
+    let (publisher, all) = (disk.publish(&lines(11..=2500)), lines(1..=2500));
+    disk.bears_being_full(&publisher, &all);
+    fs::remove_file(disk.path("ballast")).unwrap();
+    disk.recovers(publisher, &subscriber, &all);
+}
+
+#[test]
+#[ignore = "needs unshare and mount"]
+fn a_disk_that_something_else_fills_to_the_last_byte_is_survived() {
+    let disk = SmallDisk::start("segmentSize: 512KiB");
+    disk.publish(&lines(1..=100)).finish().success();
+    let subscriber = follow(&disk.node, FROM_THE_START);
+    disk.add_ballast();
+    let (publisher, all) = (disk.publish(&lines(101..=1500)), lines(1..=1500));
+    disk.bears_being_full(&publisher, &all);
+    fs::remove_file(disk.path("ballast")).unwrap();
+    disk.recovers(publisher, &subscriber, &all);
+}
+
+#[test]
+#[ignore = "needs unshare and mount"]
+fn age_retention_frees_a_full_disk_even_when_the_log_is_one_segment() {
+    // The name holds the log until the disk is full, however long that takes.
+    let disk = SmallDisk::start("retention: {age: 8s, keepUnread: true}");
+    disk.node.run(&["sub", "s", "--name", "rdb", "--until-end"]).success();
+    let all = lines(1..=5000);
+    let mut publisher = disk.publish(&all);
+    disk.node.wait_for_state("s", "degraded");
+    let reader = ["sub", "s", "--name", "rdb", "--count", "5000", "--format", "raw"];
+    assert!(disk.node.run(&reader).success() == all);
+    publisher.finish().success();
+    let stream = disk.node.wait_for_state("s", "running");
+    assert!(stream["positions"]["min"].as_u64() > Some(1), "{stream}");
+    assert_eq!((&stream["positions"]["durable"], &stream["restarts"]), (&5000.into(), &0.into()));
+}
