@@ -10,6 +10,7 @@ use tp_proto::wire::{
     Code, HEARTBEAT, MAX_HELLO_BYTES, MAX_REQUEST_BYTES, Refusal, Reply, Request, Welcome,
 };
 
+use crate::door::Pass;
 use crate::roster::Peer;
 use crate::stream::Shared;
 use crate::{publisher, questions, subscriber};
@@ -47,24 +48,13 @@ pub(crate) fn out_of_turn() -> Refusal {
     Code::INVALID.because("that request does not belong at this point of a connection")
 }
 
-/// Serves one client. `over_limit` is the limit on connections, if this one is past it.
-pub(crate) async fn serve(
-    stream: Shared,
-    socket: TcpStream,
-    address: SocketAddr,
-    over_limit: Option<usize>,
-) {
+/// Serves one client.
+pub(crate) async fn serve(stream: Shared, socket: TcpStream, address: SocketAddr, mut pass: Pass) {
     let mut connection = match Connection::accept(socket).await {
         Ok(connection) => connection,
         Err(error) => return tracing::debug!(%address, "turned a stranger away: {error}"),
     };
-    let result = match over_limit {
-        None => converse(&stream, &mut connection, address).await,
-        Some(limit) => Err(Ending::Refused(Code::BUSY.because(format!(
-            "the stream is at its limit of {limit} connections; close some clients"
-        )))),
-    };
-    match result {
+    match converse(&stream, &mut connection, address, &mut pass).await {
         Ok(()) => {}
         Err(Ending::Lost(error)) => return tracing::debug!(%address, "lost a client: {error}"),
         Err(Ending::Refused(refusal)) => {
@@ -82,16 +72,21 @@ async fn converse(
     stream: &Shared,
     connection: &mut Connection,
     address: SocketAddr,
+    pass: &mut Pass,
 ) -> Result<(), Ending> {
-    let Request::Hello { stream: wanted, client } = request(connection, MAX_HELLO_BYTES).await?
+    let Request::Hello { stream: wanted, client } =
+        request(connection, "hello", MAX_HELLO_BYTES).await?
     else {
         return Err(out_of_turn().into());
     };
     check_name("client name", client.as_bytes()).map_err(|error| Code::INVALID.because(error))?;
     let welcome = welcome(stream, &wanted)?;
+    pass.check(Code::BUSY)?;
     connection.writer.send(&Reply::Welcome(welcome)).await?;
     let peer = Peer::new(client, address);
-    match request(connection, MAX_REQUEST_BYTES).await? {
+    let opening = request(connection, "request", MAX_REQUEST_BYTES).await?;
+    pass.admit()?;
+    match opening {
         Request::OpenPublisher { id, resume, group, watermarks } => {
             let opening = publisher::Opening { resume, group, watermarks };
             publisher::serve(stream, connection, peer, id, opening).await
@@ -104,9 +99,14 @@ async fn converse(
     }
 }
 
-async fn request(connection: &mut Connection, limit: usize) -> Result<Request, NetError> {
+async fn request(connection: &mut Connection, what: &str, limit: usize) -> Result<Request, Ending> {
     let frame = timeout(HANDSHAKE_TIME, connection.reader.next(limit)).await;
-    frame.map_err(|_| NetError::Silent(HANDSHAKE_TIME))??.message()
+    match frame.unwrap_or(Err(NetError::Silent(HANDSHAKE_TIME))) {
+        Err(NetError::TooLong { length, .. }) => Err(Ending::Refused(
+            Code::LIMIT.because(format!("a {what} of {length} bytes is over the limit of {limit}")),
+        )),
+        frame => Ok(frame?.message()?),
+    }
 }
 
 fn welcome(stream: &Shared, wanted: &str) -> Result<Welcome, Refusal> {

@@ -8,13 +8,16 @@ pub(crate) const MAPPED_BYTES: usize = 512 << 10;
 #[cfg(target_env = "gnu")]
 #[expect(unsafe_code)]
 pub(crate) fn tune_allocator() {
-    use nix::libc::{M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, mallopt};
+    use nix::libc::{M_ARENA_MAX, M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, mallopt};
     // SAFETY: these calls take no pointers, and are made before there is a second thread.
     unsafe {
         mallopt(M_MMAP_THRESHOLD, MAPPED_BYTES as i32);
         // Fixing one threshold fixes the other, at a value so low that each purge of the ring
         // would hand back pages that are needed again at once.
         mallopt(M_TRIM_THRESHOLD, 16 << 20);
+        // Each further arena reserves 64 MiB of address space, which `ulimit -v` counts. One
+        // thread does nearly all the allocating, so there is little to contend for.
+        mallopt(M_ARENA_MAX, 1);
     }
 }
 

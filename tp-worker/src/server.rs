@@ -6,7 +6,6 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -14,15 +13,9 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tp_log::{Directory, Lock, Opened};
 use tp_proto::time::Timestamp;
 
-use crate::connection;
 use crate::disk::{self, Disk, DiskStatus};
+use crate::door::accept;
 use crate::stream::{Phase, Shared, Stream};
-
-/// The most clients at once, unless the limit on open files allows fewer.
-const MAX_CONNECTIONS: usize = 4096;
-
-/// How many more may be connected just to be told that.
-const TURNING_AWAY: usize = 32;
 
 /// How long a stopping worker waits for its disk, and then for its clients to hear the end.
 const DRAIN_TIME: Duration = Duration::from_secs(10);
@@ -95,36 +88,6 @@ impl Server {
         stream.borrow_mut().disk.close();
         disk::finished(disk).await
     }
-}
-
-async fn accept(listener: TcpListener, stream: &Shared, connections: &mut JoinSet<()>) {
-    let limit = connection_limit();
-    loop {
-        tokio::select! {
-            biased;
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < limit + TURNING_AWAY => {
-                match accepted {
-                    Ok((socket, address)) => {
-                        let over = (connections.len() >= limit).then_some(limit);
-                        connections.spawn_local(connection::serve(stream.clone(), socket, address, over));
-                    }
-                    Err(error) => {
-                        tracing::warn!("cannot accept a connection: {error}");
-                        sleep(Duration::from_millis(100)).await;
-                    }
-                }
-            }
-        }
-    }
-}
-
-/// A client may take two descriptors, for its socket and a replay. The log must never lack one.
-fn connection_limit() -> usize {
-    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return MAX_CONNECTIONS };
-    let files = setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard);
-    let spare = usize::try_from(files).unwrap_or(usize::MAX).saturating_sub(32 + TURNING_AWAY);
-    (spare / 2).clamp(1, MAX_CONNECTIONS)
 }
 
 /// Passes on what the disk has done, until it fails.

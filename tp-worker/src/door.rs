@@ -1,0 +1,119 @@
+//! Who may stay connected.
+//!
+//! Only a client that has finished its handshake counts towards the limit. Until then a connection
+//! can be turned out to make room, so peers that never finish cannot keep real clients out.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::net::TcpListener;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, sleep, sleep_until};
+use tp_proto::wire::{Code, Refusal};
+
+use crate::connection;
+use crate::stream::Shared;
+
+/// The most clients at once, unless the limit on open files allows fewer.
+const MAX_CONNECTIONS: usize = 4096;
+
+/// How many more may be connected, to shake hands or to be told that.
+const SPARE_CONNECTIONS: usize = 32;
+
+/// How long a handshake is safe from being turned out. It takes two round trips.
+const GRACE_TIME: Duration = Duration::from_millis(500);
+
+struct Door {
+    limit: usize,
+    admitted: Cell<usize>,
+    /// The connections that have not been admitted, oldest first.
+    waiting: RefCell<BTreeMap<u64, (Instant, AbortHandle)>>,
+}
+
+/// One connection's standing, which it gives up by dropping this.
+pub(crate) struct Pass {
+    door: Rc<Door>,
+    number: u64,
+    is_admitted: bool,
+}
+
+impl Pass {
+    /// Whether there is a place just now. A refusal has this `code`.
+    pub fn check(&self, code: Code) -> Result<(), Refusal> {
+        let limit = self.door.limit;
+        let remedy = if limit < MAX_CONNECTIONS { ", or raise its `ulimit -n`" } else { "" };
+        if self.door.admitted.get() < limit {
+            return Ok(());
+        }
+        Err(code.because(format!(
+            "the stream is at its limit of {limit} connections; close some clients{remedy}"
+        )))
+    }
+
+    /// Takes a place. A client that has lost the last one since its welcome is to start again.
+    pub fn admit(&mut self) -> Result<(), Refusal> {
+        self.check(Code::TRY_AGAIN)?;
+        self.door.waiting.borrow_mut().remove(&self.number);
+        self.door.admitted.update(|count| count + 1);
+        self.is_admitted = true;
+        Ok(())
+    }
+}
+
+impl Drop for Pass {
+    fn drop(&mut self) {
+        self.door.waiting.borrow_mut().remove(&self.number);
+        self.door.admitted.update(|count| count - usize::from(self.is_admitted));
+    }
+}
+
+impl Door {
+    /// Ends the oldest unfinished handshake, once it has had its time.
+    async fn turn_one_out(&self) {
+        loop {
+            let oldest = self.waiting.borrow().values().next().cloned();
+            match oldest {
+                Some((since, task)) if since.elapsed() >= GRACE_TIME => return task.abort(),
+                Some((since, _)) => sleep_until(since + GRACE_TIME).await,
+                None => sleep(GRACE_TIME).await,
+            }
+        }
+    }
+}
+
+/// Serves each connection as a task in `connections`, for ever.
+pub(crate) async fn accept(listener: TcpListener, stream: &Shared, connections: &mut JoinSet<()>) {
+    let limit = connection_limit();
+    let door = Rc::new(Door { limit, admitted: Cell::new(0), waiting: RefCell::default() });
+    for number in 0.. {
+        let is_full = connections.len() >= limit + SPARE_CONNECTIONS;
+        tokio::select! {
+            biased;
+            Some(_) = connections.join_next() => {}
+            () = door.turn_one_out(), if is_full => drop(connections.join_next().await),
+            accepted = listener.accept(), if !is_full => match accepted {
+                Ok((socket, address)) => {
+                    let pass = Pass { door: door.clone(), number, is_admitted: false };
+                    let serving = connection::serve(stream.clone(), socket, address, pass);
+                    let task = connections.spawn_local(serving);
+                    door.waiting.borrow_mut().insert(number, (Instant::now(), task));
+                }
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    sleep(Duration::from_millis(100)).await;
+                }
+            },
+        }
+    }
+}
+
+/// A client may take two descriptors, for its socket and a replay. The log must never lack one.
+fn connection_limit() -> usize {
+    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return MAX_CONNECTIONS };
+    let files = setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard);
+    let spare = usize::try_from(files).unwrap_or(usize::MAX).saturating_sub(32 + SPARE_CONNECTIONS);
+    (spare / 2).clamp(1, MAX_CONNECTIONS)
+}
