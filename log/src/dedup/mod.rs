@@ -18,7 +18,7 @@ mod skipped;
 use std::collections::BTreeMap;
 
 use foldhash::HashSet;
-use minicbor::{Decode, Encode};
+use minicbor::{Decode, Decoder, Encode, decode};
 use tp_proto::batch::{BatchDecoder, Slot};
 use tp_proto::status::GroupFigures;
 use tp_proto::time::Timestamp;
@@ -39,7 +39,7 @@ const MIN_RANGES: usize = 64;
 const MAX_RANGES: usize = 65_536;
 const MAX_RANGES_IN_ALL: usize = 32 * MAX_RANGES;
 
-#[derive(Debug, Default, Encode, Decode)]
+#[derive(Debug, Default, Encode)]
 pub(crate) struct Groups {
     #[n(0)]
     by_name: BTreeMap<String, Group>,
@@ -48,6 +48,19 @@ pub(crate) struct Groups {
     watermarks: usize,
     #[n(2)]
     ranges: usize,
+}
+
+/// The totals are counted afresh, so that they cannot disagree with the groups.
+impl<'b, C> Decode<'b, C> for Groups {
+    fn decode(input: &mut Decoder<'b>, context: &mut C) -> Result<Self, decode::Error> {
+        #[derive(Decode)]
+        struct Stored(#[n(0)] BTreeMap<String, Group>);
+
+        let Stored(by_name) = input.decode_with(context)?;
+        let mut groups = Self { by_name, ..Self::default() };
+        groups.recount();
+        Ok(groups)
+    }
 }
 
 /// What became of one batch, and the working memory for finding that out.
@@ -154,7 +167,7 @@ impl Groups {
                 }
             }
         }
-        group.late += u64::from(out.late);
+        group.late = group.late.saturating_add(out.late.into());
         self.watermarks = others.0 + group.watermark_count();
         self.ranges = others.1 + group.range_count();
     }
