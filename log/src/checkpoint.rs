@@ -5,7 +5,7 @@
 //! It is written only once the record that it follows is durable.
 
 use minicbor::{Decode, Encode};
-use tp_proto::position::StreamId;
+use tp_proto::position::{Position, StreamId};
 use tp_proto::record::{Anchor, checksum};
 use tp_proto::wire;
 
@@ -28,6 +28,13 @@ pub(crate) struct Checkpoint<T = State> {
     pub anchor: Anchor,
     #[n(2)]
     pub state: T,
+}
+
+impl Checkpoint {
+    /// How much of its segment it shows to have been synced, and the position that that reaches.
+    pub fn vouches_for(&self) -> (u64, Option<Position>) {
+        (u64::from(self.anchor.offset) + 1, Some(self.state.head.next))
+    }
 }
 
 impl Checkpoint<&State> {

@@ -28,6 +28,7 @@ pub struct Commit {
     pub(crate) steps: Vec<Step>,
     /// Where the steps lead.
     pub(crate) point: Point,
+    pub(crate) reserve_bytes: u64,
 }
 
 impl Commit {

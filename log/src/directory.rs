@@ -165,6 +165,10 @@ impl File for fs::File {
         Ok(())
     }
 
+    fn allocate(&self, size: u64) -> io::Result<()> {
+        Ok(nix::fcntl::posix_fallocate(self, 0, size.cast_signed())?)
+    }
+
     fn truncate(&self, size: u64) -> io::Result<()> {
         self.set_len(size)
     }

@@ -26,12 +26,23 @@ pub enum LogError {
     NewerFormat { path: PathBuf, found: u32 },
     #[error(transparent)]
     Damaged(#[from] Damage),
+    #[error("{} holds no log; give a stream's own directory, such as tpo-data/trades", .0.display())]
+    NoLog(PathBuf),
+    #[error("{} and {other} cannot be segments of one log; move the stray one away", one.display())]
+    Tangled { one: PathBuf, other: String },
     /// What a reader asked for is older than anything on disk.
     #[error("the log now begins at position {}", oldest.next)]
     Removed { oldest: Cursor },
     /// A reader has found some other log than the one that it was sent to.
     #[error("{} does not hold the log that the worker is writing", .0.display())]
     OtherLog(PathBuf),
+}
+
+impl LogError {
+    /// Whether a file is not there.
+    pub(crate) fn is_absence(&self) -> bool {
+        matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
+    }
 }
 
 fn advice(cause: &io::Error) -> &'static str {
@@ -57,18 +68,29 @@ pub struct Damage {
     pub problem: String,
 }
 
+impl Damage {
+    /// Where it is and what it costs, without the advice.
+    pub fn what(&self) -> String {
+        let Self { path, offset, from, until, problem } = self;
+        let cost = match until {
+            Some(until) if until > from => {
+                format!("Positions {from} to {} are affected", until.before())
+            }
+            Some(_) => format!("It lies just before position {from}"),
+            None => format!("Positions from {from} on may be affected"),
+        };
+        format!("{} is damaged at offset {offset}: {problem}. {cost}", path.display())
+    }
+}
+
 impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { path, offset, from, until, problem } = self;
-        write!(f, "{} is damaged at offset {offset}: {problem}. ", path.display())?;
-        match until {
-            Some(until) if until > from => {
-                write!(f, "Positions {from} to {} are affected", until.before())?;
-            }
-            Some(_) => write!(f, "It lies just before position {from}")?,
-            None => write!(f, "Positions from {from} on may be affected")?,
-        }
-        write!(f, ". Restore the directory from a backup")
+        let directory = self.path.parent().unwrap_or(&self.path).display();
+        write!(
+            f,
+            "{}. Restore a backup, or keep all that is whole with `tpo log repair {directory}`",
+            self.what()
+        )
     }
 }
 

@@ -9,6 +9,7 @@
 //! - [`Chores`] are the rest of the doing: checkpoints, and removing old segments.
 //!
 //! [`open`] recovers a directory and returns both. A [`Reader`] replays it, from any process.
+//! [`inspect`] checks all of it, and [`repair`] makes a damaged one usable.
 //! Everything reaches the disk through [`Storage`], so tests can stand a simulated disk in for it.
 
 mod checkpoint;
@@ -18,13 +19,18 @@ mod commit;
 mod dedup;
 mod directory;
 mod error;
+mod inspect;
 mod reader;
 mod recovery;
+mod repair;
+mod reserve;
+mod salvage;
 mod scanner;
 mod segment;
 mod sequencer;
 mod state;
 mod storage;
+mod survey;
 mod writer;
 
 pub use chores::Chores;
@@ -32,8 +38,10 @@ pub use clock::Now;
 pub use commit::{Commit, Point, Ticket};
 pub use directory::{Directory, Lock};
 pub use error::{Damage, LogError};
+pub use inspect::{Finding, describe, inspect};
 pub use reader::Reader;
 pub use recovery::{Opened, TornTail, commit_now, open};
+pub use repair::{Repaired, repair};
 pub use sequencer::{Accepted, Sequencer, no_such_group};
 pub use storage::{Access, File, Storage};
 pub use writer::{Unsynced, Writer, Written};

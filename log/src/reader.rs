@@ -3,8 +3,6 @@
 //! A reader takes no lock. It is told how far the log is durable and never goes past that, so it
 //! does not meet a half-written record, and anything wrong that it does meet is damage.
 
-use std::io::ErrorKind;
-
 use tp_proto::position::{Cursor, StreamId};
 use tp_proto::record::{Anchor, Envelope, Kind, Record};
 use tp_proto::time::Timestamp;
@@ -135,20 +133,22 @@ impl<S: Storage> Reader<S> {
         from: Cursor,
         wanted: Option<SegmentName>,
     ) -> Result<Scanner<S::File>, LogError> {
-        let name = match wanted {
-            Some(name) => name,
-            None => {
-                let names = segment::list(&self.storage)?;
-                let after = names.partition_point(|name| name.first < from.next);
-                let exact = names.get(after).filter(|name| name.first == from.next);
-                let found = exact.or(names.get(after.saturating_sub(1)));
-                *found.ok_or_else(|| LogError::OtherLog(self.storage.path().to_owned()))?
-            }
+        let candidates = match wanted {
+            Some(name) => vec![name],
+            None => segment::list(&self.storage)?,
         };
-        match self.open(name) {
-            Ok(scanner) if scanner.header.start <= from => Ok(scanner),
-            Err(error) if !is_absent(&error) => Err(error),
-            _ => Err(self.explain_absence(from, name)?),
+        // Rolls can start several segments at one position, and only their headers tell them apart.
+        for &name in candidates.iter().rev().filter(|name| name.first <= from.next) {
+            match self.open(name) {
+                Ok(scanner) if scanner.header.start <= from => return Ok(scanner),
+                Ok(_) => {}
+                Err(error) if error.is_absence() => break,
+                Err(error) => return Err(error),
+            }
+        }
+        match candidates.first() {
+            Some(&name) => Err(self.explain_absence(from, name)?),
+            None => Err(LogError::OtherLog(self.storage.path().to_owned())),
         }
     }
 
@@ -157,7 +157,7 @@ impl<S: Storage> Reader<S> {
         // The oldest segment may be removed between the listing and the opening.
         for name in segment::list(&self.storage)? {
             match self.open(name) {
-                Err(error) if is_absent(&error) => {}
+                Err(error) if error.is_absence() => {}
                 Ok(oldest) if oldest.header.start > from => {
                     return Ok(LogError::Removed { oldest: oldest.header.start });
                 }
@@ -176,8 +176,4 @@ impl<S: Storage> Reader<S> {
         }
         Ok(scanner)
     }
-}
-
-fn is_absent(error: &LogError) -> bool {
-    matches!(error, LogError::Io { cause, .. } if cause.kind() == ErrorKind::NotFound)
 }

@@ -3,6 +3,7 @@
 //! There is no index. A seek hops from envelope to envelope, so its cost is bounded by the size of
 //! a segment, whatever the size of the log, and there is no second file to go stale.
 
+use std::io::IoSlice;
 use std::path::PathBuf;
 
 use bytes::{Buf, Bytes};
@@ -16,6 +17,9 @@ use crate::storage::{Access, File, Storage};
 /// After a small record the next ones are probably small too, and are read many at a time.
 const SMALL_RECORD_BYTES: usize = 8 << 10;
 const READ_AHEAD_BYTES: usize = 64 << 10;
+
+/// How much is read at a time when copying or searching.
+const CHUNK_BYTES: usize = 1 << 20;
 
 /// A place between two records.
 #[derive(Clone, Copy, Debug)]
@@ -48,10 +52,23 @@ impl<F: File> Scanner<F> {
         let path = name.path(storage);
         let file = storage.open(&name.file(), access).context("open", &path)?;
         let header = Header::read(storage, name, &file)?;
-        let last = Anchor { segment: name.number, offset: 0, checksum: header.checksum() };
-        let place = Place { offset: HEADER_BYTES as u32, last, next: name.first };
+        Ok(Self::new(file, path, header))
+    }
+
+    /// Stands at the snapshot of a segment that has, or should have, this header.
+    pub fn new(file: F, path: PathBuf, header: Header) -> Self {
+        let last = Anchor { segment: header.number, offset: 0, checksum: header.checksum() };
+        let place = Place { offset: HEADER_BYTES as u32, last, next: header.start.next };
         let place_key = header.place_key();
-        Ok(Self { file, path, header, place_key, place, buffer: Bytes::new(), read_ahead: 0 })
+        Self { file, path, header, place_key, place, buffer: Bytes::new(), read_ahead: 0 }
+    }
+
+    /// Lets the first envelope say which records belong here, for when no header can.
+    pub fn trust_first_envelope(&mut self) -> Result<(), LogError> {
+        if let Ok(first) = Envelope::decode(&self.read(HEADER_BYTES as u64, ENVELOPE_BYTES)?) {
+            self.place_key = first.place ^ HEADER_BYTES as u32;
+        }
+        Ok(())
     }
 
     pub fn place(&self) -> Place {
@@ -61,6 +78,12 @@ impl<F: File> Scanner<F> {
     /// Moves to a place that this segment is known to have, and forgets what was read ahead.
     pub fn go_to(&mut self, place: Place) {
         (self.place, self.buffer) = (place, Bytes::new());
+    }
+
+    /// Moves to an envelope that [`Self::search`] has found.
+    pub fn go_before(&mut self, offset: u32, envelope: &Envelope) {
+        let last = Anchor { checksum: envelope.previous, ..self.place.last };
+        self.go_to(Place { offset, last, next: envelope.position });
     }
 
     /// Reads the next envelope and checks that it belongs here, without moving past it.
@@ -104,13 +127,14 @@ impl<F: File> Scanner<F> {
         Ok(envelope.map(|envelope| self.after(&envelope, anchor)))
     }
 
-    /// Looks at every offset from `from` on for an envelope that was written there, and gives the
+    /// Looks at every offset from `from` to `size` for an envelope that was written there, and gives the
     /// first, with its offset. This finds the way on after damage.
-    pub fn search(&self, from: u32) -> Result<Option<(u32, Envelope)>, LogError> {
+    pub fn search(&self, from: u32, size: u64) -> Result<Option<(u32, Envelope)>, LogError> {
         const PLACE_AT: usize = 56;
         let (mut start, mut length) = (from, 4 * ENVELOPE_BYTES);
         loop {
-            let bytes = self.read(start.into(), length)?;
+            let left = size.saturating_sub(start.into());
+            let bytes = self.read(start.into(), left.min(length as u64) as usize)?;
             for (window, offset) in bytes.windows(ENVELOPE_BYTES).zip(start..u32::MAX) {
                 if window[PLACE_AT..][..4] == (self.place_key ^ offset).to_le_bytes()
                     && let Ok(envelope) = Envelope::decode(window)
@@ -123,7 +147,7 @@ impl<F: File> Scanner<F> {
                 Some(next) if bytes.len() == length => start = next,
                 _ => return Ok(None),
             }
-            length = (length * 4).min(1 << 20);
+            length = (length * 4).min(CHUNK_BYTES);
         }
     }
 
@@ -132,6 +156,29 @@ impl<F: File> Scanner<F> {
         let mut bytes = Vec::new();
         self.file.read_at(offset, length, &mut bytes).context("read", &self.path)?;
         Ok(bytes)
+    }
+
+    pub fn is_zeros(&self, from: u64, until: u64) -> Result<bool, LogError> {
+        for offset in (from..until).step_by(CHUNK_BYTES) {
+            let length = (until - offset).min(CHUNK_BYTES as u64) as usize;
+            if self.read(offset, length)?.iter().fold(0, |any, byte| any | byte) != 0 {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Copies the segment from the offset `from` on into a file of its own, and syncs that.
+    pub fn copy_to(&self, storage: &impl Storage, from: u64, name: &str) -> Result<(), LogError> {
+        let (path, size) = (storage.path().join(name), self.size()?);
+        let copy = storage.open(name, Access::Create).context("create", &path)?;
+        let copied = (from..size).step_by(CHUNK_BYTES).try_for_each(|offset| {
+            let bytes = self.read(offset, (size - offset).min(CHUNK_BYTES as u64) as usize)?;
+            copy.write_at(offset - from, &mut [IoSlice::new(&bytes)]).context("write", &path)
+        });
+        copied
+            .and_then(|()| copy.sync().sync_context(&path))
+            .inspect_err(|_| _ = storage.remove(name))
     }
 
     pub fn size(&self) -> Result<u64, LogError> {
@@ -162,7 +209,7 @@ impl<F: File> Scanner<F> {
         }
         let offset = u64::from(self.place.offset) + have as u64;
         let mut length = (wanted + ENVELOPE_BYTES).max(self.read_ahead) - have;
-        if length > 1 << 20 {
+        if length > CHUNK_BYTES {
             // A length gets no more memory than the file has bytes.
             length = length.min(self.size()?.saturating_sub(offset) as usize);
         }

@@ -16,7 +16,7 @@
 //! | 56 | 8 | zero |
 
 use std::io::IoSlice;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut};
 use tp_proto::position::{Cursor, Position, StreamId};
@@ -110,23 +110,34 @@ impl Header {
         name: SegmentName,
         file: &S::File,
     ) -> Result<Self, LogError> {
-        let damaged = |problem| LogError::from(name.damage(storage, problem));
-        let mut bytes = Vec::new();
-        file.read_at(0, HEADER_BYTES, &mut bytes).context("read", &name.path(storage))?;
-        let mut input = bytes.get(..HEADER_BYTES).ok_or_else(|| damaged("it has no header"))?;
+        let path = name.path(storage);
+        let problem = match Self::decode(&read_header(file, &path)?, &path)? {
+            Some(header) if header.name() == name => return Ok(header),
+            Some(_) => "its header is that of another segment",
+            None => "its header is missing or fails its checksum",
+        };
+        Err(name.damage(storage, problem).into())
+    }
+
+    /// Gives `None` if the header of the file at `path` is not whole.
+    pub fn decode(bytes: &[u8], path: &Path) -> Result<Option<Self>, LogError> {
+        let Some(mut input) = bytes.get(..HEADER_BYTES) else { return Ok(None) };
         if input.get_u32_le() != checksum(input) || input.get_u64().to_be_bytes() != *MAGIC {
-            return Err(damaged("its header fails its checksum"));
+            return Ok(None);
         }
         let found = input.get_u32_le();
         if found > FORMAT_VERSION {
-            return Err(LogError::NewerFormat { path: name.path(storage), found });
+            return Err(LogError::NewerFormat { path: path.to_owned(), found });
         }
         let (stream, number) = (StreamId(input.get_u64_le()), input.get_u64_le());
-        if number != name.number || input.get_u64_le() != name.first.get() {
-            return Err(damaged("its header is that of another segment"));
-        }
-        let start = Cursor { next: name.first, roll: input.get_u64_le() };
-        Ok(Self { stream, number, start, logged: Timestamp::from_nanos(input.get_i64_le()) })
+        let (next, roll) = (Position::new(input.get_u64_le()), input.get_u64_le());
+        let logged = Timestamp::from_nanos(input.get_i64_le());
+        Ok(next.map(|next| Self { stream, number, start: Cursor { next, roll }, logged }))
+    }
+
+    /// The stream's id in a header that may be damaged.
+    pub fn unchecked_stream(bytes: &[u8]) -> Option<StreamId> {
+        bytes.get(16..24).map(|mut id| StreamId(id.get_u64_le()))
     }
 
     /// What the first record names as its `previous`.
@@ -138,6 +149,11 @@ impl Header {
     pub fn place_key(&self) -> u32 {
         checksum(&[self.stream.0.to_le_bytes(), self.number.to_le_bytes()].concat())
     }
+}
+
+pub(crate) fn read_header(file: &impl File, path: &Path) -> Result<Vec<u8>, LogError> {
+    let mut bytes = Vec::new();
+    file.read_at(0, HEADER_BYTES, &mut bytes).context("read", path).map(|()| bytes)
 }
 
 /// Writes and syncs a whole file under a name that nothing reads yet.

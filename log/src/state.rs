@@ -4,6 +4,7 @@
 //! the log is the only truth, and a snapshot merely saves reading it from the start.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::fmt;
 
 use minicbor::{Decode, Encode, decode};
 use tp_proto::position::{Bookmark, Cursor, Epoch, PublisherId};
@@ -105,6 +106,30 @@ pub(crate) enum Change {
     RolledDay(#[n(0)] Option<String>),
 }
 
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Epoch(epoch) => write!(f, "a worker started, with epoch {epoch}"),
+            Self::OpenPublisher(id, None) => write!(f, "publisher {id} opened"),
+            Self::OpenPublisher(id, Some(group)) => {
+                write!(f, "publisher {id} opened in group {:?}", group.name)
+            }
+            Self::ForgetPublishers(ids) => write!(f, "{} publishers forgotten", ids.len()),
+            Self::ResetGroup { group, origin: None } => write!(f, "group {group:?} reset"),
+            Self::ResetGroup { group, origin: Some(it) } => {
+                write!(f, "origin {it:?} of group {group:?} reset")
+            }
+            Self::ExpireWatermarks(time) => write!(f, "watermarks from before {time} expired"),
+            Self::Commit { name, cursor } => {
+                write!(f, "name {name:?} goes on from {}", cursor.next)
+            }
+            Self::ForgetNames(names) => write!(f, "names {names:?} removed"),
+            Self::RolledDay(Some(day)) => write!(f, "rolls scheduled after {}", day.escape_debug()),
+            Self::RolledDay(None) => write!(f, "rolls no longer scheduled"),
+        }
+    }
+}
+
 impl Default for State {
     fn default() -> Self {
         Self {
@@ -143,7 +168,7 @@ impl State {
         sifted.clear();
         if let Some(Publisher { group: Some(spec), tally, .. }) = self.publishers.get_mut(&id) {
             self.groups.sift(spec, batch, logged, sifted);
-            tally.late += u64::from(sifted.late);
+            tally.late = tally.late.saturating_add(sifted.late.into());
         }
     }
 
@@ -167,13 +192,13 @@ impl State {
         publisher.active = envelope.logged;
         let tally = &mut publisher.tally;
         tally.batch = envelope.number;
-        tally.stored += u64::from(envelope.count);
-        tally.duplicates += u64::from(envelope.duplicates);
-        tally.unverifiable += u64::from(envelope.unverifiable);
+        tally.stored = tally.stored.saturating_add(envelope.count.into());
+        tally.duplicates = tally.duplicates.saturating_add(envelope.duplicates.into());
+        tally.unverifiable = tally.unverifiable.saturating_add(envelope.unverifiable.into());
         tally.position = envelope.end().map(|end| end.next.minus(1)).or(tally.position);
         if let Some(group) = publisher.group.as_ref().and_then(|it| self.groups.get_mut(&it.name)) {
-            group.duplicates += u64::from(envelope.duplicates);
-            group.unverifiable += u64::from(envelope.unverifiable);
+            group.duplicates = group.duplicates.saturating_add(envelope.duplicates.into());
+            group.unverifiable = group.unverifiable.saturating_add(envelope.unverifiable.into());
         }
     }
 

@@ -45,6 +45,8 @@ pub trait File {
     fn read_at(&self, offset: u64, length: usize, buffer: &mut Vec<u8>) -> io::Result<()>;
     /// Writes all of `parts`, end to end. After an error, some of them may have been written.
     fn write_at(&self, offset: u64, parts: &mut [IoSlice<'_>]) -> io::Result<()>;
+    /// Sets space aside on the disk for its first `size` bytes.
+    fn allocate(&self, size: u64) -> io::Result<()>;
     fn truncate(&self, size: u64) -> io::Result<()>;
     /// Makes its bytes and its size durable.
     fn sync(&self) -> io::Result<()>;

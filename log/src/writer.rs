@@ -17,6 +17,7 @@ use tp_proto::record::Record;
 
 use crate::commit::{Commit, Point, Step, Tail};
 use crate::error::{Context, LogError};
+use crate::reserve::Reserve;
 use crate::segment::{self, HEADER_BYTES, Header};
 use crate::storage::{File, Storage};
 
@@ -82,12 +83,22 @@ pub struct Writer<S: Storage> {
     /// The next segment, between the steps that make it.
     draft: Option<S::File>,
     queue: VecDeque<Work>,
+    reserve: Reserve,
+    reserve_bytes: u64,
 }
 
 impl<S: Storage> Writer<S> {
     pub(crate) fn resume(storage: S, file: S::File, tail: &Tail) -> Self {
         let segment = OpenSegment::new(file, tail.header.name().path(&storage));
-        Self { storage, segment, offset: tail.offset.into(), draft: None, queue: VecDeque::new() }
+        Self {
+            storage,
+            segment,
+            offset: tail.offset.into(),
+            draft: None,
+            queue: VecDeque::new(),
+            reserve: Reserve::default(),
+            reserve_bytes: 0,
+        }
     }
 
     pub fn storage(&self) -> &S {
@@ -98,12 +109,22 @@ impl<S: Storage> Writer<S> {
     pub fn push(&mut self, commit: Commit) {
         self.queue.extend(commit.steps.into_iter().map(Work::Step));
         self.queue.push_back(Work::Reach(commit.point));
+        self.reserve_bytes = commit.reserve_bytes;
     }
 
     /// Writes what is queued. An error is the log's end.
     pub fn write(&mut self) -> Result<Written<S::File>, LogError> {
         let mut reached = None;
-        let blocked = match self.write_queue(&mut reached) {
+        let mut result = self.write_queue(&mut reached);
+        if let Err(LogError::Io { cause, .. }) = &result
+            && matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+            && self.reserve.release(&self.storage)
+        {
+            result = self.write_queue(&mut reached);
+        } else if result.is_ok() {
+            self.reserve.hold(&self.storage, self.reserve_bytes);
+        }
+        let blocked = match result {
             Err(error @ LogError::Io { .. }) => Some(error),
             other => other.map(|()| None)?,
         };

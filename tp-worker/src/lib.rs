@@ -7,6 +7,7 @@
 mod budget;
 mod connection;
 mod disk;
+mod door;
 mod memory;
 mod meter;
 mod pick;
@@ -15,6 +16,7 @@ mod publisher;
 mod questions;
 mod replay;
 mod ring;
+mod room;
 mod roster;
 mod server;
 mod startup;

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tp_log::{Accepted, Ticket};
 use tp_net::{Connection, Frame, FrameReader, FrameWriter, NetError};
 use tp_proto::batch;
@@ -22,6 +22,9 @@ use crate::stream::{Phase, Shared, Stream};
 
 /// A half-received batch holds part of the budget, so it must keep coming at this rate.
 const SLOWEST_BYTES_PER_SECOND: f64 = 16_384.0;
+
+/// How often a publisher that waits on a full disk looks again.
+const ROOM_POLL_TIME: Duration = Duration::from_millis(100);
 
 /// How much one publisher hands in before other tasks get a turn.
 const TURN_BYTES: usize = 64 << 10;
@@ -134,6 +137,9 @@ impl Session<'_> {
                 let mut stream = self.stream.borrow_mut();
                 stream.change_for(claim, |log, now| log.close_publisher(self.id, now));
                 return Ok(());
+            }
+            while !self.stream.borrow_mut().has_room(frame.body.len()) {
+                sleep(ROOM_POLL_TIME).await;
             }
             turn_bytes += frame.body.len();
             self.publish(frame.body, claim)?;

@@ -19,6 +19,7 @@ use crate::meter::Meter;
 use crate::pick::Picker;
 use crate::replay::Replays;
 use crate::ring::Ring;
+use crate::room::Room;
 use crate::roster::Roster;
 
 /// A disk that takes longer than this makes the stream degraded.
@@ -56,6 +57,8 @@ pub(crate) struct Stream {
     /// What was visible before the last news from the disk, and so has been offered to subscribers.
     offered: Cursor,
     unsynced: VecDeque<Pending>,
+    unsynced_bytes: u64,
+    room: Room,
     directory: Directory,
     started: Instant,
     meter: Meter,
@@ -66,6 +69,7 @@ struct Pending {
     ticket: Ticket,
     since: Instant,
     is_batch: bool,
+    bytes: u64,
     _claim: Claim,
 }
 
@@ -87,6 +91,8 @@ impl Stream {
             sequencer,
             disk,
             unsynced: VecDeque::new(),
+            unsynced_bytes: 0,
+            room: Room::default(),
             started: Instant::now(),
             meter: Meter::default(),
             directory,
@@ -126,7 +132,9 @@ impl Stream {
         let ticket = self.sequencer.ticket();
         if ticket > self.sequencer.durable().ticket {
             let is_batch = self.meter.counts.totals != before;
-            self.unsynced.push_back(Pending { ticket, since, is_batch, _claim: claim });
+            let bytes = self.meter.counts.totals.bytes - before.bytes;
+            self.unsynced_bytes += bytes;
+            self.unsynced.push_back(Pending { ticket, since, is_batch, bytes, _claim: claim });
         }
         result
     }
@@ -142,6 +150,7 @@ impl Stream {
         self.sequencer.committed(durable);
         let now = Instant::now();
         while let Some(done) = self.unsynced.pop_front_if(|it| it.ticket <= durable.ticket) {
+            self.unsynced_bytes -= done.bytes;
             if done.is_batch {
                 self.meter.counts.ack.record(now - done.since);
             }
@@ -158,8 +167,24 @@ impl Stream {
         self.blocked = blocked;
     }
 
+    /// Whether the disk can take a batch of this size, which is then counted as taken.
+    pub fn has_room(&mut self, bytes: usize) -> bool {
+        let (held_back, was_short) =
+            (self.sequencer.margin_bytes() + self.unsynced_bytes, self.room.is_short());
+        let fits = self.room.admit(bytes as u64, held_back, || self.directory.space().ok());
+        if !fits && !was_short {
+            tracing::error!("publishers must wait: {}", self.shortage());
+        }
+        fits
+    }
+
+    fn shortage(&self) -> String {
+        format!("the disk that holds {} is full; free some space", self.directory.path().display())
+    }
+
     /// Does what is due.
     pub fn tick(&mut self) {
+        self.has_room(0);
         self.change(Sequencer::tick);
         self.hand_over_chores();
         self.purge();
@@ -189,7 +214,8 @@ impl Stream {
         let is_stuck = self.unsynced.front().is_some_and(|it| it.since.elapsed() > SLOW_DISK_TIME);
         let stuck =
             || format!("a write has not been synced for {SLOW_DISK_TIME:?}; check the disk");
-        self.blocked.clone().or_else(|| is_stuck.then(stuck))
+        let shortage = || self.room.is_short().then(|| self.shortage());
+        self.blocked.clone().or_else(shortage).or_else(|| is_stuck.then(stuck))
     }
 
     pub fn figures(&self) -> Figures {

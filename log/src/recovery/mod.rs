@@ -62,9 +62,10 @@ pub fn open<S: Storage>(
     let mut checkpoint = checkpoint.filter(|it| it.stream == scanner.header.stream);
     let (replayed, torn) = loop {
         let own = checkpoint.take_if(|it| it.anchor.segment == scanner.header.number);
-        let replayed = replay(&mut scanner, own, progress)?;
+        let replayed = replay(scanner, own, progress)?;
+        let (header, bytes) = (replayed.scanner.header, replayed.scanner.place().offset.into());
         let name = SegmentName {
-            number: scanner.header.number.saturating_add(1),
+            number: header.number.saturating_add(1),
             first: replayed.state.head.next,
         };
         let drafted = replayed.ended && storage.open(&name.draft(), Access::Read).is_ok();
@@ -72,17 +73,17 @@ pub fn open<S: Storage>(
         if (replayed.ended || ahead) && !drafted {
             return Err(name.damage(&storage, "the segment is missing").into());
         }
-        let torn = tail::settle(&storage, &scanner, &replayed, epoch)?;
+        let torn = tail::settle(&storage, &replayed, epoch)?;
         if !replayed.ended {
             break (replayed, torn);
         }
-        closed.push_back(Closed { header: scanner.header, bytes: scanner.place().offset.into() });
+        closed.push_back(Closed { header, bytes });
         segment::install(&storage, name)?;
         scanner = Scanner::open(&storage, name, Access::Write)?;
     };
     remove_drafts(&storage)?;
 
-    let Replayed { state, records_start, .. } = replayed;
+    let Replayed { scanner, state, records_start, .. } = replayed;
     let place = scanner.place();
     let tail = Tail::resume(scanner.header, records_start, place.offset, place.last);
     let mut writer = Writer::resume(storage, scanner.file, &tail);

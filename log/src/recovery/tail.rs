@@ -9,9 +9,7 @@ use tp_proto::position::{Epoch, Position};
 use super::replay::Replayed;
 use crate::error::{Context, LogError};
 use crate::scanner::Scanner;
-use crate::storage::{Access, File, Storage};
-
-const CHUNK_BYTES: usize = 1 << 20;
+use crate::storage::{File, Storage};
 
 /// Bytes after the last whole record, left by a write that was cut off.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,18 +38,15 @@ impl fmt::Display for TornTail {
 /// Writes the unproven records again, cuts off whatever follows them, and syncs.
 pub(super) fn settle<S: Storage>(
     storage: &S,
-    scanner: &Scanner<S::File>,
-    replayed: &Replayed,
+    replayed: &Replayed<S::File>,
     epoch: Epoch,
 ) -> Result<Option<TornTail>, LogError> {
-    let Scanner { file, path, .. } = scanner;
+    let scanner @ Scanner { file, path, .. } = &replayed.scanner;
     let (offset, size) = (u64::from(scanner.place().offset), scanner.size()?);
-    let torn = (!is_zeros(scanner, offset, size)?).then(|| {
+    let torn = replayed.is_torn.then(|| {
         let name = format!("torn-{:010}-{offset}-{epoch}", scanner.header.number);
-        let saved = save(storage, scanner, offset, &name).map(|()| storage.path().join(&name));
-        if saved.is_none() {
-            let _ = storage.remove(&name);
-        }
+        let saved =
+            scanner.copy_to(storage, offset, &name).ok().map(|()| storage.path().join(name));
         let next = scanner.place().next;
         TornTail { path: path.clone(), offset, bytes: size - offset, next, saved }
     });
@@ -65,24 +60,4 @@ pub(super) fn settle<S: Storage>(
     }
     file.sync().sync_context(path)?;
     Ok(torn)
-}
-
-fn is_zeros<F: File>(scanner: &Scanner<F>, from: u64, until: u64) -> Result<bool, LogError> {
-    for offset in (from..until).step_by(CHUNK_BYTES) {
-        let length = CHUNK_BYTES.min((until - offset) as usize);
-        if scanner.read(offset, length)?.iter().fold(0, |any, byte| any | byte) != 0 {
-            return Ok(false);
-        }
-    }
-    Ok(true)
-}
-
-/// Copies the rest of the segment from `from` into a file of its own.
-fn save<S: Storage>(storage: &S, scanner: &Scanner<S::File>, from: u64, name: &str) -> Option<()> {
-    let copy = storage.open(name, Access::Create).ok()?;
-    for offset in (from..scanner.size().ok()?).step_by(CHUNK_BYTES) {
-        let bytes = scanner.read(offset, CHUNK_BYTES).ok()?;
-        copy.write_at(offset - from, &mut [IoSlice::new(&bytes)]).ok()?;
-    }
-    copy.sync().ok()
 }

@@ -29,6 +29,7 @@ use crate::chores::Chores;
 use crate::clock::{CautiousClock, Now};
 use crate::commit::{Commit, Point, Step, Tail, Ticket};
 use crate::dedup::Sifted;
+use crate::reserve;
 use crate::segment::Header;
 use crate::state::{self, Change, State};
 
@@ -56,6 +57,7 @@ pub struct Sequencer {
     steps: Vec<Step>,
     /// Held back until the record with this ticket is durable.
     checkpoint: Option<(Ticket, Vec<u8>)>,
+    reserve_bytes: u64,
     /// The oldest segment to keep, if older ones have yet to be removed.
     keep_from: Option<u64>,
     /// When the newest record was appended, if no later envelope says that it is synced.
@@ -102,6 +104,7 @@ impl Sequencer {
             checkpointed: (ticket, now.uptime),
             attached: BTreeSet::new(),
             swept: now.uptime,
+            reserve_bytes: 0,
             keep_from: None,
             attached_names: BTreeSet::new(),
             former_cursors: VecDeque::new(),
@@ -167,6 +170,12 @@ impl Sequencer {
         self.closed.iter().map(|closed| closed.bytes).sum::<u64>() + u64::from(self.tail.offset)
     }
 
+    /// How much of the disk batches must leave free, for the snapshots and the other records that
+    /// a full disk still needs.
+    pub fn margin_bytes(&self) -> u64 {
+        2 * self.reserve_bytes
+    }
+
     /// The `logged` time for this moment. No later record gets an earlier one.
     pub fn logged(&mut self, now: Now) -> Timestamp {
         self.state.logged = self.state.logged.max(now.wall);
@@ -182,6 +191,7 @@ impl Sequencer {
         Some(Commit {
             steps: std::mem::take(&mut self.steps),
             point: Point { ticket: self.ticket, head: self.state.head, anchor, offset },
+            reserve_bytes: self.reserve_bytes,
         })
     }
 
@@ -243,7 +253,9 @@ impl Sequencer {
     fn take_checkpoint(&mut self, now: Now) {
         let checkpoint =
             Checkpoint { stream: self.stream(), anchor: self.tail.last, state: &self.state };
-        self.checkpoint = Some((self.ticket, checkpoint.to_bytes()));
+        let bytes = checkpoint.to_bytes();
+        self.reserve_bytes = reserve::size_for(bytes.len());
+        self.checkpoint = Some((self.ticket, bytes));
         self.checkpointed = (self.ticket, now.uptime);
     }
 

@@ -64,14 +64,14 @@ impl Sequencer {
         self.next_roll = next.and_then(|(day, schedule)| Some((day, end_of(schedule, day)?)));
     }
 
-    /// A marker comes before any message of its segment, which lets a reader find it by name.
+    /// A marker comes before any message of its segment, so each day has segments of its own.
     fn append_roll(&mut self, roll: &Roll, now: Now) {
         if self.tail.header.start.next < self.state.head.next {
             self.rotate(now);
         }
         let body = state::encode(roll);
         self.make_room(body.len(), now);
-        let number = self.state.last_roll.roll + 1;
+        let number = self.state.last_roll.roll.saturating_add(1);
         let envelope = Envelope { number, ..Envelope::new(Kind::Roll, &body) };
         self.append(envelope, now, |envelope| Record::new(envelope, &body));
         self.state.roll(roll);

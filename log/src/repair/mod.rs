@@ -1,0 +1,252 @@
+//! Making a damaged log usable again. It cannot bring lost bytes back.
+//!
+//! Each damaged segment is copied aside, and replaced by one that has all of its whole records at
+//! their positions, and a hole record wherever positions are lost. Each missing one is made anew.
+//! Every replacement is one rename of a synced file, so a repair that is cut off leaves a log that
+//! is partly repaired, and running it again does the rest.
+
+mod rebuild;
+
+use std::collections::BTreeSet;
+use std::ops::{ControlFlow, Range};
+use std::path::PathBuf;
+
+use tp_proto::position::{Cursor, Position};
+use tp_proto::record::Kind;
+use tp_proto::wire;
+
+use self::rebuild::{Plan, rebuild};
+use crate::checkpoint;
+use crate::dedup::Sifted;
+use crate::error::{Context, Damage, LogError};
+use crate::inspect::{Finding, inspect_survey};
+use crate::salvage::Salvaged;
+use crate::segment::{self, Header, SegmentName};
+use crate::state::State;
+use crate::storage::{Access, Storage};
+use crate::survey::{Survey, Surveyed};
+
+const DAMAGED: &str = "damaged-";
+
+/// Where a segment with the wrong name waits, in case its own name turns out to be free.
+const MISPLACED: &str = "misplaced-";
+
+/// The most missing segments in a row that are made anew. A larger jump is a stray file's name.
+const MAX_MISSING: u64 = 100_000;
+
+/// What a repair did.
+#[derive(Debug, Default)]
+pub struct Repaired {
+    /// What was wrong. If nothing was, nothing has been touched.
+    pub damage: Vec<Damage>,
+    /// The positions that are lost.
+    pub holes: Vec<Range<Position>>,
+    /// The damaged files.
+    pub kept: Vec<PathBuf>,
+    pub warnings: Vec<String>,
+}
+
+/// Repairs the log in `storage`, whose lock the caller holds. `progress` hears the bytes done and
+/// the bytes in all, once for the inspection and once for each segment that is replaced.
+pub fn repair(
+    storage: &impl Storage,
+    progress: &mut dyn FnMut(u64, u64),
+) -> Result<Repaired, LogError> {
+    let mut repaired = Repaired::default();
+    put_in_place(storage, &mut repaired)?;
+    let (survey, mut damaged) = (Survey::take(storage)?, BTreeSet::new());
+    let mut note = |number, finding: Finding<'_>| {
+        if let Finding::Damage(damage) = finding {
+            damaged.insert(number);
+            repaired.damage.push(damage);
+        }
+        ControlFlow::Continue(())
+    };
+    inspect_survey(storage, &survey, &mut note, progress)?;
+    if !damaged.is_empty() {
+        // An earlier writer's renames must not be undone from under ours.
+        storage.sync().sync_context(storage.path())?;
+        Repair { storage, survey: &survey, repaired: &mut repaired, progress }.run(&damaged)?;
+    }
+    Ok(repaired)
+}
+
+/// Gives swapped segments their own names back, and sets aside those that are not the log's.
+fn put_in_place(storage: &impl Storage, repaired: &mut Repaired) -> Result<(), LogError> {
+    let survey = Survey::take(storage)?;
+    for segment in survey.segments.iter().filter(|segment| survey.is_misplaced(segment)) {
+        let problem = "it is another segment, or another stream's";
+        repaired.damage.push(segment.name.damage(storage, problem));
+        rename(storage, &segment.name.file(), &unused(storage, MISPLACED, segment.name)?)?;
+    }
+    let mut waiting = storage.list().context("list", storage.path())?;
+    waiting.retain(|file| file.starts_with(MISPLACED));
+    waiting.sort();
+    for file in waiting {
+        let path = storage.path().join(&file);
+        let opened = storage.open(&file, Access::Read).context("open", &path)?;
+        let header = Header::decode(&segment::read_header(&opened, &path)?, &path)?;
+        let names = segment::list(storage)?;
+        let is_free = |it: &Header| !names.iter().any(|name| name.number == it.number);
+        if let Some(header) = header.filter(|it| it.stream == survey.stream && is_free(it)) {
+            rename(storage, &file, &header.name().file())?;
+            if repaired.damage.is_empty() {
+                repaired
+                    .damage
+                    .push(header.name().damage(storage, "an earlier repair had moved it"));
+            }
+        } else if let Some(header) = header {
+            let aside = unused(storage, DAMAGED, header.name())?;
+            rename(storage, &file, &aside)?;
+            repaired.kept.push(storage.path().join(aside));
+        }
+    }
+    Ok(())
+}
+
+struct Repair<'a, S> {
+    storage: &'a S,
+    survey: &'a Survey,
+    repaired: &'a mut Repaired,
+    progress: &'a mut dyn FnMut(u64, u64),
+}
+
+impl<S: Storage> Repair<'_, S> {
+    fn run(mut self, damaged: &BTreeSet<u64>) -> Result<(), LogError> {
+        let (segments, checkpoint) = (&self.survey.segments, self.survey.checkpoint.as_ref());
+        if let Some(pair) = segments.windows(2).find(|pair| !can_follow(pair[0].name, pair[1].name))
+        {
+            let (one, other) = (pair[0].name.path(self.storage), pair[1].name.file());
+            return Err(LogError::Tangled { one, other });
+        }
+        let (mut name, last) = match (segments.first(), segments.last(), checkpoint) {
+            (Some(first), Some(last), _) => {
+                (first.name, last.name.number.max(damaged.last().copied().unwrap_or(0)))
+            }
+            (.., Some(it)) => (
+                SegmentName { number: it.anchor.segment, first: it.state.head.next },
+                it.anchor.segment,
+            ),
+            _ => return Ok(()),
+        };
+        // The state at the end of the segment before, if that has just been rebuilt.
+        let mut carried = None;
+        loop {
+            let old = segments.iter().find(|segment| segment.name.number == name.number);
+            if old.is_none() || damaged.contains(&name.number) {
+                let state = self.replace(name, old, carried.take(), name.number == last)?;
+                name.first = state.head.next;
+                carried = Some(state);
+            } else {
+                carried = None;
+            }
+            if name.number >= last {
+                return Ok(());
+            }
+            name.number += 1;
+        }
+    }
+
+    /// Gives the state at the end of the new segment.
+    fn replace(
+        &mut self,
+        name: SegmentName,
+        old: Option<&Surveyed>,
+        carried: Option<State>,
+        is_last: bool,
+    ) -> Result<State, LogError> {
+        let state = match old.map(|old| self.snapshot(old)).transpose()?.flatten().or(carried) {
+            Some(state) => state,
+            None => self.state_before(name, old)?,
+        };
+        let name = old.map_or(SegmentName { first: state.head.next, ..name }, |old| old.name);
+        let next = self.survey.after(name.number);
+        let later = next.map(|next| self.snapshot(next)).transpose()?.flatten();
+        let checkpoint = (self.survey.checkpoint.as_ref())
+            .filter(|it| is_last && it.anchor.segment >= name.number);
+        let plan = Plan {
+            stream: self.survey.stream,
+            name,
+            successor: next.map(|it| {
+                (it.name.number, it.header.map_or(Cursor::at(it.name.first), |it| it.start))
+            }),
+            is_last,
+            later_roll: later.as_ref().or(checkpoint.map(|it| &it.state)).map(|it| it.last_roll),
+            checkpoint,
+        };
+        let salvage = old.map(|old| self.survey.salvage(self.storage, old)).transpose()?;
+        if let Some(salvage) = &salvage {
+            let aside = unused(self.storage, DAMAGED, name)?;
+            salvage.scanner.copy_to(self.storage, 0, &aside)?;
+            self.storage.sync().sync_context(self.storage.path())?;
+            self.repaired.kept.push(self.storage.path().join(aside));
+        }
+        let draft = name.file() + ".repair";
+        let (state, holes) = rebuild(self.storage, &draft, &plan, state, salvage, self.progress)?;
+        rename(self.storage, &draft, &name.file())?;
+        self.repaired.holes.extend(holes);
+        if is_last {
+            self.finish_last()?;
+        }
+        Ok(state)
+    }
+
+    /// The checkpoint pointed into the file that has been replaced, which now holds its state.
+    fn finish_last(&mut self) -> Result<(), LogError> {
+        if self.survey.checkpoint.is_some() {
+            let path = self.storage.path().join(checkpoint::FILE);
+            self.storage.remove(checkpoint::FILE).context("remove", &path)?;
+            self.storage.sync().sync_context(self.storage.path())?;
+        }
+        self.repaired.warnings.push(
+            "the newest segment was damaged. If its end was lost, so is any record of how far it \
+             went, and those positions will be used again; subscribers that had seen them get a \
+             reset. Check `tpo dedup ls` and `tpo cursor ls`, since their changes are records too"
+                .to_owned(),
+        );
+        Ok(())
+    }
+
+    /// A segment's own snapshot, if that is whole.
+    fn snapshot(&self, segment: &Surveyed) -> Result<Option<State>, LogError> {
+        Ok(match self.survey.salvage(self.storage, segment)?.next()? {
+            Some(Salvaged::Record { record, .. }) if record.envelope().kind == Kind::Snapshot => {
+                wire::decode::<State>(record.body())
+                    .ok()
+                    .filter(|it| it.head.next == segment.name.first)
+            }
+            _ => None,
+        })
+    }
+
+    /// Replays the segment before `name`, which is whole. With none, there is only the position.
+    fn state_before(&self, name: SegmentName, old: Option<&Surveyed>) -> Result<State, LogError> {
+        let start = old.and_then(|it| it.header).map_or(Cursor::at(name.first), |it| it.start);
+        let (mut state, mut sifted) =
+            (State { head: start, ..State::default() }, Sifted::default());
+        if let Some(previous) = self.survey.segments.iter().rfind(|it| it.name.number < name.number)
+        {
+            let mut salvage = self.survey.salvage(self.storage, previous)?;
+            while let Some(Salvaged::Record { record, .. }) = salvage.next()? {
+                let _ = state.replay(&record, &mut sifted);
+            }
+        }
+        Ok(state)
+    }
+}
+
+fn can_follow(earlier: SegmentName, later: SegmentName) -> bool {
+    (1..=MAX_MISSING).contains(&(later.number - earlier.number)) && earlier.first <= later.first
+}
+
+fn rename(storage: &impl Storage, from: &str, to: &str) -> Result<(), LogError> {
+    storage.rename(from, to).context("rename", &storage.path().join(from))?;
+    storage.sync().sync_context(storage.path())
+}
+
+/// A name for a copy of a segment, which overwrites no earlier copy.
+fn unused(storage: &impl Storage, prefix: &str, name: SegmentName) -> Result<String, LogError> {
+    let taken = storage.list().context("list", storage.path())?;
+    let mut names = (1..).map(|copy: u64| format!("{prefix}{}.{copy}", name.file()));
+    Ok(names.find(|name| !taken.contains(name)).unwrap_or_default())
+}
