@@ -14,6 +14,7 @@ mod man;
 mod node;
 mod publish;
 mod reload;
+mod render;
 mod start;
 mod status;
 mod stream;

@@ -7,10 +7,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value as Json, json};
 use tp_log::{Damage, describe};
 use tp_proto::batch::{Encoding, Entry};
-use tp_proto::fields::{Fields, Value};
+use tp_proto::fields::Fields;
 use tp_proto::position::{Position, StreamId};
 use tp_proto::record::Record;
 use tp_proto::time::Timestamp;
+
+use crate::render::{self, is_unsafe};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Format {
@@ -45,11 +47,6 @@ impl Format {
         }
         writeln!(out, "{}", &text[written..])
     }
-}
-
-/// Whether a character could move the cursor, command the terminal or reorder the line.
-fn is_unsafe(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 impl Line<'_> {
@@ -125,27 +122,9 @@ impl Line<'_> {
 fn decoded(entry: &Entry<'_>) -> Option<Json> {
     match entry.encoding {
         Encoding::TEXT => str::from_utf8(entry.payload).ok().map(Json::from),
-        Encoding::FIELDS => Fields::decode(entry.payload).ok().as_ref().map(fields_json),
+        Encoding::FIELDS => {
+            Fields::decode(entry.payload).ok().map(|fields| json!(render::Json(&fields)))
+        }
         _ => None,
-    }
-}
-
-fn fields_json(fields: &Fields) -> Json {
-    fields.iter().map(|(name, value)| (name.to_string(), value_json(value))).collect()
-}
-
-fn value_json(value: &Value) -> Json {
-    match value {
-        Value::Bool(value) => json!(value),
-        Value::Int(value) => json!(value),
-        Value::UInt(value) => json!(value),
-        Value::Float(value) if value.is_finite() => json!(value),
-        Value::Float(value) => value.to_string().into(),
-        Value::Text(value) => json!(value),
-        Value::Bytes(value) => BASE64_STANDARD.encode(value).into(),
-        Value::Timestamp(value) => value.to_string().into(),
-        Value::List(values) => values.iter().map(value_json).collect(),
-        Value::Fields(fields) => fields_json(fields),
-        _ => Json::Null,
     }
 }

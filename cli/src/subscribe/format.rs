@@ -2,10 +2,10 @@
 
 use std::io::{self, Write};
 
-use base64::display::Base64Display;
-use base64::prelude::BASE64_STANDARD;
 use serde::ser::{Serialize, SerializeMap, Serializer};
-use tp_client::{Encoding, Fields, Message, Value};
+use tp_client::{Encoding, Fields, Message};
+
+use crate::render::{Json, is_unsafe};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Format {
@@ -43,11 +43,6 @@ fn write_text(out: &mut impl Write, message: &Message) -> io::Result<()> {
     }
 }
 
-/// Whether a character could move the cursor, command the terminal or reorder the line.
-fn is_unsafe(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
 fn write_escaped(out: &mut impl Write, text: &str) -> io::Result<()> {
     let mut written = 0;
     for (at, found) in text.match_indices(is_unsafe) {
@@ -56,9 +51,6 @@ fn write_escaped(out: &mut impl Write, text: &str) -> io::Result<()> {
     }
     out.write_all(&text.as_bytes()[written..])
 }
-
-/// The JSON form of something.
-struct Json<'a, T: ?Sized>(&'a T);
 
 impl Serialize for Json<'_, Message> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -80,36 +72,5 @@ impl Serialize for Json<'_, Message> {
             object.serialize_entry("payloadBase64", &Json(message.payload()))?;
         }
         object.end()
-    }
-}
-
-impl Serialize for Json<'_, [u8]> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&Base64Display::new(self.0, &BASE64_STANDARD))
-    }
-}
-
-impl Serialize for Json<'_, Fields> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(name, value)| (name, Json(value))))
-    }
-}
-
-impl Serialize for Json<'_, Value> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self.0 {
-            Value::Bool(value) => serializer.serialize_bool(*value),
-            Value::Int(value) => serializer.serialize_i64(*value),
-            Value::UInt(value) => serializer.serialize_u64(*value),
-            Value::Float(value) if value.is_finite() => serializer.serialize_f64(*value),
-            // JSON has no such numbers, and null would hide which it was.
-            Value::Float(value) => serializer.collect_str(value),
-            Value::Text(value) => serializer.serialize_str(value),
-            Value::Bytes(value) => Json(value.as_slice()).serialize(serializer),
-            Value::Timestamp(value) => serializer.collect_str(value),
-            Value::List(values) => serializer.collect_seq(values.iter().map(Json)),
-            Value::Fields(fields) => Json(fields).serialize(serializer),
-            _ => serializer.serialize_none(),
-        }
     }
 }

@@ -89,6 +89,12 @@ pub fn open<S: Storage>(
     let mut writer = Writer::resume(storage, scanner.file, &tail);
     let mut sequencer = Sequencer::resume(settings, state, closed, tail, epoch, now);
     commit_now(&mut sequencer, &mut writer)?;
+    // This records that the epoch is synced, and leaves an idle stream nothing to write later.
+    sequencer.finish(now);
+    match commit_now(&mut sequencer, &mut writer) {
+        Ok(()) | Err(LogError::Io { .. }) => {}
+        Err(error) => return Err(error),
+    }
     Ok(Opened { sequencer, writer, torn })
 }
 

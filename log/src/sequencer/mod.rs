@@ -104,7 +104,7 @@ impl Sequencer {
             checkpointed: (ticket, now.uptime),
             attached: BTreeSet::new(),
             swept: now.uptime,
-            reserve_bytes: 0,
+            reserve_bytes: reserve::size_for(0),
             keep_from: None,
             attached_names: BTreeSet::new(),
             former_cursors: VecDeque::new(),
@@ -118,9 +118,6 @@ impl Sequencer {
         };
         sequencer.change(&Change::Epoch(epoch), now);
         sequencer.follow_schedule(now);
-        // The checkpoint vouches for the epoch, so an idle stream has nothing to write later.
-        sequencer.take_checkpoint(now);
-        sequencer.unmarked_since = None;
         sequencer
     }
 

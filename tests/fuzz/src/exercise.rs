@@ -1,6 +1,8 @@
 //! Using a log that may hold anything. Each step may be refused, but none may panic or hang.
 
-use tp_log::{LogError, Opened, Reader, commit_now};
+use std::ops::ControlFlow;
+
+use tp_log::{Finding, LogError, Opened, Reader, commit_now};
 use tp_proto::position::{Cursor, Position};
 use tp_proto::time::Timestamp;
 
@@ -9,6 +11,7 @@ use crate::memory::{Files, Memory};
 
 /// Replays the files, recovers them, and writes on. Gives the end of the log as recovered.
 pub fn exercise(files: &Files) -> Result<Cursor, LogError> {
+    mend(&Memory::holding(files));
     let memory = Memory::holding(files);
     replay(&memory, Cursor::START, Cursor::at(Position::FIRST.plus(u64::MAX)));
     let opened = history::open(&memory).inspect_err(|error| {
@@ -18,6 +21,26 @@ pub fn exercise(files: &Files) -> Result<Cursor, LogError> {
     replay(&memory, opened.sequencer.oldest(), head);
     write_on(opened);
     Ok(head)
+}
+
+/// Inspects and repairs. A repair that succeeds leaves no damage.
+fn mend(memory: &Memory) {
+    let damage = || {
+        let mut found = None;
+        let mut visit = |finding: Finding<'_>| {
+            match finding {
+                Finding::Record { record, .. } => drop(tp_log::describe(record)),
+                Finding::Damage(damage) => found = Some(damage),
+                _ => {}
+            }
+            ControlFlow::Continue(())
+        };
+        let _ = tp_log::inspect(memory, &mut visit, &mut |_, _| {});
+        found
+    };
+    if damage().is_some() && tp_log::repair(memory, &mut |_, _| {}).is_ok() {
+        assert_eq!(damage(), None);
+    }
 }
 
 fn replay(memory: &Memory, mut from: Cursor, until: Cursor) {

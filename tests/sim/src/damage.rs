@@ -3,8 +3,8 @@
 use std::ops::{ControlFlow, Range};
 
 use anyhow::{Result, bail, ensure};
-use tp_log::{Finding, LogError};
-use tp_proto::position::Position;
+use tp_log::{Finding, LogError, Storage};
+use tp_proto::position::{Cursor, Position};
 
 use crate::disk::{Disk, Fault};
 use crate::world::World;
@@ -45,8 +45,9 @@ pub(crate) fn strike(world: &mut World) -> Result<()> {
 
 /// Harms the `index`th segment of a world that has been stopped, repairs it, and carries on.
 pub fn survive(world: &mut World, index: usize, harm: Harm, keeps_checkpoint: bool) -> Result<()> {
-    let has_proof = world.disk.get("checkpoint").is_some();
-    ensure!(has_proof, "a stop left no checkpoint");
+    ensure!(world.disk.get("checkpoint").is_some(), "a stop left no checkpoint");
+    // Harm comes to a disk at rest.
+    world.disk.sync()?;
     let destroyed = inflict(world, index, harm)?;
     if !keeps_checkpoint {
         world.disk.put("checkpoint", None);
@@ -64,7 +65,14 @@ pub fn survive(world: &mut World, index: usize, harm: Harm, keeps_checkpoint: bo
     // Changes of state may be lost with it, so only the messages are held to the model.
     let disk = world.disk.clone();
     let sequencer = world.open(&disk)?.sequencer;
-    world.model.read(&disk, sequencer.stream(), sequencer.oldest()..sequencer.head())
+    let end = Cursor::at(world.model.head.next);
+    ensure!(
+        sequencer.head().next == end.next,
+        "the log ends at {:?}, not {end:?}",
+        sequencer.head()
+    );
+    world.model.head = end;
+    world.model.read(&disk, sequencer.stream(), sequencer.oldest().min(end)..end)
 }
 
 /// Gives the positions that the harm destroys.

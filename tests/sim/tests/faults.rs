@@ -6,7 +6,7 @@ use tp_log::{Finding, LogError};
 use tp_proto::settings::{Retention, StreamSettings};
 use tp_sim::{Counts, Disk, Fault, Harm, World, survive};
 
-const HISTORY_STEPS: usize = 150;
+const HISTORY_STEPS: usize = 250;
 
 /// A world whose short history makes segments, takes checkpoints and removes segments.
 fn busy_world(seed: u64) -> World {
@@ -14,7 +14,7 @@ fn busy_world(seed: u64) -> World {
     world.settings = StreamSettings {
         segment_size: 700,
         checkpoint_freq: std::time::Duration::from_secs(1),
-        retention: Retention { size: Some(2000), ..Retention::default() },
+        retention: Retention { size: Some(1200), ..Retention::default() },
         ..StreamSettings::default()
     };
     world
