@@ -28,7 +28,7 @@ pub enum LogError {
     Damaged(#[from] Damage),
     #[error("{} holds no log; give a stream's own directory, such as tpo-data/trades", .0.display())]
     NoLog(PathBuf),
-    #[error("{} and {other} cannot be segments of one log; move the stray one away", one.display())]
+    #[error("{} and {other} cannot belong to one log; move the stray one away, and run `tpo log repair`", one.display())]
     Tangled { one: PathBuf, other: String },
     /// What a reader asked for is older than anything on disk.
     #[error("the log now begins at position {}", oldest.next)]

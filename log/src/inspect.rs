@@ -14,7 +14,7 @@ use crate::salvage::Salvaged;
 use crate::segment::{self, SegmentName};
 use crate::state::{Change, State};
 use crate::storage::{Access, Storage};
-use crate::survey::{Survey, Surveyed};
+use crate::survey::{Identity, Survey, Surveyed};
 
 /// One thing that an inspection comes upon, in the order of the log.
 pub enum Finding<'a> {
@@ -97,7 +97,7 @@ impl<S: Storage> Inspection<'_, S> {
     ) -> Result<(Position, bool), LogError> {
         let (name, path) = (segment.name, &segment.name.path(self.storage));
         let successor = self.survey.after(name.number).map(|next| next.name.first);
-        if self.survey.is_misplaced(segment) {
+        if self.survey.identity(segment) != Identity::Itself {
             self.show_damage(name, successor, "it is another segment, or another stream's");
             return Ok((successor.unwrap_or(name.first), false));
         }

@@ -19,6 +19,7 @@ mod commit;
 mod dedup;
 mod directory;
 mod error;
+mod forgiving;
 mod inspect;
 mod reader;
 mod recovery;

@@ -63,12 +63,32 @@ impl<F: File> Scanner<F> {
         Self { file, path, header, place_key, place, buffer: Bytes::new(), read_ahead: 0 }
     }
 
-    /// Lets the first envelope say which records belong here, for when no header can.
-    pub fn trust_first_envelope(&mut self) -> Result<(), LogError> {
-        if let Ok(first) = Envelope::decode(&self.read(HEADER_BYTES as u64, ENVELOPE_BYTES)?) {
-            self.place_key = first.place ^ HEADER_BYTES as u32;
+    /// Works out the place key from the records alone, for when no header can give it: that of the
+    /// first envelope which is followed by its own successor, or ends the file.
+    pub fn find_place_key(&self) -> Result<Option<u32>, LogError> {
+        let size = self.size()?.min(u32::MAX.into());
+        for start in (HEADER_BYTES as u64..size).step_by(CHUNK_BYTES) {
+            let bytes = self.read(start, (size - start).min(CHUNK_BYTES as u64 + 63) as usize)?;
+            for (window, offset) in bytes.windows(ENVELOPE_BYTES).zip(start..) {
+                // The kind is a small number, which rules out most offsets without a checksum.
+                if window[9] == 0
+                    && (1..16).contains(&window[8])
+                    && let Ok(envelope) = Envelope::decode(window)
+                {
+                    let end = offset + envelope.record_bytes() as u64;
+                    let next = Envelope::decode(&self.read(end, ENVELOPE_BYTES)?);
+                    if end == size || next.is_ok_and(|it| it.previous == envelope_checksum(window))
+                    {
+                        return Ok(Some(envelope.place ^ offset as u32));
+                    }
+                }
+            }
         }
-        Ok(())
+        Ok(None)
+    }
+
+    pub fn set_place_key(&mut self, key: u32) {
+        self.place_key = key;
     }
 
     pub fn place(&self) -> Place {

@@ -1,12 +1,14 @@
 //! What a directory seems to hold, judged without trusting any one file.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use tp_proto::position::{Cursor, Position, StreamId};
+use tp_proto::position::{Cursor, StreamId};
 use tp_proto::time::Timestamp;
 
 use crate::checkpoint::{self, Checkpoint};
 use crate::error::{Context, LogError};
+use crate::forgiving::Forgiving;
 use crate::salvage::Salvage;
 use crate::scanner::Scanner;
 use crate::segment::{self, HEADER_BYTES, Header, SegmentName};
@@ -19,6 +21,8 @@ pub(crate) struct Survey {
     pub segments: Vec<Surveyed>,
     /// Only one of that stream's.
     pub checkpoint: Option<Checkpoint>,
+    /// Whether any whole header or checkpoint gives the id.
+    is_identified: bool,
 }
 
 /// A file with a segment's name.
@@ -27,42 +31,64 @@ pub(crate) struct Surveyed {
     pub name: SegmentName,
     /// If it is whole. It may be another segment's.
     pub header: Option<Header>,
+    /// With no header, the place key that its records have, if it has any.
+    key: Option<u32>,
     pub bytes: u64,
+}
+
+/// What a file really is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Identity {
+    Itself,
+    /// Another segment of this stream.
+    Other(SegmentName),
+    Foreign,
 }
 
 impl Survey {
     pub fn take(storage: &impl Storage) -> Result<Self, LogError> {
         // Read first, so that a running worker cannot put it ahead of the listing.
         let checkpoint = checkpoint::read(storage);
-        let (mut segments, mut votes, mut hint) = (Vec::new(), BTreeMap::new(), None);
+        let (mut segments, mut voters, mut hints) = (Vec::new(), Vec::new(), Vec::new());
         for name in segment::list(storage)? {
-            let path = name.path(storage);
-            let file = match storage.open(&name.file(), Access::Read).context("open", &path) {
+            let (file, path) = match open(storage, name) {
                 Err(error) if error.is_absence() => continue,
-                other => other?,
+                other => (other?, name.path(storage)),
             };
-            let bytes = segment::read_header(&file, &path)?;
-            let header = Header::decode(&bytes, &path)?;
-            hint = hint.or(Header::unchecked_stream(&bytes));
+            let start = segment::read_header(&file, &path)?;
+            let (header, bytes) =
+                (Header::decode(&start, &path)?, file.size().context("read", &path)?);
+            let mut key = None;
             if let Some(header) = header {
-                *votes.entry(header.stream).or_insert(0) += 2;
+                voters.push((header.stream, name.file()));
+            } else {
+                let hint = guess(Header::unchecked_stream(&start).unwrap_or_default(), name);
+                key = Scanner::new(file, path, hint).find_place_key()?;
+                hints.push((hint, key));
             }
-            segments.push(Surveyed { name, header, bytes: file.size().context("read", &path)? });
+            segments.push(Surveyed { name, header, key, bytes });
         }
-        if let Some(checkpoint) = &checkpoint {
-            *votes.entry(checkpoint.stream).or_insert(0) += 1;
-        }
-        if segments.is_empty() && checkpoint.is_none() {
-            return Err(LogError::NoLog(storage.path().to_owned()));
-        }
-        let elected = votes.into_iter().max_by_key(|&(_, votes)| votes).map(|(stream, _)| stream);
-        let stream = elected.or(hint).unwrap_or_default();
-        Ok(Self { stream, segments, checkpoint: checkpoint.filter(|it| it.stream == stream) })
+        voters.extend(checkpoint.as_ref().map(|it| (it.stream, checkpoint::FILE.to_owned())));
+        let elected = elect(storage, voters)?;
+        let confirmed = hints.iter().find(|(hint, key)| Some(hint.place_key()) == *key);
+        // With the id lost, any other will do, and gives subscribers a reset.
+        let made_up = hints.first().map(|(hint, _)| StreamId(!hint.stream.0));
+        let stream = (elected.or(confirmed.map(|(hint, _)| hint.stream)).or(made_up))
+            .ok_or_else(|| LogError::NoLog(storage.path().to_owned()))?;
+        let checkpoint = checkpoint.filter(|it| it.stream == stream);
+        Ok(Self { stream, segments, checkpoint, is_identified: elected.is_some() })
     }
 
-    /// Whether a file is whole at its start, and yet not the segment that its name says.
-    pub fn is_misplaced(&self, segment: &Surveyed) -> bool {
-        segment.header.is_some_and(|it| it.stream != self.stream || it.name() != segment.name)
+    pub fn identity(&self, segment: &Surveyed) -> Identity {
+        let has_key =
+            |name: &SegmentName| Some(guess(self.stream, *name).place_key()) == segment.key;
+        let name = match segment.header {
+            Some(header) if header.stream != self.stream => return Identity::Foreign,
+            Some(header) => Some(header.name()),
+            None if segment.key.is_none() => None,
+            None => self.segments.iter().map(|other| other.name).find(has_key),
+        };
+        name.filter(|&name| name != segment.name).map_or(Identity::Itself, Identity::Other)
     }
 
     /// The segment after the one with this number that is there.
@@ -70,42 +96,59 @@ impl Survey {
         self.segments.get(self.segments.partition_point(|it| it.name.number <= number))
     }
 
-    /// Opens a segment that is not misplaced.
+    /// Opens a segment that is itself.
     pub fn salvage<S: Storage>(
         &self,
         storage: &S,
         segment: &Surveyed,
-    ) -> Result<Salvage<S::File>, LogError> {
-        let SegmentName { number, first } = segment.name;
+    ) -> Result<Salvage<Forgiving<S::File>>, LogError> {
+        let number = segment.name.number;
         let (synced, reaches) = match (self.after(number), &self.checkpoint) {
             (Some(next), _) => {
                 (u64::MAX, (next.name.number - 1 == number).then_some(next.name.first))
             }
             (None, Some(it)) if it.anchor.segment == number => it.vouches_for(),
+            (None, Some(it)) if it.anchor.segment > number => (u64::MAX, None),
             _ => (0, None),
         };
-        let path = segment.name.path(storage);
-        let file = storage.open(&segment.name.file(), Access::Read).context("open", &path)?;
-        let guess = self.header_at(number, first);
-        let mut scanner = Scanner::new(file, path, segment.header.unwrap_or(guess));
-        if segment.header.is_some() {
-            return Salvage::new(scanner, synced, reaches);
-        }
-        if self.segments.iter().all(|it| it.header.is_none()) && self.checkpoint.is_none() {
-            // The stream's id may be what is damaged.
-            scanner.trust_first_envelope()?;
+        let header = segment.header.unwrap_or(guess(self.stream, segment.name));
+        let mut scanner =
+            Scanner::new(open(storage, segment.name)?, segment.name.path(storage), header);
+        if let Some(key) = segment.key.filter(|_| !self.is_identified) {
+            scanner.set_place_key(key);
         }
         let mut salvage = Salvage::new(scanner, synced, reaches)?;
-        salvage.resume(HEADER_BYTES as u32)?;
+        if segment.header.is_none() {
+            salvage.resume(HEADER_BYTES as u32)?;
+        }
         Ok(salvage)
     }
+}
 
-    fn header_at(&self, number: u64, first: Position) -> Header {
-        Header {
-            stream: self.stream,
-            number,
-            start: Cursor::at(first),
-            logged: Timestamp::default(),
+fn open<S: Storage>(storage: &S, name: SegmentName) -> Result<Forgiving<S::File>, LogError> {
+    storage.open(&name.file(), Access::Read).map(Forgiving).context("open", &name.path(storage))
+}
+
+/// What stands in for a header that is lost.
+fn guess(stream: StreamId, SegmentName { number, first }: SegmentName) -> Header {
+    Header { stream, number, start: Cursor::at(first), logged: Timestamp::default() }
+}
+
+/// Gives the id that most files have. Only the operator can break a tie.
+fn elect(
+    storage: &impl Storage,
+    voters: Vec<(StreamId, String)>,
+) -> Result<Option<StreamId>, LogError> {
+    let mut votes = BTreeMap::new();
+    for (stream, file) in voters {
+        votes.entry(stream).or_insert((0, file)).0 += 1;
+    }
+    let mut ranked = Vec::from_iter(votes);
+    ranked.sort_by_key(|(_, (count, _))| Reverse(*count));
+    match &ranked[..] {
+        [(_, (most, one)), (_, (next, other)), ..] if most == next => {
+            Err(LogError::Tangled { one: storage.path().join(one), other: other.clone() })
         }
+        _ => Ok(ranked.first().map(|(stream, _)| *stream)),
     }
 }

@@ -11,6 +11,13 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 /// For batches that are half received or not yet synced.
 pub(crate) const INTAKE_BYTES: usize = 12 << 20;
 
+/// For records that are not batches. They have their own, so that publishers who wait on a full
+/// disk cannot hold up the commit or the removal that would let retention free it.
+pub(crate) const CHANGE_BYTES: usize = 1 << 20;
+
+/// For large opening requests that are half received.
+pub(crate) const OPENING_BYTES: usize = 2 << 20;
+
 /// For filtered copies of the ring's batches that a subscriber is slow to take.
 pub(crate) const COPY_BYTES: usize = 4 << 20;
 

@@ -10,6 +10,7 @@ use tp_proto::wire::{
     Code, HEARTBEAT, MAX_HELLO_BYTES, MAX_REQUEST_BYTES, Refusal, Reply, Request, Welcome,
 };
 
+use crate::budget::Claim;
 use crate::door::Pass;
 use crate::roster::Peer;
 use crate::stream::Shared;
@@ -75,7 +76,7 @@ async fn converse(
     pass: &mut Pass,
 ) -> Result<(), Ending> {
     let Request::Hello { stream: wanted, client } =
-        request(connection, "hello", MAX_HELLO_BYTES).await?
+        request(stream, connection, "hello", MAX_HELLO_BYTES).await?
     else {
         return Err(out_of_turn().into());
     };
@@ -84,7 +85,7 @@ async fn converse(
     pass.check(Code::BUSY)?;
     connection.writer.send(&Reply::Welcome(welcome)).await?;
     let peer = Peer::new(client, address);
-    let opening = request(connection, "request", MAX_REQUEST_BYTES).await?;
+    let opening = request(stream, connection, "request", MAX_REQUEST_BYTES).await?;
     pass.admit()?;
     match opening {
         Request::OpenPublisher { id, resume, group, watermarks } => {
@@ -99,8 +100,26 @@ async fn converse(
     }
 }
 
-async fn request(connection: &mut Connection, what: &str, limit: usize) -> Result<Request, Ending> {
-    let frame = timeout(HANDSHAKE_TIME, connection.reader.next(limit)).await;
+async fn request(
+    stream: &Shared,
+    connection: &mut Connection,
+    what: &str,
+    limit: usize,
+) -> Result<Request, Ending> {
+    let (reader, budget) = (&mut connection.reader, stream.borrow().openings.clone());
+    let read = async {
+        let (header, mut claim) = (reader.header().await?, Claim::default());
+        loop {
+            // A small request never waits, however many large ones there are.
+            if reader.received() >= MAX_HELLO_BYTES {
+                budget.extend(&mut claim, reader.growth(header)).await;
+            }
+            if let Some(frame) = reader.advance(limit).await? {
+                return Ok(frame);
+            }
+        }
+    };
+    let frame = timeout(HANDSHAKE_TIME, read).await;
     match frame.unwrap_or(Err(NetError::Silent(HANDSHAKE_TIME))) {
         Err(NetError::TooLong { length, .. }) => Err(Ending::Refused(
             Code::LIMIT.because(format!("a {what} of {length} bytes is over the limit of {limit}")),

@@ -114,7 +114,7 @@ impl Session<'_> {
     }
 
     async fn open(&self, opening: &Opening) -> Result<Tally, Ending> {
-        let budget = self.stream.borrow().intake.clone();
+        let budget = self.stream.borrow().changes.clone();
         let claim = budget.claim(RECORD_OVERHEAD_BYTES).await;
         let opened = (self.stream.borrow_mut()).change_for(claim, |log, now| {
             log.open_publisher(self.id, opening.resume, opening.group.clone(), now)

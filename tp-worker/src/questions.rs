@@ -116,8 +116,8 @@ async fn change<T>(
     guard: impl FnOnce(&Stream) -> Result<(), Refusal>,
     action: impl FnOnce(&mut Sequencer, Now) -> Result<T, Refusal>,
 ) -> Result<T, Ending> {
-    let intake = stream.borrow().intake.clone();
-    let claim = with_heartbeats(writer, intake.claim(RECORD_OVERHEAD_BYTES)).await?;
+    let budget = stream.borrow().changes.clone();
+    let claim = with_heartbeats(writer, budget.claim(RECORD_OVERHEAD_BYTES)).await?;
     if *stream.borrow().phase.borrow() != Phase::Running {
         return Err(stopping().into());
     }

@@ -12,7 +12,7 @@ use tp_proto::position::Cursor;
 use tp_proto::status::{Figures, MAX_LISTED_GROUPS, RingFigures};
 use tp_proto::time::Timestamp;
 
-use crate::budget::{Budget, COPY_BYTES, Claim, INTAKE_BYTES};
+use crate::budget::{Budget, CHANGE_BYTES, COPY_BYTES, Claim, INTAKE_BYTES, OPENING_BYTES};
 use crate::disk::{Disk, DiskStatus};
 use crate::memory;
 use crate::meter::Meter;
@@ -43,6 +43,8 @@ pub(crate) struct Stream {
     pub ring: Ring,
     pub roster: Roster,
     pub intake: Budget,
+    pub changes: Budget,
+    pub openings: Budget,
     pub copies: Budget,
     pub replays: Replays,
     pub picker: Picker,
@@ -80,6 +82,8 @@ impl Stream {
             ring: Ring::new(sequencer.head()),
             roster: Roster::default(),
             intake: Budget::new(INTAKE_BYTES),
+            changes: Budget::new(CHANGE_BYTES),
+            openings: Budget::new(OPENING_BYTES),
             copies: Budget::new(COPY_BYTES),
             replays: Replays::new(directory.clone(), sequencer.stream()),
             picker: Picker::default(),

@@ -59,6 +59,11 @@ pub fn open<S: Storage>(
         names.push(create(&storage, fresh, checkpoint.as_ref(), now)?);
     }
     let (mut closed, mut scanner) = check_headers(&storage, &names)?;
+    // Several segments that agree outweigh a stray checkpoint, but one alone may be the stray.
+    if closed.is_empty() && checkpoint.as_ref().is_some_and(|it| it.stream != scanner.header.stream)
+    {
+        return Err(LogError::Tangled { one: scanner.path, other: checkpoint::FILE.to_owned() });
+    }
     let mut checkpoint = checkpoint.filter(|it| it.stream == scanner.header.stream);
     let (replayed, torn) = loop {
         let own = checkpoint.take_if(|it| it.anchor.segment == scanner.header.number);

@@ -21,14 +21,14 @@ use crate::dedup::Sifted;
 use crate::error::{Context, Damage, LogError};
 use crate::inspect::{Finding, inspect_survey};
 use crate::salvage::Salvaged;
-use crate::segment::{self, Header, SegmentName};
+use crate::segment::{self, SegmentName};
 use crate::state::State;
-use crate::storage::{Access, Storage};
-use crate::survey::{Survey, Surveyed};
+use crate::storage::Storage;
+use crate::survey::{Identity, Survey, Surveyed};
 
 const DAMAGED: &str = "damaged-";
 
-/// Where a segment with the wrong name waits, in case its own name turns out to be free.
+/// Comes before the true name of a segment that had another, until that one turns out to be free.
 const MISPLACED: &str = "misplaced-";
 
 /// The most missing segments in a row that are made anew. A larger jump is a stray file's name.
@@ -74,31 +74,31 @@ pub fn repair(
 /// Gives swapped segments their own names back, and sets aside those that are not the log's.
 fn put_in_place(storage: &impl Storage, repaired: &mut Repaired) -> Result<(), LogError> {
     let survey = Survey::take(storage)?;
-    for segment in survey.segments.iter().filter(|segment| survey.is_misplaced(segment)) {
+    for segment in &survey.segments {
+        let new_name = match survey.identity(segment) {
+            Identity::Itself => continue,
+            Identity::Other(name) => unused(storage, MISPLACED, name)?,
+            Identity::Foreign => unused(storage, DAMAGED, segment.name)?,
+        };
         let problem = "it is another segment, or another stream's";
         repaired.damage.push(segment.name.damage(storage, problem));
-        rename(storage, &segment.name.file(), &unused(storage, MISPLACED, segment.name)?)?;
+        repaired.kept.extend(new_name.starts_with(DAMAGED).then(|| storage.path().join(&new_name)));
+        rename(storage, &segment.name.file(), &new_name)?;
     }
-    let mut waiting = storage.list().context("list", storage.path())?;
-    waiting.retain(|file| file.starts_with(MISPLACED));
-    waiting.sort();
-    for file in waiting {
-        let path = storage.path().join(&file);
-        let opened = storage.open(&file, Access::Read).context("open", &path)?;
-        let header = Header::decode(&segment::read_header(&opened, &path)?, &path)?;
-        let names = segment::list(storage)?;
-        let is_free = |it: &Header| !names.iter().any(|name| name.number == it.number);
-        if let Some(header) = header.filter(|it| it.stream == survey.stream && is_free(it)) {
-            rename(storage, &file, &header.name().file())?;
-            if repaired.damage.is_empty() {
-                repaired
-                    .damage
-                    .push(header.name().damage(storage, "an earlier repair had moved it"));
-            }
-        } else if let Some(header) = header {
-            let aside = unused(storage, DAMAGED, header.name())?;
+    let mut files = storage.list().context("list", storage.path())?;
+    files.sort();
+    for file in files {
+        let own_name = file.strip_prefix(MISPLACED).and_then(|rest| rest.rsplit_once('.'));
+        let Some(name) = own_name.and_then(|(name, _)| SegmentName::parse(name)) else { continue };
+        if repaired.damage.is_empty() {
+            repaired.damage.push(name.damage(storage, "an earlier repair had moved it"));
+        }
+        if segment::list(storage)?.iter().any(|other| other.number == name.number) {
+            let aside = unused(storage, DAMAGED, name)?;
             rename(storage, &file, &aside)?;
             repaired.kept.push(storage.path().join(aside));
+        } else {
+            rename(storage, &file, &name.file())?;
         }
     }
     Ok(())
@@ -175,14 +175,17 @@ impl<S: Storage> Repair<'_, S> {
             checkpoint,
         };
         let salvage = old.map(|old| self.survey.salvage(self.storage, old)).transpose()?;
-        if let Some(salvage) = &salvage {
-            let aside = unused(self.storage, DAMAGED, name)?;
-            salvage.scanner.copy_to(self.storage, 0, &aside)?;
+        let aside = salvage.is_some().then(|| unused(self.storage, DAMAGED, name)).transpose()?;
+        if let Some((salvage, aside)) = salvage.as_ref().zip(aside.as_ref()) {
+            salvage.scanner.copy_to(self.storage, 0, aside)?;
             self.storage.sync().sync_context(self.storage.path())?;
-            self.repaired.kept.push(self.storage.path().join(aside));
         }
         let draft = name.file() + ".repair";
-        let (state, holes) = rebuild(self.storage, &draft, &plan, state, salvage, self.progress)?;
+        let rebuilt = rebuild(self.storage, &draft, &plan, state, salvage, self.progress);
+        // The original is still in place, and on a tight disk these would spoil the next try.
+        let clear_up = || aside.iter().chain([&draft]).for_each(|it| _ = self.storage.remove(it));
+        let (state, holes) = rebuilt.inspect_err(|_| clear_up())?;
+        self.repaired.kept.extend(aside.map(|aside| self.storage.path().join(aside)));
         rename(self.storage, &draft, &name.file())?;
         self.repaired.holes.extend(holes);
         if is_last {

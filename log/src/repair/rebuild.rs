@@ -37,7 +37,7 @@ pub(super) fn rebuild<S: Storage>(
     draft: &str,
     plan: &Plan<'_>,
     mut state: State,
-    salvage: Option<Salvage<S::File>>,
+    salvage: Option<Salvage<impl File>>,
     progress: &mut dyn FnMut(u64, u64),
 ) -> Result<(State, Vec<Range<Position>>), LogError> {
     if state.head.next != plan.name.first {
@@ -92,7 +92,7 @@ impl<F: File> Output<'_, F> {
     /// Takes over every whole record. Gives whether the old file had its end record.
     fn copy(
         &mut self,
-        mut salvage: Salvage<F>,
+        mut salvage: Salvage<impl File>,
         progress: &mut dyn FnMut(u64, u64),
     ) -> Result<bool, LogError> {
         let (size, limit) = (salvage.scanner.size()?, self.plan.successor.map(|it| it.1.next));

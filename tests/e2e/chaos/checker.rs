@@ -97,7 +97,7 @@ impl Log {
                     continue;
                 }
                 Entry::Place(_) => continue,
-                Entry::Reset | Entry::Acknowledged(_) => {
+                Entry::Reset | Entry::FalseGap(_) | Entry::Acknowledged(_) => {
                     return Err(format!("it got `{entry}` before position {next}"));
                 }
             };

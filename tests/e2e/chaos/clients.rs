@@ -174,6 +174,13 @@ async fn subscribe(client: Client, path: &Path, direct: bool, filtered: bool, re
         {
             entries.extend(entry(event));
         }
+        for entry in &mut entries {
+            if let Entry::Gap(_, last) = *entry
+                && is_in_log(&client, last).await
+            {
+                *entry = Entry::FalseGap(last);
+            }
+        }
         let has_ended = entries.iter().any(|it| matches!(it, Entry::Message(_, END)));
         if resume == Resume::Bookmark {
             entries.push(Entry::Place(subscriber.bookmark().to_string()));
@@ -185,6 +192,22 @@ async fn subscribe(client: Client, path: &Path, direct: bool, filtered: bool, re
             return;
         }
     }
+}
+
+/// A worker that was killed before it removed a segment has that segment again until its next tick,
+/// so this looks more than once. Retention takes far longer than that to reach a recent message.
+async fn is_in_log(client: &Client, position: u64) -> bool {
+    let mut looks = 0;
+    while looks < 30 {
+        if let Ok(probe) = client.subscriber(STREAM).start(Start::Earliest).connect().await {
+            if probe.bookmark().next().get() > position {
+                return false;
+            }
+            looks += 1;
+        }
+        sleep(std::time::Duration::from_millis(100)).await;
+    }
+    true
 }
 
 fn entry(event: Event) -> Option<Entry> {

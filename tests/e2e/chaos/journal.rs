@@ -13,6 +13,8 @@ pub enum Entry {
     Acknowledged(Key),
     Message(u64, Key),
     Gap(u64, u64),
+    /// A gap up to this position, which the log still held.
+    FalseGap(u64),
     Reset,
     /// The subscriber starts again from position 1.
     Rewind,
@@ -29,6 +31,7 @@ impl Entry {
             "ack" => Self::Acknowledged(Key { source: number()?, id: number()? }),
             "at" => Self::Message(number()?, Key { source: number()?, id: number()? }),
             "gap" => Self::Gap(number()?, number()?),
+            "false-gap" => Self::FalseGap(number()?),
             "reset" => Self::Reset,
             "rewind" => Self::Rewind,
             "place" => Self::Place(rest.to_owned()),
@@ -43,6 +46,7 @@ impl fmt::Display for Entry {
             Self::Acknowledged(Key { source, id }) => write!(f, "ack {source} {id}"),
             Self::Message(position, Key { source, id }) => write!(f, "at {position} {source} {id}"),
             Self::Gap(first, last) => write!(f, "gap {first} {last}"),
+            Self::FalseGap(last) => write!(f, "false-gap {last}"),
             Self::Reset => write!(f, "reset"),
             Self::Rewind => write!(f, "rewind"),
             Self::Place(bookmark) => write!(f, "place {bookmark}"),

@@ -21,6 +21,12 @@ pub enum Harm {
     Swapped,
     /// It is replaced by the first segment of another stream.
     Foreign,
+    /// The sector with this number, of 512 bytes, is zeroed.
+    Wiped(usize),
+    /// The byte at this offset cannot be read.
+    Unreadable(usize),
+    /// It is swapped, and its header is damaged too.
+    SwappedAndFlipped,
 }
 
 /// Ends a history with some harm to a segment.
@@ -35,6 +41,8 @@ pub(crate) fn strike(world: &mut World) -> Result<()> {
         1 if index > 0 => Harm::Missing,
         2 if index > 0 => Harm::Swapped,
         3 if index > 0 => Harm::Foreign,
+        4 => Harm::Wiped(world.random.usize(..size.div_ceil(512).max(2) - 1)),
+        5 if index > 0 => Harm::SwappedAndFlipped,
         _ => Harm::Flip(world.random.usize(..8 * size)),
     };
     // With no checkpoint, only later envelopes can prove that a record was synced.
@@ -48,6 +56,7 @@ pub fn survive(world: &mut World, index: usize, harm: Harm, keeps_checkpoint: bo
     ensure!(world.disk.get("checkpoint").is_some(), "a stop left no checkpoint");
     // Harm comes to a disk at rest.
     world.disk.sync()?;
+    let first = world.disk.segments().swap_remove(0);
     let destroyed = inflict(world, index, harm)?;
     if !keeps_checkpoint {
         world.disk.put("checkpoint", None);
@@ -58,6 +67,7 @@ pub fn survive(world: &mut World, index: usize, harm: Harm, keeps_checkpoint: bo
     world.model.destroyed.push(destroyed);
     repair_through_crashes(world)?;
     ensure!(damage_count(&world.disk)? == 0, "damage is left after a repair of {harm:?}");
+    ensure!(world.disk.segments()[0] == first, "a repair of {harm:?} dropped {first}");
     if keeps_checkpoint {
         world.run(60)?;
         return world.settle();
@@ -85,6 +95,9 @@ fn inflict(world: &mut World, index: usize, harm: Harm) -> Result<Range<Position
         Harm::Cut(size) => ("segment cut short", size..usize::MAX),
         Harm::Missing => ("segment missing", 0..usize::MAX),
         Harm::Swapped => ("segments swapped", 0..0),
+        Harm::Wiped(sector) => ("sector zeroed", sector * 512..sector * 512 + 512),
+        Harm::Unreadable(at) => ("sector unreadable", at / 4096 * 4096..at / 4096 * 4096 + 4096),
+        Harm::SwappedAndFlipped => ("segments swapped, and a header damaged", 0..0),
         Harm::Foreign => ("segment from another stream", 0..usize::MAX),
     };
     disk.count(what);
@@ -92,8 +105,10 @@ fn inflict(world: &mut World, index: usize, harm: Harm) -> Result<Range<Position
     match harm {
         Harm::Flip(bit) => bytes[bit / 8] ^= 1 << (bit % 8),
         Harm::Cut(size) => bytes.truncate(size),
-        Harm::Missing => {}
-        Harm::Swapped => {
+        Harm::Wiped(sector) => bytes.iter_mut().skip(sector * 512).take(512).for_each(|it| *it = 0),
+        Harm::Missing | Harm::Unreadable(_) => {}
+        Harm::Swapped | Harm::SwappedAndFlipped => {
+            bytes[20] ^= u8::from(harm == Harm::SwappedAndFlipped);
             let other = disk.get(&segments[index - 1]).unwrap_or_default();
             disk.put(&segments[index - 1], Some(std::mem::replace(&mut bytes, other)));
         }
@@ -104,6 +119,9 @@ fn inflict(world: &mut World, index: usize, harm: Harm) -> Result<Range<Position
         }
     }
     disk.put(name, (harm != Harm::Missing).then_some(bytes));
+    if let Harm::Unreadable(at) = harm {
+        disk.spoil(name, at);
+    }
     Ok(destroyed)
 }
 
@@ -131,7 +149,14 @@ fn check_is_never_silent(world: &mut World, disk: &Disk) -> Result<()> {
         model.read(disk, sequencer.stream(), sequencer.oldest()..sequencer.head())
     });
     match outcome {
-        Err(error) if !matches!(error.downcast_ref(), Some(LogError::Damaged(_))) => Err(error),
+        Err(error)
+            if !matches!(
+                error.downcast_ref(),
+                Some(LogError::Damaged(_) | LogError::Io { .. })
+            ) =>
+        {
+            Err(error)
+        }
         _ => Ok(()),
     }
 }

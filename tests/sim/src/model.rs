@@ -89,7 +89,9 @@ impl Model {
             let was = self.history.get(&end);
             ensure!(was == Some(&item), "{end:?} held {was:?}, and now holds {item:?}");
             let skips = self.history.range(from..end).any(|(&at, _)| at > from);
-            ensure!(!skips || !self.destroyed.is_empty(), "a roll before {end:?} has gone");
+            let is_excused =
+                self.destroyed.iter().any(|it| (it.start..=it.end).contains(&from.next));
+            ensure!(!skips || is_excused, "a roll before {end:?} has gone");
             return Ok(());
         }
         match item {

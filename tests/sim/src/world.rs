@@ -21,6 +21,8 @@ const SUBSCRIBER: &str = "rdb";
 pub struct World {
     pub disk: Disk,
     pub settings: StreamSettings,
+    /// Each such roll begins a segment.
+    pub rolls_by_hand: bool,
     pub(crate) random: Rng,
     pub(crate) model: Model,
     worker: Option<Worker>,
@@ -50,6 +52,7 @@ impl World {
         Self {
             disk: Disk::new(random.u64(..)),
             settings: settings(&mut random),
+            rolls_by_hand: true,
             random,
             model: Model::new(),
             worker: None,
@@ -185,7 +188,7 @@ impl World {
                 self.now = Now { wall: self.now.wall.plus(span), uptime: self.now.uptime + span };
                 worker.sequencer.tick(self.now);
             }
-            97 if self.random.bool() => _ = worker.sequencer.roll(self.now),
+            97 if self.random.bool() && self.rolls_by_hand => _ = worker.sequencer.roll(self.now),
             _ => {
                 if let (Some(bookmark), None) = (&self.bookmark, self.committing) {
                     worker.sequencer.commit_name(SUBSCRIBER, bookmark, self.now)?;

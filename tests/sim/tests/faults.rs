@@ -41,6 +41,7 @@ fn at_every_step(first: Fault, then: &[(u64, Fault)]) -> Counts {
 fn stopped_world(segment_size: u64, steps: usize) -> World {
     let mut world = World::new(3);
     world.settings = StreamSettings { segment_size, ..StreamSettings::default() };
+    world.rolls_by_hand = segment_size < 1 << 20;
     world.run(steps).and_then(|()| world.settle()).and_then(|()| world.stop()).unwrap();
     world
 }
@@ -211,4 +212,30 @@ fn a_segment_that_is_missing_swapped_empty_half_made_or_foreign_costs_only_itsel
             outcome.unwrap_or_else(|error| panic!("{harm:?} of {index}: {error:#}"));
         }
     }
+}
+
+#[test]
+fn a_sector_that_is_zeroed_or_cannot_be_read_costs_only_the_records_in_it() {
+    for harm in [Harm::Unreadable(10), Harm::Unreadable(5000), Harm::Wiped(0), Harm::Wiped(3)] {
+        let mut world = stopped_world(1 << 20, 800);
+        assert!(world.disk.get(&world.disk.segments()[0]).unwrap().len() > 4096);
+        survive(&mut world, 0, harm, true).unwrap_or_else(|error| panic!("{harm:?}: {error:#}"));
+    }
+}
+
+#[test]
+fn a_log_that_has_lost_its_id_keeps_its_messages() {
+    let mut world = stopped_world(1 << 20, 60);
+    assert_eq!(world.disk.segments().len(), 1);
+    survive(&mut world, 0, Harm::Wiped(0), false).unwrap();
+}
+
+#[test]
+fn an_only_segment_from_another_stream_is_neither_served_nor_repaired_in() {
+    let (mut world, other) = (stopped_world(1 << 20, 60), Disk::new(0));
+    let (disk, name) = (world.disk.clone(), world.disk.segments().remove(0));
+    world.open(&other).unwrap();
+    disk.put(&name, other.get(&name));
+    assert!(matches!(world.open(&disk), Err(LogError::Tangled { .. })));
+    assert!(matches!(tp_log::repair(&disk, &mut |_, _| {}), Err(LogError::Tangled { .. })));
 }

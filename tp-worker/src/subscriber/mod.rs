@@ -16,7 +16,7 @@ use tp_net::{Connection, FrameReader};
 use tp_proto::position::Cursor;
 use tp_proto::status::Source;
 use tp_proto::subject::{Filters, FiltersError};
-use tp_proto::wire::{Code, MAX_REQUEST_BYTES, Refusal, Reply, Request, Subscribed, Subscription};
+use tp_proto::wire::{Code, Refusal, Reply, Request, Subscribed, Subscription};
 
 use self::feed::Feed;
 use crate::budget::RECORD_OVERHEAD_BYTES;
@@ -26,6 +26,9 @@ use crate::stream::Shared;
 
 /// A subscriber that has just ended may not have been seen to go yet, so its name is waited for.
 const NAME_WAIT: Duration = Duration::from_millis(300);
+
+/// The largest request once subscribed. An obstacle is an error message, which may hold paths.
+const MAX_REMARK_BYTES: usize = 16 << 10;
 
 /// How far a subscriber got in the files, and why it stopped if that was short.
 type Reached = (Cursor, Option<String>);
@@ -86,7 +89,7 @@ async fn join(
     let stream = &mut *stream.borrow_mut();
     if let Some(name) = &subscription.name {
         // A stuck disk must not keep a subscriber out, so a known name does not wait for it.
-        let claim = stream.intake.try_claim(RECORD_OVERHEAD_BYTES);
+        let claim = stream.changes.try_claim(RECORD_OVERHEAD_BYTES);
         if claim.is_some() || stream.sequencer.committed_at(name).is_none() {
             let store = |log: &mut tp_log::Sequencer, now| log.renew_name(name, cursor, now);
             stream.change_for(claim.unwrap_or_default(), store)?;
@@ -111,7 +114,7 @@ async fn listen(
     reached: mpsc::Sender<Reached>,
 ) -> Result<(), Ending> {
     loop {
-        match reader.next(MAX_REQUEST_BYTES).await?.message()? {
+        match reader.next(MAX_REMARK_BYTES).await?.message()? {
             Request::Ping(cursor) => seat.reported.set(cursor),
             Request::Reached { cursor, obstacle } => {
                 reached.try_send((cursor, obstacle)).map_err(|_| out_of_turn())?;

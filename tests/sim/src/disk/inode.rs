@@ -14,6 +14,8 @@ pub struct Inode {
     platter: Vec<u8>,
     dirty: BTreeSet<usize>,
     pub allocated: u64,
+    /// A byte whose reading fails.
+    pub bad_byte: Option<usize>,
 }
 
 impl Inode {

@@ -16,6 +16,7 @@ use self::inode::Inode;
 use crate::Counts;
 
 const SIZE_BYTES: u64 = 1 << 30;
+const EIO: i32 = 5;
 
 /// What can happen at an I/O step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -145,6 +146,12 @@ impl Disk {
         apply(&mut state.names, &naming);
         apply(&mut state.durable_names, &naming);
         state.unsynced_names.retain(|(_, to)| to.as_ref().is_none_or(|(to, _)| to != name));
+    }
+
+    /// Makes every read that takes in one byte of a file fail.
+    pub fn spoil(&self, name: &str, offset: usize) {
+        let state = &mut *self.state();
+        state.inodes[state.names[name]].bad_byte = Some(offset);
     }
 
     /// The names of the segments, oldest first.
@@ -320,6 +327,10 @@ impl File for OpenFile {
 
     fn read_at(&self, offset: u64, length: usize, buffer: &mut Vec<u8>) -> io::Result<()> {
         let state = self.0.alive()?;
+        let wanted = offset as usize..offset as usize + length;
+        if state.inodes[self.1].bad_byte.is_some_and(|at| wanted.contains(&at)) {
+            return Err(io::Error::from_raw_os_error(EIO));
+        }
         let rest = state.inodes[self.1].cache.get(offset as usize..).unwrap_or_default();
         buffer.extend_from_slice(&rest[..length.min(rest.len())]);
         Ok(())
