@@ -11,7 +11,7 @@ use tp_proto::wire;
 use crate::checkpoint;
 use crate::error::{Damage, LogError};
 use crate::salvage::Salvaged;
-use crate::segment::{self, SegmentName};
+use crate::segment::{self, HEADER_BYTES, SegmentName};
 use crate::state::{Change, State};
 use crate::storage::{Access, Storage};
 use crate::survey::{Identity, Survey, Surveyed};
@@ -118,6 +118,18 @@ impl<S: Storage> Inspection<'_, S> {
                 Salvaged::Record { offset, record } => {
                     reached = (record.envelope().next(), record.envelope().kind == Kind::End);
                     self.show(name.number, Finding::Record { offset, record: &record });
+                    let is_first = offset as usize == HEADER_BYTES;
+                    if try_describe(&record).is_err()
+                        || (is_first && record.envelope().kind != Kind::Snapshot)
+                    {
+                        let (offset, from) = (offset.into(), record.envelope().position);
+                        let damage = name.damage(self.storage, "a record cannot be understood");
+                        let until = Some(reached.0);
+                        self.show(
+                            name.number,
+                            Finding::Damage(Damage { offset, from, until, ..damage }),
+                        );
+                    }
                     progress(offset.into());
                 }
                 Salvaged::Damage(damage) => {
@@ -171,8 +183,13 @@ impl<S: Storage> Inspection<'_, S> {
 
 /// Says in one line what a record holds.
 pub fn describe(record: &Record) -> String {
+    let unknown = |_| format!("{:?} that cannot be understood", record.envelope().kind);
+    try_describe(record).unwrap_or_else(unknown)
+}
+
+fn try_describe(record: &Record) -> Result<String, minicbor::decode::Error> {
     let (envelope, body) = (record.envelope(), record.body());
-    let described = match envelope.kind {
+    match envelope.kind {
         Kind::Batch => Ok(format!(
             "batch {} of publisher {}: {} stored, {} duplicates, {} unverifiable",
             envelope.number,
@@ -181,7 +198,7 @@ pub fn describe(record: &Record) -> String {
             envelope.duplicates,
             envelope.unverifiable
         )),
-        Kind::Snapshot => wire::decode::<State>(body).map(|state| {
+        Kind::Snapshot => State::from_snapshot(record).map(|state| {
             let (publishers, names) = (state.publishers.len(), state.names.len());
             let groups = state.groups.figures().count();
             format!("snapshot: {publishers} publishers, {groups} groups, {names} names")
@@ -194,6 +211,5 @@ pub fn describe(record: &Record) -> String {
         Kind::Mark => Ok(format!("mark: synced to offset {}", envelope.synced)),
         Kind::End => Ok("end of the segment".to_owned()),
         Kind::Hole => Ok(format!("hole: {} positions were lost", envelope.number)),
-    };
-    described.unwrap_or_else(|_| format!("{:?} that cannot be understood", envelope.kind))
+    }
 }

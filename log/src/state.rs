@@ -149,12 +149,18 @@ impl Default for State {
 }
 
 impl State {
+    pub fn from_snapshot(record: &Record) -> Result<Self, decode::Error> {
+        let state: Self = wire::decode(record.body())?;
+        let is_here = state.head.next == record.envelope().position;
+        is_here.then_some(state).ok_or(decode::Error::message("it is of another position"))
+    }
+
     /// Applies a record read back from the log.
     pub fn replay(&mut self, record: &Record, sifted: &mut Sifted) -> Result<(), decode::Error> {
         let (envelope, body) = (record.envelope(), record.body());
         match envelope.kind {
             Kind::Batch => self.sift(envelope.publisher, body, envelope.logged, sifted),
-            Kind::Snapshot => *self = wire::decode(body)?,
+            Kind::Snapshot => *self = Self::from_snapshot(record)?,
             Kind::Change => self.change(&wire::decode(body)?, envelope.logged),
             Kind::Roll => self.roll(&wire::decode(body)?),
             Kind::Mark | Kind::End | Kind::Hole => {}

@@ -107,7 +107,7 @@ pub enum RecordError {
     EnvelopeChecksum,
     #[error("a record's body fails its checksum")]
     BodyChecksum,
-    #[error("an envelope has an unknown kind or no position")]
+    #[error("an envelope has an unknown kind, no position, or a count that its kind cannot have")]
     Invalid,
 }
 
@@ -185,7 +185,7 @@ impl Envelope {
         if input.get_u32_le() != checksum(input) {
             return Err(RecordError::EnvelopeChecksum);
         }
-        Ok(Self {
+        let envelope = Self {
             length: input.get_u32_le(),
             kind: Kind::from_number(input.get_u16_le()).ok_or(RecordError::Invalid)?,
             count: input.get_u16_le(),
@@ -199,7 +199,9 @@ impl Envelope {
             previous: input.get_u32_le(),
             place: input.get_u32_le(),
             synced: input.get_u32_le(),
-        })
+        };
+        let is_sound = envelope.count == 0 || envelope.kind == Kind::Batch;
+        is_sound.then_some(envelope).ok_or(RecordError::Invalid)
     }
 
     /// Checks a body against this envelope.

@@ -13,7 +13,6 @@ use std::path::PathBuf;
 
 use tp_proto::position::{Cursor, Position};
 use tp_proto::record::Kind;
-use tp_proto::wire;
 
 use self::rebuild::{Plan, rebuild};
 use crate::checkpoint;
@@ -74,11 +73,19 @@ pub fn repair(
 /// Gives swapped segments their own names back, and sets aside those that are not the log's.
 fn put_in_place(storage: &impl Storage, repaired: &mut Repaired) -> Result<(), LogError> {
     let survey = Survey::take(storage)?;
+    // A segment from far outside the log would bring a long run of missing ones with it.
+    let is_near = |name: SegmentName| {
+        let ends = survey.segments.first().zip(survey.segments.last());
+        ends.is_some_and(|(first, last)| {
+            (first.name.number.saturating_sub(1)..=last.name.number.saturating_add(1))
+                .contains(&name.number)
+        })
+    };
     for segment in &survey.segments {
         let new_name = match survey.identity(segment) {
             Identity::Itself => continue,
-            Identity::Other(name) => unused(storage, MISPLACED, name)?,
-            Identity::Foreign => unused(storage, DAMAGED, segment.name)?,
+            Identity::Other(name) if is_near(name) => unused(storage, MISPLACED, name)?,
+            Identity::Other(_) | Identity::Foreign => unused(storage, DAMAGED, segment.name)?,
         };
         let problem = "it is another segment, or another stream's";
         repaired.damage.push(segment.name.damage(storage, problem));
@@ -132,7 +139,8 @@ impl<S: Storage> Repair<'_, S> {
         // The state at the end of the segment before, if that has just been rebuilt.
         let mut carried = None;
         loop {
-            let old = segments.iter().find(|segment| segment.name.number == name.number);
+            let found = segments.binary_search_by_key(&name.number, |segment| segment.name.number);
+            let old = found.ok().map(|index| &segments[index]);
             if old.is_none() || damaged.contains(&name.number) {
                 let state = self.replace(name, old, carried.take(), name.number == last)?;
                 name.first = state.head.next;
@@ -214,9 +222,7 @@ impl<S: Storage> Repair<'_, S> {
     fn snapshot(&self, segment: &Surveyed) -> Result<Option<State>, LogError> {
         Ok(match self.survey.salvage(self.storage, segment)?.next()? {
             Some(Salvaged::Record { record, .. }) if record.envelope().kind == Kind::Snapshot => {
-                wire::decode::<State>(record.body())
-                    .ok()
-                    .filter(|it| it.head.next == segment.name.first)
+                State::from_snapshot(&record).ok().filter(|it| it.head.next == segment.name.first)
             }
             _ => None,
         })
