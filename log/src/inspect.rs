@@ -43,6 +43,9 @@ pub fn inspect(
     visit: &mut dyn FnMut(Finding<'_>) -> ControlFlow<()>,
     progress: &mut dyn FnMut(u64, u64),
 ) -> Result<(), LogError> {
+    if let Some(damage) = crate::repair::unfinished(storage)? {
+        let _ = visit(Finding::Damage(damage));
+    }
     inspect_survey(storage, &Survey::take(storage)?, &mut |_, finding| visit(finding), progress)
 }
 

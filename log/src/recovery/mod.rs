@@ -29,6 +29,7 @@ use crate::checkpoint::{self, Checkpoint};
 use crate::clock::Now;
 use crate::commit::Tail;
 use crate::error::{Context, Damage, LogError};
+use crate::repair;
 use crate::scanner::Scanner;
 use crate::segment::{self, DRAFT_SUFFIX, Header, SegmentName};
 use crate::sequencer::{Closed, Sequencer};
@@ -53,6 +54,9 @@ pub fn open<S: Storage>(
     now: Now,
     progress: &mut dyn FnMut(u64, u64),
 ) -> Result<Opened<S>, LogError> {
+    if let Some(damage) = repair::unfinished(&storage)? {
+        return Err(damage.into());
+    }
     let checkpoint = checkpoint::read(&storage);
     let mut names = segment::list(&storage)?;
     if names.is_empty() {

@@ -52,7 +52,15 @@ pub fn repair(
     progress: &mut dyn FnMut(u64, u64),
 ) -> Result<Repaired, LogError> {
     let mut repaired = Repaired::default();
-    put_in_place(storage, &mut repaired)?;
+    // An earlier run's renames must not be undone from under this one's.
+    storage.sync().sync_context(storage.path())?;
+    match Survey::take(storage) {
+        Ok(survey) => take_out_strays(storage, &survey, &mut repaired)?,
+        // Every segment may be waiting to be put back.
+        Err(LogError::NoLog(_)) => {}
+        Err(error) => return Err(error),
+    }
+    put_back(storage, &mut repaired)?;
     let (survey, mut damaged) = (Survey::take(storage)?, BTreeSet::new());
     let mut note = |number, finding: Finding<'_>| {
         if let Finding::Damage(damage) = finding {
@@ -63,16 +71,17 @@ pub fn repair(
     };
     inspect_survey(storage, &survey, &mut note, progress)?;
     if !damaged.is_empty() {
-        // An earlier writer's renames must not be undone from under ours.
-        storage.sync().sync_context(storage.path())?;
         Repair { storage, survey: &survey, repaired: &mut repaired, progress }.run(&damaged)?;
     }
     Ok(repaired)
 }
 
-/// Gives swapped segments their own names back, and sets aside those that are not the log's.
-fn put_in_place(storage: &impl Storage, repaired: &mut Repaired) -> Result<(), LogError> {
-    let survey = Survey::take(storage)?;
+/// Frees the names that files have no right to.
+fn take_out_strays(
+    storage: &impl Storage,
+    survey: &Survey,
+    repaired: &mut Repaired,
+) -> Result<(), LogError> {
     // A segment from far outside the log would bring a long run of missing ones with it.
     let is_near = |name: SegmentName| {
         let ends = survey.segments.first().zip(survey.segments.last());
@@ -81,7 +90,10 @@ fn put_in_place(storage: &impl Storage, repaired: &mut Repaired) -> Result<(), L
                 .contains(&name.number)
         })
     };
-    for segment in &survey.segments {
+    // A file with no header is known only while its true name is listed, so it goes first.
+    let mut segments = survey.segments.clone();
+    segments.sort_by_key(|segment| segment.header.is_some());
+    for segment in &segments {
         let new_name = match survey.identity(segment) {
             Identity::Itself => continue,
             Identity::Other(name) if is_near(name) => unused(storage, MISPLACED, name)?,
@@ -92,11 +104,12 @@ fn put_in_place(storage: &impl Storage, repaired: &mut Repaired) -> Result<(), L
         repaired.kept.extend(new_name.starts_with(DAMAGED).then(|| storage.path().join(&new_name)));
         rename(storage, &segment.name.file(), &new_name)?;
     }
-    let mut files = storage.list().context("list", storage.path())?;
-    files.sort();
-    for file in files {
-        let own_name = file.strip_prefix(MISPLACED).and_then(|rest| rest.rsplit_once('.'));
-        let Some(name) = own_name.and_then(|(name, _)| SegmentName::parse(name)) else { continue };
+    Ok(())
+}
+
+/// Gives swapped segments their own names, and sets aside those that are copies.
+fn put_back(storage: &impl Storage, repaired: &mut Repaired) -> Result<(), LogError> {
+    for (file, name) in misplaced(storage)? {
         if repaired.damage.is_empty() {
             repaired.damage.push(name.damage(storage, "an earlier repair had moved it"));
         }
@@ -242,6 +255,22 @@ impl<S: Storage> Repair<'_, S> {
         }
         Ok(state)
     }
+}
+
+/// The segments that a repair has taken out and not yet put back, with their true names.
+pub(crate) fn misplaced(
+    storage: &impl Storage,
+) -> Result<BTreeSet<(String, SegmentName)>, LogError> {
+    let own_name =
+        |file: &str| SegmentName::parse(file.strip_prefix(MISPLACED)?.rsplit_once('.')?.0);
+    let files = storage.list().context("list", storage.path())?.into_iter();
+    Ok(files.filter_map(|file| own_name(&file).map(|name| (file, name))).collect())
+}
+
+/// The damage that an unfinished repair amounts to, since the log could pass for whole without it.
+pub(crate) fn unfinished(storage: &impl Storage) -> Result<Option<Damage>, LogError> {
+    let first = misplaced(storage)?.pop_first();
+    Ok(first.map(|(_, name)| name.damage(storage, "a repair was cut off while moving it")))
 }
 
 fn can_follow(earlier: SegmentName, later: SegmentName) -> bool {

@@ -65,7 +65,7 @@ pub fn survive(world: &mut World, index: usize, harm: Harm, keeps_checkpoint: bo
     check_is_never_silent(world, &world.disk.fork())?;
 
     world.model.destroyed.push(destroyed);
-    repair_through_crashes(world)?;
+    repair_through_crashes(world, keeps_checkpoint)?;
     ensure!(damage_count(&world.disk)? == 0, "damage is left after a repair of {harm:?}");
     ensure!(world.disk.segments()[0] == first, "a repair of {harm:?} dropped {first}");
     if keeps_checkpoint {
@@ -161,7 +161,8 @@ fn check_is_never_silent(world: &mut World, disk: &Disk) -> Result<()> {
     }
 }
 
-fn repair_through_crashes(world: &mut World) -> Result<()> {
+/// A log that is half repaired must not pass for whole either.
+fn repair_through_crashes(world: &mut World, keeps_checkpoint: bool) -> Result<()> {
     for crashes_left in (0..world.random.u8(1..4)).rev() {
         if crashes_left > 0 {
             let fault = [Fault::PowerCut, Fault::Kill, Fault::FailedSync][world.random.usize(..3)];
@@ -175,6 +176,9 @@ fn repair_through_crashes(world: &mut World) -> Result<()> {
         }
         world.disk.heal();
         world.disk.restart();
+        if crashes_left > 0 && keeps_checkpoint {
+            check_is_never_silent(world, &world.disk.fork())?;
+        }
     }
     Ok(())
 }

@@ -66,7 +66,8 @@ fn record_ends(disk: &Disk) -> Vec<(usize, u64)> {
 #[test]
 fn a_quick_set_of_seeds_keeps_every_guarantee_and_fires_every_fault() {
     let mut counts = Counts::new();
-    for seed in 0..500 {
+    // The last cuts a repair off between the renames that undo a swap.
+    for seed in (0..500).chain([75_363]) {
         tp_sim::add(&mut counts, tp_sim::run(seed).unwrap());
     }
     for fault in [
