@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::sys::signal::Signal;
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::Pid;
 use tokio::runtime::Runtime;
 use tp_client::Client;
 
@@ -70,7 +72,8 @@ impl Fleet {
 
     pub fn assert_alive(&self) {
         for (Member { process, .. }, (name, ..)) in self.members.iter().zip(CAST) {
-            assert!(is_alive(process.pid()), "{name} has died:\n{}", process.stderr());
+            let pid = process.pid();
+            assert!(is_alive(pid), "{name} has died, {}:\n{}", ending(pid), process.stderr());
         }
     }
 
@@ -128,4 +131,9 @@ impl Fleet {
         }
         Ok(())
     }
+}
+
+/// How a child that has not been reaped ended.
+fn ending(pid: u32) -> String {
+    format!("{:?}", waitpid(Pid::from_raw(pid as i32), Some(WaitPidFlag::WNOHANG)))
 }
