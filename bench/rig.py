@@ -8,9 +8,9 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -77,6 +77,9 @@ class Rig:
     tpo: Path
     directory: Path
     scale: float
+    # Top-level keys of every node's file, and options of every client.
+    settings: Mapping[str, object] = field(default_factory=dict)
+    client_options: Sequence[object] = ()
 
     def scaled(self, count: int) -> int:
         return max(1, round(count * self.scale))
@@ -92,7 +95,7 @@ class Rig:
     @contextmanager
     def spawn(self, *arguments: object) -> Iterator[Process]:
         """Runs `tpo ARGUMENTS` until the block ends."""
-        ignored = {"RT_LOG_PATH", "RUST_LOG"}
+        ignored = {"RT_LOG_PATH", "RUST_LOG", "TPO_TOKEN", "TPO_CA"}
         with (
             tempfile.NamedTemporaryFile(dir=self.directory) as stderr,
             subprocess.Popen(
@@ -121,7 +124,7 @@ class Rig:
         with tempfile.TemporaryDirectory(dir=self.directory) as home:
             config = Path(home) / "ems.yaml"
             listeners = {"discovery": {"listen": 0}, "http": {"listen": 0}}
-            config.write_text(json.dumps({**listeners, "streams": streams}))
+            config.write_text(json.dumps({**listeners, **self.settings, "streams": streams}))
             began = time.monotonic()
             with self.spawn("start", config) as supervisor:
                 yield supervisor, began
@@ -144,7 +147,9 @@ class Node:
 
     @contextmanager
     def spawn(self, *arguments: object) -> Iterator[Process]:
-        with self.rig.spawn(*arguments, "--discovery", self.address) as process:
+        with self.rig.spawn(
+            *arguments, "--discovery", self.address, *self.rig.client_options
+        ) as process:
             yield process
 
     def json(self, *arguments: object) -> Any:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
-from cases import dedup, idle, restart, seek, stall
+from cases import dedup, idle, restart, secure, seek, stall
 from rig import Rig
 
 CASES: dict[str, Callable[[Rig], None]] = {
     "stall": stall.run,
     "seek": seek.run,
     "dedup": dedup.run,
+    "secure": secure.run,
     "idle": idle.run,
     "restart": restart.run,
 }

@@ -149,9 +149,9 @@ impl Dialer {
         endpoint: &str,
         request: Option<&Request>,
     ) -> Result<(Connection, Welcome), Setback> {
-        let mut connection = Connection::connect(endpoint).await?;
+        let mut connection = Connection::connect(endpoint, &Default::default()).await?;
         let (stream, client) = (self.stream.clone(), self.client.label.to_string());
-        connection.writer.queue(&Request::Hello { stream, client });
+        connection.writer.queue(&Request::Hello { stream, client, token: None });
         if let Some(request) = request {
             connection.writer.queue(request);
         }

@@ -10,14 +10,16 @@ mod error;
 mod registry;
 mod resolver;
 mod service;
+mod visitor;
 
 pub use address::NodeAddress;
 pub use answers::Resolved;
 pub use error::{Claim, ResolveError, Silence};
 pub use registry::Registry;
 pub use resolver::Resolver;
-pub use service::{not_found, routes};
+pub use service::routes;
 pub use tp_proto::grpc::discovery::StreamEntry;
+pub use visitor::{Visitor, bearer};
 
 /// Where a node serves discovery, and clients look for it, unless told otherwise.
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7300";

@@ -4,18 +4,21 @@ use std::sync::Arc;
 
 use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
+use tokio_stream::{Stream, StreamExt};
 use tonic::service::Routes;
+use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Response, Status};
-use tonic_health::pb::health_server::HealthServer;
+use tonic_health::pb::health_server::{Health, HealthServer};
+use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 use tonic_health::server::HealthService;
 use tonic_reflection::pb::{v1, v1alpha};
+use tp_net::Gate;
 use tp_proto::grpc::discovery::discovery_server::{Discovery, DiscoveryServer};
 use tp_proto::grpc::discovery::{
     ListStreamsRequest, ListStreamsResponse, ResolveRequest, WatchRequest,
 };
 
-use crate::error::unknown_stream;
-use crate::{Registry, StreamEntry};
+use crate::{Registry, StreamEntry, Visitor};
 
 const MAX_WATCHERS: usize = 10_000;
 
@@ -24,7 +27,7 @@ const MAX_REQUEST_BYTES: usize = 4096;
 
 /// The services of a node's discovery port. Reflection also describes the admin service, which
 /// the caller adds.
-pub fn routes(registry: Registry) -> Routes {
+pub fn routes(registry: Registry, gate: Gate) -> Routes {
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(tp_proto::grpc::DESCRIPTORS)
@@ -33,30 +36,71 @@ pub fn routes(registry: Registry) -> Routes {
             .register_encoded_file_descriptor_set(v1alpha::FILE_DESCRIPTOR_SET)
             .include_reflection_service(false)
     };
-    let health = HealthServer::new(HealthService::from_health_reporter(registry.health()));
-    let service = Service { registry, watchers: Arc::new(Semaphore::new(MAX_WATCHERS)) };
-    Routes::new(DiscoveryServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(health.max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(reflection().build_v1().expect("the descriptors are compiled in"))
-        .add_service(reflection().build_v1alpha().expect("the descriptors are compiled in"))
+    let v1 = reflection().build_v1().expect("the descriptors are compiled in");
+    let v1alpha = reflection().build_v1alpha().expect("the descriptors are compiled in");
+    let health = Arc::new(HealthService::from_health_reporter(registry.health()));
+    let watchers = Arc::new(Semaphore::new(MAX_WATCHERS));
+    let service = Service { registry, gate: gate.clone(), health, watchers };
+    let sign_in = move |request: Request<()>| Visitor::of(&gate, &request).map(|_| request);
+    Routes::new(DiscoveryServer::new(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(HealthServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(InterceptedService::new(v1, sign_in.clone()))
+        .add_service(InterceptedService::new(v1alpha, sign_in))
 }
 
-/// The answer to a request for a stream that the registry does not have.
-pub fn not_found(registry: &Registry, name: &str) -> Status {
-    let known: Vec<_> = registry.list().into_iter().map(|entry| entry.name).collect();
-    // The message travels in a header, and those are small.
-    let name: String = name.chars().take(256).collect();
-    Status::not_found(unknown_stream(&name, &known, &[]))
-}
-
+#[derive(Clone)]
 struct Service {
     registry: Registry,
+    gate: Gate,
+    health: Arc<HealthService>,
     watchers: Arc<Semaphore>,
 }
 
+type Answer<T> = Result<Response<T>, Status>;
+type Feed<T> = ReceiverStream<Result<T, Status>>;
+
 impl Service {
-    fn entry(&self, name: &str) -> Result<StreamEntry, Status> {
-        self.registry.get(name).ok_or_else(|| not_found(&self.registry, name))
+    /// Passes `items` on until the caller goes, or a reload changes what it may see.
+    fn feed<T: Send + 'static>(
+        &self,
+        visitor: Option<Visitor>,
+        items: impl Stream<Item = Result<T, Status>> + Send + 'static,
+    ) -> Answer<Feed<T>> {
+        let permit = self.watchers.clone().try_acquire_owned().map_err(|_| {
+            Status::resource_exhausted("this node has too many watchers; use Resolve instead")
+        })?;
+        let (gate, (sender, receiver)) = (self.gate.clone(), mpsc::channel(1));
+        tokio::spawn(async move {
+            let (_permit, mut items) = (permit, std::pin::pin!(items));
+            let revoked = async {
+                match &visitor {
+                    Some(visitor) => visitor.revoked(&gate).await,
+                    None => std::future::pending().await,
+                }
+            };
+            let forward = async {
+                while let Some(item) = items.next().await
+                    && sender.send(item).await.is_ok()
+                {}
+            };
+            tokio::select! {
+                biased;
+                status = revoked => drop(sender.send(Err(status)).await),
+                () = forward => {}
+                () = sender.closed() => {}
+            }
+        });
+        Ok(Response::new(ReceiverStream::new(receiver)))
+    }
+
+    /// The node's own health is open to all. A stream's would give its name away.
+    fn admit(&self, request: &Request<HealthCheckRequest>) -> Result<Option<Visitor>, Status> {
+        let name = &request.get_ref().service;
+        if name.is_empty() {
+            return Ok(None);
+        }
+        let visitor = Visitor::of(&self.gate, request)?;
+        visitor.find(&self.registry, name).map(|_| Some(visitor))
     }
 }
 
@@ -64,45 +108,46 @@ impl Service {
 impl Discovery for Service {
     async fn list_streams(
         &self,
-        _: Request<ListStreamsRequest>,
-    ) -> Result<Response<ListStreamsResponse>, Status> {
-        Ok(Response::new(ListStreamsResponse { streams: self.registry.list() }))
+        request: Request<ListStreamsRequest>,
+    ) -> Answer<ListStreamsResponse> {
+        let streams = Visitor::of(&self.gate, &request)?.list(&self.registry);
+        Ok(Response::new(ListStreamsResponse { streams }))
     }
 
-    async fn resolve(
-        &self,
-        request: Request<ResolveRequest>,
-    ) -> Result<Response<StreamEntry>, Status> {
-        self.entry(&request.get_ref().name).map(Response::new)
+    async fn resolve(&self, request: Request<ResolveRequest>) -> Answer<StreamEntry> {
+        let visitor = Visitor::of(&self.gate, &request)?;
+        visitor.find(&self.registry, &request.get_ref().name).map(Response::new)
     }
 
-    type WatchStream = ReceiverStream<Result<StreamEntry, Status>>;
+    type WatchStream = Feed<StreamEntry>;
 
-    async fn watch(
-        &self,
-        request: Request<WatchRequest>,
-    ) -> Result<Response<Self::WatchStream>, Status> {
+    async fn watch(&self, request: Request<WatchRequest>) -> Answer<Self::WatchStream> {
+        let visitor = Visitor::of(&self.gate, &request)?;
         let name = Some(request.into_inner().name).filter(|name| !name.is_empty());
         if let Some(name) = &name {
-            self.entry(name)?;
+            visitor.find(&self.registry, name)?;
         }
-        let permit = self.watchers.clone().try_acquire_owned().map_err(|_| {
-            Status::resource_exhausted("this node has too many watchers; use Resolve instead")
-        })?;
-        let mut watcher = self.registry.watch(name).await;
-        let (sender, receiver) = mpsc::channel(1);
-        tokio::spawn(async move {
-            let _permit = permit;
-            let forward = async {
-                while let Some(entry) = watcher.next().await
-                    && sender.send(Ok(entry)).await.is_ok()
-                {}
-            };
-            tokio::select! {
-                () = forward => {}
-                () = sender.closed() => {}
-            }
-        });
-        Ok(Response::new(ReceiverStream::new(receiver)))
+        let next =
+            async |mut watcher: crate::registry::Watcher| Some((watcher.next().await?, watcher));
+        let (user, entries) = (
+            visitor.user.clone(),
+            futures_util::stream::unfold(self.registry.watch(name).await, next),
+        );
+        self.feed(Some(visitor), entries.filter(move |it| user.grant(&it.name).is_some()).map(Ok))
+    }
+}
+
+#[tonic::async_trait]
+impl Health for Service {
+    async fn check(&self, request: Request<HealthCheckRequest>) -> Answer<HealthCheckResponse> {
+        self.admit(&request)?;
+        self.health.check(request).await
+    }
+
+    type WatchStream = Feed<HealthCheckResponse>;
+
+    async fn watch(&self, request: Request<HealthCheckRequest>) -> Answer<Self::WatchStream> {
+        let visitor = self.admit(&request)?;
+        self.feed(visitor, self.health.watch(request).await?.into_inner())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io::{self, IoSlice};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,6 +15,8 @@ use crate::storage::{Access, File, Storage};
 
 /// The most slices that the kernel takes in one write.
 const IOV_MAX: usize = 1024;
+
+const PRIVATE_FILE: u32 = 0o600;
 
 /// A stream's directory.
 #[derive(Clone, Debug)]
@@ -62,6 +64,23 @@ impl Directory {
         Ok(())
     }
 
+    /// Makes the directory and its files private to their owner, or readable by one group too.
+    pub fn restrict(&self, group: Option<u32>) -> Result<(), LogError> {
+        let directory = fs::File::open(&self.path).context("open", &self.path)?;
+        let mode = if group.is_some() { 0o750 } else { 0o700 };
+        let action = if group.is_some() { "give logGroup access to" } else { "make private" };
+        // The directory's own mode is what keeps others out, so only its failure is an error.
+        let directory = set_access(&directory, group, mode).and_then(|()| directory.metadata());
+        let directory = directory.context(action, &self.path)?;
+        for name in self.list().context("list", &self.path)? {
+            let path = self.path.join(name);
+            if fs::symlink_metadata(&path).is_ok_and(|it| it.is_file()) {
+                let _ = fs::File::open(&path).and_then(|file| follow(&file, &directory));
+            }
+        }
+        Ok(())
+    }
+
     /// Takes the lock, which is on the directory itself, so no file can be deleted to break it.
     pub fn lock(&mut self) -> Result<Lock, LogError> {
         let handle = Arc::new(fs::File::open(&self.path).context("open", &self.path)?);
@@ -72,6 +91,24 @@ impl Directory {
         }
         Ok(Lock { _handle: handle })
     }
+}
+
+/// Lets a file be read by its directory's group, if that may read the directory.
+fn follow(file: &fs::File, directory: &fs::Metadata) -> io::Result<()> {
+    let group = (directory.mode() & 0o040 != 0).then(|| directory.gid());
+    set_access(file, group, PRIVATE_FILE | (directory.mode() & 0o040))
+}
+
+/// Changes only what differs, since a sandbox may forbid the calls.
+fn set_access(file: &fs::File, group: Option<u32>, mode: u32) -> io::Result<()> {
+    let present = file.metadata()?;
+    if group.is_some_and(|group| group != present.gid()) {
+        std::os::unix::fs::fchown(file, None, group)?;
+    }
+    if present.mode() & 0o777 != mode {
+        file.set_permissions(fs::Permissions::from_mode(mode))?;
+    }
+    Ok(())
 }
 
 impl Storage for Directory {
@@ -88,12 +125,18 @@ impl Storage for Directory {
     }
 
     fn open(&self, name: &str, access: Access) -> io::Result<fs::File> {
-        OpenOptions::new()
+        let file = OpenOptions::new()
             .read(true)
             .write(access != Access::Read)
             .create(access == Access::Create)
             .truncate(access == Access::Create)
-            .open(self.path.join(name))
+            .mode(PRIVATE_FILE)
+            .open(self.path.join(name))?;
+        if access == Access::Create {
+            // Where this fails the file stays private, and direct replay falls back to served.
+            let _ = fs::metadata(&self.path).and_then(|directory| follow(&file, &directory));
+        }
+        Ok(file)
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {

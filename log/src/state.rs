@@ -68,6 +68,9 @@ pub(crate) struct Publisher {
     pub active: Timestamp,
     #[n(2)]
     pub group: Option<GroupSpec>,
+    /// The user that opened it, on a node with users.
+    #[n(3)]
+    pub owner: Option<String>,
 }
 
 /// The body of a [`Kind::Change`] record, in CBOR.
@@ -79,7 +82,7 @@ pub(crate) enum Change {
     /// Logged before a publisher may send, so that an id which is not in the state is always one
     /// that has been forgotten, and never one whose first batch was lost.
     #[n(1)]
-    OpenPublisher(#[n(0)] PublisherId, #[n(1)] Option<GroupSpec>),
+    OpenPublisher(#[n(0)] PublisherId, #[n(1)] Option<GroupSpec>, #[n(2)] Option<String>),
     #[n(2)]
     ForgetPublishers(#[n(0)] Vec<PublisherId>),
     #[n(3)]
@@ -110,8 +113,8 @@ impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Epoch(epoch) => write!(f, "a worker started, with epoch {epoch}"),
-            Self::OpenPublisher(id, None) => write!(f, "publisher {id} opened"),
-            Self::OpenPublisher(id, Some(group)) => {
+            Self::OpenPublisher(id, None, _) => write!(f, "publisher {id} opened"),
+            Self::OpenPublisher(id, Some(group), _) => {
                 write!(f, "publisher {id} opened in group {:?}", group.name)
             }
             Self::ForgetPublishers(ids) => write!(f, "{} publishers forgotten", ids.len()),
@@ -222,9 +225,10 @@ impl State {
                 }
                 self.epochs.push_back((*epoch, self.head));
             }
-            Change::OpenPublisher(id, group) => {
+            Change::OpenPublisher(id, group, owner) => {
                 let (tally, group) = (Tally::default(), group.clone());
-                self.publishers.insert(*id, Publisher { tally, active: logged, group });
+                self.publishers
+                    .insert(*id, Publisher { tally, active: logged, group, owner: owner.clone() });
             }
             Change::ResetGroup { group, origin } => self.groups.reset(group, origin.as_deref()),
             Change::ExpireWatermarks(before) => self.groups.expire(*before),

@@ -2,24 +2,23 @@
 
 use std::time::Duration;
 
-use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 use tp_proto::frame::{GREETING_BYTES, MAGIC, Versions};
 
-use crate::{FrameReader, FrameWriter, NetError};
+use crate::transport::LINGER_TIME;
+use crate::{Arrival, Credentials, FrameReader, FrameWriter, Gate, NetError, Protocol, Transport};
 
 /// How long each step of opening a connection may take.
 pub const HANDSHAKE_TIME: Duration = Duration::from_secs(3);
 
-/// How long a closing side goes on reading, so that a reset does not destroy its last words.
-const LINGER_TIME: Duration = Duration::from_secs(1);
-
 /// The answer to a stranger. It is valid HTTP, so that curl and browsers show it as well as nc.
-const NOT_HERE: &str = "HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\r\n\r\n\
+const NOT_HERE: &[u8] = b"HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\r\n\r\n\
     This is a tpo stream's binary port, and no tpo greeting came. \
     Use `tpo pub`, `tpo sub` or the tp-client library, with the node's discovery address.\n";
+
+const TOO_SLOW: NetError = NetError::Silent(HANDSHAKE_TIME);
 
 /// A connection whose two ends have agreed on a version.
 pub struct Connection {
@@ -30,46 +29,47 @@ pub struct Connection {
 
 impl Connection {
     /// Connects to a worker at `HOST:PORT`.
-    pub async fn connect(endpoint: &str) -> Result<Self, NetError> {
+    pub async fn connect(endpoint: &str, credentials: &Credentials) -> Result<Self, NetError> {
         let open = async {
-            let mut socket = TcpStream::connect(endpoint).await?;
-            // On loopback, a closed port in the ephemeral range can be connected to from itself.
-            if socket.local_addr()? == socket.peer_addr()? {
-                SockRef::from(&socket).set_linger(Some(Duration::ZERO))?;
-                return Err(NetError::Closed);
+            let mut transport = credentials.connect(endpoint, Protocol::Stream).await?;
+            greet(&mut transport).await?;
+            match read_greeting(&mut transport).await? {
+                Versions::NEEDS_TLS => Err(NetError::Security(crate::NEEDS_TLS.into())),
+                theirs => Self::agreed(transport, theirs),
             }
-            tune(&socket)?;
-            socket.write_all(&Versions::OURS.greeting()).await?;
-            let theirs = read_greeting(&mut socket).await?;
-            Self::agreed(socket, theirs)
         };
-        timeout(HANDSHAKE_TIME, open).await.unwrap_or(Err(NetError::Silent(HANDSHAKE_TIME)))
+        timeout(HANDSHAKE_TIME, open).await.unwrap_or(Err(TOO_SLOW))
     }
 
     /// Greets a client. Anything else is told what this port is, and sent away.
-    pub async fn accept(mut socket: TcpStream) -> Result<Self, NetError> {
-        tune(&socket)?;
-        let greeting = timeout(HANDSHAKE_TIME, read_greeting(&mut socket)).await;
-        match greeting.unwrap_or(Err(NetError::Silent(HANDSHAKE_TIME))) {
+    pub async fn accept(socket: TcpStream, gate: &Gate) -> Result<Self, NetError> {
+        let deadline = Instant::now() + HANDSHAKE_TIME;
+        if timeout_at(deadline, socket.peek(&mut [0])).await.is_err() {
+            Transport::new(socket).turn_away(NOT_HERE).await;
+            return Err(TOO_SLOW);
+        }
+        let arrival = timeout_at(deadline, gate.accept(socket, Protocol::Stream)).await;
+        let arrival = arrival.unwrap_or(Err(TOO_SLOW))?;
+        let needs_tls = matches!(arrival, Arrival::Plain(_));
+        let (Arrival::Expected(mut transport) | Arrival::Plain(mut transport)) = arrival;
+        match timeout_at(deadline, read_greeting(&mut transport)).await.unwrap_or(Err(TOO_SLOW)) {
+            Ok(_) if needs_tls => {
+                transport.turn_away(&Versions::NEEDS_TLS.greeting()).await;
+                Err(NetError::Security("it came without TLS".into()))
+            }
             Ok(theirs) => {
-                socket.write_all(&Versions::OURS.greeting()).await?;
-                Self::agreed(socket, theirs)
+                greet(&mut transport).await.and_then(|()| Self::agreed(transport, theirs))
             }
             Err(error) => {
-                let farewell = async {
-                    socket.write_all(NOT_HERE.as_bytes()).await?;
-                    socket.shutdown().await?;
-                    tokio::io::copy(&mut socket, &mut tokio::io::sink()).await
-                };
-                let _ = timeout(LINGER_TIME, farewell).await;
+                transport.turn_away(NOT_HERE).await;
                 Err(error)
             }
         }
     }
 
-    fn agreed(socket: TcpStream, theirs: Versions) -> Result<Self, NetError> {
+    fn agreed(transport: Transport, theirs: Versions) -> Result<Self, NetError> {
         let version = Versions::OURS.agree(theirs).ok_or(NetError::Version(theirs))?;
-        let (read, write) = socket.into_split();
+        let (read, write) = tokio::io::split(transport);
         Ok(Self { reader: FrameReader::new(read), writer: FrameWriter::new(write), version })
     }
 
@@ -80,19 +80,16 @@ impl Connection {
     }
 }
 
-fn tune(socket: &TcpStream) -> std::io::Result<()> {
-    socket.set_nodelay(true)?;
-    let probes = TcpKeepalive::new()
-        .with_time(Duration::from_secs(30))
-        .with_interval(Duration::from_secs(10));
-    SockRef::from(socket).set_tcp_keepalive(&probes)
+async fn greet(transport: &mut Transport) -> Result<(), NetError> {
+    transport.write_all(&Versions::OURS.greeting()).await?;
+    Ok(transport.flush().await?)
 }
 
 /// Gives up at the first byte that is wrong.
-async fn read_greeting(socket: &mut (impl AsyncRead + Unpin)) -> Result<Versions, NetError> {
+async fn read_greeting(transport: &mut Transport) -> Result<Versions, NetError> {
     let (mut greeting, mut filled) = ([0; GREETING_BYTES], 0);
     while filled < GREETING_BYTES {
-        match socket.read(&mut greeting[filled..]).await? {
+        match transport.read(&mut greeting[filled..]).await? {
             0 => return Err(NetError::Closed),
             read => filled += read,
         }

@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use tp_proto::frame::Versions;
 
+/// What a client that came without TLS is told.
+pub const NEEDS_TLS: &str = "it needs TLS; give the certificate of its CA with --ca or TPO_CA";
+
 /// Why a connection is of no more use.
 #[derive(Debug, thiserror::Error)]
 pub enum NetError {
@@ -25,4 +28,7 @@ pub enum NetError {
     TooLong { length: usize, limit: usize },
     #[error("malformed frame: {0}")]
     Malformed(String),
+    /// The two ends cannot trust each other, and trying again will not change that.
+    #[error("{0}")]
+    Security(String),
 }

@@ -1,14 +1,25 @@
-//! Framed connections between clients and workers, and the channel between a supervisor and its
-//! children.
+//! Framed connections between clients and workers, TLS and signing in, and the channel between a
+//! supervisor and its children.
 
 mod connection;
 pub mod control;
+mod credentials;
 mod error;
+mod gate;
 pub mod logging;
 mod reader;
+mod tls;
+mod transport;
 mod writer;
 
 pub use connection::{Connection, HANDSHAKE_TIME};
-pub use error::NetError;
+pub use credentials::{
+    CA_VARIABLE, Credentials, CredentialsError, INSECURE_VARIABLE, TOKEN_VARIABLE, read_file,
+    read_token,
+};
+pub use error::{NEEDS_TLS, NetError};
+pub use gate::{Arrival, Gate, SignInError, hash_token};
 pub use reader::{Frame, FrameReader};
+pub use tls::{Protocol, TlsError};
+pub use transport::Transport;
 pub use writer::FrameWriter;

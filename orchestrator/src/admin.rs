@@ -6,7 +6,8 @@ use futures_util::future::join_all;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tonic::{Request, Response, Status};
-use tp_discovery::Registry;
+use tp_discovery::{Registry, Visitor};
+use tp_net::Gate;
 use tp_proto::grpc::admin::admin_server::{Admin, AdminServer};
 use tp_proto::grpc::admin::{
     ReloadRequest, ReloadResponse, StatusRequest, StatusResponse, StreamRequest, StreamState,
@@ -28,26 +29,39 @@ pub type Asker = oneshot::Sender<Result<Changes, ReloadError>>;
 
 pub struct Service {
     registry: Registry,
+    gate: Gate,
     streams: Streams,
     reloads: mpsc::Sender<Asker>,
 }
 
 pub fn server(
     registry: Registry,
+    gate: Gate,
     streams: Streams,
     reloads: mpsc::Sender<Asker>,
 ) -> AdminServer<Service> {
-    let service = Service { registry, streams, reloads };
+    let service = Service { registry, gate, streams, reloads };
     AdminServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES)
 }
 
 type Answer<T> = Result<Response<T>, Status>;
 
 impl Service {
+    fn admin<T>(&self, request: &Request<T>) -> Result<Visitor, Status> {
+        let visitor = Visitor::of(&self.gate, request)?;
+        if !visitor.user.admin {
+            return Err(Status::permission_denied(format!(
+                "user {:?} may not do that, which needs `admin`; see `users` in the node's ems.yaml",
+                visitor.user.name
+            )));
+        }
+        Ok(visitor)
+    }
+
     async fn act(&self, request: Request<StreamRequest>, what: Directive) -> Answer<StreamState> {
-        let name = &request.get_ref().name;
+        let name = self.admin(&request)?.find(&self.registry, &request.get_ref().name)?.name;
         let stream =
-            self.streams.get(name).ok_or_else(|| tp_discovery::not_found(&self.registry, name))?;
+            self.streams.get(&name).ok_or_else(|| Status::aborted("a reload is under way"))?;
         let mishap = stream.direct(what).await;
         let settled = settle(stream).await;
         Ok(Response::new(StreamState { error: settled.error.or(mishap), ..settled }))
@@ -65,15 +79,17 @@ async fn settle(stream: StreamHandle) -> StreamState {
 impl Admin for Service {
     async fn status(&self, request: Request<StatusRequest>) -> Answer<StatusResponse> {
         let name = Some(&*request.get_ref().name).filter(|name| !name.is_empty());
-        let status = self.streams.status(name).await;
-        if let (Some(name), []) = (name, &status.streams[..]) {
-            return Err(tp_discovery::not_found(&self.registry, name));
+        let visitor = Visitor::of(&self.gate, &request)?;
+        if let Some(name) = name {
+            visitor.find(&self.registry, name)?;
         }
+        let status = self.streams.status(name).await.seen_by(&visitor.user);
         let json = serde_json::to_string(&status).map_err(|it| Status::internal(it.to_string()))?;
         Ok(Response::new(StatusResponse { json }))
     }
 
-    async fn reload(&self, _: Request<ReloadRequest>) -> Answer<ReloadResponse> {
+    async fn reload(&self, request: Request<ReloadRequest>) -> Answer<ReloadResponse> {
+        self.admin(&request)?;
         let (asker, outcome) = oneshot::channel();
         let _ = self.reloads.send(asker).await;
         let changes = match outcome.await {

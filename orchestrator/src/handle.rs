@@ -24,6 +24,8 @@ pub enum Directive {
     Configure(Box<StreamConfig>),
     /// As [`Self::Start`], unless the operator has stopped the stream.
     Resume,
+    /// Passes the node's present security on to the worker, if there is one.
+    Secure,
     /// Ends the worker and the keeper.
     Quit,
 }

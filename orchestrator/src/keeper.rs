@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 use tp_discovery::Registry;
 use tp_net::logging::Format;
+use tp_proto::access::Security;
 use tp_proto::control::{Assignment, Order, Report};
 use tp_proto::status::Recovery;
 use tracing::{debug, error, info, warn};
@@ -31,12 +32,14 @@ const GRACE_TIME: Duration = Duration::from_secs(2);
 /// A recovering worker reports once a second.
 const MAX_STALLED_REPORTS: u64 = 60;
 
-/// What all of a node's keepers share. It does not change while the node runs.
+/// What all of a node's keepers share. Only its security changes while the node runs.
 pub struct Site {
     pub log_root: PathBuf,
     pub network: Network,
     pub registry: Registry,
     pub log_format: Format,
+    pub log_group: Option<u32>,
+    pub security: watch::Sender<Security>,
 }
 
 type Directed = (Directive, oneshot::Sender<Option<String>>);
@@ -148,7 +151,7 @@ impl Keeper {
                 Turn::Wait(None)
             }
             Directive::Resume if self.is_held => Turn::Wait(None),
-            Directive::Start | Directive::Restart | Directive::Resume => {
+            Directive::Start | Directive::Restart | Directive::Resume | Directive::Secure => {
                 (self.is_held, self.policy) = (false, RestartPolicy::default());
                 Turn::Run
             }
@@ -160,7 +163,9 @@ impl Keeper {
     }
 
     async fn attend(&mut self, worker: &mut Worker) -> Parting {
-        worker.order(&Order::Serve(Box::new(self.assignment.clone()))).await;
+        let (security, log_group) = (self.site.security.borrow().clone(), self.site.log_group);
+        let assignment = Assignment { security, log_group, ..self.assignment.clone() };
+        worker.order(&Order::Serve(Box::new(assignment))).await;
         self.update(|status| status.pid = worker.pid()).await;
         let mut unanswered = VecDeque::<oneshot::Sender<()>>::new();
         let mut stalled_reports = 0;
@@ -192,7 +197,11 @@ impl Keeper {
                             command = self.commands.recv() => match command {
                                 None => return Parting::Told(quit()),
                                 Some(Command::Direct(Directive::Start | Directive::Resume, _)) => {}
-                                Some(Command::Direct(directive, done)) => return Parting::Told((directive, done)),
+                                Some(Command::Direct(Directive::Secure, _done)) => {
+                        let security = self.site.security.borrow().clone();
+                        worker.order(&Order::Secure(Box::new(security))).await;
+                    }
+                    Some(Command::Direct(directive, done)) => return Parting::Told((directive, done)),
                                 Some(Command::Refresh(done)) => {
                                     let is_serving = self.status.borrow().endpoint.is_some();
                                     if is_serving && unanswered.len() < MAX_UNANSWERED {
@@ -273,7 +282,7 @@ impl Keeper {
         let told = async {
             loop {
                 match self.commands.recv().await {
-                    Some(Command::Refresh(_)) => {}
+                    Some(Command::Refresh(_) | Command::Direct(Directive::Secure, _)) => {}
                     Some(Command::Direct(directive, done)) => return (directive, done),
                     None => return quit(),
                 }
@@ -315,13 +324,15 @@ impl Keeper {
     }
 }
 
-/// A stream with no port of its own asks for the one in `last`.
+/// The stream's own part of an assignment. With no port of its own, it asks for the one in `last`.
 fn assign(stream: &StreamConfig, last: SocketAddr) -> Assignment {
     Assignment {
         name: stream.name.clone(),
         listen: SocketAddr::new(last.ip(), stream.port.unwrap_or(last.port())),
         may_move: stream.port.is_none(),
         settings: stream.settings.clone(),
+        security: Security::default(),
+        log_group: None,
     }
 }
 

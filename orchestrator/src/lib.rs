@@ -6,10 +6,12 @@
 
 mod admin;
 mod config;
+mod grpc;
 mod handle;
 mod http;
 mod keeper;
 mod node;
+mod origin;
 mod reload;
 mod restart;
 mod status;

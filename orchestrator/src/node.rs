@@ -10,22 +10,18 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
-use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 use tp_net::logging::Format;
+use tp_net::{Gate, TlsError};
 use tracing::{info, warn};
 
+use crate::origin::Names;
 use crate::supervisor::Supervisor;
-use crate::{Config, admin, http, systemd};
+use crate::{Config, admin, grpc, http, systemd};
 
 /// A supervisor that was just killed holds its ports until the kernel has torn it down.
 const BIND_TIME: Duration = Duration::from_millis(500);
 const BIND_PAUSE: Duration = Duration::from_millis(10);
 
-/// Frees the watches of clients that vanished.
-const KEEPALIVE: Duration = Duration::from_secs(30);
-
-const MAX_CALLS_PER_CONNECTION: u32 = 256;
 const MAX_WAITING_RELOADS: usize = 8;
 
 /// Why a node could not start, or did not end well.
@@ -39,6 +35,8 @@ pub enum NodeError {
     PortInUse(SocketAddr),
     #[error("cannot listen on {1}: {2}; check host and {0}.listen in ems.yaml")]
     Listen(&'static str, SocketAddr, io::Error),
+    #[error("cannot use the certificate: {0}")]
+    Tls(#[from] TlsError),
     #[error("cannot handle signals: {0}")]
     Signals(io::Error),
     #[error("the discovery server ended: {0}")]
@@ -82,23 +80,22 @@ impl Node {
     /// Runs the streams until SIGTERM or SIGINT, then stops them and waits for that. SIGHUP reads
     /// `file` again.
     pub async fn run(mut self, file: Option<PathBuf>, log_format: Format) -> Result<(), NodeError> {
-        info!("the status page is at http://{}/", self.http.1);
+        let gate = Gate::new(&self.config.security)?;
+        let names = Names::new(self.config.network.advertise.clone());
+        let scheme = if gate.has_tls() { "https" } else { "http" };
+        info!("the status page is at {scheme}://{}/", self.http.1);
         info!("discovery is listening on {}", self.discovery.1);
         // Every stream is registered before the first request, so none is ever called unknown.
-        let mut supervisor = Supervisor::start(self.config, file, log_format).await;
+        let mut supervisor = Supervisor::start(self.config, gate.clone(), file, log_format).await;
         let (streams, registry) = (supervisor.streams(), supervisor.registry());
         let (ask_reload, mut reloads) = mpsc::channel(MAX_WAITING_RELOADS);
-        let admin = admin::server(registry.clone(), streams.clone(), ask_reload);
-        let grpc = Server::builder()
-            .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
-            .http2_keepalive_interval(Some(KEEPALIVE))
-            .add_routes(tp_discovery::routes(registry).add_service(admin))
-            .serve_with_incoming(TcpIncoming::from(self.discovery.0).with_nodelay(Some(true)));
+        let admin = admin::server(registry.clone(), gate.clone(), streams.clone(), ask_reload);
+        let routes = tp_discovery::routes(registry, gate.clone()).add_service(admin);
         // These go on while the workers drain, and end when the set is dropped.
         let mut services = JoinSet::new();
-        let router = http::router(streams.clone());
-        services.spawn(async { format!("{:?}", grpc.await) });
-        services.spawn(async { format!("{:?}", http::serve(self.http.0, router).await) });
+        let router = http::router(streams.clone(), gate.clone(), names.clone());
+        services.spawn(grpc::serve(self.discovery.0, routes, gate.clone(), names));
+        services.spawn(async { format!("{:?}", http::serve(self.http.0, router, gate).await) });
         services.spawn(async { match systemd::attend(streams).await {} });
         let outcome = loop {
             let asker = tokio::select! {

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use tp_proto::access::Security;
+
 use crate::config::SETTINGS;
 use crate::{Config, StreamConfig};
 
@@ -12,6 +14,8 @@ pub struct Changes {
     pub removed: Vec<String>,
     /// Each stream, and the keys that differ.
     pub changed: Vec<(String, Vec<&'static str>)>,
+    /// What differs in security, and is applied with no restart.
+    pub security: Vec<&'static str>,
     /// Top-level keys that differ, and keep their old values until the node is restarted.
     pub need_restart: Vec<&'static str>,
     /// Each stream whose old worker did not stop cleanly when this was applied, and why.
@@ -28,9 +32,18 @@ impl Changes {
             ("insecure", was.insecure != now.insecure),
             ("discovery.listen", was.discovery != now.discovery),
             ("http.listen", was.http != now.http),
+            ("logGroup", old.log_group != new.log_group),
+            ("turning tls on or off", old.security.tls.is_some() != new.security.tls.is_some()),
+            (
+                "removing the users key",
+                old.security.users.is_some() && new.security.users.is_none(),
+            ),
         ];
         let need_restart = node_keys.into_iter().filter(|it| it.1).map(|it| it.0).collect();
         let mut changes = Self { need_restart, ..Self::default() };
+        let security = security_after(&old.security, &new.security);
+        changes.security.extend((security.tls != old.security.tls).then_some("the certificate"));
+        changes.security.extend((security.users != old.security.users).then_some("users"));
         for stream in &new.streams {
             match old.stream(&stream.name) {
                 None => changes.added.push(stream.name.clone()),
@@ -43,6 +56,15 @@ impl Changes {
         let gone = old.streams.iter().filter(|stream| new.stream(&stream.name).is_none());
         changes.removed = gone.map(|stream| stream.name.clone()).collect();
         changes
+    }
+}
+
+/// A reload never takes TLS or signing in away, because the listeners stay where they are, and may
+/// be beyond loopback only on the strength of those. Nor does it add TLS under open connections.
+pub fn security_after(old: &Security, new: &Security) -> Security {
+    Security {
+        tls: old.tls.as_ref().map(|old| new.tls.as_ref().unwrap_or(old).clone()),
+        users: new.users.clone().or_else(|| old.users.clone()),
     }
 }
 
@@ -65,6 +87,9 @@ impl fmt::Display for Changes {
         }
         for (name, keys) in &self.changed {
             writeln!(f, "changed {name}: {}", keys.join(", "))?;
+        }
+        for what in &self.security {
+            writeln!(f, "changed {what}")?;
         }
         for key in &self.need_restart {
             writeln!(f, "not applied: {key} needs a restart of the node")?;

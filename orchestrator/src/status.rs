@@ -2,11 +2,22 @@
 
 use serde::{Deserialize, Serialize};
 use tp_discovery::StreamEntry;
+use tp_proto::access::User;
 use tp_proto::status::{Figures, Recovery};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeStatus {
     pub streams: Vec<StreamStatus>,
+}
+
+impl NodeStatus {
+    /// The part of this that a user may see.
+    pub(crate) fn seen_by(mut self, user: &User) -> Self {
+        self.streams.retain_mut(|stream| {
+            user.grant(&stream.name).map(|grant| stream.figures.restrict(&grant)).is_some()
+        });
+        self
+    }
 }
 
 /// What the supervisor knows of one stream.

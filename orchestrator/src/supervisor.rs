@@ -4,14 +4,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tp_discovery::Registry;
 use tp_net::logging::Format;
+use tp_net::{Gate, TlsError};
+use tp_proto::access::Security;
 use tracing::{Instrument, error, error_span, info, warn};
 
 use crate::handle::{Directive, StreamHandle};
 use crate::keeper::{Keeper, Site};
-use crate::reload::Changes;
+use crate::reload::{Changes, security_after};
 use crate::streams::Streams;
 use crate::{Config, ConfigError, StreamConfig};
 
@@ -22,6 +25,8 @@ pub enum ReloadError {
     NoFile,
     #[error("{0}; the node goes on as it was")]
     BadFile(#[from] ConfigError),
+    #[error("cannot use the certificate: {0}; the node goes on as it was")]
+    Tls(#[from] TlsError),
 }
 
 pub struct Supervisor {
@@ -29,13 +34,19 @@ pub struct Supervisor {
     config: Config,
     file: Option<PathBuf>,
     site: Arc<Site>,
+    gate: Gate,
     streams: Streams,
     keepers: JoinSet<()>,
 }
 
 impl Supervisor {
     /// Registers every stream, and starts their workers.
-    pub async fn start(config: Config, file: Option<PathBuf>, log_format: Format) -> Self {
+    pub async fn start(
+        config: Config,
+        gate: Gate,
+        file: Option<PathBuf>,
+        log_format: Format,
+    ) -> Self {
         if config.streams.is_empty() {
             warn!("this node has no streams; list some under \"streams\" in ems.yaml");
         }
@@ -44,9 +55,11 @@ impl Supervisor {
             network: config.network.clone(),
             registry: Registry::default(),
             log_format,
+            log_group: config.log_group,
+            security: watch::Sender::new(config.security.clone()),
         });
         let (streams, keepers) = (Streams::default(), JoinSet::new());
-        let mut supervisor = Self { config, file, site, streams, keepers };
+        let mut supervisor = Self { config, file, site, gate, streams, keepers };
         supervisor.fill_table().await;
         supervisor
     }
@@ -63,6 +76,9 @@ impl Supervisor {
     pub async fn reload(&mut self) -> Result<Changes, ReloadError> {
         let new = self.read_file().inspect_err(|why| error!("cannot reload: {why}"))?;
         let mut changes = Changes::between(&self.config, &new);
+        if !changes.security.is_empty() {
+            self.secure(security_after(&self.config.security, &new.security)).await?;
+        }
         let changed = changes.changed.iter().filter_map(|(name, _)| new.stream(name));
         let ending = (changes.removed.iter().map(|name| (name, Directive::Quit)))
             .chain(changed.map(|it| (&it.name, Directive::Configure(Box::new(it.clone())))));
@@ -88,6 +104,17 @@ impl Supervisor {
         let mishaps = self.direct(quitting).await;
         self.keepers.join_all().await;
         mishaps.len()
+    }
+
+    /// Returns once every worker that answers has applied it.
+    async fn secure(&mut self, security: Security) -> Result<(), TlsError> {
+        self.gate.replace(&security)?;
+        self.site.security.send_replace(security.clone());
+        self.config.security = security;
+        self.direct(self.config.streams.iter().map(|it| (&it.name, Directive::Secure))).await;
+        // A worker takes its orders in turn, so its figures show that it has had this one.
+        self.streams.status(None).await;
+        Ok(())
     }
 
     fn read_file(&self) -> Result<Config, ReloadError> {

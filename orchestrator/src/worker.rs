@@ -16,6 +16,9 @@ use tp_proto::control::{LOG_ROOT_VARIABLE, Order, Report, SUPERVISED_FLAG, WORKE
 /// How long a worker has to drain, sync and checkpoint.
 const STOP_TIME: Duration = Duration::from_secs(20);
 
+/// How long a worker has to take an order that does not fit in its socket.
+const ORDER_TIME: Duration = Duration::from_secs(10);
+
 /// How long a killed worker has to go. One that is stuck in the kernel may never.
 const KILL_TIME: Duration = Duration::from_secs(5);
 
@@ -42,6 +45,7 @@ impl Worker {
             .env(LOG_ROOT_VARIABLE, log_root)
             .env(FORMAT_VARIABLE, log_format.to_string())
             .env_remove("NOTIFY_SOCKET")
+            .env_remove(tp_net::TOKEN_VARIABLE)
             .stdin(their_end)
             .stdout(Stdio::null())
             // Ctrl-C then reaches only the supervisor, which does not take the exits for crashes.
@@ -54,10 +58,12 @@ impl Worker {
         self.child.id()
     }
 
-    /// The caller keeps few orders unanswered, so this never waits on a hung worker.
+    /// A worker that has gone shows as the end of its reports. One that is too hung to take an order
+    /// is killed, since it might otherwise wake up and go on without it.
     pub async fn order(&mut self, order: &Order) {
-        // A worker that has gone shows as the end of its reports.
-        let _ = self.orders.send(order).await;
+        if timeout(ORDER_TIME, self.orders.send(order)).await.is_err() {
+            let _ = self.child.start_kill();
+        }
     }
 
     /// The next report, or `None` once the worker has gone. Cancelling loses nothing.

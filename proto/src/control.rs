@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::Security;
 use crate::settings::StreamSettings;
 use crate::status::{Figures, Recovery};
 
@@ -29,6 +30,9 @@ pub struct Assignment {
     /// Whether another port will do when that one is taken.
     pub may_move: bool,
     pub settings: StreamSettings,
+    pub security: Security,
+    /// The Unix group that may read the log.
+    pub log_group: Option<u32>,
 }
 
 /// From the supervisor to a worker.
@@ -38,6 +42,8 @@ pub enum Order {
     Serve(Box<Assignment>),
     /// Asks for [`Report::Figures`]. Each is answered once, in order.
     Figures,
+    /// Takes the place of the assignment's, for open connections too.
+    Secure(Box<Security>),
     /// Drain, sync, checkpoint and exit.
     Stop,
 }

@@ -32,6 +32,9 @@ impl Versions {
     /// What this build speaks.
     pub const OURS: Self = Self { oldest: 1, newest: 1 };
 
+    /// What a worker that needs TLS answers to a greeting that came without it.
+    pub const NEEDS_TLS: Self = Self { oldest: 0, newest: 0 };
+
     pub fn greeting(self) -> [u8; GREETING_BYTES] {
         let ([a, b, c, d], [e, f], [g, h]) =
             (MAGIC, self.oldest.to_le_bytes(), self.newest.to_le_bytes());

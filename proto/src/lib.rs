@@ -1,5 +1,6 @@
 //! What crosses a boundary: frames, batches, subjects and typed fields. Nothing here does I/O.
 
+pub mod access;
 pub mod batch;
 pub mod control;
 pub mod fields;

@@ -3,6 +3,7 @@
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
+use crate::access::Grant;
 use crate::latency::Latency;
 
 /// How many dedup groups the figures list.
@@ -34,6 +35,18 @@ pub struct Figures {
     pub disconnects: u64,
     /// The first [`MAX_LISTED_GROUPS`], by name.
     pub groups: Vec<GroupFigures>,
+}
+
+impl Figures {
+    /// Takes out other users' clients, and the groups and names that are not granted.
+    pub fn restrict(&mut self, grant: &Grant) {
+        self.publishers.retain(|it| grant.sees_client(&it.user));
+        self.groups.retain(|it| grant.sees_group(&it.name));
+        self.subscribers.retain(|it| match it.source {
+            Source::Away => grant.sees_name(&it.name),
+            _ => grant.sees_client(&it.user),
+        });
+    }
 }
 
 /// What a worker has taken in.
@@ -96,6 +109,8 @@ pub struct PublisherFigures {
     pub address: String,
     /// Its messages in the log.
     pub stored: u64,
+    /// Who it signed in as, on a node with users.
+    pub user: Option<String>,
     pub duplicates: u64,
     pub group: Option<String>,
 }
@@ -127,6 +142,8 @@ pub struct GroupFigures {
 pub struct SubscriberFigures {
     /// A named subscriber's name, or else what the client calls itself.
     pub name: String,
+    /// Who it signed in as, on a node with users.
+    pub user: Option<String>,
     /// Empty while it is away.
     pub address: String,
     /// The newest position that it has been sent or has passed over. While it is away, the newest

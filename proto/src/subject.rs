@@ -141,7 +141,27 @@ impl Filter {
         elements.next().is_none()
     }
 
-    fn is_literal(&self) -> bool {
+    /// The filter that matches just what both of these do, unless no subject can.
+    pub fn intersect(&self, other: &Self) -> Option<Self> {
+        let (mut ours, mut theirs, mut both) = (self.0.split('.'), other.0.split('.'), Vec::new());
+        loop {
+            match (ours.next(), theirs.next()) {
+                (None, None) => break,
+                (Some(">"), Some(element)) => {
+                    break both.extend([element].into_iter().chain(theirs));
+                }
+                (Some(element), Some(">")) => break both.extend([element].into_iter().chain(ours)),
+                (Some("*"), Some(element)) | (Some(element), Some("*")) => both.push(element),
+                (Some(one), Some(other)) if one == other => both.push(one),
+                _ => return None,
+            }
+        }
+        // No subject is shorter than a filter that matches it.
+        Some(both.join(".")).filter(|it| it.len() <= MAX_SUBJECT_BYTES).map(|it| Self(it.into()))
+    }
+
+    /// Whether it has no wildcard.
+    pub fn is_literal(&self) -> bool {
         !self.0.contains(['*', '>'])
     }
 }
@@ -270,6 +290,35 @@ mod tests {
         assert_eq!("A*".parse::<Filter>().unwrap_err().fault, Fault::PartialWildcard);
         assert_eq!(">.A".parse::<Filter>().unwrap_err().fault, Fault::EarlyTail);
         assert!(long[1..].parse::<Subject>().is_ok());
+    }
+
+    #[test]
+    fn an_intersection_matches_just_what_both_filters_do() {
+        let longer = |texts: &[String], ends: &[&str]| -> Vec<String> {
+            texts
+                .iter()
+                .flat_map(|text| ends.iter().map(move |end| format!("{text}.{end}")))
+                .collect()
+        };
+        let all = |elements: &[&str]| {
+            let one: Vec<_> = elements.iter().map(|it| it.to_string()).collect();
+            let two = longer(&one, elements);
+            [longer(&two, elements), two, one].concat()
+        };
+        let filters: Vec<Filter> =
+            all(&["A", "B", "*", ">"]).iter().flat_map(|it| it.parse()).collect();
+        let subjects = [all(&["A", "B", "C"]), vec!["A.A.A.A".into()]].concat();
+        for (one, other) in filters.iter().flat_map(|one| filters.iter().map(move |it| (one, it))) {
+            let both = one.intersect(other);
+            for subject in subjects.iter().map(String::as_bytes) {
+                let matches = both.as_ref().is_some_and(|both| both.matches(subject));
+                assert_eq!(
+                    matches,
+                    one.matches(subject) && other.matches(subject),
+                    "{one} {other}"
+                );
+            }
+        }
     }
 
     #[test]

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use minicbor::{Decode, Encode};
 
+use crate::access::Token;
 use crate::position::{Bookmark, Cursor, Epoch, Position, PublisherId, StreamId};
 use crate::question::{Answer, Question, Watermark};
 use crate::record::Anchor;
@@ -44,6 +45,9 @@ pub enum Request {
         /// What the client calls itself, for status and logs.
         #[n(1)]
         client: String,
+        /// Needed if the node has users.
+        #[n(2)]
+        token: Option<Token>,
     },
     /// Fences any other connection of this publisher. Batches follow [`Reply::Opened`].
     #[n(1)]
@@ -299,6 +303,8 @@ impl Code {
     pub const IN_USE: Self = Self(6);
     /// There is no such group, origin or name.
     pub const NOT_FOUND: Self = Self(7);
+    /// The client has not signed in, or its user lacks the grant.
+    pub const DENIED: Self = Self(8);
 
     /// A refusal with this code.
     pub fn because(self, reason: impl ToString) -> Refusal {

@@ -113,7 +113,7 @@ fn message(request: &Request) -> Vec<u8> {
 }
 
 fn hello() -> Vec<u8> {
-    message(&Request::Hello { stream: STREAM.into(), client: "test".into() })
+    message(&Request::Hello { stream: STREAM.into(), client: "test".into(), token: None })
 }
 
 fn open(id: u64, group: Option<&str>) -> Vec<u8> {
@@ -177,7 +177,8 @@ fn oversized_frames_messages_and_names_are_refused_by_name() {
     refused(scene.publisher(1, None, &huge), Code::LIMIT, "maxMessageSize");
     let large = topics(2, 1, 0..1, &vec![0; (16 << 20) + 1]);
     refused(scene.publisher(2, None, &large), Code::LIMIT, "maxMessageSize");
-    let client = message(&Request::Hello { stream: STREAM.into(), client: long.clone() });
+    let client =
+        message(&Request::Hello { stream: STREAM.into(), client: long.clone(), token: None });
     refused(scene.greeted(&client), Code::INVALID, "at most 255");
     refused(scene.welcomed(&open(3, Some(&long))), Code::INVALID, "at most 255");
     refused(scene.welcomed(&subscribe(vec![], Some(&long))), Code::INVALID, "at most 255");

@@ -29,7 +29,7 @@ impl Wire {
         let mut wire = Self::silent(node, stream);
         wire.write(&Versions::OURS.greeting());
         wire.0.read_exact(&mut [0; 8]).unwrap();
-        wire.request(&Request::Hello { stream: stream.into(), client: "test".into() });
+        wire.request(&Request::Hello { stream: stream.into(), client: "test".into(), token: None });
         assert!(matches!(wire.reply(), Reply::Welcome(_)));
         wire
     }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tp_net::{Connection, FrameWriter, HANDSHAKE_TIME, NetError};
+use tp_net::{Connection, FrameWriter, HANDSHAKE_TIME, NetError, hash_token};
 use tp_proto::subject::check_name;
 use tp_proto::wire::{
     Code, HEARTBEAT, MAX_HELLO_BYTES, MAX_REQUEST_BYTES, Refusal, Reply, Request, Welcome,
@@ -51,7 +51,8 @@ pub(crate) fn out_of_turn() -> Refusal {
 
 /// Serves one client.
 pub(crate) async fn serve(stream: Shared, socket: TcpStream, address: SocketAddr, mut pass: Pass) {
-    let mut connection = match Connection::accept(socket).await {
+    let gate = stream.borrow().gate.clone();
+    let mut connection = match Connection::accept(socket, &gate).await {
         Ok(connection) => connection,
         Err(error) => return tracing::debug!(%address, "turned a stranger away: {error}"),
     };
@@ -75,16 +76,24 @@ async fn converse(
     address: SocketAddr,
     pass: &mut Pass,
 ) -> Result<(), Ending> {
-    let Request::Hello { stream: wanted, client } =
+    let Request::Hello { stream: wanted, client, token } =
         request(stream, connection, "hello", MAX_HELLO_BYTES).await?
     else {
         return Err(out_of_turn().into());
     };
     check_name("client name", client.as_bytes()).map_err(|error| Code::INVALID.because(error))?;
-    let welcome = welcome(stream, &wanted)?;
+    let (gate, name) = (stream.borrow().gate.clone(), stream.borrow().name.clone());
+    let token = token.map(|token| hash_token(token.reveal()));
+    // The grant is for the stream that was asked for, so a stranger to this one learns nothing.
+    let peer = Peer::new((client, address), gate, token, wanted.clone())?;
+    if wanted != name {
+        return Err(Code::TRY_AGAIN
+            .because(format!("this port does not serve the stream {wanted:?}"))
+            .into());
+    }
+    let welcome = welcome(stream);
     pass.check(Code::BUSY)?;
     connection.writer.send(&Reply::Welcome(welcome)).await?;
-    let peer = Peer::new(client, address);
     let opening = request(stream, connection, "request", MAX_REQUEST_BYTES).await?;
     pass.admit()?;
     match opening {
@@ -92,7 +101,11 @@ async fn converse(
             let opening = publisher::Opening { resume, group, watermarks };
             publisher::serve(stream, connection, peer, id, opening).await
         }
-        Request::Ask(question) => questions::serve(stream, connection, question).await,
+        Request::Ask(question) => tokio::select! {
+        biased;
+        refusal = peer.fenced() => Err(refusal.into()),
+        result = questions::serve(stream, connection, &peer, question) => result,
+        },
         Request::Subscribe(subscription) => {
             subscriber::serve(stream, connection, peer, subscription).await
         }
@@ -128,19 +141,15 @@ async fn request(
     }
 }
 
-fn welcome(stream: &Shared, wanted: &str) -> Result<Welcome, Refusal> {
+fn welcome(stream: &Shared) -> Welcome {
     let stream = stream.borrow();
-    if wanted != stream.name {
-        let reason = format!("this port serves the stream {:?}, not {wanted:?}", stream.name);
-        return Err(Code::TRY_AGAIN.because(reason));
-    }
     let settings = stream.sequencer.settings();
-    Ok(Welcome {
+    Welcome {
         stream: stream.sequencer.stream(),
         epoch: stream.sequencer.epoch(),
         acknowledges: settings.tp_pub_ack,
         max_message_size: settings.max_message_size,
-    })
+    }
 }
 
 /// Waits for something that may take long, while showing the client that the worker is there.

@@ -10,6 +10,7 @@ mod disk;
 mod door;
 mod memory;
 mod meter;
+mod permit;
 mod pick;
 mod process;
 mod publisher;

@@ -10,7 +10,9 @@ use clap::{CommandFactory, Parser};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::LocalSet;
+use tp_net::Gate;
 use tp_net::logging::{FORMAT_VARIABLE, Format};
+use tp_proto::access::Security;
 use tp_proto::control::{Assignment, WORKER_NAME};
 use tp_proto::settings::StreamSettings;
 
@@ -88,11 +90,18 @@ async fn alone(directory: PathBuf, listen: SocketAddr) -> Result<()> {
     let name = directory.file_name().context("give the directory by its own name")?;
     let name = name.to_string_lossy().into_owned();
     let _span = enter_span(&name);
-    let assignment =
-        Assignment { name, listen, may_move: false, settings: StreamSettings::default() };
+    let assignment = Assignment {
+        name,
+        listen,
+        may_move: false,
+        settings: StreamSettings::default(),
+        security: Security::default(),
+        log_group: None,
+    };
+    let gate = Gate::new(&assignment.security)?;
     let mut stop = std::pin::pin!(stop_signal()?);
     let server = tokio::select! {
-        server = startup::start(assignment, directory, Default::default()) => server?,
+        server = startup::start(assignment, gate, directory, Default::default()) => server?,
         () = &mut stop => return Ok(()),
     };
     tracing::info!("listening on {}", server.address()?);

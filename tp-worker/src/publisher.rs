@@ -12,10 +12,12 @@ use tp_net::{Connection, Frame, FrameReader, FrameWriter, NetError};
 use tp_proto::batch;
 use tp_proto::frame::FrameKind;
 use tp_proto::position::PublisherId;
+use tp_proto::subject::Filters;
 use tp_proto::wire::{Code, GroupSpec, MAX_HELLO_BYTES, PATIENCE, Reply, Request, Tally};
 
 use crate::budget::{Budget, Claim, RECORD_OVERHEAD_BYTES};
 use crate::connection::{Ending, out_of_turn, stopping, with_heartbeats};
+use crate::permit;
 use crate::questions::send_watermarks;
 use crate::roster::Peer;
 use crate::stream::{Phase, Shared, Stream};
@@ -39,6 +41,9 @@ pub(crate) struct Opening {
 struct Session<'a> {
     stream: &'a Shared,
     id: PublisherId,
+    user: Option<&'a str>,
+    /// The topics that it may use.
+    allowed: Filters,
     acknowledges: bool,
     owed: RefCell<Owed>,
     more_owed: Notify,
@@ -68,10 +73,22 @@ pub(crate) async fn serve(
     opening: Opening,
 ) -> Result<(), Ending> {
     let peer = Rc::new(peer);
+    let (user, allowed) =
+        (peer.grant.user.as_deref(), permit::publisher(&peer.grant, opening.group.as_ref())?);
+    // Both come before the seat is taken, since that fences whoever has it.
+    stream.borrow().sequencer.check_owner(user, id)?;
+    permit::publisher(&peer.grant, stream.borrow().sequencer.group_of(id))?;
     let acknowledges = stream.borrow().sequencer.settings().tp_pub_ack;
-    let session =
-        Session { stream, id, acknowledges, owed: RefCell::default(), more_owed: Notify::new() };
-    stream.borrow_mut().roster.seat_publisher(id, peer.clone());
+    let session = Session {
+        stream,
+        id,
+        user,
+        allowed,
+        acknowledges,
+        owed: RefCell::default(),
+        more_owed: Notify::new(),
+    };
+    stream.borrow_mut().roster.seat_publisher(id, peer.clone())?;
     let result = tokio::select! {
         biased;
         refusal = peer.fenced() => Err(refusal.into()),
@@ -117,7 +134,7 @@ impl Session<'_> {
         let budget = self.stream.borrow().changes.clone();
         let claim = budget.claim(RECORD_OVERHEAD_BYTES).await;
         let opened = (self.stream.borrow_mut()).change_for(claim, |log, now| {
-            log.open_publisher(self.id, opening.resume, opening.group.clone(), now)
+            log.open_publisher_as(self.user, self.id, opening.resume, opening.group.clone(), now)
         })?;
         Stream::until_durable(self.stream, opened.ticket).await;
         Ok(opened.tally)
@@ -152,7 +169,9 @@ impl Session<'_> {
 
     fn publish(&self, record: Vec<u8>, claim: Claim) -> Result<(), Ending> {
         let mut stream = self.stream.borrow_mut();
-        let accepted = stream.change_for(claim, |log, now| log.publish(self.id, record, now))?;
+        let accepted = stream.change_for(claim, |log, now| {
+            log.publish_within(Some(&self.allowed), self.id, record, now)
+        })?;
         if self.acknowledges {
             let mut owed = self.owed.borrow_mut();
             owed.ripen(stream.sequencer.durable().ticket);

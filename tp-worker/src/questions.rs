@@ -7,6 +7,8 @@ use tp_proto::wire::{Code, MAX_HELLO_BYTES, Refusal, Reply, Request};
 
 use crate::budget::RECORD_OVERHEAD_BYTES;
 use crate::connection::{Ending, out_of_turn, stopping, with_heartbeats};
+use crate::permit;
+use crate::roster::Peer;
 use crate::stream::{Phase, Shared, Stream};
 
 /// How many watermarks go in one reply.
@@ -16,12 +18,13 @@ const PAGE: usize = 2048;
 pub(crate) async fn serve(
     stream: &Shared,
     connection: &mut Connection,
+    peer: &Peer,
     mut question: Question,
 ) -> Result<(), Ending> {
     let Connection { reader, writer, .. } = connection;
     let mut phase = stream.borrow().phase.subscribe();
     loop {
-        let answer = answer(stream, writer, question).await?;
+        let answer = answer(stream, writer, peer, question).await?;
         writer.send(&Reply::Answer(answer)).await?;
         let frame = tokio::select! {
             frame = reader.next(MAX_HELLO_BYTES) => frame,
@@ -39,12 +42,17 @@ pub(crate) async fn serve(
 async fn answer(
     stream: &Shared,
     writer: &mut FrameWriter,
+    peer: &Peer,
     question: Question,
 ) -> Result<Answer, Ending> {
+    permit::question(&peer.grant, &question)?;
     match question {
         Question::Commit { name, subscription, bookmark } => {
             let commit = |log: &mut Sequencer, now| log.commit_name(&name, &bookmark, now);
-            let guard = |stream: &Stream| stream.roster.check_name(&name, subscription);
+            let guard = |stream: &Stream| {
+                stream.roster.check_subscription(subscription, peer)?;
+                stream.roster.check_name(&name, subscription)
+            };
             change(stream, writer, guard, commit).await.map(|()| Answer::Done)
         }
         Question::RemoveName(name) => {
@@ -61,11 +69,19 @@ async fn answer(
             Ok(Answer::Rolled { number: after.roll, next: after.next })
         }
         Question::ListNames => {
-            let names = |it: &Stream| it.sequencer.names(*it.visible.borrow()).collect();
+            let names = |it: &Stream| {
+                it.sequencer
+                    .names(*it.visible.borrow())
+                    .filter(|it| peer.grant.sees_name(&it.name))
+                    .collect()
+            };
             Ok(Answer::Names(settled(stream, writer, names).await?))
         }
         Question::ListGroups => {
-            Ok(Answer::Groups(settled(stream, writer, |it| it.sequencer.groups().collect()).await?))
+            let groups = |it: &Stream| {
+                it.sequencer.groups().filter(|it| peer.grant.sees_group(&it.name)).collect()
+            };
+            Ok(Answer::Groups(settled(stream, writer, groups).await?))
         }
         Question::ListWatermarks(group) => match send_watermarks(stream, writer, &group).await? {
             0 => Err(tp_log::no_such_group(&group).into()),

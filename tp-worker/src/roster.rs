@@ -7,33 +7,65 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tp_log::Sequencer;
+use tp_net::Gate;
+use tp_proto::access::{Grant, TokenHash, User};
 use tp_proto::position::{Cursor, PublisherId};
 use tp_proto::question::NameFigures;
 use tp_proto::status::{PublisherFigures, Source, SubscriberFigures};
 use tp_proto::wire::{Code, PATIENCE, Refusal, Subscription};
+
+use crate::permit;
 
 /// The other end of one connection.
 pub(crate) struct Peer {
     /// What it calls itself.
     pub name: String,
     pub address: SocketAddr,
+    pub grant: Grant,
+    gate: Gate,
+    token: Option<TokenHash>,
+    stream: String,
     fence: Notify,
 }
 
 impl Peer {
-    pub fn new(name: String, address: SocketAddr) -> Self {
-        Self { name, address, fence: Notify::new() }
+    /// Signs a client in to `stream`.
+    pub fn new(
+        (name, address): (String, SocketAddr),
+        gate: Gate,
+        token: Option<TokenHash>,
+        stream: String,
+    ) -> Result<Self, Refusal> {
+        let grant = permit::sign_in(&gate, token.as_ref(), &stream)?;
+        Ok(Self { name, address, grant, gate, token, stream, fence: Notify::new() })
     }
 
-    /// Resolves once another connection has taken over. It must be polled before anything that
-    /// reads the connection.
+    /// Resolves once another connection has taken over, or a reload has changed its grant. It must
+    /// be polled before anything that reads the connection.
     pub async fn fenced(&self) -> Refusal {
-        self.fence.notified().await;
-        Code::TRY_AGAIN.because("another connection has taken this one's place")
+        let has_changed = |user: Result<Arc<User>, _>| {
+            user.ok().and_then(|user| user.grant(&self.stream)).as_ref() != Some(&self.grant)
+        };
+        tokio::select! {
+            biased;
+            () = self.fence.notified() => Code::TRY_AGAIN.because("another connection has taken this one's place"),
+            () = self.gate.changes(self.token.as_ref(), has_changed) => Code::TRY_AGAIN.because("this user's permissions have changed"),
+        }
+    }
+
+    fn check_same_user(&self, other: Option<&Self>, what: &str) -> Result<(), Refusal> {
+        // One with no user is from before the node had any, and is on its way out.
+        match other.and_then(|other| other.grant.user.as_ref()) {
+            Some(user) if Some(user) != self.grant.user.as_ref() => {
+                Err(Code::DENIED.because(format!("that {what} is another user's")))
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -83,6 +115,7 @@ impl Seat {
         let committed = self.name.as_ref().and_then(|name| sequencer.committed_at(name));
         SubscriberFigures {
             name: self.name().to_owned(),
+            user: self.peer.grant.user.clone(),
             address: self.peer.address.to_string(),
             position: next.before(),
             committed: committed.map(|cursor| cursor.next.before()),
@@ -104,10 +137,17 @@ pub(crate) struct Roster {
 }
 
 impl Roster {
-    pub fn seat_publisher(&mut self, id: PublisherId, peer: Rc<Peer>) {
+    pub fn seat_publisher(&mut self, id: PublisherId, peer: Rc<Peer>) -> Result<(), Refusal> {
+        peer.check_same_user(self.publishers.get(&id).map(Rc::as_ref), "publisher")?;
         if let Some(old) = self.publishers.insert(id, peer) {
             old.fence.notify_one();
         }
+        Ok(())
+    }
+
+    /// Whether `peer` may take the place of any subscriber that has this id.
+    pub fn check_subscription(&self, id: u64, peer: &Peer) -> Result<(), Refusal> {
+        peer.check_same_user(self.subscribers.get(&id).map(|seat| &seat.peer), "subscription")
     }
 
     /// Gives whether the seat was still this connection's.
@@ -180,6 +220,7 @@ impl Roster {
                 name: peer.name.clone(),
                 address: peer.address.to_string(),
                 stored: tally.stored,
+                user: peer.grant.user.clone(),
                 duplicates: tally.duplicates,
                 group: sequencer.group_of(id).map(|group| group.name.clone()),
             }
@@ -193,6 +234,7 @@ impl Roster {
     pub fn subscriber_figures(&self, sequencer: &Sequencer, end: Cursor) -> Vec<SubscriberFigures> {
         let away = |named: NameFigures| SubscriberFigures {
             name: named.name,
+            user: None,
             address: String::new(),
             position: named.next.before(),
             committed: Some(named.next.before()),

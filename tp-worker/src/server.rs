@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tp_log::{Directory, Lock, Opened};
+use tp_net::Gate;
 use tp_proto::time::Timestamp;
 
 use crate::disk::{self, Disk, DiskStatus};
@@ -35,6 +36,7 @@ pub(crate) struct Server {
 impl Server {
     pub fn new(
         name: String,
+        gate: Gate,
         listener: TcpListener,
         (directory, lock): (Directory, Lock),
         opened: Opened<Directory>,
@@ -42,7 +44,7 @@ impl Server {
         let Opened { sequencer, writer, .. } = opened;
         let (disk, status) =
             Disk::spawn(writer, sequencer.durable(), sequencer.settings().deliver)?;
-        let stream = Rc::new(RefCell::new(Stream::new(name, directory, sequencer, disk)));
+        let stream = Rc::new(RefCell::new(Stream::new(name, gate, directory, sequencer, disk)));
         Ok(Self { listener, stream, disk: status, _lock: lock })
     }
 

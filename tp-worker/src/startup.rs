@@ -10,6 +10,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tp_log::{Directory, Lock, LogError, Now};
+use tp_net::Gate;
 use tp_proto::control::Assignment;
 use tp_proto::position::{Epoch, Position, StreamId, random_id};
 use tp_proto::settings::Retention;
@@ -24,12 +25,14 @@ const LOCK_WAIT: Duration = Duration::from_secs(2);
 /// Opens the log in `path`, and the port.
 pub(crate) async fn start(
     assignment: Assignment,
+    gate: Gate,
     path: PathBuf,
     progress: watch::Sender<Recovery>,
 ) -> Result<Server> {
     let mut directory = Directory::new(path);
     directory.create()?;
     let lock = lock(&mut directory).await?;
+    directory.restrict(assignment.log_group)?;
     // The port comes first, so that a worker that cannot have it leaves the log untouched.
     let listener = listen(assignment.listen, assignment.may_move)?;
     let ids = (StreamId(random_id()?), Epoch(random_id()?));
@@ -48,7 +51,7 @@ pub(crate) async fn start(
     if oldest > Position::FIRST && opened.sequencer.settings().retention == Retention::default() {
         tracing::warn!("the log begins at position {oldest}; its older segments have been deleted");
     }
-    Server::new(assignment.name, listener, (directory, lock), opened)
+    Server::new(assignment.name, gate, listener, (directory, lock), opened)
 }
 
 async fn lock(directory: &mut Directory) -> Result<Lock, LogError> {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 use tp_log::{Directory, Now, Sequencer, Storage, Ticket};
+use tp_net::Gate;
 use tp_proto::latency::Latency;
 use tp_proto::position::Cursor;
 use tp_proto::status::{Figures, MAX_LISTED_GROUPS, RingFigures};
@@ -39,6 +40,7 @@ pub(crate) enum Phase {
 
 pub(crate) struct Stream {
     pub name: String,
+    pub gate: Gate,
     pub sequencer: Sequencer,
     pub ring: Ring,
     pub roster: Roster,
@@ -76,9 +78,16 @@ struct Pending {
 }
 
 impl Stream {
-    pub fn new(name: String, directory: Directory, sequencer: Sequencer, disk: Disk) -> Self {
+    pub fn new(
+        name: String,
+        gate: Gate,
+        directory: Directory,
+        sequencer: Sequencer,
+        disk: Disk,
+    ) -> Self {
         Self {
             name,
+            gate,
             ring: Ring::new(sequencer.head()),
             roster: Roster::default(),
             intake: Budget::new(INTAKE_BYTES),

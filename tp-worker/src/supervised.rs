@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval, sleep};
+use tp_net::Gate;
 use tp_net::control::{self, Receiver, Sender};
 use tp_proto::control::{Assignment, LOG_ROOT_VARIABLE, Order, Report};
 use tp_proto::status::Recovery;
@@ -18,16 +19,17 @@ use crate::stream::Shared;
 struct Channel {
     reports: Sender<Report>,
     orders: Receiver<Order>,
+    gate: Gate,
 }
 
 /// Serves the stream that the supervisor names, until it says to stop or goes away.
 pub(crate) async fn run() -> Result<ExitCode> {
-    let (reports, orders) =
+    let (reports, mut orders) =
         control::from_stdin().context("only `tpo start` can run a supervised worker")?;
-    let mut channel = Channel { reports, orders };
-    let Some(Order::Serve(assignment)) = channel.orders.receive().await? else {
+    let Some(Order::Serve(assignment)) = orders.receive().await? else {
         bail!("the supervisor went away before it named a stream");
     };
+    let mut channel = Channel { reports, orders, gate: Gate::new(&assignment.security)? };
     let _span = enter_span(&assignment.name);
     let Err(error) = serve(*assignment, &mut channel).await else { return Ok(ExitCode::SUCCESS) };
     // The supervisor logs the reason, so it is logged here only if nobody is listening.
@@ -43,7 +45,7 @@ async fn serve(assignment: Assignment, channel: &mut Channel) -> Result<()> {
     let directory = PathBuf::from(root).join(&assignment.name);
     let mut signal = std::pin::pin!(stop_signal()?);
     let (progress, recovery) = watch::channel(Recovery::default());
-    let starting = startup::start(assignment, directory, progress);
+    let starting = startup::start(assignment, channel.gate.clone(), directory, progress);
     let server = tokio::select! {
         server = channel.attend_start(starting, recovery) => match server {
             Some(server) => server?,
@@ -72,8 +74,11 @@ impl Channel {
         loop {
             tokio::select! {
                 started = &mut starting => return Some(started),
-                // No figures are asked for before it is ready, so any order is one to stop.
-                _ = self.orders.receive() => return None,
+                order = self.orders.receive() => match order {
+                    Ok(Some(Order::Secure(security))) => self.gate.replace(&security).ok()?,
+                    // No figures are asked for before it is ready.
+                    _ => return None,
+                },
                 () = sleep(HEARTBEAT) => {}
             }
             let report = Report::Recovering(*recovery.borrow());
@@ -94,6 +99,11 @@ impl Channel {
                 }
                 order = self.orders.receive() => match order? {
                     Some(Order::Figures) => Report::Figures(Box::new(stream.borrow().figures())),
+                    Some(Order::Secure(security)) => {
+                        // A worker that could not apply it must not go on with the old one.
+                        self.gate.replace(&security).map_err(std::io::Error::other)?;
+                        continue;
+                    }
                     Some(Order::Serve(_) | Order::Stop) => return Ok(()),
                     None => {
                         tracing::warn!("the supervisor has gone, so this worker stops too");

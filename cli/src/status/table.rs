@@ -192,6 +192,7 @@ mod tests {
 
     fn subscriber(name: &str, lag: u64, source: Source) -> SubscriberFigures {
         SubscriberFigures {
+            user: None,
             name: name.to_owned(),
             address: if source == Source::Away { "" } else { "h:1" }.to_owned(),
             position: 9 - lag,

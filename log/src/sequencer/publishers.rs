@@ -9,7 +9,7 @@ use std::time::Duration;
 use tp_proto::batch::{self, BatchError};
 use tp_proto::position::PublisherId;
 use tp_proto::record::{ENVELOPE_BYTES, Envelope, Kind, Record, RecordError};
-use tp_proto::subject::check_name;
+use tp_proto::subject::{Filters, check_name};
 use tp_proto::time::Timestamp;
 use tp_proto::wire::{Code, GroupSpec, Refusal, Tally};
 
@@ -43,6 +43,34 @@ impl Sequencer {
         group: Option<GroupSpec>,
         now: Now,
     ) -> Result<Accepted, Refusal> {
+        self.open_publisher_as(None, id, resume, group, now)
+    }
+
+    /// Whether a user may take up a publisher. One that was opened before the node had users is
+    /// nobody's, and is treated as forgotten.
+    pub fn check_owner(&self, user: Option<&str>, id: PublisherId) -> Result<(), Refusal> {
+        match self.state.publishers.get(&id).map(|it| it.owner.as_deref()) {
+            Some(None) if user.is_some() => {
+                Err(Code::UNKNOWN_PUBLISHER
+                    .because("this publisher began before the node had users"))
+            }
+            Some(owner) if user.is_some() && owner != user => {
+                Err(Code::DENIED.because("that publisher is another user's"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// As [`Self::open_publisher`], for a client that has signed in.
+    pub fn open_publisher_as(
+        &mut self,
+        user: Option<&str>,
+        id: PublisherId,
+        resume: bool,
+        group: Option<GroupSpec>,
+        now: Now,
+    ) -> Result<Accepted, Refusal> {
+        self.check_owner(user, id)?;
         if !resume && !self.state.publishers.contains_key(&id) {
             if let Some(spec) = &group {
                 check_name("group", spec.name.as_bytes())
@@ -52,7 +80,7 @@ impl Sequencer {
             if self.state.publishers.len() >= MAX_PUBLISHERS {
                 self.forget_publishers(MAX_PUBLISHERS / 16, None, now);
             }
-            self.change(&Change::OpenPublisher(id, group), now);
+            self.change(&Change::OpenPublisher(id, group, user.map(str::to_owned)), now);
         }
         let accepted = self.accepted(id)?;
         self.attached.insert(id);
@@ -79,6 +107,17 @@ impl Sequencer {
         record: Vec<u8>,
         now: Now,
     ) -> Result<Accepted, Refusal> {
+        self.publish_within(None, id, record, now)
+    }
+
+    /// As [`Self::publish`], but refuses the whole batch if any of its topics is not `allowed`.
+    pub fn publish_within(
+        &mut self,
+        allowed: Option<&Filters>,
+        id: PublisherId,
+        record: Vec<u8>,
+        now: Now,
+    ) -> Result<Accepted, Refusal> {
         let envelope = Envelope::decode(&record).map_err(garbled)?;
         let body = record.get(ENVELOPE_BYTES..).unwrap_or_default();
         envelope.check(body).map_err(garbled)?;
@@ -98,6 +137,15 @@ impl Sequencer {
                 BatchError::TooLarge { .. } => Code::LIMIT.because(error),
                 _ => Code::INVALID.because(error),
             })?;
+        if let Some(allowed) = allowed.filter(|allowed| !allowed.match_everything())
+            && let Some(topic) = self.decoder.topics(body).find(|topic| !allowed.matches(topic))
+        {
+            return Err(Code::DENIED.because(format!(
+                "this user may not publish to {:?}, so nothing in that batch was written; see \
+                 `users` in the node's ems.yaml",
+                String::from_utf8_lossy(topic)
+            )));
+        }
         if let Some(spec) = self.group_of(id) {
             self.state.groups.check_batch(spec, body, envelope.count)?;
         }

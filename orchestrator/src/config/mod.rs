@@ -17,6 +17,7 @@ use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use tp_proto::access::Security;
 use tp_proto::control::LOG_ROOT_VARIABLE;
 
 pub use self::network::Network;
@@ -36,6 +37,10 @@ pub struct Config {
     pub log_root: PathBuf,
     pub network: Network,
     pub streams: Vec<StreamConfig>,
+    /// The contents of the files that `tls` and `users` name, with tokens hashed.
+    pub security: Security,
+    /// The id of `logGroup`.
+    pub log_group: Option<u32>,
 }
 
 /// Why a configuration cannot be used.
@@ -106,7 +111,7 @@ impl Config {
         let log_root = log_root.or(inherited).unwrap_or_else(|| folder.join(DEFAULT_LOG_ROOT));
         let network = Network::read(&top)?;
         let streams = streams::read(&top, &network)?;
-        Ok(Self { log_root, network, streams })
+        Ok(Self { log_root, network, streams, security: Security::default(), log_group: None })
     }
 }
 

@@ -228,6 +228,7 @@ mod tests {
 
     fn subscriber(name: &str, lag: u64, committed: Option<u64>) -> SubscriberFigures {
         SubscriberFigures {
+            user: None,
             name: name.to_owned(),
             address: String::new(),
             position: 0,

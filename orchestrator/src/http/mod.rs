@@ -3,6 +3,7 @@
 //! Every route only reads. What a client can cost is bounded: connections are few and short, and
 //! all requests that arrive together share one round of questions to the workers.
 
+mod guard;
 mod metrics;
 mod page;
 
@@ -10,8 +11,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::State;
+use axum::extract::{Extension, State};
 use axum::http::{StatusCode, header};
+use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use hyper::server::conn::http1;
@@ -21,8 +23,11 @@ use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep, timeout};
+use tp_net::{Arrival, Gate, Protocol};
+use tp_proto::access::User;
 use tracing::debug;
 
+use crate::origin::Names;
 use crate::status::NodeStatus;
 use crate::streams::Streams;
 
@@ -37,19 +42,25 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// How long the workers' figures are reused.
 const FRESH_FOR: Duration = Duration::from_millis(250);
 
+const USE_HTTPS: &[u8] = b"HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\r\n\r\n\
+    This tpo node needs TLS. Use https://.\n";
+
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
-pub(crate) fn router(streams: Streams) -> Router {
+/// The health check alone is open to anyone, under any name.
+pub(crate) fn router(streams: Streams, gate: Gate, names: Names) -> Router {
+    let source = Source { streams, latest: Arc::default() };
     Router::new()
         .route("/status.json", get(status))
         .route("/metrics", get(scrape))
-        .route("/healthz", get(health))
-        .with_state(Source { streams, latest: Arc::default() })
+        .with_state(source.clone())
         .merge(page::router())
+        .layer(from_fn_with_state((gate, names), guard::sign_in))
+        .route("/healthz", get(health).with_state(source))
 }
 
 /// Never returns. Dropping it closes every connection.
-pub(crate) async fn serve(listener: TcpListener, router: Router) {
+pub(crate) async fn serve(listener: TcpListener, router: Router, gate: Gate) {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new())
         .header_read_timeout(REQUEST_TIME)
@@ -63,8 +74,14 @@ pub(crate) async fn serve(listener: TcpListener, router: Router) {
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
                 Ok((socket, _)) => {
                     let service = TowerToHyperService::new(router.clone());
-                    let connection = http.serve_connection(TokioIo::new(socket), service);
-                    connections.spawn(timeout(CONNECTION_TIME, connection));
+                    let (gate, http) = (gate.clone(), http.clone());
+                    connections.spawn(timeout(CONNECTION_TIME, async move {
+                        match timeout(REQUEST_TIME, gate.accept(socket, Protocol::Http)).await {
+                            Ok(Ok(Arrival::Expected(it))) => drop(http.serve_connection(TokioIo::new(it), service).await),
+                            Ok(Ok(Arrival::Plain(it))) => it.turn_away(USE_HTTPS).await,
+                            _ => {}
+                        }
+                    }));
                 }
                 Err(error) => {
                     debug!("cannot accept an HTTP connection: {error}");
@@ -102,23 +119,26 @@ impl Source {
     /// A large node's answer takes long enough to write that it would hold up supervision.
     async fn render(
         &self,
+        user: Arc<User>,
         content_type: &'static str,
         write: fn(Arc<NodeStatus>) -> Option<String>,
     ) -> Response {
         let status = self.status().await;
-        match spawn_blocking(move || write(status)).await {
+        match spawn_blocking(move || write(Arc::new(NodeStatus::clone(&status).seen_by(&user))))
+            .await
+        {
             Ok(Some(body)) => answer(StatusCode::OK, content_type, body),
             _ => answer(StatusCode::INTERNAL_SERVER_ERROR, PLAIN_TEXT, "cannot write the answer\n"),
         }
     }
 }
 
-async fn status(State(source): State<Source>) -> Response {
-    source.render("application/json", |status| serde_json::to_string(&*status).ok()).await
+async fn status(State(source): State<Source>, Extension(user): Extension<Arc<User>>) -> Response {
+    source.render(user, "application/json", |status| serde_json::to_string(&*status).ok()).await
 }
 
-async fn scrape(State(source): State<Source>) -> Response {
-    source.render(metrics::CONTENT_TYPE, |status| metrics::render(status).ok()).await
+async fn scrape(State(source): State<Source>, Extension(user): Extension<Arc<User>>) -> Response {
+    source.render(user, metrics::CONTENT_TYPE, |status| metrics::render(status).ok()).await
 }
 
 /// Waits for no worker, and names no stream.

@@ -70,6 +70,11 @@ impl BatchDecoder {
         *self = Self { topics, ..Self::default() };
     }
 
+    /// The topics met since the restart, each once.
+    pub fn topics<'a>(&self, batch: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+        self.topics.iter().map(move |topic| topic.of(batch))
+    }
+
     /// Gives the next message. Each call until a restart must be given the same `batch`.
     #[inline]
     pub fn next(&mut self, batch: &[u8]) -> Result<Option<Slot>, BatchError> {

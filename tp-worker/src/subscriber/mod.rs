@@ -15,12 +15,13 @@ use tokio::time::{Instant, sleep};
 use tp_net::{Connection, FrameReader};
 use tp_proto::position::Cursor;
 use tp_proto::status::Source;
-use tp_proto::subject::{Filters, FiltersError};
-use tp_proto::wire::{Code, Refusal, Reply, Request, Subscribed, Subscription};
+use tp_proto::subject::Filters;
+use tp_proto::wire::{Refusal, Reply, Request, Subscribed, Subscription};
 
 use self::feed::Feed;
 use crate::budget::RECORD_OVERHEAD_BYTES;
 use crate::connection::{Ending, out_of_turn, with_heartbeats};
+use crate::permit;
 use crate::roster::{Peer, Seat};
 use crate::stream::Shared;
 
@@ -37,13 +38,11 @@ pub(crate) async fn serve(
     stream: &Shared,
     connection: &mut Connection,
     peer: Peer,
-    subscription: Subscription,
+    mut subscription: Subscription,
 ) -> Result<(), Ending> {
     let Connection { reader, writer, .. } = connection;
-    let filters = Arc::new(Filters::parse(&subscription.filters).map_err(|error| match error {
-        FiltersError::TooMany => Code::LIMIT.because(error),
-        FiltersError::Bad(_) => Code::INVALID.because(error),
-    })?);
+    subscription.filters = permit::subscriber(&peer.grant, &subscription)?;
+    let filters = Arc::new(Filters::parse(&subscription.filters).map_err(permit::bad_filters)?);
     let joining = async {
         tokio::select! {
             biased;
@@ -87,6 +86,7 @@ async fn join(
     let (cursor, reset) = start::find(stream, subscription, filters).await?;
     check_name()?;
     let stream = &mut *stream.borrow_mut();
+    stream.roster.check_subscription(subscription.id, &peer)?;
     if let Some(name) = &subscription.name {
         // A stuck disk must not keep a subscriber out, so a known name does not wait for it.
         let claim = stream.changes.try_claim(RECORD_OVERHEAD_BYTES);

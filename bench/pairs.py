@@ -1,0 +1,32 @@
+"""Comparing two publish rates on a noisy machine."""
+
+from collections.abc import Callable, Sequence
+from statistics import median
+
+from rig import Rig, report
+
+PAIRS = 15
+MESSAGES = 5_000_000
+SIZE = 100
+
+
+def publish_rate(rig: Rig, options: Sequence[object] = ()) -> float:
+    """One publisher flat out, on a new node."""
+    rig.need_space(rig.scaled(MESSAGES) * (SIZE + 32))
+    with rig.node({"name": "s"}) as node:
+        result = node.bench("s", rig.scaled(MESSAGES), "--size", SIZE, "--subscribers", 0, *options)
+        return float(result["messagesPerSecond"])
+
+
+def compare(rig: Rig, goal: float, **sides: Callable[[], float]) -> None:
+    """Reports two rates, and the second as a share of the first."""
+    rates: dict[str, list[float]] = {label: [] for label in sides}
+    for pair in range(PAIRS):
+        # Each goes first in turn, so that neither always follows the other's writes.
+        for label in sorted(sides, reverse=pair % 2 == 0):
+            rates[label].append(sides[label]())
+    report("load", f"{PAIRS} pairs of {rig.scaled(MESSAGES):,} messages of {SIZE} bytes")
+    for label, some in rates.items():
+        report(label, f"{median(some):,.0f} messages/s ({min(some):,.0f} to {max(some):,.0f})")
+    ratio = median(second / first for first, second in zip(*rates.values(), strict=True))
+    report("median ratio of a pair", f"{ratio:.3f} (goal: at least {goal})")

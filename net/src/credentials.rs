@@ -1,0 +1,116 @@
+//! The client's side of security: whom it trusts, and the token that it signs in with.
+
+use std::fmt;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use socket2::SockRef;
+use tokio::net::TcpStream;
+use tp_proto::access::Token;
+
+use crate::NetError;
+use crate::tls::{Client, Protocol};
+use crate::transport::{Transport, tune};
+
+/// The environment variables that hold a token, the path of a CA's certificate, and consent to send
+/// a token in the clear.
+pub const TOKEN_VARIABLE: &str = "TPO_TOKEN";
+pub const CA_VARIABLE: &str = "TPO_CA";
+pub const INSECURE_VARIABLE: &str = "TPO_INSECURE";
+
+const MAX_FILE_BYTES: u64 = 4 << 20;
+
+/// Why a token or a CA cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cannot use {}: {reason}", place.display())]
+pub struct CredentialsError {
+    place: PathBuf,
+    reason: String,
+}
+
+fn unusable(place: impl Into<PathBuf>, reason: impl ToString) -> CredentialsError {
+    CredentialsError { place: place.into(), reason: reason.to_string() }
+}
+
+/// Reads a small file, such as a certificate.
+pub fn read_file(path: &Path) -> Result<Vec<u8>, CredentialsError> {
+    let mut bytes = Vec::new();
+    let read =
+        std::fs::File::open(path).and_then(|it| it.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
+    read.map(|_| bytes).map_err(|error| unusable(path, error))
+}
+
+pub fn read_token(path: &Path) -> Result<Token, CredentialsError> {
+    Token::parse(&read_file(path)?).map_err(|error| unusable(path, error))
+}
+
+/// The default has no TLS and no token.
+#[derive(Clone, Default)]
+pub struct Credentials {
+    tls: Option<Client>,
+    pub token: Option<Token>,
+    /// Whether the token may go beyond loopback without TLS.
+    pub insecure: bool,
+}
+
+impl Credentials {
+    /// From `TPO_TOKEN`, `TPO_CA` and `TPO_INSECURE`, where a file that is given takes precedence.
+    pub fn from_env(token: Option<&Path>, ca: Option<&Path>) -> Result<Self, CredentialsError> {
+        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+        let token = match (token, variable(TOKEN_VARIABLE)) {
+            (Some(path), _) => Some(read_token(path)?),
+            (None, text) => (text.map(|text| Token::parse(text.as_encoded_bytes())).transpose())
+                .map_err(|error| unusable(TOKEN_VARIABLE, error))?,
+        };
+        let insecure = variable(INSECURE_VARIABLE).is_some_and(|it| it == "1" || it == "true");
+        let mut credentials = Self { tls: None, token, insecure };
+        if let Some(path) = ca.map(PathBuf::from).or(variable(CA_VARIABLE).map(PathBuf::from)) {
+            credentials.trust(&path)?;
+        }
+        Ok(credentials)
+    }
+
+    /// Turns TLS on, trusting only the certificates in this PEM file.
+    pub fn trust(&mut self, ca: &Path) -> Result<(), CredentialsError> {
+        self.tls = Some(Client::new(&read_file(ca)?).map_err(|error| unusable(ca, error))?);
+        Ok(())
+    }
+
+    pub fn has_tls(&self) -> bool {
+        self.tls.is_some()
+    }
+
+    /// Connects to `HOST:PORT`. With TLS, the server must prove that it is `HOST`. Once this has
+    /// returned, the token may be sent. The caller bounds the time that it may take.
+    pub async fn connect(&self, endpoint: &str, protocol: Protocol) -> Result<Transport, NetError> {
+        let socket = TcpStream::connect(endpoint).await?;
+        let peer = socket.peer_addr()?;
+        // On loopback, a closed port in the ephemeral range can be connected to from itself.
+        if socket.local_addr()? == peer {
+            SockRef::from(&socket).set_linger(Some(Duration::ZERO))?;
+            return Err(NetError::Closed);
+        }
+        tune(&socket)?;
+        let is_exposed = self.token.is_some() && !peer.ip().to_canonical().is_loopback();
+        match &self.tls {
+            Some(tls) => {
+                let host = endpoint.rsplit_once(':').map_or(endpoint, |(host, _)| host);
+                tls.connect(socket, host.trim_matches(['[', ']']), protocol).await
+            }
+            None if is_exposed && !self.insecure => Err(NetError::Security(
+                "the token would cross the network in the clear; give --ca for TLS, or allow it \
+                 with --insecure"
+                    .into(),
+            )),
+            None => Ok(Transport::new(socket)),
+        }
+    }
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Credentials");
+        fields.field("tls", &self.has_tls()).field("token", &self.token).finish_non_exhaustive()
+    }
+}

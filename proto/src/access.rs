@@ -1,0 +1,176 @@
+//! Who may do what. Whatever is not granted is refused.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use minicbor::{Decode, Encode};
+use serde::{Deserialize, Serialize};
+
+/// In place of the name of a stream, a dedup group or a subscriber, this grants them all.
+pub const ANY: &str = "*";
+
+/// The bounds on a token's length. A shorter one could be guessed.
+const TOKEN_BYTES: std::ops::RangeInclusive<usize> = 16..=1024;
+
+/// A user's secret. It has no `Display`, and its `Debug` hides it.
+#[derive(Clone, Encode, Decode)]
+#[cbor(transparent)]
+pub struct Token(#[n(0)] String);
+
+/// Why some bytes are not a token. It never quotes them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "a token is one line of 16 to 1024 printable ASCII characters, with no spaces; \
+     make one with `openssl rand -hex 32`"
+)]
+pub struct TokenError;
+
+impl Token {
+    /// Reads a token as a file or a variable holds it, ignoring a byte-order mark and any white
+    /// space around it.
+    pub fn parse(bytes: &[u8]) -> Result<Self, TokenError> {
+        let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes).trim_ascii();
+        let is_valid = TOKEN_BYTES.contains(&bytes.len()) && bytes.iter().all(u8::is_ascii_graphic);
+        is_valid.then(|| Self(String::from_utf8_lossy(bytes).into_owned())).ok_or(TokenError)
+    }
+
+    /// The secret itself, to be sent to a node or hashed, and for nothing else.
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Token(..)")
+    }
+}
+
+/// For comparing messages. Signing in compares hashes instead, in constant time.
+impl PartialEq for Token {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+/// The SHA-256 of a token, which is all that a node keeps of it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TokenHash(pub [u8; 32]);
+
+impl fmt::Debug for TokenHash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("TokenHash(..)")
+    }
+}
+
+/// A certificate chain and its private key, in PEM.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub chain: String,
+    pub key: String,
+}
+
+impl fmt::Debug for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Identity(..)")
+    }
+}
+
+/// All that a listener needs in order to let only the right clients in.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Security {
+    pub tls: Option<Identity>,
+    /// With `None`, nobody signs in and anyone may do anything. With an empty list, nobody may.
+    pub users: Option<Vec<User>>,
+}
+
+/// One entry of `users`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct User {
+    /// Empty on a node with no users.
+    pub name: String,
+    pub token: TokenHash,
+    /// Filters, by stream.
+    pub publish: BTreeMap<String, Vec<String>>,
+    pub subscribe: BTreeMap<String, Vec<String>>,
+    pub groups: Vec<String>,
+    pub names: Vec<String>,
+    /// May reload, act on streams, reset groups and remove names, and sees all figures.
+    pub admin: bool,
+    /// Sees all figures.
+    pub monitor: bool,
+}
+
+/// What one user may do in one stream.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Grant {
+    /// `None` on a node with no users.
+    pub user: Option<String>,
+    pub publish: Vec<String>,
+    pub subscribe: Vec<String>,
+    groups: Vec<String>,
+    names: Vec<String>,
+    pub admin: bool,
+    /// Whether it sees every client, group and name, and not just its own.
+    pub sees_all: bool,
+}
+
+impl User {
+    /// Who everybody is on a node with no users.
+    pub fn anyone() -> Self {
+        let everything = BTreeMap::from([(ANY.to_owned(), vec![">".to_owned()])]);
+        Self {
+            publish: everything.clone(),
+            subscribe: everything,
+            groups: vec![ANY.to_owned()],
+            names: vec![ANY.to_owned()],
+            admin: true,
+            ..Self::default()
+        }
+    }
+
+    /// Gives `None` if the user may not even know that the stream is there.
+    pub fn grant(&self, stream: &str) -> Option<Grant> {
+        let filters = |by_stream: &BTreeMap<String, Vec<String>>| -> Vec<_> {
+            [stream, ANY].iter().filter_map(|key| by_stream.get(*key)).flatten().cloned().collect()
+        };
+        let grant = Grant {
+            user: Some(self.name.clone()).filter(|name| !name.is_empty()),
+            publish: filters(&self.publish),
+            subscribe: filters(&self.subscribe),
+            groups: self.groups.clone(),
+            names: self.names.clone(),
+            admin: self.admin,
+            sees_all: self.admin || self.monitor,
+        };
+        (grant.sees_all || !grant.publish.is_empty() || !grant.subscribe.is_empty())
+            .then_some(grant)
+    }
+}
+
+impl Grant {
+    pub fn may_use_group(&self, group: &str) -> bool {
+        !self.publish.is_empty() && lists(&self.groups, group)
+    }
+
+    pub fn may_use_name(&self, name: &str) -> bool {
+        !self.subscribe.is_empty() && lists(&self.names, name)
+    }
+
+    pub fn sees_group(&self, group: &str) -> bool {
+        self.sees_all || self.may_use_group(group)
+    }
+
+    pub fn sees_name(&self, name: &str) -> bool {
+        self.sees_all || self.may_use_name(name)
+    }
+
+    /// Whether it sees a client that signed in as `user`.
+    pub fn sees_client(&self, user: &Option<String>) -> bool {
+        self.sees_all || *user == self.user
+    }
+}
+
+fn lists(granted: &[String], name: &str) -> bool {
+    granted.iter().any(|it| it == name || it == ANY)
+}

@@ -1,0 +1,105 @@
+//! Holding each request to its user's grant.
+
+use tp_net::Gate;
+use tp_proto::access::{Grant, TokenHash};
+use tp_proto::question::Question;
+use tp_proto::subject::{Filter, Filters, FiltersError, MAX_FILTERS};
+use tp_proto::wire::{Code, GroupSpec, Refusal, Subscription};
+
+/// Gives what the holder of a token may do in `stream`.
+pub(crate) fn sign_in(
+    gate: &Gate,
+    token: Option<&TokenHash>,
+    stream: &str,
+) -> Result<Grant, Refusal> {
+    let user = gate.sign_in(token).map_err(|error| Code::DENIED.because(error))?;
+    user.grant(stream).ok_or_else(|| {
+        Code::DENIED.because(format!("user {:?} has no grant in that stream; {ADVICE}", user.name))
+    })
+}
+
+const ADVICE: &str = "see `users` in the node's ems.yaml";
+
+/// The refusal for something that the grant does not cover.
+pub(crate) fn deny(grant: &Grant, what: impl std::fmt::Display) -> Refusal {
+    let user = grant.user.as_deref().unwrap_or_default();
+    Code::DENIED.because(format!("user {user:?} may not {what}; {ADVICE}"))
+}
+
+/// Gives the topics that the publisher may use.
+pub(crate) fn publisher(grant: &Grant, group: Option<&GroupSpec>) -> Result<Filters, Refusal> {
+    if grant.publish.is_empty() {
+        return Err(deny(grant, "publish to this stream"));
+    }
+    if let Some(group) = group.filter(|group| !grant.may_use_group(&group.name)) {
+        return Err(deny(grant, format_args!("use the dedup group {:?}", group.name)));
+    }
+    Filters::parse(&grant.publish).map_err(bad_filters)
+}
+
+/// Gives the filters in effect: the part of those asked for that is granted.
+pub(crate) fn subscriber(grant: &Grant, wanted: &Subscription) -> Result<Vec<String>, Refusal> {
+    if grant.subscribe.is_empty() {
+        return Err(deny(grant, "subscribe to this stream"));
+    }
+    if let Some(name) = wanted.name.as_ref().filter(|name| !grant.may_use_name(name)) {
+        return Err(deny(grant, format_args!("use the subscriber name {name:?}")));
+    }
+    let asked = Filters::parse(&wanted.filters).map_err(bad_filters)?;
+    let granted = Filters::parse(&grant.subscribe).map_err(bad_filters)?;
+    if granted.match_everything() || asked.match_everything() {
+        let narrower = if granted.match_everything() { &wanted.filters } else { &grant.subscribe };
+        return Ok(narrower.clone());
+    }
+    let parse = |texts: &[String]| texts.iter().flat_map(|it| it.parse()).collect::<Vec<Filter>>();
+    let (grants, mut both) = (parse(&grant.subscribe), Vec::new());
+    let mut pairs = 0;
+    for filter in parse(&wanted.filters) {
+        if filter.is_literal() {
+            both.extend(granted.matches(filter.as_str().as_bytes()).then(|| filter.to_string()));
+            continue;
+        }
+        pairs += grants.len();
+        if pairs > MAX_PAIRS || both.len() > MAX_FILTERS {
+            return Err(bad_filters(FiltersError::TooMany));
+        }
+        both.extend(grants.iter().filter_map(|it| it.intersect(&filter)).map(|it| it.to_string()));
+    }
+    if both.is_empty() && !wanted.filters.is_empty() {
+        return Err(deny(grant, "subscribe to any subject that those filters match"));
+    }
+    Ok(both)
+}
+
+/// Bounds the time that one request takes from the network thread.
+const MAX_PAIRS: usize = 1 << 18;
+
+pub(crate) fn question(grant: &Grant, question: &Question) -> Result<(), Refusal> {
+    let denied = match question {
+        Question::Commit { name, .. } if !grant.may_use_name(name) => {
+            format!("use the subscriber name {name:?}")
+        }
+        Question::ListWatermarks(group) if !grant.sees_group(group) => {
+            format!("use the dedup group {group:?}")
+        }
+        Question::RemoveName(_) | Question::ResetGroup { .. } | Question::Roll if !grant.admin => {
+            "do that, which needs `admin`".to_owned()
+        }
+        // The two lists leave out what the user may not see.
+        Question::ListNames
+        | Question::ListGroups
+        | Question::Commit { .. }
+        | Question::ListWatermarks(_)
+        | Question::RemoveName(_)
+        | Question::ResetGroup { .. }
+        | Question::Roll => return Ok(()),
+    };
+    Err(deny(grant, denied))
+}
+
+pub(crate) fn bad_filters(error: FiltersError) -> Refusal {
+    match error {
+        FiltersError::Bad(_) => Code::INVALID.because(error),
+        _ => Code::LIMIT.because(error),
+    }
+}
