@@ -1,16 +1,18 @@
-//! The options that say which node a command talks to.
+//! The options that say which node a command talks to, and how it signs in.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::failure::note;
 use clap::Args;
 use futures_util::future::join_all;
-use tonic::transport::Channel;
 use tonic::{Response, Status};
 use tp_discovery::{ADDRESS_VARIABLE, DEFAULT_ADDRESS};
-use tp_discovery::{ResolveError, Resolver};
+use tp_discovery::{NodeChannel, ResolveError, Resolver};
+use tp_net::Credentials;
 use tp_proto::grpc::admin::StreamState;
 use tp_proto::grpc::admin::admin_client::AdminClient;
+
+use crate::failure::{Usage, note};
 
 #[derive(Args, Clone, Debug)]
 pub struct NodeArgs {
@@ -22,9 +24,34 @@ pub struct NodeArgs {
         value_name = "HOST:PORT[,...]"
     )]
     pub discovery: String,
+
+    /// Sign in with the token in this file, instead of the one in TPO_TOKEN
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+
+    /// Use TLS, and trust the CA in this PEM file, instead of the one that TPO_CA names
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+
+    /// Allow the token to go beyond loopback without TLS, as TPO_INSECURE=1 does
+    #[arg(long)]
+    insecure: bool,
 }
 
-pub type Admin = AdminClient<Channel>;
+impl NodeArgs {
+    pub fn credentials(&self) -> Result<Credentials, Usage> {
+        let mut credentials = Credentials::from_env(self.token_file.as_deref(), self.ca.as_deref())
+            .map_err(Usage::new)?;
+        credentials.insecure |= self.insecure;
+        Ok(credentials)
+    }
+
+    pub fn resolver(&self) -> anyhow::Result<Resolver> {
+        Ok(Resolver::new(&self.discovery)?.with_credentials(self.credentials()?))
+    }
+}
+
+pub type Admin = AdminClient<NodeChannel>;
 
 /// How long a node has to show that it is there, and then to stop and start its workers.
 const GREETING_TIME: Duration = Duration::from_secs(3);
@@ -55,9 +82,9 @@ where
         }
     }
     if answers.is_empty() {
-        return Err(ResolveError::Unreachable { nodes: silent });
+        return Err(ResolveError::unanswered(silent));
     }
-    silent.iter().for_each(|silence| note(format_args!("tpo: no answer from {silence}")));
+    silent.iter().for_each(|silence| note(format_args!("tpo: {}", silence.warning())));
     Ok((answers, silent.is_empty()))
 }
 

@@ -4,7 +4,6 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use tonic::Code;
-use tp_discovery::Resolver;
 use tp_proto::grpc::admin::ReloadRequest;
 
 use crate::failure::note;
@@ -17,7 +16,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let resolver = Resolver::new(&args.node.discovery)?;
+    let resolver = args.node.resolver()?;
     let reload =
         |mut admin: crate::node::Admin| async move { admin.reload(ReloadRequest {}).await };
     let (answers, all_answered) = command_all(&resolver, reload).await?;

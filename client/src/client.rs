@@ -1,10 +1,13 @@
 //! Where the nodes are, and who is asking.
 
 use std::env;
+use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
 use tp_discovery::{ADDRESS_VARIABLE, DEFAULT_ADDRESS, Resolver};
+use tp_net::{Credentials, read_token};
+use tp_proto::access::Token;
 
 use crate::error::unresolved;
 use crate::{Admin, Error, ErrorKind, PublisherBuilder, SubscriberBuilder};
@@ -17,6 +20,7 @@ const MAX_LABEL_CHARS: usize = 60;
 pub struct Client {
     pub(crate) route: Route,
     pub(crate) label: Arc<str>,
+    pub(crate) credentials: Arc<Credentials>,
 }
 
 /// How a stream's worker is found.
@@ -32,12 +36,15 @@ impl Client {
         Ok(Self::by(Route::Discovery(Resolver::new(addresses).map_err(unresolved)?)))
     }
 
-    /// As [`Self::new`], with the addresses in `TPO_DISCOVERY`, or else `127.0.0.1:7300`.
+    /// As [`Self::new`], with the addresses in `TPO_DISCOVERY`, or else `127.0.0.1:7300`. It also
+    /// takes a token from `TPO_TOKEN`, the path of a [CA file](Self::ca_file) from `TPO_CA`, and
+    /// `TPO_INSECURE=1` for [`Self::insecure`].
     pub fn from_env() -> Result<Self, Error> {
-        match env::var_os(ADDRESS_VARIABLE).filter(|addresses| !addresses.is_empty()) {
+        let client = match env::var_os(ADDRESS_VARIABLE).filter(|addresses| !addresses.is_empty()) {
             Some(addresses) => Self::new(&addresses.to_string_lossy()),
             None => Self::new(DEFAULT_ADDRESS),
-        }
+        }?;
+        Ok(client.credentials(Credentials::from_env(None, None).map_err(invalid)?))
     }
 
     /// Skips discovery, for a `tp-worker` that serves one directory alone at `HOST:PORT`. The
@@ -55,7 +62,50 @@ impl Client {
     }
 
     fn by(route: Route) -> Self {
-        Self { route, label: format!("{}[{}]", program_name(), std::process::id()).into() }
+        let label = format!("{}[{}]", program_name(), std::process::id()).into();
+        Self { route, label, credentials: Arc::default() }
+    }
+
+    /// Turns TLS on, trusting only the certificates in this PEM file. A node's certificate must be
+    /// for the name by which it is reached.
+    pub fn ca_file(self, path: impl AsRef<Path>) -> Result<Self, Error> {
+        let mut credentials = Credentials::clone(&self.credentials);
+        credentials.trust(path.as_ref()).map_err(invalid)?;
+        Ok(self.credentials(credentials))
+    }
+
+    /// Signs in with this token.
+    pub fn token(self, token: &str) -> Result<Self, Error> {
+        Ok(self.signed(Token::parse(token.as_bytes()).map_err(invalid)?))
+    }
+
+    /// Signs in with the token in this file, which is read once, now.
+    pub fn token_file(self, path: impl AsRef<Path>) -> Result<Self, Error> {
+        Ok(self.signed(read_token(path.as_ref()).map_err(invalid)?))
+    }
+
+    fn signed(self, token: Token) -> Self {
+        let mut credentials = Credentials::clone(&self.credentials);
+        credentials.token = Some(token);
+        self.credentials(credentials)
+    }
+
+    /// Sets whether the token may go beyond loopback without TLS. It never weakens TLS itself.
+    #[must_use]
+    pub fn insecure(self, insecure: bool) -> Self {
+        let mut credentials = Credentials::clone(&self.credentials);
+        credentials.insecure = insecure;
+        self.credentials(credentials)
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn credentials(mut self, credentials: Credentials) -> Self {
+        if let Route::Discovery(resolver) = self.route {
+            self.route = Route::Discovery(resolver.with_credentials(credentials.clone()));
+        }
+        self.credentials = credentials.into();
+        self
     }
 
     /// Sets what this client is called in `tpo status` and the node's log, in up to 60 characters.
@@ -80,6 +130,10 @@ impl Client {
     pub fn admin(&self, stream: &str) -> Admin {
         Admin::new(self.clone(), stream)
     }
+}
+
+fn invalid(error: impl Display) -> Error {
+    ErrorKind::Invalid.because(error)
 }
 
 pub(crate) fn program_name() -> String {

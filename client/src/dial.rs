@@ -33,6 +33,7 @@ impl From<NetError> for Setback {
     fn from(error: NetError) -> Self {
         match error {
             NetError::Version(_) => Self::Final(ErrorKind::Protocol.because(error)),
+            NetError::Security(_) => Self::Final(ErrorKind::Denied.because(error)),
             _ => Self::Passing(error.to_string()),
         }
     }
@@ -60,6 +61,9 @@ pub(crate) async fn hear(reader: &mut FrameReader) -> Result<Frame, NetError> {
     reader.next_within(MAX_REPLY_BYTES, PATIENCE).await
 }
 
+/// A worker's endpoint, and the stream's directory if discovery was asked.
+type Place = (String, Option<PathBuf>);
+
 /// One client's way to its worker.
 pub(crate) struct Dialer {
     client: Client,
@@ -70,12 +74,22 @@ pub(crate) struct Dialer {
     pause: Duration,
     welcomed: Option<Instant>,
     last_setback: String,
+    /// Where the latest attempt was welcomed, if it was.
+    last_place: Option<Place>,
 }
 
 impl Dialer {
     pub fn new(client: Client, stream: String, patient: bool) -> Self {
         let last_setback = "it has not answered".to_owned();
-        Self { client, stream, patient, pause: Duration::ZERO, welcomed: None, last_setback }
+        Self {
+            client,
+            stream,
+            patient,
+            pause: Duration::ZERO,
+            welcomed: None,
+            last_setback,
+            last_place: None,
+        }
     }
 
     /// Waits for its turn, then tries once. Any `request` is sent right behind the hello.
@@ -95,6 +109,7 @@ impl Dialer {
         let (connection, welcome) =
             self.greet(&endpoint, request).await.map_err(|setback| self.at(&endpoint, setback))?;
         (self.patient, self.welcomed) = (true, Some(Instant::now()));
+        self.last_place = Some((endpoint, log_path.clone()));
         Ok(Link { connection, welcome, log_path })
     }
 
@@ -117,13 +132,19 @@ impl Dialer {
         ))
     }
 
-    async fn locate(&mut self, resolver: &Resolver) -> Result<(String, Option<PathBuf>), Setback> {
+    async fn locate(&mut self, resolver: &Resolver) -> Result<Place, Setback> {
+        let last_place = self.last_place.take();
         // The first answer comes at once, so that even a short time-out can say what is wrong.
         let mut wait = Duration::ZERO;
         loop {
             let resolved = match resolver.wait_for_endpoint(&self.stream, wait).await {
                 Ok(resolved) => resolved,
-                Err(error) if self.patient && !matches!(error, ResolveError::Conflict { .. }) => {
+                // Discovery hides a stream from a user whose grant has been taken away. Only the
+                // worker tells that from a stream that is gone, and is worth waiting for.
+                Err(error @ ResolveError::UnknownStream { .. }) if self.patient => {
+                    return last_place.ok_or_else(|| Setback::Passing(error.to_string()));
+                }
+                Err(error @ ResolveError::Unreachable { .. }) if self.patient => {
                     return Err(Setback::Passing(error.to_string()));
                 }
                 Err(error) => return Err(Setback::Final(unresolved(error))),
@@ -149,9 +170,20 @@ impl Dialer {
         endpoint: &str,
         request: Option<&Request>,
     ) -> Result<(Connection, Welcome), Setback> {
-        let mut connection = Connection::connect(endpoint, &Default::default()).await?;
+        let credentials = &self.client.credentials;
+        let mut connection = match Connection::connect(endpoint, credentials).await {
+            Err(NetError::Security(reason)) => {
+                let reason = format!("no access to the worker at {endpoint} ({reason})");
+                return Err(NetError::Security(reason).into());
+            }
+            other => other?,
+        };
         let (stream, client) = (self.stream.clone(), self.client.label.to_string());
-        connection.writer.queue(&Request::Hello { stream, client, token: None });
+        connection.writer.queue(&Request::Hello {
+            stream,
+            client,
+            token: credentials.token.clone(),
+        });
         if let Some(request) = request {
             connection.writer.queue(request);
         }

@@ -9,7 +9,8 @@ use tp_proto::wire::{Code, Refusal};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// An address, a subject, a filter, a name, an id or some fields are not valid. Correct them.
+    /// An address, a subject, a filter, a name, an id, some fields, a token or a CA file are not
+    /// valid. Correct them.
     Invalid,
     /// A message is over the stream's `maxMessageSize`. Split it, or raise the setting.
     TooLarge,
@@ -28,6 +29,9 @@ pub enum ErrorKind {
     /// The stream's log was wiped or restored, and may lack messages that were acknowledged. This is
     /// reported once, and the publisher goes on with the new log.
     LogReplaced,
+    /// The token is missing or wrong, its user lacks the grant, or the node cannot be trusted.
+    /// Remove the cause that the message names.
+    Denied,
     /// The worker refused, and would do so again. The message gives its reason.
     Refused,
     /// Another subscriber is connected under the name. Stop it, or use another name.
@@ -71,6 +75,7 @@ pub(crate) fn unresolved(error: ResolveError) -> Error {
     let kind = match error {
         ResolveError::BadAddress { .. } => ErrorKind::Invalid,
         ResolveError::Unreachable { .. } => ErrorKind::Unreachable,
+        ResolveError::Denied { .. } => ErrorKind::Denied,
         ResolveError::UnknownStream { .. } => ErrorKind::UnknownStream,
         ResolveError::Conflict { .. } => ErrorKind::Conflict,
     };
@@ -80,6 +85,7 @@ pub(crate) fn unresolved(error: ResolveError) -> Error {
 pub(crate) fn refused(refusal: Refusal) -> Error {
     let kind = match refusal.code {
         Code::DAMAGED => ErrorKind::Damaged,
+        Code::DENIED => ErrorKind::Denied,
         Code::IN_USE => ErrorKind::NameInUse,
         Code::NOT_FOUND => ErrorKind::NotFound,
         _ => ErrorKind::Refused,

@@ -2,20 +2,33 @@
 
 use std::error::Error;
 use std::fmt;
+use std::future::{Ready, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tonic::Status;
-use tonic::transport::{Channel, Endpoint};
+use hyper_util::rt::TokioIo;
+use tonic::codegen::Service;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Channel, Endpoint, Uri};
+use tonic::{Code, Request, Status};
+use tp_net::{Credentials, NetError, Protocol, Transport};
+use tp_proto::access::Token;
 use tp_proto::grpc::discovery::ListStreamsRequest;
 use tp_proto::grpc::discovery::discovery_client::DiscoveryClient;
 
 use crate::{ResolveError, Silence};
+
+/// A connection to a node, on which every call carries the user's token.
+pub type NodeChannel = InterceptedService<Channel, Signature>;
 
 /// A checked `HOST:PORT`.
 #[derive(Clone, Debug)]
 pub struct NodeAddress {
     text: String,
     endpoint: Endpoint,
+    credentials: Credentials,
 }
 
 impl NodeAddress {
@@ -36,7 +49,11 @@ impl NodeAddress {
         }
         let endpoint = Endpoint::from_shared(format!("http://{text}"))
             .map_err(|_| bad("its host is not a name or an IP address"))?;
-        Ok(Self { text: text.to_owned(), endpoint: endpoint.tcp_nodelay(true) })
+        Ok(Self { text: text.to_owned(), endpoint, credentials: Credentials::default() })
+    }
+
+    pub(crate) fn with_credentials(self, credentials: Credentials) -> Self {
+        Self { credentials, ..self }
     }
 
     /// Checks that a tpo node answers here.
@@ -54,22 +71,76 @@ impl NodeAddress {
     pub async fn call<T, F>(
         &self,
         at_most: Duration,
-        call: impl FnOnce(Channel) -> F,
+        call: impl FnOnce(NodeChannel) -> F,
     ) -> Result<T, Silence>
     where
         F: Future<Output = Result<T, Status>>,
     {
         let attempt = async {
-            let channel = self.endpoint.connect().await.map_err(|error| root_cause(&error))?;
-            call(channel).await.map_err(|status| {
-                let cause = status.source().map_or_else(|| status.message().to_owned(), root_cause);
-                format!("it does not answer as a tpo node: {cause}")
+            call(self.connect().await?).await.map_err(|status| match status.code() {
+                Code::Unauthenticated | Code::PermissionDenied => self.refusal(status.message()),
+                _ => {
+                    let cause =
+                        status.source().map_or_else(|| status.message().to_owned(), root_cause);
+                    self.silence(format!("it does not answer as a tpo node: {cause}"))
+                }
             })
         };
         tokio::time::timeout(at_most, attempt)
             .await
-            .unwrap_or_else(|_| Err(format!("no answer within {at_most:?}")))
-            .map_err(|reason| Silence { address: self.text.clone(), reason })
+            .unwrap_or_else(|_| Err(self.silence(format!("no answer within {at_most:?}"))))
+    }
+
+    async fn connect(&self) -> Result<NodeChannel, Silence> {
+        let transport = match self.credentials.connect(&self.text, Protocol::Grpc).await {
+            Ok(transport) => transport,
+            Err(NetError::Security(reason)) => return Err(self.refusal(&reason)),
+            Err(error) => return Err(self.silence(error.to_string())),
+        };
+        let channel = self.endpoint.connect_with_connector(Connected(Some(transport))).await;
+        let channel = channel.map_err(|error| self.silence(root_cause(&error)))?;
+        Ok(InterceptedService::new(channel, Signature(self.credentials.token.clone())))
+    }
+
+    fn silence(&self, reason: String) -> Silence {
+        Silence { address: self.text.clone(), reason, is_refusal: false }
+    }
+
+    fn refusal(&self, reason: &str) -> Silence {
+        Silence { is_refusal: true, ..self.silence(reason.to_owned()) }
+    }
+}
+
+/// Puts the token, if there is one, on each call.
+#[derive(Clone, Debug)]
+pub struct Signature(Option<Token>);
+
+impl Interceptor for Signature {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(token) = &self.0 {
+            let mut value = AsciiMetadataValue::try_from(format!("Bearer {}", token.reveal()))
+                .map_err(|_| Status::unauthenticated("the token cannot go in a header"))?;
+            value.set_sensitive(true);
+            request.metadata_mut().insert("authorization", value);
+        }
+        Ok(request)
+    }
+}
+
+/// Hands tonic one connection that is already made, since tonic would hide why making it failed.
+struct Connected(Option<Transport>);
+
+impl Service<Uri> for Connected {
+    type Response = TokioIo<Transport>;
+    type Error = NetError;
+    type Future = Ready<Result<Self::Response, NetError>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), NetError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, _: Uri) -> Self::Future {
+        ready(self.0.take().map(TokioIo::new).ok_or(NetError::Closed))
     }
 }
 

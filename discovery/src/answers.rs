@@ -63,12 +63,12 @@ pub(crate) fn decide(stream: &str, answers: Vec<Answer>) -> Result<Resolved, Res
     }
     match (entries.into_iter().min_by_key(|entry| entry.endpoint.is_none()), known) {
         (Some(entry), _) => Ok(entry.into()),
-        (None, None) => Err(ResolveError::Unreachable { nodes: silent }),
-        (None, Some(mut known)) => {
+        (None, Some(mut known)) if !silent.iter().any(|node| node.is_refusal) => {
             known.sort();
             known.dedup();
             Err(ResolveError::UnknownStream { stream, known, unreachable: silent })
         }
+        (None, _) => Err(ResolveError::unanswered(silent)),
     }
 }
 
@@ -83,7 +83,11 @@ mod tests {
     }
 
     fn silent(address: &str) -> Answer {
-        Answer::Silent(Silence { address: address.into(), reason: "refused".into() })
+        Answer::Silent(Silence {
+            address: address.into(),
+            reason: "refused".into(),
+            is_refusal: false,
+        })
     }
 
     #[test]
@@ -110,6 +114,22 @@ mod tests {
         let message = decide("trade", answers).unwrap_err().to_string();
         for part in ["did you mean \"trades\"?", "quotes, trades", "b:1 (refused)"] {
             assert!(message.contains(part), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_refusal_counts_only_if_no_node_runs_the_stream() {
+        let refusal = || {
+            Answer::Silent(Silence {
+                address: "a:1".into(),
+                reason: "why".into(),
+                is_refusal: true,
+            })
+        };
+        assert!(decide("trades", vec![refusal(), runs("b:1", None, None)]).is_ok());
+        for other in [silent("b:1"), Answer::Lacks(Vec::new())] {
+            let error = decide("trades", vec![refusal(), other]).unwrap_err();
+            assert_eq!(error.to_string(), "no access to the node at a:1 (why)");
         }
     }
 

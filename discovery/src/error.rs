@@ -24,6 +24,11 @@ pub enum ResolveError {
     )]
     Unreachable { nodes: Vec<Silence> },
 
+    /// These nodes refused the client, or cannot be trusted, and no other runs the stream. Trying
+    /// again cannot help.
+    #[error("no access to the node at {}", list(nodes))]
+    Denied { nodes: Vec<Silence> },
+
     /// No node that answered runs the stream. If `unreachable` is not empty, one of those may.
     #[error("{}", unknown_stream(stream, known, unreachable))]
     UnknownStream { stream: String, known: Vec<String>, unreachable: Vec<Silence> },
@@ -36,11 +41,31 @@ pub enum ResolveError {
     Conflict { stream: String, first: Claim, second: Claim },
 }
 
+impl ResolveError {
+    /// The error for nodes that gave no usable answer. A refusal outweighs any silence.
+    pub fn unanswered(mut nodes: Vec<Silence>) -> Self {
+        if !nodes.iter().any(|node| node.is_refusal) {
+            return Self::Unreachable { nodes };
+        }
+        nodes.retain(|node| node.is_refusal);
+        Self::Denied { nodes }
+    }
+}
+
 /// A node that gave no usable answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Silence {
     pub address: String,
     pub reason: String,
+    /// Whether the node is there, but it or the client does not trust the other.
+    pub is_refusal: bool,
+}
+
+impl Silence {
+    /// What to tell the user when other nodes have answered.
+    pub fn warning(&self) -> String {
+        format!("{} {self}", if self.is_refusal { "no access to" } else { "no answer from" })
+    }
 }
 
 /// A node that runs a stream, and the id of the log that it keeps.

@@ -12,7 +12,7 @@ mod resolver;
 mod service;
 mod visitor;
 
-pub use address::NodeAddress;
+pub use address::{NodeAddress, NodeChannel};
 pub use answers::Resolved;
 pub use error::{Claim, ResolveError, Silence};
 pub use registry::Registry;

@@ -6,13 +6,13 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use tonic::transport::Channel;
 use tonic::{Code, Status};
+use tp_net::Credentials;
 use tp_proto::grpc::discovery::discovery_client::DiscoveryClient;
 use tp_proto::grpc::discovery::{ListStreamsRequest, ResolveRequest, WatchRequest};
 
 use crate::answers::{Answer, decide};
-use crate::{NodeAddress, ResolveError, Resolved};
+use crate::{NodeAddress, NodeChannel, ResolveError, Resolved};
 
 /// How long a node has to answer.
 const ANSWER_TIME: Duration = Duration::from_secs(2);
@@ -48,6 +48,13 @@ impl Resolver {
             return Err(bad("it is empty"));
         }
         Ok(Self { nodes: texts.into_iter().map(NodeAddress::parse).collect::<Result<_, _>>()? })
+    }
+
+    /// Sets whom it trusts, and how it signs in, at every node.
+    #[must_use]
+    pub fn with_credentials(self, credentials: Credentials) -> Self {
+        let nodes = self.nodes.iter().cloned();
+        Self { nodes: nodes.map(|node| node.with_credentials(credentials.clone())).collect() }
     }
 
     /// The nodes, in the order given. There is at least one.
@@ -120,7 +127,7 @@ impl Resolver {
     }
 }
 
-async fn ask(channel: Channel, address: String, name: String) -> Result<Answer, Status> {
+async fn ask(channel: NodeChannel, address: String, name: String) -> Result<Answer, Status> {
     let mut client = DiscoveryClient::new(channel);
     match client.resolve(ResolveRequest { name }).await {
         Ok(entry) => Ok(Answer::Runs { address, entry: entry.into_inner() }),

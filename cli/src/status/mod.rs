@@ -38,7 +38,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let resolver = Resolver::new(&args.node.discovery)?;
+    let resolver = args.node.resolver()?;
     if args.watch {
         return watch::run(&resolver, &args).await.map(|()| ExitCode::SUCCESS);
     }
@@ -46,7 +46,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     // A node that is down may have any streams, but not one that another has answered for.
     let is_partial = !silent.is_empty() && args.stream.is_none();
     for silence in silent {
-        note(format_args!("tpo: no answer from {silence}"));
+        note(format_args!("tpo: {}", silence.warning()));
     }
     match io::stdout().write_all(snapshot(&status, args.json)?.as_bytes()) {
         // The exit status still tells of the node's health, as in `tpo status | head -1`.
@@ -80,7 +80,7 @@ async fn gather(
         }
     }
     if silent.len() == resolver.nodes().len() {
-        return Err(ResolveError::Unreachable { nodes: silent });
+        return Err(ResolveError::unanswered(silent));
     }
     if let (Some(stream), []) = (stream, &streams[..]) {
         // This fails, and lists the streams that there are.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use terminal_size::{Height, Width, terminal_size_of};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{MissedTickBehavior, interval};
-use tp_discovery::{ResolveError, Resolver};
+use tp_discovery::{ResolveError, Resolver, Silence};
 use tp_orchestrator::NodeStatus;
 
 use super::screen::Screen;
@@ -39,9 +39,11 @@ async fn follow(resolver: &Resolver, args: &Args) -> anyhow::Result<()> {
     loop {
         ticks.tick().await;
         let (status, warnings) = match gather(resolver, args.stream.as_deref()).await {
-            Ok((status, silent)) => {
-                (Some(status), silent.iter().map(|it| format!("no answer from {it}")).collect())
+            Ok((_, silent)) if args.stream.is_none() && silent.iter().any(|it| it.is_refusal) => {
+                return Err(ResolveError::unanswered(silent).into());
             }
+            Ok((status, silent)) => (Some(status), silent.iter().map(Silence::warning).collect()),
+            Err(error @ ResolveError::Denied { .. }) => return Err(error.into()),
             Err(ResolveError::Unreachable { nodes }) if has_answered => (
                 None,
                 nodes.iter().map(|it| format!("lost the node, still trying: {it}")).collect(),

@@ -24,11 +24,11 @@ pub struct StreamArgs {
 
 impl StreamArgs {
     pub fn client(&self) -> anyhow::Result<Client> {
-        match &self.worker {
+        let client = match &self.worker {
             Some(endpoint) => Client::for_worker(endpoint),
             None => Client::new(&self.node.discovery),
-        }
-        .map_err(classify)
+        };
+        Ok(client.map_err(classify)?.credentials(self.node.credentials()?))
     }
 }
 

@@ -7,7 +7,6 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::Subcommand;
 use tonic::{Code, Response, Status};
-use tp_discovery::Resolver;
 use tp_proto::grpc::admin::{StreamRequest, StreamState};
 
 pub use self::args::{AdminArgs, StreamArgs, classify, parse_duration};
@@ -55,7 +54,7 @@ impl Target {
         self,
         call: impl AsyncFn(Admin, StreamRequest) -> Result<Response<StreamState>, Status>,
     ) -> anyhow::Result<ExitCode> {
-        let resolver = Resolver::new(&self.node.discovery)?;
+        let resolver = self.node.resolver()?;
         // This refuses an unknown name, and one that means different streams on two nodes.
         resolver.resolve(&self.stream).await?;
         let request = StreamRequest { name: self.stream };
