@@ -22,6 +22,9 @@ use crate::{Registry, StreamEntry, Visitor};
 
 const MAX_WATCHERS: usize = 10_000;
 
+/// Those who watch the node's own health need not sign in, so they have a limit of their own.
+const MAX_GUEST_WATCHERS: usize = 256;
+
 /// A request holds at most a stream's name.
 const MAX_REQUEST_BYTES: usize = 4096;
 
@@ -40,7 +43,8 @@ pub fn routes(registry: Registry, gate: Gate) -> Routes {
     let v1alpha = reflection().build_v1alpha().expect("the descriptors are compiled in");
     let health = Arc::new(HealthService::from_health_reporter(registry.health()));
     let watchers = Arc::new(Semaphore::new(MAX_WATCHERS));
-    let service = Service { registry, gate: gate.clone(), health, watchers };
+    let guests = Arc::new(Semaphore::new(MAX_GUEST_WATCHERS));
+    let service = Service { registry, gate: gate.clone(), health, watchers, guests };
     let sign_in = move |request: Request<()>| Visitor::of(&gate, &request).map(|_| request);
     Routes::new(DiscoveryServer::new(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(HealthServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES))
@@ -54,6 +58,7 @@ struct Service {
     gate: Gate,
     health: Arc<HealthService>,
     watchers: Arc<Semaphore>,
+    guests: Arc<Semaphore>,
 }
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -66,7 +71,8 @@ impl Service {
         visitor: Option<Visitor>,
         items: impl Stream<Item = Result<T, Status>> + Send + 'static,
     ) -> Answer<Feed<T>> {
-        let permit = self.watchers.clone().try_acquire_owned().map_err(|_| {
+        let places = if visitor.is_some() { &self.watchers } else { &self.guests };
+        let permit = places.clone().try_acquire_owned().map_err(|_| {
             Status::resource_exhausted("this node has too many watchers; use Resolve instead")
         })?;
         let (gate, (sender, receiver)) = (self.gate.clone(), mpsc::channel(1));

@@ -68,7 +68,11 @@ impl Directory {
     pub fn restrict(&self, group: Option<u32>) -> Result<(), LogError> {
         let directory = fs::File::open(&self.path).context("open", &self.path)?;
         let mode = if group.is_some() { 0o750 } else { 0o700 };
-        let action = if group.is_some() { "give logGroup access to" } else { "make private" };
+        let action = if group.is_some() {
+            "give logGroup, as its owner, access to"
+        } else {
+            "make private, as its owner,"
+        };
         // The directory's own mode is what keeps others out, so only its failure is an error.
         let directory = set_access(&directory, group, mode).and_then(|()| directory.metadata());
         let directory = directory.context(action, &self.path)?;

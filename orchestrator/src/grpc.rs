@@ -1,9 +1,9 @@
 //! The discovery port: its connections, and the checks that come before any of its services.
 
+use std::collections::VecDeque;
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -12,14 +12,15 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpListener;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tonic::Status;
 use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::transport::server::Connected;
 use tp_net::{Arrival, Gate, HANDSHAKE_TIME, NEEDS_TLS, Protocol, Transport};
+use tp_proto::access::TokenHash;
 
 use crate::origin::{Names, check_origin};
 
@@ -33,6 +34,10 @@ const WINDOW_BYTES: u32 = 64 << 10;
 
 /// How long a connection may stay without having signed in.
 const GUEST_TIME: Duration = Duration::from_secs(5);
+
+/// How many such there may be, and how long each is safe from being turned out for another.
+const MAX_GUESTS: usize = 256;
+const GRACE_TIME: Duration = Duration::from_millis(500);
 
 /// Frees the watches of clients that vanished.
 const KEEPALIVE: Duration = Duration::from_secs(30);
@@ -58,22 +63,63 @@ pub async fn serve(listener: TcpListener, routes: Routes, gate: Gate, names: Nam
 /// Handshakes run side by side, so that a slow one holds up no other.
 async fn accept(listener: TcpListener, gate: Gate, arrived: mpsc::Sender<io::Result<Peer>>) {
     let (places, mut handshakes) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), JoinSet::new());
+    let mut guests = VecDeque::new();
     while let Ok(_place) = places.clone().acquire_owned().await {
         while handshakes.try_join_next().is_some() {}
         let Ok((socket, _)) = listener.accept().await else {
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let (gate, arrived) = (gate.clone(), arrived.clone());
+        make_room(&mut guests, &gate).await;
+        let (visit, gate, arrived) = (Arc::<Visit>::default(), gate.clone(), arrived.clone());
+        guests.push_back((Instant::now(), Arc::downgrade(&visit)));
         handshakes.spawn(async move {
-            let arrival = timeout(HANDSHAKE_TIME, gate.accept(socket, Protocol::Grpc)).await;
+            let mut dismissal = Box::pin(visit.clone().dismissal(gate.clone()));
+            let arrival = tokio::select! {
+                arrival = timeout(HANDSHAKE_TIME, gate.accept(socket, Protocol::Grpc)) => arrival,
+                () = &mut dismissal => return,
+            };
             let Ok(Ok(arrival)) = arrival else { return };
             let lacks_tls = matches!(arrival, Arrival::Plain(_));
             let (Arrival::Expected(transport) | Arrival::Plain(transport)) = arrival;
-            let standing = Standing { lacks_tls, has_signed_in: Arc::default() };
-            let deadline = Box::pin(sleep(GUEST_TIME));
-            let _ = arrived.send(Ok(Peer { transport, standing, deadline, _place })).await;
+            let (standing, dismissal) = (Standing { lacks_tls, visit }, Some(dismissal as _));
+            let _ = arrived.send(Ok(Peer { transport, standing, dismissal, _place })).await;
         });
+    }
+}
+
+/// Turns the oldest guest out if there are too many, once it has had time to sign in.
+async fn make_room(guests: &mut VecDeque<(Instant, Weak<Visit>)>, gate: &Gate) {
+    let as_guest = |visit: &Weak<Visit>| visit.upgrade().filter(|it| !it.is_signed_in(gate));
+    if guests.len() >= MAX_GUESTS {
+        guests.retain(|(_, visit)| as_guest(visit).is_some());
+    }
+    if guests.len() >= MAX_GUESTS
+        && let Some((since, oldest)) = guests.pop_front()
+    {
+        sleep_until(since + GRACE_TIME).await;
+        as_guest(&oldest).inspect(|visit| visit.turned_out.notify_one());
+    }
+}
+
+/// One connection's claim to stay.
+#[derive(Default)]
+struct Visit {
+    /// The first token that it signed in with.
+    token: OnceLock<TokenHash>,
+    turned_out: Notify,
+}
+
+impl Visit {
+    fn is_signed_in(&self, gate: &Gate) -> bool {
+        gate.sign_in(self.token.get()).is_ok()
+    }
+
+    /// Resolves when it is to go. It is looked at again and again, since a reload can remove a user.
+    async fn dismissal(self: Arc<Self>, gate: Gate) {
+        while timeout(GUEST_TIME, self.turned_out.notified()).await.is_err()
+            && self.is_signed_in(&gate)
+        {}
     }
 }
 
@@ -94,8 +140,8 @@ async fn screen(
     }
     let token =
         request.headers().get("authorization").and_then(|it| tp_discovery::bearer(it.as_bytes()));
-    if gate.sign_in(token.as_ref()).is_ok() {
-        standing.has_signed_in.store(true, Ordering::Relaxed);
+    if let Some(token) = token.filter(|token| gate.sign_in(Some(token)).is_ok()) {
+        let _ = standing.visit.token.set(token);
     }
     next.run(request).await
 }
@@ -103,21 +149,22 @@ async fn screen(
 #[derive(Clone)]
 struct Standing {
     lacks_tls: bool,
-    has_signed_in: Arc<AtomicBool>,
+    visit: Arc<Visit>,
 }
 
-/// A connection that ends at its deadline, unless it has signed in by then.
+/// A connection that fails once it is dismissed.
 struct Peer {
     transport: Transport,
     standing: Standing,
-    deadline: Pin<Box<Sleep>>,
+    /// `None` once it has resolved.
+    dismissal: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
     _place: OwnedSemaphorePermit,
 }
 
 impl Peer {
     fn transport(&mut self, context: &mut Context<'_>) -> io::Result<Pin<&mut Transport>> {
-        let has_signed_in = self.standing.has_signed_in.load(Ordering::Relaxed);
-        if !has_signed_in && self.deadline.as_mut().poll(context).is_ready() {
+        self.dismissal.take_if(|dismissal| dismissal.as_mut().poll(context).is_ready());
+        if self.dismissal.is_none() {
             return Err(io::ErrorKind::TimedOut.into());
         }
         Ok(Pin::new(&mut self.transport))

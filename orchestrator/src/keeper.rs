@@ -179,11 +179,11 @@ impl Keeper {
                                     None => return Parting::Crashed,
                                     Some(Report::Failed { reason }) => return Parting::Failed(reason),
                                     Some(Report::Recovering(recovery)) => {
-            let has_moved = self.status.borrow().recovery != Some(recovery);
-            stalled_reports = if has_moved { 0 } else { stalled_reports + 1 };
-            self.handle_recovery(recovery, stalled_reports).await;
-            }
-                                    Some(Report::Ready { port, stream_id }) => {
+                            let has_moved = self.status.borrow().recovery != Some(recovery);
+                            stalled_reports = if has_moved { 0 } else { stalled_reports + 1 };
+                            self.handle_recovery(recovery, stalled_reports).await;
+                        }
+                        Some(Report::Ready { port, stream_id }) => {
                                         self.handle_ready(port, stream_id).await;
                                     }
                                     Some(Report::Heartbeat { degraded }) => self.handle_heartbeat(degraded).await,

@@ -18,7 +18,7 @@ pub struct Changes {
     pub security: Vec<&'static str>,
     /// Top-level keys that differ, and keep their old values until the node is restarted.
     pub need_restart: Vec<&'static str>,
-    /// Each stream whose old worker did not stop cleanly when this was applied, and why.
+    /// Each stream whose worker did not stop cleanly or did not answer when this was applied.
     pub mishaps: Vec<(String, String)>,
 }
 

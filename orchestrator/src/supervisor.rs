@@ -77,12 +77,14 @@ impl Supervisor {
         let new = self.read_file().inspect_err(|why| error!("cannot reload: {why}"))?;
         let mut changes = Changes::between(&self.config, &new);
         if !changes.security.is_empty() {
-            self.secure(security_after(&self.config.security, &new.security)).await?;
+            let secured = self.secure(security_after(&self.config.security, &new.security)).await;
+            changes.mishaps = secured.inspect_err(|why| error!("cannot reload: {why}"))?;
         }
         let changed = changes.changed.iter().filter_map(|(name, _)| new.stream(name));
         let ending = (changes.removed.iter().map(|name| (name, Directive::Quit)))
             .chain(changed.map(|it| (&it.name, Directive::Configure(Box::new(it.clone())))));
-        changes.mishaps = self.direct(ending).await;
+        let unclean = self.direct(ending).await;
+        changes.mishaps.extend(unclean);
         for name in &changes.removed {
             self.site.registry.remove(name).await;
         }
@@ -106,15 +108,19 @@ impl Supervisor {
         mishaps.len()
     }
 
-    /// Returns once every worker that answers has applied it.
-    async fn secure(&mut self, security: Security) -> Result<(), TlsError> {
+    /// Gives each stream whose worker has not confirmed that it has applied it.
+    async fn secure(&mut self, security: Security) -> Result<Vec<(String, String)>, TlsError> {
         self.gate.replace(&security)?;
         self.site.security.send_replace(security.clone());
         self.config.security = security;
         self.direct(self.config.streams.iter().map(|it| (&it.name, Directive::Secure))).await;
         // A worker takes its orders in turn, so its figures show that it has had this one.
-        self.streams.status(None).await;
-        Ok(())
+        let streams = self.streams.status(None).await.streams.into_iter();
+        let doubt = "its worker has not confirmed the new users and certificate; see `tpo status`";
+        Ok(streams
+            .filter(|it| it.stale && it.endpoint.is_some())
+            .map(|it| (it.name, doubt.to_owned()))
+            .collect())
     }
 
     fn read_file(&self) -> Result<Config, ReloadError> {

@@ -102,9 +102,9 @@ async fn converse(
             publisher::serve(stream, connection, peer, id, opening).await
         }
         Request::Ask(question) => tokio::select! {
-        biased;
-        refusal = peer.fenced() => Err(refusal.into()),
-        result = questions::serve(stream, connection, &peer, question) => result,
+            biased;
+            refusal = peer.revoked() => Err(refusal.into()),
+            result = questions::serve(stream, connection, &peer, question) => result,
         },
         Request::Subscribe(subscription) => {
             subscriber::serve(stream, connection, peer, subscription).await

@@ -23,6 +23,9 @@ const MAX_CONNECTIONS: usize = 4096;
 /// How many more may be connected, to shake hands or to be told that.
 const SPARE_CONNECTIONS: usize = 32;
 
+/// The most unfinished handshakes at once, since one with TLS holds tens of kilobytes.
+const MAX_WAITING: usize = 256;
+
 /// How long a handshake is safe from being turned out. It takes two round trips.
 const GRACE_TIME: Duration = Duration::from_millis(500);
 
@@ -89,11 +92,14 @@ pub(crate) async fn accept(listener: TcpListener, stream: &Shared, connections: 
     let limit = connection_limit();
     let door = Rc::new(Door { limit, admitted: Cell::new(0), waiting: RefCell::default() });
     for number in 0.. {
-        let is_full = connections.len() >= limit + SPARE_CONNECTIONS;
+        let is_crowded = door.waiting.borrow().len() >= MAX_WAITING;
+        let is_full = is_crowded || connections.len() >= limit + SPARE_CONNECTIONS;
         tokio::select! {
             biased;
             Some(_) = connections.join_next() => {}
             () = door.turn_one_out(), if is_full => drop(connections.join_next().await),
+            // A handshake that finishes makes room too, and ends no task.
+            () = sleep(Duration::from_millis(5)), if is_crowded => {}
             accepted = listener.accept(), if !is_full => match accepted {
                 Ok((socket, address)) => {
                     let pass = Pass { door: door.clone(), number, is_admitted: false };

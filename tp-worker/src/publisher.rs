@@ -41,7 +41,7 @@ pub(crate) struct Opening {
 struct Session<'a> {
     stream: &'a Shared,
     id: PublisherId,
-    user: Option<&'a str>,
+    peer: &'a Peer,
     /// The topics that it may use.
     allowed: Filters,
     acknowledges: bool,
@@ -82,7 +82,7 @@ pub(crate) async fn serve(
     let session = Session {
         stream,
         id,
-        user,
+        peer: &peer,
         allowed,
         acknowledges,
         owed: RefCell::default(),
@@ -120,6 +120,7 @@ impl Session<'_> {
         let result = tokio::select! {
             biased;
             _ = phase.wait_for(|&phase| phase != Phase::Running) => Err(stopping().into()),
+            refusal = self.peer.revoked() => Err(refusal.into()),
             result = accept => result,
         };
         if !matches!(result, Err(Ending::Lost(_))) {
@@ -134,7 +135,13 @@ impl Session<'_> {
         let budget = self.stream.borrow().changes.clone();
         let claim = budget.claim(RECORD_OVERHEAD_BYTES).await;
         let opened = (self.stream.borrow_mut()).change_for(claim, |log, now| {
-            log.open_publisher_as(self.user, self.id, opening.resume, opening.group.clone(), now)
+            log.open_publisher_as(
+                self.peer.grant.user.as_deref(),
+                self.id,
+                opening.resume,
+                opening.group.clone(),
+                now,
+            )
         })?;
         Stream::until_durable(self.stream, opened.ticket).await;
         Ok(opened.tally)

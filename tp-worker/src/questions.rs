@@ -51,7 +51,7 @@ async fn answer(
             let commit = |log: &mut Sequencer, now| log.commit_name(&name, &bookmark, now);
             let guard = |stream: &Stream| {
                 stream.roster.check_subscription(subscription, peer)?;
-                stream.roster.check_name(&name, subscription)
+                stream.roster.check_name(&name, subscription, peer)
             };
             change(stream, writer, guard, commit).await.map(|()| Answer::Done)
         }

@@ -45,16 +45,23 @@ impl Peer {
         Ok(Self { name, address, grant, gate, token, stream, fence: Notify::new() })
     }
 
-    /// Resolves once another connection has taken over, or a reload has changed its grant. It must
-    /// be polled before anything that reads the connection.
+    /// Resolves once another connection has taken over. It must be polled before anything that
+    /// reads the connection.
     pub async fn fenced(&self) -> Refusal {
-        let has_changed = |user: Result<Arc<User>, _>| {
-            user.ok().and_then(|user| user.grant(&self.stream)).as_ref() != Some(&self.grant)
-        };
-        tokio::select! {
-            biased;
-            () = self.fence.notified() => Code::TRY_AGAIN.because("another connection has taken this one's place"),
-            () = self.gate.changes(self.token.as_ref(), has_changed) => Code::TRY_AGAIN.because("this user's permissions have changed"),
+        self.fence.notified().await;
+        Code::TRY_AGAIN.because("another connection has taken this one's place")
+    }
+
+    /// Resolves once a reload has changed its grant. It too must be polled first.
+    pub fn revoked(&self) -> impl Future<Output = Refusal> + use<> {
+        let (gate, token) = (self.gate.clone(), self.token);
+        let (stream, grant) = (self.stream.clone(), self.grant.clone());
+        async move {
+            let has_changed = |user: Result<Arc<User>, _>| {
+                user.ok().and_then(|user| user.grant(&stream)).as_ref() != Some(&grant)
+            };
+            gate.changes(token.as_ref(), has_changed).await;
+            Code::TRY_AGAIN.because("this user's permissions have changed")
         }
     }
 
@@ -157,13 +164,15 @@ impl Roster {
 
     /// Whether a subscription may use a name. One whose user has fallen silent, as behind a
     /// half-open socket, can be taken from it.
-    pub fn check_name(&self, name: &str, subscription: u64) -> Result<(), Refusal> {
+    pub fn check_name(&self, name: &str, subscription: u64, peer: &Peer) -> Result<(), Refusal> {
         match self.names.get(name) {
             Some(user) if user.id != subscription && user.heard.get().elapsed() < PATIENCE => {
+                let holder = match peer.grant.sees_client(&user.peer.grant.user) {
+                    true => format!("{} at {}", user.peer.name, user.peer.address),
+                    false => "another user".to_owned(),
+                };
                 Err(Code::IN_USE.because(format!(
-                    "the name {name:?} is in use by {} at {}; stop that subscriber, or use another \
-                     name",
-                    user.peer.name, user.peer.address
+                    "the name {name:?} is in use by {holder}; stop that subscriber, or use another name"
                 )))
             }
             _ => Ok(()),

@@ -23,7 +23,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep, timeout};
-use tp_net::{Arrival, Gate, Protocol};
+use tp_net::{Arrival, Gate, HANDSHAKE_TIME, Protocol};
 use tp_proto::access::User;
 use tracing::debug;
 
@@ -76,7 +76,7 @@ pub(crate) async fn serve(listener: TcpListener, router: Router, gate: Gate) {
                     let service = TowerToHyperService::new(router.clone());
                     let (gate, http) = (gate.clone(), http.clone());
                     connections.spawn(timeout(CONNECTION_TIME, async move {
-                        match timeout(REQUEST_TIME, gate.accept(socket, Protocol::Http)).await {
+                        match timeout(HANDSHAKE_TIME, gate.accept(socket, Protocol::Http)).await {
                             Ok(Ok(Arrival::Expected(it))) => drop(http.serve_connection(TokioIo::new(it), service).await),
                             Ok(Ok(Arrival::Plain(it))) => it.turn_away(USE_HTTPS).await,
                             _ => {}

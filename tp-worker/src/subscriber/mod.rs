@@ -43,9 +43,11 @@ pub(crate) async fn serve(
     let Connection { reader, writer, .. } = connection;
     subscription.filters = permit::subscriber(&peer.grant, &subscription)?;
     let filters = Arc::new(Filters::parse(&subscription.filters).map_err(permit::bad_filters)?);
+    let mut revoked = std::pin::pin!(peer.revoked());
     let joining = async {
         tokio::select! {
             biased;
+            refusal = &mut revoked => Err(refusal.into()),
             joined = join(stream, peer, &subscription, &filters) => joined.map_err(Ending::from),
             // A search can be long, and is not finished for a client that has gone.
             heard = reader.header() => Err(heard.map_or_else(Ending::from, |_| out_of_turn().into())),
@@ -57,6 +59,7 @@ pub(crate) async fn serve(
     let result = tokio::select! {
         biased;
         refusal = seat.peer.fenced() => Err(refusal.into()),
+        refusal = revoked => Err(refusal.into()),
         result = listen(reader, &seat, tell) => result,
         result = Feed::new(stream, &seat, writer, filters, reached).run() => result,
     };
@@ -76,7 +79,7 @@ async fn join(
     filters: &Arc<Filters>,
 ) -> Result<(Rc<Seat>, Subscribed), Refusal> {
     let check_name = || match &subscription.name {
-        Some(name) => stream.borrow().roster.check_name(name, subscription.id),
+        Some(name) => stream.borrow().roster.check_name(name, subscription.id, &peer),
         None => Ok(()),
     };
     let deadline = Instant::now() + NAME_WAIT;
