@@ -69,7 +69,10 @@ impl Port {
 /// `tpo ARGS`, shielded from the developer's environment.
 pub fn tpo(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tpo"));
-    command.args(args).env_remove("RT_LOG_PATH").env_remove("RUST_LOG").env_remove("TPO_DISCOVERY");
+    command.args(args).env_remove("RT_LOG_PATH").env_remove("RUST_LOG");
+    for variable in ["TPO_DISCOVERY", "TPO_TOKEN", "TPO_CA", "TPO_INSECURE"] {
+        command.env_remove(variable);
+    }
     command
 }
 
@@ -171,6 +174,8 @@ pub struct Node {
     supervisor: Process,
     /// The workers of killed supervisors, which stop by themselves.
     orphans: Vec<u32>,
+    /// The environment with which the node's status is asked for.
+    credentials: Vec<(&'static str, String)>,
     port: Port,
     dir: TempDir,
 }
@@ -194,15 +199,33 @@ impl Node {
         node
     }
 
+    /// As [`launch`](Self::launch), for a node that gives its status only to one with these
+    /// variables, such as `TPO_TOKEN`. Other commands do not get them.
+    pub fn launch_closed(
+        yaml: &str,
+        command: Command,
+        credentials: Vec<(&'static str, String)>,
+    ) -> Self {
+        let mut node = Self::spawn_as(yaml, command);
+        node.credentials = credentials;
+        node.wait_until_running();
+        node
+    }
+
+    pub fn config_path(&self) -> PathBuf {
+        self.dir.path().join("ems.yaml")
+    }
+
     /// Replaces the node's `ems.yaml`, and does not tell it.
     pub fn rewrite(&self, yaml: &str) {
-        fs::write(self.dir.path().join("ems.yaml"), with_listeners(yaml, &self.port)).unwrap();
+        fs::write(self.config_path(), with_listeners(yaml, &self.port)).unwrap();
     }
 
     fn spawn_as(yaml: &str, command: Command) -> Self {
         let (dir, port) = (TempDir::new().unwrap(), Port::reserve());
         fs::write(dir.path().join("ems.yaml"), with_listeners(yaml, &port)).unwrap();
-        Self { supervisor: start_supervisor(command, dir.path()), orphans: Vec::new(), port, dir }
+        let supervisor = start_supervisor(command, dir.path());
+        Self { supervisor, orphans: Vec::new(), credentials: Vec::new(), port, dir }
     }
 
     /// The present supervisor's pid.
@@ -220,7 +243,7 @@ impl Node {
     pub fn http_address(&self) -> String {
         wait_for("the status page", || {
             let log = self.stderr();
-            let rest = log.split_once("the status page is at http://")?.1;
+            let rest = log.split_once("the status page is at ")?.1.split_once("://")?.1;
             Some(rest.split_once('/')?.0.to_owned())
         })
     }
@@ -255,7 +278,7 @@ impl Node {
     /// The whole of `tpo status --json`.
     #[track_caller]
     pub fn status(&self) -> Value {
-        let outcome = self.run(&["status", "--json"]);
+        let outcome = run(self.command(&["status", "--json"]).envs(self.credentials.clone()));
         serde_json::from_slice(&outcome.stdout).expect(&outcome.stderr)
     }
 

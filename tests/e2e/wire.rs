@@ -4,6 +4,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use tp_proto::access::Token;
 use tp_proto::batch::{BatchBuilder, Encoding, Entry};
 use tp_proto::frame::{FrameKind, Header, Versions};
 use tp_proto::position::PublisherId;
@@ -26,11 +27,18 @@ impl Wire {
 
     /// Connects, and is welcomed.
     pub fn welcomed(node: &Node, stream: &str) -> Self {
+        let mut wire = Self::hello(node, stream, None);
+        assert!(matches!(wire.reply(), Reply::Welcome(_)));
+        wire
+    }
+
+    /// Connects and says hello. The answer is yet to be read.
+    pub fn hello(node: &Node, stream: &str, token: Option<&str>) -> Self {
+        let token = token.map(|token| Token::parse(token.as_bytes()).unwrap());
         let mut wire = Self::silent(node, stream);
         wire.write(&Versions::OURS.greeting());
         wire.0.read_exact(&mut [0; 8]).unwrap();
-        wire.request(&Request::Hello { stream: stream.into(), client: "test".into(), token: None });
-        assert!(matches!(wire.reply(), Reply::Welcome(_)));
+        wire.request(&Request::Hello { stream: stream.into(), client: "test".into(), token });
         wire
     }
 
@@ -89,10 +97,17 @@ pub fn frame(kind: FrameKind, body: &[u8]) -> Vec<u8> {
 
 /// The frame of a batch that holds one text message.
 pub fn batch(publisher: PublisherId, number: u64, text: &str) -> Vec<u8> {
+    batch_on(&["A"], publisher, number, text)
+}
+
+/// The frame of a batch that holds the same text on each topic.
+pub fn batch_on(topics: &[&str], publisher: PublisherId, number: u64, text: &str) -> Vec<u8> {
     let mut builder = BatchBuilder::default();
     let (time, encoding, payload) = (Timestamp::now(), Encoding::TEXT, text.as_bytes());
-    let entry = Entry { topic: b"A", origin: b"test", id: number, time, encoding, payload };
-    builder.push(&entry).unwrap();
+    for topic in topics.iter().map(|topic| topic.as_bytes()) {
+        let entry = Entry { topic, origin: b"test", id: number, time, encoding, payload };
+        builder.push(&entry).unwrap();
+    }
     let (body, count) = builder.finish();
     let envelope = Envelope { count, publisher, number, ..Envelope::new(Kind::Batch, &body) };
     frame(FrameKind::Batch, Record::new(envelope, &body).bytes())

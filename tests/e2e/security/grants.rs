@@ -1,0 +1,118 @@
+//! What a user who has signed in can read, write and see.
+
+use tp_proto::grpc::discovery::WatchRequest;
+use tp_proto::grpc::discovery::discovery_client::DiscoveryClient;
+use tp_proto::position::PublisherId;
+use tp_proto::wire::{Code, Reply};
+
+use super::site::{ROOT, Site, channel, get, printed_through, signed};
+use crate::wire::{batch, batch_on};
+
+const ID: PublisherId = PublisherId(7);
+const WRITES: &str = "publish: {trades: ['>']}";
+
+#[test]
+fn a_wider_filter_gets_only_the_granted_part_live_and_in_every_replay() {
+    let site = Site::plain(&[("desk", "subscribe: {trades: ['STOCK.>']}")]);
+    let live = site.follow("desk");
+    for message in ["FX.A no", "STOCK.A one", "STOCK no", "STOCK.B two", "FX.B no", "STOCK.A three"]
+    {
+        site.run(ROOT, &format!("pub trades {message}")).success();
+    }
+    assert_eq!(printed_through(&live, "three"), "one\ntwo\nthree\n");
+
+    let check = |source: &str, route: &str| {
+        for (asked, wanted) in [
+            ("> --from earliest", "one\ntwo\nthree\n"),
+            ("*.A --from earliest", "one\nthree\n"),
+            ("FX.A STOCK.B --from earliest", "two\n"),
+            ("> --last 2", "two\nthree\n"),
+        ] {
+            let line = format!("sub trades {asked} --until-end --format raw{route}");
+            assert_eq!(site.run("desk", &line).success(), wanted, "{asked}, {source}");
+        }
+    };
+    check("from the ring", "");
+    // A new worker's ring is empty.
+    site.run(ROOT, "stream restart trades").success();
+    check("direct", "");
+    check("served", " --no-direct");
+    site.run("desk", "sub trades FX.> --until-end").failure(1, &["may not subscribe"]);
+}
+
+#[test]
+fn a_publish_outside_the_grant_is_refused_whole() {
+    let site = Site::plain(&[("feed", "publish: {trades: ['STOCK.>']}")]);
+    site.run("feed", "pub trades FX.A no").failure(1, &["FX.A", "nothing", "written"]);
+
+    let (mut wire, _) = site.open("feed", ID, false);
+    wire.write(&batch_on(&["STOCK.A", "FX.A", "STOCK.B"], ID, 1, "no"));
+    wire.write(&batch_on(&["STOCK.A"], ID, 2, "no"));
+    assert_eq!(wire.refusal().code, Code::DENIED);
+
+    site.run("feed", "pub trades STOCK.A yes").success();
+    let stored = site.run(ROOT, "sub trades --from earliest --until-end --format raw").success();
+    assert_eq!(stored, "yes\n");
+}
+
+#[test]
+fn one_user_can_neither_fence_nor_resume_the_publisher_of_another() {
+    let site = Site::plain(&[("owner", WRITES), ("rival", WRITES)]);
+    let rival_is_refused = || {
+        for resume in [false, true] {
+            let (_, reply) = site.open("rival", ID, resume);
+            assert!(matches!(&reply, Reply::Refused(it) if it.code == Code::DENIED), "{reply:?}");
+        }
+    };
+    let (mut owner, _) = site.open("owner", ID, false);
+    rival_is_refused();
+    owner.write(&batch(ID, 1, "mine"));
+    assert!(matches!(owner.reply(), Reply::Ack(tally) if tally.stored == 1));
+
+    // After a kill the owner comes from the log, and after a clean stop from a checkpoint.
+    site.node.kill_worker("trades");
+    rival_is_refused();
+    site.run(ROOT, "stream restart trades").success();
+    rival_is_refused();
+    assert!(matches!(site.open("owner", ID, true).1, Reply::Opened(tally) if tally.stored == 1));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn figures_show_only_what_the_user_may_see() {
+    let site = Site::plain(&[
+        ("desk", "subscribe: {trades: ['>']}, names: [mine]"),
+        ("rival", "subscribe: {trades: ['>']}"),
+        ("watcher", "monitor: true"),
+    ]);
+    site.run(ROOT, "pub trades A one --dedup nyse").success();
+    site.run(ROOT, "sub trades --name theirs --until-end").success();
+    site.run("desk", "sub trades --name mine --until-end").success();
+    let _rival = site.follow("rival");
+
+    let views = |user| {
+        let [page, metrics] =
+            ["/status.json", "/metrics"].map(|it| get(&site.node, it, Some(user)).1);
+        [site.run(user, "status --json").success(), page, metrics]
+    };
+    for (whole, part) in views("watcher").iter().zip(views("desk")) {
+        assert!(part.contains("trades") && part.contains("\"mine\""), "{part}");
+        for secret in ["\"orders\"", "nyse", "theirs"] {
+            assert!(whole.contains(secret), "no {secret} in {whole}");
+            assert!(!part.contains(secret), "{secret} in {part}");
+        }
+        assert!(!part.contains("rival"), "{part}");
+    }
+    let near_miss = site.run("desk", "status order");
+    assert!(
+        !near_miss.status.success() && !near_miss.stderr.contains("orders"),
+        "{}",
+        near_miss.stderr
+    );
+
+    // Streams come in order of name, so `orders` would be first.
+    let mut discovery = DiscoveryClient::new(channel(&site.node).await);
+    for (user, first) in [("watcher", "orders"), ("desk", "trades")] {
+        let watch = discovery.watch(signed(Some(user), WatchRequest::default())).await.unwrap();
+        assert_eq!(watch.into_inner().message().await.unwrap().unwrap().name, first);
+    }
+}
