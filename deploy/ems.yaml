@@ -13,8 +13,25 @@
 host: 127.0.0.1
 # The name that clients are given for the workers. Required when host is 0.0.0.0 or "::".
 #advertise: node1.example.com
-# Must be true to listen beyond loopback. Anyone who can connect can read and write every stream.
+# Listening beyond loopback needs both tls and users, or else true here. With no users, anyone who
+# can connect can read and write every stream.
 insecure: false
+
+# These keys name files and a group that must exist: see /usr/share/doc/tpo/docs/security.md.
+# `tpo init --secure` makes the files, and the tpo user must be able to read them. A reload is
+# enough for a renewed certificate or a change among the users.
+#   tls: {cert: node.pem, key: node.key}
+#   users:
+#     - name: feed
+#       tokenFile: feed.token
+#       publish: {default: ["STOCK.>"]}
+#       subscribe: {default: [">"]}
+#       groups: [nyse]
+#       names: [rdb]
+#       admin: false
+#       monitor: false
+# This Unix group may read every log, whatever the users' grants, and so replay from the files.
+#   logGroup: tpo
 
 # Where clients find the streams.
 discovery:

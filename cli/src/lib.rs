@@ -9,6 +9,7 @@ mod completions;
 mod cursor;
 mod dedup;
 mod failure;
+mod init;
 mod log;
 mod man;
 mod node;
@@ -42,6 +43,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Verb {
+    /// Write a first ems.yaml, and with --secure a certificate and a user too
+    Init(init::Args),
     /// Run a node in the foreground
     Start(start::Args),
     /// Validate an ems.yaml and print the settings in effect
@@ -78,6 +81,7 @@ enum Verb {
 impl Verb {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Init(args) => init::run(args),
             Self::Start(args) => start::run(args).await,
             Self::Check(args) => check::run(args),
             Self::Reload(args) => reload::run(args).await,

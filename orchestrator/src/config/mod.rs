@@ -7,9 +7,13 @@
 mod lifetime;
 mod network;
 mod section;
+mod security;
+#[cfg(test)]
+mod security_tests;
 mod streams;
 #[cfg(test)]
 mod tests;
+mod users;
 mod values;
 mod yaml;
 
@@ -24,8 +28,19 @@ pub use self::network::Network;
 use self::section::{Problem, Section};
 pub use self::streams::{SETTINGS, StreamConfig};
 
-const TOP_KEYS: &[&str] =
-    &["logRoot", "host", "advertise", "discovery", "http", "defaults", "streams", "insecure"];
+const TOP_KEYS: &[&str] = &[
+    "logRoot",
+    "host",
+    "advertise",
+    "discovery",
+    "http",
+    "defaults",
+    "streams",
+    "insecure",
+    "tls",
+    "users",
+    "logGroup",
+];
 const DEFAULT_LOG_ROOT: &str = "tpo-data";
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const SMALLEST_FILE: &str = "streams: [{name: trades}]";
@@ -41,6 +56,7 @@ pub struct Config {
     pub security: Security,
     /// The id of `logGroup`.
     pub log_group: Option<u32>,
+    sources: security::Sources,
 }
 
 /// Why a configuration cannot be used.
@@ -111,7 +127,8 @@ impl Config {
         let log_root = log_root.or(inherited).unwrap_or_else(|| folder.join(DEFAULT_LOG_ROOT));
         let network = Network::read(&top)?;
         let streams = streams::read(&top, &network)?;
-        Ok(Self { log_root, network, streams, security: Security::default(), log_group: None })
+        let (security, log_group, sources) = security::read(&top, folder, &streams)?;
+        Ok(Self { log_root, network, streams, security, log_group, sources })
     }
 }
 
@@ -179,6 +196,7 @@ impl fmt::Display for Config {
         } else {
             writeln!(f, "http:\n  listen: {}", scalar(http))?;
         }
+        security::show(f, &self.security, &self.sources)?;
         writeln!(f, "streams:{}", if self.streams.is_empty() { " []" } else { "" })?;
         for stream in &self.streams {
             writeln!(f, "  - name: {}", scalar(&stream.name))?;

@@ -36,14 +36,16 @@ impl Default for Network {
 impl Network {
     pub(super) fn read(top: &Section) -> Result<Self, Problem> {
         let insecure = top.get("insecure", values::flag)?.unwrap_or(false);
+        let may_expose = insecure || (top.entry("tls").is_some() && top.entry("users").is_some());
         let advertise = top.get("advertise", advertised)?;
-        let host = top.get("host", |text| check_host(ip(text)?, insecure, advertise.is_some()))?;
+        let host =
+            top.get("host", |text| check_host(ip(text)?, may_expose, advertise.is_some()))?;
         let host = host.unwrap_or(Self::default().host);
 
         let listen = |key, (other, taken): (&str, Option<SocketAddr>)| {
             let section = top.section(key)?;
             section.allow(&["listen"])?;
-            section.get("listen", |text| match listener(text, host, insecure)? {
+            section.get("listen", |text| match listener(text, host, may_expose)? {
                 address if taken.is_some_and(|taken| collide(address, taken)) => {
                     Err(format!("this port is used twice, also by {other}; change one of them"))
                 }
@@ -99,33 +101,33 @@ fn is_wildcard(ip: IpAddr) -> bool {
     ip.to_canonical().is_unspecified()
 }
 
-fn check_exposure(ip: IpAddr, insecure: bool) -> Result<(), String> {
-    if insecure || ip.to_canonical().is_loopback() {
+fn check_exposure(ip: IpAddr, may_expose: bool) -> Result<(), String> {
+    if may_expose || ip.to_canonical().is_loopback() {
         return Ok(());
     }
-    Err("it is beyond loopback, where anyone who can connect could read and write every stream; \
-         add `insecure: true` to allow that"
+    Err("it is beyond loopback, which needs both \"tls\" and \"users\" to keep others out of the \
+         streams; `tpo init --secure` sets them up, or add `insecure: true` to do without"
         .to_owned())
 }
 
-fn check_host(ip: IpAddr, insecure: bool, advertised: bool) -> Result<IpAddr, String> {
+fn check_host(ip: IpAddr, may_expose: bool, advertised: bool) -> Result<IpAddr, String> {
     let unnamed = (is_wildcard(ip) && !advertised).then(|| {
         "a wildcard host needs `advertise: NAME`, the name or address that clients connect to"
             .to_owned()
     });
-    let faults: Vec<_> = check_exposure(ip, insecure).err().into_iter().chain(unnamed).collect();
+    let faults: Vec<_> = check_exposure(ip, may_expose).err().into_iter().chain(unnamed).collect();
     if faults.is_empty() { Ok(ip) } else { Err(faults.join(". Also, ")) }
 }
 
 /// `HOST:PORT`, or a port alone, on `host`.
-fn listener(text: &str, host: IpAddr, insecure: bool) -> Result<SocketAddr, String> {
+fn listener(text: &str, host: IpAddr, may_expose: bool) -> Result<SocketAddr, String> {
     let (name, number) = text.rsplit_once(':').unwrap_or(("", text));
     let is_bare_ipv6 = name.contains(':') && !name.starts_with('[');
     let (Ok(port), false) = (port(number), is_bare_ipv6) else {
         return Err("write HOST:PORT, such as 127.0.0.1:7300 or \"[::1]:7300\"".to_owned());
     };
     let ip = if name.is_empty() { host } else { ip(name)? };
-    check_exposure(ip, insecure)?;
+    check_exposure(ip, may_expose)?;
     Ok(SocketAddr::new(ip, port))
 }
 

@@ -82,6 +82,11 @@ impl<'a> Section<'a> {
         self.entries.iter().find(|entry| entry.key == key).copied()
     }
 
+    /// A key that is also merged in comes again later, with the value that does not count.
+    pub fn entries(&self) -> impl Iterator<Item = Entry<'a>> {
+        self.entries.iter().copied()
+    }
+
     pub fn section(&self, key: &str) -> Result<Section<'a>, Problem> {
         Section::new(self.entry(key).map(|entry| entry.node), &format!("in {key:?}"))
     }

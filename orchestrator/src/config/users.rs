@@ -1,0 +1,187 @@
+//! The `users` key: who may sign in, and what each is granted.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+use tp_proto::access::{ANY, User};
+use tp_proto::subject::{Filter, Filters, check_name};
+
+use super::section::{Entry, Problem, Section, nearest};
+use super::yaml::{Node, Value};
+use super::{StreamConfig, scalar, security, values};
+
+const MAX_USERS: usize = 1024;
+const KEYS: &[&str] =
+    &["name", "tokenFile", "publish", "subscribe", "groups", "names", "admin", "monitor"];
+const EXAMPLE: &str = "as in `- {name: feed, tokenFile: feed.token}`";
+
+/// Gives the users, and the path of each one's token.
+pub fn read(
+    entry: Entry,
+    folder: &Path,
+    streams: &[StreamConfig],
+) -> Result<(Vec<User>, Vec<PathBuf>), Problem> {
+    let problem = |message| Err(Problem { at: entry.at, message });
+    let nodes = match &entry.node.value {
+        Value::List(nodes) if nodes.len() <= MAX_USERS => nodes,
+        Value::List(_) => return problem(format!("a node has at most {MAX_USERS} users")),
+        Value::Null => {
+            let advice = "list them, write `users: []` to let nobody in, or remove the key to let \
+                          anybody in";
+            return problem(format!("\"users\" has no value; {advice}"));
+        }
+        _ => return problem(format!("\"users\" is a list, {EXAMPLE}")),
+    };
+    let streams: Vec<_> = streams.iter().map(|stream| stream.name.as_str()).collect();
+    let (mut users, mut paths) = (Vec::new(), Vec::new());
+    for node in nodes {
+        let (user, path) = read_user(node, folder, &streams, &users)?;
+        users.push(user);
+        paths.push(path);
+    }
+    Ok((users, paths))
+}
+
+fn read_user(
+    node: &Node,
+    folder: &Path,
+    streams: &[&str],
+    earlier: &[User],
+) -> Result<(User, PathBuf), Problem> {
+    let incomplete = || Problem {
+        at: node.id,
+        message: format!("each user needs a \"name\" and a \"tokenFile\", {EXAMPLE}"),
+    };
+    if !matches!(node.value, Value::Map(_)) {
+        return Err(incomplete());
+    }
+    let mut section = Section::new(Some(node), "in a user")?;
+    refuse_written_token(&section)?;
+    let name = section.get("name", |text| match earlier.iter().any(|user| user.name == text) {
+        true => Err("this name is used twice, so rename or remove one".to_owned()),
+        false => values::name(text),
+    })?;
+    if let Some(name) = &name {
+        section.place = format!("in user {name:?}");
+    }
+    section.allow(KEYS)?;
+    let (name, token_file) = name.zip(section.entry("tokenFile")).ok_or_else(incomplete)?;
+    let (path, token) = security::file(&section, token_file, folder, tp_net::read_token)?;
+    let token = tp_net::hash_token(token.reveal());
+    if let Some(User { name: other, .. }) = earlier.iter().find(|user| user.token == token) {
+        let message =
+            format!("this token is used twice, by {other:?} and {name:?}; give each user its own");
+        return Err(Problem { at: token_file.at, message });
+    }
+    let user = User {
+        name,
+        token,
+        publish: grants(&section, "publish", streams)?,
+        subscribe: grants(&section, "subscribe", streams)?,
+        groups: names(&section, "groups", "dedup group")?,
+        names: names(&section, "names", "subscriber name")?,
+        admin: section.get("admin", values::flag)?.unwrap_or(false),
+        monitor: section.get("monitor", values::flag)?.unwrap_or(false),
+    };
+    Ok((user, path))
+}
+
+/// With no space after its colon, a token is part of the key, which other errors would quote.
+fn refuse_written_token(user: &Section) -> Result<(), Problem> {
+    let is_secret = |entry: &Entry| {
+        let word = entry.key.split([':', '=', ' ']).next().unwrap_or("").to_lowercase();
+        ["token", "password", "secret"].contains(&word.as_str())
+    };
+    let Some(Entry { at, .. }) = user.entries().find(is_secret) else { return Ok(()) };
+    let message = "a token does not belong in this file; put it in a file of its own, with mode \
+                   0600, and give that file's path as \"tokenFile\"";
+    Err(Problem { at, message: message.to_owned() })
+}
+
+fn grants(
+    user: &Section,
+    key: &str,
+    streams: &[&str],
+) -> Result<BTreeMap<String, Vec<String>>, Problem> {
+    let mut grants = BTreeMap::new();
+    let Some(entry) = user.entry(key) else { return Ok(grants) };
+    let place = format!("in {key:?} {}", user.place);
+    if !matches!(entry.node.value, Value::Map(_)) {
+        let advice = format!("as in `{key}: {{trades: [\"STOCK.>\"]}}`");
+        let message = format!("expected filters by stream {place}, {advice}");
+        return Err(Problem { at: entry.at, message });
+    }
+    let section = Section::new(Some(entry.node), &place)?;
+    for entry in section.entries() {
+        if entry.key != ANY && !streams.contains(&entry.key) {
+            let advice = match nearest(entry.key, streams) {
+                Some(stream) => format!("did you mean {stream:?}?"),
+                None => "name one that is under \"streams\", or \"*\" for all".to_owned(),
+            };
+            let message = format!("unknown stream {:?} {place}; {advice}", entry.key);
+            return Err(Problem { at: entry.at, message });
+        }
+        let filters = list(&section, entry, "[\"STOCK.>\"]", |text| {
+            text.parse::<Filter>().map(drop).map_err(|error| error.to_string())
+        })?;
+        grants.entry(entry.key.to_owned()).or_insert(filters);
+    }
+    // A worker takes a stream's own filters and those for every stream as one set.
+    for (stream, own) in grants.iter().filter(|(_, own)| !own.is_empty()) {
+        let shared = grants.get(ANY).filter(|_| stream != ANY).into_iter().flatten();
+        Filters::parse(own.iter().chain(shared)).map_err(|error| Problem {
+            at: entry.at,
+            message: format!("bad filters for {stream:?} {place}; {error}"),
+        })?;
+    }
+    Ok(grants)
+}
+
+fn names(user: &Section, key: &str, what: &'static str) -> Result<Vec<String>, Problem> {
+    let Some(entry) = user.entry(key) else { return Ok(Vec::new()) };
+    list(user, entry, "[one, two], or [\"*\"] for all", |text| match text {
+        ANY => Ok(()),
+        _ => check_name(what, text.as_bytes()).map(drop).map_err(|error| error.to_string()),
+    })
+}
+
+/// A single value is a list of one.
+fn list(
+    section: &Section,
+    Entry { key, at, node }: Entry,
+    example: &str,
+    check: impl Fn(&str) -> Result<(), String>,
+) -> Result<Vec<String>, Problem> {
+    let place = &section.place;
+    let nodes = match &node.value {
+        Value::List(nodes) => nodes,
+        _ => std::slice::from_ref(node),
+    };
+    let item = |node: &Node| match &node.value {
+        Value::Text(text) => check(text).map(|()| text.clone()).map_err(|advice| Problem {
+            at: node.id,
+            message: format!("bad value for {key:?} {place}; {advice}"),
+        }),
+        _ => Err(Problem { at, message: format!("{key:?} {place} takes a list, as in {example}") }),
+    };
+    nodes.iter().map(item).collect()
+}
+
+pub fn show(f: &mut fmt::Formatter<'_>, users: &[User], tokens: &[PathBuf]) -> fmt::Result {
+    writeln!(f, "users:{}", if users.is_empty() { " []" } else { "" })?;
+    for (user, token) in users.iter().zip(tokens) {
+        writeln!(f, "  - name: {}", scalar(&user.name))?;
+        writeln!(f, "    tokenFile: {}", scalar(token.display()))?;
+        for (key, grants) in [("publish", &user.publish), ("subscribe", &user.subscribe)] {
+            writeln!(f, "    {key}:{}", if grants.is_empty() { " {}" } else { "" })?;
+            for (stream, filters) in grants {
+                writeln!(f, "      {}: {}", scalar(stream), json!(filters))?;
+            }
+        }
+        writeln!(f, "    groups: {}\n    names: {}", json!(user.groups), json!(user.names))?;
+        writeln!(f, "    admin: {}\n    monitor: {}", user.admin, user.monitor)?;
+    }
+    Ok(())
+}
