@@ -33,12 +33,12 @@ insecure: false
 # This Unix group may read every log, whatever the users' grants, and so replay from the files.
 #   logGroup: tpo
 
-# Where clients find the streams.
+# Where clients find the streams. A port alone is on `host`.
 discovery:
-  listen: 127.0.0.1:7300
+  listen: 7300
 # The status page, /metrics and /healthz.
 http:
-  listen: 127.0.0.1:7380
+  listen: 7380
 
 # For every stream that does not set the key itself. Any stream key but name and port.
 defaults:

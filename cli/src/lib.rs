@@ -115,6 +115,10 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Verb::Start(args) => tp_net::logging::init("info", args.log_format),
         _ => tp_net::logging::init("warn", Default::default()),
     }
+    if is_node {
+        // The supervisor runs under the same limits as its workers.
+        tp_worker::tune_allocator();
+    }
     let runtime = tokio::runtime::Runtime::new().context("cannot start the async runtime")?;
     let outcome = runtime.block_on(cli.verb.run());
     // A thread that is blocked on standard input must not hold up the exit.

@@ -74,6 +74,8 @@ pub(crate) struct Dialer {
     pause: Duration,
     welcomed: Option<Instant>,
     last_setback: String,
+    /// Whether it has said that its stream has become unknown.
+    has_warned: bool,
     /// Where the latest attempt was welcomed, if it was.
     last_place: Option<Place>,
 }
@@ -89,6 +91,7 @@ impl Dialer {
             welcomed: None,
             last_setback,
             last_place: None,
+            has_warned: false,
         }
     }
 
@@ -109,7 +112,7 @@ impl Dialer {
         let (connection, welcome) =
             self.greet(&endpoint, request).await.map_err(|setback| self.at(&endpoint, setback))?;
         (self.patient, self.welcomed) = (true, Some(Instant::now()));
-        self.last_place = Some((endpoint, log_path.clone()));
+        (self.last_place, self.has_warned) = (Some((endpoint, log_path.clone())), false);
         Ok(Link { connection, welcome, log_path })
     }
 
@@ -133,7 +136,6 @@ impl Dialer {
     }
 
     async fn locate(&mut self, resolver: &Resolver) -> Result<Place, Setback> {
-        let last_place = self.last_place.take();
         // The first answer comes at once, so that even a short time-out can say what is wrong.
         let mut wait = Duration::ZERO;
         loop {
@@ -142,7 +144,15 @@ impl Dialer {
                 // Discovery hides a stream from a user whose grant has been taken away. Only the
                 // worker tells that from a stream that is gone, and is worth waiting for.
                 Err(error @ ResolveError::UnknownStream { .. }) if self.patient => {
-                    return last_place.ok_or_else(|| Setback::Passing(error.to_string()));
+                    if self.last_place.is_some() && !std::mem::replace(&mut self.has_warned, true) {
+                        tracing::warn!(
+                            "waiting, as the stream has gone or is no longer granted: {error}"
+                        );
+                    }
+                    return self
+                        .last_place
+                        .clone()
+                        .ok_or_else(|| Setback::Passing(error.to_string()));
                 }
                 Err(error @ ResolveError::Unreachable { .. }) if self.patient => {
                     return Err(Setback::Passing(error.to_string()));

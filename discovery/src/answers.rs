@@ -118,7 +118,7 @@ mod tests {
     }
 
     #[test]
-    fn a_refusal_counts_only_if_no_node_runs_the_stream() {
+    fn a_refusal_counts_only_if_no_other_node_may_run_the_stream() {
         let refusal = || {
             Answer::Silent(Silence {
                 address: "a:1".into(),
@@ -127,10 +127,10 @@ mod tests {
             })
         };
         assert!(decide("trades", vec![refusal(), runs("b:1", None, None)]).is_ok());
-        for other in [silent("b:1"), Answer::Lacks(Vec::new())] {
-            let error = decide("trades", vec![refusal(), other]).unwrap_err();
-            assert_eq!(error.to_string(), "no access to the node at a:1 (why)");
-        }
+        let error = decide("trades", vec![refusal(), Answer::Lacks(Vec::new())]).unwrap_err();
+        assert_eq!(error.to_string(), "no access to the node at a:1 (why)");
+        let error = decide("trades", vec![refusal(), silent("b:1")]).unwrap_err();
+        assert!(matches!(error, ResolveError::Unreachable { nodes } if nodes.len() == 2));
     }
 
     #[test]

@@ -42,12 +42,12 @@ pub enum ResolveError {
 }
 
 impl ResolveError {
-    /// The error for nodes that gave no usable answer. A refusal outweighs any silence.
-    pub fn unanswered(mut nodes: Vec<Silence>) -> Self {
-        if !nodes.iter().any(|node| node.is_refusal) {
+    /// The error for nodes that gave no usable answer. A node that is only silent may be the one
+    /// that runs the stream, so while there is one, another's refusal is not final.
+    pub fn unanswered(nodes: Vec<Silence>) -> Self {
+        if !nodes.iter().all(|node| node.is_refusal) {
             return Self::Unreachable { nodes };
         }
-        nodes.retain(|node| node.is_refusal);
         Self::Denied { nodes }
     }
 }

@@ -33,6 +33,14 @@ fn unusable(place: impl Into<PathBuf>, reason: impl ToString) -> CredentialsErro
     CredentialsError { place: place.into(), reason: reason.to_string() }
 }
 
+/// Whether what was given as a path could be a token or a key instead, and so must not be shown.
+pub fn may_be_secret(text: &str) -> bool {
+    let has_extension = text.rsplit_once('.').is_some_and(|(_, end)| (1..=5).contains(&end.len()));
+    text.contains("-----")
+        || text.trim().contains('\n')
+        || (Token::parse(text.as_bytes()).is_ok() && !has_extension)
+}
+
 /// Reads a small file, such as a certificate.
 pub fn read_file(path: &Path) -> Result<Vec<u8>, CredentialsError> {
     let mut bytes = Vec::new();
@@ -42,7 +50,13 @@ pub fn read_file(path: &Path) -> Result<Vec<u8>, CredentialsError> {
 }
 
 pub fn read_token(path: &Path) -> Result<Token, CredentialsError> {
-    Token::parse(&read_file(path)?).map_err(|error| unusable(path, error))
+    let bytes = read_file(path).map_err(|error| match may_be_secret(&path.to_string_lossy()) {
+        true => {
+            unusable("the token file", format!("{}; give its path, not the token", error.reason))
+        }
+        false => error,
+    })?;
+    Token::parse(&bytes).map_err(|error| unusable(path, error))
 }
 
 /// The default has no TLS and no token.

@@ -14,8 +14,8 @@ mod writer;
 
 pub use connection::{Connection, HANDSHAKE_TIME};
 pub use credentials::{
-    CA_VARIABLE, Credentials, CredentialsError, INSECURE_VARIABLE, TOKEN_VARIABLE, read_file,
-    read_token,
+    CA_VARIABLE, Credentials, CredentialsError, INSECURE_VARIABLE, TOKEN_VARIABLE, may_be_secret,
+    read_file, read_token,
 };
 pub use error::{NEEDS_TLS, NetError};
 pub use gate::{Arrival, Gate, SignInError, hash_token};

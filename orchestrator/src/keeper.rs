@@ -171,47 +171,60 @@ impl Keeper {
         let mut stalled_reports = 0;
         let mut hang = std::pin::pin!(silence());
         loop {
-            tokio::select! {
-                            biased;
-                            report = worker.report() => {
-                                hang.set(silence());
-                                match report {
-                                    None => return Parting::Crashed,
-                                    Some(Report::Failed { reason }) => return Parting::Failed(reason),
-                                    Some(Report::Recovering(recovery)) => {
-                            let has_moved = self.status.borrow().recovery != Some(recovery);
-                            stalled_reports = if has_moved { 0 } else { stalled_reports + 1 };
-                            self.handle_recovery(recovery, stalled_reports).await;
-                        }
-                        Some(Report::Ready { port, stream_id }) => {
-                                        self.handle_ready(port, stream_id).await;
-                                    }
-                                    Some(Report::Heartbeat { degraded }) => self.handle_heartbeat(degraded).await,
-                                    Some(Report::Figures(figures)) => {
-                                        self.status.send_modify(|status| status.figures = *figures);
-                                        let _ = unanswered.pop_front().map(|done| done.send(()));
-                                    }
-                                }
-                            }
-                            () = &mut hang => return Parting::Hung,
-                            command = self.commands.recv() => match command {
-                                None => return Parting::Told(quit()),
-                                Some(Command::Direct(Directive::Start | Directive::Resume, _)) => {}
-                                Some(Command::Direct(Directive::Secure, _done)) => {
-                        let security = self.site.security.borrow().clone();
-                        worker.order(&Order::Secure(Box::new(security))).await;
+            let report = tokio::select! {
+                biased;
+                report = worker.report() => report,
+                () = &mut hang => return Parting::Hung,
+                command = self.commands.recv() => {
+                    match self.pass_on(command, worker, &mut unanswered).await {
+                        Some(directed) => return Parting::Told(directed),
+                        None => continue,
                     }
-                    Some(Command::Direct(directive, done)) => return Parting::Told((directive, done)),
-                                Some(Command::Refresh(done)) => {
-                                    let is_serving = self.status.borrow().endpoint.is_some();
-                                    if is_serving && unanswered.len() < MAX_UNANSWERED {
-                                        unanswered.push_back(done);
-                                        worker.order(&Order::Figures).await;
-                                    }
-                                }
-                            },
-                        }
+                }
+            };
+            hang.set(silence());
+            match report {
+                None => return Parting::Crashed,
+                Some(Report::Failed { reason }) => return Parting::Failed(reason),
+                Some(Report::Recovering(recovery)) => {
+                    let has_moved = self.status.borrow().recovery != Some(recovery);
+                    stalled_reports = if has_moved { 0 } else { stalled_reports + 1 };
+                    self.handle_recovery(recovery, stalled_reports).await;
+                }
+                Some(Report::Ready { port, stream_id }) => self.handle_ready(port, stream_id).await,
+                Some(Report::Heartbeat { degraded }) => self.handle_heartbeat(degraded).await,
+                Some(Report::Figures(figures)) => {
+                    self.status.send_modify(|status| status.figures = *figures);
+                    let _ = unanswered.pop_front().map(|done| done.send(()));
+                }
+            }
         }
+    }
+
+    /// Takes a command while there is a worker. Gives back one that needs the worker gone.
+    async fn pass_on(
+        &self,
+        command: Option<Command>,
+        worker: &mut Worker,
+        unanswered: &mut VecDeque<oneshot::Sender<()>>,
+    ) -> Option<Directed> {
+        match command {
+            None => return Some(quit()),
+            Some(Command::Direct(Directive::Start | Directive::Resume, _)) => {}
+            Some(Command::Direct(Directive::Secure, _done)) => {
+                let security = self.site.security.borrow().clone();
+                worker.order(&Order::Secure(Box::new(security))).await;
+            }
+            Some(Command::Direct(directive, done)) => return Some((directive, done)),
+            Some(Command::Refresh(done)) => {
+                let is_serving = self.status.borrow().endpoint.is_some();
+                if is_serving && unanswered.len() < MAX_UNANSWERED {
+                    unanswered.push_back(done);
+                    worker.order(&Order::Figures).await;
+                }
+            }
+        }
+        None
     }
 
     /// A recovery that stands still is not killed, as the next would meet the same disk.

@@ -113,7 +113,9 @@ impl Node {
                 result = supervisor.reload() => result,
             };
             systemd::reloaded();
-            let _ = asker.map(|asker| asker.send(result));
+            if let Some(asker) = asker {
+                let _ = asker.send(result);
+            }
         };
         drop(reloads);
         info!("stopping");

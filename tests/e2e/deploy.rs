@@ -28,7 +28,7 @@ fn analyze(args: &[&str]) -> Outcome {
 #[test]
 fn the_sample_file_sets_only_the_defaults() {
     // An http address that is left out is printed differently from one that is given.
-    let bare = "http: {listen: '127.0.0.1:7380'}\nstreams: [{name: default}]";
+    let bare = "http: {listen: 7380}\nstreams: [{name: default}]";
     assert_eq!(settings(SAMPLE), settings(bare));
 }
 

@@ -25,4 +25,5 @@ mod stream;
 mod subscriber;
 mod supervised;
 
+pub use memory::tune_allocator;
 pub use process::main;

@@ -5,9 +5,11 @@ pub(crate) const MAPPED_BYTES: usize = 512 << 10;
 
 /// Left alone, glibc raises its threshold for separate mappings to the largest block freed so far.
 /// Large messages then come from the heap, and the holes that they leave are never given back.
+///
+/// Call it before the process has a second thread.
 #[cfg(target_env = "gnu")]
 #[expect(unsafe_code)]
-pub(crate) fn tune_allocator() {
+pub fn tune_allocator() {
     use nix::libc::{M_ARENA_MAX, M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, mallopt};
     // SAFETY: these calls take no pointers, and are made before there is a second thread.
     unsafe {
@@ -22,7 +24,7 @@ pub(crate) fn tune_allocator() {
 }
 
 #[cfg(not(target_env = "gnu"))]
-pub(crate) fn tune_allocator() {}
+pub fn tune_allocator() {}
 
 /// Gives the heap's free pages back, for when mapped records have taken the place of small ones.
 pub(crate) fn release_free_pages() {

@@ -110,7 +110,7 @@ fn configuration(args: &Args) -> String {
         Some(name) => format!(
             "\n# The node listens on every address, and gives clients a name that node.pem is for.\n\
              host: {}\nadvertise: \"{name}\"\n",
-            if name.contains(':') { "\"::\"" } else { "0.0.0.0" }
+            if args.hosts.iter().any(|host| host.contains(':')) { "\"::\"" } else { "0.0.0.0" }
         ),
         None => "\n# Any address beyond loopback needs tls and users: see `tpo init --help`.\n\
                  host: 127.0.0.1\n"

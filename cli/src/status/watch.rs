@@ -39,9 +39,6 @@ async fn follow(resolver: &Resolver, args: &Args) -> anyhow::Result<()> {
     loop {
         ticks.tick().await;
         let (status, warnings) = match gather(resolver, args.stream.as_deref()).await {
-            Ok((_, silent)) if args.stream.is_none() && silent.iter().any(|it| it.is_refusal) => {
-                return Err(ResolveError::unanswered(silent).into());
-            }
             Ok((status, silent)) => (Some(status), silent.iter().map(Silence::warning).collect()),
             Err(error @ ResolveError::Denied { .. }) => return Err(error.into()),
             Err(ResolveError::Unreachable { nodes }) if has_answered => (

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::Group;
 use tp_net::{Gate, TlsError};
-use tp_proto::access::{Identity, Security, Token};
+use tp_proto::access::{Identity, Security};
 
 use super::section::{Entry, Problem, Section};
 use super::yaml::Value;
@@ -89,7 +89,7 @@ pub fn file<T, E: fmt::Display>(
         },
         // Opening a pipe would hang a reload.
         Ok(_) => format!("{} is not a regular file", path.display()),
-        Err(error) if may_be_secret(text) => {
+        Err(error) if tp_net::may_be_secret(text) => {
             format!("cannot read it: {error}; give the path of a file, not its contents")
         }
         Err(error) => {
@@ -100,13 +100,6 @@ pub fn file<T, E: fmt::Display>(
         }
     };
     Err(problem(reason))
-}
-
-fn may_be_secret(text: &str) -> bool {
-    let has_extension = text.rsplit_once('.').is_some_and(|(_, end)| (1..=5).contains(&end.len()));
-    text.contains("-----")
-        || text.trim().contains('\n')
-        || (Token::parse(text.as_bytes()).is_ok() && !has_extension)
 }
 
 fn unix_group(text: &str) -> Result<(u32, String), String> {
