@@ -14,7 +14,8 @@ use tp_client::{Client, Fields, Header, Timestamp};
 
 type Error = Box<dyn std::error::Error>;
 
-/// The exchange makes a tick this often, and can replay any of them.
+/// The exchange makes a tick this often, and can replay any of them. It never numbers afresh. One
+/// that does needs a new origin for each session, or the new member would resume after an old id.
 const TICK_NANOS: u64 = 100_000_000;
 
 #[tokio::main]

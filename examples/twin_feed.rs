@@ -21,7 +21,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let client = Client::from_env()?;
 
     // The exchange numbers each session from 1, so each has an origin of its own, on which the
-    // twins agree. Here a session is one run.
+    // twins agree. Here a session is one run. Under yesterday's origin, today's ticks would be
+    // refused. Twins that each add something of their own to a tick also need `trust_ids`.
     let session = format!("nyse-{}", Timestamp::now());
     let (a, b) = tokio::try_join!(
         handle_line(&client, &stream, &session, |sequence| sequence % 50 == 7),

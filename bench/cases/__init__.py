@@ -17,6 +17,7 @@ from cases import (
     soak,
     stall,
     tables,
+    watermarks,
 )
 from rig import Rig
 
@@ -31,6 +32,7 @@ CASES: dict[str, Callable[[Rig], None]] = {
     "stall": stall.run,
     "seek": seek.run,
     "dedup": dedup.run,
+    "watermarks": watermarks.run,
     "secure": secure.run,
     "idle": idle.run,
     "restart": restart.run,

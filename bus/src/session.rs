@@ -288,7 +288,7 @@ impl<'a> Session<'a> {
                         Some(answer) => writer.queue(&Reply::Bus(answer)),
                         None => return Ok(()),
                     },
-                    _ = heartbeats.tick() => writer.queue(&Reply::Heartbeat),
+                    _ = heartbeats.tick() => writer.queue(&Reply::Heartbeat(None)),
                 },
             }
         }

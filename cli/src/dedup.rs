@@ -12,8 +12,16 @@ use crate::args::AdminArgs;
 use crate::failure::{classify, note};
 use crate::render::table;
 
-const GROUP_COLUMNS: [&str; 7] =
-    ["GROUP", "IDS PER", "WATERMARKS", "SKIPPED", "DUPLICATES", "LATE", "UNVERIFIABLE"];
+const GROUP_COLUMNS: [&str; 8] = [
+    "GROUP",
+    "IDS PER",
+    "WATERMARKS",
+    "SKIPPED",
+    "DUPLICATES",
+    "LATE",
+    "UNVERIFIABLE",
+    "DISAGREEMENTS",
+];
 
 const WATERMARK_COLUMNS: [&str; 5] = ["GROUP", "ORIGIN", "TOPIC", "ID", "UPDATED"];
 
@@ -93,12 +101,13 @@ fn print_tables(groups: &[Listed]) -> io::Result<()> {
     Ok(())
 }
 
-fn group_row(group: &DedupGroup) -> [String; 7] {
+fn group_row(group: &DedupGroup) -> [String; 8] {
     let per = if group.per_topic { "topic" } else { "origin" };
     let counts =
         [group.watermarks, group.skipped, group.duplicates, group.late, group.unverifiable];
     let [watermarks, skipped, duplicates, late, unverifiable] = counts.map(|it| it.to_string());
-    [group.name.clone(), per.into(), watermarks, skipped, duplicates, late, unverifiable]
+    let (name, disagreements) = (group.name.clone(), group.disagreements.to_string());
+    [name, per.into(), watermarks, skipped, duplicates, late, unverifiable, disagreements]
 }
 
 fn watermark_row(group: &DedupGroup, watermark: &Watermark) -> [String; 5] {
@@ -121,6 +130,7 @@ struct GroupJson<'a> {
     duplicates: u64,
     late: u64,
     unverifiable: u64,
+    disagreements: u64,
     watermarks: Vec<WatermarkJson<'a>>,
 }
 
@@ -145,7 +155,17 @@ fn group_json((group, watermarks): &Listed) -> GroupJson<'_> {
         id: it.id,
         updated: it.updated,
     }));
-    GroupJson { name, per_topic, skipped, duplicates, late, unverifiable, watermarks }
+    let disagreements = group.disagreements;
+    GroupJson {
+        name,
+        per_topic,
+        skipped,
+        duplicates,
+        late,
+        unverifiable,
+        disagreements,
+        watermarks,
+    }
 }
 
 fn print_json(groups: &[Listed]) -> io::Result<()> {

@@ -7,7 +7,7 @@ use clap::Subcommand;
 use tonic::{Code, Response, Status};
 use tp_orchestrator::StreamStatus;
 use tp_proto::grpc::admin::{
-    RestartStreamRequest, StartStreamRequest, StopStreamRequest, StreamState,
+    ResetStreamRequest, RestartStreamRequest, StartStreamRequest, StopStreamRequest, StreamState,
 };
 
 use crate::args::AdminArgs;
@@ -23,6 +23,8 @@ pub enum Action {
     Start(Target),
     /// Stop the stream's worker cleanly, and start another
     Restart(Target),
+    /// Let a stream whose log has gone begin an empty one. It never removes a file
+    Reset(Target),
     /// End the stream's day now
     Roll(AdminArgs),
 }
@@ -53,6 +55,10 @@ pub async fn run(mut action: Action) -> anyhow::Result<ExitCode> {
                 node.restart_stream(RestartStreamRequest { name }).await
             })
             .await
+        }
+        Action::Reset(it) => {
+            it.direct(async |mut node, name| node.reset_stream(ResetStreamRequest { name }).await)
+                .await
         }
         Action::Roll(stream) => {
             let rolled = stream.admin()?.roll().await?;

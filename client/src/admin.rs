@@ -27,7 +27,7 @@ use crate::{Client, Error, ErrorKind, Position, Timestamp, Watermark};
 /// ```
 pub struct Admin(Asker);
 
-/// A dedup group. Its counts outlast a worker.
+/// A dedup group. Its counts outlast a worker, apart from `disagreements`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DedupGroup {
@@ -45,6 +45,8 @@ pub struct DedupGroup {
     pub late: u64,
     /// How many messages it dropped without being able to tell whether it had them.
     pub unverifiable: u64,
+    /// How many of the duplicates differed from the stored message, since the worker started.
+    pub disagreements: u64,
 }
 
 /// A named subscriber's stored place.
@@ -149,9 +151,20 @@ impl fmt::Debug for Admin {
 }
 
 fn group(figures: GroupFigures) -> DedupGroup {
-    let GroupFigures { name, per_topic, watermarks, skipped, duplicates, late, unverifiable } =
-        figures;
-    DedupGroup { name, per_topic, watermarks, skipped, duplicates, late, unverifiable }
+    let GroupFigures {
+        name, per_topic, watermarks, skipped, duplicates, late, unverifiable, ..
+    } = figures;
+    let disagreements = figures.disagreements;
+    DedupGroup {
+        name,
+        per_topic,
+        watermarks,
+        skipped,
+        duplicates,
+        late,
+        unverifiable,
+        disagreements,
+    }
 }
 
 fn named_subscriber(figures: NameFigures) -> NamedSubscriber {

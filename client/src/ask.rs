@@ -107,7 +107,7 @@ async fn exchange(
     let mut watermarks = Vec::new();
     loop {
         match hear(&mut connection.reader).await?.message()? {
-            Reply::Heartbeat => {}
+            Reply::Heartbeat(_) => {}
             Reply::Watermarks(more) => gather(&mut watermarks, more).map_err(Setback::Final)?,
             Reply::Answer(answer) => return Ok((answer, watermarks)),
             Reply::Refused(refusal) => return Err(refusal.into()),

@@ -26,8 +26,8 @@ pub enum ErrorKind {
     NoBus,
     /// Two nodes keep different logs under the stream's name. Rename one.
     Conflict,
-    /// The worker or the daemon stayed away for longer than the `timeout`: connect again once it is
-    /// back. Or a request had no reply in time.
+    /// The worker or the daemon stayed away, or could not write, for longer than the `timeout`:
+    /// connect again once it is back. Or a request had no reply in time.
     TimedOut,
     /// The connection to the bus, or to a stream with `tpPubAck: false`, broke with messages on
     /// their way. It is restored by itself.

@@ -37,19 +37,26 @@ impl Checkpoint {
     }
 }
 
-impl Checkpoint<&State> {
-    pub fn to_bytes(&self) -> Vec<u8> {
-        let mut bytes = [[0; 4], FORMAT_VERSION.to_le_bytes()].concat();
-        wire::encode_into(self, &mut bytes);
-        let sum = checksum(&bytes[4..]);
-        bytes[..4].copy_from_slice(&sum.to_le_bytes());
-        bytes
-    }
+/// A file's bytes: the checksum, the version, and `value`.
+pub(crate) fn seal(value: &impl Encode<()>) -> Vec<u8> {
+    let mut bytes = [[0; 4], FORMAT_VERSION.to_le_bytes()].concat();
+    wire::encode_into(value, &mut bytes);
+    let sum = checksum(&bytes[4..]);
+    bytes[..4].copy_from_slice(&sum.to_le_bytes());
+    bytes
 }
 
 /// Gives the directory's checkpoint, if it has a whole one.
 pub(crate) fn read(storage: &impl Storage) -> Option<Checkpoint> {
-    let file = storage.open(FILE, Access::Read).ok()?;
+    read_sealed(storage, FILE)
+}
+
+/// Gives the value in a file that [`seal`] made, if that is there and whole.
+pub(crate) fn read_sealed<T: for<'a> Decode<'a, ()>>(
+    storage: &impl Storage,
+    name: &str,
+) -> Option<T> {
+    let file = storage.open(name, Access::Read).ok()?;
     let size = usize::try_from(file.size().ok()?).ok().filter(|&size| size <= MAX_BYTES)?;
     let mut bytes = Vec::new();
     file.read_at(0, size, &mut bytes).ok()?;
@@ -59,9 +66,9 @@ pub(crate) fn read(storage: &impl Storage) -> Option<Checkpoint> {
     (known && u32::from_le_bytes(*sum) == checksum(rest)).then(|| wire::decode(body).ok())?
 }
 
-/// Replaces the checkpoint. The directory is not synced, since the old one would do too.
-pub(crate) fn write(storage: &impl Storage, bytes: &[u8]) -> Result<(), LogError> {
-    let draft = [FILE, DRAFT_SUFFIX].concat();
+/// Replaces a file whole. The directory is not synced, since an old checkpoint would do too.
+pub(crate) fn write(storage: &impl Storage, name: &str, bytes: &[u8]) -> Result<(), LogError> {
+    let draft = [name, DRAFT_SUFFIX].concat();
     write_draft(storage, &draft, &[bytes])?;
-    storage.rename(&draft, FILE).context("replace", &storage.path().join(FILE))
+    storage.rename(&draft, name).context("replace", &storage.path().join(name))
 }

@@ -4,6 +4,7 @@
 
 use crate::checkpoint;
 use crate::error::{Context, LogError};
+use crate::reserve::MARGIN_BYTES;
 use crate::segment;
 use crate::storage::Storage;
 
@@ -36,18 +37,41 @@ impl Chores {
             Err(_) => return removed,
         }
         if let Some(bytes) = &self.checkpoint {
-            checkpoint::write(storage, bytes)?;
+            if has_room(storage, bytes.len() as u64) {
+                checkpoint::write(storage, checkpoint::FILE, bytes)?;
+            }
             self.checkpoint = None;
         }
         removed
     }
 }
 
+/// A checkpoint only saves time, so a large one does not take the last of the disk.
+fn has_room(storage: &impl Storage, bytes: u64) -> bool {
+    bytes < MARGIN_BYTES / 2
+        || !storage.space().is_ok_and(|disk| disk.free_bytes < bytes + MARGIN_BYTES)
+}
+
 /// Each removal is synced before the next, so a power cut cannot leave a hole among the segments.
 fn remove_before(storage: &impl Storage, number: u64) -> Result<(), LogError> {
-    for name in segment::list(storage)?.into_iter().take_while(|name| name.number < number) {
+    let (names, mut removed) = (segment::list(storage)?, 0);
+    let outcome = names.iter().take_while(|name| name.number < number).try_for_each(|name| {
         storage.remove(&name.file()).context("remove", &name.path(storage))?;
-        storage.sync().sync_context(storage.path())?;
+        removed += 1;
+        storage.sync().sync_context(storage.path())
+    });
+    if let Some(last) = names[..removed].last() {
+        let (first, path) = (names[0], storage.path().display());
+        let what = match removed {
+            1 => format!("segment {}", first.number),
+            _ => format!("segments {} to {}", first.number, last.number),
+        };
+        let held = match names.get(removed) {
+            Some(kept) if kept.first == first.first => "no messages".into(),
+            Some(kept) => format!("positions {} to {}", first.first, kept.first.before()),
+            None => format!("the positions from {} on", first.first),
+        };
+        tracing::info!("retention removed {what} of {path}, with {held}");
     }
-    Ok(())
+    outcome
 }

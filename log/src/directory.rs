@@ -1,17 +1,23 @@
-//! [`Storage`] on a real file system, and the lock that keeps a second writer out.
+//! [`Storage`] on a real file system.
+//!
+//! Once a directory is locked, its files are reached through its descriptor. So a writer never
+//! touches another directory that has been put in its place.
 
-use std::fs::{self, OpenOptions, TryLockError};
+use std::fs;
 use std::io::{self, IoSlice};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::sys::statvfs::{fstatvfs, statvfs};
 use rustix::buffer::spare_capacity;
+use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, openat, renameat, unlinkat};
 use tp_proto::status::DiskFigures;
 
 use crate::error::{Context, LogError};
+use crate::lock::Lock;
 use crate::storage::{Access, File, Storage};
 
 /// The most slices that the kernel takes in one write.
@@ -27,12 +33,6 @@ pub struct Directory {
     handle: Option<Arc<fs::File>>,
 }
 
-/// The right to write a directory. The kernel ends it with the process, however that ends.
-#[derive(Debug)]
-pub struct Lock {
-    _handle: Arc<fs::File>,
-}
-
 impl Directory {
     /// Names a directory, without touching it.
     pub fn new(path: impl Into<PathBuf>) -> Self {
@@ -42,7 +42,7 @@ impl Directory {
     /// The same directory with a descriptor of its own, for another thread. The kernel reports a
     /// failed sync once to each descriptor.
     pub fn reopen(&self) -> Result<Self, LogError> {
-        let handle = fs::File::open(&self.path).context("open", &self.path)?;
+        let handle = self.open_with(".", OFlags::RDONLY).context("open", &self.path)?;
         Ok(Self { path: self.path.clone(), handle: Some(Arc::new(handle)) })
     }
 
@@ -86,15 +86,25 @@ impl Directory {
         Ok(())
     }
 
-    /// Takes the lock, which is on the directory itself, so no file can be deleted to break it.
+    /// Keeps any other writer out, for as long as the lock is held.
     pub fn lock(&mut self) -> Result<Lock, LogError> {
-        let handle = Arc::new(fs::File::open(&self.path).context("open", &self.path)?);
-        match handle.try_lock() {
-            Ok(()) => self.handle = Some(handle.clone()),
-            Err(TryLockError::WouldBlock) => return Err(LogError::Locked(self.path.clone())),
-            Err(TryLockError::Error(error)) => return Err(error).context("lock", &self.path),
+        let locked = Self::new(&self.path).reopen()?;
+        let lock = Lock::take(&locked)?;
+        *self = locked;
+        Ok(lock)
+    }
+
+    pub(crate) fn open_with(&self, name: &str, flags: OFlags) -> io::Result<fs::File> {
+        let ((base, path), mode) = (self.locate(name), Mode::from_raw_mode(PRIVATE_FILE));
+        Ok(openat(base, path, flags | OFlags::CLOEXEC, mode)?.into())
+    }
+
+    /// The directory that a file's path starts from, and that path.
+    fn locate(&self, name: &str) -> (BorrowedFd<'_>, PathBuf) {
+        match &self.handle {
+            Some(handle) => (handle.as_fd(), name.into()),
+            None => (CWD, self.path.join(name)),
         }
-        Ok(Lock { _handle: handle })
     }
 }
 
@@ -124,19 +134,19 @@ impl Storage for Directory {
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
-        fs::read_dir(&self.path)?
+        Dir::new(self.open_with(".", OFlags::RDONLY)?)?
             .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .filter(|name| !matches!(name.as_deref(), Ok("." | "..")))
             .collect()
     }
 
     fn open(&self, name: &str, access: Access) -> io::Result<fs::File> {
-        let file = OpenOptions::new()
-            .read(true)
-            .write(access != Access::Read)
-            .create(access == Access::Create)
-            .truncate(access == Access::Create)
-            .mode(PRIVATE_FILE)
-            .open(self.path.join(name))?;
+        let flags = match access {
+            Access::Read => OFlags::RDONLY,
+            Access::Write => OFlags::RDWR,
+            Access::Create => OFlags::RDWR | OFlags::CREATE | OFlags::TRUNC,
+        };
+        let file = self.open_with(name, flags)?;
         if access == Access::Create {
             // Where this fails the file stays private, and direct replay falls back to served.
             let _ = fs::metadata(&self.path).and_then(|directory| follow(&file, &directory));
@@ -145,11 +155,13 @@ impl Storage for Directory {
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        fs::rename(self.path.join(from), self.path.join(to))
+        let ((base, from), (_, to)) = (self.locate(from), self.locate(to));
+        Ok(renameat(base, from, base, to)?)
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        fs::remove_file(self.path.join(name))
+        let (base, path) = self.locate(name);
+        Ok(unlinkat(base, path, AtFlags::empty())?)
     }
 
     fn space(&self) -> io::Result<DiskFigures> {
@@ -175,6 +187,11 @@ impl Storage for Directory {
 impl File for fs::File {
     fn size(&self) -> io::Result<u64> {
         Ok(self.metadata()?.len())
+    }
+
+    fn size_at(&self, path: &Path) -> io::Result<Option<u64>> {
+        let (own, named) = (self.metadata()?, fs::metadata(path)?);
+        Ok(((own.dev(), own.ino()) == (named.dev(), named.ino())).then(|| own.len()))
     }
 
     fn read_at(&self, offset: u64, length: usize, buffer: &mut Vec<u8>) -> io::Result<()> {

@@ -5,6 +5,8 @@ use std::{fmt, io};
 
 use tp_proto::position::{Cursor, Position};
 
+use crate::loss::Loss;
+
 /// Why the log cannot be opened, written or read.
 #[derive(Debug, thiserror::Error)]
 pub enum LogError {
@@ -19,6 +21,15 @@ pub enum LogError {
         .0.display()
     )]
     Locked(PathBuf),
+    #[error(
+        "{} is on {name}, where a lock does not keep another host from writing too; move it to a \
+         local disk",
+        path.display()
+    )]
+    NetworkFileSystem { path: PathBuf, name: &'static str },
+    /// The writer must not go on, and should [record](Loss::record) this.
+    #[error(transparent)]
+    Lost(#[from] Loss),
     #[error(
         "{} has format version {found}, and this tpo reads up to {}; upgrade tpo",
         path.display(), crate::segment::FORMAT_VERSION

@@ -2,6 +2,7 @@
 //! any other damage, and the rest can still be checked and kept.
 
 use std::io::{self, IoSlice};
+use std::path::Path;
 
 use nix::errno::Errno;
 
@@ -39,6 +40,10 @@ impl<F: File> File for Forgiving<F> {
 
     fn size(&self) -> io::Result<u64> {
         self.0.size()
+    }
+
+    fn size_at(&self, path: &Path) -> io::Result<Option<u64>> {
+        self.0.size_at(path)
     }
 
     fn write_at(&self, offset: u64, parts: &mut [IoSlice<'_>]) -> io::Result<()> {

@@ -12,12 +12,12 @@ use tp_proto::position::{Position, StreamId};
 use tp_proto::record::{Envelope, Kind};
 use tp_proto::time::Timestamp;
 
-use crate::checkpoint;
 use crate::error::{Context, LogError};
 use crate::recovery::replay::replay;
 use crate::scanner::Scanner;
 use crate::segment::{self, DRAFT_SUFFIX};
 use crate::storage::{Access, Storage};
+use crate::{checkpoint, lock};
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Owner {
@@ -84,13 +84,14 @@ fn examine_once(storage: &impl Storage) -> Result<Contents, LogError> {
     let names = segment::list(storage)?;
     let (Some(oldest), Some(&newest)) = (names.first(), names.last()) else {
         let files = storage.list().context("list", storage.path())?;
-        let is_blank = files.iter().all(|it| it.ends_with(DRAFT_SUFFIX) || it == "lost+found");
+        let is_harmless = |name: &str| matches!(name, "lost+found" | lock::FILE);
+        let is_blank = files.iter().all(|it| it.ends_with(DRAFT_SUFFIX) || is_harmless(it));
         return Ok(if is_blank { Contents::Blank } else { Contents::Other });
     };
     let scanner = Scanner::open(storage, newest, Access::Read)?;
     let (id, mut bytes) = (scanner.header.stream, 0);
     let checkpoint = checkpoint.filter(|it| it.stream == id && it.anchor.segment == newest.number);
-    let state = replay(scanner, checkpoint, &mut |_, _| ())?.state;
+    let state = replay(scanner, checkpoint, None, &mut |_, _| ())?.state;
     let Some(owner) = state.owner else {
         let is_unused = state.head.next == Position::FIRST && state.names.is_empty();
         return Ok(if is_unused { Contents::Blank } else { Contents::Stream });

@@ -76,6 +76,11 @@ impl File for MemoryFile {
         Ok(lock(&self.0).len() as u64)
     }
 
+    /// No other program can reach it.
+    fn size_at(&self, _: &Path) -> io::Result<Option<u64>> {
+        self.size().map(Some)
+    }
+
     fn read_at(&self, offset: u64, length: usize, buffer: &mut Vec<u8>) -> io::Result<()> {
         let bytes = lock(&self.0);
         let rest = bytes.get(offset as usize..).unwrap_or_default();

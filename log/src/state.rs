@@ -19,6 +19,12 @@ use crate::ledger::Owner;
 /// How many starts of a worker are remembered. A bookmark older than those gives a reset.
 const MAX_EPOCHS: usize = 4096;
 
+/// The most that a snapshot takes for an epoch, for the numbers of a publisher or a name, and for
+/// all that it has only one of.
+const MAX_EPOCH_BYTES: usize = 29;
+const MAX_ENTRY_BYTES: usize = 96;
+const MAX_FIXED_BYTES: usize = 512;
+
 #[derive(Debug, Encode, Decode)]
 pub(crate) struct State {
     /// The end of the log.
@@ -173,6 +179,17 @@ impl State {
         is_here.then_some(state).ok_or(decode::Error::message("it is of another position"))
     }
 
+    /// The most that all but the dedup groups take in a snapshot.
+    pub fn max_bytes_without_groups(&self) -> u64 {
+        let publisher = |it: &Publisher| {
+            let group = it.group.as_ref().map_or(0, |group| group.name.len());
+            MAX_ENTRY_BYTES + group + it.owner.as_ref().map_or(0, String::len)
+        };
+        let publishers: usize = self.publishers.values().map(publisher).sum();
+        let names: usize = self.names.keys().map(|name| MAX_ENTRY_BYTES + name.len()).sum();
+        (MAX_FIXED_BYTES + MAX_EPOCH_BYTES * self.epochs.len() + publishers + names) as u64
+    }
+
     /// Applies a record read back from the log.
     pub fn replay(&mut self, record: &Record, sifted: &mut Sifted) -> Result<(), decode::Error> {
         let (envelope, body) = (record.envelope(), record.body());
@@ -227,6 +244,7 @@ impl State {
     }
 
     pub fn roll(&mut self, roll: &Roll) {
+        self.groups.reset_at_roll();
         if roll.date.is_some() {
             self.rolled_day.clone_from(&roll.date);
         }

@@ -3,7 +3,8 @@
 //! The log assumes only this. Bytes are durable once their file has been synced, and a name once
 //! the directory has been. A rename happens whole or not at all. A write that is cut off may leave
 //! anything in the bytes that it was changing, but harms no others. After a failed sync, nothing
-//! written since the last good one can be trusted, whatever a read shows.
+//! written since the last good one can be trusted, whatever a read shows. Another program may
+//! delete, move, truncate or replace a file at any time, which a writer [notices](crate::Loss).
 
 use std::io::{self, IoSlice};
 use std::path::Path;
@@ -41,6 +42,8 @@ pub trait Storage {
 /// An open file.
 pub trait File {
     fn size(&self) -> io::Result<u64>;
+    /// Its size, if `path` still leads to this very file. It is `None` if that leads to another.
+    fn size_at(&self, path: &Path) -> io::Result<Option<u64>>;
     /// Reads `length` bytes onto the end of `buffer`, or fewer if the file ends first.
     fn read_at(&self, offset: u64, length: usize, buffer: &mut Vec<u8>) -> io::Result<()>;
     /// Writes all of `parts`, end to end. After an error, some of them may have been written.

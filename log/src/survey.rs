@@ -9,6 +9,7 @@ use tp_proto::time::Timestamp;
 use crate::checkpoint::{self, Checkpoint};
 use crate::error::{Context, LogError};
 use crate::forgiving::Forgiving;
+use crate::loss::Synced;
 use crate::salvage::Salvage;
 use crate::scanner::Scanner;
 use crate::segment::{self, HEADER_BYTES, Header, SegmentName};
@@ -23,6 +24,8 @@ pub(crate) struct Survey {
     pub checkpoint: Option<Checkpoint>,
     /// Whether any whole header or checkpoint gives the id.
     is_identified: bool,
+    /// What a writer knew when its segment was taken from it.
+    pub before_loss: Option<Synced>,
 }
 
 /// A file with a segment's name.
@@ -48,7 +51,7 @@ pub(crate) enum Identity {
 impl Survey {
     pub fn take(storage: &impl Storage) -> Result<Self, LogError> {
         // Read first, so that a running worker cannot put it ahead of the listing.
-        let checkpoint = checkpoint::read(storage);
+        let (checkpoint, before_loss) = (checkpoint::read(storage), Synced::read(storage));
         let (mut segments, mut voters, mut hints) = (Vec::new(), Vec::new(), Vec::new());
         for name in segment::list(storage)? {
             let (file, path) = match open(storage, name) {
@@ -76,7 +79,7 @@ impl Survey {
         let stream = (elected.or(confirmed.map(|(hint, _)| hint.stream)).or(made_up))
             .ok_or_else(|| LogError::NoLog(storage.path().to_owned()))?;
         let checkpoint = checkpoint.filter(|it| it.stream == stream);
-        Ok(Self { stream, segments, checkpoint, is_identified: elected.is_some() })
+        Ok(Self { stream, segments, checkpoint, is_identified: elected.is_some(), before_loss })
     }
 
     pub fn identity(&self, segment: &Surveyed) -> Identity {
@@ -103,7 +106,7 @@ impl Survey {
         segment: &Surveyed,
     ) -> Result<Salvage<Forgiving<S::File>>, LogError> {
         let number = segment.name.number;
-        let (synced, reaches) = match (self.after(number), &self.checkpoint) {
+        let by_later_files = match (self.after(number), &self.checkpoint) {
             (Some(next), _) => {
                 (u64::MAX, (next.name.number - 1 == number).then_some(next.name.first))
             }
@@ -112,6 +115,8 @@ impl Survey {
             _ => (0, None),
         };
         let header = segment.header.unwrap_or(guess(self.stream, segment.name));
+        let by_loss = self.before_loss.map(|it| it.vouches_for(&header));
+        let (synced, reaches) = by_later_files.max(by_loss.unwrap_or_default());
         let mut scanner =
             Scanner::new(open(storage, segment.name)?, segment.name.path(storage), header);
         if let Some(key) = segment.key.filter(|_| !self.is_identified) {

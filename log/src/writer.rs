@@ -10,13 +10,14 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use tp_proto::record::Record;
+use tp_proto::position::Position;
+use tp_proto::record::{Anchor, Record};
 
 use crate::commit::{Commit, Point, Step, Tail};
 use crate::error::{Context, LogError};
+use crate::open_segment::OpenSegment;
 use crate::reserve::Reserve;
 use crate::segment::{self, HEADER_BYTES, Header};
 use crate::storage::{File, Storage};
@@ -42,31 +43,7 @@ impl<F: File> Unsynced<F> {
 
     /// Gives the point, now durable. An error is the log's end.
     pub fn sync(self) -> Result<Point, LogError> {
-        self.segment.sync().map(|()| self.point)
-    }
-}
-
-struct OpenSegment<F> {
-    file: F,
-    path: PathBuf,
-    /// The kernel reports a failed write-back to only one caller, and then forgets it. So syncs
-    /// take turns, and after one has failed all do.
-    failed: Mutex<bool>,
-}
-
-impl<F: File> OpenSegment<F> {
-    fn new(file: F, path: PathBuf) -> Arc<Self> {
-        Arc::new(Self { file, path, failed: Mutex::new(false) })
-    }
-
-    fn sync(&self) -> Result<(), LogError> {
-        let mut failed = self.failed.lock().unwrap_or_else(PoisonError::into_inner);
-        let result = match *failed {
-            true => Err(io::Error::other("an earlier sync failed")),
-            false => self.file.sync(),
-        };
-        *failed = result.is_err();
-        result.sync_context(&self.path)
+        self.segment.sync(Some(self.point)).map(|()| self.point)
     }
 }
 
@@ -88,8 +65,8 @@ pub struct Writer<S: Storage> {
 }
 
 impl<S: Storage> Writer<S> {
-    pub(crate) fn resume(storage: S, file: S::File, tail: &Tail) -> Self {
-        let segment = OpenSegment::new(file, tail.header.name().path(&storage));
+    pub(crate) fn resume(storage: S, file: S::File, tail: &Tail, next: Position) -> Self {
+        let segment = OpenSegment::new(&storage, file, tail.header, (tail.last, tail.offset), next);
         Self {
             storage,
             segment,
@@ -112,8 +89,14 @@ impl<S: Storage> Writer<S> {
         self.reserve_bytes = commit.reserve_bytes;
     }
 
+    /// Checks that the open segment is still in its place. An error is the log's end.
+    pub fn check(&self) -> Result<(), LogError> {
+        self.segment.check(self.offset)
+    }
+
     /// Writes what is queued. An error is the log's end.
     pub fn write(&mut self) -> Result<Written<S::File>, LogError> {
+        self.check()?;
         let mut reached = None;
         let mut result = self.write_queue(&mut reached);
         if let Err(LogError::Io { cause, .. }) = &result
@@ -178,11 +161,14 @@ impl<S: Storage> Writer<S> {
             self.storage.sync().sync_context(self.storage.path())?;
         }
         self.write_parts(&mut [IoSlice::new(end.bytes())])?;
-        self.segment.sync()?;
+        self.segment.sync(None)?;
+        self.check()?;
         segment::install(&self.storage, name)?;
         if let Some(file) = self.draft.take() {
-            self.segment = OpenSegment::new(file, name.path(&self.storage));
             self.offset = (HEADER_BYTES + snapshot.bytes().len()) as u64;
+            let start = Anchor { segment: header.number, offset: 0, checksum: header.checksum() };
+            let synced = (start, self.offset as u32);
+            self.segment = OpenSegment::new(&self.storage, file, header, synced, header.start.next);
         }
         Ok(())
     }

@@ -162,10 +162,10 @@ mod tests {
             writer.advance().await.unwrap();
             assert_eq!(writer.abandon_records(), sent < frame_bytes);
             let read = async { (reader.next(99).await.unwrap(), reader.next(99).await.unwrap()) };
-            let (_, (first, second)) = tokio::join!(writer.send(&Reply::Heartbeat), read);
+            let (_, (first, second)) = tokio::join!(writer.send(&Reply::Heartbeat(None)), read);
             let expected = if sent < frame_bytes { "" } else { "firstsecond" };
             assert_eq!(first.into_records(), expected);
-            assert_eq!(second.message::<Reply>().unwrap(), Reply::Heartbeat);
+            assert_eq!(second.message::<Reply>().unwrap(), Reply::Heartbeat(None));
         }
     }
 }

@@ -7,11 +7,12 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tonic::{Request, Response, Status};
 use tp_discovery::{Registry, Visitor};
+use tp_log::Directory;
 use tp_net::Gate;
 use tp_proto::grpc::admin::admin_server::{Admin, AdminServer};
 use tp_proto::grpc::admin::{
-    BusState, ReloadRequest, ReloadResponse, RestartStreamRequest, StartStreamRequest,
-    StatusRequest, StatusResponse, StopStreamRequest, StreamState,
+    BusState, ReloadRequest, ReloadResponse, ResetStreamRequest, RestartStreamRequest,
+    StartStreamRequest, StatusRequest, StatusResponse, StopStreamRequest, StreamState,
 };
 
 use crate::handle::{Directive, Handle};
@@ -150,5 +151,20 @@ impl Admin for Service {
 
     async fn restart_stream(&self, request: Request<RestartStreamRequest>) -> Answer<StreamState> {
         self.act(self.admin(&request)?, &request.get_ref().name, Directive::Restart).await
+    }
+
+    async fn reset_stream(&self, request: Request<ResetStreamRequest>) -> Answer<StreamState> {
+        let (visitor, name) = (self.admin(&request)?, &request.get_ref().name);
+        let path = visitor.find(&self.registry, name)?.log_path;
+        let directory = Directory::new(&path);
+        let has_log = tokio::task::spawn_blocking(move || tp_log::has_log(&directory)).await;
+        match has_log.map_err(|error| Status::internal(error.to_string()))? {
+            Ok(false) => self.act(visitor, name, Directive::Reset).await,
+            Ok(true) => Err(Status::failed_precondition(format!(
+                "{path} still holds a log, and a reset never removes a file. To begin afresh all \
+                 the same, run `tpo stream stop {name}`, move that directory away, and reset again"
+            ))),
+            Err(error) => Err(Status::failed_precondition(error.to_string())),
+        }
     }
 }

@@ -20,6 +20,8 @@ pub enum Directive<R: Role> {
     /// Starts a child now, if there is none.
     Start,
     Restart,
+    /// As [`Self::Restart`], and a stream whose log has gone may begin an empty one.
+    Reset,
     /// Ends the child and takes new settings. [`Self::Resume`] follows, once the other children
     /// have let go of their ports too.
     Configure(Box<R::Config>),

@@ -119,6 +119,10 @@ impl<R: Role> Keeper<R> {
 
     /// There is no child at this point.
     async fn obey(&mut self, directive: Directive<R>) -> Turn<R> {
+        if matches!(directive, Directive::Reset) {
+            warn!("reset by the operator, so it may begin an empty log");
+            self.role.reset();
+        }
         let turn = match directive {
             Directive::Quit => Turn::Quit,
             Directive::Stop => {
@@ -133,6 +137,7 @@ impl<R: Role> Keeper<R> {
             Directive::Resume if self.is_held => Turn::Wait(None),
             Directive::Start
             | Directive::Restart
+            | Directive::Reset
             | Directive::Resume
             | Directive::Secure
             | Directive::Assign => {

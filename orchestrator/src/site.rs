@@ -2,20 +2,22 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use tokio::sync::watch;
 use tp_discovery::Registry;
 use tp_net::logging::Format;
 use tp_proto::access::Security;
 use tp_proto::bus::duties::Duties;
+use tp_proto::clock::Clock;
+use tp_proto::wire::HEARTBEAT;
 
 use crate::Config;
 use crate::config::Network;
 use crate::duties::Pass;
 
-/// Only the last four change while the node runs.
+/// Only the last five change while the node runs.
 pub struct Site {
     pub log_root: PathBuf,
     pub network: Network,
@@ -28,6 +30,7 @@ pub struct Site {
     pub serving: watch::Sender<BTreeSet<String>>,
     /// Whether any bus daemon has become ready. It outlasts a bus that a reload removes.
     pub bus_has_run: Arc<AtomicBool>,
+    clock: Mutex<Clock>,
 }
 
 impl Site {
@@ -42,6 +45,22 @@ impl Site {
             duties: watch::Sender::new(pass.duties(config)),
             serving: watch::Sender::default(),
             bus_has_run: Arc::default(),
+            clock: Mutex::new(Clock::new(tp_log::now())),
+        }
+    }
+
+    /// Reads the node's clock, and gives it as it then stands. A new worker starts from this, so
+    /// that it does not take a wall clock at its word that has just stepped.
+    pub fn read_clock(&self) -> Clock {
+        let mut clock = self.clock.lock().unwrap_or_else(PoisonError::into_inner);
+        clock.read(tp_log::now());
+        *clock
+    }
+
+    /// Reads the clock often enough to see how long each step lasts, until the site has gone.
+    pub async fn watch_clock(site: Weak<Self>) {
+        while site.upgrade().map(|site| site.read_clock()).is_some() {
+            tokio::time::sleep(HEARTBEAT).await;
         }
     }
 

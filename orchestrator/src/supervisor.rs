@@ -61,6 +61,7 @@ impl Supervisor {
             warn!("this node has no streams; list some under \"streams\" in ems.yaml");
         }
         let site = Arc::new(Site::new(&config, &pass, log_format));
+        tokio::spawn(Site::watch_clock(Arc::downgrade(&site)));
         let (roster, keepers) = (Roster::default(), JoinSet::new());
         let mut supervisor = Self { config, pass, file, site, gate, roster, keepers };
         supervisor.fill_roster().await;

@@ -13,6 +13,7 @@ use crate::access::Security;
 use crate::bus::duties::Duties;
 use crate::bus::figures::BusFigures;
 use crate::bus::settings::BusSettings;
+use crate::clock::Clock;
 use crate::replication::{Replication, Standing};
 use crate::settings::StreamSettings;
 use crate::status::{Figures, Recovery};
@@ -43,6 +44,21 @@ pub struct Assignment {
     pub security: Security,
     /// The Unix group that may read the log.
     pub log_group: Option<u32>,
+    pub past: Past,
+    /// The supervisor's, which has been watched for longer than a new worker's own.
+    pub clock: Clock,
+}
+
+/// What a node knows of a stream's earlier log. It matters only if the directory has none.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Past {
+    /// No worker of this node has served the stream.
+    #[default]
+    Unknown,
+    /// A worker has served the log with this id.
+    Served(String),
+    /// The operator has allowed an empty log to take its place.
+    Reset,
 }
 
 /// The bus that a daemon is to serve.

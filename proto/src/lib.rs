@@ -3,6 +3,7 @@
 pub mod access;
 pub mod batch;
 pub mod bus;
+pub mod clock;
 pub mod control;
 pub mod fields;
 pub mod frame;

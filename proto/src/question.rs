@@ -68,7 +68,7 @@ pub enum Answer {
 }
 
 /// The most watermarks in a stream, and so the most that a client need take.
-pub const MAX_WATERMARKS: usize = 1_000_000;
+pub const MAX_WATERMARKS: usize = 4_000_000;
 
 /// The highest id that a group has stored from one source.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]

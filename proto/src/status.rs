@@ -138,6 +138,11 @@ pub struct GroupFigures {
     pub late: u64,
     #[n(6)]
     pub unverifiable: u64,
+    /// Duplicates that differed from the stored message. This alone starts from 0 with each worker.
+    #[n(7)]
+    #[cbor(skip_if = "crate::wire::is_default")]
+    #[serde(default)]
+    pub disagreements: u64,
 }
 
 /// One subscriber.

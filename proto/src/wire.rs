@@ -92,13 +92,21 @@ pub enum Request {
 }
 
 /// The dedup group that a publisher belongs to.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub struct GroupSpec {
     #[n(0)]
     pub name: String,
     /// Whether ids count within an origin and topic, rather than within an origin.
     #[n(1)]
     pub per_topic: bool,
+    /// Whether this publisher's duplicates are dropped without a look at their payloads.
+    #[n(2)]
+    #[cbor(skip_if = "is_default")]
+    pub trust_ids: bool,
+    /// Whether each roll clears the group's watermarks.
+    #[n(3)]
+    #[cbor(skip_if = "is_default")]
+    pub reset_at_roll: bool,
 }
 
 /// What a subscriber wants.
@@ -168,8 +176,9 @@ pub enum Reply {
     /// accepted, so no batch after the last of those was written. [`Code::TRY_AGAIN`] may not.
     #[n(1)]
     Refused(#[n(0)] Refusal),
+    /// To a publisher, it gives the reason while the worker cannot store anything.
     #[n(2)]
-    Heartbeat,
+    Heartbeat(#[n(0)] Option<String>),
     /// What the log holds, synced, from this publisher. It is to send the next batch after that.
     #[n(3)]
     Opened(#[n(0)] Tally),
@@ -245,6 +254,10 @@ pub struct Welcome {
     pub acknowledges: bool,
     #[n(3)]
     pub max_message_size: u64,
+    /// Whether it acts on [`GroupSpec::reset_at_roll`], which an older worker would pass over.
+    #[n(4)]
+    #[cbor(skip_if = "is_default")]
+    pub resets_groups: bool,
 }
 
 /// Running totals for one publisher id. They are rebuilt from the log, so a lost acknowledgement
@@ -330,6 +343,11 @@ impl Code {
     pub fn because(self, reason: impl ToString) -> Refusal {
         Refusal { code: self, reason: reason.to_string() }
     }
+}
+
+/// Whether a field that was added to a structure can be left off its end.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// Appends `value` to `out` as CBOR.

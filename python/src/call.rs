@@ -14,9 +14,13 @@ use pyo3::types::{PyGenericAlias, PyType};
 use crate::failure::Failure;
 use crate::give::Give;
 use crate::home::{Home, Owned};
+use crate::logging;
 
 /// How often a blocking wait lets Python handle signals.
 const SIGNAL_PERIOD: Duration = Duration::from_millis(50);
+
+/// How often an asyncio wait passes on the client's warnings.
+const WARNING_PERIOD: Duration = Duration::from_secs(1);
 
 type Outcome = Result<Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>, Failure>;
 type Work = Owned<Pin<Box<dyn Future<Output = Outcome> + Send>>>;
@@ -79,7 +83,7 @@ impl Call {
             });
             match polled {
                 Poll::Ready(outcome) => return outcome,
-                Poll::Pending => py.check_signals()?,
+                Poll::Pending => py.check_signals().and_then(|()| logging::forward(py))?,
             }
         }
     }
@@ -120,7 +124,7 @@ impl Call {
             std::io::Result::Ok(self.step_in_time(&bell.into()))
         });
         match polled? {
-            Poll::Pending => Ok(None),
+            Poll::Pending => logging::forward(py).map(|()| None),
             Poll::Ready(outcome) => {
                 self.cancel();
                 Ok(Some((outcome?(py)?,)))
@@ -132,8 +136,8 @@ impl Call {
         self.bell.as_ref().map(|it| it.0.as_raw_fd()).ok_or_else(Failure::closed)
     }
 
-    fn seconds_left(&self) -> Option<f64> {
-        self.time_left().map(|it| it.as_secs_f64())
+    fn seconds_left(&self) -> f64 {
+        self.time_left().map_or(WARNING_PERIOD, |it| it.min(WARNING_PERIOD)).as_secs_f64()
     }
 
     fn cancel(&mut self) {

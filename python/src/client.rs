@@ -43,6 +43,8 @@ struct PublisherSettings {
     origin: Option<String>,
     dedup: Option<String>,
     per_topic: bool,
+    trust_ids: bool,
+    reset_at_roll: bool,
     buffer_bytes: Option<usize>,
     timeout: Option<Duration>,
     lazy: bool,
@@ -72,6 +74,7 @@ impl Client {
     fn publisher(&self, stream: &str, settings: PublisherSettings) -> Result<Call, Failure> {
         let (home, builder) =
             (self.0.home, self.0.get()?.publisher(stream).per_topic(settings.per_topic));
+        let builder = builder.trust_ids(settings.trust_ids).reset_at_roll(settings.reset_at_roll);
         let builder = set(builder, settings.origin, |it, origin| it.origin(&origin));
         let builder = set(builder, settings.dedup, |it, group| it.dedup(&group));
         let builder = set(builder, settings.buffer_bytes, |it, bytes| it.buffer_bytes(bytes));

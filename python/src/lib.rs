@@ -12,6 +12,7 @@ mod exit;
 mod failure;
 mod give;
 mod home;
+mod logging;
 mod message;
 mod publisher;
 mod reader;
@@ -23,6 +24,7 @@ use pyo3::prelude::*;
 
 #[pymodule(gil_used = true)]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    logging::start();
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(exit::note_exit, module)?)?;
     module.add_function(wrap_pyfunction!(home::note_fork, module)?)?;

@@ -166,3 +166,29 @@ def test_tls_and_tokens(start, tmp_path, monkeypatch):
     monkeypatch.setenv("TPO_DISCOVERY", node.address)
     monkeypatch.setenv("TPO_CA", os.fspath(ca))
     assert stored(tpo.Client(token=token.read_text())) == ["a"]
+
+
+def test_a_feed_that_numbers_afresh_is_refused_unless_it_says_how(start):
+    node = start(streams=[{"name": "s"}])
+
+    def publish(group, day, **options):
+        with tpo.Client(node.address).publisher("s", dedup=group, **options) as publisher:
+            publisher.publish("A", day, id=1)
+        return publisher.totals.stored
+
+    assert publish("plain", "monday") == publish("daily", "monday", reset_at_roll=True) == 1
+    node.run("stream", "roll", "s")
+    with pytest.raises(tpo.Error, match="differs.*trust_ids"):
+        publish("plain", "tuesday")
+    assert publish("plain", "tuesday", trust_ids=True) == 0
+    assert publish("daily", "tuesday", reset_at_roll=True) == 1
+
+
+def test_a_publisher_logs_what_it_waits_for(start, caplog):
+    node = start(streams=[{"name": "s"}])
+    publisher = tpo.Client(node.address).publisher("s", timeout=2)
+    node.run("stream", "stop", "s")
+    publisher.publish("A", "one")
+    with pytest.raises(tpo.Error, match="away"):
+        publisher.close()
+    assert ("tpo", 30, 'waiting for stream "s": its state is stopped') in caplog.record_tuples

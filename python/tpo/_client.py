@@ -80,6 +80,8 @@ class Client:
         origin: str | None = None,
         dedup: str | None = None,
         per_topic: bool = False,
+        trust_ids: bool = False,
+        reset_at_roll: bool = False,
         buffer_bytes: int | None = None,
         timeout: Seconds | None = None,
         lazy: bool = False,
@@ -88,12 +90,17 @@ class Client:
 
         In a `dedup` group, each message needs an `id` from its source, and is stored once however
         often it is sent. The ids count within an `origin`, or with `per_topic` within each of its
-        topics. Publishing waits once `buffer_bytes` (16 MiB) are unacknowledged. The publisher
-        fails if the worker is away for `timeout`. A `lazy` one does not need the node to be up.
+        topics, and with `reset_at_roll` they start afresh at each roll. The publisher fails if its
+        messages are plainly not those stored under their ids, unless it has `trust_ids`.
+
+        Publishing waits once `buffer_bytes` (16 MiB) are unacknowledged. The publisher fails if
+        the worker is away, or cannot write, for `timeout`. A `lazy` one does not need the node to
+        be up.
         """
         ids = {"origin": origin, "dedup": dedup, "per_topic": per_topic}
+        reuse = {"trust_ids": trust_ids, "reset_at_roll": reset_at_roll}
         limits = {"buffer_bytes": buffer_bytes, "timeout": duration(timeout), "lazy": lazy}
-        return self._native.publisher(stream, {**ids, **limits})
+        return self._native.publisher(stream, {**ids, **reuse, **limits})
 
     def _subscribe(
         self,

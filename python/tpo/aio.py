@@ -52,14 +52,13 @@ async def finish(call: Call[T]) -> T:
     try:
         while (result := call.poll()) is None:
             woken, descriptor, left = asyncio.Event(), call.fileno(), call.seconds_left()
-            timer = None if left is None else loop.call_later(left, woken.set)
+            timer = loop.call_later(left, woken.set)
             loop.add_reader(descriptor, woken.set)
             try:
                 await woken.wait()
             finally:
                 loop.remove_reader(descriptor)
-                if timer:
-                    timer.cancel()
+                timer.cancel()
         return result[0]
     finally:
         call.cancel()

@@ -228,7 +228,7 @@ async fn a_reset_that_was_read_ahead_outlasts_a_pause() {
     publish(&node, "a1 a2").await;
     assert_eq!(take(&mut subscriber, 2).await, "a1 a2");
     node.stop(Signal::SIGTERM);
-    std::fs::remove_dir_all(node.log_path("s")).unwrap();
+    std::fs::remove_dir_all(node.log_root()).unwrap();
     node.start_again();
     publish(&node, "b1").await;
     wait_for_figure(&node, "desk", "source", "live");

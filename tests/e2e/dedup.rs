@@ -1,5 +1,8 @@
 //! Dedup groups, by `tpo pub --dedup`, `tpo dedup` and the library.
 
+use std::fs;
+
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tp_client::{Client, ErrorKind, Header};
 
@@ -139,4 +142,117 @@ async fn an_admin_goes_on_with_the_next_worker() {
     assert_eq!(admin.remove_name("nobody").await.unwrap_err().kind(), ErrorKind::NotFound);
     let (first, second) = (admin.roll().await.unwrap(), admin.roll().await.unwrap());
     assert_eq!((second.number - first.number, second.next.get()), (1, 2));
+}
+
+/// Publishes the ticks of one day, with these ids, in the group `g`.
+fn publish_day(node: &Node, day: &str, ids: std::ops::RangeInclusive<u64>, flags: &str) -> Outcome {
+    let line = format!("pub s A --dedup g --first-id {} {flags}", ids.start());
+    let ticks: String = ids.map(|id| format!("{day} {id}\n")).collect();
+    node.run_with_input(&Vec::from_iter(line.split_whitespace()), ticks.as_bytes())
+}
+
+#[test]
+fn a_feed_that_numbers_afresh_is_refused_even_after_restarts_and_retention() {
+    let mut node = Node::start("streams: [{name: s, retention: {age: 200ms}}]");
+    publish_day(&node, "monday", 1..=1000, "").success();
+    let is_refused = |node: &Node| {
+        for ids in [1..=1, 1..=2000, 300..=400, 1000..=1000] {
+            let cures = ["differs", "new origin", "--reset-at-roll", "--trust-ids", "first 0 were"];
+            publish_day(node, "tuesday", ids, "").failure(1, &cures);
+        }
+        assert_eq!(node.stream("s")["positions"]["current"], 1000);
+        assert!(publish_day(node, "monday", 1..=1000, "").stderr.contains("1000 duplicates"));
+    };
+    is_refused(&node);
+    node.kill_worker("s");
+    is_refused(&node);
+    wait_until("retention", || node.stream("s")["positions"]["min"] == 1001);
+    node.stop(Signal::SIGTERM);
+    fs::remove_file(node.log_path("s").join("checkpoint")).unwrap();
+    node.start_again();
+    is_refused(&node);
+
+    let trusting = publish_day(&node, "tuesday", 1..=1001, "--trust-ids");
+    assert!(trusting.stderr.contains("1 new, 1000 duplicates"), "{}", trusting.stderr);
+    let renamed = publish_day(&node, "tuesday", 1..=10, "--origin tuesday");
+    assert!(renamed.stderr.contains("10 new"), "{}", renamed.stderr);
+}
+
+#[test]
+fn a_reused_id_is_noticed_behind_a_preamble_and_on_one_topic_of_many() {
+    let node = Node::start(ONE_STREAM);
+    let preamble = "h ".repeat(20);
+    says(&node, &format!("pub s A --dedup g {preamble}1 2 3 4 5 6 7 8"), "28 new");
+    tpo(&node, &format!("pub s A --dedup g {preamble}a b c d e f g h")).failure(1, &["id 21 "]);
+    says(&node, "pub s A --dedup t --per-topic x", "1 new");
+    says(&node, "pub s B --dedup t --per-topic y", "1 new");
+    tpo(&node, "pub s B --dedup t --per-topic x").failure(1, &["on B"]);
+}
+
+#[test]
+fn a_twin_that_differs_on_the_odd_id_goes_on_and_is_counted() {
+    let node = Node::start(ONE_STREAM);
+    let ticks = Vec::from_iter((1..=100).map(|id| id.to_string())).join(" ");
+    says(&node, &format!("pub s A --dedup g {ticks}"), "100 new");
+    let garbled = ticks.replace(" 77 ", " 7? ");
+    says(&node, &format!("pub s A --dedup g {garbled} 101"), "1 new, 100 duplicates");
+    assert_eq!(group(&node, "g")["disagreements"], 1);
+    assert!(node.stderr().contains("twins disagree: id 77 "), "{}", node.stderr());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_group_can_start_afresh_at_each_roll_under_one_publisher() {
+    let node = Node::start(ONE_STREAM);
+    says(&node, "pub s B --dedup lasting x", "1 new");
+    let builder = Client::new(&node.address()).unwrap().publisher("s").dedup("g");
+    let publisher = builder.reset_at_roll(true).connect().await.unwrap();
+    for day in ["monday", "tuesday"] {
+        publisher.publish_with("A", day, Header::new().id(1)).await.unwrap();
+        publisher.flush().await.unwrap();
+        says(&node, &format!("pub s A --dedup g --reset-at-roll {day}"), "1 duplicates");
+        tpo(&node, "pub s A --dedup g x").failure(1, &["is reset at each roll"]);
+        tpo(&node, "stream roll s").success();
+        node.kill_worker("s");
+    }
+    assert_eq!(watermarks(&node), json!([["lasting", null, 1]]));
+
+    // With no roll between, numbering afresh is still a mistake.
+    for day in ["wednesday", "thursday"] {
+        publisher.try_publish_with("A", day, Header::new().id(1)).unwrap();
+    }
+    assert_eq!(publisher.flush().await.unwrap_err().kind(), ErrorKind::Refused);
+    assert_eq!(replay(&node, &["A"]), b"monday\ntuesday\nwednesday\n");
+}
+
+/// Gives the stream `s` this many watermarks.
+pub async fn publish_sources(node: &Node, count: u64) {
+    let builder = Client::new(&node.address()).unwrap().publisher("s").dedup("options");
+    let publisher = builder.per_topic(true).connect().await.unwrap();
+    for series in 0..count {
+        let topic = format!("OPTION.{series:020}");
+        publisher.publish_with(&topic, "1.25", Header::new().id(1)).await.unwrap();
+    }
+    publisher.close().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_large_state_is_not_written_again_for_a_few_ticks_and_its_reserve_is_one_snapshot() {
+    let mut node = Node::start("streams: [{name: s, checkpointFreq: 10ms}]");
+    publish_sources(&node, 50_000).await;
+    node.restart(Signal::SIGTERM);
+    let path = node.log_path("s");
+    let size = |name| fs::metadata(path.join(name)).unwrap().len();
+    let checkpoint = || fs::read(path.join("checkpoint")).unwrap();
+    let before = checkpoint();
+    let is_shown = || !node.stream("s")["ackLatency"]["p50Micros"].is_null();
+    wait_until("a second of ticks", || tpo(&node, "pub s A tick").status.success() && is_shown());
+    wait_until("a quiet second", || !is_shown());
+    assert!(checkpoint() == before);
+    assert!((size("checkpoint")..2 * size("checkpoint")).contains(&size("reserve")));
+
+    let enough = format!("{}\n", "x".repeat(1 << 20)).repeat(10);
+    node.run_with_input(&["pub", "s", "A"], enough.as_bytes()).success();
+    wait_until("a checkpoint", || checkpoint() != before);
+    tpo(&node, "dedup reset s options").success();
+    wait_until("the reserve to shrink", || size("reserve") == 256 << 10);
 }

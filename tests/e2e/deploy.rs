@@ -1,11 +1,12 @@
 //! What the package ships: the unit, the sample `ems.yaml`, completions and manual pages.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::harness::{Node, Outcome, run, tpo};
+use crate::harness::{Node, Outcome, run, tpo, wait_until};
 
 const UNIT: &str = include_str!("../../deploy/tpo.service");
 const SAMPLE: &str = include_str!("../../deploy/ems.yaml");
@@ -23,6 +24,10 @@ fn analyze(args: &[&str]) -> Outcome {
     let unit = dir.path().join("tpo.service");
     fs::write(&unit, UNIT.replace("/usr/bin/tpo", env!("CARGO_BIN_EXE_tpo"))).unwrap();
     run(Command::new("systemd-analyze").args(args).arg(unit))
+}
+
+fn back_up(source: &Path, copy: &Path) -> Outcome {
+    run(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/backup.sh")).args([source, copy]))
 }
 
 #[test]
@@ -80,10 +85,7 @@ fn a_backup_of_a_running_stream_is_served_by_another_node() {
     let node = Node::start("streams: [{name: trades, segmentSize: 4KiB}]");
     let lines: String = (0..200).map(|n| format!("{n:0100}\n")).collect();
     let root = TempDir::new().unwrap();
-    let back_up = |stream: &str| {
-        let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/backup.sh"));
-        run(script.arg(node.log_path(stream)).arg(root.path().join("logs/trades")))
-    };
+    let back_up = |stream: &str| back_up(&node.log_path(stream), &root.path().join("logs/trades"));
     for _ in 0..2 {
         node.run_with_input(&["pub", "trades", "A"], lines.as_bytes()).success();
         back_up("trades").success();
@@ -112,4 +114,46 @@ fn the_exposure_of_the_unit_is_at_most_2() {
     let (_, verdict) = report.split_once("exposure level for tpo.service: ").expect(&report);
     let exposure: f64 = verdict.split(' ').next().unwrap().parse().expect(verdict);
     assert!(exposure <= 2.0, "{report}");
+}
+
+#[test]
+#[ignore = "needs rsync"]
+fn a_backup_is_never_overwritten_by_another_log_or_by_one_that_has_gone_backwards() {
+    let node = Node::start("streams: [{name: s, segmentSize: 4KiB}, {name: other}]");
+    let folder = TempDir::new().unwrap();
+    let back_up = |source: &Path, copy: &str| back_up(source, &folder.path().join(copy));
+    let dump = || run(tpo(&["log", "dump"]).arg(folder.path().join("good"))).success();
+    for (text, copy) in [("a".repeat(4000), "oldest"), ("b".into(), "older"), ("c".into(), "good")]
+    {
+        node.run(&["pub", "s", "A", &text]).success();
+        back_up(&node.log_path("s"), copy).success();
+    }
+    let good = dump();
+    back_up(&node.log_path("other"), "good").failure(1, &["another log"]);
+    for earlier in ["oldest", "older"] {
+        back_up(&folder.path().join(earlier), "good").failure(1, &["gone backwards"]);
+    }
+
+    // A restored log that has since grown past the copy has another history.
+    node.run(&["stream", "stop", "s"]).success();
+    fs::remove_dir_all(node.log_path("s")).unwrap();
+    fs::rename(folder.path().join("older"), node.log_path("s")).unwrap();
+    node.run(&["stream", "start", "s"]).success();
+    node.run(&["pub", "s", "A", &"d".repeat(1000)]).success();
+    back_up(&node.log_path("s"), "good").failure(1, &["gone backwards"]);
+    assert_eq!(dump(), good);
+}
+
+#[test]
+#[ignore = "needs rsync"]
+fn a_backup_follows_retention() {
+    let node = Node::start("streams: [{name: s, retention: {age: 200ms}}]");
+    let copy = TempDir::new().unwrap();
+    for next in [2, 3] {
+        node.run(&["pub", "s", "A", "one"]).success();
+        wait_until("retention", || node.stream("s")["positions"]["min"] == next);
+        back_up(&node.log_path("s"), copy.path()).success();
+    }
+    assert!(!copy.path().join("0000000001-00000000000000000001.log").exists());
+    run(tpo(&["log", "verify"]).arg(copy.path())).success();
 }

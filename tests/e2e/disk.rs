@@ -1,16 +1,16 @@
 //! A disk that really fills: a small tmpfs, in a mount namespace that only the node is in.
 
 use std::fs;
-use std::io::{ErrorKind, Read, Write};
-use std::net::TcpStream;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::process::Command;
 
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
+use crate::dedup::publish_sources;
 use crate::faults::padded;
-use crate::harness::{Node, PATIENCE, Process, is_alive, run, signal, wait_for, wait_until};
+use crate::harness::{Node, Process, is_alive, run, signal, wait_for, wait_until};
 use crate::publish::{follow, replay};
 
 const DISK_BYTES: usize = 4 << 20;
@@ -23,8 +23,12 @@ struct SmallDisk {
 impl SmallDisk {
     /// Starts a node whose stream `s` has these keys beside its name.
     fn start(keys: &str) -> Self {
+        Self::of_size(DISK_BYTES, keys)
+    }
+
+    fn of_size(bytes: usize, keys: &str) -> Self {
         let mount = TempDir::new().unwrap();
-        let script = format!(r#"mount -t tmpfs -o size={DISK_BYTES} tpo "$0" && exec "$@""#);
+        let script = format!(r#"mount -t tmpfs -o size={bytes} tpo "$0" && exec "$@""#);
         let mut command = Command::new("unshare");
         command.arg(if nix::unistd::geteuid().is_root() { "-m" } else { "-rm" });
         command.args(["sh", "-c", &script]).arg(mount.path()).arg(env!("CARGO_BIN_EXE_tpo"));
@@ -49,17 +53,6 @@ impl SmallDisk {
         Process::spawn(&mut command, input.as_bytes())
     }
 
-    fn health(&self) -> String {
-        let (address, mut answer) = (self.node.http_address(), String::new());
-        let mut socket = TcpStream::connect(&address).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        socket
-            .write_all(format!("GET /healthz HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes())
-            .unwrap();
-        socket.read_to_string(&mut answer).unwrap();
-        answer.split(' ').nth(1).unwrap().to_owned()
-    }
-
     /// Checks all that must hold while the disk is full, before and after a worker's death.
     fn bears_being_full(&self, publisher: &Process, all: &str) {
         let mut dead = None;
@@ -69,7 +62,7 @@ impl SmallDisk {
                 (stream["state"] == "degraded" && stream["pid"].as_u64() != dead).then_some(stream)
             });
             assert!(stream.to_string().contains("space"), "{stream}");
-            assert_eq!(self.health(), "503");
+            assert_eq!(self.node.health(), "503");
             let stored = replay(&self.node, &[]);
             assert!(!stored.is_empty() && stored.len() < all.len(), "{stream}");
             assert!(all.as_bytes().starts_with(&stored));
@@ -85,7 +78,7 @@ impl SmallDisk {
     fn recovers(&self, mut publisher: Process, subscriber: &Process, all: &str) {
         publisher.finish().success();
         self.node.wait_for_state("s", "running");
-        assert_eq!(self.health(), "200");
+        assert_eq!(self.node.health(), "200");
         assert!(replay(&self.node, &[]) == all.as_bytes());
         wait_until("the subscriber", || subscriber.stdout().len() >= all.len());
         assert!(subscriber.stdout() == all.as_bytes());
@@ -141,4 +134,47 @@ fn age_retention_frees_a_full_disk_even_when_the_log_is_one_segment() {
     let stream = disk.node.wait_for_state("s", "running");
     assert!(stream["positions"]["min"].as_u64() > Some(1), "{stream}");
     assert_eq!((&stream["positions"]["durable"], &stream["restarts"]), (&5000.into(), &0.into()));
+}
+
+#[test]
+#[ignore = "needs unshare and mount"]
+fn pub_and_import_say_that_they_wait_for_a_full_disk_and_keep_to_their_timeout() {
+    let disk = SmallDisk::start("");
+    let mut connected_before = disk.publish(&lines(1..=5000));
+    wait_until("the reason", || connected_before.stderr().contains("is full"));
+    let table = format!("text\n{}", lines(1..=2000));
+    for verb in [&["pub", "s", "A"][..], &["import", "s", "-", "--topic", "A"]] {
+        let args = [verb, &["--timeout", "2s"]].concat();
+        let outcome = disk.node.run_with_input(&args, table.as_bytes());
+        outcome.failure(1, &["waiting for the stream", "stored nothing for 2s", "is full"]);
+    }
+    signal(connected_before.pid(), Signal::SIGKILL);
+    connected_before.finish();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs unshare and mount"]
+async fn a_disk_with_many_watermarks_is_full_only_when_it_has_no_room() {
+    let disk = SmallDisk::of_size(24 << 20, "checkpointFreq: 50ms");
+    publish_sources(&disk.node, 50_000).await;
+    let _publisher = disk.publish(&lines(1..=24_000));
+    let stream = disk.node.wait_for_state("s", "degraded");
+    assert!(stream["disk"]["freeBytes"].as_u64() < Some(2 << 20), "{stream}");
+    let reserve = fs::metadata(disk.path("s/reserve")).unwrap().len();
+    let reason = stream["lastError"].as_str().unwrap();
+    assert!(reason.contains(&format!("{} KiB in its reserve", reserve >> 10)), "{reason}");
+}
+
+#[test]
+#[ignore = "needs unshare and mount"]
+fn nothing_is_acknowledged_once_the_log_root_is_unmounted() {
+    let disk = SmallDisk::start("");
+    disk.publish("one").finish().success();
+    let mut unmount = Command::new("nsenter");
+    unmount.args(["--target", &disk.node.pid().to_string(), "--mount", "--preserve-credentials"]);
+    unmount.args((!nix::unistd::geteuid().is_root()).then_some("--user"));
+    run(unmount.args(["umount", "--lazy"]).arg(disk.mount.path())).success();
+    disk.node.run(&["pub", "s", "A", "two", "--timeout", "2s"]).failure(1, &["failed"]);
+    assert!(disk.node.stderr().contains("unmounted"), "{}", disk.node.stderr());
+    assert_eq!(fs::read_dir(disk.mount.path()).unwrap().count(), 0);
 }

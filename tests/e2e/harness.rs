@@ -4,7 +4,8 @@
 //! runtime.
 
 use std::fs;
-use std::io::{Seek, Write};
+use std::io::{Read, Seek, Write};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -285,9 +286,25 @@ impl Node {
         })
     }
 
-    /// Where a stream's files are, unless the YAML sets `logRoot`.
+    /// Where the streams' directories are, unless the YAML sets `logRoot`.
+    pub fn log_root(&self) -> PathBuf {
+        self.dir.path().join("tpo-data")
+    }
+
     pub fn log_path(&self, stream: &str) -> PathBuf {
-        self.dir.path().join("tpo-data").join(stream)
+        self.log_root().join(stream)
+    }
+
+    /// The status code with which `/healthz` answers.
+    pub fn health(&self) -> String {
+        let (address, mut answer) = (self.http_address(), String::new());
+        let mut socket = TcpStream::connect(&address).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket
+            .write_all(format!("GET /healthz HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes())
+            .unwrap();
+        socket.read_to_string(&mut answer).unwrap();
+        answer.split(' ').nth(1).unwrap().to_owned()
     }
 
     /// What the present supervisor and its workers have logged.
@@ -382,8 +399,13 @@ impl Node {
     /// Starts a new supervisor after [`stop`](Self::stop), and waits until everything runs.
     #[track_caller]
     pub fn start_again(&mut self) {
-        self.supervisor = start_supervisor(tpo_in(self.namespaces, &[]), self.dir.path());
+        self.spawn_again(tpo_in(self.namespaces, &[]));
         self.wait_until_running();
+    }
+
+    /// The same with a `tpo` command that has no arguments yet, and it waits only for discovery.
+    pub fn spawn_again(&mut self, command: Command) {
+        self.supervisor = start_supervisor(command, self.dir.path());
     }
 
     #[track_caller]

@@ -117,7 +117,8 @@ fn hello() -> Vec<u8> {
 }
 
 fn open(id: u64, group: Option<&str>) -> Vec<u8> {
-    let group = group.map(|name| GroupSpec { name: name.into(), per_topic: true });
+    let group =
+        group.map(|name| GroupSpec { name: name.into(), per_topic: true, ..GroupSpec::default() });
     message(&Request::OpenPublisher {
         id: PublisherId(id),
         resume: false,
@@ -258,15 +259,15 @@ fn a_group_past_the_limit_is_refused() {
 
 #[test]
 fn a_watermark_past_the_limit_is_refused() {
-    let mut scene = Scene::new(384, 1024);
+    let mut scene = Scene::new(1536, 1024);
     let mut wire = scene.publisher(1, Some("g"), b"");
-    let batches = (0..20).map(|n| n * 50_000..(n + 1) * 50_000);
+    let batches = (0..80).map(|n| n * 50_000..(n + 1) * 50_000);
     for (number, range) in (1..).zip(batches.chain(std::iter::once(0..10))) {
         wire.write(&topics(1, number, range, b""));
         assert!(matches!(wire.reply(), Reply::Ack(tally) if tally.duplicates == 0));
     }
-    wire.write(&topics(1, 22, 1_000_000..1_000_001, b""));
-    refused(wire, Code::LIMIT, "1000000 watermarks");
+    wire.write(&topics(1, 82, 4_000_000..4_000_001, b""));
+    refused(wire, Code::LIMIT, "4000000 watermarks");
     scene.carries_on();
 }
 

@@ -4,6 +4,7 @@
 mod bench;
 mod bus;
 mod chaos;
+mod clocks;
 mod config;
 mod control;
 mod dedup;
@@ -15,6 +16,7 @@ mod harness;
 mod import;
 mod init;
 mod limits;
+mod lost_logs;
 mod manual;
 mod metrics;
 mod model;

@@ -142,7 +142,7 @@ async fn a_restart_is_no_reset_but_a_wiped_directory_is() {
     wait_until("both lines", || command.stdout() == b"one\ntwo\n");
 
     node.stop(Signal::SIGTERM);
-    std::fs::remove_dir_all(node.log_path("s")).unwrap();
+    std::fs::remove_dir_all(node.log_root()).unwrap();
     publisher.publish("A", "three").await.unwrap();
     node.start_again();
     assert_eq!(publisher.flush().await.unwrap_err().kind(), tp_client::ErrorKind::LogReplaced);

@@ -69,7 +69,7 @@ impl Wire {
             let mut body = vec![0; Header::decode(header).unwrap().length];
             self.0.read_exact(&mut body).unwrap();
             match wire::decode(&body).unwrap() {
-                Reply::Heartbeat => {}
+                Reply::Heartbeat(_) => {}
                 reply => return reply,
             }
         }

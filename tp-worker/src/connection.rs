@@ -69,6 +69,7 @@ fn welcome(stream: &Shared) -> Welcome {
         epoch: stream.sequencer.epoch(),
         acknowledges: settings.tp_pub_ack,
         max_message_size: settings.max_message_size,
+        resets_groups: true,
     }
 }
 
@@ -77,10 +78,19 @@ pub(crate) async fn with_heartbeats<T>(
     writer: &mut FrameWriter,
     waiting: impl Future<Output = T>,
 ) -> Result<T, NetError> {
+    with_reasons(writer, || None, waiting).await
+}
+
+/// As [`with_heartbeats`], and each heartbeat carries any `reason` for the wait.
+pub(crate) async fn with_reasons<T>(
+    writer: &mut FrameWriter,
+    reason: impl Fn() -> Option<String>,
+    waiting: impl Future<Output = T>,
+) -> Result<T, NetError> {
     let beat = async {
         loop {
             tokio::time::sleep(HEARTBEAT).await;
-            if let Err(error) = writer.send(&Reply::Heartbeat).await {
+            if let Err(error) = writer.send(&Reply::Heartbeat(reason())).await {
                 return error;
             }
         }

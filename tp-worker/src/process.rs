@@ -11,7 +11,8 @@ use tp_net::Gate;
 use tp_net::logging::{FORMAT_VARIABLE, Format};
 use tp_net::server::process::{prepare, run, stop_signal};
 use tp_proto::access::Security;
-use tp_proto::control::{Assignment, WORKER_NAME};
+use tp_proto::clock::Clock;
+use tp_proto::control::{Assignment, Past, WORKER_NAME};
 use tp_proto::settings::StreamSettings;
 
 use crate::{startup, supervised};
@@ -68,11 +69,13 @@ async fn alone(directory: PathBuf, listen: SocketAddr) -> Result<()> {
         replication: None,
         security: Security::default(),
         log_group: None,
+        past: Past::Unknown,
+        clock: Clock::new(tp_log::now()),
     };
     let gate = Gate::new(&assignment.security)?;
     let mut stop = std::pin::pin!(stop_signal()?);
     let server = tokio::select! {
-        server = startup::start(assignment, gate, directory, Default::default()) => server?,
+        server = startup::start(assignment, gate, (directory, None), Default::default()) => server?,
         () = &mut stop => return Ok(()),
     };
     tracing::info!("listening on {}", server.address()?);

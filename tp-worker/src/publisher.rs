@@ -20,7 +20,7 @@ use tp_proto::subject::Filters;
 use tp_proto::wire::{Code, GroupSpec, HEARTBEAT, MAX_HELLO_BYTES, Reply, Request, Tally};
 
 use crate::budget::RECORD_OVERHEAD_BYTES;
-use crate::connection::{stopping, with_heartbeats};
+use crate::connection::{stopping, with_reasons};
 use crate::peer::Peer;
 use crate::questions::send_watermarks;
 use crate::stream::{Phase, Shared, Stream};
@@ -96,7 +96,7 @@ impl Session<'_> {
         let Connection { reader, writer, .. } = connection;
         let mut phase = self.stream.borrow().phase.subscribe();
         let accept = async {
-            let tally = with_heartbeats(writer, self.open(&opening)).await??;
+            let tally = with_reasons(writer, || self.hold_up(), self.open(&opening)).await??;
             if let Some(group) = opening.group.as_ref().filter(|_| opening.watermarks) {
                 send_watermarks(self.stream, writer, &group.name).await?;
             }
@@ -116,7 +116,7 @@ impl Session<'_> {
         };
         if !matches!(result, Err(Ending::Lost(_))) {
             // The last word must follow every acknowledgement, so that it can mean "not written".
-            with_heartbeats(writer, Stream::all_durable(self.stream)).await?;
+            with_reasons(writer, || self.hold_up(), Stream::all_durable(self.stream)).await?;
             self.take_due().into_iter().for_each(|tally| writer.queue(&Reply::Ack(tally)));
         }
         result.map(|()| writer.queue(&Reply::Closed))
@@ -165,6 +165,11 @@ impl Session<'_> {
         }
     }
 
+    /// Why the stream can store nothing just now.
+    fn hold_up(&self) -> Option<String> {
+        self.stream.borrow().degraded()
+    }
+
     fn turn(&self) -> usize {
         let stream = self.stream.borrow();
         stream.shares.publisher(stream.roster.publishers())
@@ -191,7 +196,7 @@ impl Session<'_> {
             let reply = tokio::select! {
                 biased;
                 tally = self.next_due() => Reply::Ack(tally),
-                _ = heartbeats.tick() => Reply::Heartbeat,
+                _ = heartbeats.tick() => Reply::Heartbeat(self.hold_up()),
             };
             if let Err(error) = writer.send(&reply).await {
                 return error;

@@ -14,7 +14,6 @@ use tp_log::{Directory, Lock, Opened};
 use tp_net::Gate;
 use tp_net::server::accept;
 use tp_proto::replication::Standing;
-use tp_proto::time::Timestamp;
 use tp_replica::Leader;
 
 use crate::connection;
@@ -154,9 +153,8 @@ async fn follow_disk(stream: Shared, mut status: watch::Receiver<DiskStatus>) ->
 async fn keep_time(stream: &Shared) {
     let mut durable = stream.borrow().durable.subscribe();
     loop {
-        let roll = stream.borrow().sequencer.next_roll();
-        let pause = roll.map_or(IDLE_TICK, |time| time.since(Timestamp::now()).min(IDLE_TICK));
-        let deadline = Instant::now() + pause;
+        let until_roll = stream.borrow_mut().sequencer.until_roll(tp_log::now());
+        let deadline = Instant::now() + until_roll.unwrap_or(IDLE_TICK).min(IDLE_TICK);
         durable.mark_unchanged();
         if !stream.borrow().sequencer.is_settling() {
             tokio::select! {

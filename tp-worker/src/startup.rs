@@ -1,23 +1,25 @@
 //! Getting ready to serve: the lock, the port, and recovery.
 
+use std::convert::Infallible;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use nix::unistd::gethostname;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
-use tp_log::{Directory, Lock, LogError, Mirror, Now, Storage};
+use tp_log::{Directory, KnownLog, Lock, LogError, Mirror, Now, Storage};
 use tp_net::Gate;
 use tp_net::server::listen;
-use tp_proto::control::Assignment;
+use tp_proto::clock::Clock;
+use tp_proto::control::{Assignment, Past};
 use tp_proto::position::{Epoch, Position, StreamId, random_id};
 use tp_proto::replication::Standing;
 use tp_proto::settings::Retention;
 use tp_proto::status::Recovery;
-use tp_proto::time::Timestamp;
+use tp_proto::wire::HEARTBEAT;
 use tp_replica::{Candidate, stand_by};
 
 use crate::server::Server;
@@ -33,23 +35,32 @@ pub(crate) struct Progress {
 }
 
 /// Opens the log in `path`, and the port. For a replicated stream, it stands by until it takes over.
+/// A worker that has no log root has no `known` log.
 pub(crate) async fn start(
     assignment: Assignment,
     gate: Gate,
-    path: PathBuf,
+    (path, known): (PathBuf, Option<KnownLog>),
     Progress { recovery, standing }: Progress,
 ) -> Result<Server> {
     let mut directory = Directory::new(path);
+    let gone = find_gone_log(&assignment, &directory, known.as_ref())?;
+    // Nothing is made in its place, so that it can be moved, copied or mounted back.
+    if let Some(reason) = gone.filter(|_| assignment.replication.is_none()) {
+        bail!(reason);
+    }
     directory.create()?;
     let lock = lock(&mut directory).await?;
     directory.restrict(assignment.log_group)?;
+    if assignment.past == Past::Reset {
+        tp_log::make_way_for_new_log(&directory)?;
+    }
     // The port comes first, so that a worker that cannot have it leaves the log untouched.
     let listener = listen(assignment.listen, assignment.may_move, "give this stream another port")?;
     let ids = (StreamId(random_id()?), Epoch(random_id()?));
     let mut report = move |done_bytes, total_bytes| {
         _ = recovery.send_replace(Recovery { done_bytes, total_bytes })
     };
-    let mut leader = None;
+    let (mut leader, mut clock) = (None, assignment.clock);
     if let Some(replication) = assignment.replication {
         let (storage, mut report) = (directory.clone(), report.clone());
         let may_expire = assignment.settings.retention != Retention::default();
@@ -68,18 +79,26 @@ pub(crate) async fn start(
             fresh: ids.0,
             standing: standing.clone(),
         };
-        leader = Some(stand_by(candidate, mirror).await?);
+        leader = Some(tokio::select! {
+            leader = stand_by(candidate, mirror) => leader?,
+            never = watch_clock(&mut clock) => match never {},
+        });
     }
     let (storage, open) =
         (directory.clone(), if leader.is_some() { tp_log::open_held } else { tp_log::open });
-    let now = Now { wall: Timestamp::now(), uptime: Duration::ZERO };
+    let now = tp_log::now();
+    let now = Now { wall: clock.read(now), ..now };
     let opening = spawn_blocking(move || open(storage, assignment.settings, ids, now, &mut report));
-    let opened = match &mut leader {
+    let mut opened = match &mut leader {
         Some(leader) => leader.hold_during(opening).await?,
         None => opening.await,
     }??;
     if let Some(owner) = opened.sequencer.owner() {
         return Err(LogError::Ledger(directory.path().into(), owner.to_string()).into());
+    }
+    *opened.sequencer.clock() = clock;
+    if let Some(known) = known {
+        known.remember(opened.sequencer.stream())?;
     }
     if let Some(torn) = &opened.torn {
         tracing::warn!("{torn}");
@@ -93,6 +112,36 @@ pub(crate) async fn start(
         server.replicate(leader, standing.subscribe());
     }
     Ok(server)
+}
+
+/// Says what to do, if the stream is known to have had a log and its directory holds none.
+fn find_gone_log(
+    assignment: &Assignment,
+    directory: &Directory,
+    known: Option<&KnownLog>,
+) -> Result<Option<String>, LogError> {
+    let id = match &assignment.past {
+        Past::Reset => None,
+        Past::Served(id) => Some(id.clone()),
+        Past::Unknown => known.map(KnownLog::id).transpose()?.flatten(),
+    };
+    let (name, path) = (&assignment.name, directory.path().display());
+    match id {
+        Some(id) if !tp_log::has_log(directory)? => Ok(Some(format!(
+            "the log {id} has gone from {path}. To restore it, run `tpo stream stop {name}`, put it \
+             back, and run `tpo stream start {name}`. To begin an empty one, run `tpo stream reset \
+             {name}`"
+        ))),
+        _ => Ok(None),
+    }
+}
+
+/// A step is accepted only once it has been seen to last.
+async fn watch_clock(clock: &mut Clock) -> Infallible {
+    loop {
+        clock.read(tp_log::now());
+        sleep(HEARTBEAT).await;
+    }
 }
 
 async fn lock(directory: &mut Directory) -> Result<Lock, LogError> {

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use tokio::time::{MissedTickBehavior, interval, sleep};
+use tp_log::KnownLog;
 use tp_net::Gate;
 use tp_net::control::{self, Receiver, Sender};
 use tp_net::server::process::{part, stop_signal};
@@ -41,10 +42,11 @@ pub(crate) async fn run() -> Result<ExitCode> {
 
 async fn serve(assignment: Assignment, channel: &mut Channel) -> Result<()> {
     let root = std::env::var_os(LOG_ROOT_VARIABLE).context("RT_LOG_PATH is not set")?;
-    let directory = PathBuf::from(root).join(&assignment.name);
+    let root = PathBuf::from(root);
+    let place = (root.join(&assignment.name), Some(KnownLog::new(&root, &assignment.name)));
     let mut signal = std::pin::pin!(stop_signal()?);
     let progress = Progress::default();
-    let starting = startup::start(assignment, channel.gate.clone(), directory, progress.clone());
+    let starting = startup::start(assignment, channel.gate.clone(), place, progress.clone());
     let server = tokio::select! {
         server = channel.attend_start(starting, &progress) => match server {
             Some(server) => server?,

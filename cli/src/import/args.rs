@@ -43,7 +43,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     pub rejects: Option<PathBuf>,
 
-    /// How long to wait for an absent worker
+    /// How long to wait for a worker that is absent or cannot write
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
     pub timeout: Duration,
 
@@ -75,6 +75,10 @@ pub struct IdArgs {
     /// Drop a row whose id is stored, without comparing it with the stored message
     #[arg(long, requires = "dedup")]
     pub trust_ids: bool,
+
+    /// Each roll of the stream clears the group's ids
+    #[arg(long, requires = "dedup")]
+    pub reset_at_roll: bool,
 }
 
 #[derive(clap::Args)]

@@ -49,6 +49,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let client = args.stream.client()?;
     let builder =
         client.publisher(&args.stream.name).timeout(args.timeout).per_topic(ids.per_topic);
+    let builder = builder.trust_ids(ids.trust_ids).reset_at_roll(ids.reset_at_roll);
     let publisher = connect(builder, ids.origin.as_deref(), ids.dedup.as_deref()).await?;
     job.limit_bytes = publisher.max_message_size() as usize;
     let progress = Progress::of_rows("importing");

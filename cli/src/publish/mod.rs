@@ -43,7 +43,15 @@ pub struct Args {
     #[arg(long, requires = "dedup")]
     per_topic: bool,
 
-    /// How long to wait for an absent worker
+    /// Drop a message whose id is stored, without comparing it with the stored one
+    #[arg(long, requires = "dedup")]
+    trust_ids: bool,
+
+    /// Each roll of the stream clears the group's ids
+    #[arg(long, requires = "dedup")]
+    reset_at_roll: bool,
+
+    /// How long to wait for a worker that is absent or cannot write
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
     timeout: Duration,
 }
@@ -87,6 +95,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     Subject::check(args.topic.as_bytes()).map_err(Usage::new)?;
     let builder = args.stream.client()?.publisher(&args.stream.name);
     let builder = builder.timeout(args.timeout).per_topic(args.per_topic);
+    let builder = builder.trust_ids(args.trust_ids).reset_at_roll(args.reset_at_roll);
     let publisher = connect(builder, args.origin.as_deref(), args.dedup.as_deref()).await?;
     let next_id = Some(args.first_id);
     let mut outlet = StreamOutlet { publisher: &publisher, topic: &args.topic, next_id };

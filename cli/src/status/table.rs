@@ -28,8 +28,17 @@ const STREAM_COLUMNS: [&str; 13] = [
 const SUBSCRIBER_COLUMNS: [&str; 8] =
     ["SUBSCRIBER", "STREAM", "ADDRESS", "POSITION", "COMMITTED", "LAG", "SOURCE", "DISCONNECTS"];
 
-const GROUP_COLUMNS: [&str; 8] =
-    ["GROUP", "STREAM", "IDS PER", "WATERMARKS", "SKIPPED", "DUPLICATES", "LATE", "UNVERIFIABLE"];
+const GROUP_COLUMNS: [&str; 9] = [
+    "GROUP",
+    "STREAM",
+    "IDS PER",
+    "WATERMARKS",
+    "SKIPPED",
+    "DUPLICATES",
+    "LATE",
+    "UNVERIFIABLE",
+    "DISAGREEMENTS",
+];
 
 const PUBLISHER_COLUMNS: [&str; 6] =
     ["PUBLISHER", "STREAM", "ADDRESS", "GROUP", "STORED", "DUPLICATES"];
@@ -142,7 +151,7 @@ fn subscriber_row((stream, subscriber): (&StreamStatus, &SubscriberFigures)) -> 
     ]
 }
 
-fn group_row(stream: &StreamStatus, group: &GroupFigures) -> [String; 8] {
+fn group_row(stream: &StreamStatus, group: &GroupFigures) -> [String; 9] {
     [
         group.name.clone(),
         stream.name.clone(),
@@ -152,6 +161,7 @@ fn group_row(stream: &StreamStatus, group: &GroupFigures) -> [String; 8] {
         group.duplicates.to_string(),
         group.late.to_string(),
         group.unverifiable.to_string(),
+        group.disagreements.to_string(),
     ]
 }
 
@@ -255,11 +265,12 @@ mod tests {
             duplicates: 3,
             late: 4,
             unverifiable: 5,
+            disagreements: 6,
         }];
         let text = render(&NodeStatus { streams: vec![stream], ..NodeStatus::default() });
         let expected = [
-            "GROUP  STREAM  IDS PER  WATERMARKS  SKIPPED  DUPLICATES  LATE  UNVERIFIABLE",
-            "nyse   trades  topic    1           2        3           4     5",
+            "GROUP  STREAM  IDS PER  WATERMARKS  SKIPPED  DUPLICATES  LATE  UNVERIFIABLE  DISAGREEMENTS",
+            "nyse   trades  topic    1           2        3           4     5             6",
         ];
         assert_eq!(text.lines().skip(3).collect::<Vec<_>>(), expected);
     }

@@ -8,6 +8,7 @@ use tp_proto::position::PublisherId;
 use tp_proto::subject::check_name;
 use tp_proto::wire::GroupSpec;
 
+use super::stall::Stall;
 use super::task::Task;
 use super::window::Window;
 use super::{Publisher, Shared, State};
@@ -27,6 +28,8 @@ pub struct PublisherBuilder {
     origin: Option<String>,
     group: Option<String>,
     per_topic: bool,
+    trust_ids: bool,
+    reset_at_roll: bool,
     buffer_bytes: usize,
     timeout: Option<Duration>,
 }
@@ -40,6 +43,8 @@ impl PublisherBuilder {
             origin: None,
             group: None,
             per_topic: false,
+            trust_ids: false,
+            reset_at_roll: false,
             buffer_bytes: DEFAULT_BUFFER_BYTES,
             timeout: None,
         }
@@ -74,14 +79,27 @@ impl PublisherBuilder {
         Self { per_topic, ..self }
     }
 
+    /// Whether to drop a message whose id is stored without comparing the two. Set it on twins whose
+    /// payloads differ by design. Without it, a publisher whose messages are plainly not those
+    /// stored under their ids fails with [`ErrorKind::Refused`].
+    pub fn trust_ids(self, trust_ids: bool) -> Self {
+        Self { trust_ids, ..self }
+    }
+
+    /// Whether each roll of the stream clears the group's watermarks, for a source that numbers
+    /// afresh each day. All of its publishers must agree.
+    pub fn reset_at_roll(self, reset_at_roll: bool) -> Self {
+        Self { reset_at_roll, ..self }
+    }
+
     /// How much may be unacknowledged before publishing waits. The default is 16 MiB. A message
     /// that is larger still passes, alone.
     pub fn buffer_bytes(self, buffer_bytes: usize) -> Self {
         Self { buffer_bytes, ..self }
     }
 
-    /// How long [`Self::connect`], or a message, may wait for an absent worker before the
-    /// publisher fails. By default there is no limit.
+    /// How long [`Self::connect`], or a message, may wait before the publisher fails, if the worker
+    /// is absent or says that it cannot write. By default there is no limit.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
     }
@@ -111,11 +129,14 @@ impl PublisherBuilder {
     fn task(self, patient: bool) -> Result<Task, Error> {
         let id = random_id()?;
         let mut window = Window::new(PublisherId(id), self.buffer_bytes);
+        let Self { per_topic, trust_ids, reset_at_roll, .. } = self;
         if let Some(name) = self.group.clone() {
             check_name("group", name.as_bytes()).map_err(|why| ErrorKind::Invalid.because(why))?;
-            window = window.in_group(GroupSpec { name, per_topic: self.per_topic });
-        } else if self.per_topic {
-            return Err(ErrorKind::Invalid.because("per_topic needs a group; name one with dedup"));
+            window = window.in_group(GroupSpec { name, per_topic, trust_ids, reset_at_roll });
+        } else if per_topic || trust_ids || reset_at_roll {
+            return Err(ErrorKind::Invalid.because(
+                "per_topic, trust_ids and reset_at_roll each need a group; name one with dedup",
+            ));
         }
         let origin = self.origin.or(self.group);
         let origin = origin.unwrap_or_else(|| format!("{}-{:08x}", program_name(), id >> 32));
@@ -123,6 +144,11 @@ impl PublisherBuilder {
         let state = Mutex::new(State { window, highest_id: 0, scratch: Vec::new() });
         let shared = Shared { origin, state, work: Notify::new(), progress: Notify::new() };
         let dialer = Dialer::new(self.client, self.stream, patient);
-        Ok(Task { shared: Arc::new(shared), dialer, timeout: self.timeout })
+        Ok(Task {
+            shared: Arc::new(shared),
+            dialer,
+            timeout: self.timeout,
+            stall: Stall::default(),
+        })
     }
 }

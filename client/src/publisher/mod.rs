@@ -2,6 +2,7 @@
 
 mod builder;
 mod payload;
+mod stall;
 mod task;
 pub(crate) mod window;
 

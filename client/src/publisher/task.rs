@@ -10,6 +10,7 @@ use tp_net::{Connection, FrameReader, FrameWriter};
 use tp_proto::wire::Reply;
 
 use super::Shared;
+use super::stall::Stall;
 use super::window::Next;
 use crate::Error;
 use crate::dial::{Dialer, Setback, hear, within};
@@ -22,12 +23,13 @@ pub(super) struct Task {
     pub shared: Arc<Shared>,
     pub dialer: Dialer,
     pub timeout: Option<Duration>,
+    pub stall: Stall,
 }
 
 impl Task {
     /// Makes the first connection, for a caller that is waiting on it.
     pub async fn connect(&mut self) -> Result<Connection, Error> {
-        within(self.timeout, self.open()).await.map_err(|limit| self.dialer.timed_out(limit))?
+        within(self.timeout, self.open()).await.map_err(|limit| self.timed_out(limit))?
     }
 
     /// Runs until the window is done.
@@ -43,7 +45,7 @@ impl Task {
             if let Some(Connection { mut reader, mut writer, .. }) = open.take() {
                 let setback = tokio::select! {
                     biased;
-                    Err(setback) = listen(&shared, &mut reader) => setback,
+                    Err(setback) = self.listen(&mut reader) => setback,
                     never = send(&shared, &mut writer) => match never {},
                 };
                 self.hang_up(setback)?;
@@ -51,7 +53,7 @@ impl Task {
             open = tokio::select! {
                 biased;
                 expired = lose_patience(&shared, timeout) => {
-                    return expired.map_or(Ok(()), |limit| Err(self.dialer.timed_out(limit)));
+                    return expired.map_or(Ok(()), |limit| Err(self.timed_out(limit)));
                 }
                 opened = self.open() => Some(opened?),
             };
@@ -72,12 +74,33 @@ impl Task {
         let mut link = self.dialer.dial(&request).await?;
         apply(&self.shared, Reply::Welcome(link.welcome))?;
         while !self.shared.lock().window.is_open() {
-            apply(&self.shared, hear(&mut link.connection.reader).await?.message()?)?;
+            let reply = hear(&mut link.connection.reader).await?.message()?;
+            // The callers of this keep the time.
+            self.stall.handle_reply(&reply, || true, None).map_err(Setback::Final)?;
+            apply(&self.shared, reply)?;
         }
         Ok(link.connection)
     }
 
+    async fn listen(&mut self, reader: &mut FrameReader) -> Result<Infallible, Setback> {
+        let is_idle = || self.shared.lock().window.is_idle();
+        loop {
+            let reply = hear(reader).await?.message()?;
+            self.stall.handle_reply(&reply, || !is_idle(), self.timeout).map_err(Setback::Final)?;
+            apply(&self.shared, reply)?;
+            // An acknowledgement can release a part-filled batch, or the farewell.
+            if !is_idle() {
+                self.shared.work.notify_one();
+            }
+        }
+    }
+
+    fn timed_out(&self, limit: Duration) -> Error {
+        self.stall.timed_out(limit).unwrap_or_else(|| self.dialer.timed_out(limit))
+    }
+
     fn hang_up(&mut self, setback: Setback) -> Result<(), Error> {
+        self.stall = Stall::default();
         if let Setback::Passing(reason) = &setback {
             self.shared.change(|window| window.handle_disconnect(reason));
         }
@@ -100,16 +123,6 @@ fn apply(shared: &Shared, reply: Reply) -> Result<(), Setback> {
             None => Setback::Passing(reason),
         }),
     })
-}
-
-async fn listen(shared: &Shared, reader: &mut FrameReader) -> Result<Infallible, Setback> {
-    loop {
-        apply(shared, hear(reader).await?.message()?)?;
-        // An acknowledgement can release a part-filled batch, or the farewell.
-        if !shared.lock().window.is_idle() {
-            shared.work.notify_one();
-        }
-    }
 }
 
 async fn send(shared: &Shared, writer: &mut FrameWriter) -> Infallible {

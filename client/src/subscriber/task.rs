@@ -127,7 +127,7 @@ impl Task {
         let mut link = self.dialer.dial(&self.tracker.request(self.switch.is_on_bus())).await?;
         loop {
             match hear(&mut link.connection.reader).await?.message()? {
-                Reply::Heartbeat => {}
+                Reply::Heartbeat(_) => {}
                 Reply::Subscribed(subscribed) => {
                     let joined = self.tracker.handle_subscribed(&link.welcome, subscribed)?;
                     self.is_connected.send_replace(true);

@@ -167,7 +167,7 @@ impl Tracker {
                 tracing::info!("the ring overtook this subscriber; it goes on from the disk");
                 Action::Nothing
             }
-            Reply::Heartbeat | Reply::Gap { .. } => Action::Nothing,
+            Reply::Heartbeat(_) | Reply::Gap { .. } => Action::Nothing,
             Reply::Refused(refusal) => return Err(refusal.into()),
             _ => return Err(fault("a reply came out of turn")),
         })

@@ -1,11 +1,15 @@
 //! One group's watermarks.
 
+use std::collections::BTreeMap;
+
 use indexmap::IndexMap;
 use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
 use tp_proto::question::Watermark;
 use tp_proto::status::GroupFigures;
 use tp_proto::time::Timestamp;
+use tp_proto::wire::GroupSpec;
 
+use super::fingerprint::{Fingerprint, is_sampled};
 use super::skipped::Skipped;
 
 /// Between the origin and the topic in a key. Neither can hold a control character.
@@ -34,6 +38,16 @@ pub(crate) struct Group {
     pub late: u64,
     #[n(5)]
     pub unverifiable: u64,
+    /// The fingerprints of some ids, by their watermark's index and the id.
+    #[n(6)]
+    #[cbor(default)]
+    samples: BTreeMap<(usize, u64), Fingerprint>,
+    #[n(7)]
+    #[cbor(default)]
+    pub resets_at_roll: bool,
+    /// A dropped message leaves no payload in the log, so recovery could not count these again.
+    #[cbor(skip)]
+    pub disagreements: u64,
 }
 
 #[derive(Debug, Default)]
@@ -51,11 +65,16 @@ struct Mark {
     /// The lowest id stored. Those below it count as skipped, without using up a range.
     #[n(3)]
     lowest: u64,
+    /// The fingerprints of the messages with the ids `lowest` and `id`.
+    #[n(4)]
+    first: Option<Fingerprint>,
+    #[n(5)]
+    last: Option<Fingerprint>,
 }
 
 impl Group {
-    pub(super) fn new(per_topic: bool) -> Self {
-        Self { per_topic, ..Self::default() }
+    pub(super) fn new(spec: &GroupSpec) -> Self {
+        Self { per_topic: spec.per_topic, resets_at_roll: spec.reset_at_roll, ..Self::default() }
     }
 
     pub fn watermark_count(&self) -> usize {
@@ -66,14 +85,52 @@ impl Group {
         self.skipped.len()
     }
 
+    pub(super) fn sample_count(&self) -> usize {
+        self.samples.len()
+    }
+
+    pub(super) fn key_bytes(&self) -> usize {
+        self.marks.0.keys().map(|key| key.len()).sum()
+    }
+
+    /// The lowest and the highest id that the watermark at `index` has stored.
+    #[inline]
+    pub(super) fn ids(&self, index: usize) -> (u64, u64) {
+        let mark = &self.marks.0[index];
+        (mark.lowest, mark.id)
+    }
+
+    /// Keeps the fingerprint of a message that has just been stored, if its id is one to remember.
+    #[inline]
+    pub(super) fn remember(&mut self, index: usize, id: u64, print: Fingerprint, may_sample: bool) {
+        let mark = &mut self.marks.0[index];
+        if id == mark.id {
+            mark.last = Some(print);
+        }
+        if id == mark.lowest {
+            mark.first = Some(print);
+        } else if may_sample && is_sampled(id - mark.lowest) {
+            self.samples.insert((index, id), print);
+        }
+    }
+
+    /// The fingerprint of a stored message, if it was kept.
+    pub(super) fn fingerprint(&self, index: usize, id: u64) -> Option<Fingerprint> {
+        match &self.marks.0[index] {
+            mark if id == mark.lowest => mark.first,
+            mark if id == mark.id => mark.last,
+            _ => self.samples.get(&(index, id)).copied(),
+        }
+    }
+
     pub(super) fn find(&self, key: &[u8]) -> Option<usize> {
         self.marks.0.get_index_of(key)
     }
 
-    /// Takes the first id of a source.
-    pub(super) fn begin(&mut self, key: &[u8], id: u64, now: Timestamp) -> Verdict {
-        self.marks.0.insert(key.into(), Mark { id, updated: now, forgotten: None, lowest: id });
-        Verdict::New
+    /// Takes the first id of a source, and gives the index of its watermark.
+    pub(super) fn begin(&mut self, key: &[u8], id: u64, now: Timestamp) -> usize {
+        let mark = Mark { id, updated: now, forgotten: None, lowest: id, first: None, last: None };
+        self.marks.0.insert_full(key.into(), mark).0
     }
 
     /// Judges an id against the watermark at `index`, keeping at most `ranges` skipped ranges.
@@ -136,6 +193,10 @@ impl Group {
         });
         self.marks.0.shrink_to_fit();
         self.skipped.renumber(&new_indexes);
+        let renumber = |((index, id), print): ((usize, u64), _)| {
+            Some((((*new_indexes.get(index)?)?, id), print))
+        };
+        self.samples = std::mem::take(&mut self.samples).into_iter().filter_map(renumber).collect();
     }
 
     /// The watermarks from the `start`th on, in the order in which they were made.
@@ -161,6 +222,7 @@ impl Group {
             duplicates: self.duplicates,
             late: self.late,
             unverifiable: self.unverifiable,
+            disagreements: self.disagreements,
         }
     }
 }
@@ -202,7 +264,10 @@ mod tests {
     fn offer(group: &mut Group, key: &[u8], id: u64, ranges: usize) -> Verdict {
         match group.find(key) {
             Some(index) => group.judge(index, id, NOW, ranges),
-            None => group.begin(key, id, NOW),
+            None => {
+                group.begin(key, id, NOW);
+                Verdict::New
+            }
         }
     }
 
@@ -211,7 +276,7 @@ mod tests {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
             let ranges = [3, 1000][seed as usize % 2];
-            let (mut group, mut stored) = (Group::new(false), BTreeSet::new());
+            let (mut group, mut stored) = (Group::default(), BTreeSet::new());
             for step in 0..400 {
                 let (key, id) = ([random.u8(1..4)], random.u64(..step / 4 + 10));
                 match offer(&mut group, &key, id, ranges) {
@@ -234,7 +299,7 @@ mod tests {
 
     #[test]
     fn the_oldest_range_is_forgotten_first() {
-        let mut group = Group::new(false);
+        let mut group = Group::default();
         let verdicts = [0, 10, 20, 30, 5, 10, 11, 21, u64::MAX, u64::MAX];
         let verdicts = verdicts.map(|id| offer(&mut group, b"feed", id, 2));
         use Verdict::*;

@@ -10,8 +10,11 @@
 //! | otherwise | dropped, as a duplicate |
 //!
 //! Only a stored message changes a watermark or a range. So recovery, which sees only those, comes
-//! to the same state by running the same code.
+//! to the same state by running the same code. Before any of that, a batch is [compared](compare)
+//! with what is stored under its ids.
 
+mod compare;
+mod fingerprint;
 mod group;
 mod skipped;
 
@@ -19,12 +22,14 @@ use std::collections::BTreeMap;
 
 use foldhash::HashSet;
 use minicbor::{Decode, Decoder, Encode, decode};
-use tp_proto::batch::{BatchDecoder, Slot};
+use tp_proto::batch::{BatchDecoder, Slot, Span};
 use tp_proto::question::MAX_WATERMARKS;
 use tp_proto::status::GroupFigures;
 use tp_proto::time::Timestamp;
 use tp_proto::wire::{Code, GroupSpec, Refusal};
 
+pub(crate) use self::compare::Agreement;
+use self::fingerprint::{Fingerprint, Recent, source_hash};
 pub(crate) use self::group::Group;
 use self::group::Verdict;
 
@@ -37,6 +42,20 @@ const MIN_RANGES: usize = 64;
 const MAX_RANGES: usize = 65_536;
 const MAX_RANGES_IN_ALL: usize = 32 * MAX_RANGES;
 
+/// The most bytes in the origins and topics of a stream's watermarks. This keeps a snapshot within
+/// what a segment's offsets can reach.
+const MAX_KEY_BYTES: usize = 512 << 20;
+const LONGEST_KEY_BYTES: usize = 255 + 1 + 255;
+
+/// Past this many sampled fingerprints in a stream, a source has only its first and its last.
+const MAX_SAMPLES: usize = 1 << 18;
+
+/// The most that a snapshot takes for each of these, beside a watermark's key.
+const GROUP_BYTES: usize = 330;
+const WATERMARK_BYTES: usize = 50;
+const RANGE_BYTES: usize = 34;
+const SAMPLE_BYTES: usize = 20;
+
 #[derive(Debug, Default, Encode)]
 pub(crate) struct Groups {
     #[n(0)]
@@ -46,6 +65,12 @@ pub(crate) struct Groups {
     watermarks: usize,
     #[n(2)]
     ranges: usize,
+    #[cbor(skip)]
+    samples: usize,
+    #[cbor(skip)]
+    key_bytes: usize,
+    #[cbor(skip)]
+    recent: Recent,
 }
 
 /// The totals are counted afresh, so that they cannot disagree with the groups.
@@ -70,8 +95,16 @@ pub(crate) struct Sifted {
     pub late: u16,
     decoder: BatchDecoder,
     key: Vec<u8>,
-    /// The watermarks found for the present origin, by topic number.
-    found: Vec<Option<usize>>,
+    origin: Option<Span>,
+    /// The watermarks found for that origin, by topic number.
+    found: Vec<Option<Source>>,
+}
+
+/// A watermark's index in its group, and its [`source_hash`].
+#[derive(Clone, Copy)]
+struct Source {
+    index: usize,
+    hash: u64,
 }
 
 impl Sifted {
@@ -79,6 +112,36 @@ impl Sifted {
         self.dropped.clear();
         (self.unverifiable, self.late) = (0, 0);
         self.decoder.restart();
+        self.origin = None;
+    }
+
+    /// Finds a message's watermark. If it has none, `key` is left as the one that it would have.
+    #[inline]
+    fn find(
+        &mut self,
+        group: &Group,
+        spec: &GroupSpec,
+        slot: &Slot,
+        batch: &[u8],
+    ) -> Option<Source> {
+        if self.origin.replace(slot.origin) != Some(slot.origin) {
+            self.found.clear();
+        }
+        let number = if spec.per_topic { usize::from(slot.topic_number) } else { 0 };
+        if number >= self.found.len() {
+            self.found.resize(number + 1, None);
+        }
+        if self.found[number].is_none() {
+            make_key(&mut self.key, slot, batch, spec.per_topic);
+            self.found[number] = group.find(&self.key).map(|index| Source::new(spec, index));
+        }
+        self.found[number]
+    }
+}
+
+impl Source {
+    fn new(spec: &GroupSpec, index: usize) -> Self {
+        Self { index, hash: source_hash(&spec.name, index) }
     }
 }
 
@@ -95,6 +158,17 @@ impl Groups {
         self.by_name.iter().map(|(name, group)| group.figures(name))
     }
 
+    pub fn watermark_count(&self) -> usize {
+        self.watermarks
+    }
+
+    /// The most that they take in a snapshot.
+    pub fn max_bytes(&self) -> u64 {
+        let watermarks = self.key_bytes + self.watermarks * WATERMARK_BYTES;
+        let ids = self.ranges * RANGE_BYTES + self.samples * SAMPLE_BYTES;
+        (self.by_name.len() * GROUP_BYTES + watermarks + ids) as u64
+    }
+
     /// Whether a publisher may use this group.
     pub fn check(&self, spec: &GroupSpec) -> Result<(), Refusal> {
         let name = &spec.name;
@@ -103,6 +177,13 @@ impl Groups {
                 let unit = if group.per_topic { "origin and topic" } else { "origin" };
                 Err(Code::INVALID.because(format!(
                     "group {name:?} counts ids per {unit}; do the same, or use another group"
+                )))
+            }
+            Some(group) if group.resets_at_roll != spec.reset_at_roll => {
+                let habit = if group.resets_at_roll { "is" } else { "is not" };
+                Err(Code::INVALID.because(format!(
+                    "group {name:?} {habit} reset at each roll; set reset_at_roll (--reset-at-roll) \
+                     to match, or first clear the group with `tpo dedup reset`"
                 )))
             }
             None if self.by_name.len() >= MAX_GROUPS => Err(over_limit(MAX_GROUPS, "dedup groups")),
@@ -114,7 +195,8 @@ impl Groups {
     pub fn check_batch(&self, spec: &GroupSpec, batch: &[u8], count: u16) -> Result<(), Refusal> {
         self.check(spec)?;
         let room = MAX_WATERMARKS.saturating_sub(self.watermarks);
-        if usize::from(count) <= room {
+        let room_bytes = MAX_KEY_BYTES.saturating_sub(self.key_bytes);
+        if usize::from(count) <= room.min(room_bytes / LONGEST_KEY_BYTES) {
             return Ok(());
         }
         let (mut decoder, mut key, mut new) = <(BatchDecoder, _, HashSet<_>)>::default();
@@ -125,13 +207,19 @@ impl Groups {
                 new.insert(key.clone());
             }
         }
-        if new.len() <= room { Ok(()) } else { Err(over_limit(MAX_WATERMARKS, "watermarks")) }
+        if new.len() > room {
+            return Err(over_limit(MAX_WATERMARKS, "watermarks"));
+        }
+        if new.iter().map(Vec::len).sum::<usize>() > room_bytes {
+            return Err(over_limit(MAX_KEY_BYTES, "bytes in its watermarks' origins and topics"));
+        }
+        Ok(())
     }
 
     /// Judges each message of a valid batch, and takes note of those that are to be stored.
     pub fn sift(&mut self, spec: &GroupSpec, batch: &[u8], logged: Timestamp, out: &mut Sifted) {
         if !batch.is_empty() && !self.by_name.contains_key(&spec.name) {
-            self.by_name.insert(spec.name.clone(), Group::new(spec.per_topic));
+            self.by_name.insert(spec.name.clone(), Group::new(spec));
         }
         let Some(group) = self.by_name.get_mut(&spec.name) else { return };
         let others = (self.watermarks - group.watermark_count(), self.ranges - group.range_count());
@@ -139,23 +227,21 @@ impl Groups {
             .saturating_sub(others.1)
             .max(group.range_count())
             .clamp(MIN_RANGES, MAX_RANGES);
-        let mut origin = None;
+        let other_samples = self.samples - group.sample_count();
         while let Ok(Some(slot)) = out.decoder.next(batch) {
-            if origin.replace(slot.origin) != Some(slot.origin) {
-                out.found.clear();
-            }
-            let number = if spec.per_topic { usize::from(slot.topic_number) } else { 0 };
-            if number >= out.found.len() {
-                out.found.resize(number + 1, None);
-            }
-            if out.found[number].is_none() {
-                make_key(&mut out.key, &slot, batch, spec.per_topic);
-                out.found[number] = group.find(&out.key);
-            }
-            let verdict = match out.found[number] {
-                Some(index) => group.judge(index, slot.id, logged, max_ranges),
-                None => group.begin(&out.key, slot.id, logged),
+            let (source, verdict) = match out.find(group, spec, &slot, batch) {
+                Some(source) => (source, group.judge(source.index, slot.id, logged, max_ranges)),
+                None => {
+                    self.key_bytes += out.key.len();
+                    (Source::new(spec, group.begin(&out.key, slot.id, logged)), Verdict::New)
+                }
             };
+            if matches!(verdict, Verdict::New | Verdict::Late) {
+                let print = Fingerprint::of(slot.topic.of(batch), slot.payload.of(batch));
+                let may_sample = other_samples + group.sample_count() < MAX_SAMPLES;
+                group.remember(source.index, slot.id, print, may_sample);
+                self.recent.insert(source.hash, slot.id, print);
+            }
             match verdict {
                 Verdict::New => {}
                 Verdict::Late => out.late += 1,
@@ -168,6 +254,7 @@ impl Groups {
         group.late = group.late.saturating_add(out.late.into());
         self.watermarks = others.0 + group.watermark_count();
         self.ranges = others.1 + group.range_count();
+        self.samples = other_samples + group.sample_count();
     }
 
     /// Clears a group's watermarks, or those of one origin.
@@ -176,6 +263,14 @@ impl Groups {
             group.retain(|its, _| origin.is_some_and(|origin| origin.as_bytes() != its));
         }
         self.recount();
+    }
+
+    /// Clears the groups that start afresh at each roll.
+    pub fn reset_at_roll(&mut self) {
+        if self.by_name.values().any(|group| group.resets_at_roll) {
+            self.by_name.retain(|_, group| !group.resets_at_roll);
+            self.recount();
+        }
     }
 
     /// Whether any watermark was last used before `time`.
@@ -193,6 +288,10 @@ impl Groups {
         self.by_name.retain(|_, group| group.watermark_count() > 0);
         self.watermarks = self.by_name.values().map(Group::watermark_count).sum();
         self.ranges = self.by_name.values().map(Group::range_count).sum();
+        self.samples = self.by_name.values().map(Group::sample_count).sum();
+        self.key_bytes = self.by_name.values().map(Group::key_bytes).sum();
+        // It knows watermarks by their indexes, which may have changed.
+        self.recent = Recent::default();
     }
 }
 

@@ -25,10 +25,11 @@ use tp_proto::settings::StreamSettings;
 
 use self::replay::{Replayed, replay};
 pub use self::tail::TornTail;
+use crate::Now;
 use crate::checkpoint::{self, Checkpoint};
-use crate::clock::Now;
 use crate::commit::Tail;
 use crate::error::{Context, Damage, LogError};
+use crate::loss::{self, Synced};
 use crate::repair;
 use crate::scanner::Scanner;
 use crate::segment::{self, DRAFT_SUFFIX, Header, SegmentName};
@@ -58,7 +59,7 @@ pub fn open<S: Storage>(
         open_held(storage, settings, ids, now, progress)?;
     commit_now(&mut sequencer, &mut writer)?;
     // This records that the epoch is synced, and leaves an idle stream nothing to write later.
-    sequencer.finish(now);
+    sequencer.settle(now);
     match commit_now(&mut sequencer, &mut writer) {
         Ok(()) | Err(LogError::Io { .. }) => {}
         Err(error) => return Err(error),
@@ -99,7 +100,7 @@ pub(crate) fn recover<S: Storage>(
     if let Some(damage) = repair::unfinished(&storage)? {
         return Err(damage.into());
     }
-    let checkpoint = checkpoint::read(&storage);
+    let (checkpoint, before_loss) = (checkpoint::read(&storage), Synced::read(&storage));
     let mut names = segment::list(&storage)?;
     if names.is_empty() {
         refuse_lone_checkpoint(&storage, checkpoint.as_ref())?;
@@ -115,7 +116,7 @@ pub(crate) fn recover<S: Storage>(
     let mut checkpoint = checkpoint.filter(|it| it.stream == scanner.header.stream);
     let (replayed, torn) = loop {
         let own = checkpoint.take_if(|it| it.anchor.segment == scanner.header.number);
-        let replayed = replay(scanner, own, progress)?;
+        let replayed = replay(scanner, own, before_loss, progress)?;
         let (header, bytes) = (replayed.scanner.header, replayed.scanner.place().offset.into());
         let name = SegmentName {
             number: header.number.saturating_add(1),
@@ -139,7 +140,7 @@ pub(crate) fn recover<S: Storage>(
     let Replayed { scanner, state, records_start, .. } = replayed;
     let place = scanner.place();
     let tail = Tail::resume(scanner.header, records_start, place.offset, place.last);
-    let writer = Writer::resume(storage, scanner.file, &tail);
+    let writer = Writer::resume(storage, scanner.file, &tail, state.head.next);
     Ok(Some(Recovered { state, closed, tail, writer, torn }))
 }
 
@@ -169,7 +170,7 @@ fn refuse_lone_checkpoint(
             offset: 0,
             from: Cursor::START.next,
             until: Some(checkpoint.state.head.next),
-            problem: "its segments are all missing (to start afresh, delete it too)".into(),
+            problem: "its segments are all missing".into(),
         }));
     }
     Ok(())
@@ -214,12 +215,14 @@ fn check_headers<S: Storage>(
     Ok((closed, scanner))
 }
 
-/// Clears away files that were never finished. The sync also covers any rename that the last
-/// writer made and did not live to sync.
+/// Clears away files that were never finished, and the record of a loss that has been made good.
+/// The sync also covers any rename that the last writer made and did not live to sync.
 fn remove_drafts(storage: &impl Storage) -> Result<(), LogError> {
     for name in storage.list().context("list", storage.path())? {
         let drafted = name.strip_suffix(DRAFT_SUFFIX);
-        if drafted.is_some_and(|it| it == checkpoint::FILE || SegmentName::parse(it).is_some()) {
+        let is_ours =
+            |it| matches!(it, checkpoint::FILE | loss::FILE) || SegmentName::parse(it).is_some();
+        if drafted.is_some_and(is_ours) || name == loss::FILE {
             storage.remove(&name).context("remove", &storage.path().join(&name))?;
         }
     }

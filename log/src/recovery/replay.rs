@@ -7,6 +7,7 @@ use tp_proto::record::{Kind, Record};
 use crate::checkpoint::Checkpoint;
 use crate::dedup::Sifted;
 use crate::error::{Damage, LogError};
+use crate::loss::Synced;
 use crate::salvage::{Salvage, Salvaged};
 use crate::scanner::Scanner;
 use crate::state::State;
@@ -30,6 +31,7 @@ pub(crate) struct Replayed<F> {
 pub(crate) fn replay<F: File>(
     mut scanner: Scanner<F>,
     checkpoint: Option<Checkpoint>,
+    before_loss: Option<Synced>,
     progress: &mut dyn FnMut(u64, u64),
 ) -> Result<Replayed<F>, LogError> {
     let first = scanner.peek()?;
@@ -38,7 +40,9 @@ pub(crate) fn replay<F: File>(
     }
     let records_start = scanner.place().offset + first.record_bytes() as u32;
     let (size, mut state) = (scanner.size()?, State::default());
-    let (mut synced, reaches) = checkpoint.as_ref().map_or((0, None), Checkpoint::vouches_for);
+    let by_checkpoint = checkpoint.as_ref().map(Checkpoint::vouches_for);
+    let by_loss = before_loss.map(|it| it.vouches_for(&scanner.header));
+    let (mut synced, reaches) = by_checkpoint.max(by_loss).unwrap_or_default();
     if let Some(checkpoint) = checkpoint
         && let Some(place) = scanner.find(checkpoint.anchor)?
         && u64::from(place.offset) <= size

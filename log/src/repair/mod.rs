@@ -15,7 +15,6 @@ use tp_proto::position::{Cursor, Position};
 use tp_proto::record::Kind;
 
 use self::rebuild::{Plan, rebuild};
-use crate::checkpoint;
 use crate::dedup::Sifted;
 use crate::error::{Context, Damage, LogError};
 use crate::inspect::{Finding, inspect_survey};
@@ -24,6 +23,7 @@ use crate::segment::{self, SegmentName};
 use crate::state::State;
 use crate::storage::Storage;
 use crate::survey::{Identity, Survey, Surveyed};
+use crate::{checkpoint, loss};
 
 const DAMAGED: &str = "damaged-";
 
@@ -215,11 +215,15 @@ impl<S: Storage> Repair<'_, S> {
         Ok(state)
     }
 
-    /// The checkpoint pointed into the file that has been replaced, which now holds its state.
+    /// The checkpoint and the record of a loss pointed into the file that has been replaced, which
+    /// now holds what they knew.
     fn finish_last(&mut self, is_ledger: bool) -> Result<(), LogError> {
-        if self.survey.checkpoint.is_some() {
-            let path = self.storage.path().join(checkpoint::FILE);
-            self.storage.remove(checkpoint::FILE).context("remove", &path)?;
+        let stale = [
+            self.survey.before_loss.is_some().then_some(loss::FILE),
+            self.survey.checkpoint.is_some().then_some(checkpoint::FILE),
+        ];
+        for name in stale.into_iter().flatten() {
+            self.storage.remove(name).context("remove", &self.storage.path().join(name))?;
             self.storage.sync().sync_context(self.storage.path())?;
         }
         let outcome = match is_ledger {

@@ -5,7 +5,7 @@ use tp_proto::status::GroupFigures;
 use tp_proto::wire::{Code, Refusal};
 
 use super::Sequencer;
-use crate::clock::Now;
+use crate::Now;
 use crate::state::Change;
 
 impl Sequencer {

@@ -7,7 +7,7 @@ use tp_proto::time::Timestamp;
 use tp_proto::wire::Refusal;
 
 use super::Sequencer;
-use crate::clock::Now;
+use crate::Now;
 use crate::ledger::Owner;
 use crate::state::Change;
 

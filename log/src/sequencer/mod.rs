@@ -4,6 +4,7 @@
 //! [`Sequencer::poll_commit`] to the writer, reports what that has synced to
 //! [`Sequencer::committed`], and answers its client only when the ticket is durable.
 
+mod checkpoints;
 mod groups;
 mod ledger;
 mod names;
@@ -12,11 +13,12 @@ mod retention;
 mod roll;
 mod subscribers;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use jiff::civil::Date;
 use tp_proto::batch::{BatchBuilder, BatchDecoder};
+use tp_proto::clock::Clock;
 use tp_proto::position::{Cursor, Epoch, PublisherId, StreamId};
 use tp_proto::record::{ENVELOPE_BYTES, Envelope, Kind, Record};
 use tp_proto::settings::StreamSettings;
@@ -26,11 +28,10 @@ use tp_proto::time::Timestamp;
 pub use self::groups::no_such_group;
 pub use self::names::MAX_NAMES;
 pub use self::publishers::Accepted;
-use crate::checkpoint::Checkpoint;
+use crate::Now;
 use crate::chores::Chores;
-use crate::clock::{CautiousClock, Now};
 use crate::commit::{Commit, Point, Step, Tail, Ticket};
-use crate::dedup::Sifted;
+use crate::dedup::{Agreement, Sifted};
 use crate::reserve;
 use crate::segment::Header;
 use crate::state::{self, Change, State};
@@ -64,15 +65,18 @@ pub struct Sequencer {
     steps: Vec<Step>,
     /// Held back until the record with this ticket is durable.
     checkpoint: Option<(Ticket, Vec<u8>)>,
-    reserve_bytes: u64,
+    /// The most that the state takes apart from its dedup groups, as of the last second.
+    other_state_bytes: u64,
     /// The oldest segment to keep, if older ones have yet to be removed.
     keep_from: Option<u64>,
     /// When the newest record was appended, if no later envelope says that it is synced.
     unmarked_since: Option<Duration>,
     checkpointed: (Ticket, Duration),
+    /// Where in the open segment its newest snapshot or checkpoint ends.
+    checkpointed_offset: u32,
     vouched: Duration,
     /// Publishers that have a connection, and so are never forgotten.
-    attached: BTreeSet<PublisherId>,
+    attached: BTreeMap<PublisherId, Agreement>,
     attached_names: BTreeSet<String>,
     /// Where names stood before changes that are not yet durable, and would stand after a crash.
     former_cursors: VecDeque<(Ticket, Cursor)>,
@@ -81,7 +85,7 @@ pub struct Sequencer {
     expired: Duration,
     clearings: u64,
     next_roll: Option<(Date, Timestamp)>,
-    clock: CautiousClock,
+    clock: Clock,
     decoder: BatchDecoder,
     sifted: Sifted,
     builder: BatchBuilder,
@@ -100,6 +104,8 @@ impl Sequencer {
         let ticket = Ticket::default();
         let mut sequencer = Self {
             durable: Point { ticket, head: state.head, anchor: tail.last, offset: tail.offset },
+            other_state_bytes: state.max_bytes_without_groups(),
+            checkpointed_offset: tail.records_start,
             settings,
             state,
             epoch,
@@ -111,16 +117,15 @@ impl Sequencer {
             unmarked_since: None,
             checkpointed: (ticket, now.uptime),
             vouched: now.uptime,
-            attached: BTreeSet::new(),
+            attached: BTreeMap::new(),
             swept: now.uptime,
-            reserve_bytes: reserve::size_for(0),
             keep_from: None,
             attached_names: BTreeSet::new(),
             former_cursors: VecDeque::new(),
             expired: now.uptime,
             clearings: 0,
             next_roll: None,
-            clock: CautiousClock::new(now),
+            clock: Clock::new(now),
             decoder: BatchDecoder::default(),
             sifted: Sifted::default(),
             builder: BatchBuilder::default(),
@@ -181,15 +186,19 @@ impl Sequencer {
         self.closed.iter().map(|closed| closed.bytes).sum::<u64>() + u64::from(self.tail.offset)
     }
 
-    /// How much of the disk batches must leave free, for the snapshots and the other records that
-    /// a full disk still needs.
-    pub fn margin_bytes(&self) -> u64 {
-        2 * self.reserve_bytes
+    /// How much of the disk to set aside for when it is full.
+    pub fn reserve_bytes(&self) -> u64 {
+        reserve::size_for(self.state_bytes())
+    }
+
+    /// The clock that it goes by. It may be replaced by one that has been watched for longer.
+    pub fn clock(&mut self) -> &mut Clock {
+        &mut self.clock
     }
 
     /// The `logged` time for this moment. No later record gets an earlier one.
     pub fn logged(&mut self, now: Now) -> Timestamp {
-        self.state.logged = self.state.logged.max(now.wall);
+        self.state.logged = self.state.logged.max(self.clock.read(now));
         self.state.logged
     }
 
@@ -202,7 +211,7 @@ impl Sequencer {
         Some(Commit {
             steps: std::mem::take(&mut self.steps),
             point: Point { ticket: self.ticket, head: self.state.head, anchor, offset },
-            reserve_bytes: self.reserve_bytes,
+            reserve_bytes: self.reserve_bytes(),
         })
     }
 
@@ -234,6 +243,7 @@ impl Sequencer {
         let time = self.clock.read(now);
         if now.since(self.vouched) >= VOUCH_TIME {
             self.vouched = now.uptime;
+            self.other_state_bytes = self.state.max_bytes_without_groups();
             self.vouch_for_durable();
         }
         self.roll_if_due(now);
@@ -246,9 +256,8 @@ impl Sequencer {
         if synced && self.unmarked_since.is_some_and(quiet) {
             self.mark(now);
         }
-        let (ticket, taken) = self.checkpointed;
-        let due = now.since(taken) >= self.settings.checkpoint_freq;
-        if due && ticket < self.ticket && self.checkpoint.is_none() {
+        let due = now.since(self.checkpointed.1) >= self.settings.checkpoint_freq;
+        if due && self.checkpoint.is_none() && self.is_checkpoint_worthwhile() {
             self.take_checkpoint(now);
         }
     }
@@ -258,12 +267,20 @@ impl Sequencer {
         self.unmarked_since.is_some()
     }
 
-    /// Ends a run, once everything has been committed, so that the next has nothing to redo.
-    pub fn finish(&mut self, now: Now) {
+    /// Once everything has been committed, does now what an idle log would do later.
+    pub(crate) fn settle(&mut self, now: Now) {
         self.vouch_for_durable();
         if self.is_settling() {
             self.mark(now);
         }
+        if self.is_checkpoint_worthwhile() {
+            self.take_checkpoint(now);
+        }
+    }
+
+    /// Ends a run, once everything has been committed, so that the next has nothing to redo.
+    pub fn finish(&mut self, now: Now) {
+        self.settle(now);
         if self.checkpointed.0 < self.ticket {
             self.take_checkpoint(now);
         }
@@ -272,15 +289,6 @@ impl Sequencer {
     fn mark(&mut self, now: Now) {
         self.append(Envelope::new(Kind::Mark, &[]), now, |envelope| Record::new(envelope, &[]));
         self.unmarked_since = None;
-    }
-
-    fn take_checkpoint(&mut self, now: Now) {
-        let checkpoint =
-            Checkpoint { stream: self.stream(), anchor: self.tail.last, state: &self.state };
-        let bytes = checkpoint.to_bytes();
-        self.reserve_bytes = reserve::size_for(bytes.len());
-        self.checkpoint = Some((self.ticket, bytes));
-        self.checkpointed = (self.ticket, now.uptime);
     }
 
     fn change(&mut self, change: &Change, now: Now) {
@@ -315,6 +323,7 @@ impl Sequencer {
         let header = Header { number: old.number + 1, start, logged: self.state.newest, ..old };
         let snapshot;
         (self.tail, snapshot) = Tail::begin(header, &self.state);
+        self.checkpointed_offset = self.tail.records_start;
         self.ticket.0 += 1;
         self.steps.push(Step::Rotate { end, header, snapshot });
     }

@@ -7,7 +7,7 @@ use tp_proto::subject::check_name;
 use tp_proto::wire::{Code, Refusal};
 
 use super::Sequencer;
-use crate::clock::Now;
+use crate::Now;
 use crate::state::Change;
 
 /// The most names in a stream.

@@ -14,9 +14,9 @@ use tp_proto::time::Timestamp;
 use tp_proto::wire::{Code, GroupSpec, Refusal, Tally};
 
 use super::Sequencer;
-use crate::clock::Now;
+use crate::Now;
 use crate::commit::Ticket;
-use crate::state::Change;
+use crate::state::{Change, Publisher};
 
 /// How long a publisher that went away without closing can come back and resend.
 const PUBLISHER_MEMORY: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -72,7 +72,7 @@ impl Sequencer {
             self.change(&Change::OpenPublisher(id, group, user.map(str::to_owned)), now);
         }
         let accepted = self.accepted(id)?;
-        self.attached.insert(id);
+        self.attached.entry(id).or_default();
         Ok(accepted)
     }
 
@@ -126,13 +126,29 @@ impl Sequencer {
                 String::from_utf8_lossy(topic)
             )));
         }
-        if let Some(spec) = self.group_of(id) {
-            self.state.groups.check_batch(spec, body, envelope.count)?;
-        }
+        // This may clear the group's watermarks.
         self.roll_if_due(now);
+        self.check_group(id, body, envelope.count)?;
         self.make_room(record.len(), now);
         self.store(envelope, record, now);
         self.accepted(id)
+    }
+
+    /// Refuses a valid batch that is past a group's limits, or that reuses ids for other messages.
+    fn check_group(&mut self, id: PublisherId, batch: &[u8], count: u16) -> Result<(), Refusal> {
+        let Some(Publisher { group: Some(spec), tally, .. }) = self.state.publishers.get(&id)
+        else {
+            return Ok(());
+        };
+        let groups = &mut self.state.groups;
+        groups.check_batch(spec, batch, count)?;
+        if !spec.trust_ids {
+            let so_far = self.attached.get(&id).copied().unwrap_or_default();
+            let is_starting = tally.stored == tally.late;
+            let agreement = groups.compare(spec, batch, so_far, is_starting, &mut self.sifted)?;
+            self.attached.entry(id).and_modify(|it| *it = agreement);
+        }
+        Ok(())
     }
 
     /// Appends what the group lets through. Even a batch of nothing but duplicates leaves an
@@ -192,7 +208,9 @@ impl Sequencer {
     /// Forgets up to `most` detached publishers not heard from after `since`, the oldest first.
     fn forget_publishers(&mut self, most: usize, since: Option<Timestamp>, now: Now) {
         let mut away: Vec<_> = (self.state.publishers.iter())
-            .filter(|(id, it)| !self.attached.contains(id) && since.is_none_or(|t| it.active <= t))
+            .filter(|(id, it)| {
+                !self.attached.contains_key(id) && since.is_none_or(|t| it.active <= t)
+            })
             .map(|(&id, publisher)| (publisher.active, id))
             .collect();
         away.sort_unstable();

@@ -6,7 +6,7 @@ use tp_proto::settings::{Retention, SEGMENT_SIZE_RANGE};
 use tp_proto::time::Timestamp;
 
 use super::Sequencer;
-use crate::clock::Now;
+use crate::Now;
 use crate::state::Change;
 
 /// Only whole segments are removed, so a segment spans no more than this part of a limit.
@@ -19,7 +19,6 @@ impl Sequencer {
         share.unwrap_or(u64::MAX).max(*SEGMENT_SIZE_RANGE.start()).min(self.settings.segment_size)
     }
 
-    /// `time` is the cautious clock's.
     pub(super) fn retain(&mut self, time: Timestamp, now: Now) {
         let Retention { age, size, keep_unread } = self.settings.retention;
         let is_older = |then: Timestamp, span: Duration| time.since(then) >= span;
@@ -28,6 +27,7 @@ impl Sequencer {
         {
             self.rotate(now);
         }
+        let age = age.filter(|&age| self.clock.is_sure_of(age, now));
         let mut excess = size.map_or(0, |size| self.log_bytes().saturating_sub(size));
         while let Some(oldest) = self.closed.front() {
             let next = self.closed.get(1).map_or(self.tail.header, |closed| closed.header);
@@ -53,13 +53,15 @@ impl Sequencer {
     }
 
     pub(super) fn expire(&mut self, time: Timestamp, now: Now) {
-        let Some(expiry) = self.settings.dedup_expiry else { return };
+        let expiry = self.settings.dedup_expiry.filter(|&it| self.clock.is_sure_of(it, now));
+        let Some(expiry) = expiry else { return };
         if now.since(self.expired) < (expiry / 8).min(Duration::from_secs(3600)) {
             return;
         }
         self.expired = now.uptime;
         let before = time.minus(expiry);
         if self.state.groups.any_before(before) {
+            tracing::info!("dedupExpiry removed the watermarks last used before {before}");
             self.clearings += 1;
             self.change(&Change::ExpireWatermarks(before), now);
         }
@@ -77,6 +79,9 @@ impl Sequencer {
                 false if named.updated < before => forgotten.push(name.clone()),
                 _ => {}
             }
+        }
+        if !forgotten.is_empty() {
+            tracing::info!("dedupExpiry removed the subscriber names {forgotten:?}");
         }
         renewals.extend((!forgotten.is_empty()).then_some(Change::ForgetNames(forgotten)));
         renewals.iter().for_each(|change| self.change(change, now));

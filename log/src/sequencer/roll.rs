@@ -3,6 +3,8 @@
 //! The state holds the date of the last day that was ended, not a time. So each date gets one roll,
 //! however the clock or the schedule is moved, and days missed while down get theirs afterwards.
 
+use std::time::Duration;
+
 use jiff::civil::Date;
 use tp_proto::position::Cursor;
 use tp_proto::record::{Envelope, Kind, Record, Roll};
@@ -10,7 +12,7 @@ use tp_proto::settings::RollSchedule;
 use tp_proto::time::Timestamp;
 
 use super::Sequencer;
-use crate::clock::Now;
+use crate::Now;
 use crate::state::{self, Change};
 
 impl Sequencer {
@@ -31,16 +33,16 @@ impl Sequencer {
         (number > 0).then(|| Record::new(envelope, &body))
     }
 
-    /// When the schedule next ends a day.
-    pub fn next_roll(&self) -> Option<Timestamp> {
-        self.next_roll.map(|(_, time)| time)
+    /// How long it is until the schedule next ends a day.
+    pub fn until_roll(&mut self, now: Now) -> Option<Duration> {
+        self.next_roll.map(|(_, time)| time.since(self.clock.read(now)))
     }
 
     /// Starts or stops following a schedule. Days from before a schedule was set are owed no roll.
     pub(super) fn follow_schedule(&mut self, now: Now) {
         match (&self.settings.roll, self.state.is_scheduled) {
             (Some(schedule), false) => {
-                let day = last_ended(schedule, now.wall).map(|day| day.to_string());
+                let day = last_ended(schedule, self.clock.read(now)).map(|day| day.to_string());
                 self.change(&Change::RolledDay(day), now);
             }
             (None, true) => self.change(&Change::RolledDay(None), now),
@@ -52,7 +54,8 @@ impl Sequencer {
 
     /// Runs before every batch too, so that no message of the new day comes before the marker.
     pub(super) fn roll_if_due(&mut self, now: Now) {
-        while let Some((day, _)) = self.next_roll.filter(|&(_, time)| time <= now.wall) {
+        let time = self.clock.read(now);
+        while let Some((day, _)) = self.next_roll.filter(|&(_, due)| due <= time) {
             self.append_roll(&Roll { date: Some(day.to_string()) }, now);
             self.plan_roll();
         }
@@ -74,7 +77,9 @@ impl Sequencer {
         let number = self.state.last_roll.roll.saturating_add(1);
         let envelope = Envelope { number, ..Envelope::new(Kind::Roll, &body) };
         self.append(envelope, now, |envelope| Record::new(envelope, &body));
+        let before = self.state.groups.watermark_count();
         self.state.roll(roll);
+        self.clearings += u64::from(self.state.groups.watermark_count() < before);
     }
 }
 

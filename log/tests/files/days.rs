@@ -4,8 +4,7 @@ use tp_proto::settings::RollSchedule;
 use super::*;
 
 fn time(text: &str) -> Now {
-    let nanos = text.parse::<jiff::Timestamp>().unwrap().as_nanosecond();
-    Now { wall: Timestamp::from_nanos(nanos as i64), uptime: Duration::ZERO }
+    at(text.parse::<jiff::Timestamp>().unwrap().as_second() as u64)
 }
 
 fn open(path: &Path, at: &str, now: &str) -> Log {

@@ -30,6 +30,9 @@ pub trait Role: Send + Sync + Sized + 'static {
 
     fn first_order(&self, site: &Site) -> Order;
 
+    /// Lets the next process begin afresh, if what the last one stored has gone.
+    fn reset(&mut self) {}
+
     /// What it is told when the node's streams, or which of them serve, have changed.
     fn duties(_site: &Site) -> Option<Order> {
         None

@@ -4,8 +4,7 @@ use std::net::SocketAddr;
 
 use tokio::sync::watch;
 use tp_discovery::{Registry, StreamEntry};
-use tp_proto::access::Security;
-use tp_proto::control::{Assignment, Order, Report, WORKER_NAME};
+use tp_proto::control::{Assignment, Order, Past, Report, WORKER_NAME};
 use tp_proto::replication::{self, ReplicaFigures, Standing};
 use tp_proto::status::{Figures, Recovery};
 use tracing::info;
@@ -19,8 +18,10 @@ use crate::{ProcessStatus, State, StreamConfig, StreamStatus};
 const MAX_STALLED_REPORTS: u64 = 60;
 
 pub struct StreamRole {
+    config: StreamConfig,
     /// Holds the last worker's port, so that the next one keeps it.
-    assignment: Assignment,
+    listen: SocketAddr,
+    past: Past,
     stalled_reports: u64,
 }
 
@@ -46,38 +47,51 @@ impl Role for StreamRole {
     const PROGRAM: Program = Program { name: WORKER_NAME, noun: "the worker" };
 
     fn new(stream: &StreamConfig, site: &Site) -> (Self, StreamStatus) {
-        let assignment = assign(stream, SocketAddr::new(site.network.host, 0));
+        let listen = SocketAddr::new(site.network.host, stream.port.unwrap_or(0));
         let status = StreamStatus {
             name: stream.name.clone(),
             log_path: site.log_root.join(&stream.name).display().to_string(),
             acknowledges: stream.settings.tp_pub_ack,
             ..StreamStatus::default()
         };
-        (Self { assignment, stalled_reports: 0 }, status)
+        (Self { config: stream.clone(), listen, past: Past::Unknown, stalled_reports: 0 }, status)
     }
 
     fn configure(&mut self, stream: &StreamConfig, status: &mut StreamStatus) {
-        if !self.assignment.may_move {
-            // The file may have given that port to another stream.
-            self.assignment.listen.set_port(0);
-        }
-        self.assignment = assign(stream, self.assignment.listen);
+        // The file may have given a port that it named to another stream.
+        let last = if self.config.port.is_none() { self.listen.port() } else { 0 };
+        self.listen.set_port(stream.port.unwrap_or(last));
+        self.config = stream.clone();
         status.acknowledges = stream.settings.tp_pub_ack;
     }
 
     fn first_order(&self, site: &Site) -> Order {
-        let (security, log_group) = (site.security.borrow().clone(), site.log_group);
-        Order::Serve(Box::new(Assignment { security, log_group, ..self.assignment.clone() }))
+        Order::Serve(Box::new(Assignment {
+            name: self.config.name.clone(),
+            listen: self.listen,
+            may_move: self.config.port.is_none(),
+            settings: self.config.settings.clone(),
+            replication: self.config.replication.clone(),
+            security: site.security.borrow().clone(),
+            log_group: site.log_group,
+            past: self.past.clone(),
+            clock: site.read_clock(),
+        }))
+    }
+
+    fn reset(&mut self) {
+        self.past = Past::Reset;
     }
 
     fn handle_ready(&mut self, port: u16, id: String, status: &mut StreamStatus) -> SocketAddr {
+        self.past = Past::Served(id.clone());
         (status.stream_id, status.recovery) = (Some(id), None);
-        if self.assignment.replication.is_some() {
+        if self.config.replication.is_some() {
             status.figures.replica =
                 Some(ReplicaFigures { role: replication::Role::Running, ..Default::default() });
         }
-        self.assignment.listen.set_port(port);
-        self.assignment.listen
+        self.listen.set_port(port);
+        self.listen
     }
 
     fn handle_report(&mut self, report: Report, status: &mut StreamStatus) {
@@ -161,18 +175,5 @@ fn entry(status: &StreamStatus) -> StreamEntry {
         acknowledges: status.acknowledges,
         role: status.figures.replica.map(|it| it.role.as_str().to_owned()),
         lag: status.figures.replica.map(|it| it.lag),
-    }
-}
-
-/// The stream's own part of an assignment. With no port of its own, it asks for the one in `last`.
-fn assign(stream: &StreamConfig, last: SocketAddr) -> Assignment {
-    Assignment {
-        name: stream.name.clone(),
-        listen: SocketAddr::new(last.ip(), stream.port.unwrap_or(last.port())),
-        may_move: stream.port.is_none(),
-        settings: stream.settings.clone(),
-        replication: stream.replication.clone(),
-        security: Security::default(),
-        log_group: None,
     }
 }

@@ -59,8 +59,10 @@ fn text<T: From<String>>(text: &str) -> T {
 
 #[test]
 fn requests_keep_their_bytes() {
-    let (token, group) =
-        (Token::parse(b"a-token-0123456789").ok(), GroupSpec { name: text("g"), per_topic: true });
+    let (token, group) = (
+        Token::parse(b"a-token-0123456789").ok(),
+        GroupSpec { name: text("g"), per_topic: true, ..GroupSpec::default() },
+    );
     pin!(
         "request",
         [
@@ -146,7 +148,7 @@ fn replies_keep_their_bytes() {
                 acknowledges: true,
                 max_message_size: 2
             }),
-            Reply::Heartbeat,
+            Reply::Heartbeat(None),
             Reply::Opened(tally),
             Reply::Ack(tally),
             Reply::Closed,

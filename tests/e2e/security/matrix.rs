@@ -8,7 +8,8 @@ use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
 use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
 use tp_proto::grpc::admin::admin_client::AdminClient;
 use tp_proto::grpc::admin::{
-    ReloadRequest, RestartStreamRequest, StartStreamRequest, StatusRequest, StopStreamRequest,
+    ReloadRequest, ResetStreamRequest, RestartStreamRequest, StartStreamRequest, StatusRequest,
+    StopStreamRequest,
 };
 use tp_proto::grpc::discovery::discovery_client::DiscoveryClient;
 use tp_proto::grpc::discovery::{
@@ -56,6 +57,7 @@ enum Operation {
     Stop,
     Start,
     Restart,
+    Reset,
     /// A path, and what its answer holds for one who may see it.
     Http(&'static str, &'static str),
 }
@@ -114,6 +116,7 @@ const TABLE: &[(Operation, &[&str], Verdict, &str)] = &[
     (Stop, &["feed", "watcher"], Denied, "operator"),
     (Start, &["feed", "watcher"], Denied, "operator"),
     (Restart, &["feed", "watcher"], Denied, "operator"),
+    (Reset, &["feed", "watcher"], Denied, "operator"),
 ];
 
 fn commit(bookmark: Bookmark) -> Question {
@@ -235,6 +238,11 @@ async fn call(site: &Site, operation: Operation, user: Option<&str>) -> Result<V
         Stop => drop(admin.stop_stream(signed(user, StopStreamRequest { name })).await?),
         Start => drop(admin.start_stream(signed(user, StartStreamRequest { name })).await?),
         Restart => drop(admin.restart_stream(signed(user, RestartStreamRequest { name })).await?),
+        Reset => match admin.reset_stream(signed(user, ResetStreamRequest { name })).await {
+            // Only an admin gets as far as learning that the stream still has its log.
+            Err(status) if status.code() == tonic::Code::FailedPrecondition => {}
+            other => drop(other?),
+        },
         Worker(..) | Ask(_) | Http(..) => unreachable!("not a gRPC call"),
     }
     Ok(Done)

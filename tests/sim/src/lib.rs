@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 
 pub use crate::damage::{Harm, survive};
-pub use crate::disk::{Disk, Fault};
+pub use crate::disk::{Disk, Fault, Meddling};
 pub use crate::world::World;
 
 /// How often each thing has happened.

@@ -74,7 +74,13 @@ impl Worker {
                 }
                 let accepted = self.sequencer.open_publisher(None, id, resume, group, now)?;
                 let (stream, epoch) = (self.sequencer.stream(), self.sequencer.epoch());
-                let welcome = Welcome { stream, epoch, acknowledges: true, max_message_size: 100 };
+                let welcome = Welcome {
+                    stream,
+                    epoch,
+                    acknowledges: true,
+                    max_message_size: 100,
+                    resets_groups: true,
+                };
                 self.links[link].publisher = Some(id);
                 self.links[link].outbound.extend([
                     (Ticket::default(), Reply::Welcome(welcome)),

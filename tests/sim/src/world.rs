@@ -10,7 +10,7 @@ use tp_proto::settings::{Retention, RollSchedule, StreamSettings};
 use tp_proto::time::Timestamp;
 use tp_proto::wire::{GroupSpec, Start};
 
-use crate::disk::{Disk, Fault};
+use crate::disk::{Disk, Fault, Meddling};
 use crate::model::Model;
 use crate::publisher::Publisher;
 use crate::worker::Worker;
@@ -40,7 +40,8 @@ pub struct World {
 impl World {
     pub fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
-        let group = GroupSpec { name: "twins".into(), per_topic: random.bool() };
+        let group =
+            GroupSpec { name: "twins".into(), per_topic: random.bool(), ..GroupSpec::default() };
         let publishers = vec![
             Publisher::plain(b'!', &mut random),
             Publisher::plain(b'"', &mut random),
@@ -119,7 +120,7 @@ impl World {
 
     fn fault(&mut self) {
         let publisher = self.random.usize(..self.publishers.len());
-        match self.random.u8(..20) {
+        match self.random.u8(..21) {
             0..8 if !self.disk.has_traps() => {
                 // Faults come in runs, so that some fall within the recovery from the last.
                 for _ in 0..self.random.u8(1..4) {
@@ -146,6 +147,11 @@ impl World {
                 self.now.wall = if self.random.bool() { wall.plus(step) } else { wall.minus(step) };
             }
             18 | 19 => self.spoil_checkpoint(),
+            20 if !self.disk.has_traps() => {
+                use Meddling::*;
+                let how = [Delete, DeleteDirectory, Truncate, Replace][self.random.usize(..4)];
+                self.disk.set_trap(self.random.u64(..12), Fault::Meddling(how));
+            }
             _ => {}
         }
     }
@@ -224,8 +230,19 @@ impl World {
     /// Does some of the worker's I/O, and takes into the model what that makes durable.
     fn on_disk(&mut self, work: impl FnOnce(&mut Worker) -> Result<(), LogError>) -> Result<()> {
         let Some(worker) = &mut self.worker else { return Ok(()) };
+        let durable = worker.sequencer.durable();
         let outcome = work(worker);
         if self.disk.is_down() || matches!(outcome, Err(LogError::Sync { .. })) {
+            self.bury();
+            return Ok(());
+        }
+        if self.disk.is_meddled_with() {
+            // Whatever became durable now would be acknowledged, and gone after a restart.
+            ensure!(worker.sequencer.durable() == durable, "a sync counted after meddling");
+            match outcome {
+                Err(LogError::Lost(_)) => self.disk.count("meddling noticed"),
+                other => return Ok(other?),
+            }
             self.bury();
             return Ok(());
         }
@@ -251,10 +268,13 @@ impl World {
 
     /// Tries to start a worker, and checks all that it has recovered.
     pub(crate) fn start(&mut self) -> Result<()> {
+        self.disk.undo_meddling();
         self.disk.restart();
-        let opened = match self.open(&self.disk.clone()) {
-            Ok(opened) if !self.disk.is_down() => opened,
-            Err(error @ LogError::Damaged(_)) if !self.disk.is_down() => return Err(error.into()),
+        let opened = self.open(&self.disk.clone());
+        let is_undisturbed = !self.disk.is_down() && !self.disk.is_meddled_with();
+        let opened = match opened {
+            Ok(opened) if is_undisturbed => opened,
+            Err(error @ LogError::Damaged(_)) if is_undisturbed => return Err(error.into()),
             _ => {
                 self.disk.count("recovery cut short");
                 return Ok(());

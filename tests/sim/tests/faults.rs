@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use tp_log::{Finding, LogError};
 use tp_proto::settings::{Retention, StreamSettings};
-use tp_sim::{Counts, Disk, Fault, Harm, World, survive};
+use tp_sim::{Counts, Disk, Fault, Harm, Meddling, World, survive};
 
 const HISTORY_STEPS: usize = 250;
 
@@ -84,6 +84,10 @@ fn a_quick_set_of_seeds_keeps_every_guarantee_and_fires_every_fault() {
         "checkpoint torn",
         "recovery cut short",
         "repair cut short",
+        "open segment deleted",
+        "open segment truncated",
+        "open segment replaced",
+        "directory deleted",
     ] {
         assert!(counts.contains_key(fault), "never: {fault}");
     }
@@ -239,4 +243,13 @@ fn an_only_segment_from_another_stream_is_neither_served_nor_repaired_in() {
     disk.put(&name, other.get(&name));
     assert!(matches!(world.open(&disk), Err(LogError::Tangled { .. })));
     assert!(matches!(tp_log::repair(&disk, &mut |_, _| {}), Err(LogError::Tangled { .. })));
+}
+
+#[test]
+fn nothing_becomes_durable_once_another_program_has_meddled_with_the_segment_at_any_step() {
+    use Meddling::*;
+    for how in [Delete, DeleteDirectory, Truncate, Replace] {
+        let counts = at_every_step(Fault::Meddling(how), &[]);
+        assert!(counts["meddling noticed"] > 50, "{how:?}: {counts:?}");
+    }
 }

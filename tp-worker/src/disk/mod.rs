@@ -62,7 +62,7 @@ impl Disk {
         spawn("tp-chores", report.clone(), move || do_chores(&directory, &to_do))?;
         let pair = Arc::new(Pair::new(writer, report.clone(), deliver == Deliver::Written));
         for pair in [pair.clone(), pair.clone()] {
-            spawn("tp-disk", report.clone(), move || pair.run())?;
+            spawn("tp-disk", report.clone(), move || pair.run().inspect_err(|it| pair.fail(it)))?;
         }
         let (has_commits, waiting) = (Rc::default(), Chores::default());
         Ok((Self { pair: Some(pair), has_commits, chores, waiting }, status))
@@ -90,6 +90,11 @@ impl Disk {
                 pair.wake();
             }
         }
+    }
+
+    /// Ends the log if its open segment has gone, so that an idle stream shows that too.
+    pub fn check(&self) {
+        self.pair.as_ref().inspect(|pair| pair.check());
     }
 
     /// Passes chores on, or keeps them until the next call. Gives whether all have been taken.

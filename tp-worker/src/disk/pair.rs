@@ -1,7 +1,7 @@
 //! The two threads that write and sync, as [`Turns`] directs.
 
 use std::fs::File;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
 
 use tp_log::{Commit, Directory, LogError, Unsynced, Writer};
@@ -17,6 +17,9 @@ pub(super) struct Pair {
     more: Condvar,
     report: Report,
     is_eager: bool,
+    directory: Directory,
+    /// Holds any later failure back until the first has been recorded and reported.
+    failure: Once,
 }
 
 struct Desk {
@@ -35,6 +38,7 @@ type Held<'a> = MutexGuard<'a, Desk>;
 
 impl Pair {
     pub fn new(writer: Writer<Directory>, report: Report, is_eager: bool) -> Self {
+        let directory = writer.storage().clone();
         let desk = Desk {
             commits: Vec::new(),
             // Recovery leaves its last record with the writer if the disk was full, and clients
@@ -46,7 +50,14 @@ impl Pair {
             is_blocked: false,
             is_closed: false,
         };
-        Self { desk: desk.into(), more: Condvar::new(), report, is_eager }
+        Self {
+            desk: desk.into(),
+            more: Condvar::new(),
+            report,
+            is_eager,
+            directory,
+            failure: Once::new(),
+        }
     }
 
     /// Leaves a commit for the threads, and wakes one only if much is waiting.
@@ -67,9 +78,26 @@ impl Pair {
         let desk = self.lock();
         let is_best = self.turns(&desk).is_for_network_thread() && !desk.is_blocked;
         if is_best && let Err(error) = self.write(desk) {
-            fail(&self.report, &error);
+            self.fail(&error);
         }
         is_best
+    }
+
+    /// A write that is under way makes the same check itself.
+    pub fn check(&self) {
+        let checked = self.lock().writer.as_ref().map(Writer::check);
+        if let Some(Err(error)) = checked {
+            self.fail(&error);
+        }
+    }
+
+    pub fn fail(&self, error: &LogError) {
+        self.failure.call_once(|| {
+            if let LogError::Lost(loss) = error {
+                loss.record(&self.directory);
+            }
+            fail(&self.report, error);
+        });
     }
 
     pub fn wake(&self) {

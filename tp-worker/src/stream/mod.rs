@@ -8,14 +8,14 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use tokio::sync::watch;
-use tp_log::{Directory, Now, Sequencer, Storage, Ticket};
+use tp_log::{Directory, MARGIN_BYTES, Now, Sequencer, Storage, Ticket};
 use tp_net::Gate;
 use tp_net::server::{Budget, Claim, memory};
 use tp_proto::latency::Latency;
 use tp_proto::position::Cursor;
 use tp_proto::record::Anchor;
 use tp_proto::settings::Retention;
-use tp_proto::time::Timestamp;
+use tp_proto::status::DiskFigures;
 
 use crate::budget::{CHANGE_BYTES, COPY_BYTES, INTAKE_BYTES, OPENING_BYTES};
 use crate::disk::{Disk, DiskStatus};
@@ -120,7 +120,7 @@ impl Stream {
     }
 
     pub fn now(&self) -> Now {
-        Now { wall: Timestamp::now(), uptime: self.started.elapsed() }
+        tp_log::now()
     }
 
     /// Runs something on the sequencer, and sends whatever that logs to the ring and the disk.
@@ -199,17 +199,29 @@ impl Stream {
 
     /// Whether the disk can take a batch of this size, which is then counted as taken.
     pub fn has_room(&mut self, bytes: usize) -> bool {
-        let (held_back, was_short) =
-            (self.sequencer.margin_bytes() + self.unsynced_bytes, self.room.is_short());
-        let fits = self.room.admit(bytes as u64, held_back, || self.directory.space().ok());
+        let (was_short, reserve_bytes) = (self.room.is_short(), self.sequencer.reserve_bytes());
+        let look = || {
+            let disk = self.directory.space().ok()?;
+            let owed = tp_log::unreserved_bytes(&self.directory, reserve_bytes);
+            Some(DiskFigures { free_bytes: disk.free_bytes.saturating_sub(owed), ..disk })
+        };
+        let fits = self.room.admit(bytes as u64, MARGIN_BYTES + self.unsynced_bytes, look);
         if !fits && !was_short {
             tracing::error!("publishers must wait: {}", self.shortage());
         }
         fits
     }
 
+    /// It holds no figure that changes from moment to moment, since clients log each new reason.
     fn shortage(&self) -> String {
-        format!("the disk that holds {} is full; free some space", self.directory.path().display())
+        format!(
+            "the disk that holds {} is full; free some space. Beside each batch, the stream needs \
+             {} KiB free for small records, and {} KiB in its reserve file for a snapshot of its \
+             watermarks and names",
+            self.directory.path().display(),
+            MARGIN_BYTES >> 10,
+            self.sequencer.reserve_bytes() >> 10
+        )
     }
 
     /// Does what is due.
@@ -218,7 +230,11 @@ impl Stream {
         if !self.shares.is_worth_mapping() {
             self.picker = Picker::default();
         }
+        self.disk.check();
         self.change(Sequencer::tick);
+        if let Some(event) = self.sequencer.clock().poll_event() {
+            tracing::warn!("{event}");
+        }
         // Segments that were deleted by hand are no reason to trim the other copies.
         if let Some(detour) = &self.detour
             && self.sequencer.settings().retention != Retention::default()

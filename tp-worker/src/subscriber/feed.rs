@@ -160,7 +160,7 @@ impl<'a> Feed<'a> {
             let cursor = *self.visible.borrow();
             let reply = match self.seat.source.get() {
                 Source::Bus => Reply::End { cursor, logged: self.time_at(cursor) },
-                _ => Reply::Heartbeat,
+                _ => Reply::Heartbeat(None),
             };
             self.writer.send(&reply).await?;
         }

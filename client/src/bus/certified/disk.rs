@@ -60,6 +60,9 @@ impl<S: Storage + Clone> Disk<S> {
         self.chores.absorb(chores);
         let mut blocked = None;
         let synced = self.write(&mut blocked);
+        if let Err(LogError::Lost(loss)) = &synced {
+            loss.record(self.writer.storage());
+        }
         Outcome { synced, blocked, free_bytes: self.free_bytes(), records }
     }
 

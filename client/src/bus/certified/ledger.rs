@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tp_log::ledger::{self, Contents, Owner};
-use tp_log::{LogError, Now, Reader, Sequencer, Storage, Ticket};
+use tp_log::{LogError, MARGIN_BYTES, Now, Reader, Sequencer, Storage, Ticket};
 use tp_proto::position::{Cursor, Epoch, Position, StreamId};
 use tp_proto::record::{Kind, Record};
 use tp_proto::settings::{SEGMENT_SIZE_RANGE, StreamSettings};
@@ -123,7 +123,7 @@ impl Ledger {
     /// Checks that the disk can take this much more, and still has room for confirmations.
     #[inline]
     pub(super) fn check_space(&mut self, bytes: usize) -> Result<(), Error> {
-        if self.free_bytes < self.log.margin_bytes() + bytes as u64 {
+        if self.free_bytes < MARGIN_BYTES + bytes as u64 {
             self.is_short = true;
             return Err(ErrorKind::Full.because(format_args!(
                 "the disk of the ledger {} is full; free some space, or start or remove the \
@@ -241,7 +241,12 @@ pub(super) fn explain(error: LogError) -> Error {
             damage.what(),
             damage.path.parent().unwrap_or(&damage.path).display()
         )),
-        LogError::Sync { .. } => ErrorKind::System.because(error),
+        LogError::Sync { .. } | LogError::NetworkFileSystem { .. } => {
+            ErrorKind::System.because(error)
+        }
+        LogError::Lost(_) => ErrorKind::Damaged.because(format_args!(
+            "{error}. Put the ledger back as it was, or start with a new one"
+        )),
         _ => ErrorKind::Damaged.because(error),
     }
 }

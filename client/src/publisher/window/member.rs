@@ -1,7 +1,7 @@
 //! What a publisher knows as a member of a dedup group.
 //!
-//! The worker cannot tell a twin's copy from a publisher that repeats an id by mistake, and would
-//! drop both as duplicates. So the publisher remembers its own highest ids, and refuses the mistake.
+//! The worker cannot always tell a twin's copy from a publisher that repeats an id by mistake, and
+//! might drop both as duplicates. So the publisher remembers its own highest ids, and refuses the mistake.
 
 use std::collections::HashMap;
 use std::mem::take;
@@ -42,15 +42,17 @@ impl Member {
         }
     }
 
-    /// Refuses an id that is not above the last one accepted from its source.
+    /// Gives whether an id is above the last one accepted from its source. One that is not is refused,
+    /// unless the group is reset at each roll, which only the worker sees.
     #[inline]
-    pub fn check(&mut self, entry: &Entry<'_>) -> Result<(), Error> {
+    pub fn check(&mut self, entry: &Entry<'_>) -> Result<bool, Error> {
         if self.group.per_topic || self.source != entry.origin {
             self.look_up(entry);
         }
         match self.slot.map(|slot| self.highest[slot]) {
+            Some(highest) if entry.id <= highest && self.group.reset_at_roll => Ok(false),
             Some(highest) if entry.id <= highest => Err(self.not_rising(entry, highest)),
-            _ => Ok(()),
+            _ => Ok(true),
         }
     }
 
@@ -112,8 +114,8 @@ impl Member {
         };
         ErrorKind::Invalid.because(format_args!(
             "id {} does not rise above id {highest}, which this publisher has already published \
-             for origin {origin:?}{topic} in dedup group {:?}; use a new origin if the source \
-             numbers afresh{advice}",
+             for origin {origin:?}{topic} in dedup group {:?}; use a new origin or reset_at_roll if \
+             the source numbers afresh{advice}",
             entry.id, self.group.name
         ))
     }

@@ -232,13 +232,13 @@ impl Window {
             let error = BatchError::TooLarge { size: size as u64, limit };
             return Err(PublishError::alone(ErrorKind::TooLarge.because(error)));
         }
-        if let Some(member) = &mut self.member {
-            member.check(entry).map_err(PublishError::alone)?;
-        }
+        let rises = self.member.as_mut().map_or(Ok(true), |member| member.check(entry));
+        let rises = rises.map_err(PublishError::alone)?;
         if self.sealed_bytes + self.open.len() + size > self.limit_bytes && !self.is_empty() {
             return Ok(Pushed::NoRoom);
         }
-        if !self.open.has_room(size) {
+        // The worker compares a batch only with earlier ones, so ids rise within each.
+        if !self.open.has_room(size) || !(rises || self.open.is_empty()) {
             self.seal();
             return Ok(Pushed::Sealed);
         }

@@ -11,7 +11,7 @@ impl Window {
     /// Takes what the worker said, from its welcome on.
     pub fn handle_reply(&mut self, reply: Reply) -> Next {
         match reply {
-            Reply::Heartbeat => Next::Continue,
+            Reply::Heartbeat(_) => Next::Continue,
             Reply::Welcome(welcome) if !self.is_open() => self.welcomed(welcome),
             Reply::Watermarks(more) if !self.is_open() => self.learn(more),
             Reply::Opened(tally) if !self.is_open() => self.opened(tally),
@@ -28,6 +28,10 @@ impl Window {
     fn welcomed(&mut self, welcome: Welcome) -> Next {
         if let Some(member) = &mut self.member {
             member.handle_welcome();
+            if member.group.reset_at_roll && !welcome.resets_groups {
+                let reason = "this worker is too old for reset_at_roll; upgrade the node";
+                return self.fail(ErrorKind::Protocol.because(reason));
+            }
         }
         let stream = welcome.stream;
         match self.welcome.replace(welcome) {

@@ -228,7 +228,11 @@ fn store(logged: &mut Tally, batch: &Outgoing) {
 }
 
 fn member(per_topic: bool) -> Window {
-    Window::new(PublisherId(1), 1 << 20).in_group(GroupSpec { name: "g".into(), per_topic })
+    Window::new(PublisherId(1), 1 << 20).in_group(GroupSpec {
+        name: "g".into(),
+        per_topic,
+        ..GroupSpec::default()
+    })
 }
 
 #[test]

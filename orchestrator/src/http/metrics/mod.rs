@@ -69,6 +69,7 @@ const GROUP_METRICS: &[Metric<GroupFigures>] = &[
     ("dedup_duplicates_total", "Messages dropped as duplicates.", |g| g.duplicates),
     ("dedup_late_total", "Messages stored out of id order.", |g| g.late),
     ("dedup_unverifiable_total", "Drops that may not have been duplicates.", |g| g.unverifiable),
+    ("dedup_disagreements_total", "Duplicates unlike the stored message.", |g| g.disagreements),
     ("dedup_watermarks", "Watermarks held.", |g| g.watermarks),
 ];
 

@@ -148,6 +148,7 @@ const GROUP_COLUMNS = [
   number("Duplicates", (row) => row.duplicates),
   number("Late", (row) => row.late),
   number("Unverifiable", (row) => row.unverifiable),
+  number("Disagreements", (row) => row.disagreements),
 ];
 
 /** Gives the page's `main` element and its title. The verdict ignores the filter. */

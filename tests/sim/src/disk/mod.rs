@@ -28,6 +28,19 @@ pub enum Fault {
     FailedSync,
     /// A few calls fail and do nothing, as on a read-only disk or with no descriptors left.
     Refusal,
+    /// Another program interferes with the newest segment, just before the step.
+    Meddling(Meddling),
+}
+
+/// What another program can do to a segment while it is being written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Meddling {
+    Delete,
+    DeleteDirectory,
+    /// Cuts it to half of its size.
+    Truncate,
+    /// Puts a file with the first half of its bytes in its place.
+    Replace,
 }
 
 /// A change of names: the one that goes, and the one that comes with its inode.
@@ -47,6 +60,8 @@ struct State {
     refusals: u8,
     /// The fault that has ended the process, until the restart.
     down: Option<Fault>,
+    /// The disk as it was before any meddling, which is what an operator would put back.
+    unmeddled: Option<Box<State>>,
     counts: Counts,
 }
 
@@ -69,6 +84,7 @@ impl Disk {
             traps: VecDeque::new(),
             refusals: 0,
             down: None,
+            unmeddled: None,
             counts: Counts::new(),
         })))
     }
@@ -117,6 +133,20 @@ impl Disk {
         let state = &mut *self.state();
         if state.down.take() == Some(Fault::PowerCut) {
             state.lose_power();
+        }
+    }
+
+    pub fn is_meddled_with(&self) -> bool {
+        self.state().unmeddled.is_some()
+    }
+
+    /// Puts every file back as it was before the meddling.
+    pub fn undo_meddling(&self) {
+        let state = &mut *self.state();
+        if let Some(before) = state.unmeddled.take() {
+            (state.inodes, state.names) = (before.inodes, before.names);
+            state.durable_names = before.durable_names;
+            state.unsynced_names = before.unsynced_names;
         }
     }
 
@@ -208,6 +238,7 @@ impl State {
                 self.traps.pop_front();
                 match fault {
                     Fault::Refusal => self.refusals = self.random.u8(1..4),
+                    Fault::Meddling(how) => self.meddle(how),
                     _ => self.go_down(fault),
                 }
                 return fault == Fault::FailedSync;
@@ -217,11 +248,38 @@ impl State {
         false
     }
 
+    fn meddle(&mut self, how: Meddling) {
+        let newest = self.names.iter().rfind(|(name, _)| name.ends_with(".log"));
+        let Some((name, &inode)) = newest.filter(|_| self.unmeddled.is_none()) else { return };
+        let (name, half) = (name.clone(), self.inodes[inode].cache.len() / 2);
+        self.unmeddled = Some(Box::new(self.clone()));
+        let what = match how {
+            Meddling::Delete => {
+                self.rename((Some(name), None));
+                "open segment deleted"
+            }
+            Meddling::DeleteDirectory => {
+                self.names.clear();
+                "directory deleted"
+            }
+            Meddling::Truncate => {
+                self.inodes[inode].truncate(half);
+                "open segment truncated"
+            }
+            Meddling::Replace => {
+                let copy = self.add(Inode::holding(self.inodes[inode].cache[..half].to_vec()));
+                self.rename((None, Some((name, copy))));
+                "open segment replaced"
+            }
+        };
+        count(&mut self.counts, what);
+    }
+
     fn go_down(&mut self, fault: Fault) {
         let name = match fault {
             Fault::PowerCut => "power cut",
             Fault::FailedSync => "sync failed",
-            Fault::Kill | Fault::Refusal => "worker killed",
+            Fault::Kill | Fault::Refusal | Fault::Meddling(_) => "worker killed",
         };
         count(&mut self.counts, name);
         // After a failed sync the process lives, and it is the log that must refuse to go on.
@@ -323,6 +381,12 @@ impl Storage for Disk {
 impl File for OpenFile {
     fn size(&self) -> io::Result<u64> {
         Ok(self.0.alive()?.inodes[self.1].cache.len() as u64)
+    }
+
+    fn size_at(&self, path: &Path) -> io::Result<Option<u64>> {
+        let (state, name) = (self.0.alive()?, path.file_name().unwrap_or_default());
+        let inode = *state.names.get(&*name.to_string_lossy()).ok_or(ErrorKind::NotFound)?;
+        Ok((inode == self.1).then(|| state.inodes[inode].cache.len() as u64))
     }
 
     fn read_at(&self, offset: u64, length: usize, buffer: &mut Vec<u8>) -> io::Result<()> {

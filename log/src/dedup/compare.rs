@@ -1,0 +1,88 @@
+//! Checking that what a group would drop as a duplicate is the message that it stored.
+//!
+//! A source that numbers from 1 again, or a twin that formats its ticks another way, differs on
+//! nearly every id. Its batch is refused. A twin that differs on the odd id is only counted, since
+//! ending it would cost the feed its redundancy.
+
+use tp_proto::batch::Slot;
+use tp_proto::wire::{Code, GroupSpec, Refusal};
+
+use super::fingerprint::Fingerprint;
+use super::{Groups, Sifted};
+
+/// A publisher is refused once this many of the ids that could be compared have differed in a row.
+const MAX_STREAK: u64 = 8;
+
+/// How one publisher's duplicates have compared so far, on its present connection.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Agreement {
+    same: u64,
+    different: u64,
+    streak: u64,
+}
+
+impl Groups {
+    /// Compares a valid batch with what is stored. A publisher `is_starting` until it has stored an
+    /// id above a watermark, which shows that it counts as the group does.
+    pub fn compare(
+        &mut self,
+        spec: &GroupSpec,
+        batch: &[u8],
+        so_far: Agreement,
+        is_starting: bool,
+        work: &mut Sifted,
+    ) -> Result<Agreement, Refusal> {
+        let Some(group) = self.by_name.get_mut(&spec.name) else { return Ok(so_far) };
+        let (mut agreement, mut first_different) = (so_far, None);
+        work.clear();
+        while let Ok(Some(slot)) = work.decoder.next(batch) {
+            let Some(source) = work.find(group, spec, &slot, batch) else { continue };
+            let (lowest, highest) = group.ids(source.index);
+            if slot.id > highest {
+                continue;
+            }
+            let recent = self.recent.get(source.hash, slot.id);
+            let Some(stored) = recent.or_else(|| group.fingerprint(source.index, slot.id)) else {
+                continue;
+            };
+            if stored == Fingerprint::of(slot.topic.of(batch), slot.payload.of(batch)) {
+                (agreement.same, agreement.streak) = (agreement.same + 1, 0);
+                continue;
+            }
+            agreement.different += 1;
+            agreement.streak += 1;
+            let first = *first_different.get_or_insert(slot);
+            if slot.id == lowest || agreement.streak >= MAX_STREAK {
+                return Err(reused(spec, &first, batch));
+            }
+        }
+        if let Some(slot) = first_different {
+            if is_starting && agreement.different >= agreement.same {
+                return Err(reused(spec, &slot, batch));
+            }
+            group.disagreements += agreement.different - so_far.different;
+            let what = describe(spec, &slot, batch);
+            tracing::warn!("twins disagree: {what}, and has been dropped as its duplicate");
+        }
+        Ok(agreement)
+    }
+}
+
+fn describe(spec: &GroupSpec, slot: &Slot, batch: &[u8]) -> String {
+    let [origin, topic] = [slot.origin, slot.topic].map(|it| String::from_utf8_lossy(it.of(batch)));
+    format!(
+        "id {} from origin {origin:?}, on {topic}, differs from the message that dedup group {:?} \
+         stored under that id",
+        slot.id, spec.name
+    )
+}
+
+fn reused(spec: &GroupSpec, slot: &Slot, batch: &[u8]) -> Refusal {
+    Code::INVALID.because(format_args!(
+        "{}, so it is no duplicate. If the source has numbered afresh, give it a new origin, such \
+         as one with the date, or clear the old ids with `tpo dedup reset`; reset_at_roll \
+         (--reset-at-roll) does that at each roll. If twins' payloads differ by design, set \
+         trust_ids (--trust-ids) on each",
+        describe(spec, slot, batch)
+    ))
+}

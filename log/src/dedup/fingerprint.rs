@@ -1,0 +1,85 @@
+//! Fingerprints of stored messages, by which a reused id is told from a true duplicate.
+//!
+//! The state keeps those of each source's lowest and highest id, and of a sample of the ids between.
+//! So they outlast restarts and retention. Those of all recent messages are kept in memory too.
+
+use std::num::NonZeroU32;
+
+use minicbor::{Decode, Encode};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+const RECENT_BITS: u32 = 17;
+
+/// Stands for a message's topic and payload. Its time is left out, since twins each give their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[cbor(transparent)]
+pub(super) struct Fingerprint(#[n(0)] NonZeroU32);
+
+impl Fingerprint {
+    #[inline]
+    pub fn of(topic: &[u8], payload: &[u8]) -> Self {
+        let hash = xxh3_64(payload) ^ xxh3_64(topic).rotate_left(32);
+        Self(NonZeroU32::new(hash as u32).unwrap_or(NonZeroU32::MIN))
+    }
+}
+
+/// Whether to keep the fingerprint of an id that lies this far above its source's lowest. That is so
+/// for the first 16, and then for 8 in each doubling.
+#[inline]
+pub(super) fn is_sampled(distance: u64) -> bool {
+    distance.leading_zeros() + distance.trailing_zeros() >= u64::BITS - 4
+}
+
+/// Tells one watermark from all others of the stream, until any are cleared.
+pub(super) fn source_hash(group: &str, index: usize) -> u64 {
+    xxh3_64_with_seed(group.as_bytes(), index as u64)
+}
+
+/// The fingerprints of the stream's recent messages, in 1 MiB. Consecutive ids of a source take
+/// consecutive slots, and a newer message overwrites an older.
+#[derive(Debug, Default)]
+pub(super) struct Recent(Vec<Option<(u32, Fingerprint)>>);
+
+impl Recent {
+    #[inline]
+    pub fn insert(&mut self, source: u64, id: u64, print: Fingerprint) {
+        if self.0.is_empty() {
+            self.0.resize(1 << RECENT_BITS, None);
+        }
+        let (slot, tag) = locate(source, id);
+        self.0[slot] = Some((tag, print));
+    }
+
+    #[inline]
+    pub fn get(&self, source: u64, id: u64) -> Option<Fingerprint> {
+        let (slot, tag) = locate(source, id);
+        self.0.get(slot)?.filter(|it| it.0 == tag).map(|it| it.1)
+    }
+}
+
+/// A message's slot, and what tells it from the others that share that slot.
+#[inline]
+fn locate(source: u64, id: u64) -> (usize, u32) {
+    let sum = source.wrapping_add(id);
+    let tag = (sum >> RECENT_BITS).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+    (sum as usize % (1 << RECENT_BITS), tag as u32)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// They are stored, so the function must never change.
+    #[test]
+    fn a_fingerprint_follows_from_the_published_hash_of_nothing() {
+        assert_eq!(Fingerprint::of(b"", b"").0.get(), 0x38d3_94c2 ^ 0x2d06_8005);
+        assert_ne!(Fingerprint::of(b"A", b"B"), Fingerprint::of(b"B", b"A"));
+    }
+
+    #[test]
+    fn no_id_is_more_than_an_eighth_short_of_a_sampled_one() {
+        let sampled = Vec::from_iter((1..=1 << 20).filter(|&it| is_sampled(it)));
+        assert_eq!(sampled.len(), 16 + 16 * 8);
+        assert!(sampled.windows(2).all(|it| it[1] - it[0] <= (it[0] / 8).max(1)));
+    }
+}

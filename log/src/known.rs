@@ -1,0 +1,76 @@
+//! What a log root remembers of its streams, so that one whose directory has gone does not start
+//! again empty.
+//!
+//! The file `.streams/NAME` holds the id of the log that the stream last had.
+
+use std::io;
+use std::path::Path;
+
+use tp_proto::position::StreamId;
+
+use crate::error::{Context, LogError};
+use crate::storage::{Access, File, Storage};
+use crate::{Directory, checkpoint, segment};
+
+/// No stream's name begins with a dot.
+const FOLDER: &str = ".streams";
+
+/// A log root's memory of one stream.
+pub struct KnownLog {
+    folder: Directory,
+    stream: String,
+}
+
+impl KnownLog {
+    pub fn new(log_root: &Path, stream: &str) -> Self {
+        Self { folder: Directory::new(log_root.join(FOLDER)), stream: stream.into() }
+    }
+
+    /// The id of the stream's last log, as text. There is none if it has never had one here.
+    pub fn id(&self) -> Result<Option<String>, LogError> {
+        let mut bytes = Vec::new();
+        let file = self.folder.open(&self.stream, Access::Read);
+        match file.and_then(|file| file.read_at(0, 16, &mut bytes)) {
+            Ok(()) => Ok(Some(String::from_utf8_lossy(&bytes).into_owned())),
+            Err(error) if is_absent(&error) => Ok(None),
+            Err(error) => Err(error).context("read", &self.folder.path().join(&self.stream)),
+        }
+    }
+
+    /// Stores the id of the log that the stream has now, durably.
+    pub fn remember(&self, id: StreamId) -> Result<(), LogError> {
+        if self.id()? == Some(id.to_string()) {
+            return Ok(());
+        }
+        self.folder.create()?;
+        let draft = format!(".{}", self.stream);
+        segment::write_draft(&self.folder, &draft, &[format!("{id}\n").as_bytes()])?;
+        self.folder.rename(&draft, &self.stream).context("write in", self.folder.path())?;
+        self.folder.sync().sync_context(self.folder.path())
+    }
+}
+
+fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+}
+
+/// Whether a directory is there and holds any segment, whole or not.
+pub fn has_log(storage: &impl Storage) -> Result<bool, LogError> {
+    match segment::list(storage) {
+        Ok(segments) => Ok(!segments.is_empty() || !crate::repair::misplaced(storage)?.is_empty()),
+        Err(LogError::Io { cause, .. }) if is_absent(&cause) => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+/// Renames a checkpoint that has outlived all its segments, since recovery would refuse it.
+pub fn make_way_for_new_log(storage: &impl Storage) -> Result<(), LogError> {
+    match checkpoint::read(storage) {
+        Some(old) if !has_log(storage)? => {
+            let aside = format!("{}-{}", checkpoint::FILE, old.stream);
+            storage.rename(checkpoint::FILE, &aside).context("rename a file in", storage.path())?;
+            storage.sync().sync_context(storage.path())
+        }
+        _ => Ok(()),
+    }
+}
