@@ -72,6 +72,13 @@ impl<S: Storage> Reader<S> {
         Ok(records)
     }
 
+    /// The name of the file that holds a record of the last [`Self::read`], and its offset there.
+    pub fn locate(&self, envelope: &Envelope) -> Option<(String, u64)> {
+        let scanner = self.scanner.as_ref()?;
+        let offset = envelope.place ^ scanner.header.place_key();
+        Some((scanner.path.file_name()?.to_str()?.to_owned(), offset.into()))
+    }
+
     /// Gives the cursor before the first record after `from` that was logged at `time` or later,
     /// or else `until`. Only envelopes are read.
     pub fn find_time(
