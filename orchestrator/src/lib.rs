@@ -4,6 +4,7 @@
 //! a task, which starts the process, tells discovery what it is doing, and starts it again when it
 //! dies. No message passes through the supervisor.
 
+mod acceptor;
 mod admin;
 mod child;
 mod config;

@@ -43,7 +43,8 @@ impl Roster {
         let bus =
             OptionFuture::from(bus.as_ref().filter(|_| name.is_none()).map(BusHandle::status));
         // All at once, so that several hung children cost no more time than one.
-        let (streams, bus) = join(join_all(streams.map(StreamHandle::status)), bus).await;
+        let (mut streams, bus) = join(join_all(streams.map(StreamHandle::status)), bus).await;
+        streams.iter_mut().for_each(|stream| stream.doubt_stale_lags());
         NodeStatus { streams, bus, ..NodeStatus::default() }
     }
 
