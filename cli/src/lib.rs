@@ -119,7 +119,9 @@ impl Verb {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    run(Cli::parse()).unwrap_or_else(|error| failure::report(&error))
+    let status = run(Cli::parse()).unwrap_or_else(|error| failure::report(&error));
+    tp_net::logging::flush();
+    status
 }
 
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {
@@ -129,13 +131,12 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
                       `discovery: {listen: 127.0.0.1:7301}`";
         return Err(Usage::new(advice).into());
     }
-    match &cli.verb {
-        Verb::Start(args) => tp_net::logging::init("info", args.log_format),
-        _ => tp_net::logging::init("warn", Default::default()),
-    }
-    if is_node {
+    if let Verb::Start(args) = &cli.verb {
         // The supervisor runs under the same limits as its workers.
         tp_net::server::memory::tune_allocator();
+        tp_net::logging::init_server(args.log_format);
+    } else {
+        tp_net::logging::init("warn", Default::default());
     }
     let runtime = tokio::runtime::Runtime::new().context("cannot start the async runtime")?;
     let outcome = runtime.block_on(cli.verb.run());
