@@ -1,4 +1,7 @@
 //! The channel between a supervisor and one child: JSON lines over a Unix socket pair.
+//!
+//! A line that is a bare number is no message. With it, a child says how many more log lines it has
+//! dropped, so that the supervisor has one count for the node, whatever the child's role or state.
 
 use std::io;
 use std::marker::PhantomData;
@@ -10,11 +13,15 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
+use crate::logging;
+
 const MAX_LINE_BYTES: usize = 64 << 20;
 
 /// The sending half of a control channel.
 pub struct Sender<T> {
     socket: OwnedWriteHalf,
+    /// At a child's end, how many dropped log lines it has told of.
+    dropped_lines: Option<u64>,
     message: PhantomData<fn(T)>,
 }
 
@@ -37,7 +44,8 @@ pub fn from_stdin<Out, In>() -> io::Result<(Sender<Out>, Receiver<In>)> {
     let socket = std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     // This fails on anything but a socket, before a terminal is made non-blocking.
     socket.local_addr()?;
-    split(socket)
+    let (sender, receiver) = split(socket)?;
+    Ok((Sender { dropped_lines: Some(0), ..sender }, receiver))
 }
 
 fn split<Out, In>(
@@ -45,22 +53,39 @@ fn split<Out, In>(
 ) -> io::Result<(Sender<Out>, Receiver<In>)> {
     socket.set_nonblocking(true)?;
     let (read, write) = UnixStream::from_std(socket)?.into_split();
-    let sender = Sender { socket: write, message: PhantomData };
+    let sender = Sender { socket: write, dropped_lines: None, message: PhantomData };
     Ok((sender, Receiver { socket: BufReader::new(read), line: Vec::new(), message: PhantomData }))
 }
 
 impl<T: Serialize> Sender<T> {
     /// Sends one message. Cancelling this may leave half a line in the channel.
     pub async fn send(&mut self, message: &T) -> io::Result<()> {
-        let mut line = serde_json::to_vec(message)?;
-        line.push(b'\n');
-        self.socket.write_all(&line).await
+        let mut lines = Vec::new();
+        if let Some(told) = &mut self.dropped_lines
+            && let more @ 1.. = logging::dropped_lines() - *told
+        {
+            *told += more;
+            lines = format!("{more}\n").into_bytes();
+        }
+        serde_json::to_writer(&mut lines, message)?;
+        lines.push(b'\n');
+        self.socket.write_all(&lines).await
     }
 }
 
 impl<T: DeserializeOwned> Receiver<T> {
     /// Gives the next message, or `None` once the other end has gone. Cancelling loses nothing.
     pub async fn receive(&mut self) -> io::Result<Option<T>> {
+        while let Some(line) = self.read_line().await? {
+            if !line.first().is_some_and(u8::is_ascii_digit) {
+                return Ok(Some(serde_json::from_slice(&line)?));
+            }
+            logging::count_dropped_by_child(serde_json::from_slice(&line)?);
+        }
+        Ok(None)
+    }
+
+    async fn read_line(&mut self) -> io::Result<Option<Vec<u8>>> {
         let room = MAX_LINE_BYTES.saturating_sub(self.line.len()) as u64;
         match (&mut self.socket).take(room).read_until(b'\n', &mut self.line).await {
             // A peer that exits with input unread resets the socket.
@@ -69,7 +94,7 @@ impl<T: DeserializeOwned> Receiver<T> {
         };
         let line = std::mem::take(&mut self.line);
         if line.ends_with(b"\n") {
-            Ok(Some(serde_json::from_slice(&line)?))
+            Ok(Some(line))
         } else if line.len() >= MAX_LINE_BYTES {
             Err(io::Error::new(io::ErrorKind::InvalidData, "a control message is too long"))
         } else {

@@ -1,15 +1,20 @@
 //! The log lines of a supervisor and its children, which share one standard error.
 
 mod flood;
+mod queue;
+mod stderr;
 
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::fmt;
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::str::FromStr;
 
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format;
 
 use self::flood::Damped;
+pub(crate) use self::stderr::count_dropped_by_child;
+pub use self::stderr::{Stderr, dropped_lines, flush};
 
 /// The environment variable that holds the [`Format`].
 pub const FORMAT_VARIABLE: &str = "TPO_LOG_FORMAT";
@@ -40,6 +45,25 @@ impl fmt::Display for Format {
     }
 }
 
+/// As [`init`], for a process that must never wait for standard error. Lines that it does not take
+/// in time are dropped and counted. Call [`flush`] before the process ends.
+pub fn init_server(style: Format) {
+    init("info", style);
+    if let Err(error) = stderr::start_thread() {
+        tracing::warn!("cannot start a thread for the log, so a full pipe would block: {error}");
+    }
+    // The standard hook would block on a full pipe, and so turn a crash into a hang.
+    std::panic::set_hook(Box::new(|panic| {
+        let (thread, trace) = (std::thread::current(), Backtrace::capture());
+        let mut report = format!("thread '{}' {panic}\n", thread.name().unwrap_or("<unnamed>"));
+        if trace.status() == BacktraceStatus::Captured {
+            report += &trace.to_string();
+        }
+        let _ = Stderr.write_all(report.as_bytes());
+        flush();
+    }));
+}
+
 /// Sends this process's log lines to standard error, filtered by `RUST_LOG` or else by `default`.
 pub fn init(default: &str, style: Format) {
     // What the NATS client has to say comes back in its errors, which are logged with their meaning.
@@ -54,7 +78,7 @@ pub fn init(default: &str, style: Format) {
     };
     let builder = tracing_subscriber::fmt()
         .with_env_filter(filter)
-        .with_writer(std::io::stderr)
+        .with_writer(|| Stderr)
         .with_ansi(style == Format::Text && std::io::stderr().is_terminal())
         // Otherwise a closed standard error is reported to standard error, which panics.
         .log_internal_errors(false);

@@ -21,17 +21,19 @@ pub fn prepare(name: &CStr) {
 
 /// Runs `main` and its tasks on this thread.
 pub fn run(log_format: Format, main: impl Future<Output = Result<ExitCode>> + 'static) -> ExitCode {
-    logging::init("info", log_format);
+    logging::init_server(log_format);
     // The runtime would catch a panic and carry on with state that is half changed.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
         std::process::abort();
     }));
-    block_on(main).unwrap_or_else(|error| {
+    let status = block_on(main).unwrap_or_else(|error| {
         tracing::error!("{error:#}");
         ExitCode::FAILURE
-    })
+    });
+    logging::flush();
+    status
 }
 
 fn block_on(main: impl Future<Output = Result<ExitCode>> + 'static) -> Result<ExitCode> {
