@@ -7,6 +7,7 @@
 mod address;
 mod answers;
 mod error;
+mod health;
 mod registry;
 mod resolver;
 mod service;

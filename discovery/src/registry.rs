@@ -5,9 +5,8 @@ use std::sync::Arc;
 use dashmap::DashMap;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{Mutex, broadcast, watch};
-use tonic_health::ServingStatus;
-use tonic_health::server::HealthReporter;
 
+use crate::health::HealthTable;
 use crate::{BusEntry, StreamEntry};
 
 /// How many changes a watcher may fall behind before it skips to the present state.
@@ -20,7 +19,7 @@ pub struct Registry {
     /// Locked around each change, and while a watcher copies the present state, so that a watcher
     /// neither misses a change nor goes back in time. Lookups do not take it.
     changes: Arc<Mutex<broadcast::Sender<StreamEntry>>>,
-    health: HealthReporter,
+    health: HealthTable,
     bus: watch::Sender<Option<BusEntry>>,
 }
 
@@ -29,7 +28,7 @@ impl Default for Registry {
         Self {
             entries: Arc::default(),
             changes: Arc::new(Mutex::new(broadcast::Sender::new(MAX_BACKLOG))),
-            health: HealthReporter::new(),
+            health: HealthTable::default(),
             bus: watch::Sender::new(None),
         }
     }
@@ -42,8 +41,7 @@ impl Registry {
         if self.get(&entry.name).as_ref() == Some(&entry) {
             return;
         }
-        let health = if healthy { ServingStatus::Serving } else { ServingStatus::NotServing };
-        self.health.set_service_status(&entry.name, health).await;
+        self.health.set(&entry.name, healthy);
         self.entries.insert(entry.name.clone(), entry.clone());
         // This fails only when nobody is watching.
         let _ = changes.send(entry);
@@ -52,7 +50,7 @@ impl Registry {
     /// Takes a stream away. Its watchers get a last entry, in the state `removed`.
     pub async fn remove(&self, name: &str) {
         let changes = self.changes.lock().await;
-        self.health.clone().clear_service_status(name).await;
+        self.health.remove(name);
         if let Some((_, entry)) = self.entries.remove(name) {
             let _ = changes.send(StreamEntry { state: "removed".into(), ..entry });
         }
@@ -60,6 +58,10 @@ impl Registry {
 
     pub fn get(&self, name: &str) -> Option<StreamEntry> {
         self.entries.get(name).map(|entry| entry.clone())
+    }
+
+    pub fn stream_count(&self) -> usize {
+        self.entries.len()
     }
 
     /// Every stream, sorted by name.
@@ -78,8 +80,8 @@ impl Registry {
         self.bus.borrow().clone()
     }
 
-    pub(crate) fn health(&self) -> HealthReporter {
-        self.health.clone()
+    pub(crate) fn health(&self) -> &HealthTable {
+        &self.health
     }
 
     /// Follows one stream, or all of them.

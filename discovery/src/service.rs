@@ -8,9 +8,9 @@ use tokio_stream::{Stream, StreamExt};
 use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Response, Status};
+use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_server::{Health, HealthServer};
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
-use tonic_health::server::HealthService;
 use tonic_reflection::pb::{v1, v1alpha};
 use tp_net::Gate;
 use tp_proto::grpc::discovery::discovery_server::{Discovery, DiscoveryServer};
@@ -19,6 +19,7 @@ use tp_proto::grpc::discovery::{
 };
 
 use crate::error::NO_BUS_ADVICE;
+use crate::health::NODE;
 use crate::{BusEntry, Registry, StreamEntry, Visitor};
 
 const MAX_WATCHERS: usize = 10_000;
@@ -42,10 +43,9 @@ pub fn routes(registry: Registry, gate: Gate) -> Routes {
     };
     let v1 = reflection().build_v1().expect("the descriptors are compiled in");
     let v1alpha = reflection().build_v1alpha().expect("the descriptors are compiled in");
-    let health = Arc::new(HealthService::from_health_reporter(registry.health()));
     let watchers = Arc::new(Semaphore::new(MAX_WATCHERS));
     let guests = Arc::new(Semaphore::new(MAX_GUEST_WATCHERS));
-    let service = Service { registry, gate: gate.clone(), health, watchers, guests };
+    let service = Service { registry, gate: gate.clone(), watchers, guests };
     let sign_in = move |request: Request<()>| Visitor::of(&gate, &request).map(|_| request);
     Routes::new(DiscoveryServer::new(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(HealthServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES))
@@ -57,7 +57,6 @@ pub fn routes(registry: Registry, gate: Gate) -> Routes {
 struct Service {
     registry: Registry,
     gate: Gate,
-    health: Arc<HealthService>,
     watchers: Arc<Semaphore>,
     guests: Arc<Semaphore>,
 }
@@ -102,12 +101,7 @@ impl Service {
 
     /// The node's own health is open to all. A stream's would give its name away.
     fn admit(&self, request: &Request<HealthCheckRequest>) -> Result<Option<Visitor>, Status> {
-        let name = &request.get_ref().service;
-        if name.is_empty() {
-            return Ok(None);
-        }
-        let visitor = Visitor::of(&self.gate, request)?;
-        visitor.find(&self.registry, name).map(|_| Some(visitor))
+        (request.get_ref().service != NODE).then(|| Visitor::of(&self.gate, request)).transpose()
     }
 }
 
@@ -155,14 +149,27 @@ impl Discovery for Service {
 #[tonic::async_trait]
 impl Health for Service {
     async fn check(&self, request: Request<HealthCheckRequest>) -> Answer<HealthCheckResponse> {
-        self.admit(&request)?;
-        self.health.check(request).await
+        let name = &request.get_ref().service;
+        if let Some(visitor) = self.admit(&request)? {
+            visitor.find(&self.registry, name)?;
+        }
+        match self.registry.health().get(name) {
+            ServingStatus::ServiceUnknown => Err(Status::not_found("the stream has been removed")),
+            status => Ok(Response::new(HealthCheckResponse { status: status.into() })),
+        }
     }
 
     type WatchStream = Feed<HealthCheckResponse>;
 
+    /// A name that is unknown is no error here, since a reload may add it. A stream that the caller
+    /// may not see stays unknown to it.
     async fn watch(&self, request: Request<HealthCheckRequest>) -> Answer<Self::WatchStream> {
-        let visitor = self.admit(&request)?;
-        self.feed(visitor, self.health.watch(request).await?.into_inner())
+        let (visitor, name) = (self.admit(&request)?, request.into_inner().service);
+        let answer = |status: ServingStatus| Ok(HealthCheckResponse { status: status.into() });
+        if visitor.as_ref().is_some_and(|it| !it.sees(&name)) {
+            let unknown = tokio_stream::once(answer(ServingStatus::ServiceUnknown));
+            return self.feed(visitor, unknown.chain(tokio_stream::pending()));
+        }
+        self.feed(visitor, self.registry.health().watch(name).map(answer))
     }
 }

@@ -93,6 +93,29 @@ async fn health_is_given_for_the_node_and_for_each_stream() {
 }
 
 #[tokio::test]
+async fn a_health_watch_stays_open_while_its_stream_is_unknown() {
+    let node = Node::start(ONE_STREAM);
+    let mut client = HealthClient::new(connect(&node).await);
+    let request = HealthCheckRequest { service: "quotes".into() };
+    let mut watch = client.watch(request).await.unwrap().into_inner();
+    let mut next = async || timeout(PATIENCE, watch.message()).await.unwrap().unwrap().unwrap();
+    assert_eq!(next().await.status(), ServingStatus::ServiceUnknown);
+    for (yaml, wanted) in [
+        ("streams: [{name: quotes}]", ServingStatus::Serving),
+        (ONE_STREAM, ServingStatus::ServiceUnknown),
+        ("streams: [{name: quotes}]", ServingStatus::Serving),
+    ] {
+        node.rewrite(yaml);
+        node.run(&["reload"]).success();
+        let mut status = next().await.status();
+        if status == ServingStatus::NotServing {
+            status = next().await.status();
+        }
+        assert_eq!(status, wanted);
+    }
+}
+
+#[tokio::test]
 async fn waiting_for_an_endpoint_ends_with_the_reason_or_with_the_endpoint() {
     let port = Port::reserve();
     let (node, squatter) = node_with_a_blocked_stream(&port);
