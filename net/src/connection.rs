@@ -44,10 +44,6 @@ impl Connection {
     /// Greets a client. Anything else is told what this port is, and sent away.
     pub async fn accept(socket: TcpStream, gate: &Gate) -> Result<Self, NetError> {
         let deadline = Instant::now() + HANDSHAKE_TIME;
-        if timeout_at(deadline, socket.peek(&mut [0])).await.is_err() {
-            Transport::new(socket).turn_away(NOT_HERE).await;
-            return Err(TOO_SLOW);
-        }
         let arrival = timeout_at(deadline, gate.accept(socket, Protocol::Stream)).await;
         let arrival = arrival.unwrap_or(Err(TOO_SLOW))?;
         let needs_tls = matches!(arrival, Arrival::Plain(_));
@@ -78,6 +74,16 @@ impl Connection {
         let both = async { tokio::join!(self.writer.shutdown(), self.reader.discard_all()) };
         let _ = timeout(LINGER_TIME, both).await;
     }
+}
+
+/// Gives the socket back once its peer has sent something. One that stays silent is told what this
+/// port is, and sent away.
+pub(crate) async fn await_first_byte(socket: TcpStream) -> Option<TcpStream> {
+    if timeout(HANDSHAKE_TIME, socket.peek(&mut [0])).await.is_ok() {
+        return Some(socket);
+    }
+    Transport::new(socket).turn_away(NOT_HERE).await;
+    None
 }
 
 async fn greet(transport: &mut Transport) -> Result<(), NetError> {

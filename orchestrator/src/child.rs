@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
+use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use tokio::process::{self, Command};
 use tokio::time::timeout;
@@ -49,7 +50,7 @@ pub struct Exit {
 
 impl Child {
     pub fn spawn(program: Program, log_root: &Path, log_format: Format) -> io::Result<Self> {
-        let (orders, reports, their_end) = control::pair()?;
+        let (orders, reports, their_end) = control::pair().map_err(advise)?;
         // The link, not its target: it still runs this very binary after an upgrade replaces it.
         let process = Command::new("/proc/self/exe")
             .arg0(program.name)
@@ -62,7 +63,8 @@ impl Child {
             .stdout(Stdio::null())
             // Ctrl-C then reaches only the supervisor, which does not take the exits for crashes.
             .process_group(0)
-            .spawn()?;
+            .spawn()
+            .map_err(advise)?;
         Ok(Self { process, noun: program.noun, orders, reports })
     }
 
@@ -115,6 +117,17 @@ impl Child {
         };
         Exit { clean, description: last_words.unwrap_or(description), figures }
     }
+}
+
+/// The soft limit on open files has been raised already, so only the hard one can be in the way.
+fn advise(error: io::Error) -> io::Error {
+    if error.raw_os_error() != Some(Errno::EMFILE as i32) {
+        return error;
+    }
+    io::Error::other(format!(
+        "{error}; the node needs two for each stream, so raise its hard limit, with `ulimit -Hn` or \
+         LimitNOFILE"
+    ))
 }
 
 fn describe(noun: &str, status: ExitStatus) -> String {

@@ -1,31 +1,30 @@
 //! The discovery port: its connections, and the checks that come before any of its services.
 
-use std::collections::VecDeque;
 use std::io;
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
+use hyper::body::Frame;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpListener;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::sleep;
 use tonic::Status;
 use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::transport::server::Connected;
-use tp_net::{Arrival, Gate, HANDSHAKE_TIME, NEEDS_TLS, Protocol, Transport};
+use tp_net::{Arrival, Gate, NEEDS_TLS, Protocol, Transport};
 use tp_proto::access::TokenHash;
 
+use crate::acceptor::{Activity, InFlight, accept};
 use crate::origin::{Names, check_origin};
 
-/// More wait in the kernel's queue.
-const MAX_CONNECTIONS: usize = 4096;
 const MAX_CALLS_PER_CONNECTION: u32 = 64;
 const MAX_HEADER_BYTES: u32 = 8 << 10;
 
@@ -35,15 +34,17 @@ const WINDOW_BYTES: u32 = 64 << 10;
 /// How long a connection may stay without having signed in.
 const GUEST_TIME: Duration = Duration::from_secs(5);
 
-/// How many such there may be, and how long each is safe from being turned out for another.
-const MAX_GUESTS: usize = 256;
-const GRACE_TIME: Duration = Duration::from_millis(500);
-
 /// Frees the watches of clients that vanished.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
 /// Serves until something goes wrong, and says what.
-pub async fn serve(listener: TcpListener, routes: Routes, gate: Gate, names: Names) -> String {
+pub async fn serve(
+    listener: TcpListener,
+    places: impl Fn() -> usize,
+    routes: Routes,
+    gate: Gate,
+    names: Names,
+) -> String {
     let (arrived, mut arrivals) = mpsc::channel(1);
     let incoming = futures_util::stream::poll_fn(move |it| arrivals.poll_recv(it));
     let router = routes.into_axum_router().layer(from_fn_with_state((gate.clone(), names), screen));
@@ -54,72 +55,41 @@ pub async fn serve(listener: TcpListener, routes: Routes, gate: Gate, names: Nam
         .http2_keepalive_interval(Some(KEEPALIVE))
         .add_routes(router.into())
         .serve_with_incoming(incoming);
+    let attend = |socket, activity| attend(socket, activity, gate.clone(), arrived.clone());
     tokio::select! {
         ended = server => format!("{ended:?}"),
-        () = accept(listener, gate, arrived) => "it stopped accepting".into(),
+        () = accept(listener, places, attend) => "it stopped accepting".into(),
     }
 }
 
-/// Handshakes run side by side, so that a slow one holds up no other.
-async fn accept(listener: TcpListener, gate: Gate, arrived: mpsc::Sender<io::Result<Peer>>) {
-    let (places, mut handshakes) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), JoinSet::new());
-    let mut guests = VecDeque::new();
-    while let Ok(_place) = places.clone().acquire_owned().await {
-        while handshakes.try_join_next().is_some() {}
-        let Ok((socket, _)) = listener.accept().await else {
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        make_room(&mut guests, &gate).await;
-        let (visit, gate, arrived) = (Arc::<Visit>::default(), gate.clone(), arrived.clone());
-        guests.push_back((Instant::now(), Arc::downgrade(&visit)));
-        handshakes.spawn(async move {
-            let mut dismissal = Box::pin(visit.clone().dismissal(gate.clone()));
-            let arrival = tokio::select! {
-                arrival = timeout(HANDSHAKE_TIME, gate.accept(socket, Protocol::Grpc)) => arrival,
-                () = &mut dismissal => return,
-            };
-            let Ok(Ok(arrival)) = arrival else { return };
-            let lacks_tls = matches!(arrival, Arrival::Plain(_));
-            let (Arrival::Expected(transport) | Arrival::Plain(transport)) = arrival;
-            let (standing, dismissal) = (Standing { lacks_tls, visit }, Some(dismissal as _));
-            let _ = arrived.send(Ok(Peer { transport, standing, dismissal, _place })).await;
-        });
-    }
-}
-
-/// Turns the oldest guest out if there are too many, once it has had time to sign in.
-async fn make_room(guests: &mut VecDeque<(Instant, Weak<Visit>)>, gate: &Gate) {
-    let as_guest = |visit: &Weak<Visit>| visit.upgrade().filter(|it| !it.is_signed_in(gate));
-    if guests.len() >= MAX_GUESTS {
-        guests.retain(|(_, visit)| as_guest(visit).is_some());
-    }
-    if guests.len() >= MAX_GUESTS
-        && let Some((since, oldest)) = guests.pop_front()
-    {
-        sleep_until(since + GRACE_TIME).await;
-        as_guest(&oldest).inspect(|visit| visit.turned_out.notify_one());
-    }
-}
-
-/// One connection's claim to stay.
-#[derive(Default)]
-struct Visit {
-    /// The first token that it signed in with.
-    token: OnceLock<TokenHash>,
-    turned_out: Notify,
-}
-
-impl Visit {
-    fn is_signed_in(&self, gate: &Gate) -> bool {
-        gate.sign_in(self.token.get()).is_ok()
-    }
-
-    /// Resolves when it is to go. It is looked at again and again, since a reload can remove a user.
-    async fn dismissal(self: Arc<Self>, gate: Gate) {
-        while timeout(GUEST_TIME, self.turned_out.notified()).await.is_err()
-            && self.is_signed_in(&gate)
-        {}
+/// Hands a connection to the server, which keeps it for as long as this runs.
+async fn attend(
+    socket: TcpStream,
+    activity: Activity,
+    gate: Gate,
+    arrived: mpsc::Sender<io::Result<Peer>>,
+) {
+    let token = Arc::<OnceLock<_>>::default();
+    let serving = async {
+        let arrival = activity.open(socket, &gate, Protocol::Grpc).await?;
+        let lacks_tls = matches!(arrival, Arrival::Plain(_));
+        let (Arrival::Expected(transport) | Arrival::Plain(transport)) = arrival;
+        let standing = Standing { lacks_tls, token: token.clone(), activity };
+        let (mut lease, dismissal) = oneshot::channel();
+        arrived.send(Ok(Peer { transport, standing, dismissal: Some(dismissal) })).await.ok()?;
+        lease.closed().await;
+        Some(())
+    };
+    // It is looked at again and again, since a reload can remove a user.
+    let signed_out = async {
+        sleep(GUEST_TIME).await;
+        while gate.sign_in(token.get()).is_ok() {
+            sleep(GUEST_TIME).await;
+        }
+    };
+    tokio::select! {
+        _ = serving => {}
+        () = signed_out => {}
     }
 }
 
@@ -140,30 +110,57 @@ async fn screen(
     }
     let token =
         request.headers().get("authorization").and_then(|it| tp_discovery::bearer(it.as_bytes()));
-    if let Some(token) = token.filter(|token| gate.sign_in(Some(token)).is_ok()) {
-        let _ = standing.visit.token.set(token);
+    if gate.sign_in(token.as_ref()).is_err() {
+        return next.run(request).await;
     }
-    next.run(request).await
+    if let Some(token) = token {
+        let _ = standing.token.set(token);
+    }
+    let _call = standing.activity.begin_request();
+    next.run(request).await.map(|body| Body::new(Answer { body, _call }))
 }
 
 #[derive(Clone)]
 struct Standing {
     lacks_tls: bool,
-    visit: Arc<Visit>,
+    /// The first token that it signed in with.
+    token: Arc<OnceLock<TokenHash>>,
+    activity: Activity,
+}
+
+/// A response's body. Its call is in flight until this is dropped, which for a watch is at its end.
+struct Answer {
+    body: Body,
+    _call: InFlight,
+}
+
+impl HttpBody for Answer {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        Pin::new(&mut self.body).poll_frame(context)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
 }
 
 /// A connection that fails once it is dismissed.
 struct Peer {
     transport: Transport,
     standing: Standing,
-    /// `None` once it has resolved.
-    dismissal: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
-    _place: OwnedSemaphorePermit,
+    /// Resolves when [`attend`] ends, and is `None` after that.
+    dismissal: Option<oneshot::Receiver<()>>,
 }
 
 impl Peer {
     fn transport(&mut self, context: &mut Context<'_>) -> io::Result<Pin<&mut Transport>> {
-        self.dismissal.take_if(|dismissal| dismissal.as_mut().poll(context).is_ready());
+        self.dismissal.take_if(|dismissal| Pin::new(dismissal).poll(context).is_ready());
         if self.dismissal.is_none() {
             return Err(io::ErrorKind::TimedOut.into());
         }

@@ -11,9 +11,11 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tp_net::logging::Format;
+use tp_net::server::{bind, raise_open_file_limit};
 use tp_net::{Gate, TlsError};
 use tracing::{info, warn};
 
+use crate::acceptor::Capacity;
 use crate::duties::Pass;
 use crate::origin::Names;
 use crate::supervisor::Supervisor;
@@ -85,6 +87,7 @@ impl Node {
     /// Runs the streams and the bus until SIGTERM or SIGINT, then stops them and waits for that.
     /// SIGHUP reads `file` again.
     pub async fn run(mut self, file: Option<PathBuf>, log_format: Format) -> Result<(), NodeError> {
+        let open_files = raise_open_file_limit();
         let pass = Pass::draw(self.discovery.1, &self.config).map_err(NodeError::Token)?;
         let gate = Gate::new(&pass.security(&self.config))?;
         let names = Names::new(self.config.network.advertise.clone());
@@ -97,12 +100,16 @@ impl Node {
         let (roster, registry) = (supervisor.roster(), supervisor.registry());
         let (ask_reload, mut reloads) = mpsc::channel(MAX_WAITING_RELOADS);
         let admin = admin::server(registry.clone(), gate.clone(), roster.clone(), ask_reload);
-        let routes = tp_discovery::routes(registry, gate.clone()).add_service(admin);
+        let routes = tp_discovery::routes(registry.clone(), gate.clone()).add_service(admin);
+        let capacity = move || Capacity::new(open_files, registry.stream_count());
+        let http_capacity = capacity.clone();
         // These go on while the workers drain, and end when the set is dropped.
         let mut services = JoinSet::new();
         let router = http::router(roster.clone(), gate.clone(), names.clone());
-        services.spawn(grpc::serve(self.discovery.0, routes, gate.clone(), names));
-        services.spawn(async { format!("{:?}", http::serve(self.http.0, router, gate).await) });
+        let places = move || capacity().discovery;
+        services.spawn(grpc::serve(self.discovery.0, places, routes, gate.clone(), names));
+        let http = http::serve(self.http.0, move || http_capacity().http, router, gate);
+        services.spawn(async { format!("{:?}", http.await) });
         services.spawn(async { match systemd::attend(roster).await {} });
         let outcome = loop {
             let asker = tokio::select! {
@@ -138,7 +145,7 @@ impl Node {
 async fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
     let deadline = Instant::now() + BIND_TIME;
     loop {
-        match TcpListener::bind(address).await {
+        match bind(address) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < deadline => {
                 sleep(BIND_PAUSE).await;
             }

@@ -2,20 +2,23 @@
 //!
 //! Only a client that has finished its handshake counts towards the limit. Until then a connection
 //! can be turned out to make room, so peers that never finish cannot keep real clients out.
+//! One that has sent nothing costs only its socket, so thousands can wait, and they go first.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::task::{AbortHandle, JoinSet, yield_now};
 use tokio::time::{Instant, sleep, sleep_until};
 use tp_proto::wire::{Code, Refusal};
+
+use super::raise_open_file_limit;
+use crate::connection::await_first_byte;
 
 /// The most clients at once, unless the limit on open files allows fewer.
 const MAX_CONNECTIONS: usize = 4096;
@@ -29,13 +32,24 @@ const MAX_WAITING: usize = 256;
 /// How long a handshake is safe from being turned out. It takes two round trips.
 const GRACE_TIME: Duration = Duration::from_millis(500);
 
+/// The same for a peer that has sent nothing. A client's first bytes follow its connecting at once.
+const SILENT_GRACE_TIME: Duration = Duration::from_millis(100);
+
+/// How many connections the kernel holds until they are accepted.
+const BACKLOG: u32 = 4096;
+
+/// Connections that can be turned out, oldest first.
+type Waiting = RefCell<BTreeMap<u64, (Instant, AbortHandle)>>;
+
 struct Door {
     /// What is served, for messages.
     what: &'static str,
     limit: usize,
     admitted: Cell<usize>,
-    /// The connections that have not been admitted, oldest first.
-    waiting: RefCell<BTreeMap<u64, (Instant, AbortHandle)>>,
+    /// The connections that have sent nothing.
+    silent: Waiting,
+    /// Those that have, and are yet to be admitted.
+    waiting: Waiting,
 }
 
 /// One connection's standing, which it gives up by dropping this.
@@ -75,18 +89,17 @@ impl Drop for Pass {
     }
 }
 
-impl Door {
-    /// Ends the oldest unfinished handshake, once it has had its time.
-    async fn turn_one_out(&self) {
-        loop {
-            let oldest = self.waiting.borrow().values().next().cloned();
-            match oldest {
-                Some((since, task)) if since.elapsed() >= GRACE_TIME => return task.abort(),
-                Some((since, _)) => sleep_until(since + GRACE_TIME).await,
-                None => sleep(GRACE_TIME).await,
-            }
+/// Ends the oldest of these connections, once it has had its time.
+async fn turn_one_out(waiting: &Waiting, grace: Duration) {
+    loop {
+        let oldest = waiting.borrow().first_key_value().map(|(_, (since, _))| *since);
+        match oldest {
+            Some(since) if since.elapsed() >= grace => break,
+            Some(since) => sleep_until(since + grace).await,
+            None => sleep(grace).await,
         }
     }
+    waiting.borrow_mut().pop_first().inspect(|(_, (_, task))| task.abort());
 }
 
 /// Serves each connection as a task in `connections`, for ever.
@@ -97,21 +110,40 @@ pub async fn accept<F: Future<Output = ()> + 'static>(
     serve: impl Fn(TcpStream, SocketAddr, Pass) -> F,
 ) {
     let limit = connection_limit();
-    let door = Rc::new(Door { what, limit, admitted: Cell::new(0), waiting: RefCell::default() });
+    let (silent, waiting) = Default::default();
+    let door = Rc::new(Door { what, limit, admitted: Cell::new(0), silent, waiting });
+    let mut arrivals = JoinSet::new();
     for number in 0.. {
         let is_crowded = door.waiting.borrow().len() >= MAX_WAITING;
-        let is_full = is_crowded || connections.len() >= limit + SPARE_CONNECTIONS;
+        let is_full = connections.len() + arrivals.len() >= limit + SPARE_CONNECTIONS;
+        let has_silent = !door.silent.borrow().is_empty();
         tokio::select! {
             biased;
             Some(_) = connections.join_next() => {}
-            () = door.turn_one_out(), if is_full => drop(connections.join_next().await),
-            // A handshake that finishes makes room too, and ends no task.
-            () = sleep(Duration::from_millis(5)), if is_crowded => {}
-            accepted = listener.accept(), if !is_full => match accepted {
-                Ok((socket, address)) => {
+            Some(arrived) = arrivals.join_next(), if !is_crowded => {
+                if let Ok((Some(socket), address)) = arrived {
                     let pass = Pass { door: door.clone(), number, is_admitted: false };
                     let task = connections.spawn_local(serve(socket, address, pass));
                     door.waiting.borrow_mut().insert(number, (Instant::now(), task));
+                }
+            }
+            () = turn_one_out(&door.waiting, GRACE_TIME), if is_crowded || (is_full && !has_silent) => {
+                connections.join_next().await;
+            }
+            () = turn_one_out(&door.silent, SILENT_GRACE_TIME), if is_full && !is_crowded => {
+                yield_now().await;
+            }
+            // A handshake that finishes makes room too, and ends no task.
+            () = sleep(Duration::from_millis(5)), if is_crowded => {}
+            accepted = listener.accept(), if !is_full && !is_crowded => match accepted {
+                Ok((socket, address)) => {
+                    let own_door = door.clone();
+                    let task = arrivals.spawn_local(async move {
+                        let socket = await_first_byte(socket).await;
+                        own_door.silent.borrow_mut().remove(&number);
+                        (socket, address)
+                    });
+                    door.silent.borrow_mut().insert(number, (Instant::now(), task));
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
@@ -124,20 +156,20 @@ pub async fn accept<F: Future<Output = ()> + 'static>(
 
 /// A client may take two descriptors, for its socket and a replay. The log must never lack one.
 fn connection_limit() -> usize {
-    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return MAX_CONNECTIONS };
-    let files = setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard);
-    let spare = usize::try_from(files).unwrap_or(usize::MAX).saturating_sub(32 + SPARE_CONNECTIONS);
+    let spare = raise_open_file_limit().saturating_sub(32 + SPARE_CONNECTIONS);
     (spare / 2).clamp(1, MAX_CONNECTIONS)
 }
 
-/// Opens a port. `remedy` says how to choose another.
+/// Opens a port, with room in the kernel's queue for a burst of connections.
+pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// As [`bind`], with errors for people. `remedy` says how to choose another port.
 pub fn listen(address: SocketAddr, may_move: bool, remedy: &str) -> Result<TcpListener> {
-    let bind = |address: SocketAddr| {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        socket.listen(1024)
-    };
     let listener = match bind(address) {
         Err(_) if may_move => bind(SocketAddr::new(address.ip(), 0)),
         other => other,

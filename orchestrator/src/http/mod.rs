@@ -1,6 +1,6 @@
 //! The node's HTTP port: the status page, `/status.json`, `/metrics` and `/healthz`.
 //!
-//! Every route only reads. What a client can cost is bounded: connections are few and short, and
+//! Every route only reads. What a client can cost is bounded: connections are short, idle ones give way, and
 //! all requests that arrive together share one round of questions to the workers.
 
 mod guard;
@@ -12,32 +12,34 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Extension, State};
-use axum::http::{StatusCode, header};
+use axum::http::{Request, StatusCode, header};
 use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpListener;
-use tokio::sync::Mutex;
-use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::{Instant, sleep, timeout};
-use tp_net::{Arrival, Gate, HANDSHAKE_TIME, Protocol};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Mutex, OnceCell, Semaphore};
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, timeout};
+use tp_net::{Arrival, Gate, Protocol};
 use tp_proto::access::User;
-use tracing::debug;
 
+use crate::acceptor::{Activity, accept};
 use crate::origin::Names;
 use crate::roster::Roster;
 use crate::status::NodeStatus;
 
-/// More wait in the kernel's queue, so they cannot take the descriptors that workers need.
-const MAX_CONNECTIONS: usize = 128;
+/// The most answers that are held for their clients at once. The health check's does not count.
+const MAX_ANSWERS: usize = 128;
+const HEALTH_PATH: &str = "/healthz";
 const MAX_REQUEST_BYTES: usize = 32 << 10;
 const REQUEST_TIME: Duration = Duration::from_secs(5);
 /// A connection carries one request, so this also bounds a client that does not read the answer.
 const CONNECTION_TIME: Duration = Duration::from_secs(30);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// How long the workers' figures are reused.
 const FRESH_FOR: Duration = Duration::from_millis(250);
@@ -56,40 +58,53 @@ pub(crate) fn router(roster: Roster, gate: Gate, names: Names) -> Router {
         .with_state(source.clone())
         .merge(page::router())
         .layer(from_fn_with_state((gate, names), guard::sign_in))
-        .route("/healthz", get(health).with_state(source))
+        .route(HEALTH_PATH, get(health).with_state(source))
 }
 
 /// Never returns. Dropping it closes every connection.
-pub(crate) async fn serve(listener: TcpListener, router: Router, gate: Gate) {
+pub(crate) async fn serve(
+    listener: TcpListener,
+    places: impl Fn() -> usize,
+    router: Router,
+    gate: Gate,
+) {
+    let answers = Arc::new(Semaphore::new(MAX_ANSWERS));
+    let attend = |socket, activity| {
+        let serving = attend(socket, activity, router.clone(), gate.clone(), answers.clone());
+        async { timeout(CONNECTION_TIME, serving).await.unwrap_or(()) }
+    };
+    accept(listener, places, attend).await;
+}
+
+async fn attend(
+    socket: TcpStream,
+    activity: Activity,
+    router: Router,
+    gate: Gate,
+    answers: Arc<Semaphore>,
+) {
+    let transport = match activity.open(socket, &gate, Protocol::Http).await {
+        Some(Arrival::Expected(transport)) => transport,
+        Some(Arrival::Plain(transport)) => return transport.turn_away(USE_HTTPS).await,
+        None => return,
+    };
+    // The permit is kept until the client has taken the answer.
+    let (router, permit) = (TowerToHyperService::new(router), OnceCell::new());
+    let service = service_fn(|request: Request<Incoming>| async {
+        if request.uri().path() != HEALTH_PATH {
+            permit.get_or_init(|| answers.acquire()).await;
+        }
+        let _request = activity.begin_request();
+        router.call(request).await
+    });
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new())
         .header_read_timeout(REQUEST_TIME)
         .max_buf_size(MAX_REQUEST_BYTES)
         .half_close(true)
         .keep_alive(false);
-    let mut connections = JoinSet::new();
-    loop {
-        tokio::select! {
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((socket, _)) => {
-                    let service = TowerToHyperService::new(router.clone());
-                    let (gate, http) = (gate.clone(), http.clone());
-                    connections.spawn(timeout(CONNECTION_TIME, async move {
-                        match timeout(HANDSHAKE_TIME, gate.accept(socket, Protocol::Http)).await {
-                            Ok(Ok(Arrival::Expected(it))) => drop(http.serve_connection(TokioIo::new(it), service).await),
-                            Ok(Ok(Arrival::Plain(it))) => it.turn_away(USE_HTTPS).await,
-                            _ => {}
-                        }
-                    }));
-                }
-                Err(error) => {
-                    debug!("cannot accept an HTTP connection: {error}");
-                    sleep(ACCEPT_PAUSE).await;
-                }
-            },
-        }
-    }
+    // Boxed, so that a peer that sends nothing does not cost this memory.
+    let _ = Box::pin(http.serve_connection(TokioIo::new(transport), service)).await;
 }
 
 /// The streams and the bus, and the last figures that were fetched from them.

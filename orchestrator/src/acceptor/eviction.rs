@@ -1,0 +1,93 @@
+//! Choosing the connections that give way when a port of the supervisor is full.
+
+use std::time::{Duration, Instant};
+
+/// The most that may be in [`Stage::Opening`] for long, since anybody can get that far, and a
+/// handshake holds tens of kilobytes.
+const MAX_OPENING: usize = 256;
+const LONG_OPENING: Duration = Duration::from_secs(1);
+
+/// One in this many places is freed at a time, so that a flood does not cost a search each.
+const FREED_SHARE: usize = 8;
+
+/// How far a connection has got. Those of an earlier stage give way first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    /// It has sent nothing.
+    Silent,
+    /// It has yet to send a whole request that the node accepts.
+    Opening,
+    /// Its requests have been answered.
+    Answered,
+    /// It waits for an answer, or has opened a watch.
+    Waiting,
+}
+
+impl Stage {
+    /// How long a connection is safe once it has reached this stage.
+    fn grace(self) -> Duration {
+        Duration::from_millis(match self {
+            Self::Silent => 100,
+            Self::Opening | Self::Answered => 500,
+            Self::Waiting => 5000,
+        })
+    }
+}
+
+/// A connection's stage, since when it has been in it, and what identifies it.
+pub type Candidate<K> = (Stage, Instant, K);
+
+/// Gives those to close, so that one more fits in `places`. While any connection of an earlier
+/// stage is within its grace, those of later stages stay, and the newcomer waits.
+pub fn choose<K: Ord>(mut all: Vec<Candidate<K>>, places: usize, now: Instant) -> Vec<K> {
+    all.sort_unstable();
+    let mut wanted = match all.len().checked_sub(places) {
+        Some(excess) => excess + places.div_ceil(FREED_SHARE),
+        None => 0,
+    };
+    let first_stage = all.first().map(|(stage, ..)| *stage);
+    let mut opening = all.iter().filter(|(stage, ..)| *stage == Stage::Opening).count();
+    let mut chosen = Vec::new();
+    for (stage, since, key) in all {
+        let age = now.saturating_duration_since(since);
+        let makes_room = wanted > 0 && Some(stage) == first_stage && age >= stage.grace();
+        if makes_room || (stage == Stage::Opening && opening > MAX_OPENING && age >= LONG_OPENING) {
+            wanted = wanted.saturating_sub(1);
+            opening -= usize::from(stage == Stage::Opening);
+            chosen.push(key);
+        }
+    }
+    chosen
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    #[test]
+    fn the_oldest_of_the_earliest_stage_gives_way_but_only_when_full_and_after_its_grace() {
+        let start = Instant::now();
+        let late = start + 60 * SECOND;
+        let all = vec![
+            (Stage::Waiting, start, "watcher"),
+            (Stage::Answered, start, "idle"),
+            (Stage::Silent, late + SECOND, "newer"),
+            (Stage::Silent, late, "older"),
+        ];
+        assert_eq!(choose(all.clone(), 5, late + 9 * SECOND), [""; 0]);
+        assert_eq!(choose(all.clone(), 4, late), [""; 0]);
+        assert_eq!(choose(all.clone(), 4, late + 9 * SECOND), ["older"]);
+        assert_eq!(choose(all[..2].to_vec(), 2, late), ["idle"]);
+        assert_eq!(choose(all[..1].to_vec(), 1, late), ["watcher"]);
+    }
+
+    #[test]
+    fn long_handshakes_are_bounded_on_a_port_that_has_room() {
+        let start = Instant::now();
+        let all = Vec::from_iter((0..MAX_OPENING + 2).map(|key| (Stage::Opening, start, key)));
+        assert_eq!(choose(all.clone(), 4096, start), [0; 0]);
+        assert_eq!(choose(all, 4096, start + LONG_OPENING), [0, 1]);
+    }
+}
