@@ -15,6 +15,9 @@ use crate::NetError;
 
 const SLICES_PER_WRITE: usize = 256;
 
+/// How much of a recalled frame stays queued, so that a flush waits for room in the socket.
+const PROBE_BYTES: usize = 256;
+
 static ZEROS: [u8; 16 << 10] = [0; 16 << 10];
 
 /// The writing half of a connection. Its callers bound its queue, by flushing.
@@ -22,8 +25,10 @@ pub struct FrameWriter {
     socket: Box<dyn AsyncWrite + Send + Unpin>,
     pieces: VecDeque<Bytes>,
     queued_bytes: usize,
-    /// The size of the body at the back of the queue, if that frame holds records.
+    /// How much of its body has been queued, if the frame at the back of the queue holds records.
     records_bytes: usize,
+    /// How much of that body is yet to be queued, with its final byte.
+    owed_bytes: usize,
 }
 
 impl FrameWriter {
@@ -33,6 +38,7 @@ impl FrameWriter {
             pieces: VecDeque::new(),
             queued_bytes: 0,
             records_bytes: 0,
+            owed_bytes: 0,
         }
     }
 
@@ -65,22 +71,47 @@ impl FrameWriter {
 
     /// Queues whole records for a subscriber, as one frame.
     pub fn queue_records(&mut self, records: Vec<Bytes>) {
-        let length = records.iter().map(Bytes::len).sum::<usize>() + 1;
-        self.push(Bytes::copy_from_slice(&Header { kind: FrameKind::Records, length }.encode()));
-        records.into_iter().for_each(|record| self.push(record));
-        self.push(Bytes::from_static(&[RECORDS_WHOLE]));
-        self.records_bytes = length;
+        self.begin_records(records.iter().map(Bytes::len).sum());
+        self.continue_records(records);
+    }
+
+    /// Begins a frame for this many bytes of records. Nothing else may be queued until
+    /// [`Self::continue_records`] has been given them all, or the frame has been abandoned.
+    pub fn begin_records(&mut self, bytes: usize) {
+        let header = Header { kind: FrameKind::Records, length: bytes + 1 };
+        self.push(Bytes::copy_from_slice(&header.encode()));
+        self.owed_bytes = header.length;
+    }
+
+    /// Queues the next bytes of the frame that has been begun, and ends it if they are its last.
+    pub fn continue_records(&mut self, pieces: impl IntoIterator<Item = Bytes>) {
+        let (records_before, queued_before) = (self.records_bytes, self.queued_bytes);
+        pieces.into_iter().for_each(|piece| self.push(piece));
+        self.owed_bytes -= self.queued_bytes - queued_before;
+        if self.owed_bytes == 1 {
+            self.push(Bytes::from_static(&[RECORDS_WHOLE]));
+            self.owed_bytes = 0;
+        }
+        self.records_bytes = records_before + (self.queued_bytes - queued_before);
+    }
+
+    /// How many bytes of records the frame that has been begun still needs.
+    pub fn records_owed(&self) -> usize {
+        self.owed_bytes.saturating_sub(1)
+    }
+
+    /// Lets go of the unwritten records that were queued last, which are then owed again.
+    pub fn recall_records(&mut self) {
+        let unsent = self.take_unsent_records();
+        let probe = unsent.iter().flat_map(|piece| piece.iter().copied()).take(PROBE_BYTES);
+        self.continue_records([probe.collect()]);
     }
 
     /// Lets go of the records that were queued last, and finishes their frame with zeros, so that
     /// the subscriber ignores all of it. Gives false if they have been written already.
     pub fn abandon_records(&mut self) -> bool {
-        let unsent = self.records_bytes.min(self.queued_bytes);
-        let kept = self.queued_bytes - unsent;
-        while self.queued_bytes > kept {
-            let Some(piece) = self.pieces.pop_back() else { break };
-            self.queued_bytes -= piece.len();
-        }
+        self.take_unsent_records();
+        let unsent = std::mem::take(&mut self.owed_bytes);
         for start in (0..unsent).step_by(ZEROS.len()) {
             self.push(Bytes::from_static(&ZEROS[..ZEROS.len().min(unsent - start)]));
         }
@@ -124,6 +155,18 @@ impl FrameWriter {
         Ok(self.socket.shutdown().await?)
     }
 
+    fn take_unsent_records(&mut self) -> VecDeque<Bytes> {
+        let bytes = std::mem::take(&mut self.records_bytes).min(self.queued_bytes);
+        let (kept, mut unsent) = (self.queued_bytes - bytes, VecDeque::new());
+        while self.queued_bytes > kept {
+            let Some(piece) = self.pieces.pop_back() else { break };
+            self.queued_bytes -= piece.len();
+            unsent.push_front(piece);
+        }
+        self.owed_bytes += bytes;
+        unsent
+    }
+
     fn push(&mut self, piece: Bytes) {
         self.records_bytes = 0;
         if !piece.is_empty() {
@@ -150,6 +193,22 @@ mod tests {
 
     use super::*;
     use crate::FrameReader;
+
+    #[tokio::test]
+    async fn records_recalled_at_any_byte_go_on_from_where_they_stopped() {
+        let records = Bytes::from_iter((0..2 * PROBE_BYTES).map(|it| (it % 251) as u8));
+        for sent in 1..=HEADER_BYTES + records.len() + 1 {
+            let (ours, theirs) = tokio::io::duplex(sent);
+            let (mut writer, mut reader) = (FrameWriter::new(ours), FrameReader::new(theirs));
+            writer.queue_records(vec![records.slice(..9), records.slice(9..)]);
+            writer.advance().await.unwrap();
+            writer.recall_records();
+            assert!(writer.queued_bytes() <= HEADER_BYTES + PROBE_BYTES + 1);
+            writer.continue_records([records.slice(records.len() - writer.records_owed()..)]);
+            let (_, frame) = tokio::join!(writer.flush(), reader.next(9999));
+            assert_eq!(frame.unwrap().into_records(), records);
+        }
+    }
 
     #[tokio::test]
     async fn records_abandoned_at_any_byte_are_ignored_and_the_next_frame_is_whole() {

@@ -70,8 +70,8 @@ pub enum FrameKind {
     Batch = 2,
     /// Records for a subscriber, parcels for a program or pieces for a route, then [`RECORDS_WHOLE`].
     ///
-    /// A frame that ends in 0 was abandoned and is ignored. The worker finishes a frame with zeros
-    /// when its subscriber stops reading, so that a stalled subscriber holds none of its memory.
+    /// A frame that ends in 0 was abandoned and is ignored. A server finishes a frame with zeros
+    /// when it no longer has the rest, as when the ring has overtaken a stalled subscriber.
     Records = 3,
 }
 

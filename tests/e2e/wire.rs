@@ -10,7 +10,7 @@ use tp_proto::frame::{FrameKind, Header, Versions};
 use tp_proto::position::PublisherId;
 use tp_proto::record::{Envelope, Kind, Record};
 use tp_proto::time::Timestamp;
-use tp_proto::wire::{self, Refusal, Reply, Request, Tally};
+use tp_proto::wire::{self, Refusal, Reply, Request, Start, Subscription, Tally};
 
 use crate::harness::{Node, PATIENCE};
 
@@ -34,11 +34,31 @@ impl Wire {
 
     /// Connects and says hello. The answer is yet to be read.
     pub fn hello(node: &Node, stream: &str, token: Option<&str>) -> Self {
+        Self::silent(node, stream).say_hello(stream, token)
+    }
+
+    pub fn say_hello(mut self, stream: &str, token: Option<&str>) -> Self {
         let token = token.map(|token| Token::parse(token.as_bytes()).unwrap());
-        let mut wire = Self::silent(node, stream);
-        wire.write(&Versions::OURS.greeting());
-        wire.0.read_exact(&mut [0; 8]).unwrap();
-        wire.request(&Request::Hello { stream: stream.into(), client: "test".into(), token });
+        self.write(&Versions::OURS.greeting());
+        self.0.read_exact(&mut [0; 8]).unwrap();
+        self.request(&Request::Hello { stream: stream.into(), client: "test".into(), token });
+        self
+    }
+
+    /// Connects as a subscriber that the worker serves, and that never reports its progress.
+    pub fn subscriber(node: &Node, stream: &str, id: u64, start: Start, filter: &str) -> Self {
+        let mut wire = Self::welcomed(node, stream);
+        wire.request(&Request::Subscribe(Subscription {
+            id,
+            start,
+            filters: vec![filter.into()],
+            direct: false,
+            name: None,
+            paused: false,
+            on_bus: false,
+            disconnects: 0,
+        }));
+        assert!(matches!(wire.reply(), Reply::Subscribed(_)));
         wire
     }
 

@@ -1,7 +1,7 @@
 //! Turning records of the log into one frame's worth for one subscriber.
 
-use bytes::Bytes;
-use tp_proto::batch::{BatchBuilder, Selector, Slot, repack};
+use bytes::{Buf, Bytes};
+use tp_proto::batch::{BatchBuilder, BatchDecoder, Selector, Slot, repack};
 use tp_proto::position::Cursor;
 use tp_proto::record::{Kind, Record};
 use tp_proto::subject::Filters;
@@ -10,9 +10,12 @@ use tp_proto::time::Timestamp;
 use crate::share;
 use crate::topic_map::TopicMap;
 
+/// A payload of this size is not copied when its batch is repacked, but shared with the record.
+pub(crate) const SHARED_BYTES: usize = 64 << 10;
+
 /// What a subscriber is to be sent next.
 pub(crate) struct Picked {
-    /// Empty if nothing matched.
+    /// The bytes of records, end to end. Empty if nothing matched.
     pub records: Vec<Bytes>,
     /// How far the records looked at reach.
     pub cursor: Cursor,
@@ -29,6 +32,16 @@ pub(crate) struct Picked {
 impl Picked {
     pub fn bytes(&self) -> usize {
         self.records.iter().map(Bytes::len).sum()
+    }
+
+    /// The records, less their first `skipped` bytes.
+    pub fn records_from(self, mut skipped: usize) -> impl Iterator<Item = Bytes> {
+        self.records.into_iter().map(move |mut piece| {
+            let passed = skipped.min(piece.len());
+            skipped -= passed;
+            piece.advance(passed);
+            piece
+        })
     }
 }
 
@@ -99,7 +112,7 @@ impl Picker {
                 picked.records.push(record.bytes().clone());
                 size
             } else {
-                self.copy(record)
+                self.copy(record, &mut picked)
             };
             if sent > 0 {
                 picked.evident = picked.cursor;
@@ -119,21 +132,45 @@ impl Picker {
     }
 
     /// Repacks the slots, if there are any, and gives the size of the record that they make.
-    fn copy(&mut self, record: &Record) -> usize {
+    fn copy(&mut self, record: &Record, picked: &mut Picked) -> usize {
         if self.slots.is_empty() {
             return 0;
         }
-        let Ok(part) = repack(&mut self.builder, record.body(), self.slots.drain(..)) else {
+        let Ok(part) = repack(&mut self.builder, record.body(), self.slots.iter().copied()) else {
             return 0;
         };
         let envelope = record.envelope().around(&part);
-        self.copies.reserve(envelope.record_bytes().max(REUSED_BYTES / 4));
+        let shared = self.large_payloads(record, &part);
+        let copied = envelope.record_bytes() - shared.iter().map(|(_, it)| it.len()).sum::<usize>();
+        self.copies.reserve(copied.max(REUSED_BYTES / 4));
         self.copies.extend_from_slice(&envelope.encode());
-        self.copies.extend_from_slice(&part);
+        let mut rest = 0;
+        for (end, payload) in shared {
+            self.copies.extend_from_slice(&part[rest..end - payload.len()]);
+            self.hand_copies_to(picked);
+            picked.records.push(payload);
+            rest = end;
+        }
+        self.copies.extend_from_slice(&part[rest..]);
         if part.capacity() <= REUSED_BYTES {
             self.builder.reuse(part);
         }
         envelope.record_bytes()
+    }
+
+    /// The slots' payloads that are worth sharing, each with where it ends in the repacked `part`.
+    fn large_payloads(&self, record: &Record, part: &[u8]) -> Vec<(usize, Bytes)> {
+        let payload = |slot: &Slot| slot.payload.of(record.body());
+        if part.len() < SHARED_BYTES || self.slots.iter().all(|it| payload(it).len() < SHARED_BYTES)
+        {
+            return Vec::new();
+        }
+        let mut decoder = BatchDecoder::default();
+        std::iter::from_fn(|| decoder.next(part).ok()?)
+            .zip(self.slots.iter().map(payload))
+            .filter(|(_, payload)| payload.len() >= SHARED_BYTES)
+            .map(|(repacked, payload)| (repacked.payload.end(), record.bytes().slice_ref(payload)))
+            .collect()
     }
 
     fn hand_copies_to(&mut self, picked: &mut Picked) {

@@ -1,11 +1,17 @@
 //! Replays that the worker serves, for subscribers that cannot read the files themselves.
 //!
 //! Reading, checking and filtering happen on the replay thread, so the network thread only sends.
+//!
+//! No replay waits for memory that another's subscriber is holding up. Memory for reading is given
+//! back at the first write, and what the socket does not take then moves to a second budget, or is
+//! let go and [read again](Chunk). A large record is whole only on the replay thread, to be checked.
 
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use tp_log::{Directory, LogError, Reader};
+use bytes::Bytes;
+use tp_log::{Directory, LogError, Reader, Storage};
 use tp_net::server::{Budget, Claim};
 use tp_proto::batch::Selector;
 use tp_proto::position::{Cursor, Position, StreamId};
@@ -14,18 +20,46 @@ use tp_proto::subject::Filters;
 use tp_proto::time::Timestamp;
 use tp_proto::wire::{Code, Refusal};
 
-use crate::budget::REPLAY_BYTES;
+use crate::budget::{REPLAY_BYTES, REPLAY_HELD_BYTES};
 use crate::pick::{Picked, Picker, Reach};
+use crate::subscriber::chunk::{self, Chunk};
 
-/// How much is read at a time.
-const CHUNK_BYTES: usize = 768 << 10;
+/// The most that is read at a time, unless one record is larger.
+pub(crate) const CHUNK_BYTES: usize = 768 << 10;
 
 /// What all of a stream's replays share.
 #[derive(Clone)]
 pub(crate) struct Replays {
     directory: Directory,
     stream: StreamId,
-    memory: Budget,
+    reading: Budget,
+    held: Budget,
+}
+
+/// The memory that some records of a replay take. Keep it for as long as them.
+pub(crate) struct Memory {
+    _claim: Claim,
+    /// The budget that it must move to before a subscriber is waited for, and its size.
+    unmoved: Option<(Budget, usize)>,
+}
+
+impl Memory {
+    /// Whether the records may be kept while their subscriber is waited for.
+    pub fn hold(&mut self) -> bool {
+        if let Some(claim) = self.unmoved.as_ref().and_then(|(held, bytes)| held.try_claim(*bytes))
+        {
+            *self = Self { _claim: claim, unmoved: None };
+        }
+        self.unmoved.is_none()
+    }
+}
+
+/// The next frame of a replay.
+pub(crate) struct Read {
+    /// Of a large record, it has only the first slice.
+    pub picked: Picked,
+    pub chunk: Arc<Chunk>,
+    pub memory: Memory,
 }
 
 /// One subscriber's replay.
@@ -38,11 +72,17 @@ pub(crate) struct Replay {
 
 impl Replays {
     pub fn new(directory: Directory, stream: StreamId) -> Self {
-        Self { directory, stream, memory: Budget::new(REPLAY_BYTES) }
+        let (reading, held) = (Budget::new(REPLAY_BYTES), Budget::new(REPLAY_HELD_BYTES));
+        Self { directory, stream, reading, held }
     }
 
     pub fn begin(&self, filters: Arc<Filters>) -> Replay {
         Replay { replays: self.clone(), filters, reader: None }
+    }
+
+    async fn claim(&self) -> Memory {
+        let unmoved = Some((self.held.clone(), CHUNK_BYTES));
+        Memory { _claim: self.reading.claim(CHUNK_BYTES).await, unmoved }
     }
 
     fn reader(&self) -> Reader<Directory> {
@@ -51,28 +91,30 @@ impl Replays {
 }
 
 impl Replay {
-    /// Reads on from `from`. The claim stands for the memory, so keep it as long as the records.
-    pub async fn read(&mut self, from: Cursor, until: Cursor) -> Result<(Picked, Claim), LogError> {
-        let mut allowed = CHUNK_BYTES;
-        loop {
-            let mut claim = self.replays.memory.claim(allowed).await;
-            let picked = self.read_chunk(from, until).await?;
-            if picked.bytes() <= allowed {
-                claim.shrink(picked.bytes());
-                return Ok((picked, claim));
-            }
-            // Waiting for more while holding this would put no bound on either. A large record
-            // waits for the overdraft, and so leaves the budget to other replays.
-            allowed = usize::MAX;
-        }
+    /// Reads about `bytes` from `from` on.
+    pub async fn read(
+        &mut self,
+        from: Cursor,
+        until: Cursor,
+        bytes: usize,
+    ) -> Result<Read, LogError> {
+        let memory = self.replays.claim().await;
+        self.read_chunk(from..until, bytes, memory).await
     }
 
     /// As [`Self::read`], while the last chunk is being sent. It waits for no memory, and leaves any
     /// difficulty to be met again by `read`.
-    pub async fn read_ahead(&mut self, from: Cursor, until: Cursor) -> Option<(Picked, Claim)> {
-        let claim = self.replays.memory.try_claim(CHUNK_BYTES).filter(|_| from < until)?;
-        let picked = self.read_chunk(from, until).await.ok()?;
-        (picked.bytes() <= CHUNK_BYTES).then_some((picked, claim))
+    pub async fn read_ahead(&mut self, from: Cursor, until: Cursor) -> Option<Read> {
+        let memory = Memory { _claim: self.replays.held.try_claim(CHUNK_BYTES)?, unmoved: None };
+        self.read_chunk(from..until, CHUNK_BYTES, memory).await.ok()
+    }
+
+    /// Gives more of a frame that has been begun, from its offset `at` on.
+    pub async fn read_again(&self, chunk: &Arc<Chunk>, at: usize) -> io::Result<(Bytes, Memory)> {
+        let memory = self.replays.claim().await;
+        let (chunk, directory, filters) =
+            (chunk.clone(), self.replays.directory.clone(), self.filters.clone());
+        Ok((on_replay_thread(move || chunk.read_again(&directory, &filters, at)).await?, memory))
     }
 
     /// For a stall, during which an open segment that retention removed would keep its space.
@@ -104,10 +146,23 @@ impl Replay {
         Ok((tally.counted, tally.positions.end))
     }
 
-    async fn read_chunk(&mut self, from: Cursor, until: Cursor) -> Result<Picked, LogError> {
+    async fn read_chunk(
+        &mut self,
+        Range { start: from, end: until }: Range<Cursor>,
+        bytes: usize,
+        memory: Memory,
+    ) -> Result<Read, LogError> {
+        let directory = self.replays.directory.clone();
         self.with_reader(move |reader, filters| {
-            let records = reader.read(from, until, CHUNK_BYTES)?;
-            Ok(Picker::default().pick(from, &records, filters, Reach::ALL))
+            let records = reader.read(from, until, bytes)?;
+            let mut picked = Picker::default().pick(from, &records, filters, Reach::ALL);
+            let chunk = Chunk::new(reader, &records, &picked)
+                .ok_or_else(|| LogError::OtherLog(directory.path().to_owned()))?;
+            if chunk.source_bytes() > CHUNK_BYTES && chunk.bytes > 0 {
+                let whole = Picked { records: std::mem::take(&mut picked.records), ..picked };
+                picked.records.push(chunk::slice(whole, 0));
+            }
+            Ok(Read { picked, chunk: Arc::new(chunk), memory })
         })
         .await
     }

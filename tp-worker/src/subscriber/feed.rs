@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
-use tokio::task::unconstrained;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tp_log::LogError;
 use tp_net::server::Ending;
@@ -17,6 +16,8 @@ use tp_proto::time::Timestamp;
 use tp_proto::wire::{HEARTBEAT, Reply};
 
 use super::Reached;
+use super::send::write_promptly;
+use super::served::Served;
 use super::step::{self, Landmarks, Step};
 use crate::connection::{stopping, with_heartbeats};
 use crate::pick::{Picked, Reach};
@@ -47,8 +48,6 @@ pub(super) struct Feed<'a> {
     told: (Cursor, Instant),
     /// The time of the last record that it was sent or that its filters passed over.
     logged: Option<Timestamp>,
-    /// The size of a copy that had to be let go for want of memory.
-    copy_wanted: Option<usize>,
     /// How much of its turn it has used.
     spent: usize,
     _counted: Option<Rc<()>>,
@@ -76,7 +75,6 @@ impl<'a> Feed<'a> {
             phase,
             told,
             logged: None,
-            copy_wanted: None,
             spent: 0,
         }
     }
@@ -180,41 +178,22 @@ impl<'a> Feed<'a> {
     }
 
     async fn send_from_ring(&mut self, until: Cursor) -> Result<(), NetError> {
-        let copies = self.stream.borrow().copies.clone();
-        let mut claim = None;
-        if let Some(bytes) = self.copy_wanted.take() {
-            claim = Some(with_heartbeats(self.writer, copies.claim(bytes)).await?);
-            if self.seat.cursor.get() < self.stream.borrow().ring.start() {
-                return Ok(());
-            }
-        }
-        let live = self.seat.source.get() == Source::Live;
-        if !live {
+        let is_live = self.seat.source.get() == Source::Live;
+        if !is_live {
             self.seat.source.set(Source::Ring);
         }
-        let is_long = live && claim.is_none();
-        let turn = if is_long { self.stream.borrow().shares.live_subscriber() } else { 0 };
-        let picked = {
-            let (stream, from) = (&mut *self.stream.borrow_mut(), self.seat.cursor.get());
-            let records = stream.ring.between(from, until).map(|(_, record)| record);
-            let is_mapped = is_long && stream.shares.is_worth_mapping();
-            let reach = Reach {
-                frame_bytes: if is_long { LIVE_FRAME_BYTES } else { REPLAY_FRAME_BYTES },
-                mapped_weight: is_mapped.then(|| turn.saturating_sub(self.spent)),
-            };
-            stream.picker.pick(from, records, &self.filters, reach)
+        let turn = if is_live { self.stream.borrow().shares.live_subscriber() } else { 0 };
+        let is_mapped = is_live && self.stream.borrow().shares.is_worth_mapping();
+        let reach = Reach {
+            frame_bytes: if is_live { LIVE_FRAME_BYTES } else { REPLAY_FRAME_BYTES },
+            mapped_weight: is_mapped.then(|| turn.saturating_sub(self.spent)),
         };
+        let mut picked = self.pick_from_ring(until, reach);
         self.spent += picked.weight;
-        let (more, copied_bytes) = (picked.cursor < until, picked.copied_bytes);
-        // A subscriber that takes its copy at once needs no claim, so slow ones cannot hold it up.
-        let mut keep = || {
-            claim = claim.take().or_else(|| copies.try_claim(copied_bytes));
-            claim.is_some()
-        };
-        if !self.deliver(picked, &mut keep).await? && claim.is_none() {
-            self.copy_wanted = Some(copied_bytes);
+        if self.deliver(&mut picked, is_mapped).await? {
+            self.pass(&picked);
         }
-        if !more {
+        if picked.cursor >= until {
             self.spent = 0;
         } else if self.spent >= turn {
             self.spent = 0;
@@ -223,39 +202,56 @@ impl<'a> Feed<'a> {
         Ok(())
     }
 
-    /// Sends `picked` and moves the cursor over it. It gives false, and leaves the cursor, if the
-    /// subscriber stalls or is overtaken first, or if it has to wait and `keep` says that there is
-    /// no memory for that.
-    async fn deliver(
-        &mut self,
-        picked: Picked,
-        keep: &mut impl FnMut() -> bool,
-    ) -> Result<bool, NetError> {
-        if !picked.records.is_empty() {
-            self.writer.queue_records(picked.records);
-            while self.writer.queued_bytes() > 0 {
-                let give_up = async {
-                    if keep() {
-                        let _ = timeout(STALL_TIME, self.seat.cut_off.notified()).await;
-                    }
-                };
-                tokio::select! {
-                    biased;
-                    written = unconstrained(self.writer.advance()) => written?,
-                    () = give_up => break,
-                }
-                if self.seat.overtaken.get() {
-                    break;
-                }
-            }
-            if self.writer.abandon_records() {
-                return Ok(false);
-            }
-            self.told = (picked.evident, Instant::now());
+    fn pick_from_ring(&self, until: Cursor, reach: Reach) -> Picked {
+        let (stream, from) = (&mut *self.stream.borrow_mut(), self.seat.cursor.get());
+        let records = stream.ring.between(from, until).map(|(_, record)| record);
+        stream.picker.pick(from, records, &self.filters, reach)
+    }
+
+    /// Sends records from the ring, and gives false if the subscriber is overtaken first.
+    ///
+    /// A subscriber that takes its copy at once needs no claim. If it has to be waited for and there
+    /// is no room, or it stalls, the rest is let go and picked again. So slow ones hold up no other.
+    async fn deliver(&mut self, picked: &mut Picked, is_mapped: bool) -> Result<bool, NetError> {
+        if picked.records.is_empty() {
+            return Ok(true);
         }
-        self.seat.cursor.set(picked.cursor);
+        let (bytes, stream) = (picked.bytes(), self.stream);
+        self.writer.queue_records(std::mem::take(&mut picked.records));
+        loop {
+            let mut claim = None;
+            let may_wait = || {
+                claim =
+                    claim.take().or_else(|| stream.borrow().copies.try_claim(picked.copied_bytes));
+                claim.is_some()
+            };
+            if write_promptly(self.writer, self.seat, STALL_TIME, may_wait).await? {
+                return Ok(true);
+            }
+            self.writer.recall_records();
+            drop(claim);
+            self.writer.flush().await?;
+            let owed = self.writer.records_owed();
+            if owed == 0 {
+                return Ok(true);
+            }
+            let reach = Reach { mapped_weight: is_mapped.then_some(usize::MAX), ..Reach::ALL };
+            let again =
+                (!self.seat.overtaken.get()).then(|| self.pick_from_ring(picked.cursor, reach));
+            match again.filter(|again| again.bytes() == bytes) {
+                Some(again) => self.writer.continue_records(again.records_from(bytes - owed)),
+                None => return Ok(!self.writer.abandon_records()),
+            }
+        }
+    }
+
+    /// Moves the cursor over what has been sent.
+    fn pass(&mut self, picked: &Picked) {
+        if picked.evident > self.seat.cursor.replace(picked.cursor) {
+            self.told = (picked.evident, Instant::now());
+            self.seat.records_end.set(picked.evident.next);
+        }
         self.logged = picked.logged.or(self.logged);
-        Ok(true)
     }
 
     async fn send_to_files(&mut self, until: Cursor) -> Result<(), NetError> {
@@ -267,6 +263,7 @@ impl<'a> Feed<'a> {
         let (cursor, obstacle) = reached.ok_or(NetError::Closed)?;
         let cursor = cursor.clamp(from, until);
         self.seat.cursor.set(cursor);
+        self.seat.records_end.set(cursor.next);
         self.told = (cursor, Instant::now());
         // Losing a race with retention says nothing about whether it can read the files.
         if cursor < until && cursor >= self.stream.borrow().sequencer.oldest() {
@@ -278,25 +275,16 @@ impl<'a> Feed<'a> {
     }
 
     async fn replay(&mut self, until: Cursor) -> Result<(), Ending> {
-        let mut replay = self.stream.borrow().replays.begin(self.filters.clone());
-        let mut ahead = None;
+        let mut served =
+            Served::new(self.stream.borrow().replays.begin(self.filters.clone()), until);
         while self.seat.cursor.get() < until {
-            let read = match ahead.take() {
-                Some(read) => Ok(read),
-                None => {
-                    self.keep_in_touch().await?;
-                    with_heartbeats(self.writer, replay.read(self.seat.cursor.get(), until)).await?
-                }
-            };
-            match read {
-                Ok((picked, _claim)) => {
-                    // A subscriber that is sent nothing must be kept in touch with instead.
-                    let from = if picked.records.is_empty() { until } else { picked.cursor };
-                    let (reading, keep) = (replay.read_ahead(from, until), &mut || true);
-                    let (next, is_delivered) = tokio::join!(reading, self.deliver(picked, keep));
-                    match is_delivered? {
-                        true => ahead = next,
-                        false => replay.close_file(),
+            if !served.has_read_ahead() {
+                self.keep_in_touch().await?;
+            }
+            match with_heartbeats(self.writer, served.read(self.seat.cursor.get())).await? {
+                Ok(read) => {
+                    if let Some(picked) = served.send(read, self.writer, self.seat).await? {
+                        self.pass(&picked);
                     }
                 }
                 Err(LogError::Removed { oldest }) => {

@@ -2,7 +2,10 @@
 //! decides where the next messages come from, and [`feed`] sends them, while this module listens to
 //! what the subscriber says.
 
+pub(crate) mod chunk;
 mod feed;
+mod send;
+mod served;
 mod start;
 mod step;
 
@@ -121,7 +124,10 @@ async fn listen(
 ) -> Result<(), Ending> {
     loop {
         match reader.next(MAX_REMARK_BYTES).await?.message()? {
-            Request::Ping(cursor) => seat.reported.set(cursor),
+            Request::Ping(received, taken) => {
+                seat.reported.set(received);
+                seat.taken.set(taken);
+            }
             Request::Reached { cursor, obstacle } => {
                 reached.try_send((cursor, obstacle)).map_err(|_| out_of_turn())?;
             }
