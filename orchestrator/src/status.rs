@@ -88,6 +88,15 @@ pub struct StreamStatus {
     pub figures: Figures,
 }
 
+impl StreamStatus {
+    /// Figures that are old say nothing sure of how far behind anybody is now.
+    pub(crate) fn doubt_stale_lags(&mut self) {
+        if self.process.stale {
+            self.figures.subscribers.iter_mut().for_each(|it| it.lag_known = false);
+        }
+    }
+}
+
 /// What the supervisor knows of the bus.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct BusStatus {

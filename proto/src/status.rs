@@ -150,18 +150,29 @@ pub struct SubscriberFigures {
     pub user: Option<String>,
     /// Empty while it is away.
     pub address: String,
-    /// The newest position that it has been sent or has passed over. While it is away, the newest
-    /// that it has committed.
+    /// The newest position that its program has taken or its filters have passed over. While it is
+    /// away, the newest that it has committed.
     pub position: u64,
     /// The newest position that a named subscriber has committed. Others have none.
     pub committed: Option<u64>,
-    /// How many positions it is behind.
+    /// How many positions its program has yet to take.
     pub lag: u64,
+    /// If not, `lag` counts only what has yet to reach a client that does not report its program's
+    /// progress, or is the last figure from a worker that is away.
+    #[serde(default)]
+    pub lag_known: bool,
     pub source: Source,
     /// Whether a replay from disk reads the files itself, rather than through the worker.
     pub direct: bool,
     /// How often a purge has cut it off from the ring.
     pub disconnects: u64,
+}
+
+impl SubscriberFigures {
+    /// Orders subscribers from the least to the most worrying. An unknown lag is worse than none.
+    pub fn severity(&self) -> (u64, bool) {
+        (self.lag, !self.lag_known)
+    }
 }
 
 /// Where a subscriber's messages come from.
@@ -180,7 +191,7 @@ pub enum Source {
     Paused,
     /// It is named, and not connected.
     Away,
-    /// What a later version says, and this one has no name for.
+    /// Its worker is away. This is also what a later version says, and this one has no name for.
     #[serde(other)]
     Unknown,
 }

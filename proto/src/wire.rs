@@ -71,9 +71,10 @@ pub enum Request {
     ClosePublisher,
     #[n(3)]
     Subscribe(#[n(0)] Subscription),
-    /// A subscriber's heartbeat, with how far it has got.
+    /// A subscriber's heartbeat, with how far it has received, and the first position that its
+    /// program has yet to take. Without the latter, its lag is not known.
     #[n(4)]
-    Ping(#[n(0)] Cursor),
+    Ping(#[n(0)] Cursor, #[n(1)] Option<Position>),
     /// The answer to [`Reply::ReadFiles`].
     #[n(5)]
     Reached {

@@ -26,19 +26,19 @@ pub fn get(address: &str, path: &str) -> io::Result<(u16, String)> {
 }
 
 #[track_caller]
-fn scrape(node: &Node) -> String {
+pub fn scrape(node: &Node) -> String {
     let (code, body) = get(&node.http_address(), "/metrics").unwrap();
     assert_eq!(code, 200, "{body}");
     body
 }
 
-fn value(text: &str, series: &str) -> Option<f64> {
+pub fn value(text: &str, series: &str) -> Option<f64> {
     text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
 }
 
 /// Gives the scrape in which a series first has a value.
 #[track_caller]
-fn wait_for_value(node: &Node, series: &str, wanted: f64) -> String {
+pub fn wait_for_value(node: &Node, series: &str, wanted: f64) -> String {
     wait_for(series, || Some(scrape(node)).filter(|text| value(text, series) == Some(wanted)))
 }
 

@@ -5,9 +5,12 @@ use serde_json::json;
 use tp_proto::bus::figures::{
     BridgeFigures, CaptureFigures, LinkCounts, LinkFigures, LinkState, NetworkFigures, PeerFigures,
 };
+use tp_proto::wire::Start;
 
 use crate::harness::{Node, Process, signal, wait_until};
+use crate::publish::{ONE_STREAM, follow};
 use crate::webdriver::Browser;
+use crate::wire::Wire;
 
 const HOSTILE: &str = r#"<script>window.ran = "yes"</script><img src='x'>"#;
 
@@ -50,6 +53,29 @@ fn the_page_shows_load_a_lagging_subscriber_and_a_workers_death() {
     signal(node.worker_pid("quotes"), Signal::SIGSTOP);
     browser.wait_for_text("#verdict", "quotes is not answering");
     assert_eq!(browser.text("#bus"), "");
+    assert_eq!(browser.errors(), json!([]));
+}
+
+#[test]
+#[ignore = "needs chromium and chromedriver"]
+fn the_page_says_that_nobody_is_behind_only_when_that_is_known() {
+    let node = Node::start(ONE_STREAM);
+    let subscriber = follow(&node, &["--name", "rdb"]);
+    let browser = open(&node);
+    browser.wait_for_text("#lag", "No subscriber is behind.");
+
+    let silent = Wire::subscriber(&node, "s", 1, Start::Latest, ">");
+    browser.wait_for_text("#lag", "Lag is unknown for 1 subscriber");
+    assert!(browser.text("#subscribers tbody tr").starts_with("test\tunknown\t"));
+    drop(silent);
+
+    signal(subscriber.pid(), Signal::SIGSTOP);
+    node.run(&["pub", "s", "A", "a", "b", "c"]).success();
+    browser.wait_for_text("#lag", "1 subscriber behind. The worst is rdb, by 3 on s.");
+
+    node.run(&["stream", "stop", "s"]).success();
+    browser.wait_for_text("#lag", "Lag is unknown on s.");
+    browser.wait_for_text("#subscribers tbody tr", "rdb\tunknown (was 3)\t");
     assert_eq!(browser.errors(), json!([]));
 }
 

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tp_log::Sequencer;
-use tp_proto::position::{Cursor, PublisherId};
+use tp_proto::position::{Cursor, Position, PublisherId};
 use tp_proto::question::NameFigures;
 use tp_proto::status::{PublisherFigures, Source, SubscriberFigures};
 use tp_proto::wire::{Code, PATIENCE, Refusal, Subscription};
@@ -26,6 +26,10 @@ pub(crate) struct Seat {
     pub cursor: Cell<Cursor>,
     /// How far it says that it has got, which is further while it reads the files itself.
     pub reported: Cell<Cursor>,
+    /// Where the last record ends that it has been sent, or has read from the files.
+    pub records_end: Cell<Position>,
+    /// The first position that its program has yet to take, if it says.
+    pub taken: Cell<Option<Position>>,
     pub heard: Cell<Instant>,
     pub source: Cell<Source>,
     pub direct: Cell<bool>,
@@ -44,6 +48,8 @@ impl Seat {
             name: subscription.name.clone(),
             cursor: cursor.into(),
             reported: cursor.into(),
+            records_end: Position::FIRST.into(),
+            taken: None.into(),
             heard: Instant::now().into(),
             source: source.into(),
             direct: subscription.direct.into(),
@@ -58,8 +64,18 @@ impl Seat {
         self.name.as_ref().unwrap_or(&self.peer.name)
     }
 
+    /// The first position that its program has yet to take, as far as that is known.
+    fn next_untaken(&self) -> Position {
+        let (sent, received) = (self.cursor.get().next, self.reported.get().next);
+        match self.taken.get() {
+            Some(taken) if taken < received.max(self.records_end.get()) => taken,
+            // It has taken all that it was given, so what its filters have passed over is no lag.
+            _ => sent.max(received),
+        }
+    }
+
     fn figures(&self, sequencer: &Sequencer, end: Cursor) -> SubscriberFigures {
-        let next = self.cursor.get().max(self.reported.get()).next;
+        let next = self.next_untaken();
         let committed = self.name.as_ref().and_then(|name| sequencer.committed_at(name));
         SubscriberFigures {
             name: self.name().to_owned(),
@@ -68,6 +84,7 @@ impl Seat {
             position: next.before(),
             committed: committed.map(|cursor| cursor.next.before()),
             lag: end.next.since(next),
+            lag_known: self.taken.get().is_some(),
             source: self.source.get(),
             direct: self.direct.get(),
             disconnects: self.disconnects.get(),
@@ -193,6 +210,7 @@ impl Roster {
             position: named.next.before(),
             committed: Some(named.next.before()),
             lag: named.lag,
+            lag_known: true,
             source: Source::Away,
             direct: false,
             disconnects: 0,
@@ -201,7 +219,7 @@ impl Roster {
             .map(|seat| seat.figures(sequencer, end))
             .chain(sequencer.names(end).filter(|named| !named.connected).map(away))
             .collect();
-        figures.sort_by_cached_key(|it| (Reverse(it.lag), it.name.clone()));
+        figures.sort_by_cached_key(|it| (Reverse(it.severity()), it.name.clone()));
         figures
     }
 }

@@ -65,7 +65,7 @@ pub(super) fn clients(status: &NodeStatus) -> Vec<String> {
         publishers.extend(stream.figures.publishers.iter().map(|it| publisher_row(stream, it)));
         groups.extend(stream.figures.groups.iter().map(|figures| group_row(stream, figures)));
     }
-    subscribers.sort_by_key(|(_, figures)| std::cmp::Reverse(figures.lag));
+    subscribers.sort_by_key(|(_, figures)| std::cmp::Reverse(figures.severity()));
     let mut parts = Vec::new();
     if !subscribers.is_empty() {
         parts.push(table(SUBSCRIBER_COLUMNS, subscribers.into_iter().map(subscriber_row)));
@@ -136,7 +136,12 @@ fn subscriber_row((stream, subscriber): (&StreamStatus, &SubscriberFigures)) -> 
         if subscriber.address.is_empty() { "-" } else { &subscriber.address }.to_owned(),
         subscriber.position.to_string(),
         subscriber.committed.map_or_else(|| "-".to_owned(), |position| position.to_string()),
-        subscriber.lag.to_string(),
+        match (subscriber.lag_known, subscriber.lag) {
+            (true, lag) => lag.to_string(),
+            (false, 0) => "unknown".to_owned(),
+            (false, lag) if stream.process.stale => format!("unknown (was {lag})"),
+            (false, lag) => format!("unknown (at least {lag})"),
+        },
         source.to_owned(),
         subscriber.disconnects.to_string(),
     ]
@@ -212,6 +217,7 @@ mod tests {
             position: 9 - lag,
             committed: (lag > 0).then_some(1),
             lag,
+            lag_known: true,
             source,
             direct: true,
             disconnects: 2,

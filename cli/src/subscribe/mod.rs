@@ -3,12 +3,12 @@
 mod keeper;
 mod range;
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-use tp_client::{Event, Start, Subscriber, SubscriberBuilder, Timestamp};
+use tp_client::{Event, Message, Start, Subscriber, SubscriberBuilder, Timestamp};
 
 use self::keeper::Keeper;
 use self::range::{Until, parse_from, parse_since, parse_until};
@@ -173,9 +173,9 @@ async fn commit_last(keeper: Keeper, mut stop: StopFlag) -> anyhow::Result<()> {
     }
 }
 
-struct Printer<W> {
+struct Printer<W: Write> {
     subscriber: Subscriber,
-    out: W,
+    out: BufWriter<W>,
     format: Formatter,
     stop: StopFlag,
     /// Only a named subscriber has one.
@@ -194,7 +194,7 @@ impl<W: Write> Printer<W> {
             };
             match event {
                 Some(Event::Message(message)) => {
-                    self.format.write(&mut self.out, &message)?;
+                    self.write(&message)?;
                     count -= 1;
                     if self.keeper.is_some() && self.flushed.elapsed() >= FLUSH_PERIOD {
                         self.flush()?;
@@ -207,9 +207,23 @@ impl<W: Write> Printer<W> {
         Ok(())
     }
 
+    /// What is in the buffer has not been printed, so it counts as lag until the buffer is written.
+    fn write(&mut self, message: &Message) -> anyhow::Result<()> {
+        let buffered = self.out.buffer().len();
+        if buffered == 0 {
+            self.subscriber.set_buffered(Some(message.position()));
+        }
+        self.format.write(&mut self.out, message)?;
+        if self.out.buffer().len() <= buffered {
+            self.subscriber.set_buffered(Some(message.position()));
+        }
+        Ok(())
+    }
+
     /// All events so far must have been written or reported.
     fn flush(&mut self) -> io::Result<()> {
         self.out.flush()?;
+        self.subscriber.set_buffered(None);
         if let Some(keeper) = &self.keeper {
             keeper.flushed(self.subscriber.bookmark());
             self.flushed = Instant::now();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tp_proto::position::{Bookmark, Cursor};
+use tp_proto::position::Bookmark;
 use tp_proto::subject::Filters;
 use tp_proto::subject::check_name;
 use tp_proto::wire::{MAX_REQUEST_BYTES, Subscription};
@@ -162,7 +162,7 @@ impl SubscriberBuilder {
             timeout: self.timeout,
             queue,
             orders: orders.subscribe(),
-            reached: watch::Sender::new(Cursor::START),
+            progress: watch::Sender::default(),
             is_connected: watch::Sender::new(false),
             tap: None,
             switch: Switch::default(),
@@ -172,8 +172,8 @@ impl SubscriberBuilder {
             task.tap = Some(Tap::open(bus, &self.stream).await?);
         }
         let (stream, epoch) = (link.welcome.stream, link.welcome.epoch);
-        let feed =
-            Feed::new(start, Bookmark { stream, epoch, cursor: task.tracker.cursor() }, joined);
+        let place = Bookmark { stream, epoch, cursor: task.tracker.cursor() };
+        let feed = Feed::new(start, place, joined, task.progress.borrow().taken.clone());
         let (mut tasks, is_connected) = (JoinSet::new(), task.is_connected.subscribe());
         tasks.spawn(task.run(link));
         let committer = self.name.map(|name| {

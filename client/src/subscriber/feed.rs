@@ -1,6 +1,7 @@
 //! The application's side of a subscription: turns items into events, one at a time, and keeps the
 //! place of the last one given out. There is no I/O here.
 
+use std::sync::Arc;
 use std::vec;
 
 use tp_proto::batch::{Selector, Slot};
@@ -9,12 +10,15 @@ use tp_proto::record::{ENVELOPE_BYTES, Envelope, Kind, Record};
 use tp_proto::subject::Filters;
 use tp_proto::wire::{self, Start};
 
+use super::progress::Taken;
 use super::tracker::Item;
 use crate::error::broken_protocol;
 use crate::{Error, Event, Gap, Message, Position, Reset, Roll};
 
 pub(super) struct Feed {
     place: Bookmark,
+    /// Follows `place`, for the task to report.
+    pub taken: Arc<Taken>,
     end: Option<Cursor>,
     filters: Filters,
     selector: Selector,
@@ -46,9 +50,10 @@ struct Batch {
 
 impl Feed {
     /// Begins with the first connection's [`Item::Joined`], whose place is `place`.
-    pub fn new(start: Start, place: Bookmark, joined: Item) -> Self {
+    pub fn new(start: Start, place: Bookmark, joined: Item, taken: Arc<Taken>) -> Self {
         let mut feed = Self {
             place,
+            taken,
             end: None,
             filters: Filters::default(),
             selector: Selector::default(),
@@ -142,6 +147,8 @@ impl Feed {
             }
             if position >= self.place.cursor.next {
                 self.place.cursor = Cursor::at(position.plus(1));
+                let is_last = slot.payload.end() == message.batch.len();
+                self.taken.set_next(if is_last { *next } else { self.place.cursor.next });
                 (message.slot, message.position) = (slot, position);
                 return self.batch.as_ref().map(|batch| &batch.message);
             }
@@ -191,6 +198,7 @@ impl Feed {
         match item {
             Item::Joined { place, filters, reset, end } => {
                 (self.place, self.filters, self.end) = (place, filters, end);
+                self.taken.set_next(place.next());
                 return reset.map(|reason| Event::Reset(Reset { next: place.next(), reason }));
             }
             Item::Records(records) => self.records = records.into_iter(),
@@ -214,5 +222,6 @@ impl Feed {
     /// Never passes the end, so that a bookmark taken there misses nothing.
     fn advance(&mut self, cursor: Cursor) {
         self.place.cursor = self.place.cursor.max(self.end.map_or(cursor, |end| cursor.min(end)));
+        self.taken.set_next(self.place.next());
     }
 }

@@ -13,6 +13,7 @@ mod commit;
 mod event;
 mod feed;
 mod files;
+mod progress;
 mod queue;
 mod switch;
 mod task;
@@ -144,6 +145,12 @@ impl Subscriber {
     /// [`Start::Bookmark`](crate::Start::Bookmark), goes on with the next.
     pub fn bookmark(&self) -> Bookmark {
         self.feed.place()
+    }
+
+    /// For a program that buffers its output: the messages from `first` on still count as lag.
+    #[doc(hidden)]
+    pub fn set_buffered(&self, first: Option<Position>) {
+        self.feed.taken.set_buffered(first);
     }
 
     /// Stops delivery until [`Self::resume`], and gives the position from which that will go on.

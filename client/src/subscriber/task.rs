@@ -14,6 +14,7 @@ use tp_proto::record::{Anchor, Record};
 use tp_proto::wire::{HEARTBEAT, Reply, Request};
 
 use super::files::Files;
+use super::progress::Progress;
 use super::queue::Sender;
 use super::switch::{Switch, Verdict};
 use super::tracker::{Action, Course, Item, Tracker};
@@ -21,6 +22,9 @@ use crate::bus::{Tap, Tapped};
 use crate::dial::{Dialer, Link, Setback, hear, within};
 use crate::error::broken_protocol;
 use crate::{Client, Error};
+
+/// How often the worker is told how far the application has got, while that changes.
+const REPORT_TIME: Duration = Duration::from_millis(250);
 
 /// The application's latest change of course, with the queue that it now reads.
 pub(super) type Order = Option<(Course, Sender)>;
@@ -33,8 +37,8 @@ pub(super) struct Task {
     pub timeout: Option<Duration>,
     pub queue: Sender,
     pub orders: watch::Receiver<Order>,
-    /// The tracker's cursor, for the pings.
-    pub reached: watch::Sender<Cursor>,
+    /// For the pings.
+    pub progress: watch::Sender<Progress>,
     pub is_connected: watch::Sender<bool>,
     /// Only a subscriber that may use the bus has one.
     pub tap: Option<Tap>,
@@ -130,6 +134,11 @@ impl Task {
                 Reply::Heartbeat => {}
                 Reply::Subscribed(subscribed) => {
                     let joined = self.tracker.handle_subscribed(&link.welcome, subscribed)?;
+                    self.progress.send_modify(|it| it.handle_subscribed(self.tracker.cursor()));
+                    // Its lag is then known even if the program is stopped at once. A connection
+                    // that has broken shows at the next read, after the worker's last words.
+                    let ping = self.progress.borrow().ping();
+                    let _ = link.connection.writer.send(&ping).await;
                     self.is_connected.send_replace(true);
                     return Ok((link, joined));
                 }
@@ -147,8 +156,7 @@ impl Task {
         let Connection { reader, writer, .. } = &mut link.connection;
         let files = Files::new(link.log_path.clone(), link.welcome.stream);
         let (answers, to_send) = mpsc::channel(1);
-        self.reached.send_replace(self.tracker.cursor());
-        let reached = self.reached.subscribe();
+        let progress = self.progress.subscribe();
         let listen = async {
             if let Some(joined) = joined {
                 self.deliver(joined).await;
@@ -164,7 +172,7 @@ impl Task {
             Ok(Parting::Finished)
         };
         tokio::select! {
-            never = speak(writer, reached, to_send) => match never {},
+            never = speak(writer, progress, to_send) => match never {},
             result = listen => result,
         }
     }
@@ -267,7 +275,7 @@ impl Task {
     async fn deliver(&mut self, item: Item) {
         // A resumption starts again from the application's place, and so hears of any reset anew.
         if !self.tracker.is_paused() {
-            self.reached.send_replace(self.tracker.cursor());
+            self.progress.send_modify(|it| it.handle_item(&item, self.tracker.cursor()));
             self.queue.send(item).await;
         }
     }
@@ -293,15 +301,23 @@ fn split(mut bytes: Bytes) -> Result<Vec<Record>, Setback> {
 /// Sends pings and answers, however long the other half waits for the application or the disk.
 async fn speak(
     writer: &mut FrameWriter,
-    reached: watch::Receiver<Cursor>,
+    progress: watch::Receiver<Progress>,
     mut answers: mpsc::Receiver<Request>,
 ) -> Infallible {
-    let mut ticks = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
+    let mut ticks = interval_at(Instant::now() + REPORT_TIME, REPORT_TIME);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut last = (None, Instant::now());
     loop {
         let request = tokio::select! {
             Some(answer) = answers.recv() => answer,
-            _ = ticks.tick() => Request::Ping(*reached.borrow()),
+            now = ticks.tick() => {
+                let ping = progress.borrow().ping();
+                if last.0.as_ref() == Some(&ping) && now < last.1 + HEARTBEAT {
+                    continue;
+                }
+                last = (Some(ping.clone()), now);
+                ping
+            }
         };
         if writer.send(&request).await.is_err() {
             // The reader ends the connection, once it has had the worker's last words.

@@ -50,7 +50,7 @@ fn logged_at(nanos: i64, record: Record) -> Record {
 fn opening(start: Start, reset: Option<&str>) -> Feed {
     let place = Bookmark { stream: StreamId(0), epoch: Epoch(0), cursor: Cursor::START };
     let (filters, reset) = (Default::default(), reset.map(String::from));
-    Feed::new(start, place, Item::Joined { place, filters, reset, end: None })
+    Feed::new(start, place, Item::Joined { place, filters, reset, end: None }, Default::default())
 }
 
 struct Pair {

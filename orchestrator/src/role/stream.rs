@@ -1,5 +1,6 @@
 //! Serving one stream.
 
+use std::mem::take;
 use std::net::SocketAddr;
 
 use tokio::sync::watch;
@@ -7,7 +8,7 @@ use tp_discovery::{Registry, StreamEntry};
 use tp_proto::access::Security;
 use tp_proto::control::{Assignment, Order, Report, WORKER_NAME};
 use tp_proto::replication::{self, ReplicaFigures, Standing};
-use tp_proto::status::{Figures, Recovery};
+use tp_proto::status::{Figures, Recovery, Source};
 use tracing::info;
 
 use super::Role;
@@ -84,7 +85,7 @@ impl Role for StreamRole {
         match report {
             Report::Recovering(recovery) => self.handle_recovery(recovery, status),
             Report::Waiting(standing) => handle_standing(*standing, status),
-            Report::Figures(figures) => status.figures = *figures,
+            Report::Figures(figures) => handle_figures(*figures, status),
             _ => {}
         }
     }
@@ -104,8 +105,12 @@ impl Role for StreamRole {
     }
 
     fn forget(status: &mut StreamStatus) {
-        let Figures { positions, log_bytes, .. } = status.figures;
-        status.figures = Figures { positions, log_bytes, ..Figures::default() };
+        let Figures { positions, log_bytes, mut subscribers, .. } = take(&mut status.figures);
+        // Subscribers wait for the next worker, and may be as far behind as ever.
+        for subscriber in subscribers.iter_mut().filter(|it| it.source != Source::Away) {
+            subscriber.source = Source::Unknown;
+        }
+        status.figures = Figures { positions, log_bytes, subscribers, ..Figures::default() };
         status.recovery = None;
     }
 
@@ -124,6 +129,17 @@ impl Role for StreamRole {
         };
         registry.publish(entry, state == State::Running).await;
     }
+}
+
+/// A worker's last figures come after it has sent its subscribers away. They list only the named
+/// ones, so the others stay as they were last seen.
+fn handle_figures(mut figures: Figures, status: &mut StreamStatus) {
+    if status.process.endpoint.is_none() {
+        let earlier = take(&mut status.figures.subscribers).into_iter();
+        figures.subscribers.retain(|it| it.committed.is_some());
+        figures.subscribers.extend(earlier.filter(|it| it.committed.is_none()));
+    }
+    status.figures = figures;
 }
 
 fn handle_standing(standing: Standing, status: &mut StreamStatus) {

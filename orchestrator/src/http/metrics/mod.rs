@@ -35,8 +35,15 @@ const STATES: [State; 7] = [
     State::Stopped,
     State::Failed,
 ];
-const SOURCES: [Source; 6] =
-    [Source::Live, Source::Ring, Source::Disk, Source::Bus, Source::Paused, Source::Away];
+const SOURCES: [Source; 7] = [
+    Source::Live,
+    Source::Ring,
+    Source::Disk,
+    Source::Bus,
+    Source::Paused,
+    Source::Away,
+    Source::Unknown,
+];
 
 /// A name, its help text, and how to read it. Counters are those whose names end in `_total`.
 type Metric<T> = (&'static str, &'static str, fn(&T) -> u64);
@@ -56,8 +63,6 @@ const STREAM_METRICS: &[Metric<StreamStatus>] = &[
     ("stream_current_position", "The newest position written.", |s| s.figures.positions.current),
     ("stream_durable_position", "The newest position synced.", |s| s.figures.positions.durable),
     ("stream_publishers", "Publishers connected.", |s| s.figures.publishers.len() as u64),
-    ("stream_max_lag_messages", "The worst lag of any subscriber.",
-        |s| s.figures.subscribers.iter().map(|it| it.lag).max().unwrap_or(0)),
     ("ring_messages", "Messages in the ring.", |s| s.figures.ring.messages),
     ("ring_bytes", "Bytes in the ring.", |s| s.figures.ring.bytes),
     ("ring_max_messages", "The stream's bufferSize.", |s| s.figures.ring.max_messages),
@@ -88,6 +93,8 @@ impl Collector for Scrape {
         let (out, streams) = (&mut Writer(encoder), self.0.streams.as_slice());
         let version = [("version", env!("CARGO_PKG_VERSION"))];
         out.family("build_info", "The supervisor's version.", [(version, 1)])?;
+        let help = "Log lines that standard error did not take.";
+        out.single("stderr_dropped_lines_total", help, tp_net::logging::dropped_lines())?;
         write_streams(out, streams)?;
         write_groups(out, streams)?;
         write_subscribers(out, streams)?;
@@ -144,13 +151,22 @@ fn write_subscribers(out: &mut Writer, streams: &[StreamStatus]) -> fmt::Result 
         SOURCES.map(|source| ([label(s), ("source", source.as_str())], count(source) as u64))
     });
     out.family("stream_subscribers", "Subscribers, by where their messages come from.", counts)?;
+    let worst_lags = streams.iter().filter_map(|s| {
+        let (lag, is_unknown) =
+            s.figures.subscribers.iter().map(|it| it.severity()).max().unwrap_or_default();
+        Some(([label(s)], reported_lag(lag, is_unknown || s.process.stale)?))
+    });
+    out.family("stream_max_lag_messages", "The worst lag of any subscriber.", worst_lags)?;
 
     let listed: Vec<_> = (streams.iter())
         .flat_map(|s| worst(&s.figures.subscribers).into_iter().map(move |named| (s, named)))
         .map(|(s, (name, merged))| ([label(s), ("subscriber", name)], merged))
         .collect();
-    let lags = listed.iter().map(|(labels, merged)| (*labels, merged.lag));
-    out.family("subscriber_lag_messages", "How many positions it is behind.", lags)?;
+    let lags = (listed.iter())
+        .filter_map(|(labels, it)| Some((*labels, reported_lag(it.lag, it.is_lag_unknown)?)));
+    out.family("subscriber_lag_messages", "How many positions it has yet to take.", lags)?;
+    let unknown = listed.iter().map(|(labels, it)| (*labels, it.is_lag_unknown.into()));
+    out.family("subscriber_lag_unknown", "1 if its lag may be more than is shown.", unknown)?;
     // A gauge: it falls when one of several subscribers of a name leaves.
     let disconnects = listed.iter().map(|(labels, merged)| (*labels, merged.disconnects));
     out.family("subscriber_disconnects", "Times it was cut off from the ring.", disconnects)?;
@@ -161,10 +177,16 @@ fn write_subscribers(out: &mut Writer, streams: &[StreamStatus]) -> fmt::Result 
     out.family("subscriber_source", "How many of this name read from each source.", sources)
 }
 
+/// An unknown lag is never given as 0. As much as is known of one is, so that its alert still fires.
+fn reported_lag(lag: u64, is_unknown: bool) -> Option<u64> {
+    (lag > 0 || !is_unknown).then_some(lag)
+}
+
 /// The subscribers of one stream that share a name.
 #[derive(Debug, Default)]
 struct Merged {
     lag: u64,
+    is_lag_unknown: bool,
     disconnects: u64,
     by_source: [u64; SOURCES.len()],
 }
@@ -175,13 +197,16 @@ fn worst(subscribers: &[SubscriberFigures]) -> Vec<(&str, Merged)> {
     for subscriber in subscribers {
         let merged = names.entry(lasting_name(subscriber)).or_default();
         merged.lag = merged.lag.max(subscriber.lag);
+        merged.is_lag_unknown |= !subscriber.lag_known;
         merged.disconnects = merged.disconnects.saturating_add(subscriber.disconnects);
         for (source, count) in SOURCES.into_iter().zip(&mut merged.by_source) {
             *count += u64::from(source == subscriber.source);
         }
     }
     let mut names: Vec<_> = names.into_iter().collect();
-    names.sort_by_key(|(_, merged)| Reverse((merged.lag, merged.disconnects)));
+    names.sort_by_key(|(_, merged)| {
+        Reverse((merged.lag, merged.is_lag_unknown, merged.disconnects))
+    });
     names.truncate(MAX_SUBSCRIBERS);
     names
 }
@@ -257,6 +282,7 @@ mod tests {
             position: 0,
             committed,
             lag,
+            lag_known: true,
             source: Source::Live,
             direct: false,
             disconnects: 1,

@@ -16,7 +16,15 @@ const URGENCY = { bad: 0, warn: 1, good: 2, plain: 3 };
 const sum = (streams, figure) => streams.reduce((total, stream) => total + figure(stream), 0);
 
 /** A healthy subscriber trails by whatever is in flight, so up to a second's worth is no lag. */
-const isBehind = (row) => row.lag > row.stream.messagesPerSecond;
+const isBehind = (row) => !row.stream.stale && row.lag > row.stream.messagesPerSecond;
+
+/** The daemon queues only what a client's socket does not take, but a busy bus has some in passing. */
+const hasBacklog = (client, bus) => client.queuedBytes > (bus.messagesPerSecond > 0 ? 1 << 20 : 0);
+
+function lagOf({ lag, lagKnown, stream }) {
+  if (lagKnown) return count(lag);
+  return lag > 0 ? `unknown (${stream.stale ? "was" : "at least"} ${count(lag)})` : "unknown";
+}
 
 const bar = (share, tone) => html("progress", { class: tone, value: share.toFixed(3) });
 const shareOf = (part, whole) => (whole > 0 ? Math.min(part / whole, 1) : 0);
@@ -43,15 +51,33 @@ function verdict(streams, bus) {
   return { tone: "good", text: `The node is well: ${running}${stopped ? `, ${stopped} stopped` : ""}` };
 }
 
+/** Says whose lag cannot be told. A stream that gives no figures may have any subscribers. */
+function unknownLag(streams, subscribers, bus) {
+  const silent = streams.filter((stream) => stream.stale);
+  const unreported = subscribers.filter((row) => !row.lagKnown && !row.stream.stale);
+  const parts = [
+    silent.length > 0 && `on ${silent.length > 1 ? plural(silent.length, "stream") : silent[0].name}`,
+    bus?.stale && "on the bus",
+    unreported.length > 0 && `for ${plural(unreported.length, "subscriber")} with no report of progress`,
+  ].filter(Boolean);
+  return parts.length > 0 && `Lag is unknown ${parts.join(", and ")}.`;
+}
+
 function summary({ tone, text }, streams, subscribers, bus) {
   const behind = subscribers.filter(isBehind);
   const [worst] = behind;
   const warning = bus && busWarning(bus);
-  const lag = worst
+  const unknown = unknownLag(streams, subscribers, bus);
+  const queued = bus?.clients.filter((client) => hasBacklog(client, bus)).length;
+  const lag = worst || queued || unknown
     ? html("p", { id: "lag", class: "toned warn" },
-        `${plural(behind.length, "subscriber")} behind. The worst is `,
-        html("b", {}, html("bdi", {}, worst.name)),
-        `, by ${count(worst.lag)} on ${worst.stream.name}.`)
+        worst && [
+          `${plural(behind.length, "subscriber")} behind. The worst is `,
+          html("b", {}, html("bdi", {}, worst.name)),
+          `, by ${worst.lagKnown ? "" : "at least "}${count(worst.lag)} on ${worst.stream.name}. `,
+        ],
+        queued && `${plural(queued, "bus client")} behind. `,
+        unknown)
     : !warning && html("p", { id: "lag", class: "quiet" }, "No subscriber is behind.");
   const fresh = streams.filter((stream) => !stream.stale);
   return html("section", { id: "summary", class: `panel ${tone}` },
@@ -121,7 +147,7 @@ const STREAM_COLUMNS = [
 
 const SUBSCRIBER_COLUMNS = [
   words("Subscriber", (row) => row.name),
-  number("Lag", (row) => row.lag),
+  number("Lag", (row) => row, lagOf),
   streamColumn,
   words("Source", (row) => (row.source === "disk" ? `disk (${row.direct ? "direct" : "served"})` : row.source)),
   words("Address", (row) => row.address || "–"),
@@ -157,7 +183,7 @@ export function view(status, history, filter) {
     (a, b) => URGENCY[toneOf(a)] - URGENCY[toneOf(b)] || isIdle(a) - isIdle(b),
   );
   const all = (key) => streams.flatMap((stream) => stream[key].map((row) => ({ ...row, stream })));
-  const subscribers = all("subscribers").sort((a, b) => b.lag - a.lag);
+  const subscribers = all("subscribers").sort((a, b) => b.lag - a.lag || a.lagKnown - b.lagKnown);
 
   const needle = filter.trim().toLowerCase();
   const has = (name) => name?.toLowerCase().includes(needle);
