@@ -153,7 +153,7 @@ async fn a_reader_whose_segment_is_removed_gets_an_exact_gap_and_keeps_a_true_la
             }
         }
         assert!(missed > 0, "{label} saw no gap");
-        assert_eq!(listed(&node, label, |it| it["source"] == "live")["lag"], 0);
+        listed(&node, label, |it| it["source"] == "live" && it["lag"] == 0);
     }
 }
 

@@ -72,7 +72,7 @@ fn requests_keep_their_bytes() {
                 watermarks: false
             },
             Request::ClosePublisher,
-            Request::Ping(cursor(1)),
+            Request::Ping(cursor(1), None),
             Request::Reached { cursor: cursor(1), obstacle: text("o") },
         ]
     );

@@ -2,6 +2,7 @@
 
 use tonic::Status;
 use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 use tonic_reflection::pb::v1::ServerReflectionRequest;
 use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
@@ -229,7 +230,10 @@ async fn call(site: &Site, operation: Operation, user: Option<&str>) -> Result<V
             ServerReflectionClient::new(channel).server_reflection_info(request).await?;
         }
         Health(name) => drop(health.check(service(name)).await?),
-        HealthWatch(name) => drop(health.watch(service(name)).await?),
+        HealthWatch(name) => {
+            let first = health.watch(service(name)).await?.into_inner().message().await?;
+            return Ok(shown(first.unwrap().status() != ServingStatus::ServiceUnknown));
+        }
         AdminStatus => drop(admin.status(signed(user, StatusRequest { name })).await?),
         Reload => drop(admin.reload(signed(user, ReloadRequest {})).await?),
         Stop => drop(admin.stop_stream(signed(user, StopStreamRequest { name })).await?),
