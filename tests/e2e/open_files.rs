@@ -3,17 +3,22 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::Signal;
 use tokio::time::timeout;
 use tp_proto::grpc::discovery::WatchRequest;
 use tp_proto::grpc::discovery::discovery_client::DiscoveryClient;
 
-use crate::harness::{Node, PATIENCE, wait_for};
+use crate::harness::{Node, PATIENCE, signal, wait_for, wait_until};
 use crate::metrics::get;
 use crate::publish::ONE_STREAM;
 
 const PREFACE_AND_SETTINGS: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+
+/// Less than the keepalive takes to end a peer that does not answer it.
+const BEFORE_KEEPALIVE: Duration = Duration::from_secs(25);
 
 /// `tpo`, under `ulimit OPTIONS`.
 fn limited(options: &str) -> Command {
@@ -45,6 +50,16 @@ fn is_waiting(mut socket: &TcpStream) -> bool {
     socket.read(&mut [0]).is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
 }
 
+/// A client that had waited its turn would find that nearly all idle peers before it had timed out.
+/// On a busy machine they may have anyway, so this tries again.
+fn overtakes(address: &str, words: &str, client: impl Fn()) {
+    wait_until("a client to be served while idle peers are still connected", || {
+        let idlers = idlers(address, 3000, words.as_bytes());
+        client();
+        idlers.iter().filter(|it| is_waiting(it)).count() > 512
+    });
+}
+
 #[test]
 fn a_low_soft_limit_is_raised_for_the_streams() {
     let node = Node::launch(&streams(24), limited("-Sn 40"));
@@ -56,7 +71,7 @@ fn a_low_soft_limit_is_raised_for_the_streams() {
 fn a_hard_limit_that_is_too_low_is_named_with_its_cure() {
     let node = Node::launch(ONE_STREAM, limited("-n 48"));
     node.rewrite(&streams(24));
-    crate::harness::signal(node.pid(), nix::sys::signal::Signal::SIGHUP);
+    signal(node.pid(), Signal::SIGHUP);
     wait_for("the advice", || node.stderr().find("raise its hard limit"));
 }
 
@@ -68,9 +83,11 @@ async fn idle_peers_give_way_on_the_discovery_port_and_leave_a_watch_and_files_f
     watch.message().await.unwrap();
     for (count, words) in [(3000, &[][..]), (1100, PREFACE_AND_SETTINGS)] {
         let _idlers = idlers(&node.address(), count, words);
+        let began = Instant::now();
         assert_eq!(get(&node.http_address(), "/healthz").unwrap().0, 200);
         node.kill_worker("s");
         node.run(&["pub", "s", "A", "x"]).success();
+        assert!(began.elapsed() < BEFORE_KEEPALIVE, "it waited for idle peers to time out");
     }
     assert!(!node.stderr().contains("open files"), "{}", node.stderr());
     let mut restarts = 0;
@@ -83,11 +100,9 @@ async fn idle_peers_give_way_on_the_discovery_port_and_leave_a_watch_and_files_f
 fn idle_peers_give_way_to_a_health_check() {
     let node = Node::start(ONE_STREAM);
     for words in ["", "GET /metrics HTTP/1.1\r\n"] {
-        let idlers = idlers(&node.http_address(), 3000, words.as_bytes());
-        assert_eq!(get(&node.http_address(), "/healthz").unwrap().0, 200);
-        // Had the check waited its turn, nearly all of those before it would have timed out.
-        let waiting = idlers.iter().filter(|it| is_waiting(it)).count();
-        assert!(waiting > 256, "only {waiting} are left");
+        overtakes(&node.http_address(), words, || {
+            assert_eq!(get(&node.http_address(), "/healthz").unwrap().0, 200);
+        });
     }
 }
 
@@ -97,9 +112,8 @@ fn idle_peers_do_not_delay_the_clients_of_a_worker_or_the_bus() {
     for (server, publish) in
         [(node.stream("s"), ["pub", "s"]), (node.wait_for_bus("running"), ["bus", "pub"])]
     {
-        let idlers = idlers(server["endpoint"].as_str().unwrap(), 3000, b"");
-        node.run(&[&publish[..], &["A", "x"]].concat()).success();
-        let waiting = idlers.iter().filter(|it| is_waiting(it)).count();
-        assert!(waiting > 512, "only {waiting} are left");
+        overtakes(server["endpoint"].as_str().unwrap(), "", || {
+            node.run(&[&publish[..], &["A", "x"]].concat()).success();
+        });
     }
 }
