@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use tp_proto::position::{Bookmark, Cursor, Epoch, Position, StreamId};
 use tp_proto::record::{Anchor, Kind, Record, envelope_checksum};
+use tp_proto::settings::StreamSettings;
 use tp_proto::status::Positions;
 
 use crate::commit::{Commit, Point, Step, Tail, Ticket};
@@ -13,7 +14,7 @@ use crate::error::Context;
 use crate::recovery::{self, Recovered};
 use crate::scanner::Scanner;
 use crate::segment::{self, HEADER_BYTES, Header};
-use crate::sequencer::Closed;
+use crate::sequencer::{Closed, Sequencer};
 use crate::state::State;
 use crate::writer::{Unsynced, Writer};
 use crate::{Access, Chores, LogError, Now, Storage, TornTail, checkpoint};
@@ -55,6 +56,20 @@ struct Opening {
     end: Option<Record>,
     header: Header,
     snapshot: Record,
+}
+
+/// What retention would do to a mirror's log if its worker ran the stream. It is that worker's
+/// sequencer, with no writer, so it follows the same rules and changes no file.
+pub struct RetentionPreview(Sequencer);
+
+impl RetentionPreview {
+    /// The oldest segment to keep. That is one beyond the log, if the worker would begin a new
+    /// segment as it started, and remove all the others.
+    pub fn keep_from(&mut self, now: Now) -> u64 {
+        self.0.tick(now);
+        self.0.poll_commit();
+        self.0.oldest_segment()
+    }
 }
 
 impl<S: Storage + Clone> Mirror<S> {
@@ -146,6 +161,31 @@ impl<S: Storage + Clone> Mirror<S> {
             }
             _ => Ok(true),
         }
+    }
+
+    /// Whether it has that record of `stream`, or had it before retention.
+    pub fn holds(&mut self, stream: StreamId, anchor: Anchor) -> Result<bool, LogError> {
+        Ok(anchor <= self.last() && self.agrees(stream, anchor)?)
+    }
+
+    /// Gives `None` if there is no log. It costs two recoveries.
+    pub fn preview_retention(
+        &mut self,
+        settings: StreamSettings,
+        now: Now,
+    ) -> Result<Option<RetentionPreview>, LogError> {
+        let Some(log) = &mut self.log else { return Ok(None) };
+        log.write()?;
+        let ids = (log.tail.header.stream, self.epoch);
+        (self.log, self.is_in_doubt) = (None, true);
+        let mut sequencer =
+            recovery::open_held(self.storage.clone(), settings, ids, now, &mut |_, _| ())?
+                .sequencer;
+        self.recover(&mut |_, _| ())?;
+        if let Some(start) = sequencer.poll_commit() {
+            sequencer.handle_synced(start.point());
+        }
+        Ok(Some(RetentionPreview(sequencer)))
     }
 
     /// Adds the records that it lacks. Gives false if they are of another history. After an

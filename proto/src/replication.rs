@@ -15,6 +15,10 @@ pub const MAX_REPLICAS: u8 = 5;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Replication {
     pub servers: Vec<String>,
+    /// The URLs of the servers' monitoring ports.
+    pub monitors: Vec<String>,
+    /// Whether to run on servers that have not been shown to sync each write.
+    pub allow_unsynced: bool,
     /// Begins the name of everything that is made in JetStream.
     pub prefix: String,
     /// How long a running worker may be silent before a standby takes over.
@@ -91,6 +95,16 @@ pub struct ReplicaFigures {
     /// that it has yet to commit and sync.
     pub lag: u64,
     pub upload: Option<Recovery>,
+    /// There is none unless NATS shows a limit.
+    pub storage: Option<StorageFigures>,
+}
+
+/// Of the limits on what JetStream stores for a stream, the one that leaves the least room.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StorageFigures {
+    pub used_bytes: u64,
+    pub limit_bytes: u64,
 }
 
 /// All that a worker has to say until it runs.

@@ -3,12 +3,13 @@
 //! Entries are read by their sequence, and not through a consumer, which would be one more thing
 //! to restore after each fault.
 
+use std::error::Error;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use async_nats::jetstream::context::{GetStreamError, GetStreamErrorKind};
 use async_nats::jetstream::message::PublishMessage;
-use async_nats::jetstream::stream::{LastRawMessageErrorKind, Stream};
+use async_nats::jetstream::stream::{Info, LastRawMessageErrorKind, Stream};
 use async_nats::jetstream::{self, Context, ErrorCode, kv};
 use async_nats::{Client, ConnectOptions};
 use bytes::Bytes;
@@ -17,7 +18,8 @@ use tokio::time::timeout;
 use tp_proto::replication::{Replication, SignIn};
 
 use crate::entry::Entry;
-use crate::{Trouble, settings};
+use crate::settings::Layout;
+use crate::{Trouble, capacity};
 
 const ANSWER_TIME: Duration = Duration::from_secs(2);
 
@@ -53,6 +55,7 @@ pub struct JetStream {
 pub async fn connect(settings: &Replication, label: &str) -> Result<Client, Trouble> {
     let mut options = ConnectOptions::new()
         .name(label)
+        // Only the listed servers have been checked for TLS, so those that gossip names are not called.
         .ignore_discovered_servers()
         .connection_timeout(ANSWER_TIME)
         .ping_interval(PING_TIME)
@@ -81,32 +84,30 @@ pub async fn connect(settings: &Replication, label: &str) -> Result<Client, Trou
     })
 }
 
+pub fn context(client: Client) -> Context {
+    let mut context = jetstream::new(client);
+    context.set_timeout(ANSWER_TIME);
+    context
+}
+
 impl JetStream {
     /// Makes whatever is missing.
-    pub async fn open(
-        client: Client,
-        prefix: &str,
-        stream: &str,
-        replicas: usize,
-    ) -> Result<Self, Trouble> {
-        let mut context = jetstream::new(client);
-        context.set_timeout(ANSWER_TIME);
-        let (name, subject) = (format!("{prefix}_{stream}"), format!("{prefix}.{stream}"));
+    pub async fn open(client: Client, layout: &Layout) -> Result<Self, Trouble> {
+        let (context, Layout { name, subject, replicas }) = (context(client), layout);
         let cannot_make = |error: &dyn std::fmt::Display| {
             Trouble::Passing(format!(
                 "cannot make {name} in JetStream, with {replicas} replicas: {error}"
             ))
         };
-        let entries =
-            context.get_or_create_stream(settings::for_entries(&name, &subject, replicas));
+        let entries = context.get_or_create_stream(layout.for_entries());
         let entries = entries.await.map_err(|error| cannot_make(&error))?;
-        settings::check_entries(&entries.cached_info().config, &subject, replicas)?;
+        layout.check_entries(&entries.cached_info().config).map_err(Trouble::Final)?;
         // `create_key_value` asks about the account first, and cannot read the answer of NATS 2.9.
-        let leases = context.get_or_create_stream(settings::for_lease(&name, replicas));
+        let leases = context.get_or_create_stream(layout.for_lease());
         let leases = leases.await.map_err(|error| cannot_make(&error))?;
-        settings::check_lease(&leases.cached_info().config, replicas)?;
-        let bucket = context.get_key_value(&name).await.map_err(Trouble::away)?;
-        Ok(Self { context, entries, subject, bucket })
+        layout.check_lease(&leases.cached_info().config).map_err(Trouble::Final)?;
+        let bucket = context.get_key_value(name).await.map_err(Trouble::away)?;
+        Ok(Self { context, entries, subject: subject.clone(), bucket })
     }
 
     pub fn name(&self) -> &str {
@@ -127,7 +128,7 @@ impl JetStream {
                 }
             })?;
         let info = stream.cached_info();
-        if info.cluster.as_ref().is_some_and(|it| !it.replicas.is_empty() && it.leader.is_none()) {
+        if !has_leader(info) {
             return Err(Trouble::away("its stream has no leader"));
         }
         let (first, last) = (info.state.first_sequence.max(1), info.state.last_sequence);
@@ -179,7 +180,11 @@ impl JetStream {
             let refused = |cause: String| {
                 Trouble::Passing(format!("JetStream has not committed a write: {cause}"))
             };
-            match answer.await.map_err(|error| refused(error.to_string()))?.sequence {
+            let answer = answer.await;
+            match answer
+                .map_err(|it| full(&it).unwrap_or_else(|| refused(it.to_string())))?
+                .sequence
+            {
                 given if given == sequence => Ok(()),
                 given => Err(refused(format!("it got sequence {given}, and not {sequence}"))),
             }
@@ -217,8 +222,33 @@ impl JetStream {
 
     /// Replaces that revision, and gives the new one.
     pub async fn write_lease(&self, revision: u64, value: Bytes) -> Result<u64, Trouble> {
-        self.bucket.update(LEASE_KEY, value, revision).await.map_err(Trouble::away)
+        let written = self.bucket.update(LEASE_KEY, value, revision).await;
+        written.map_err(|error| full(&error).unwrap_or_else(|| Trouble::away(error)))
     }
+}
+
+pub fn has_leader(info: &Info) -> bool {
+    info.cluster.as_ref().is_none_or(|it| it.replicas.is_empty() || it.leader.is_some())
+}
+
+/// Names the limit, if it is one that has refused a write.
+fn full(error: &(dyn Error + 'static)) -> Option<Trouble> {
+    let mut causes = std::iter::successors(Some(error), |&it| it.source());
+    let refusal: &jetstream::Error = causes.find_map(|it| it.downcast_ref())?;
+    let limit = match refusal.error_code() {
+        ErrorCode::INSUFFICIENT_RESOURCES | ErrorCode::STORAGE_RESOURCES_EXCEEDED => {
+            "a server's max_file_store"
+        }
+        ErrorCode::ACCOUNT_RESOURCES_EXCEEDED => "the account's limit",
+        ErrorCode::STREAM_STORE_FAILED if refusal.to_string().contains("maximum") => {
+            "its stream's max_bytes or max_msgs"
+        }
+        _ => return None,
+    };
+    Some(Trouble::Full(format!(
+        "JetStream's storage is full: it has reached {limit}, and says \"{refusal}\"; {}",
+        capacity::ADVICE
+    )))
 }
 
 fn is_absent(error: &GetStreamError) -> bool {

@@ -1,6 +1,6 @@
 //! Committing the running worker's records.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
@@ -18,11 +18,14 @@ use crate::entry::Term;
 use crate::jetstream::JetStream;
 use crate::lease::Lease;
 use crate::outbox::Outbox;
-use crate::{Trouble, search};
+use crate::{Inspector, Trouble, search};
 
 /// With so many entries unanswered, records gather into larger ones.
 const WINDOW_ENTRIES: usize = 16;
 const OUTBOX_BYTES: usize = 8 << 20;
+
+/// About what JetStream stores beside each entry: its subject, its headers and its own framing.
+const STORED_OVERHEAD_BYTES: usize = 128;
 const RETRY_TIME: Duration = Duration::from_millis(100);
 
 /// Trouble that ends sooner does not make the stream degraded.
@@ -44,6 +47,7 @@ pub struct Leader {
 
 struct Sender {
     jetstream: JetStream,
+    inspector: Inspector,
     term: Term,
     chain: Chain,
     outbox: Outbox,
@@ -51,12 +55,17 @@ struct Sender {
 
 impl Leader {
     pub(crate) fn new(
-        jetstream: JetStream,
+        (jetstream, inspector): (JetStream, Inspector),
         lease: Lease,
         (term, chain, outbox): (Term, Chain, Outbox),
         standing: watch::Sender<Standing>,
     ) -> Self {
-        Self { lease, sender: Sender { jetstream, term, chain, outbox }, standing }
+        Self { lease, sender: Sender { jetstream, inspector, term, chain, outbox }, standing }
+    }
+
+    /// Says whether JetStream has room for a publisher's batch.
+    pub fn inspector(&self) -> Inspector {
+        self.sender.inspector.clone()
     }
 
     /// Commits whatever the local log, which ends at `last`, has beyond JetStream.
@@ -89,7 +98,19 @@ impl Leader {
         });
         let reading =
             reading.map_err(|error| Trouble::Passing(format!("cannot start a thread: {error}")))?;
+        let (inspector, uncommitted) = (self.inspector(), Cell::new(0u64));
+        let admitted = stream::poll_fn(|it| pieces.poll_recv(it)).then(|piece: Piece| {
+            let (inspector, uncommitted) = (&inspector, &uncommitted);
+            async move {
+                while !inspector.has_room(piece.len() as u64, uncommitted.get()) {
+                    sleep(RETRY_TIME).await;
+                }
+                uncommitted.update(|it| it + piece.len() as u64);
+                piece
+            }
+        });
         let on_commit = |_, bytes| {
+            uncommitted.update(|it| it - bytes as u64);
             done_bytes += bytes as u64;
             standing.send_if_modified(|it| {
                 it.replica
@@ -100,8 +121,7 @@ impl Leader {
             });
         };
         let (_never, keep_from) = watch::channel(0);
-        let sent =
-            self.run(stream::poll_fn(|it| pieces.poll_recv(it)), keep_from, on_commit, || ()).await;
+        let sent = self.run(admitted, keep_from, on_commit, || ()).await;
         self.standing
             .send_modify(|it| (it.replica.role, it.replica.upload) = (Role::Starting, None));
         sent?;
@@ -119,7 +139,7 @@ impl Leader {
         mut on_doubt: impl FnMut(),
     ) -> Result<(), Trouble> {
         let (jetstream, health) = (self.sender.jetstream.clone(), RefCell::new(Health::default()));
-        let standing = &self.standing;
+        let (standing, inspector) = (&self.standing, self.inspector());
         let on_renewal = |trouble, is_in_doubt| {
             health.borrow_mut().note(Health::LEASE, trouble, standing);
             if is_in_doubt {
@@ -127,7 +147,10 @@ impl Leader {
             }
         };
         let on_write = |trouble| health.borrow_mut().note(Health::WRITES, trouble, standing);
+        let on_inspection =
+            |trouble| health.borrow_mut().note(Health::INSPECTION, trouble, standing);
         tokio::select! {
+            failed = inspector.watch(on_inspection) => Err(failed),
             sent = self.sender.send(pieces, keep_from.clone(), on_commit, on_write) => sent,
             lost = self.lease.keep(on_renewal) => Err(lost),
             never = keep_trimming(&jetstream, keep_from) => match never {},
@@ -166,7 +189,7 @@ impl Sender {
                 return Ok(());
             };
             loop {
-                let Trouble::Passing(_) = trouble else { return Err(trouble) };
+                let (Trouble::Passing(_) | Trouble::Full(_)) = trouble else { return Err(trouble) };
                 report(Some(trouble));
                 sleep(RETRY_TIME).await;
                 match self.read_back().await {
@@ -193,12 +216,13 @@ impl Sender {
             while answers.len() < WINDOW_ENTRIES
                 && let Some(entry) = self.outbox.poll_entry(&self.chain)
             {
-                let (heading, link) = (entry.heading, entry.link());
+                self.inspector.check().await?;
+                let (heading, link, bytes) = (entry.heading, entry.link(), entry.bytes.len());
                 answers.push_back(
                     self.jetstream
                         .append(&entry)
                         .await?
-                        .map(move |it| it.map(|()| (heading, link))),
+                        .map(move |it| it.map(|()| (heading, link, bytes))),
                 );
             }
             if answers.is_empty() {
@@ -210,7 +234,10 @@ impl Sender {
             tokio::select! {
                 biased;
                 Some(answer) = answers.next() => {
-                    let (heading, link) = answer?;
+                    let (heading, link, bytes) = answer?;
+                    self.inspector.count_stored(bytes + STORED_OVERHEAD_BYTES);
+                    // The answer may be from a server that has restarted since the entry was sent.
+                    self.inspector.check().await?;
                     self.chain.accept(&heading, link);
                     on_commit(self.chain.settled.reach.last, self.outbox.settle(&self.chain));
                     report(None);
@@ -247,7 +274,7 @@ impl Sender {
                 return Err(Trouble::Lost("another node has taken over".into()));
             }
         }
-        Ok(())
+        self.inspector.check().await
     }
 }
 
@@ -276,13 +303,14 @@ async fn keep_trimming(
     }
 }
 
-/// What is wrong with the lease and with writes, and since when.
+/// What is wrong with each part, and since when. The first part is likeliest to know the cause.
 #[derive(Default)]
-struct Health([Option<(Instant, Trouble)>; 2]);
+struct Health([Option<(Instant, Trouble)>; 3]);
 
 impl Health {
-    const WRITES: usize = 0;
-    const LEASE: usize = 1;
+    const INSPECTION: usize = 0;
+    const WRITES: usize = 1;
+    const LEASE: usize = 2;
 
     fn note(&mut self, part: usize, trouble: Option<Trouble>, standing: &watch::Sender<Standing>) {
         let since = self.0[part].take().map(|(since, _)| since);

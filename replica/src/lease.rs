@@ -101,6 +101,8 @@ impl Lease {
             tokio::time::sleep_until((self.tried + self.time / RENEWALS_A_LEASE).into()).await;
             match self.renew().await {
                 Err(lost @ Trouble::Lost(_)) => return lost,
+                // It has just read the lease back as its own, and nobody else can write one either.
+                Err(full @ Trouble::Full(_)) => report(Some(full), false),
                 result => report(result.err(), self.renewed.elapsed() >= self.time),
             }
         }

@@ -10,6 +10,15 @@ use crate::jetstream::{JetStream, Span};
 /// A chain that stands at or shortly before the end of a log whose last record is `last`. If
 /// JetStream begins later than that, it stands at the beginning.
 pub async fn locate(jetstream: &JetStream, span: Span, last: Anchor) -> Result<Chain, Trouble> {
+    locate_last(jetstream, span, |anchor| std::future::ready(Ok(anchor <= last))).await
+}
+
+/// The same, for the last record that a log `holds`. It must hold all those before that too.
+pub async fn locate_last<F: Future<Output = Result<bool, Trouble>>>(
+    jetstream: &JetStream,
+    span: Span,
+    holds: impl Fn(Anchor) -> F,
+) -> Result<Chain, Trouble> {
     if span.last < span.first {
         return Ok(Chain::empty(span.last));
     }
@@ -17,9 +26,11 @@ pub async fn locate(jetstream: &JetStream, span: Span, last: Anchor) -> Result<C
     let (mut low, mut high, mut probe, mut best) = (span.first, span.last, span.last, 0);
     while low <= high {
         let settled = jetstream.read(probe).await?.map(|it| it.heading.settled);
-        match settled.filter(|it| it.reach.last <= last) {
-            Some(settled) => (low, best) = (probe + 1, best.max(settled.sequence)),
-            None => high = probe - 1,
+        match settled {
+            Some(it) if holds(it.reach.last).await? => {
+                (low, best) = (probe + 1, best.max(it.sequence));
+            }
+            _ => high = probe - 1,
         }
         probe = low.midpoint(high);
     }
@@ -41,6 +52,15 @@ pub async fn locate(jetstream: &JetStream, span: Span, last: Anchor) -> Result<C
 pub async fn trim(jetstream: &JetStream, segment: u64) -> Result<(), Trouble> {
     let span = jetstream.span().await?;
     let first = opening(jetstream, span, segment).await?;
+    if first > span.first { jetstream.trim(first).await } else { Ok(()) }
+}
+
+/// Removes all but the entries that a node with a whole log needs to find its place. No other can
+/// begin from those, so a new segment must follow at once.
+pub async fn trim_to_end(jetstream: &JetStream) -> Result<(), Trouble> {
+    let span = jetstream.span().await?;
+    let newest = jetstream.read(span.last).await?;
+    let first = newest.map_or(0, |it| it.heading.settled.sequence.saturating_sub(1));
     if first > span.first { jetstream.trim(first).await } else { Ok(()) }
 }
 

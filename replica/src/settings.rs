@@ -4,60 +4,80 @@ use async_nats::jetstream::stream::{
     Config, DiscardPolicy, PersistenceMode, RetentionPolicy, StorageType,
 };
 
-use crate::Trouble;
+/// What one stream has in JetStream.
+#[derive(Clone)]
+pub struct Layout {
+    /// That of the stream of entries, and of the lease's bucket.
+    pub name: String,
+    pub subject: String,
+    pub replicas: usize,
+}
 
-pub fn for_entries(name: &str, subject: &str, replicas: usize) -> Config {
-    Config {
-        name: name.into(),
-        description: Some("The log of a tpo stream, which tpo trims by itself".into()),
-        subjects: vec![subject.into()],
-        storage: StorageType::File,
-        num_replicas: replicas,
-        discard: DiscardPolicy::New,
-        deny_delete: true,
-        allow_direct: true,
-        ..Config::default()
+impl Layout {
+    pub fn new(prefix: &str, stream: &str, replicas: usize) -> Self {
+        Self { name: format!("{prefix}_{stream}"), subject: format!("{prefix}.{stream}"), replicas }
+    }
+
+    /// The name of the stream behind the bucket.
+    pub fn lease_stream(&self) -> String {
+        format!("KV_{}", self.name)
+    }
+
+    pub fn for_entries(&self) -> Config {
+        Config {
+            name: self.name.clone(),
+            description: Some("The log of a tpo stream, which tpo trims by itself".into()),
+            subjects: vec![self.subject.clone()],
+            storage: StorageType::File,
+            num_replicas: self.replicas,
+            discard: DiscardPolicy::New,
+            deny_delete: true,
+            allow_direct: true,
+            ..Config::default()
+        }
+    }
+
+    pub fn for_lease(&self) -> Config {
+        Config {
+            name: self.lease_stream(),
+            description: Some("The lease of a tpo stream".into()),
+            subjects: vec![format!("$KV.{}.>", self.name)],
+            max_messages_per_subject: 1,
+            allow_rollup: true,
+            ..self.for_entries()
+        }
+    }
+
+    pub fn check_entries(&self, config: &Config) -> Result<(), String> {
+        let (subject, replicas) = (self.subject.as_str(), self.replicas);
+        let has_limit = config.max_bytes > 0 || config.max_messages > 0;
+        check(
+            config,
+            replicas,
+            &[
+                (config.subjects != [subject], &format!("subjects must be just {subject}")),
+                (config.max_messages_per_subject > 0, "max_msgs_per_subject must be unlimited"),
+                (
+                    has_limit && config.discard != DiscardPolicy::New,
+                    "discard must be new, with max_bytes or max_msgs",
+                ),
+                (config.max_message_size > 0, "max_msg_size must be unlimited"),
+                (config.deny_purge, "deny_purge must be false"),
+                (
+                    config.persist_mode == Some(PersistenceMode::Async),
+                    "persist_mode must not be async",
+                ),
+            ],
+        )
+    }
+
+    pub fn check_lease(&self, config: &Config) -> Result<(), String> {
+        let is_bucket = config.max_messages_per_subject >= 1;
+        check(config, self.replicas, &[(!is_bucket, "it must be a key-value bucket")])
     }
 }
 
-/// The stream behind a key-value bucket.
-pub fn for_lease(bucket: &str, replicas: usize) -> Config {
-    Config {
-        description: Some("The lease of a tpo stream".into()),
-        max_messages_per_subject: 1,
-        allow_rollup: true,
-        ..for_entries(&format!("KV_{bucket}"), &format!("$KV.{bucket}.>"), replicas)
-    }
-}
-
-pub fn check_entries(config: &Config, subject: &str, replicas: usize) -> Result<(), Trouble> {
-    let has_limit = config.max_bytes > 0 || config.max_messages > 0;
-    check(
-        config,
-        replicas,
-        &[
-            (config.subjects != [subject], &format!("subjects must be just {subject}")),
-            (config.max_messages_per_subject > 0, "max_msgs_per_subject must be unlimited"),
-            (
-                has_limit && config.discard != DiscardPolicy::New,
-                "discard must be new, with max_bytes or max_msgs",
-            ),
-            (config.max_message_size > 0, "max_msg_size must be unlimited"),
-            (config.deny_purge, "deny_purge must be false"),
-            (config.persist_mode == Some(PersistenceMode::Async), "persist_mode must not be async"),
-        ],
-    )
-}
-
-pub fn check_lease(config: &Config, replicas: usize) -> Result<(), Trouble> {
-    check(
-        config,
-        replicas,
-        &[(config.max_messages_per_subject < 1, "it must be a key-value bucket")],
-    )
-}
-
-fn check(config: &Config, replicas: usize, more: &[(bool, &str)]) -> Result<(), Trouble> {
+fn check(config: &Config, replicas: usize, more: &[(bool, &str)]) -> Result<(), String> {
     let faults = [
         (config.storage != StorageType::File, "storage must be file"),
         (config.num_replicas < replicas, &format!("num_replicas must be at least {replicas}")),
@@ -74,10 +94,10 @@ fn check(config: &Config, replicas: usize, more: &[(bool, &str)]) -> Result<(), 
     if found.is_empty() {
         return Ok(());
     }
-    Err(Trouble::Final(format!(
+    Err(format!(
         "JetStream's stream {} has settings that could lose messages: {}; edit it, or choose \
          another jetstream.prefix",
         config.name,
         found.join(", ")
-    )))
+    ))
 }

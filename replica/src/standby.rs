@@ -7,17 +7,20 @@ use async_nats::Client;
 use futures_util::StreamExt;
 use tokio::sync::watch;
 use tokio::time::sleep;
-use tp_log::{Copied, Directory, LogError, Mirror, Pieces};
+use tp_log::{Copied, Directory, LogError, Mirror, Now, Pieces, RetentionPreview};
 use tp_proto::position::{Epoch, StreamId};
 use tp_proto::record::Anchor;
 use tp_proto::replication::{Replication, Role, Standing};
+use tp_proto::settings::StreamSettings;
+use tp_proto::time::Timestamp;
 
 use crate::chain::{Chain, Unit};
 use crate::entry::Term;
 use crate::jetstream::{self, JetStream, Span};
 use crate::lease::{Holder, Lease, Watch};
 use crate::outbox::Outbox;
-use crate::{Leader, Trouble, search};
+use crate::settings::Layout;
+use crate::{Inspector, Leader, Trouble, fork, search};
 
 const POLL_TIME: Duration = Duration::from_millis(100);
 const RETRY_TIME: Duration = Duration::from_millis(250);
@@ -38,7 +41,7 @@ const ROUND_ENTRIES: u64 = 4096;
 /// A worker that may come to run its stream.
 pub struct Candidate {
     pub stream: String,
-    pub replicas: usize,
+    pub settings: StreamSettings,
     pub replication: Replication,
     /// Names the host and the directory.
     pub node: String,
@@ -51,6 +54,12 @@ pub struct Candidate {
     pub standing: watch::Sender<Standing>,
 }
 
+impl Candidate {
+    pub(crate) fn layout(&self) -> Layout {
+        Layout::new(&self.replication.prefix, &self.stream, self.settings.replicas.into())
+    }
+}
+
 /// Returns once the worker has claimed the stream, and JetStream and its log hold the same.
 pub async fn stand_by(candidate: Candidate, mirror: Mirror<Directory>) -> Result<Leader, Trouble> {
     candidate
@@ -60,24 +69,21 @@ pub async fn stand_by(candidate: Candidate, mirror: Mirror<Directory>) -> Result
     let mut standby = Standby {
         candidate,
         mirror,
-        client: None,
+        connection: None,
+        has_opened: false,
+        refusal: None,
+        preview: None,
         watch: Watch::default(),
+        started: Instant::now(),
         worked: Instant::now(),
     };
     loop {
         let trouble = match standby.attempt().await {
-            Err(trouble @ (Trouble::Passing(_) | Trouble::Lost(_))) => trouble,
+            Err(trouble @ (Trouble::Passing(_) | Trouble::Full(_) | Trouble::Lost(_))) => trouble,
             ended => return ended,
         };
-        tracing::debug!("{trouble}");
         standby.watch.handle_blindness();
-        if standby.worked.elapsed() >= QUIET_TIME {
-            standby.candidate.standing.send_modify(|it| {
-                if it.degraded.replace(trouble.to_string()).is_none() {
-                    tracing::error!("cannot follow the stream: {trouble}");
-                }
-            });
-        }
+        standby.note_trouble(trouble);
         sleep(RETRY_TIME).await;
     }
 }
@@ -85,14 +91,21 @@ pub async fn stand_by(candidate: Candidate, mirror: Mirror<Directory>) -> Result
 struct Standby {
     candidate: Candidate,
     mirror: Arc<Mutex<Mirror<Directory>>>,
-    client: Option<Client>,
+    connection: Option<(Client, Inspector)>,
+    has_opened: bool,
+    /// The lease's revision when JetStream was too full for a takeover, and that error.
+    refusal: Option<(u64, Trouble)>,
+    /// What retention would keep of the log that ends at this record.
+    preview: Option<(Anchor, RetentionPreview)>,
     watch: Watch,
+    started: Instant,
     worked: Instant,
 }
 
 /// A reader's place in JetStream.
 struct Place {
     jetstream: JetStream,
+    inspector: Inspector,
     created: i128,
     chain: Chain,
 }
@@ -100,8 +113,27 @@ struct Place {
 impl Standby {
     async fn attempt(&mut self) -> Result<Leader, Trouble> {
         let mut place = self.find_place().await?;
-        let (revision, holder) = loop {
-            if !self.follow(&mut place).await? {
+        let (revision, holder) = self.wait_for_lease(&mut place).await?;
+        let jetstream = place.jetstream.clone();
+        let outcome = self.take_over(place, revision, holder).await;
+        if let Err(full @ Trouble::Full(_)) = &outcome {
+            self.refusal = Some((revision, full.clone()));
+            self.make_room(&jetstream).await?;
+        }
+        outcome
+    }
+
+    /// Follows until the lease is free. Gives its revision, and the value to replace that with.
+    async fn wait_for_lease(&mut self, place: &mut Place) -> Result<(u64, Holder), Trouble> {
+        loop {
+            let is_level = self.follow(place).await?;
+            // One more copy does no harm, so it goes on following a JetStream that is not fit.
+            if let Err(unfit) = place.inspector.check().await {
+                self.note_trouble(unfit);
+                sleep(POLL_TIME).await;
+                continue;
+            }
+            if !is_level {
                 self.note_role(Role::Standby);
                 continue;
             }
@@ -117,12 +149,23 @@ impl Standby {
             let (holder, is_ahead) = (Holder::read(&value), last > place.chain.settled.reach.last);
             let times = (Instant::now(), replication.lease);
             match self.watch.is_free((revision, holder.as_ref()), &own, is_ahead, times) {
-                true if goal.is_none_or(|goal| goal <= last) => break (revision, own),
+                true if goal.is_none_or(|goal| goal <= last) => return Ok((revision, own)),
                 true => self.note_unfinished_upload(place.jetstream.name()),
-                false => self.note_role(Role::Standby),
+                false => match &self.refusal {
+                    Some((at, full)) if *at == revision => self.note_trouble(full.clone()),
+                    _ => self.note_role(Role::Standby),
+                },
             }
             sleep(POLL_TIME).await;
-        };
+        }
+    }
+
+    async fn take_over(
+        &mut self,
+        mut place: Place,
+        revision: u64,
+        holder: Holder,
+    ) -> Result<Leader, Trouble> {
         let (time, settled) = (self.candidate.replication.lease, place.chain.settled.reach.last);
         let bidding_time = if self.last() > settled {
             // A claim that it could not make good would hold up every other node.
@@ -148,21 +191,54 @@ impl Standby {
         };
         self.on_disk(move |it| it.begin(term.stream)).await?;
         let standing = self.candidate.standing.clone();
-        let mut leader = Leader::new(place.jetstream, lease, (term, place.chain, outbox), standing);
+        let mut leader = Leader::new(
+            (place.jetstream, place.inspector),
+            lease,
+            (term, place.chain, outbox),
+            standing,
+        );
         leader.upload(self.candidate.directory.clone(), self.last()).await?;
         Ok(leader)
     }
 
+    /// Trims a full JetStream as far as retention would, if this worker could run. That needs no
+    /// lease, since a purge adds nothing to the chain.
+    async fn make_room(&mut self, jetstream: &JetStream) -> Result<(), Trouble> {
+        if !self.with_mirror(Mirror::may_expire) || !jetstream.can_trim() {
+            return Ok(());
+        }
+        let (last, now) =
+            (self.last(), Now { wall: Timestamp::now(), uptime: self.started.elapsed() });
+        if self.preview.as_ref().is_none_or(|it| it.0 != last) {
+            let settings = self.candidate.settings.clone();
+            let preview = self.on_disk(move |it| it.preview_retention(settings, now)).await?;
+            self.preview = preview.map(|it| (last, it));
+        }
+        match self.preview.as_mut().map(|it| it.1.keep_from(now)) {
+            Some(segment) if segment > last.segment => search::trim_to_end(jetstream).await,
+            Some(segment @ 2..) => search::trim(jetstream, segment).await,
+            _ => Ok(()),
+        }
+    }
+
     async fn find_place(&mut self) -> Result<Place, Trouble> {
-        let Candidate { stream, replicas, replication, node, .. } = &self.candidate;
-        let client = match self.client.clone() {
-            Some(client) => client,
-            None => self
-                .client
-                .insert(jetstream::connect(replication, &format!("tpo on {node}")).await?)
-                .clone(),
+        let Candidate { replication, node, .. } = &self.candidate;
+        let (client, inspector) = match self.connection.clone() {
+            Some(connection) => connection,
+            None => {
+                let client = jetstream::connect(replication, &format!("tpo on {node}")).await?;
+                let inspector = Inspector::spawn(client.clone(), &self.candidate);
+                self.connection.insert((client, inspector)).clone()
+            }
         };
-        let jetstream = JetStream::open(client, &replication.prefix, stream, *replicas).await?;
+        let jetstream = match JetStream::open(client, &self.candidate.layout()).await {
+            // Settings that have changed under a worker only degrade it.
+            Err(Trouble::Final(unfit)) if self.has_opened => Err(Trouble::Passing(unfit)),
+            opened => opened,
+        }?;
+        self.has_opened = true;
+        // The stream may have just been made, and on other servers than the last one.
+        inspector.refresh().await;
         let (mut span, last) = (jetstream.span().await?, self.last());
         let newest = if span.last >= span.first { jetstream.read(span.last).await? } else { None };
         let has_expired =
@@ -176,11 +252,12 @@ impl Standby {
             Ok(())
         })
         .await?;
-        let place = Place { jetstream, created: span.created, chain };
+        let place = Place { jetstream, inspector, created: span.created, chain };
         let settled = place.chain.settled.reach.last;
-        if let Some(term) = place.chain.term {
-            let is_ours = self.on_disk(move |it| it.agrees(term.stream, settled)).await?;
-            is_ours.then_some(()).ok_or_else(|| self.other_history(&place))?;
+        if let Some(term) = place.chain.term
+            && !self.on_disk(move |it| it.agrees(term.stream, settled)).await?
+        {
+            return Err(self.other_history(&place.jetstream, term.stream).await);
         }
         Ok(place)
     }
@@ -209,8 +286,9 @@ impl Standby {
                 let (stream, last, opens, keep_from) =
                     (heading.term.stream, heading.reach.last, heading.opens, heading.keep_from);
                 let copied = Copied { stream, bytes, opens, last, keep_from };
-                let is_ours = self.on_disk(|it| it.copy(copied)).await?;
-                is_ours.then_some(()).ok_or_else(|| self.other_history(place))?;
+                if !self.on_disk(|it| it.copy(copied)).await? {
+                    return Err(self.other_history(&jetstream, stream).await);
+                }
             }
         }
         Ok(until == last)
@@ -254,6 +332,24 @@ impl Standby {
         });
     }
 
+    fn note_trouble(&self, trouble: Trouble) {
+        tracing::debug!("{trouble}");
+        if self.worked.elapsed() < QUIET_TIME {
+            return;
+        }
+        let trouble = match &self.connection {
+            Some((_, inspector)) => inspector.explain(trouble),
+            None => trouble,
+        };
+        self.candidate.standing.send_if_modified(|it| {
+            let is_new = it.degraded.replace(trouble.to_string()).is_none();
+            if is_new {
+                tracing::error!("cannot stand by for the stream: {trouble}");
+            }
+            is_new
+        });
+    }
+
     fn note_unfinished_upload(&self, name: &str) {
         let reason = format!(
             "the node that was uploading its log has gone, and this one has only a part; start that \
@@ -262,14 +358,14 @@ impl Standby {
         self.candidate.standing.send_if_modified(|it| it.degraded.replace(reason).is_none());
     }
 
-    fn other_history(&self, place: &Place) -> Trouble {
-        Trouble::Final(format!(
-            "the log in {} has another history than {} in JetStream, and has been left alone. To \
-             follow JetStream, move the directory away. To keep this log instead, stop the other \
-             nodes, move their directories away, and delete that stream in JetStream",
-            tp_log::Storage::path(&self.candidate.directory).display(),
-            place.jetstream.name()
-        ))
+    /// `stream` is the id of JetStream's history.
+    async fn other_history(&self, jetstream: &JetStream, stream: StreamId) -> Trouble {
+        let holds = |anchor| self.on_disk(move |it| it.holds(stream, anchor));
+        // The fork is what matters, even if JetStream fails to say where it is.
+        let shared = fork::shared_positions(jetstream, holds).await.unwrap_or_default();
+        let directory = tp_log::Storage::path(&self.candidate.directory);
+        let own = self.with_mirror(Mirror::positions);
+        Trouble::Final(fork::describe(directory, jetstream.name(), own, shared))
     }
 
     fn last(&self) -> Anchor {

@@ -9,6 +9,9 @@ pub enum Trouble {
     /// Try again. Whether anything was written is unknown.
     #[error("{0}")]
     Passing(String),
+    /// JetStream is at a storage limit. Try again, since retention may free some space.
+    #[error("{0}")]
+    Full(String),
     /// What it knew of JetStream no longer holds, so it must begin again as a standby.
     #[error("{0}")]
     Lost(String),
@@ -28,6 +31,22 @@ impl From<LogError> for Trouble {
         match error {
             LogError::Io { .. } => Self::Passing(error.to_string()),
             _ => Self::Final(error.to_string()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_io_error_of_the_log_is_tried_again() {
+        let cause = || std::io::Error::other("any");
+        let io = LogError::Io { action: "write", path: "log".into(), cause: cause() };
+        assert!(matches!(io.into(), Trouble::Passing(_)));
+        let sync = LogError::Sync { path: "log".into(), cause: cause() };
+        for error in [sync, LogError::NoLog("log".into()), LogError::OtherLog("log".into())] {
+            assert!(matches!(error.into(), Trouble::Final(_)));
         }
     }
 }

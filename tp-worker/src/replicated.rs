@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, watch};
 use tp_log::{Commit, Piece, Point};
 use tp_proto::record::Anchor;
 use tp_proto::replication::Standing;
-use tp_replica::{Leader, Trouble};
+use tp_replica::{Inspector, Leader, Trouble};
 
 use crate::stream::Shared;
 
@@ -20,6 +20,7 @@ pub(crate) struct Detour {
     point: Point,
     pub keep_from: watch::Sender<u64>,
     pub standing: watch::Receiver<Standing>,
+    pub inspector: Inspector,
 }
 
 /// JetStream's end.
@@ -36,8 +37,15 @@ pub(crate) fn pair(
     point: Point,
 ) -> (Detour, Replicator) {
     let ((sender, pieces), (kept, keep_from)) = (mpsc::unbounded_channel(), watch::channel(0));
-    let detour =
-        Detour { pieces: sender, waiting: VecDeque::new(), point, keep_from: kept, standing };
+    let inspector = leader.inspector();
+    let detour = Detour {
+        pieces: sender,
+        waiting: VecDeque::new(),
+        point,
+        keep_from: kept,
+        standing,
+        inspector,
+    };
     (detour, Replicator { leader, pieces, keep_from })
 }
 

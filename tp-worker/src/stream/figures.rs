@@ -46,9 +46,10 @@ impl Stream {
             subscribers: self.roster.subscriber_figures(&self.sequencer, *self.visible.borrow()),
             disconnects: self.roster.disconnects(),
             groups: self.sequencer.groups().take(MAX_LISTED_GROUPS).collect(),
-            replica: self.detour.as_ref().map(|_| {
+            replica: self.detour.as_ref().map(|detour| {
                 let lag = self.sequencer.head().next.since(self.sequencer.durable().head.next);
-                ReplicaFigures { role: Role::Running, lag, upload: None }
+                let storage = detour.standing.borrow().replica.storage;
+                ReplicaFigures { role: Role::Running, lag, upload: None, storage }
             }),
         }
     }

@@ -1,0 +1,226 @@
+//! Checking every second that JetStream is still fit to commit through: that its stream has the
+//! right settings, that its servers [sync](crate::durability), and that it has [room](crate::capacity).
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use async_nats::Client;
+use async_nats::jetstream::Context;
+use async_nats::jetstream::stream::Info;
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
+use tp_proto::replication::Standing;
+
+use crate::capacity::{self, Account, Admission, Limit};
+use crate::durability::{self, Evidence, Peer};
+use crate::monitor::Monitors;
+use crate::settings::Layout;
+use crate::{Candidate, Trouble, jetstream};
+
+const PERIOD: Duration = Duration::from_secs(1);
+
+/// The least time between two inspections, however often they are asked for.
+const PAUSE: Duration = Duration::from_millis(10);
+
+/// How long a limit still counts when its server does not answer.
+const MEMORY_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+struct Inspection {
+    began: Instant,
+    /// [`Counters::stored_bytes`] just before `limit` was read.
+    stored_bytes: u64,
+    /// Which of the client's connections the verdict is for. A new one may be to a server that has
+    /// restarted with other settings.
+    connection: Option<u64>,
+    verdict: Result<(), Trouble>,
+    /// The one that leaves the least room.
+    limit: Option<Limit>,
+}
+
+#[derive(Default)]
+struct Counters {
+    /// All that this worker has committed.
+    stored_bytes: AtomicU64,
+    /// The size of a batch that did not fit, until one does.
+    refused_bytes: AtomicU64,
+    hurry: Notify,
+}
+
+/// A handle on the task that inspects. That ends when the last handle is dropped.
+#[derive(Clone)]
+pub struct Inspector {
+    client: Client,
+    latest: watch::Receiver<Inspection>,
+    counters: Arc<Counters>,
+}
+
+impl Inspector {
+    pub(crate) fn spawn(client: Client, candidate: &Candidate) -> Self {
+        let (sender, latest) = watch::channel(Inspection {
+            began: Instant::now(),
+            stored_bytes: 0,
+            connection: None,
+            verdict: Ok(()),
+            limit: None,
+        });
+        let counters = Arc::<Counters>::default();
+        let task = Task {
+            context: jetstream::context(client.clone()),
+            layout: candidate.layout(),
+            monitors: Monitors::new(client.clone(), candidate.replication.clone()),
+            evidence: (!candidate.replication.allow_unsynced).then(Evidence::default),
+            peers: Vec::new(),
+            measured: Instant::now(),
+            counters: counters.clone(),
+        };
+        tokio::spawn(task.run(sender, candidate.standing.clone()));
+        Self { client, latest, counters }
+    }
+
+    /// Whether JetStream has room for a batch, beside the bytes that are on their way to it.
+    pub fn has_room(&self, bytes: u64, uncommitted_bytes: u64) -> bool {
+        let (latest, Counters { stored_bytes, refused_bytes, hurry }) =
+            (self.latest.borrow(), &*self.counters);
+        let Some(limit) = latest.limit.as_ref().filter(|_| bytes > 0) else { return true };
+        let unmeasured = uncommitted_bytes + (stored_bytes.load(Relaxed) - latest.stored_bytes);
+        let admission = limit.admit(bytes, unmeasured);
+        match admission {
+            Admission::Fits => refused_bytes.store(0, Relaxed),
+            Admission::MeasureAgain => hurry.notify_one(),
+            Admission::Full => refused_bytes.store(bytes, Relaxed),
+        }
+        admission == Admission::Fits
+    }
+
+    pub(crate) fn count_stored(&self, bytes: usize) {
+        self.counters.stored_bytes.fetch_add(bytes as u64, Relaxed);
+    }
+
+    /// Succeeds if what JetStream commits may be relied on. It waits only after a new connection.
+    pub(crate) async fn check(&self) -> Result<(), Trouble> {
+        let is_current = || self.latest.borrow().connection == Some(connection(&self.client));
+        if !is_current() {
+            self.refresh().await;
+        }
+        self.latest.borrow().verdict.clone()?;
+        is_current().then_some(()).ok_or_else(|| Trouble::away("its settings cannot be read"))
+    }
+
+    /// Waits for an inspection that begins after this call.
+    pub(crate) async fn refresh(&self) {
+        let asked = Instant::now();
+        self.counters.hurry.notify_one();
+        let _ = self.latest.clone().wait_for(|it| it.began >= asked).await;
+    }
+
+    /// Tells `report` after each inspection why publishers must wait, if they must.
+    pub(crate) async fn watch(&self, mut report: impl FnMut(Option<Trouble>)) -> Trouble {
+        let mut latest = self.latest.clone();
+        while latest.changed().await.is_ok() {
+            let Inspection { verdict, limit, .. } = latest.borrow_and_update().clone();
+            let wanted = self.counters.refused_bytes.load(Relaxed).max(1);
+            let full = limit.filter(|it| it.room_bytes() < wanted);
+            report(verdict.err().or(full.map(|it| Trouble::Full(it.to_string()))));
+        }
+        Trouble::Final("the task that inspects JetStream has failed".into())
+    }
+
+    /// A cluster that is past its storage limit only seems to have lost its quorum.
+    pub(crate) fn explain(&self, trouble: Trouble) -> Trouble {
+        let passed = self.latest.borrow().limit.clone().filter(Limit::is_passed);
+        passed.map_or(trouble, |it| Trouble::Full(it.to_string()))
+    }
+}
+
+fn connection(client: &Client) -> u64 {
+    client.statistics().connects.load(Relaxed)
+}
+
+struct Task {
+    context: Context,
+    layout: Layout,
+    monitors: Monitors,
+    /// There is none with `allowUnsynced`.
+    evidence: Option<Evidence>,
+    /// As JetStream last gave them.
+    peers: Vec<Peer>,
+    /// When the nearest limit was last read.
+    measured: Instant,
+    counters: Arc<Counters>,
+}
+
+impl Task {
+    async fn run(mut self, latest: watch::Sender<Inspection>, standing: watch::Sender<Standing>) {
+        while !latest.is_closed() {
+            let last = latest.borrow().clone();
+            let inspection = self.inspect(last).await;
+            standing.send_if_modified(|it| {
+                it.replica.storage = inspection.limit.as_ref().map(|it| it.figures);
+                false
+            });
+            latest.send_replace(inspection);
+            sleep(PAUSE).await;
+            let _ = timeout(PERIOD, self.counters.hurry.notified()).await;
+        }
+    }
+
+    /// While JetStream does not answer, the last verdict stands.
+    async fn inspect(&mut self, last: Inspection) -> Inspection {
+        let (began, stored_bytes) = (Instant::now(), self.counters.stored_bytes.load(Relaxed));
+        let (client, lease_stream) = (self.context.client(), self.layout.lease_stream());
+        let (connection, server) = (connection(&client), client.server_info());
+        let (entries, lease, account) = tokio::join!(
+            self.info(&self.layout.name),
+            self.info(&lease_stream),
+            timeout(PERIOD, self.context.request::<_, _, Account>("INFO", &())),
+        );
+        if let Some(entries) = &entries {
+            self.peers = durability::peers(entries.cluster.as_ref(), &server.server_name);
+        }
+        let up = Vec::from_iter(self.peers.iter().filter(|it| it.is_up).map(|it| it.name.clone()));
+        let reports = self.monitors.ask(&up).await;
+
+        let is_peer =
+            |name: &str| self.peers.is_empty() || self.peers.iter().any(|it| it.name == name);
+        let servers = reports.servers.iter().filter(|it| is_peer(&it.server_name));
+        let of_stream =
+            |it: &Info| Limit::of_stream(&it.config.name, it.state.bytes, it.config.max_bytes);
+        let of_account = |it: Account| Limit::of_account(&it, self.layout.replicas);
+        let limits = Vec::from_iter(
+            (servers.filter_map(Limit::of_server))
+                .chain(entries.as_ref().and_then(of_stream))
+                .chain(account.ok().and_then(Result::ok).and_then(of_account)),
+        );
+        let (limit, stored_bytes) = match &last.limit {
+            Some(old) if old.is_missed_by(&limits) && self.measured.elapsed() < MEMORY_TIME => {
+                (last.limit.clone(), last.stored_bytes)
+            }
+            _ => {
+                self.measured = began;
+                (capacity::nearest(limits), stored_bytes)
+            }
+        };
+
+        let Some(entries) = entries else {
+            return Inspection { began, stored_bytes, limit, ..last };
+        };
+        let synced = self.evidence.as_mut().map_or(Ok(()), |evidence| {
+            let connected = (server.server_name.as_str(), server.server_id.as_str());
+            evidence.update(&self.peers, &reports.servers, connected, Instant::now());
+            evidence.check(&self.peers, &reports)
+        });
+        let verdict = (self.layout.check_entries(&entries.config))
+            .and(lease.map_or(Ok(()), |it| self.layout.check_lease(&it.config)))
+            .and(synced)
+            .map_err(Trouble::Passing);
+        Inspection { began, stored_bytes, connection: Some(connection), verdict, limit }
+    }
+
+    /// Only a stream's leader knows which of its servers are up.
+    async fn info(&self, stream: &str) -> Option<Info> {
+        let info = self.context.get_stream(stream).await.ok()?.cached_info().clone();
+        jetstream::has_leader(&info).then_some(info)
+    }
+}
