@@ -8,10 +8,12 @@ use tp_proto::replication::{MAX_REPLICAS, Replication, Secret, SignIn};
 
 use super::section::{Problem, Section};
 use super::values::{self, show_duration};
-use super::{lists, scalar, security};
+use super::{lists, network, scalar, security};
 
-const KEYS: [&str; 10] = [
+const KEYS: [&str; 12] = [
     "servers",
+    "monitors",
+    "allowUnsynced",
     "prefix",
     "lease",
     "credentialsFile",
@@ -23,7 +25,9 @@ const KEYS: [&str; 10] = [
     "key",
 ];
 const SECRET_KEYS: [&str; 3] = ["credentialsFile", "tokenFile", "passwordFile"];
-const EXAMPLE: &str = r#"["nats://a:4222", "nats://b:4222", "nats://c:4222"]"#;
+const EXAMPLE: &str = r#"["tls://a:4222", "tls://b:4222", "tls://c:4222"]"#;
+const MONITORS_EXAMPLE: &str = r#"["https://a:8222", "https://b:8222", "https://c:8222"]"#;
+const MAX_MONITORS: usize = 64;
 const DEFAULT_LEASE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,7 +37,11 @@ pub struct JetStreamConfig {
     secret_file: Option<(&'static str, PathBuf)>,
 }
 
-pub fn read(top: &Section, folder: &Path) -> Result<Option<JetStreamConfig>, Problem> {
+pub fn read(
+    top: &Section,
+    folder: &Path,
+    insecure: bool,
+) -> Result<Option<JetStreamConfig>, Problem> {
     let Some(entry) = top.entry("jetstream") else { return Ok(None) };
     let (section, problem) = (top.section("jetstream")?, |message: &str| Problem {
         at: entry.at,
@@ -41,11 +49,22 @@ pub fn read(top: &Section, folder: &Path) -> Result<Option<JetStreamConfig>, Pro
     });
     security::refuse_written_token(&section)?;
     section.allow(&KEYS)?;
-    let servers =
-        section.entry("servers").map(|it| lists::read(&section, it, EXAMPLE, check_server));
+    // Each of these keys makes the client require TLS, whatever a server's URL says.
+    let has_tls = ["ca", "cert", "key"].iter().any(|key| section.entry(key).is_some());
+    let check = |text: &str| check_server(text, has_tls || insecure);
+    let servers = section.entry("servers").map(|it| lists::read(&section, it, EXAMPLE, check));
     let servers = servers.transpose()?.filter(|it| !it.is_empty());
     let servers = servers
         .ok_or_else(|| problem(&format!("needs its servers, as in `servers: {EXAMPLE}`")))?;
+    let check = |text: &str| check_monitor(text, insecure);
+    let monitors = section.entry("monitors");
+    let monitors = monitors.map(|it| lists::read(&section, it, MONITORS_EXAMPLE, check));
+    let monitors = monitors.transpose()?.unwrap_or_default();
+    if monitors.len() > MAX_MONITORS {
+        return Err(problem(&format!(
+            "has over {MAX_MONITORS} monitors; list only the servers that can keep its streams"
+        )));
+    }
     let file = |key| {
         let read = |path: &Path| {
             tp_net::read_file(path).map(|it| Secret::new(&String::from_utf8_lossy(&it)))
@@ -74,6 +93,8 @@ pub fn read(top: &Section, folder: &Path) -> Result<Option<JetStreamConfig>, Pro
     };
     let replication = Replication {
         servers,
+        monitors,
+        allow_unsynced: section.get("allowUnsynced", values::flag)?.unwrap_or(false),
         prefix: section.get("prefix", prefix)?.unwrap_or("tpo".into()),
         lease: section.get("lease", lease)?.unwrap_or(DEFAULT_LEASE),
         sign_in,
@@ -93,21 +114,49 @@ pub fn replicas(text: &str) -> Result<u8, String> {
 }
 
 /// The error never quotes it, as it may hold a password.
-fn check_server(text: &str) -> Result<(), String> {
-    let rest = ["nats://", "tls://"].iter().find_map(|it| text.strip_prefix(it)).unwrap_or(text);
-    let (host, port) =
-        rest.rsplit_once(':').filter(|_| !rest.ends_with(']')).unwrap_or((rest, "4222"));
+fn check_server(text: &str, may_be_remote: bool) -> Result<(), String> {
     if text.contains('@') {
         return Err(
             "a secret does not belong in this file; use user and passwordFile, or tokenFile".into(),
         );
     }
-    let is_sound = !host.is_empty()
-        && !host.contains(['/', ',', ' '])
-        && port.parse::<u16>().is_ok_and(|it| it > 0);
-    is_sound.then_some(()).ok_or_else(|| {
+    let rest = ["nats://", "tls://"].iter().find_map(|it| text.strip_prefix(it)).unwrap_or(text);
+    let host = host(rest).ok_or_else(|| {
         format!("write each as nats://HOST:PORT or tls://HOST:PORT, as in {EXAMPLE}")
-    })
+    })?;
+    if may_be_remote || text.starts_with("tls://") || is_loopback(host) {
+        return Ok(());
+    }
+    Err("this server is beyond loopback, so the password and every message would go to it in \
+         clear; write it as tls://HOST:PORT, or add `insecure: true` at the top level to do without"
+        .into())
+}
+
+fn check_monitor(text: &str, insecure: bool) -> Result<(), String> {
+    let rest = ["http://", "https://"].iter().find_map(|it| text.strip_prefix(it));
+    let host = rest.and_then(|it| host(it.strip_suffix('/').unwrap_or(it))).ok_or_else(|| {
+        format!("write each as https://HOST:PORT or http://HOST:PORT, as in {MONITORS_EXAMPLE}")
+    })?;
+    if insecure || text.starts_with("https://") || is_loopback(host) {
+        return Ok(());
+    }
+    Err("this monitor is beyond loopback, so anyone on the way could answer for it; write it as \
+         https://HOST:PORT, or add `insecure: true` at the top level to do without"
+        .into())
+}
+
+/// The host of a sound `HOST:PORT`, or of a host alone.
+fn host(address: &str) -> Option<&str> {
+    let split = address.rsplit_once(':').filter(|_| !address.ends_with(']'));
+    let host = match split {
+        Some((host, port)) => port.parse::<u16>().is_ok_and(|it| it > 0).then_some(host)?,
+        None => address,
+    };
+    (!host.is_empty() && !host.contains(['/', ',', ' ', '@'])).then_some(host)
+}
+
+fn is_loopback(host: &str) -> bool {
+    network::ip(host).is_ok_and(|ip| ip.to_canonical().is_loopback())
 }
 
 /// An underscore comes between it and a stream's name.
@@ -123,8 +172,13 @@ fn lease(text: &str) -> Result<Duration, String> {
 
 impl fmt::Display for JetStreamConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Replication { servers, prefix, lease, sign_in, ca, identity } = &self.replication;
+        let Replication { servers, monitors, allow_unsynced, prefix, lease, sign_in, ca, identity } =
+            &self.replication;
         writeln!(f, "jetstream:\n  servers: {}", serde_json::json!(servers))?;
+        if !monitors.is_empty() {
+            writeln!(f, "  monitors: {}", serde_json::json!(monitors))?;
+        }
+        writeln!(f, "  allowUnsynced: {allow_unsynced}")?;
         writeln!(f, "  prefix: {}\n  lease: {}", scalar(prefix), show_duration(*lease))?;
         if let SignIn::Password(user, _) = sign_in {
             writeln!(f, "  user: {}", scalar(user))?;

@@ -150,7 +150,7 @@ impl Config {
         let log_root = top.get("logRoot", |text| values::path(text, folder))?;
         let log_root = log_root.or(inherited).unwrap_or_else(|| folder.join(DEFAULT_LOG_ROOT));
         let network = Network::read(&top)?;
-        let jetstream = jetstream::read(&top, folder)?;
+        let jetstream = jetstream::read(&top, folder, network.insecure)?;
         let streams = streams::read(&top, &network, jetstream.as_ref().map(|it| &it.replication))?;
         let bus = bus::read(&top, folder, &network, &streams)?;
         let (security, log_group, sources) = security::read(&top, folder, &streams)?;
