@@ -47,7 +47,7 @@ pub use directory::{Directory, Lock};
 pub use error::{Damage, LogError};
 pub use inspect::{Finding, describe, inspect};
 pub use memory::Memory;
-pub use mirror::{Copied, Mirror};
+pub use mirror::{Copied, Mirror, RetentionPreview};
 pub use pieces::{Piece, Pieces};
 pub use reader::Reader;
 pub use recovery::{Opened, TornTail, commit_now, open, open_held};

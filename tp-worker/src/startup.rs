@@ -59,7 +59,7 @@ pub(crate) async fn start(
         let node = format!("{}:{}", gethostname()?.display(), directory.path().display());
         let candidate = Candidate {
             stream: assignment.name.clone(),
-            replicas: assignment.settings.replicas.into(),
+            settings: assignment.settings.clone(),
             replication,
             lock: name_lock(&node, directory.path())?,
             node,

@@ -182,7 +182,7 @@ fn read_stream(
     let replication = defaults.replication.clone().filter(|_| settings.replicas > 0);
     let fault = match (settings.replicas, &replication, settings.deliver) {
         (1.., None, _) => {
-            "needs NATS; add `jetstream: {servers: [\"nats://HOST:4222\"]}` at the top level"
+            "needs NATS; add `jetstream: {servers: [\"tls://HOST:4222\"]}` at the top level"
         }
         (1.., _, Deliver::Written) => {
             "cannot go with `deliver: written`, which would show messages that a takeover can undo; remove one"

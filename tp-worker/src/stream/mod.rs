@@ -205,7 +205,8 @@ impl Stream {
         if !fits && !was_short {
             tracing::error!("publishers must wait: {}", self.shortage());
         }
-        fits
+        let is_replicable = |it: &Detour| it.inspector.has_room(bytes as u64, self.unsynced_bytes);
+        fits && self.detour.as_ref().is_none_or(is_replicable)
     }
 
     fn shortage(&self) -> String {

@@ -5,6 +5,7 @@
 
 mod bus;
 mod duties;
+mod replicas;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -108,11 +109,7 @@ fn write_streams(out: &mut Writer, streams: &[StreamStatus]) -> fmt::Result {
         })
     });
     out.family("stream_state", "1 for the state that the stream is in.", states)?;
-    let replicas = || streams.iter().filter_map(|s| Some((s, s.figures.replica?)));
-    let roles = replicas().map(|(s, it)| ([label(s), ("role", it.role.as_str())], 1));
-    out.family("replica_role", "1 for this worker's part in a replicated stream.", roles)?;
-    let lags = replicas().map(|(s, it)| ([label(s)], it.lag));
-    out.family("replica_lag_messages", "Messages that it has yet to copy, or to commit.", lags)?;
+    replicas::write(out, streams)?;
     for (name, help, read) in STREAM_METRICS {
         out.family(name, help, streams.iter().map(|s| ([label(s)], read(s))))?;
     }
