@@ -2,14 +2,9 @@
 
 use super::nats::{Nats, Valve};
 use super::*;
-use crate::harness::{Process, run};
+use crate::harness::run;
 
 const ALONE: &str = "streams: [{name: s, segmentSize: 256KiB}]";
-
-fn reload(node: &Node, yaml: &str) {
-    node.rewrite(yaml);
-    node.run(&["reload"]).success();
-}
 
 #[test]
 #[ignore = "needs nats-server"]
@@ -68,6 +63,38 @@ fn a_log_with_another_history_is_refused_and_left_alone() {
         assert!(segments(node) == before);
     }
     assert_eq!(stored(&leader), lines(1..=9));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_forks_error_names_the_positions_that_only_this_log_has_and_saves_them() {
+    let mut nats = Nats::start(1, "");
+    let [old, heir] = [(); 2].map(|()| Node::start(&yaml(&nats.addresses(), "")));
+    publish(&old, 1..=5);
+    wait_for_copy(&old, &heir);
+    heir.run(&["stream", "stop", "s"]).success();
+    // A power cut takes NATS back to what it had synced, while the standby is behind.
+    nats.kill(0);
+    let synced = nats.store(0).with_extension("old");
+    run(std::process::Command::new("cp").arg("-r").arg(nats.store(0)).arg(&synced)).success();
+    nats.restart(0);
+    (6..=9).for_each(|it| publish(&old, it..=it));
+    old.run(&["stream", "stop", "s"]).success();
+    nats.kill(0);
+    fs::remove_dir_all(nats.store(0)).unwrap();
+    fs::rename(&synced, nats.store(0)).unwrap();
+    nats.restart(0);
+    heir.run(&["stream", "start", "s"]).success();
+    publish(&heir, 106..=107);
+
+    old.run(&["stream", "start", "s"]);
+    let failed = old.wait_for_state("s", "failed");
+    let error = failed["lastError"].as_str().unwrap();
+    assert!(error.contains("Positions 6 to 9 are only in this log"), "{error}");
+    let command = error.split("`tpo ").nth(1).unwrap().split(" > ").next().unwrap();
+    let saved = run(&mut crate::harness::tpo(&Vec::from_iter(command.split(' ')))).success();
+    let is_saved = |number| saved.contains(lines(number..=number).trim());
+    assert!((6..=9).all(is_saved) && !is_saved(5), "{saved}");
 }
 
 #[test]

@@ -1,8 +1,11 @@
 //! Replicated streams, on real NATS servers.
 
+mod fitness;
 mod histories;
+mod monitor;
 pub mod nats;
 mod setup;
+mod storage;
 mod takeovers;
 
 use std::fs;
@@ -10,13 +13,32 @@ use std::ops::RangeInclusive;
 
 use nix::sys::signal::Signal;
 
-use crate::harness::{Node, is_alive, signal, wait_for, wait_until};
+use crate::harness::{Node, Process, is_alive, signal, wait_for, wait_until};
 
-/// With a short lease, for one server.
+/// With a short lease, for one server. The NATS that Debian has cannot sync each write.
 fn yaml(servers: &[String], keys: &str) -> String {
     format!(
-        "jetstream: {{servers: {servers:?}, lease: 2s}}\nstreams: [{{name: s, replicas: 1, {keys}}}]"
+        "jetstream: {{servers: {servers:?}, allowUnsynced: true, lease: 2s}}\nstreams: [{{name: s, replicas: 1, {keys}}}]"
     )
+}
+
+/// Waits until the stream is degraded for a reason that has all these parts.
+#[track_caller]
+fn wait_for_reason(node: &Node, parts: &[&str]) {
+    wait_until(&format!("a reason with {parts:?}"), || {
+        let stream = node.stream("s");
+        let reason = stream["lastError"].as_str().unwrap_or_default();
+        stream["state"] == "degraded" && parts.iter().all(|it| reason.contains(it))
+    });
+}
+
+fn start_publishing(node: &Node, numbers: RangeInclusive<u64>) -> Process {
+    Process::spawn(&mut node.command(&["pub", "s", "A"]), lines(numbers).as_bytes())
+}
+
+fn reload(node: &Node, yaml: &str) {
+    node.rewrite(yaml);
+    node.run(&["reload"]).success();
 }
 
 fn both(nodes: &[Node]) -> String {

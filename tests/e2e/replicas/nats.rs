@@ -17,21 +17,30 @@ use crate::harness::{Port, Process, signal, wait_until};
 
 pub struct Nats {
     servers: Vec<Option<Process>>,
-    /// For clients, and for routes.
-    ports: Vec<[Port; 2]>,
+    /// For clients, for routes, and for monitoring.
+    ports: Vec<[Port; 3]>,
     folder: TempDir,
 }
 
 impl Nats {
     /// `more` is added to each server's file.
     pub fn start(count: usize, more: &str) -> Self {
-        let ports = Vec::from_iter((0..count).map(|_| [Port::reserve(), Port::reserve()]));
+        Self::start_with(count, "", more)
+    }
+
+    /// `store_keys` are added to each server's `jetstream` block.
+    pub fn start_with(count: usize, store_keys: &str, more: &str) -> Self {
+        let ports = Vec::from_iter((0..count).map(|_| [(); 3].map(|()| Port::reserve())));
         let folder = TempDir::new().unwrap();
-        let routes = Vec::from_iter(ports.iter().map(|[_, it]| format!("nats://{}", it.address())));
-        for (index, [client, route]) in ports.iter().enumerate() {
+        let scheme = if more.contains("tls {") { "https" } else { "http" };
+        let routes =
+            Vec::from_iter(ports.iter().map(|[_, it, _]| format!("nats://{}", it.address())));
+        for (index, [client, route, monitor]) in ports.iter().enumerate() {
             let (store, client) = (folder.path().join(index.to_string()), client.address());
             let mut text = format!(
-                "server_name: n{index}\nlisten: {client}\njetstream {{store_dir: {store:?}}}\n{more}\n"
+                "server_name: n{index}\nlisten: {client}\n{scheme}: {}\n\
+                 jetstream {{store_dir: {store:?}\n{store_keys}}}\n{more}\n",
+                monitor.address()
             );
             if count > 1 {
                 text += &format!(
@@ -47,7 +56,12 @@ impl Nats {
     }
 
     pub fn addresses(&self) -> Vec<String> {
-        self.ports.iter().map(|[it, _]| it.address()).collect()
+        self.ports.iter().map(|[it, ..]| it.address()).collect()
+    }
+
+    /// The `HOST:PORT` of each server's monitoring port, which has TLS if its clients' port does.
+    pub fn monitors(&self) -> Vec<String> {
+        self.ports.iter().map(|[.., it]| it.address()).collect()
     }
 
     pub fn kill(&mut self, index: usize) {
@@ -72,6 +86,18 @@ impl Nats {
         tokio::runtime::Runtime::new().unwrap().block_on(async {
             question(jetstream::new(async_nats::connect(self.addresses()).await.unwrap())).await
         })
+    }
+
+    /// Changes the settings of a stream in JetStream, as an operator might.
+    pub fn edit(&self, stream: &str, change: impl Fn(&mut jetstream::stream::Config)) {
+        wait_until("the edit", || {
+            self.ask(async |it| {
+                let mut config = it.get_stream(stream).await.ok()?.cached_info().config.clone();
+                change(&mut config);
+                it.update_stream(config).await.ok()
+            })
+            .is_some()
+        });
     }
 
     /// Waits until every server has all of a tpo stream, and of its lease.

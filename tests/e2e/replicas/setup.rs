@@ -19,22 +19,55 @@ fn a_file_that_cannot_work_says_why_and_never_shows_a_secret() {
         .unwrap();
         run(tpo(&["check", "ems.yaml"]).current_dir(&folder))
     };
-    let sound = "jetstream: {servers: 'nats://a:4222'}";
+    let sound = "jetstream: {servers: 'tls://a:4222'}";
     check("", "replicas: 3").failure(2, &["ems.yaml:2", "jetstream: {servers"]);
     check(sound, "replicas: 3, deliver: written").failure(2, &["deliver: written"]);
     check(sound, "replicas: 6").failure(2, &["at most 5"]);
     check("jetstream: {}", "").failure(2, &["servers"]);
     check("jetstream: {servers: 'http://a'}", "").failure(2, &["nats://HOST:PORT"]);
-    check("jetstream: {servers: a, user: u}", "").failure(2, &["passwordFile"]);
+    check("jetstream: {servers: 'tls://a', user: u}", "").failure(2, &["passwordFile"]);
     let leaky = check("jetstream: {servers: 'nats://u:hunter2@a'}", "");
     assert!(!leaky.stderr.contains("hunter2"));
     leaky.failure(2, &["passwordFile"]);
     fs::write(folder.path().join("secret"), "hunter2").unwrap();
     let shown =
-        check("jetstream: {servers: a, user: u, passwordFile: secret}", "replicas: 3").success();
+        check("jetstream: {servers: 'tls://a', monitors: 'https://a', allowUnsynced: true, user: u, passwordFile: secret}", "replicas: 3").success();
     assert!(shown.contains("replicas: 3") && !shown.contains("hunter2"));
+    assert!(shown.contains("https://a") && shown.contains("allowUnsynced: true"));
     fs::write(folder.path().join("ems.yaml"), &shown).unwrap();
     assert_eq!(run(tpo(&["check", "ems.yaml"]).current_dir(&folder)).success(), shown);
+}
+
+#[test]
+fn nats_beyond_loopback_needs_tls_or_insecure() {
+    let folder = tempfile::tempdir().unwrap();
+    run(tpo(&["init", "--secure"]).arg(folder.path())).success();
+    let check = |keys: &str, top: &str| {
+        let yaml = format!("jetstream: {{{keys}}}\nstreams: [{{name: s, replicas: 3}}]\n{top}");
+        fs::write(folder.path().join("ems.yaml"), yaml).unwrap();
+        run(tpo(&["check", "ems.yaml"]).current_dir(&folder))
+    };
+    let secure = "tls: {cert: node.pem, key: node.key}\nusers: [{name: u, tokenFile: admin.token}]";
+    for (keys, cure) in [
+        ("servers: 'nats://a:4222'", "tls://"),
+        ("servers: '192.0.2.1'", "tls://"),
+        ("servers: ['localhost', 'tls://a', 'nats://[2001:db8::1]:4222']", "tls://"),
+        ("servers: 'tls://a', monitors: 'http://a:8222'", "https://"),
+    ] {
+        check(keys, secure).failure(2, &["ems.yaml:1", "beyond loopback", cure, "insecure: true"]);
+        check(keys, "insecure: true").success();
+    }
+    for keys in [
+        "servers: ['nats://localhost', '127.0.0.2:4222', '[::1]'], monitors: 'http://[::1]:8222/'",
+        "servers: 'tls://a', monitors: 'https://a:8222'",
+        "servers: 'nats://a', ca: ca.pem",
+    ] {
+        check(keys, "").success();
+    }
+    for monitor in ["a:8222", "https://a:8222/varz", "https://u:p@a", "https://a:0"] {
+        let keys = format!("servers: 'tls://a', monitors: '{monitor}'");
+        check(&keys, "").failure(2, &["https://HOST:PORT"]);
+    }
 }
 
 #[test]

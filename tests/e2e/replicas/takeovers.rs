@@ -24,7 +24,10 @@ fn feed(discovery: &str, line: &str) -> (Process, std::io::PipeWriter) {
 }
 
 fn three_replicas(nats: &Nats) -> String {
-    format!("jetstream: {{servers: {:?}}}\nstreams: [{{name: s, replicas: 3}}]", nats.addresses())
+    format!(
+        "jetstream: {{servers: {:?}, allowUnsynced: true}}\nstreams: [{{name: s, replicas: 3}}]",
+        nats.addresses()
+    )
 }
 
 #[test]
