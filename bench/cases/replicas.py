@@ -26,7 +26,7 @@ def run(rig: Rig) -> None:
         raise BenchError("; ".join(absent))
     version = servers.version("nats-server")
     report("NATS", ".".join(map(str, version)))
-    is_synced = version >= (2, 10)
+    is_synced = version >= (2, 10, 23)
     peaks: list[int] = []
 
     def rates(turn: int) -> Figures:
@@ -58,12 +58,19 @@ def run(rig: Rig) -> None:
 def cluster(rig: Rig, is_synced: bool) -> Iterator[tuple[list[Server], list[Node]]]:
     """Three NATS servers, a running node and its standby."""
     routes = [f"127.0.0.1:{servers.free_port()}" for _ in range(3)]
+    monitors = [f"127.0.0.1:{servers.free_port()}" for _ in routes]
     with ExitStack() as stack:
         nats = []
-        for route in routes:
+        for route, monitor in zip(routes, monitors, strict=True):
             settings = {"name": "c", "listen": route, "routes": [f"nats://{it}" for it in routes]}
-            nats.append(stack.enter_context(servers.nats(rig, "jetstream", is_synced, settings)))
-        rig = replace(rig, settings={"jetstream": {"servers": [it.address for it in nats]}})
+            server = servers.nats(rig, "jetstream", is_synced, settings, monitor)
+            nats.append(stack.enter_context(server))
+        jetstream = {
+            "servers": [it.address for it in nats],
+            "monitors": [f"http://{it}" for it in monitors],
+            "allowUnsynced": not is_synced,
+        }
+        rig = replace(rig, settings={"jetstream": jetstream})
         yield nats, [stack.enter_context(rig.node(STREAM)) for _ in range(2)]
 
 

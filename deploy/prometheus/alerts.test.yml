@@ -307,3 +307,62 @@ tests:
               summary: Stream s on node1 may lack messages that it should have captured
       - {alertname: TpoBusCaptureLoss, eval_time: 20m}
       - {alertname: TpoBusCaptureLoss, eval_time: 26m, exp_alerts: *capture_loss}
+
+  - interval: 1m
+    input_series:
+      - series: tpo_replica_role{stream="s",instance="node1",role="running"}
+        values: 1x20
+      - series: tpo_stream_state{stream="s",instance="node1",state="standby"}
+        values: 0x20
+      - series: tpo_stream_state{stream="s",instance="node2",state="standby"}
+        values: 1x7 stale
+      - series: tpo_stream_state{stream="other",instance="node3",state="standby"}
+        values: 1x20
+    alert_rule_test:
+      - {alertname: TpoNoStandby, eval_time: 7m}
+      - alertname: TpoNoStandby
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: {severity: warning, stream: s}
+            exp_annotations:
+              summary: Stream s has no standby that could take over
+
+  - interval: 1m
+    input_series:
+      - series: tpo_replica_role{stream="s",instance="node1",role="running"}
+        values: 1x20
+      - series: tpo_stream_durable_position{stream="s",instance="node1"}
+        values: 1000+1000x20
+      - series: tpo_replica_role{stream="s",instance="node2",role="standby"}
+        values: 1x20
+      - series: tpo_stream_current_position{stream="s",instance="node2"}
+        values: 0+1000x8 8000x11
+      - series: tpo_replica_role{stream="s",instance="node3",role="standby"}
+        values: 1x20
+      - series: tpo_stream_current_position{stream="s",instance="node3"}
+        values: 0+1000x20
+    alert_rule_test:
+      - {alertname: TpoStandbyLagging, eval_time: 9m}
+      - alertname: TpoStandbyLagging
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node2, stream: s}
+            exp_annotations:
+              summary: The standby of stream s on node2 is over 2 minutes behind
+
+  - interval: 1m
+    input_series:
+      - series: tpo_replica_role{stream="s",instance="node1",role="running"}
+        values: 1x6
+      - series: tpo_replica_storage_used_bytes{stream="s",instance="node1"}
+        values: 70 70 70 85x3
+      - series: tpo_replica_storage_limit_bytes{stream="s",instance="node1"}
+        values: 100x6
+    alert_rule_test:
+      - {alertname: TpoJetStreamFilling, eval_time: 2m}
+      - alertname: TpoJetStreamFilling
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node1, stream: s}
+            exp_annotations:
+              summary: JetStream's storage for stream s on node1 is over 80% full

@@ -42,6 +42,39 @@ groups:
         annotations:
           summary: Stream {{ $labels.stream }} on {{ $labels.instance }} keeps restarting
 
+      # These two compare the nodes of one stream, which must differ in no label but `instance`.
+      - alert: TpoNoStandby
+        expr: >-
+          count without (instance, role) (tpo_replica_role{role="running"})
+          unless count without (instance, state) (tpo_stream_state{state="standby"} == 1)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Stream {{ $labels.stream }} has no standby that could take over
+
+      # It goes by position, since a standby that is stuck cannot measure its own lag.
+      - alert: TpoStandbyLagging
+        expr: >-
+          (tpo_stream_current_position and ignoring (role) tpo_replica_role{role="standby"})
+          < ignoring (instance) group_left
+          max without (instance) (
+            tpo_stream_durable_position offset 2m
+            and ignoring (role) tpo_replica_role{role="running"} offset 2m
+          )
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: The standby of stream {{ $labels.stream }} on {{ $labels.instance }} is over 2 minutes behind
+
+      - alert: TpoJetStreamFilling
+        expr: >-
+          tpo_replica_storage_used_bytes / tpo_replica_storage_limit_bytes > 0.8
+          and ignoring (role) tpo_replica_role{role!="standby"}
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: JetStream's storage for stream {{ $labels.stream }} on {{ $labels.instance }} is over 80% full
+
       - alert: TpoDiskFilling
         expr: >-
           tpo_disk_free_bytes / tpo_disk_size_bytes < 0.4

@@ -12,6 +12,7 @@ users:
 
 jetstream:
   servers: ["tls://node1:4222", "tls://node2:4222", "tls://node3:4222"]
+  monitors: ["https://node1:8222", "https://node2:8222", "https://node3:8222"]
   ca: ca.pem
   user: tpo
   passwordFile: nats.password
