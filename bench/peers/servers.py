@@ -105,7 +105,11 @@ def redis(rig: Rig, synced: bool = True) -> Iterator[Server]:
 
 @contextmanager
 def nats(
-    rig: Rig, name: str, synced: bool = True, cluster: Mapping[str, object] | None = None
+    rig: Rig,
+    name: str,
+    synced: bool = True,
+    cluster: Mapping[str, object] | None = None,
+    monitor: str | None = None,
 ) -> Iterator[Server]:
     """`name` is `nats` for the core alone, or `jetstream`."""
     port = free_port()
@@ -117,6 +121,8 @@ def nats(
             settings["jetstream"] = {"store_dir": home, **sync}
         if cluster:
             settings |= {"cluster": cluster, "server_name": str(port)}
+        if monitor:
+            settings["http"] = monitor
         config = Path(home) / "nats.conf"
         config.write_text(json.dumps(settings))
         yield from serve(rig, name, port, ["nats-server", "--config", config])

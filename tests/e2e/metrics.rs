@@ -141,8 +141,9 @@ fn every_metric_is_documented_and_every_alert_reads_real_ones() {
     }
     let rules = fs::read_to_string(format!("{RULES}/alerts.yml")).unwrap();
     for word in rules.split(|c: char| !c.is_alphanumeric() && c != '_') {
-        // A bus for one host has no peers to give series to.
-        let start = if word.starts_with("tpo_bus_peer_") { "\n# TYPE " } else { "\n" };
+        // A bus for one host has no peers to give series to, and this node has no replicas.
+        let has_no_series = ["tpo_bus_peer_", "tpo_replica_"].iter().any(|it| word.starts_with(it));
+        let start = if has_no_series { "\n# TYPE " } else { "\n" };
         let is_real = ['{', ' '].iter().any(|end| text.contains(&format!("{start}{word}{end}")));
         assert!(!word.starts_with("tpo_") || is_real, "{word}");
         assert!(!word.starts_with("Tpo") || docs.contains(&format!("### {word}\n")), "{word}");

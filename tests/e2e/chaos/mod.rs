@@ -51,7 +51,8 @@ fn a_replicated_stream_loses_nothing_acknowledged() {
     // Retention outlasts any pause by far, since the reference must see everything.
     let mut nodes = [0, 1].map(|index| {
         Node::start(&format!(
-            "jetstream: {{servers: {:?}, lease: 2s}}\nstreams: [{{name: {STREAM}, replicas: 3, \
+            "jetstream: {{servers: {:?}, allowUnsynced: true, lease: 2s}}\n\
+             streams: [{{name: {STREAM}, replicas: 3, \
              segmentSize: 512KiB, bufferSize: 500, retention: {{size: 24MiB}}}}]",
             valves[index].addresses
         ))

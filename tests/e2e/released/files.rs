@@ -66,7 +66,8 @@ fn the_ledgers_deliver_what_was_owed_and_nothing_that_was_confirmed() {
 #[ignore = "needs nats-server"]
 fn a_node_takes_over_from_the_entries_and_the_lease_in_jetstream() {
     let nats = Nats::start(1, "");
-    let servers = format!("jetstream: {{servers: {:?}, lease: 1s}}", nats.addresses());
+    let servers =
+        format!("jetstream: {{servers: {:?}, allowUnsynced: true, lease: 1s}}", nats.addresses());
     nats.ask(async |jetstream| {
         for (subject, bytes) in recording("jetstream.hex") {
             let (name, subjects, max_messages_per_subject) = match &*subject {
