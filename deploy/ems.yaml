@@ -84,7 +84,11 @@ streams:
 
 # The NATS cluster for streams with replicas: see /usr/share/doc/tpo/docs/replication.md.
 #jetstream:
-  #servers: ["nats://a:4222", "nats://b:4222", "nats://c:4222"]
+  #servers: ["tls://a:4222", "tls://b:4222", "tls://c:4222"]
+  # Their monitoring ports, which show whether they sync each write, and how full they are.
+  #monitors: ["https://a:8222", "https://b:8222", "https://c:8222"]
+  # With true, a server need not sync, and a power cut of NATS can undo what was acknowledged.
+  #allowUnsynced: false
   # Begins the names that tpo uses in JetStream.
   #prefix: tpo
   # How long the running node may be silent before a standby takes over.
