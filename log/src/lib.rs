@@ -54,7 +54,7 @@ pub use known::{KnownLog, has_log, make_way_for_new_log};
 pub use lock::Lock;
 pub use loss::Loss;
 pub use memory::Memory;
-pub use mirror::{Copied, Mirror};
+pub use mirror::{Copied, Mirror, RetentionPreview};
 pub use pieces::{Piece, Pieces};
 pub use reader::Reader;
 pub use recovery::{Opened, TornTail, commit_now, open, open_held};
