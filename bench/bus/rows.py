@@ -3,7 +3,7 @@
 from bus.trials import OneHost, TwoHosts
 from peers.rows import Row, Run, Side
 
-# A publisher is never slowed by a subscriber, so it must keep near the slowest by itself.
+# Not every system slows a publisher for a subscriber, so it must keep near the slowest by itself.
 PACED = ("--lead", 50_000)
 FILTERS = ("--filters", 100_000)
 

@@ -21,12 +21,14 @@ use crate::matcher::Matcher;
 use crate::queue::{Blame, Item, Meter, Queue};
 use crate::rights::Granted;
 
-/// What all queues may hold. Past it, those that have stalled or are behind lose their oldest, a
-/// step at a time. Those that are keeping up lose nothing below the second, which holds two of the
-/// largest parcels.
+/// What all queues may hold. Past it, slow ones that have stalled or are behind lose their oldest, a
+/// step at a time. The others lose nothing below the second, which holds two of the largest parcels.
 const QUEUED_BYTES: usize = 20 << 20;
 const MOST_QUEUED_BYTES: usize = 34 << 20;
 const SHED_BYTES: usize = 512 << 10;
+
+/// A publisher that waits asks again far sooner than this, unless the daemon itself has stalled.
+const OWN_STALL_TIME: Duration = Duration::from_millis(200);
 
 /// How many different parts of one parcel are kept for other subscribers that want the same.
 const SHARED_PARTS: usize = 8;
@@ -92,6 +94,21 @@ pub enum Hearers {
     AllButParties,
 }
 
+/// The queues that one publisher has filled, by seat, and where each ended then. The publisher waits
+/// only for what is ahead of its own parcel, so that several publishers take turns.
+#[derive(Default)]
+pub(crate) struct FullQueues(HashMap<u32, u64>);
+
+impl FullQueues {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn extend(&mut self, later: Self) {
+        self.0.extend(later.0);
+    }
+}
+
 /// The limit on connections bounds its tables.
 #[derive(Default)]
 pub struct Clients {
@@ -102,6 +119,10 @@ pub struct Clients {
     pub changes: u64,
     meter: Meter,
     age: u64,
+    /// The queues that have been filled since this was last taken.
+    filled: FullQueues,
+    /// When a publisher was last told to wait.
+    last_wait: Option<Duration>,
     /// The largest parcel since this was last reset.
     pub largest_bytes: usize,
     pub totals: BusTotals,
@@ -197,6 +218,7 @@ impl Clients {
         hearers: Hearers,
         now: Duration,
     ) {
+        self.excuse_own_stall(now);
         self.largest_bytes = self.largest_bytes.max(parcel.bytes().len());
         let addressee = parcel.addressee().map(|it| it.secret);
         let is_reply = is_direct && addressee.is_none();
@@ -265,24 +287,78 @@ impl Clients {
             self.age += 1;
             client.queue.push(item, self.age, &self.meter, now);
             client.wake.notify_one();
+            if client.queue.is_full() && client.queue.is_draining(false, now) {
+                self.filled.0.insert(seat, client.queue.end());
+            }
         }
         if self.meter.bytes() > MOST_QUEUED_BYTES {
             self.shed(now);
         }
     }
 
+    /// The queues of brisk subscribers that parcels have filled since the last call.
+    pub(crate) fn take_filled(&mut self) -> FullQueues {
+        std::mem::take(&mut self.filled)
+    }
+
+    /// Whether whoever filled these queues must still wait. Those that it need not wait for are
+    /// taken out.
+    pub(crate) fn must_wait_for(&mut self, queues: &mut FullQueues, now: Duration) -> bool {
+        self.excuse_own_stall(now);
+        queues.0.retain(|&seat, &mut end| {
+            self.client(seat)
+                .is_some_and(|it| it.queue.is_full_at(end) && it.queue.is_draining(false, now))
+        });
+        self.note_wait(!queues.is_empty(), now)
+    }
+
+    /// Whether a parcel of this size must wait, because the queues of brisk subscribers take all
+    /// the memory between them. Slow subscribers give up theirs first.
+    pub(crate) fn must_wait_for_memory(&mut self, bytes: usize, now: Duration) -> bool {
+        let limit = QUEUED_BYTES.min((MOST_QUEUED_BYTES - SHED_BYTES).saturating_sub(bytes));
+        if self.meter.bytes() <= limit {
+            return false;
+        }
+        self.excuse_own_stall(now);
+        self.shed_to(limit, now);
+        let is_short = self.meter.bytes() > limit;
+        let queues = self.clients.iter_mut().flatten().map(|it| &mut it.queue);
+        let draining = queues.filter_map(|it| it.is_draining(is_short, now).then_some(())).count();
+        self.note_wait(is_short && draining > 0, now)
+    }
+
+    fn note_wait(&mut self, must_wait: bool, now: Duration) -> bool {
+        if must_wait {
+            self.last_wait = Some(now);
+        }
+        must_wait
+    }
+
+    /// No subscriber could take anything while the daemon was not running.
+    fn excuse_own_stall(&mut self, now: Duration) {
+        if self.last_wait.take_if(|last| now > *last + OWN_STALL_TIME).is_some() {
+            self.clients.iter_mut().flatten().for_each(|it| it.queue.excuse_stall(now));
+        }
+    }
+
     fn shed(&mut self, now: Duration) {
-        if self.meter.bytes() <= QUEUED_BYTES {
+        self.shed_to(QUEUED_BYTES, now);
+    }
+
+    /// `slow_limit` is the total past which slow subscribers lose their oldest.
+    fn shed_to(&mut self, slow_limit: usize, now: Duration) {
+        if self.meter.bytes() <= slow_limit {
             return;
         }
         let blame =
-            |(seat, it): (usize, &Option<Client>)| Some((it.as_ref()?.queue.blame(now)?, seat));
-        let mut worst: BinaryHeap<_> = self.clients.iter().enumerate().filter_map(blame).collect();
+            |(seat, it): (usize, &mut Option<Client>)| Some((it.as_mut()?.queue.blame(now)?, seat));
+        let mut worst: BinaryHeap<_> =
+            self.clients.iter_mut().enumerate().filter_map(blame).collect();
         while let Some((blame, seat)) = worst.pop()
             && let Some(client) = &mut self.clients[seat]
         {
-            let is_blameless = matches!(blame, Blame::KeepingUp(_));
-            let limit = if is_blameless { MOST_QUEUED_BYTES } else { QUEUED_BYTES };
+            let is_blameless = matches!(blame, Blame::KeepingUp(_) | Blame::Brisk(_));
+            let limit = if is_blameless { MOST_QUEUED_BYTES } else { slow_limit };
             if self.meter.bytes() <= limit - SHED_BYTES {
                 break;
             }
@@ -311,10 +387,11 @@ impl Clients {
             delivered: it.queue.delivered,
             dropped: it.queue.dropped,
             queued_bytes: it.queue.bytes() as u64,
+            lag: it.queue.lag(),
             ..it.figures.clone()
         };
         let mut figures: Vec<_> = self.clients.iter().flatten().map(describe).collect();
-        figures.sort_by_cached_key(|it| (Reverse(it.queued_bytes), it.name.clone()));
+        figures.sort_by_cached_key(|it| (Reverse((it.queued_bytes, it.lag)), it.name.clone()));
         figures
     }
 }
@@ -403,7 +480,7 @@ mod tests {
         queue(&mut clients, other).next(Duration::ZERO);
         for millis in (0..1000).step_by(10) {
             route(&mut clients, &["FLOOD"], MIB, millis);
-            queue(&mut clients, other).handle_progress(Duration::from_millis(millis));
+            queue(&mut clients, other).handle_progress(1, Duration::from_millis(millis));
         }
         route(&mut clients, &["LARGE"], 16 * MIB, 1000);
         assert_eq!(queue(&mut clients, stopped).dropped, 100);
@@ -425,6 +502,47 @@ mod tests {
         assert!(
             !queue(&mut clients, seat).is_in_flight() && queue(&mut clients, seat).dropped == 3
         );
+    }
+
+    #[test]
+    fn publishers_wait_in_turn_for_a_full_queue_and_only_until_it_proves_slow() {
+        let (mut clients, at) = (Clients::default(), Duration::from_millis);
+        let [seat, _] = ["A", "B"].map(|it| subscriber(&mut clients, it));
+        (0..7).for_each(|_| route(&mut clients, &["A"], MIB, 0));
+        let [mut first, mut second, unrelated] = ["A", "A", "B"].map(|subject| {
+            route(&mut clients, &[subject], MIB, 0);
+            clients.take_filled()
+        });
+        assert!(unrelated.is_empty() && clients.must_wait_for(&mut first, at(0)));
+        queue(&mut clients, seat).next(at(1));
+        queue(&mut clients, seat).confirm();
+        assert!(!clients.must_wait_for(&mut first, at(1)));
+        let released = (1..1000).find(|&it| !clients.must_wait_for(&mut second, at(it)));
+        assert_eq!(released, Some(500));
+    }
+
+    #[test]
+    fn a_stall_of_the_daemon_is_not_held_against_a_subscriber() {
+        let mut clients = Clients::default();
+        subscriber(&mut clients, "A");
+        route(&mut clients, &["A"], 9 * MIB, 0);
+        let mut filled = clients.take_filled();
+        for seconds in [0, 3] {
+            assert!(clients.must_wait_for(&mut filled, Duration::from_secs(seconds)));
+        }
+    }
+
+    #[test]
+    fn brisk_queues_that_fill_the_memory_between_them_are_waited_for_and_lose_nothing() {
+        let (mut clients, subjects) = (Clients::default(), ["A", "B", "C", "D"]);
+        for subject in subjects {
+            assert!(!clients.must_wait_for_memory(MIB, Duration::ZERO));
+            subscriber(&mut clients, subject);
+            (0..6).for_each(|_| route(&mut clients, &[subject], MIB, 0));
+        }
+        assert!(clients.take_filled().is_empty() && clients.totals.dropped == 0);
+        let is_free = |&it: &u64| !clients.must_wait_for_memory(MIB, Duration::from_millis(it));
+        assert_eq!((0..1000).find(is_free), Some(500));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The ways that a parcel takes through a daemon, with no sockets and no clock.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,8 +10,8 @@ use tp_proto::bus::wire::Loss;
 use tp_proto::bus::{DaemonId, Scope};
 
 use crate::advisory::Advisory;
-use crate::clients::{Clients, Hearers};
-use crate::protocol::{Event, Protocol};
+use crate::clients::{Clients, FullQueues, Hearers};
+use crate::protocol::{Event, Protocol, Throttle};
 use crate::rights::Granted;
 use crate::routes::{Action, Breach, Routes};
 
@@ -26,6 +27,8 @@ pub struct Exchange {
     /// Whether the protocol has been given anything since this was last reset.
     pub has_work: bool,
     advisories: u64,
+    /// The queues that each other daemon has filled, for as long as it must wait for them.
+    filled_by: BTreeMap<DaemonId, FullQueues>,
 }
 
 /// Why a program's parcel was not published.
@@ -39,7 +42,8 @@ pub enum Rejection {
 impl Exchange {
     pub fn new(id: DaemonId, protocol: Option<Protocol>) -> Self {
         let (clients, routes) = (Clients::default(), Routes::new(id));
-        Self { clients, protocol, routes, id, sent: 0, has_work: false, advisories: 0 }
+        let filled_by = BTreeMap::new();
+        Self { clients, protocol, routes, id, sent: 0, has_work: false, advisories: 0, filled_by }
     }
 
     /// Whether a parcel may be published now. One that stays on this host always may.
@@ -98,6 +102,7 @@ impl Exchange {
     /// Passes on what the protocol has to tell.
     pub fn take_events(&mut self, now: Duration) {
         while let Some(event) = self.protocol.as_mut().and_then(Protocol::poll_event) {
+            self.clients.take_filled();
             match event {
                 Event::Parcel(channel, number, ref parcel) if !parcel.is_carrier() => {
                     self.clients.totals.received += u64::from(parcel.count());
@@ -116,7 +121,27 @@ impl Exchange {
             }
             Advisory::of(&event).inspect(|advisory| self.advise(advisory, now));
             self.steer(now, |routes| routes.handle_event(&event, now));
+            let filled = self.clients.take_filled();
+            if let Event::Parcel(channel, ..) = event
+                && !filled.is_empty()
+            {
+                self.filled_by.entry(channel.peer.id).or_default().extend(filled);
+            }
         }
+    }
+
+    /// Holds back the other daemons that must wait for subscribers here, and lets the rest go on.
+    /// Gives whether any must wait.
+    pub(crate) fn throttle_senders(&mut self, now: Duration) -> bool {
+        let Self { clients, protocol: Some(protocol), filled_by, .. } = self else { return false };
+        filled_by.retain(|_, queues| clients.must_wait_for(queues, now));
+        let is_memory_short = clients.must_wait_for_memory(0, now);
+        let throttle = match is_memory_short {
+            true => Throttle::All,
+            false => Throttle::Only(filled_by.keys().copied().collect()),
+        };
+        protocol.set_throttle(throttle, now);
+        is_memory_short || !filled_by.is_empty()
     }
 
     pub fn routes(&self) -> &Routes {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use tp_net::Gate;
 use tp_net::server::{Budget, memory};
 use tp_proto::bus::DaemonId;
@@ -15,6 +15,7 @@ use tp_proto::bus::figures::{BusFigures, NetworkFigures};
 use tp_proto::bus::parcel::Parcel;
 
 use crate::advisory::Advisory;
+use crate::clients::FullQueues;
 use crate::exchange::{Exchange, Rejection};
 use crate::protocol::{Peer, Protocol};
 use crate::rights::Granted;
@@ -25,6 +26,9 @@ const INTAKE_BYTES: usize = 4 << 20;
 
 /// How many ticks, which are seconds, lie between status advisories.
 const STATUS_TICKS: u64 = 10;
+
+/// How often one that waits for a subscriber looks whether that has turned out to be slow.
+const RECHECK_TIME: Duration = Duration::from_millis(10);
 
 const LONG_TIME: Duration = Duration::from_secs(3600);
 
@@ -40,6 +44,8 @@ pub(crate) struct Hub {
     /// Wakes the network task, and publishers that wait for it.
     pub work: Notify,
     pub room: Notify,
+    /// Wakes those that wait for subscribers, whenever one has taken something from its queue.
+    pub drained: Notify,
     /// When the routes are next seen to, and what brings that forward.
     routes_due: Cell<Duration>,
     routes_stirred: Notify,
@@ -97,6 +103,7 @@ impl Hub {
             is_stopping: watch::Sender::new(false),
             work: Notify::new(),
             room: Notify::new(),
+            drained: Notify::new(),
             routes_due: Cell::default(),
             routes_stirred: Notify::new(),
             started: Instant::now(),
@@ -114,16 +121,51 @@ impl Hub {
         self.started.elapsed()
     }
 
-    /// Waits while the network's receivers are behind, unless the parcel stays on this host.
+    /// Waits until there is room for a parcel: with the network's receivers, unless it stays on this
+    /// host, and in the memory for subscribers' queues.
     pub async fn until_room(&self, parcel: &Parcel) {
-        while !self.state().has_room(parcel) {
-            self.room.notified().await;
+        self.until_room_for(parcel.bytes().len(), |state| state.has_room(parcel)).await;
+    }
+
+    /// The same for anything of this size.
+    pub async fn until_room_for(&self, bytes: usize, has_network_room: impl Fn(&Exchange) -> bool) {
+        loop {
+            if !has_network_room(&self.state()) {
+                self.room.notified().await;
+            } else if self.state().clients.must_wait_for_memory(bytes, self.now()) {
+                self.until_progress().await;
+            } else {
+                return;
+            }
         }
     }
 
-    /// Takes a program's parcel, all of it or none.
-    pub fn publish(&self, parcel: Parcel, granted: &Granted) -> Result<(), Rejection> {
-        self.state().publish(parcel, granted, self.now())
+    /// Waits until each of these queues has room again, or its subscriber has proved slow.
+    pub async fn until_drained(&self, queues: &mut FullQueues) {
+        while !queues.is_empty() && self.state().clients.must_wait_for(queues, self.now()) {
+            self.until_progress().await;
+        }
+    }
+
+    /// Waits until a subscriber has taken something, or for a moment.
+    pub async fn until_progress(&self) {
+        let _ = timeout(RECHECK_TIME, self.drained.notified()).await;
+    }
+
+    /// Takes a program's parcel, all of it or none. Gives what its next one must wait for.
+    pub fn publish(&self, parcel: Parcel, granted: &Granted) -> Result<FullQueues, Rejection> {
+        self.fill(|state, now| state.publish(parcel, granted, now))
+    }
+
+    /// Runs something that routes parcels, and gives the queues that it has filled.
+    pub fn fill<E>(
+        &self,
+        action: impl FnOnce(&mut Exchange, Duration) -> Result<(), E>,
+    ) -> Result<FullQueues, E> {
+        let state = &mut *self.state();
+        state.clients.take_filled();
+        action(state, self.now())?;
+        Ok(state.clients.take_filled())
     }
 
     /// Does what the routes have to do, for ever.
@@ -144,6 +186,7 @@ impl Hub {
     /// Does what is due. Call it every second.
     pub fn tick(&self) {
         let state = &mut *self.state();
+        self.sockets.iter().for_each(Sockets::check_mtu);
         if std::mem::take(&mut state.clients.largest_bytes) >= memory::MAPPED_BYTES {
             memory::release_free_pages();
         }

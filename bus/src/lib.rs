@@ -7,6 +7,7 @@
 mod advisory;
 mod bridge;
 mod clients;
+mod drain_rate;
 mod exchange;
 mod hub;
 mod interface;
@@ -23,6 +24,7 @@ mod session;
 mod sockets;
 
 pub use process::main;
+pub use sockets::check_network;
 
 /// The parts of a daemon that do no I/O, for simulations.
 #[doc(hidden)]

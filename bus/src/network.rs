@@ -24,6 +24,7 @@ pub(crate) async fn run(hub: Rc<Hub>) {
             if *hub.is_stopping.borrow() {
                 protocol.stop(now);
             }
+            protocol.set_datagram_bytes(sockets.datagram_bytes());
             protocol.advance(now);
         }
         let next_transmit = || hub.state().protocol.as_mut().and_then(Protocol::poll_transmit);
@@ -31,6 +32,7 @@ pub(crate) async fn run(hub: Rc<Hub>) {
             sockets.send(transmit).await;
         }
         hub.take_events();
+        let is_throttling = hub.state().throttle_senders(hub.now());
         let outlook = hub
             .state()
             .protocol
@@ -56,6 +58,7 @@ pub(crate) async fn run(hub: Rc<Hub>) {
             () = poll_fn(|context| sockets.poll_readable(context)) => {}
             () = hub.work.notified() => {}
             () = &mut alarm => {}
+            () = hub.until_progress(), if is_throttling => {}
         }
     }
 }

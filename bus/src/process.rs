@@ -82,8 +82,9 @@ async fn serve(
 }
 
 fn open(id: DaemonId, network: &BusNetwork, settings: &BusSettings) -> Result<(Sockets, Protocol)> {
-    let sockets = Sockets::open(network, settings.service)?;
-    let Sockets { address, everyone, datagram_bytes, buffer_bytes, .. } = sockets;
+    let sockets = Sockets::open(network, settings)?;
+    let Sockets { address, everyone, buffer_bytes, .. } = sockets;
+    let datagram_bytes = sockets.datagram_bytes();
     tracing::info!("sending to {everyone} from {address}");
     if buffer_bytes < ADVISED_BUFFER_BYTES {
         tracing::warn!(

@@ -10,6 +10,8 @@ use bytes::Bytes;
 use tp_proto::bus::parcel::Parcel;
 use tp_proto::bus::wire::Loss;
 
+use crate::drain_rate::DrainRate;
+
 /// What a parcel, and a place in a queue, take beyond the parcel's bytes.
 const PARCEL_OVERHEAD_BYTES: usize = 160;
 const ENTRY_BYTES: usize = 2 * size_of::<Entry>();
@@ -23,6 +25,9 @@ const STALL_TIME: Duration = Duration::from_millis(250);
 
 /// One that has less than this waiting, or just one parcel, is keeping up.
 const BEHIND_BYTES: usize = 1 << 20;
+
+/// A queue that takes this much memory is full, and publishers wait if its subscriber is brisk.
+const FULL_BYTES: u64 = 8 << 20;
 
 /// The memory of all queues.
 #[derive(Clone, Default)]
@@ -93,7 +98,8 @@ pub enum Next {
 pub(crate) enum Blame {
     /// With the age of its oldest entry.
     KeepingUp(Reverse<u64>),
-    /// With what waits in it.
+    /// Both with what waits in it. A brisk one is behind too, but publishers wait for it.
+    Brisk(usize),
     Behind(usize),
     Stalled(Reverse<u64>),
 }
@@ -109,6 +115,14 @@ pub struct Queue {
     /// What is to be told before any entry: the losses on the network, and the drops from here.
     lost: Option<Loss>,
     untold: u64,
+    /// The memory of all the entries that have ever come, and of those that have gone.
+    pushed_bytes: u64,
+    released_bytes: u64,
+    /// The messages in `entries` and `sending`.
+    messages: u64,
+    /// How many of those delivered its program has taken, if the program reports that.
+    consumed: Option<u64>,
+    rate: DrainRate,
     pub delivered: u64,
     pub dropped: u64,
 }
@@ -122,19 +136,68 @@ impl Entry {
         self.parcel().map_or(0, |parcel| parcel.bytes().len())
     }
 
+    fn memory(&self) -> u64 {
+        (self.bytes() + PARCEL_OVERHEAD_BYTES + ENTRY_BYTES) as u64
+    }
+
     fn count(&self) -> u64 {
         self.parcel().map_or(0, |parcel| parcel.count().into())
     }
 }
 
 impl Queue {
+    pub(crate) fn with_time_limit(limit: Duration) -> Self {
+        Self { rate: DrainRate::new(limit), ..Self::default() }
+    }
+
     pub(crate) fn push(&mut self, item: Item, age: u64, meter: &Meter, now: Duration) {
-        if self.entries.is_empty() && self.sending.is_empty() && self.untold == 0 {
+        if self.is_empty() && self.untold == 0 {
             self.progressed = now;
+            self.rate.restart(now);
         }
         let entry = Entry { age, item, _charge: meter.charge(ENTRY_BYTES) };
         self.waiting_bytes += entry.bytes();
+        self.pushed_bytes += entry.memory();
+        self.messages += entry.count();
         self.entries.push_back(entry);
+    }
+
+    fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.sending.is_empty()
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.is_full_at(self.pushed_bytes)
+    }
+
+    /// Where the queue ends now. What comes later does not count in [`Self::is_full_at`] that place.
+    pub(crate) fn end(&self) -> u64 {
+        self.pushed_bytes
+    }
+
+    pub(crate) fn is_full_at(&self, end: u64) -> bool {
+        end.min(self.pushed_bytes) >= self.released_bytes + FULL_BYTES
+    }
+
+    /// Whether it has a backlog that its subscriber is draining briskly. `is_memory_short` says
+    /// that publishers wait for any such queue, however short.
+    pub(crate) fn is_draining(&mut self, is_memory_short: bool, now: Duration) -> bool {
+        if self.is_empty() {
+            return false;
+        }
+        self.rate.review(is_memory_short || self.is_full(), now);
+        self.rate.is_brisk(now)
+    }
+
+    pub(crate) fn excuse_stall(&mut self, now: Duration) {
+        self.rate.excuse(now);
+    }
+
+    /// How many messages its program has yet to take, including those that are on their way to it.
+    /// That is unknown once anything has gone to a program that does not report its progress.
+    pub(crate) fn lag(&self) -> Option<u64> {
+        let consumed = self.consumed.or((self.delivered == 0).then_some(0))?;
+        Some(self.messages + self.delivered - consumed)
     }
 
     pub fn bytes(&self) -> usize {
@@ -142,23 +205,25 @@ impl Queue {
     }
 
     /// Nothing, if it is empty.
-    pub(crate) fn blame(&self, now: Duration) -> Option<Blame> {
+    pub(crate) fn blame(&mut self, now: Duration) -> Option<Blame> {
         let oldest = Reverse(self.sending.first().or(self.entries.front())?.age);
-        Some(if now.saturating_sub(self.progressed) >= STALL_TIME {
-            Blame::Stalled(oldest)
-        } else if self.entries.len() > 1 && self.waiting_bytes >= BEHIND_BYTES {
-            Blame::Behind(self.waiting_bytes)
-        } else {
-            Blame::KeepingUp(oldest)
+        let has_stalled = now.saturating_sub(self.progressed) >= STALL_TIME;
+        let is_behind = self.entries.len() > 1 && self.waiting_bytes >= BEHIND_BYTES;
+        Some(match self.is_draining(false, now) {
+            true if is_behind => Blame::Brisk(self.waiting_bytes),
+            false if has_stalled => Blame::Stalled(oldest),
+            false if is_behind => Blame::Behind(self.waiting_bytes),
+            _ => Blame::KeepingUp(oldest),
         })
     }
 
     /// Drops the oldest that it holds, and gives how many messages that was. One that is only
     /// behind keeps the frame that is being written, or it might never finish any.
     pub(crate) fn shed(&mut self, blame: Blame) -> u64 {
-        let count = match self.is_in_flight() && !matches!(blame, Blame::Behind(_)) {
+        let keeps_frame = matches!(blame, Blame::Brisk(_) | Blame::Behind(_));
+        let count = match self.is_in_flight() && !keeps_frame {
             true => self.finish_frame(),
-            false => self.pop().map_or(0, |entry| entry.count()),
+            false => self.discard_oldest(),
         };
         (self.untold, self.dropped) = (self.untold + count, self.dropped + count);
         count
@@ -169,14 +234,34 @@ impl Queue {
         !self.sending.is_empty()
     }
 
-    pub fn handle_progress(&mut self, now: Duration) {
+    /// Takes note that so many more bytes have gone to the subscriber.
+    pub fn handle_progress(&mut self, bytes: usize, now: Duration) {
         self.progressed = now;
+        self.rate.record(bytes, 0, now);
+    }
+
+    /// Takes the subscriber's word for how many messages it has consumed in all. Its socket holds
+    /// so many small messages that writes alone would show its progress too seldom.
+    pub(crate) fn handle_consumed(&mut self, total: u64, now: Duration) {
+        let before = self.consumed.unwrap_or(0);
+        let total = total.clamp(before, self.delivered);
+        self.consumed = Some(total);
+        self.rate.record(0, total - before, now);
+    }
+
+    /// As [`Self::confirm`], and counts the messages as progress if the subscriber reports none.
+    pub(crate) fn handle_written(&mut self, now: Duration) -> u64 {
+        let count = self.confirm();
+        if self.consumed.is_none() {
+            self.rate.record(0, count, now);
+        }
+        count
     }
 
     /// A loss that lies before all that waits.
     pub fn next_loss(&mut self) -> Option<Loss> {
         if self.lost.is_none() && self.entries.front().is_some_and(|it| it.parcel().is_none()) {
-            self.pop();
+            self.discard_oldest();
         }
         self.lost.take().or_else(|| {
             let count = Some(std::mem::take(&mut self.untold)).filter(|&it| it > 0)?;
@@ -210,7 +295,18 @@ impl Queue {
     }
 
     fn finish_frame(&mut self) -> u64 {
-        self.sending.drain(..).map(|entry| entry.count()).sum()
+        let count = self.sending.iter().map(Entry::count).sum();
+        self.released_bytes += self.sending.drain(..).map(|entry| entry.memory()).sum::<u64>();
+        self.messages -= count;
+        count
+    }
+
+    /// Gives how many messages it held.
+    fn discard_oldest(&mut self) -> u64 {
+        let Some(entry) = self.pop() else { return 0 };
+        self.released_bytes += entry.memory();
+        self.messages -= entry.count();
+        entry.count()
     }
 
     /// Takes off the oldest entry that waits. A loss is kept to be told.

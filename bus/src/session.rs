@@ -24,7 +24,7 @@ use tp_proto::position::random_id;
 use tp_proto::subject::Filter;
 use tp_proto::wire::{Code, HEARTBEAT, MAX_REQUEST_BYTES, Refusal, Reply, Request};
 
-use crate::clients::Client;
+use crate::clients::{Client, FullQueues};
 use crate::exchange::Rejection;
 use crate::hub::Hub;
 use crate::queue::{Next, Queue};
@@ -142,10 +142,14 @@ impl<'a> Session<'a> {
         reader: &mut FrameReader,
         answers: mpsc::Sender<BusReply>,
     ) -> Result<(), Ending> {
-        let (mut spent, own_intake) = (0, Budget::new(0));
+        let (mut spent, own_intake, mut filled) = (0, Budget::new(0), FullQueues::default());
         loop {
             let header = reader.header().await?;
             let is_parcel = header.kind == FrameKind::Batch;
+            if is_parcel {
+                // Waiting before the read leaves the shared intake to other publishers.
+                self.hub.until_drained(&mut filled).await;
+            }
             let limit = if is_parcel { parcel::MAX_BYTES } else { MAX_REQUEST_BYTES };
             let intake = match header.length {
                 ..SMALL_FRAME_BYTES => &own_intake,
@@ -158,14 +162,16 @@ impl<'a> Session<'a> {
                 let parcel = Parcel::from_program(frame.body, self.inbox)
                     .map_err(|error| Code::INVALID.because(error))?;
                 self.hub.until_room(&parcel).await;
-                self.publish(parcel)?;
+                filled = self.publish(parcel)?;
                 drop(claim);
             } else {
                 let Request::Bus(request) = frame.message()? else {
                     return Err(out_of_turn().into());
                 };
                 drop((frame, claim));
-                let _ = answers.send(self.answer(request)).await;
+                if let Some(answer) = self.answer(request) {
+                    let _ = answers.send(answer).await;
+                }
             }
             if spent >= TURN_BYTES {
                 spent = 0;
@@ -174,29 +180,35 @@ impl<'a> Session<'a> {
         }
     }
 
-    fn publish(&self, parcel: Parcel) -> Result<(), Refusal> {
+    fn publish(&self, parcel: Parcel) -> Result<FullQueues, Refusal> {
         let (count, is_request) = (u64::from(parcel.count()), parcel.reply().is_some());
-        self.hub.publish(parcel, &self.may_publish.borrow()).map_err(
-            |rejection| match rejection {
+        let filled = self.hub.publish(parcel, &self.may_publish.borrow()).map_err(|rejection| {
+            match rejection {
                 Rejection::Invalid(error) => Code::INVALID.because(error),
                 Rejection::Denied(subject) => {
                     deny(&self.user, format_args!("publish to {subject:?} on the bus"))
                 }
-            },
-        )?;
+            }
+        })?;
         self.client(|client| {
             client.figures.published += count;
             client.has_asked |= is_request;
         });
-        Ok(())
+        Ok(filled)
     }
 
-    fn answer(&self, request: BusRequest) -> BusReply {
+    fn answer(&self, request: BusRequest) -> Option<BusReply> {
         let done = match request {
-            BusRequest::Flush => return BusReply::Taken(self.client(|it| it.figures.published)),
+            BusRequest::Flush => {
+                return Some(BusReply::Taken(self.client(|it| it.figures.published)));
+            }
+            BusRequest::Consumed(total) => {
+                self.queue(|queue| queue.handle_consumed(total, self.hub.now()));
+                return None;
+            }
             BusRequest::Join { party, last_words } => {
                 match self.admit(&party, last_words.as_ref().map(|it| it.as_slice())) {
-                    Ok(()) => return BusReply::Joined(self.user.bus.publish.clone()),
+                    Ok(()) => return Some(BusReply::Joined(self.user.bus.publish.clone())),
                     refused => refused,
                 }
             }
@@ -205,7 +217,7 @@ impl<'a> Session<'a> {
                 parse(&texts).map(|it| self.hub.state().clients.unlisten(self.seat, it))
             }
         };
-        BusReply::Done(done.err())
+        Some(BusReply::Done(done.err()))
     }
 
     fn admit(&self, party: &Party, last_words: Option<&[u8]>) -> Result<(), Refusal> {
@@ -297,6 +309,7 @@ impl<'a> Session<'a> {
     /// Sends the parcels that were just queued, unless any of them is dropped first.
     async fn deliver(&self, writer: &mut FrameWriter) -> Result<(), NetError> {
         while writer.queued_bytes() > 0 {
+            let before = writer.queued_bytes();
             let is_dropped = async {
                 while self.queue(|queue| queue.is_in_flight()) {
                     self.wake.notified().await;
@@ -310,9 +323,11 @@ impl<'a> Session<'a> {
                 }
                 written = unconstrained(writer.advance()) => written?,
             }
-            self.queue(|queue| queue.handle_progress(self.hub.now()));
+            let written = before - writer.queued_bytes();
+            self.queue(|queue| queue.handle_progress(written, self.hub.now()));
         }
-        let delivered = self.queue(Queue::confirm);
+        let delivered = self.queue(|queue| queue.handle_written(self.hub.now()));
+        self.hub.drained.notify_waiters();
         self.hub.state().clients.totals.delivered += delivered;
         Ok(())
     }

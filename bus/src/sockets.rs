@@ -3,23 +3,29 @@
 //! Each group has a socket that is bound to the group's own address, which keeps groups that share
 //! a port apart. One more, on the interface's address, sends everything and takes what is meant for
 //! this daemon alone. A run of datagrams goes out in one call, and many come in by one.
+//!
+//! A repair is the same datagram again, even if the MTU has been lowered since it was cut. The
+//! kernel then sends it in IP fragments.
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind, IoSliceMut};
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::os::fd::AsFd;
 use std::task::{Context as TaskContext, Poll};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use nix::libc::{EINVAL, EMSGSIZE};
 use nix::sys::socket::{getsockopt, sockopt};
 use quinn_udp::{BATCH_SIZE, RecvMeta, UdpSocketState};
+use rustix::net::sockopt::{Ipv4PathMtuDiscovery, set_ip_mtu_discover};
 use socket2::{Domain, SockFilter, Socket, Type};
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::time::{Instant, timeout};
 use tp_proto::bus::datagram::FULL_BYTES;
 use tp_proto::bus::figures::NetworkFigures;
-use tp_proto::bus::settings::BusNetwork;
+use tp_proto::bus::settings::{BusNetwork, BusSettings};
 
 use crate::interface::Interface;
 use crate::protocol::Transmit;
@@ -41,25 +47,34 @@ const FAILING_TIME: Duration = Duration::from_secs(1);
 
 struct Port {
     socket: UdpSocket,
-    state: UdpSocketState,
+    state: RefCell<UdpSocketState>,
 }
 
 pub(crate) struct Sockets {
     own: Port,
     groups: Vec<Port>,
-    network: BusNetwork,
+    /// Whether the routing table chose the interface.
+    routed_group: Option<Ipv4Addr>,
     interface: Interface,
     pub address: SocketAddrV4,
     pub everyone: SocketAddrV4,
-    pub datagram_bytes: usize,
+    datagram_bytes: Cell<usize>,
     pub buffer_bytes: usize,
     send_errors: Cell<u64>,
     /// Since when, and why, sends to everyone have failed.
     failing: RefCell<Option<(Instant, io::Error)>>,
 }
 
-impl Sockets {
-    pub fn open(network: &BusNetwork, service: u16) -> Result<Self> {
+/// What `network` means on this host.
+struct Plan {
+    interface: Interface,
+    heard: Vec<Ipv4Addr>,
+    everyone: SocketAddrV4,
+    datagram_bytes: usize,
+}
+
+impl Plan {
+    fn new(network: &BusNetwork, service: u16) -> Result<Self> {
         let interface = Interface::find(network)?;
         let heard = if network.groups.is_empty() {
             vec![interface.broadcast()?]
@@ -67,14 +82,28 @@ impl Sockets {
             network.groups.clone()
         };
         let everyone = SocketAddrV4::new(network.send.unwrap_or(heard[0]), service);
-        let cannot_send = || format!("cannot send to {everyone} from interface {}", interface.name);
+        let datagram_bytes = largest_datagram(&interface, everyone)
+            .with_context(|| cannot_send(&interface, everyone))?;
+        Ok(Self { interface, heard, everyone, datagram_bytes })
+    }
+}
+
+/// Fails as a daemon would, if this host has no interface that these settings can use. It sends no
+/// datagram, and leaves the bus's port alone, since a running daemon may have that.
+pub fn check_network(settings: &BusSettings) -> Result<()> {
+    settings.network.iter().try_for_each(|it| Plan::new(it, settings.service).map(drop))
+}
+
+impl Sockets {
+    pub fn open(network: &BusNetwork, settings: &BusSettings) -> Result<Self> {
+        let service = settings.service;
+        let Plan { interface, heard, everyone, datagram_bytes } = Plan::new(network, service)?;
+        let cannot_send = || cannot_send(&interface, everyone);
         // Another daemon on this host may have the port. Peers answer to whichever this one uses.
         let own = speak(&interface, service)
             .or_else(|_| speak(&interface, 0))
             .with_context(cannot_send)?;
-        let probe = speak(&interface, 0).with_context(cannot_send)?;
-        probe.connect(&everyone.into()).with_context(cannot_send)?;
-        let mtu = getsockopt(&probe, sockopt::IpMtu).with_context(cannot_send)? as usize;
+        own.set_multicast_ttl_v4(settings.ttl.into()).with_context(cannot_send)?;
         let address = own.local_addr()?.as_socket_ipv4().with_context(cannot_send)?;
         let hear = |&group| hear(&interface, SocketAddrV4::new(group, service), address);
         let groups = heard.iter().map(hear).collect::<Result<Vec<_>>>()?;
@@ -83,15 +112,34 @@ impl Sockets {
             buffer_bytes: own.recv_buffer_size()?,
             own: Port::new(own)?,
             groups,
-            network: network.clone(),
+            routed_group: network.routed_group(),
             interface,
             everyone,
-            datagram_bytes: mtu
-                .saturating_sub(IP_AND_UDP_HEAD_BYTES)
-                .clamp(*FULL_BYTES.start(), *FULL_BYTES.end()),
+            datagram_bytes: Cell::new(datagram_bytes),
             send_errors: Cell::new(0),
             failing: RefCell::new(None),
         })
+    }
+
+    /// The largest datagram that the interface carried at the last look.
+    pub fn datagram_bytes(&self) -> usize {
+        self.datagram_bytes.get()
+    }
+
+    /// Looks at the interface's MTU again.
+    pub fn check_mtu(&self) {
+        let Ok(bytes) = largest_datagram(&self.interface, self.everyone) else { return };
+        if self.datagram_bytes.replace(bytes) != bytes {
+            let name = &self.interface.name;
+            tracing::info!(
+                "the MTU of {name} has changed, and now allows datagrams of {bytes} bytes"
+            );
+            // Some kernels refuse a run that is over the MTU as they would if they could send no
+            // runs at all, and the old state has then stopped using them.
+            if let Ok(state) = configure(&self.own.socket) {
+                self.own.state.replace(state);
+            }
+        }
     }
 
     fn ports(&self) -> impl Iterator<Item = &Port> {
@@ -114,7 +162,7 @@ impl Sockets {
                 let mut slots =
                     [(); BATCH_SIZE].map(|()| IoSliceMut::new(slots.next().unwrap_or_default()));
                 let mut found = [RecvMeta::default(); BATCH_SIZE];
-                let count = state.recv(socket.into(), &mut slots, &mut found)?;
+                let count = state.borrow().recv(socket.into(), &mut slots, &mut found)?;
                 for (slot, it) in slots.iter().zip(&found[..count]) {
                     if let (SocketAddr::V4(from), Some(bytes)) = (it.addr, slot.get(..it.len)) {
                         let datagrams = bytes.chunks(it.stride.max(1));
@@ -128,33 +176,46 @@ impl Sockets {
     }
 
     /// What cannot be sent is counted, and repaired like any other loss.
-    pub async fn send(&self, Transmit { to, bytes }: Transmit) {
-        for contents in bytes.chunks(self.own.state.max_gso_segments().max(1) * self.datagram_bytes)
-        {
-            let segment_size = Some(self.datagram_bytes).filter(|&full| contents.len() > full);
-            let transmit = quinn_udp::Transmit {
-                destination: to.into(),
-                ecn: None,
-                contents,
-                segment_size,
-                src_ip: None,
-            };
-            let Port { socket, state } = &self.own;
-            let send = || state.try_send(socket.into(), &transmit);
-            let sent = match socket.try_io(Interest::WRITABLE, send) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    timeout(SEND_TIME, socket.async_io(Interest::WRITABLE, send))
-                        .await
-                        .unwrap_or_else(|late| Err(late.into()))
+    pub async fn send(&self, Transmit { to, bytes, datagram_bytes }: Transmit) {
+        let mut rest = &bytes[..];
+        while !rest.is_empty() {
+            // The kernel fragments only a datagram that is sent by itself.
+            let fits = || datagram_bytes <= self.datagram_bytes();
+            let count = if fits() { self.own.state.borrow().max_gso_segments().max(1) } else { 1 };
+            let (run, later) = rest.split_at(rest.len().min(count * datagram_bytes));
+            let sent = self.send_run(to, run, datagram_bytes).await;
+            let code = sent.as_ref().err().and_then(io::Error::raw_os_error);
+            if count > 1 && matches!(code, Some(EMSGSIZE | EINVAL)) {
+                self.check_mtu();
+                if !fits() {
+                    continue;
                 }
-                other => other,
-            };
+            }
+            rest = later;
             self.send_errors.update(|count| count + u64::from(sent.is_err()));
             if to == self.everyone {
                 let since = self.failing.take().map(|(since, _)| since);
                 self.failing
                     .replace(sent.err().map(|error| (since.unwrap_or_else(Instant::now), error)));
             }
+        }
+    }
+
+    async fn send_run(&self, to: SocketAddrV4, contents: &[u8], full: usize) -> io::Result<()> {
+        let transmit = quinn_udp::Transmit {
+            destination: to.into(),
+            ecn: None,
+            contents,
+            segment_size: (contents.len() > full).then_some(full),
+            src_ip: None,
+        };
+        let Port { socket, state } = &self.own;
+        let send = || state.borrow().try_send(socket.into(), &transmit);
+        match socket.try_io(Interest::WRITABLE, send) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                timeout(SEND_TIME, socket.async_io(Interest::WRITABLE, send)).await?
+            }
+            other => other,
         }
     }
 
@@ -170,8 +231,7 @@ impl Sockets {
 
     /// Whether these sockets are of no more use, and new ones would be.
     pub fn are_outdated(&self) -> bool {
-        self.degraded().is_some()
-            && Interface::find(&self.network).is_ok_and(|it| it != self.interface)
+        self.degraded().is_some() && self.interface.has_successor(self.routed_group)
     }
 
     /// Adds what only the sockets know.
@@ -189,9 +249,28 @@ impl Sockets {
 
 impl Port {
     fn new(socket: Socket) -> io::Result<Self> {
-        let state = UdpSocketState::new((&socket).into())?;
+        let state = configure(&socket)?.into();
         Ok(Self { socket: UdpSocket::from_std(socket.into())?, state })
     }
+}
+
+fn configure(socket: &impl AsFd) -> io::Result<UdpSocketState> {
+    let state = UdpSocketState::new(socket.into())?;
+    // That has forbidden fragments. This allows them, and still believes no ICMP about the path.
+    set_ip_mtu_discover(socket, Ipv4PathMtuDiscovery::OMIT)?;
+    Ok(state)
+}
+
+fn cannot_send(interface: &Interface, to: SocketAddrV4) -> String {
+    format!("cannot send to {to} from interface {}", interface.name)
+}
+
+/// Asks the kernel for the MTU. This sends nothing.
+fn largest_datagram(interface: &Interface, to: SocketAddrV4) -> io::Result<usize> {
+    let probe = speak(interface, 0)?;
+    probe.connect(&to.into())?;
+    let mtu = getsockopt(&probe, sockopt::IpMtu)? as usize;
+    Ok(mtu.saturating_sub(IP_AND_UDP_HEAD_BYTES).clamp(*FULL_BYTES.start(), *FULL_BYTES.end()))
 }
 
 fn socket() -> io::Result<Socket> {
@@ -242,7 +321,6 @@ fn speak(interface: &Interface, port: u16) -> io::Result<Socket> {
     socket.set_send_buffer_size(BUFFER_BYTES)?;
     socket.set_broadcast(true)?;
     socket.set_multicast_if_v4(&address)?;
-    socket.set_multicast_ttl_v4(1)?;
     socket.bind(&SocketAddrV4::new(address, port).into())?;
     Ok(socket)
 }

@@ -1,7 +1,7 @@
 //! Recording bus subjects in one stream.
 //!
-//! A capture has a seat among the clients as a program does, so it never slows the bus, and its queue
-//! and its publisher's buffer are all that it has to outlast an absent worker with.
+//! A capture has a seat among the clients as a program does, so publishers wait for it only while it
+//! is brisk. Its queue and its publisher's buffer are all that it has to outlast an absent worker with.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -25,8 +25,9 @@ use tp_proto::subject::Filter;
 use super::hold_up::{HoldUp, RETRY_TIME};
 use super::losses::{Cause, Losses};
 use crate::clients;
+use crate::drain_rate::CAPTURE_LIMIT;
 use crate::hub::Hub;
-use crate::queue::Next;
+use crate::queue::{Next, Queue};
 use crate::rights::Granted;
 
 /// How long one that has ended goes on storing what it holds.
@@ -91,7 +92,7 @@ impl Capture {
         let (granted, wake) =
             (Granted::new(&User::anyone().bus.subscribe), Rc::<Notify>::default());
         let mut client = clients::Client::new(figures, granted, inbox, wake.clone());
-        client.is_capture = true;
+        (client.is_capture, client.queue) = (true, Queue::with_time_limit(CAPTURE_LIMIT));
         let seat = hub.state().clients.join(client);
         let (stream, state) = (stream.to_owned(), RefCell::default());
         let shared = Rc::new(Shared { hub, stream, seat, wake, state });
@@ -187,7 +188,10 @@ impl Shared {
             match queue.next(self.hub.now())? {
                 Next::Loss(loss) => self.count(&loss),
                 Next::Parcels(parcels) => {
-                    let count = queue.confirm();
+                    let (count, now) = (queue.confirm(), self.hub.now());
+                    queue.handle_progress(parcels.iter().map(Bytes::len).sum(), now);
+                    queue.handle_consumed(queue.delivered, now);
+                    self.hub.drained.notify_waiters();
                     self.state.borrow_mut().taken += count;
                     hub.clients.totals.delivered += count;
                     return Some(parcels);

@@ -1,4 +1,4 @@
-//! Sending one stream's durable records on the bus, at the pace of the network's receivers.
+//! Sending one stream's durable records on the bus, at the pace of its receivers.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -102,8 +102,11 @@ impl Shared {
             for parcel in parcels {
                 spent += parcel.bytes().len();
                 self.hub.until_room(&parcel).await;
-                if let Err(rejection) = self.hub.publish(parcel, &granted) {
-                    tracing::error!(stream = self.stream, "cannot republish: {rejection:?}");
+                match self.hub.publish(parcel, &granted) {
+                    Ok(mut filled) => self.hub.until_drained(&mut filled).await,
+                    Err(rejection) => {
+                        tracing::error!(stream = self.stream, "cannot republish: {rejection:?}");
+                    }
                 }
             }
             self.figures.borrow_mut().messages += messages;

@@ -17,7 +17,10 @@ use tp_proto::wire::{HEARTBEAT, PATIENCE};
 use super::Site;
 use super::book::Trouble;
 use crate::advisory::Advisory;
+use crate::clients::FullQueues;
+use crate::exchange::Exchange;
 use crate::hub::Hub;
+use crate::protocol::Protocol;
 use crate::routes::{Breach, Outgoing, Shared};
 
 /// How much is sent or received before other tasks get a turn.
@@ -114,17 +117,18 @@ impl Link<'_> {
 
     async fn receive(&self, reader: &mut FrameReader) -> Result<Infallible, Trouble> {
         let (&Self { hub, peer, shared, .. }, mut spent) = (self, 0);
+        let mut filled = FullQueues::default();
         loop {
             let frame = reader.next_within(MAX_FRAME_BYTES, PATIENCE).await?;
             spent += frame.body.len();
             shared.counts.borrow_mut().received_bytes += (HEADER_BYTES + frame.body.len()) as u64;
             if frame.kind == FrameKind::Records {
                 // The other end's backlog takes up the slack, as it does for a slow line.
-                while hub.state().protocol.as_ref().is_some_and(|it| !it.has_room()) {
-                    hub.room.notified().await;
-                    reader.forgive_silence();
-                }
-                hub.state().handle_pieces(peer, frame.into_records(), hub.now())?;
+                hub.until_drained(&mut filled).await;
+                let has_room = |it: &Exchange| it.protocol.as_ref().is_none_or(Protocol::has_room);
+                hub.until_room_for(frame.body.len(), has_room).await;
+                reader.forgive_silence();
+                filled = hub.fill(|it, now| it.handle_pieces(peer, frame.into_records(), now))?;
             } else {
                 let (word, now) = (frame.message()?, hub.now());
                 let is_resume = matches!(word, Word::Resume { .. });

@@ -51,6 +51,10 @@ impl Assembly {
         self.partial.capacity()
     }
 
+    pub fn is_within_parcel(&self) -> bool {
+        !self.partial.is_empty()
+    }
+
     pub fn set_waiting(&mut self, is_waiting: bool) {
         if is_waiting && !self.is_waiting {
             self.partial.shrink_to_fit();

@@ -50,6 +50,8 @@ pub(super) struct Receiver {
     serial: u64,
     pub next: u64,
     limit: u64,
+    /// The largest datagram that its interface carries, if it has said.
+    pub datagram_bytes: Option<usize>,
     pub heard: Duration,
     /// Since when it has had no room for what waits to be sent.
     full_since: Option<Duration>,
@@ -91,6 +93,7 @@ impl Audience {
             serial: 0,
             next: 0,
             limit,
+            datagram_bytes: None,
             heard: now,
             full_since: None,
             is_done: false,
@@ -112,6 +115,7 @@ impl Audience {
         }
         (it.serial, it.next, it.limit) = (status.serial, status.next, status.limit);
         (it.heard, it.is_done) = (now, status.is_done);
+        it.datagram_bytes = status.datagram_bytes.map(usize::from);
         for gap in &status.gaps {
             it.asked += gap.end.saturating_sub(gap.start.max(it.asked_until));
             it.asked_until = it.asked_until.max(gap.end);

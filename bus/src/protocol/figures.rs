@@ -37,6 +37,10 @@ impl Protocol {
             reliability_millis: self.outbound.reliability(now.max(self.now)).as_millis() as u64,
             kept_bytes: self.outbound.kept_bytes as u64,
             backlog_bytes: self.outbound.backlog_bytes as u64,
+            datagram_bytes: self
+                .outbound
+                .everyone()
+                .map_or(0, |it| it.window.datagram_bytes as u64),
             counts: self.out.counts,
             peers,
             ..NetworkFigures::default()

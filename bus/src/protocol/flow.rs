@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use tp_proto::batch::BatchDecoder;
 use tp_proto::bus::Scope;
-use tp_proto::bus::datagram::{Data, Heartbeat, Resume, Status, Welcome};
+use tp_proto::bus::datagram::{
+    self, Body, DATA_HEAD_BYTES, Data, FULL_BYTES, Fragment, Heartbeat, Resume, Status, Welcome,
+};
 use tp_proto::bus::parcel::{Parcel, ParcelError};
 
 use super::assembly::Assembly;
+use super::fragments::Reassembly;
 use super::gaps::{Gaps, Held};
 use super::line::Large;
 use super::{Channel, Event, Output, span};
@@ -20,6 +23,10 @@ const IDLE_TIME: Duration = Duration::from_millis(500);
 /// receiver's request brings the repair.
 const NAK_DELAY_MICROS: u64 = 1000;
 
+/// A throttled sender gets room for one datagram this often, so that it goes on waiting for this
+/// daemon, and does not isolate it.
+const TRICKLE_TIME: Duration = Duration::from_millis(100);
+
 /// What the kernel charges a socket for a datagram beyond its bytes.
 const KERNEL_OVERHEAD_BYTES: usize = 1024;
 
@@ -28,6 +35,8 @@ pub(super) struct Turn<'a> {
     pub now: Duration,
     /// How many channels are busy, and so share the sockets' buffers and the memory.
     pub busy: u64,
+    /// The largest datagram that this daemon's interface carries.
+    pub datagram_bytes: usize,
     pub random: &'a mut fastrand::Rng,
     pub decoder: &'a mut BatchDecoder,
     pub out: &'a mut Output,
@@ -39,9 +48,15 @@ pub(super) struct Flow {
     scope: Scope,
     nonce: u64,
     cookie: u64,
-    /// How many datagrams half of a socket's buffer holds.
-    buffer: u64,
+    /// The size of a socket's buffer, and of the sender's full datagrams.
+    buffer_bytes: usize,
+    full_bytes: usize,
+    /// Whether subscribers here have no room for more of its messages.
+    pub is_throttled: bool,
+    /// When a status last gave the sender more room.
+    raised: Duration,
     gaps: Gaps,
+    fragments: Reassembly,
     assembly: Assembly,
     pub received: u64,
     pub lost: u64,
@@ -64,8 +79,12 @@ impl Flow {
             scope,
             nonce: welcome.nonce,
             cookie: welcome.cookie,
-            buffer: (buffer_bytes / 2 / (datagram_bytes + KERNEL_OVERHEAD_BYTES)) as u64,
+            buffer_bytes,
+            full_bytes: datagram_bytes,
+            is_throttled: false,
+            raised: Duration::ZERO,
             gaps: Gaps::new(welcome.place.sequence, span(datagram_bytes)),
+            fragments: Reassembly::default(),
             assembly: Assembly::new(welcome.place.message),
             received: 0,
             lost: 0,
@@ -80,7 +99,7 @@ impl Flow {
 
     /// The memory in datagrams that came early, and in an unfinished parcel.
     pub fn held_bytes(&self) -> (usize, usize) {
-        (self.gaps.held_bytes, self.assembly.held_bytes())
+        (self.gaps.held_bytes + self.fragments.held_bytes(), self.assembly.held_bytes())
     }
 
     /// The first datagram that is lacking.
@@ -99,6 +118,7 @@ impl Flow {
 
     /// Frees the early datagrams, and the unfinished parcel too if `all`. They are asked for again.
     pub fn shed(&mut self, all: bool) {
+        self.fragments = Reassembly::default();
         let began = if all { self.assembly.rewind() } else { None };
         self.gaps.shed(began.unwrap_or(self.gaps.next));
     }
@@ -130,6 +150,16 @@ impl Flow {
         }
         self.report_by(turn.now + PROGRESS_TIME);
         self.plan(turn);
+    }
+
+    pub fn handle_fragment(&mut self, fragment: Fragment<'_>, turn: &mut Turn<'_>) {
+        let Some(whole) = self.fragments.push(fragment) else { return };
+        match datagram::decode(&whole) {
+            Ok((head, Body::Data(data))) if head.from == self.channel.peer.id => {
+                self.handle_data(data, turn);
+            }
+            _ => turn.out.counts.rejected += 1,
+        }
     }
 
     /// `is_last` says whether it is the sender's last word to this daemon.
@@ -189,30 +219,48 @@ impl Flow {
             self.assembly = Assembly::new(self.assembly.message);
             self.gaps.shed(self.gaps.next);
             self.report_by(turn.now);
+        } else if self.assembly.is_within_parcel() {
+            self.learn_full_size(DATA_HEAD_BYTES + data.bytes.len());
         }
         !self.is_damaged
     }
 
+    /// Room is counted in datagrams, so it follows their size when the sender changes that. Only a
+    /// full datagram ends within a parcel.
+    fn learn_full_size(&mut self, bytes: usize) {
+        if bytes != self.full_bytes && FULL_BYTES.contains(&bytes) && self.gaps.resize(span(bytes))
+        {
+            self.full_bytes = bytes;
+        }
+    }
+
     /// How many datagrams may be on their way.
     fn credit(&self, busy: u64) -> u64 {
-        (self.buffer.min(self.gaps.span() / 2) / busy).max(8)
+        let buffer = (self.buffer_bytes / 2 / (self.full_bytes + KERNEL_OVERHEAD_BYTES)) as u64;
+        (buffer.min(self.gaps.span() / 2) / busy).max(8)
     }
 
     fn has_news(&self, credit: u64) -> bool {
         self.gaps.has_news(credit) && !self.is_damaged && !self.assembly.is_waiting
     }
 
-    fn limit(&self, busy: u64) -> u64 {
+    fn limit(&self, busy: u64, now: Duration) -> u64 {
         if self.assembly.is_waiting {
             return self.reported.0;
         }
         let span = (self.gaps.span() / busy.div_ceil(2)).max(64);
-        (self.gaps.seen + self.credit(busy)).min(self.gaps.next + span)
+        let limit = (self.gaps.seen + self.credit(busy)).min(self.gaps.next + span);
+        match self.is_throttled {
+            false => limit,
+            true if now - self.raised < TRICKLE_TIME => limit.min(self.reported.0),
+            true => limit.min(self.reported.0.max(self.gaps.seen + 1)),
+        }
     }
 
-    fn plan(&mut self, turn: &mut Turn<'_>) {
+    /// Brings the next status forward, if there is more room or a new gap to tell of.
+    pub fn plan(&mut self, turn: &mut Turn<'_>) {
         let credit = self.credit(turn.busy);
-        if self.limit(turn.busy) >= self.reported.0 + credit / 4 || self.is_done() {
+        if self.limit(turn.busy, turn.now) >= self.reported.0 + credit / 4 || self.is_done() {
             self.report_by(turn.now);
         } else if self.has_news(credit) {
             let latest = turn.now + Duration::from_micros(NAK_DELAY_MICROS);
@@ -235,7 +283,10 @@ impl Flow {
     /// The status to send, if one is due.
     pub fn poll_status(&mut self, turn: &mut Turn<'_>) -> Option<Status> {
         self.deadline().filter(|&due| due <= turn.now)?;
-        let (credit, limit) = (self.credit(turn.busy), self.limit(turn.busy));
+        let (credit, limit) = (self.credit(turn.busy), self.limit(turn.busy, turn.now));
+        if limit > self.reported.0 {
+            self.raised = turn.now;
+        }
         let gaps = if self.is_damaged {
             Vec::new()
         } else {
@@ -255,6 +306,7 @@ impl Flow {
             is_damaged: self.is_damaged,
             is_done: self.is_done(),
             gaps,
+            datagram_bytes: Some(turn.datagram_bytes as u16),
         })
     }
 }

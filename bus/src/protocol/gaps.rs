@@ -67,6 +67,16 @@ impl Gaps {
         self.span
     }
 
+    /// Changes the span, unless that would leave out a datagram that is held or has been asked for.
+    pub fn resize(&mut self, span: u64) -> bool {
+        let held_until = self.held.last_key_value().map_or(0, |(last, _)| last + 1);
+        let fits = held_until.max(self.asked_until) <= self.next + span;
+        if fits {
+            self.span = span;
+        }
+        fits
+    }
+
     /// Takes the sender's word for how many there are, even if that is fewer than it seemed.
     pub fn learn_end(&mut self, end: u64) {
         self.seen = end.max(self.held.last_key_value().map_or(self.next, |(last, _)| last + 1));

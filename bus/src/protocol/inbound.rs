@@ -12,7 +12,7 @@ use super::flow::Turn;
 use super::line::Line;
 use super::source::Source;
 use super::timers::Timers;
-use super::{Channel, Output, Parting, Peer, Settings};
+use super::{Channel, Output, Parting, Peer, Settings, Throttle};
 
 /// Those that have gone are remembered until their place is needed, in case they come back.
 pub const MAX_SOURCES: usize = 4096;
@@ -28,7 +28,8 @@ type Key = (DaemonId, u32);
 
 pub(super) struct Inbound {
     id: DaemonId,
-    settings: Settings,
+    pub settings: Settings,
+    pub throttle: Throttle,
     sources: BTreeMap<Key, Source>,
     timers: Timers<Key>,
     pub held_bytes: usize,
@@ -47,6 +48,7 @@ impl Inbound {
         Self {
             id,
             settings,
+            throttle: Throttle::Only(BTreeSet::new()),
             sources: BTreeMap::new(),
             timers: Timers::new(),
             held_bytes: 0,
@@ -108,6 +110,15 @@ impl Inbound {
         true
     }
 
+    /// A sender that is let go is told of its room at once.
+    pub fn set_throttle(&mut self, throttle: Throttle, now: Duration, out: &mut Output) {
+        let before = std::mem::replace(&mut self.throttle, throttle);
+        let is_freed = |key: &&Key| before.covers(key.0) && !self.throttle.covers(key.0);
+        for key in Vec::from_iter(self.sources.keys().filter(is_freed).copied()) {
+            self.step(key, now, out, |it, turn| it.flow.iter_mut().for_each(|it| it.plan(turn)));
+        }
+    }
+
     pub fn deadline(&self) -> Option<Duration> {
         self.timers.next()
     }
@@ -133,12 +144,12 @@ impl Inbound {
         let is_waiting = self.line.must_wait(key, now);
         let next = source.flow.as_mut().map(|flow| {
             flow.set_waiting(is_waiting);
+            flow.is_throttled = self.throttle.covers(key.0);
             flow.next()
         });
-        action(
-            source,
-            &mut Turn { now, busy, random: &mut self.random, decoder: &mut self.decoder, out },
-        );
+        let Self { random, decoder, settings: Settings { datagram_bytes, .. }, .. } = self;
+        let datagram_bytes = *datagram_bytes;
+        action(source, &mut Turn { now, busy, datagram_bytes, random, decoder, out });
         if let Some(flow) = &source.flow {
             let large = flow.large().filter(|_| source.gone.is_none());
             self.line.update(key, large, is_waiting || Some(flow.next()) > next, now);
@@ -176,8 +187,9 @@ impl Inbound {
             }
         }
         let head = Head { from: self.id, to: Some(peer.id), channel: number };
-        let turn =
-            &mut Turn { now, busy: 1, random: &mut self.random, decoder: &mut self.decoder, out };
+        let (random, decoder) = (&mut self.random, &mut self.decoder);
+        let datagram_bytes = self.settings.datagram_bytes;
+        let turn = &mut Turn { now, busy: 1, datagram_bytes, random, decoder, out };
         let source =
             Source::new(Channel { peer, is_direct: number != 0 }, head, &self.settings, turn);
         self.sources.insert((peer.id, number), source);

@@ -19,6 +19,7 @@ mod assembly;
 mod audience;
 mod figures;
 mod flow;
+mod fragments;
 mod gaps;
 mod inbound;
 mod line;
@@ -29,7 +30,7 @@ mod source;
 mod timers;
 mod window;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::net::SocketAddrV4;
 use std::time::Duration;
 
@@ -66,7 +67,7 @@ fn span(datagram_bytes: usize) -> u64 {
 pub struct Settings {
     /// The group or the broadcast address.
     pub everyone: SocketAddrV4,
-    /// The most that a datagram holds.
+    /// The most that a datagram holds, until [`Protocol::set_datagram_bytes`] says otherwise.
     pub datagram_bytes: usize,
     /// The size of a socket's receive buffer.
     pub buffer_bytes: usize,
@@ -112,11 +113,29 @@ pub enum Event {
     Readmitted(Peer),
 }
 
-/// Datagrams for one address, end to end. All but the last have [`Settings::datagram_bytes`].
+/// The daemons whose messages the subscribers here have no room for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Throttle {
+    Only(BTreeSet<DaemonId>),
+    All,
+}
+
+impl Throttle {
+    fn covers(&self, id: DaemonId) -> bool {
+        match self {
+            Self::Only(ids) => ids.contains(&id),
+            Self::All => true,
+        }
+    }
+}
+
+/// Datagrams for one address, end to end.
 #[derive(Clone, Debug)]
 pub struct Transmit {
     pub to: SocketAddrV4,
     pub bytes: Bytes,
+    /// The size of each datagram but the last, which may be shorter.
+    pub datagram_bytes: usize,
 }
 
 #[derive(Default)]
@@ -130,11 +149,11 @@ impl Output {
     fn send(&mut self, to: SocketAddrV4, head: Head, body: &Body<'_>) {
         let mut bytes = Vec::with_capacity(128);
         head.encode(body, &mut bytes);
-        self.send_run(to, bytes.into());
+        self.send_run(to, bytes.len(), bytes.into());
     }
 
-    fn send_run(&mut self, to: SocketAddrV4, bytes: Bytes) {
-        self.transmits.push_back(Transmit { to, bytes });
+    fn send_run(&mut self, to: SocketAddrV4, datagram_bytes: usize, bytes: Bytes) {
+        self.transmits.push_back(Transmit { to, bytes, datagram_bytes });
     }
 
     fn lose(&mut self, channel: Channel, count: Option<u64>) {
@@ -177,6 +196,19 @@ impl Protocol {
     /// Whether publishers may go on.
     pub fn has_room(&self) -> bool {
         self.outbound.backlog_bytes < BACKLOG_BYTES
+    }
+
+    /// Takes up the size that the interface now carries. What has been sent keeps its size.
+    pub fn set_datagram_bytes(&mut self, bytes: usize) {
+        (self.inbound.settings.datagram_bytes, self.outbound.datagram_bytes) = (bytes, bytes);
+    }
+
+    /// Gives these daemons next to no room, and the others their full room again.
+    pub fn set_throttle(&mut self, throttle: Throttle, now: Duration) {
+        if throttle != self.inbound.throttle {
+            let now = self.tick(now);
+            self.inbound.set_throttle(throttle, now, &mut self.out);
+        }
     }
 
     /// Takes a parcel for everyone, or for one daemon. Gives false if that one has ended or was

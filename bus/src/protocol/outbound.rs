@@ -23,6 +23,8 @@ type Key = Option<DaemonId>;
 pub(super) struct Outbound {
     id: DaemonId,
     settings: Settings,
+    /// The largest datagram that the interface carries now.
+    pub datagram_bytes: usize,
     secret: u64,
     /// There is one for everyone, and at most one for each daemon that is known as a source.
     senders: BTreeMap<Key, Sender>,
@@ -46,6 +48,7 @@ impl Outbound {
         Self {
             id,
             settings,
+            datagram_bytes: settings.datagram_bytes,
             secret,
             senders: BTreeMap::from([(None, everyone)]),
             last_channel: 0,
@@ -68,7 +71,10 @@ impl Outbound {
             self.last_channel = self.last_channel.checked_add(1).unwrap_or(1);
             let head = Head { from: self.id, to: key, channel: self.last_channel };
             let mut sender = Sender::new(head, peer.address, self.settings, now);
-            sender.audience.admit(peer, FIRST_LIMIT, now);
+            if let Some(receiver) = sender.audience.admit(peer, FIRST_LIMIT, now) {
+                let known = self.everyone().and_then(|it| it.audience.receivers.get(&peer.id));
+                receiver.datagram_bytes = known.and_then(|it| it.datagram_bytes);
+            }
             self.senders.insert(key, sender);
         }
         self.step(key, |sender, _| sender.window.push(parcel));
@@ -149,8 +155,12 @@ impl Outbound {
         is_here: impl Fn(DaemonId) -> Option<bool>,
         out: &mut Output,
     ) {
+        let own_bytes = self.datagram_bytes;
         for key in self.timers.take_due(now) {
-            self.step(key, |sender, allowance| sender.advance(now, allowance, out));
+            self.step(key, |sender, allowance| {
+                sender.window.datagram_bytes = sender.agreed_size(own_bytes);
+                sender.advance(now, allowance, out);
+            });
             let is_empty = |it: &Sender| it.window.kept_bytes + it.window.backlog_bytes == 0;
             if self.senders.get(&key).is_some_and(is_empty)
                 && key.is_some_and(|id| is_here(id) != Some(true))

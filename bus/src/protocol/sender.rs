@@ -8,6 +8,7 @@ use tp_proto::bus::DaemonId;
 use tp_proto::bus::datagram::{Body, Head, Heartbeat, Join, MAX_OWED, Resume, Status, Welcome};
 
 use super::audience::{Audience, LAG_BUDGET, Receiver};
+use super::fragments;
 use super::repairs::{Allowance, Reach, Recent};
 use super::window::Window;
 use super::{Output, Peer, Settings, span};
@@ -56,15 +57,23 @@ impl Sender {
 
     /// The first datagram that must wait. No more is in flight than the window can keep.
     fn limit(&self) -> u64 {
-        let keepable = (self.settings.reliability_bytes / 4 / self.settings.datagram_bytes) as u64;
+        let keepable = (self.settings.reliability_bytes / 4 / self.window.datagram_bytes) as u64;
         self.audience.bounds().map_or(u64::MAX, |(limit, next)| limit.min(next + keepable))
+    }
+
+    /// The largest datagram that this daemon's interface and every receiver's can carry. So hosts
+    /// can raise their MTUs one at a time. A receiver that has not said is sent nothing larger than
+    /// this daemon began with.
+    pub fn agreed_size(&self, own_bytes: usize) -> usize {
+        let size = |it: &Receiver| it.datagram_bytes.unwrap_or(self.settings.datagram_bytes);
+        self.audience.receivers.values().map(size).fold(own_bytes, usize::min)
     }
 
     /// Sends a run of datagrams if it may, and whatever else is due.
     pub fn advance(&mut self, now: Duration, allowance: &mut Allowance, out: &mut Output) {
         let before = self.window.end.sequence;
         if let Some(run) = self.window.cut(self.limit(), now) {
-            out.send_run(self.destination, run);
+            out.send_run(self.destination, self.window.datagram_bytes, run);
             out.counts.sent += self.window.end.sequence - before;
             allowance.earn(self.window.end.sequence - before, self.window.has_backlog(), now);
             self.sent = now;
@@ -150,6 +159,11 @@ impl Sender {
                 .all(|it| if is_group { it.is_done } else { it.next >= self.window.end.sequence })
     }
 
+    /// What a receiver should allow for, until it has seen how large the datagrams are.
+    fn largest_size(&self) -> usize {
+        self.settings.datagram_bytes.max(self.window.datagram_bytes)
+    }
+
     /// Keeps nothing of the joiner, whose address is not yet proven.
     pub fn handle_join(
         &self,
@@ -170,7 +184,7 @@ impl Sender {
             cookie,
             place,
             reliability_micros: self.settings.reliability.as_micros() as u64,
-            datagram_bytes: self.settings.datagram_bytes as u16,
+            datagram_bytes: self.largest_size() as u16,
             has_lost,
         };
         out.send(peer.address, Head { to: Some(peer.id), ..self.head }, &Body::Welcome(welcome));
@@ -189,8 +203,7 @@ impl Sender {
         if status.is_damaged || status.next < self.window.oldest() {
             receiver.restart_probation(now);
             // From far behind, it would only chase the old end of the window.
-            let near =
-                self.window.end.sequence.saturating_sub(span(self.settings.datagram_bytes) / 2);
+            let near = self.window.end.sequence.saturating_sub(span(self.largest_size()) / 2);
             let place = self.window.place_from(near.max(status.next + 1));
             let resume = Resume { nonce: status.nonce, serial: status.serial, place };
             return out.send(
@@ -224,8 +237,19 @@ impl Sender {
         }
         for (reach, mut run) in runs {
             let to = if reach == Reach::Asker { peer.address } else { self.destination };
-            while let Some((bytes, count)) = self.window.get(run.clone()) {
-                out.send_run(to, bytes);
+            while let Some((bytes, datagram_bytes)) = self.window.get(run.clone()) {
+                let count = bytes.len().div_ceil(datagram_bytes) as u64;
+                match status.datagram_bytes.map(usize::from) {
+                    Some(size) if size < datagram_bytes.min(bytes.len()) => {
+                        let head = Head { to: Some(peer.id), ..self.head };
+                        for part in
+                            bytes.chunks(datagram_bytes).flat_map(|it| fragments::split(it, size))
+                        {
+                            out.send(peer.address, head, &Body::Fragment(part));
+                        }
+                    }
+                    _ => out.send_run(to, datagram_bytes, bytes),
+                }
                 out.counts.repairs += count;
                 run.start += count;
             }

@@ -80,7 +80,7 @@ impl Source {
         self.flow.as_ref().map(Flow::held_bytes).map_or(0, |(early, partial)| early + partial)
     }
 
-    /// Takes data, a heartbeat or a resume.
+    /// Takes data, a fragment, a heartbeat or a resume.
     pub fn handle(&mut self, body: &Body<'_>, turn: &mut Turn<'_>) {
         if matches!(self.gone, Some((Parting::Replaced, when)) if turn.now - when < REPLACED_TIME) {
             return;
@@ -103,6 +103,7 @@ impl Source {
                 }
                 flow.handle_heartbeat(heartbeat, is_last(heartbeat), turn);
             }
+            (Some(flow), Body::Fragment(fragment)) => flow.handle_fragment(*fragment, turn),
             (Some(flow), Body::Resume(resume)) => flow.handle_resume(*resume, turn),
             (None, Body::Data(data)) => {
                 (self.first, self.shown) =

@@ -20,12 +20,14 @@ const OVERHEAD_BYTES: usize = 256;
 struct Run {
     place: Place,
     sent: Duration,
+    datagram_bytes: usize,
     bytes: Bytes,
 }
 
 pub(super) struct Window {
     head: Head,
-    datagram_bytes: usize,
+    /// The size of the full datagrams that are cut from now on.
+    pub datagram_bytes: usize,
     backlog: VecDeque<Parcel>,
     pub backlog_bytes: usize,
     /// What is left of the parcel that has been begun: its number, and then its bytes.
@@ -84,7 +86,8 @@ impl Window {
         let bytes =
             if run.len() < run.capacity() { Bytes::copy_from_slice(&run) } else { run.into() };
         self.kept_bytes += bytes.len() + OVERHEAD_BYTES;
-        self.runs.push_back(Run { place, sent: now, bytes: bytes.clone() });
+        let datagram_bytes = self.datagram_bytes;
+        self.runs.push_back(Run { place, sent: now, datagram_bytes, bytes: bytes.clone() });
         Some(bytes)
     }
 
@@ -139,15 +142,14 @@ impl Window {
         run.or(self.forgotten.map(|(_, newest)| newest)).filter(|_| sequence < self.end.sequence)
     }
 
-    /// As many datagrams from the start of `wanted` as lie together, and their number.
-    pub fn get(&self, wanted: Range<u64>) -> Option<(Bytes, u64)> {
+    /// As many datagrams from the start of `wanted` as lie together, and the size of the full ones.
+    pub fn get(&self, wanted: Range<u64>) -> Option<(Bytes, usize)> {
         let run = self.run_of(wanted.start)?;
         let offset = |sequence| {
-            ((sequence - run.place.sequence) as usize).saturating_mul(self.datagram_bytes)
+            ((sequence - run.place.sequence) as usize).saturating_mul(run.datagram_bytes)
         };
         let range = offset(wanted.start)..offset(wanted.end).min(run.bytes.len());
-        let count = range.len().div_ceil(self.datagram_bytes) as u64;
-        (count > 0).then(|| (run.bytes.slice(range), count))
+        (!range.is_empty()).then(|| (run.bytes.slice(range), run.datagram_bytes))
     }
 
     /// The first place that a receiver can begin from, at or after a datagram.

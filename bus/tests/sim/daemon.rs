@@ -58,7 +58,6 @@ pub struct Daemon {
     /// All but its parcels, with their times.
     pub events: Vec<(Duration, Event)>,
     pub is_stopping: bool,
-    settings: Settings,
     started: Duration,
     ledger: Rc<RefCell<Ledger>>,
 }
@@ -70,7 +69,7 @@ impl Daemon {
         let protocol = Protocol::new(id, settings, [random.u64(..), random.u64(..)]);
         ledger.borrow_mut().start(id, now);
         let (loads, events) = Default::default();
-        Self { id, protocol, loads, events, is_stopping: false, settings, started: now, ledger }
+        Self { id, protocol, loads, events, is_stopping: false, started: now, ledger }
     }
 
     pub fn stop(&mut self, now: Duration) {
@@ -125,7 +124,7 @@ impl Node for Daemon {
         self.protocol.advance(now - self.started);
         while let Some(mut transmit) = self.protocol.poll_transmit() {
             while !transmit.bytes.is_empty() {
-                let length = transmit.bytes.len().min(self.settings.datagram_bytes);
+                let length = transmit.bytes.len().min(transmit.datagram_bytes);
                 send(transmit.to, transmit.bytes.split_to(length));
             }
         }

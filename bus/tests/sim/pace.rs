@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tp_bus::protocol::{Event, Settings};
+use tp_bus::protocol::{Event, Settings, Throttle};
 
 use crate::cluster::{Cluster, SETTINGS};
 use crate::daemon::Load;
@@ -31,6 +31,40 @@ fn a_flat_out_publisher_waits_for_its_receivers() {
         assert_eq!((cluster.network.traffic.overflowed, cluster.losses(1)), (0, vec![]));
         assert!(!has_isolated(&cluster));
     }
+}
+
+#[test]
+fn nothing_is_lost_while_the_size_of_datagrams_changes() {
+    let mut cluster = with_slow_receiver(SETTINGS);
+    cluster.network.link(2).loss = 0.05;
+    cluster.publish(0, Load::new(3000, 10_000));
+    for bytes in [548, 1472, 4000, 548, 1472] {
+        for host in 0..3 {
+            cluster.network.node_mut(host).unwrap().protocol.set_datagram_bytes(bytes);
+        }
+        cluster.run(millis(600));
+        assert_eq!(cluster.figures(0).datagram_bytes, bytes as u64);
+    }
+    cluster.settle(seconds(20));
+    assert_eq!((cluster.losses(1), cluster.losses(2)), (vec![], vec![]));
+    assert!(!has_isolated(&cluster));
+}
+
+#[test]
+fn a_throttled_sender_all_but_stops_and_does_not_isolate_the_receiver() {
+    let mut cluster = with_slow_receiver(SETTINGS);
+    let throttle = |cluster: &mut Cluster, throttle| {
+        let now = cluster.now();
+        cluster.network.node_mut(2).unwrap().protocol.set_throttle(throttle, now);
+    };
+    cluster.run(millis(100));
+    throttle(&mut cluster, Throttle::All);
+    cluster.publish(0, Load::new(1000, 10_000));
+    cluster.run(seconds(10));
+    assert!(cluster.figures(0).counts.sent < 300, "{:?}", cluster.figures(0));
+    throttle(&mut cluster, Throttle::Only([].into()));
+    cluster.settle(seconds(5));
+    assert!(cluster.losses(2).is_empty() && !has_isolated(&cluster));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! `tpo bus bench`: measures one daemon through the public client API.
 //!
-//! A daemon drops what a subscriber is too slow for, and never slows the publisher. So the run keeps
+//! A daemon drops what a subscriber is too slow for, and waits only for a brisk one. So the run keeps
 //! itself within a window of its slowest subscriber, and its rate is one that loses nothing.
 
 use std::process::ExitCode;

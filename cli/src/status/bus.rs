@@ -38,8 +38,8 @@ const NETWORK_COLUMNS: [&str; 9] = [
 const PEER_COLUMNS: [&str; 7] =
     ["PEER", "DAEMON", "RECEIVED", "LOST", "LAG", "REPAIRS", "ISOLATED"];
 
-const CLIENT_COLUMNS: [&str; 7] =
-    ["BUS CLIENT", "ADDRESS", "FILTERS", "PUBLISHED", "DELIVERED", "DROPPED", "QUEUED"];
+const CLIENT_COLUMNS: [&str; 8] =
+    ["BUS CLIENT", "ADDRESS", "FILTERS", "PUBLISHED", "DELIVERED", "DROPPED", "QUEUED", "LAG"];
 
 /// The tables of each bus in turn, but none that would be empty.
 pub fn tables(status: &NodeStatus) -> Vec<String> {
@@ -56,7 +56,8 @@ pub fn tables(status: &NodeStatus) -> Vec<String> {
         }
         parts.extend(duties::tables(&bus.figures));
         if !bus.figures.clients.is_empty() {
-            parts.push(table(CLIENT_COLUMNS, bus.figures.clients.iter().map(client_row)));
+            let rows = bus.figures.clients.iter().map(|it| client_row(it, bus.process.stale));
+            parts.push(table(CLIENT_COLUMNS, rows));
         }
     }
     parts
@@ -123,7 +124,7 @@ fn peer_row(peer: &PeerFigures) -> [String; 7] {
     ]
 }
 
-fn client_row(client: &ClientFigures) -> [String; 7] {
+fn client_row(client: &ClientFigures, is_stale: bool) -> [String; 8] {
     [
         client.name.clone(),
         client.address.clone(),
@@ -132,6 +133,7 @@ fn client_row(client: &ClientFigures) -> [String; 7] {
         client.delivered.to_string(),
         client.dropped.to_string(),
         ByteSize(client.queued_bytes).to_string(),
+        client.lag.filter(|_| !is_stale).map_or_else(|| "unknown".to_owned(), |it| it.to_string()),
     ]
 }
 

@@ -67,7 +67,7 @@ impl BusBuilder {
         check_name("origin", origin.as_bytes()).map_err(|why| ErrorKind::Invalid.because(why))?;
         let shared = Arc::new(Shared::new(origin, self.buffer_bytes));
         let (mut dialer, timeout) = (self.dialer()?, self.timeout);
-        let (connection, _) = line::connect(&mut dialer, &[], timeout).await?;
+        let (connection, ..) = line::connect(&mut dialer, &[], timeout).await?;
         tokio::spawn(Task { shared: shared.clone(), dialer, timeout }.run(connection));
         Ok(Bus::new(shared, self))
     }

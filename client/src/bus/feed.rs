@@ -10,9 +10,9 @@ use super::{Event, Loss, LossCause, Message};
 use crate::Error;
 use crate::error::broken_protocol;
 
-/// More than the largest frame. A feed fills only while its subscriber waits for an answer that
-/// lies behind messages.
-const HELD_BYTES: usize = 32 << 20;
+/// A feed fills only while its subscriber waits for an answer that lies behind messages. This holds
+/// the largest frame, and the 36 MiB that the kernel may by default have in the two sockets.
+const HELD_BYTES: usize = 64 << 20;
 
 enum Item {
     Parcel(Parcel),
@@ -44,12 +44,15 @@ impl Feed {
         Self { items, bytes: 0, dropped: None, decoder, message, failure: None }
     }
 
-    /// Takes the body of a frame.
-    pub fn push_parcels(&mut self, mut bytes: Bytes) -> Result<(), Error> {
+    /// Takes the body of a frame, and gives how many messages that has.
+    pub fn push_parcels(&mut self, mut bytes: Bytes) -> Result<u64, Error> {
+        let mut count = 0;
         while !bytes.is_empty() {
-            self.push(Item::Parcel(Parcel::split_from(&mut bytes).map_err(broken_protocol)?));
+            let parcel = Parcel::split_from(&mut bytes).map_err(broken_protocol)?;
+            count += u64::from(parcel.count());
+            self.push(Item::Parcel(parcel));
         }
-        Ok(())
+        Ok(count)
     }
 
     pub fn push_loss(&mut self, loss: Loss) {

@@ -113,8 +113,8 @@ impl Bus {
         Self(Arc::new(Owner { shared, builder }))
     }
 
-    /// Buffers a message, first waiting for room if the buffer is full. That is how the network's
-    /// receivers hold back a publisher that is too fast for them.
+    /// Buffers a message, first waiting for room if the buffer is full. That is how receiving
+    /// daemons and brisk subscribers hold back a publisher that is too fast for them.
     pub async fn publish<'a>(
         &self,
         subject: &str,

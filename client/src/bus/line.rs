@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tp_net::Connection;
+use tp_proto::bus::parcel::Parcel;
 use tp_proto::bus::wire::{BusReply, BusRequest};
 use tp_proto::wire::Request;
 
@@ -19,7 +20,12 @@ pub(super) struct Line {
     pub connection: Connection,
     /// What a party may publish.
     pub granted: Vec<String>,
+    /// How many messages came before the subscription had begun, and were passed over.
+    pub skipped: u64,
 }
+
+/// The same, as it is opened.
+type Opened = (Connection, Vec<String>, u64);
 
 /// The requests that add these filters.
 pub(super) fn listen_to(filters: &BTreeSet<String>) -> Vec<BusRequest> {
@@ -34,8 +40,8 @@ impl Line {
         requests: Vec<BusRequest>,
         timeout: Option<Duration>,
     ) -> Result<Self, Error> {
-        let (connection, granted) = connect(&mut dialer, &requests, timeout).await?;
-        Ok(Self { dialer, connection, granted })
+        let (connection, granted, skipped) = connect(&mut dialer, &requests, timeout).await?;
+        Ok(Self { dialer, connection, granted, skipped })
     }
 }
 
@@ -44,7 +50,7 @@ pub(super) async fn connect(
     dialer: &mut Dialer,
     requests: &[BusRequest],
     timeout: Option<Duration>,
-) -> Result<(Connection, Vec<String>), Error> {
+) -> Result<Opened, Error> {
     let opening = async {
         loop {
             match ask(dialer, requests).await {
@@ -57,11 +63,8 @@ pub(super) async fn connect(
 }
 
 /// The subscription begins at the last answer, so whatever comes before that is passed over.
-pub(super) async fn ask(
-    dialer: &mut Dialer,
-    requests: &[BusRequest],
-) -> Result<(Connection, Vec<String>), Setback> {
-    let (mut connection, mut granted) = (dialer.dial_bus().await?, Vec::new());
+pub(super) async fn ask(dialer: &mut Dialer, requests: &[BusRequest]) -> Result<Opened, Setback> {
+    let (mut connection, mut granted, mut skipped) = (dialer.dial_bus().await?, Vec::new(), 0);
     for request in requests {
         connection.writer.send(&Request::Bus(request.clone())).await?;
         granted = loop {
@@ -69,9 +72,13 @@ pub(super) async fn ask(
                 Heard::Reply(BusReply::Done(None)) => break granted,
                 Heard::Reply(BusReply::Done(Some(refusal))) => return Err(refusal.into()),
                 Heard::Reply(BusReply::Joined(granted)) => break granted,
-                _ => {}
+                Heard::Parcels(mut bytes) => {
+                    let parcels = std::iter::from_fn(|| Parcel::split_from(&mut bytes).ok());
+                    skipped += parcels.map(|it| u64::from(it.count())).sum::<u64>();
+                }
+                Heard::Reply(_) => {}
             }
         };
     }
-    Ok((connection, granted))
+    Ok((connection, granted, skipped))
 }

@@ -32,6 +32,7 @@ mod line;
 mod machine;
 mod outbox;
 mod port;
+mod progress;
 mod requests;
 mod subscriber;
 mod tap;

@@ -18,6 +18,7 @@ use tp_proto::wire::{Refusal, Request};
 
 use super::feed::Feed;
 use super::line::{FILTERS_PER_REQUEST, Line, listen_to};
+use super::progress::Progress;
 use super::task::{Heard, hear};
 use super::{Event, Loss, LossCause, Message};
 use crate::dial::{Dialer, Setback};
@@ -26,8 +27,8 @@ use crate::{Error, ErrorKind};
 
 /// Gets the messages whose subjects match its filters, each once however many match.
 ///
-/// It must keep reading: the daemon never waits for it, and drops its oldest messages once it is
-/// far behind. Every method can be cancelled without losing an event.
+/// It must keep reading. Publishers wait for it while it takes at least 100,000 messages or 8 MiB a
+/// second. Otherwise the daemon drops its oldest messages once it is far behind. Every method can be cancelled without losing an event.
 pub struct Subscriber {
     feed: Feed,
     /// Those that the daemon has confirmed.
@@ -38,6 +39,7 @@ pub struct Subscriber {
     refusal: Option<Refusal>,
     /// Absent while `restoring` has it.
     line: Option<Line>,
+    progress: Progress,
     restoring: JoinSet<Result<Line, Error>>,
     timeout: Option<Duration>,
     runtime: Handle,
@@ -49,13 +51,17 @@ impl Subscriber {
         filters: BTreeSet<String>,
         timeout: Option<Duration>,
     ) -> Result<Self, Error> {
-        let line = Line::open(dialer, listen_to(&filters), timeout).await?;
+        let mut line = Line::open(dialer, listen_to(&filters), timeout).await?;
+        let progress = Progress::new(&mut line);
+        // A failure shows at the first read.
+        let _ = line.connection.writer.flush().await;
         Ok(Self {
             feed: Feed::new(),
             filters,
             asked: VecDeque::new(),
             refusal: None,
             line: Some(line),
+            progress,
             restoring: JoinSet::new(),
             timeout,
             runtime: Handle::current(),
@@ -68,6 +74,7 @@ impl Subscriber {
             if let Some(event) = self.feed.poll_event()? {
                 return Ok(event);
             }
+            self.progress.handle_all_taken();
             self.advance().await;
         }
     }
@@ -160,7 +167,7 @@ impl Subscriber {
         let Some(Line { connection, .. }) = &mut self.line else {
             match self.restoring.join_next().await {
                 Some(Ok(Ok(line))) => {
-                    self.line = Some(line);
+                    self.progress = Progress::new(self.line.insert(line));
                     self.feed.push_loss(Loss::local(LossCause::Reconnected, None));
                 }
                 Some(Ok(Err(error))) => self.feed.fail(error),
@@ -168,11 +175,15 @@ impl Subscriber {
             }
             return;
         };
-        if !self.asked.is_empty() {
+        if !self.asked.is_empty() || connection.writer.queued_bytes() > 0 {
             // After a failure, the reader still has the daemon's last words to give.
             let _ = connection.writer.flush().await;
         }
-        let heard = hear(&mut connection.reader).await;
+        let heard = tokio::select! {
+            biased;
+            report = self.progress.next_report() => return connection.writer.queue(&report),
+            heard = hear(&mut connection.reader) => heard,
+        };
         if let Err(setback) = heard.and_then(|heard| self.handle(heard)) {
             self.restore(setback);
         }
@@ -180,7 +191,10 @@ impl Subscriber {
 
     fn handle(&mut self, heard: Heard) -> Result<(), Setback> {
         match heard {
-            Heard::Parcels(bytes) => self.feed.push_parcels(bytes).map_err(Setback::Final)?,
+            Heard::Parcels(bytes) => {
+                self.progress
+                    .handle_received(self.feed.push_parcels(bytes).map_err(Setback::Final)?);
+            }
             Heard::Reply(BusReply::Loss(loss)) => self.feed.push_loss(Loss::told(loss)),
             Heard::Reply(BusReply::Done(refusal)) => {
                 match self.asked.pop_front().filter(|_| refusal.is_none()) {

@@ -51,7 +51,7 @@ impl Tap {
             let room = Arc::new(Semaphore::new(MAX_BYTES));
             loop {
                 let setback = match opened {
-                    Ok((mut connection, _)) => {
+                    Ok((mut connection, ..)) => {
                         pass_on(&mut connection.reader, &sender, &room).await
                     }
                     Err(setback) => setback,

@@ -16,7 +16,7 @@ use super::values::{self, show_duration, show_size};
 use super::{StreamConfig, scalar};
 
 const KEYS: &[&str] =
-    &["listen", "service", "network", "reliability", "reliabilityBytes", "routes"];
+    &["listen", "service", "network", "ttl", "reliability", "reliabilityBytes", "routes"];
 
 /// The bus of a node.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -40,6 +40,7 @@ impl BusConfig {
             ("listen", self.listen != other.listen),
             ("service", ours.service != theirs.service),
             ("network", ours.network != theirs.network),
+            ("ttl", ours.ttl != theirs.ttl),
             ("reliability", ours.reliability != theirs.reliability),
             ("reliabilityBytes", ours.reliability_bytes != theirs.reliability_bytes),
             ("routes.listen", self.routes.listen != other.routes.listen),
@@ -71,9 +72,11 @@ pub fn read(
     let listen = section.get("listen", listener)?;
     let (size, default) =
         (|it: &str| values::size(it, RELIABILITY_BYTES_RANGE), BusSettings::default());
+    let bus_network = section.get("network", str::parse::<BusNetwork>)?;
     let settings = BusSettings {
         service: section.get("service", service)?.unwrap_or(default.service),
-        network: section.get("network", str::parse::<BusNetwork>)?,
+        ttl: section.get("ttl", |text| ttl(text, bus_network.as_ref()))?.unwrap_or(default.ttl),
+        network: bus_network,
         reliability: section.get("reliability", reliability)?.unwrap_or(default.reliability),
         reliability_bytes: section
             .get("reliabilityBytes", size)?
@@ -103,6 +106,20 @@ fn service(text: &str) -> Result<u16, String> {
     port.ok_or_else(|| "write a UDP port from 1 to 65535, the same on every node".to_owned())
 }
 
+fn ttl(text: &str, network: Option<&BusNetwork>) -> Result<u8, String> {
+    match text.parse::<u8>() {
+        Ok(2..) if network.and_then(BusNetwork::send_group).is_none() => {
+            Err("only multicast can cross a router; add a group to bus.network, or remove this key"
+                .to_owned())
+        }
+        Ok(ttl @ 1..) => Ok(ttl),
+        _ => {
+            Err("write a number from 1 to 255, which is one more than the routers to cross"
+                .to_owned())
+        }
+    }
+}
+
 fn reliability(text: &str) -> Result<Duration, String> {
     Some(values::duration(text)?).filter(|it| RELIABILITY_RANGE.contains(it)).ok_or_else(|| {
         let (least, most) = RELIABILITY_RANGE.into_inner();
@@ -112,13 +129,14 @@ fn reliability(text: &str) -> Result<Duration, String> {
 
 /// A key that has no value to stand for its default is shown as a comment.
 pub fn show(f: &mut fmt::Formatter<'_>, bus: &BusConfig, host: IpAddr) -> fmt::Result {
-    let BusSettings { service, network, reliability, reliability_bytes } = &bus.settings;
+    let BusSettings { service, network, ttl, reliability, reliability_bytes } = &bus.settings;
     let mark = if bus.listen.is_some() { "" } else { "# " };
     writeln!(f, "bus:\n  {mark}listen: {}\n  service: {service}", scalar(bus.address(host)))?;
     match network {
         Some(network) => writeln!(f, "  network: {}", scalar(network))?,
         None => writeln!(f, "  # no network, so nothing leaves this host")?,
     }
+    writeln!(f, "  ttl: {ttl}")?;
     writeln!(f, "  reliability: {}", show_duration(*reliability))?;
     writeln!(f, "  reliabilityBytes: {}", show_size(*reliability_bytes))
 }

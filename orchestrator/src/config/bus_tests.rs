@@ -20,12 +20,13 @@ bus:
   listen: 9
   service: 7500
   network: ;239.1.1.1,239.1.1.2
+  ttl: 16
   reliability: 5s
   reliabilityBytes: 2MiB
 ";
     let BusConfig { listen, settings, .. } = parse(full).unwrap().bus.unwrap();
     assert_eq!((listen, settings.service), ("127.0.0.1:9".parse().ok(), 7500));
-    assert_eq!(settings.network.unwrap().groups.len(), 2);
+    assert_eq!((settings.network.unwrap().groups.len(), settings.ttl), (2, 16));
     assert_eq!(
         (settings.reliability, settings.reliability_bytes),
         (Duration::from_secs(5), 2 << 20)
@@ -49,6 +50,9 @@ fn a_bad_key_or_value_gives_its_line_and_advice() {
         ("service: rendezvous", "a UDP port"),
         ("network: eth0;10.0.0.1", r#""10.0.0.1" is not an IPv4 multicast group"#),
         ("network:", "has no value"),
+        ("ttl: 0", "1 to 255"),
+        ("ttl: 256", "1 to 255"),
+        ("ttl: 2", "add a group"),
         ("reliability: 60", "needs its unit"),
         ("reliability: 2h", "from 1s to 1h"),
         ("reliabilityBytes: 1000", "from 1MiB"),

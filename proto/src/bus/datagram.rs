@@ -11,7 +11,7 @@
 //! | 4 | 4 | CRC-32C of all that follows |
 //! | 8 | 1 | the kind of [`Body`], from 1 in the order given there |
 //! | 9 | 1 | that body's flags, from bit 0 in the order given there |
-//! | 10 | 2 | `start` in data, `datagram_bytes` in a welcome, the length of the list in a heartbeat or a status, and otherwise 0 |
+//! | 10 | 2 | `start` in data, `offset` in a fragment, `datagram_bytes` in a welcome, the length of the list in a heartbeat or a status, and otherwise 0 |
 //! | 12 | 4 | `channel` |
 //! | 16 | 8 | `from` |
 //! | 24 | 8 | `to`, or 0 for everyone |
@@ -29,6 +29,9 @@ const NO_START: u16 = u16::MAX;
 
 /// What a data datagram holds beyond the channel's bytes.
 pub const DATA_HEAD_BYTES: usize = 40;
+
+/// What a fragment holds beyond its part of a datagram.
+pub const FRAGMENT_HEAD_BYTES: usize = 32;
 
 /// The sizes that a full datagram may have: those for MTUs of 576 to 9000.
 pub const FULL_BYTES: RangeInclusive<usize> = 548..=8972;
@@ -59,6 +62,7 @@ pub enum Body<'a> {
     Welcome(Welcome),
     Status(Status),
     Resume(Resume),
+    Fragment(Fragment<'a>),
 }
 
 /// A piece of a channel. A repair is the same datagram again.
@@ -136,6 +140,9 @@ pub struct Status {
     pub is_done: bool,
     /// In order. On the wire each is two 16-bit numbers: its start and its end, less `next`.
     pub gaps: Vec<Range<u64>>,
+    /// The largest datagram that its interface carries. The third flag says that these 16 bits
+    /// follow the gaps.
+    pub datagram_bytes: Option<u16>,
 }
 
 /// Tells a receiver that what it lacks is gone, and where to go on.
@@ -145,6 +152,16 @@ pub struct Resume {
     /// That of the status which it answers.
     pub serial: u64,
     pub place: Place,
+}
+
+/// A part of a repair that is too large for its receiver's interface. It goes only to a receiver
+/// whose status has given that size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fragment<'a> {
+    /// Where `bytes` lie in the whole datagram, which has its own head and checksum.
+    pub offset: u16,
+    pub is_last: bool,
+    pub bytes: &'a [u8],
 }
 
 /// Why a datagram is dropped unread.
@@ -160,38 +177,45 @@ impl Head {
     /// Appends a whole datagram to `out`.
     pub fn encode(self, body: &Body<'_>, out: &mut Vec<u8>) {
         let begins = out.len();
-        let mut put = |kind, flags: [bool; 2], short, numbers: &[u64]| {
-            self.put(kind, u8::from(flags[0]) | u8::from(flags[1]) << 1, short, out);
+        let mut put = |kind, flags: &[bool], short, numbers: &[u64]| {
+            let flags = flags.iter().rev().fold(0, |bits, &flag| bits << 1 | u8::from(flag));
+            self.put(kind, flags, short, out);
             numbers.iter().for_each(|&number| out.put_u64_le(number));
         };
         match body {
             Body::Data(it) => {
-                put(1, [false; 2], it.start.unwrap_or(NO_START), &[it.sequence]);
+                put(1, &[], it.start.unwrap_or(NO_START), &[it.sequence]);
                 out.put_slice(it.bytes);
             }
             Body::Heartbeat(it) => {
-                put(2, [it.is_urgent, it.is_last], it.owed.len() as u16, &[it.oldest, it.next]);
+                put(2, &[it.is_urgent, it.is_last], it.owed.len() as u16, &[it.oldest, it.next]);
                 it.owed.iter().for_each(|id| out.put_u64_le(id.0));
             }
             Body::Join(it) => {
                 let (listened, first) =
                     (it.listened_micros.min(MAX_NUMBER), it.first.min(MAX_NUMBER));
-                put(3, [false; 2], 0, &[it.nonce, listened, first]);
+                put(3, &[], 0, &[it.nonce, listened, first]);
             }
             Body::Welcome(it) => {
                 let Place { sequence, message } = it.place;
                 let numbers = [it.nonce, it.cookie, sequence, message, it.reliability_micros];
-                put(4, [it.has_lost, false], it.datagram_bytes, &numbers);
+                put(4, &[it.has_lost], it.datagram_bytes, &numbers);
             }
             Body::Status(it) => {
                 let numbers = [it.nonce, it.cookie, it.serial, it.next, it.limit];
-                put(5, [it.is_damaged, it.is_done], it.gaps.len() as u16, &numbers);
+                let flags = [it.is_damaged, it.is_done, it.datagram_bytes.is_some()];
+                put(5, &flags, it.gaps.len() as u16, &numbers);
                 for bound in it.gaps.iter().flat_map(|gap| [gap.start, gap.end]) {
                     out.put_u16_le((bound - it.next) as u16);
                 }
+                it.datagram_bytes.into_iter().for_each(|bytes| out.put_u16_le(bytes));
             }
             Body::Resume(it) => {
-                put(6, [false; 2], 0, &[it.nonce, it.serial, it.place.sequence, it.place.message]);
+                put(6, &[], 0, &[it.nonce, it.serial, it.place.sequence, it.place.message]);
+            }
+            Body::Fragment(it) => {
+                put(7, &[it.is_last], it.offset, &[]);
+                out.put_slice(it.bytes);
             }
         }
         seal(&mut out[begins..]);
@@ -239,12 +263,17 @@ impl<'a> Input<'a> {
         let (short, channel) = (self.0.try_get_u16_le().ok()?, self.0.try_get_u32_le().ok()?);
         let (from, to) =
             (DaemonId(self.any()?), Some(DaemonId(self.any()?)).filter(|to| to.0 != 0));
-        let body = self.body(kind, [flags & 1 != 0, flags & 2 != 0], short)?;
+        let body = self.body(kind, [1, 2, 4].map(|bit| flags & bit != 0), short)?;
         let is_for_all = channel == 0 && matches!(body, Body::Data(_) | Body::Heartbeat(_));
         (from.0 != 0 && is_for_all == to.is_none()).then_some((Head { from, to, channel }, body))
     }
 
-    fn body(&mut self, kind: u8, [first, second]: [bool; 2], short: u16) -> Option<Body<'a>> {
+    fn body(
+        &mut self,
+        kind: u8,
+        [first, second, third]: [bool; 3],
+        short: u16,
+    ) -> Option<Body<'a>> {
         match kind {
             1 => {
                 let (sequence, start) = (self.number()?, Some(short).filter(|&it| it != NO_START));
@@ -277,6 +306,7 @@ impl<'a> Input<'a> {
                 let (nonce, cookie, serial) = (self.any()?, self.any()?, self.number()?);
                 let (next, limit) = (self.number()?, self.number()?);
                 let (is_damaged, is_done, gaps) = (first, second, self.gaps(next, short)?);
+                let datagram_bytes = if third { Some(self.full_size()?) } else { None };
                 Some(Body::Status(Status {
                     nonce,
                     cookie,
@@ -286,6 +316,7 @@ impl<'a> Input<'a> {
                     is_damaged,
                     is_done,
                     gaps,
+                    datagram_bytes,
                 }))
             }
             6 => Some(Body::Resume(Resume {
@@ -293,6 +324,9 @@ impl<'a> Input<'a> {
                 serial: self.number()?,
                 place: self.place()?,
             })),
+            7 if usize::from(short) + self.0.len() <= *FULL_BYTES.end() => {
+                Some(Body::Fragment(Fragment { offset: short, is_last: first, bytes: self.0 }))
+            }
             _ => None,
         }
     }
@@ -311,6 +345,10 @@ impl<'a> Input<'a> {
             gaps.push(gap);
         }
         Some(gaps)
+    }
+
+    fn full_size(&mut self) -> Option<u16> {
+        self.0.try_get_u16_le().ok().filter(|&bytes| FULL_BYTES.contains(&bytes.into()))
     }
 
     fn place(&mut self) -> Option<Place> {
@@ -364,15 +402,18 @@ mod tests {
                 is_damaged: true,
                 is_done: false,
                 gaps,
+                datagram_bytes: Some(1472),
             }),
             Body::Resume(Resume { nonce, serial: 8, place }),
+            Body::Fragment(Fragment { offset: 9, is_last: true, bytes: b"abc" }),
         ] {
             let mut bytes = Vec::new();
             head.encode(&body, &mut bytes);
             assert!(bytes.len() <= *FULL_BYTES.start());
             let mut grown = [&bytes[..], b"of a later version"].concat();
             seal(&mut grown);
-            assert!(matches!(body, Body::Data(_)) || decode(&grown) == decode(&bytes));
+            let is_open_ended = matches!(body, Body::Data(_) | Body::Fragment(_));
+            assert!(is_open_ended || decode(&grown) == decode(&bytes));
             assert_eq!(decode(&bytes), Ok((head, body)));
             assert!(is_from(&bytes, DaemonId(1)) && !is_from(&bytes, DaemonId(2)));
             for bit in 0..bytes.len() * 8 {

@@ -75,6 +75,10 @@ pub struct ClientFigures {
     pub delivered: u64,
     pub dropped: u64,
     pub queued_bytes: u64,
+    /// The messages that its program has yet to take, whether they are queued or on their way. It
+    /// is unknown for a program that does not report its progress.
+    #[serde(rename = "lagMessages")]
+    pub lag: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -91,6 +95,9 @@ pub struct NetworkFigures {
     pub kept_bytes: u64,
     /// What publishers have handed in, and receivers have no room for yet.
     pub backlog_bytes: u64,
+    /// The size of a full datagram, which suits the smallest MTU among this daemon and its receivers.
+    #[serde(default)]
+    pub datagram_bytes: u64,
     #[serde(flatten)]
     pub counts: NetworkCounts,
     pub peers: Vec<PeerFigures>,

@@ -18,6 +18,8 @@ pub const RELIABILITY_BYTES_RANGE: RangeInclusive<u64> = 1 << 20..=1 << 40;
 /// Each group has a socket of its own.
 const MAX_GROUPS: usize = 32;
 
+const MAX_HOST_NAME_BYTES: usize = 253;
+
 /// Each field is the key of the same name under `bus` in `ems.yaml`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BusSettings {
@@ -25,6 +27,8 @@ pub struct BusSettings {
     pub service: u16,
     /// With `None`, nothing leaves the host.
     pub network: Option<BusNetwork>,
+    /// The time to live of multicast datagrams. With 1, they cross no router.
+    pub ttl: u8,
     /// How long datagrams are kept for repairs, and up to what size.
     pub reliability: Duration,
     pub reliability_bytes: u64,
@@ -33,19 +37,53 @@ pub struct BusSettings {
 impl Default for BusSettings {
     fn default() -> Self {
         let reliability = Duration::from_secs(60);
-        Self { service: DEFAULT_PORT, network: None, reliability, reliability_bytes: 256 << 20 }
+        Self {
+            service: DEFAULT_PORT,
+            network: None,
+            ttl: 1,
+            reliability,
+            reliability_bytes: 256 << 20,
+        }
     }
 }
 
 /// `interface;group[,group…][;send address]`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BusNetwork {
-    /// A name, an address or a network's address. If empty, the routing table chooses.
+    /// An interface's name or address, a network's number, or a host name. If empty, the routing table chooses.
     pub interface: String,
     /// With none, it listens to broadcasts.
     pub groups: Vec<Ipv4Addr>,
     /// The default is the first group, or else broadcast.
     pub send: Option<Ipv4Addr>,
+}
+
+impl BusNetwork {
+    /// The group that it sends to, unless it broadcasts.
+    pub fn send_group(&self) -> Option<Ipv4Addr> {
+        self.send.or(self.groups.first().copied())
+    }
+
+    /// The group whose route picks the interface, if none is named.
+    pub fn routed_group(&self) -> Option<Ipv4Addr> {
+        self.send_group().filter(|_| self.interface.is_empty())
+    }
+}
+
+/// Reads an address, or a network's number that leaves out its last zeros, such as `10.9.0`.
+pub fn network_number(text: &str) -> Option<Ipv4Addr> {
+    let missing = 3_usize.checked_sub(text.matches('.').count())?;
+    format!("{text}{}", ".0".repeat(missing)).parse().ok()
+}
+
+/// Whether some host could have an interface that this names.
+fn may_name_interface(text: &str) -> bool {
+    if text.bytes().all(|it| it.is_ascii_digit() || it == b'.') {
+        let is_unicast = |it: Ipv4Addr| !it.is_multicast() && !it.is_broadcast();
+        return network_number(text).is_some_and(is_unicast);
+    }
+    let is_forbidden = |it: char| it.is_whitespace() || it.is_control() || ",/".contains(it);
+    text.len() <= MAX_HOST_NAME_BYTES && !text.contains(is_forbidden)
 }
 
 impl FromStr for BusNetwork {
@@ -58,12 +96,11 @@ impl FromStr for BusNetwork {
         if parts.next().is_some() {
             return Err(format!("it has more than three parts; {FORM}"));
         }
-        let is_group = interface.parse().is_ok_and(|ip: Ipv4Addr| ip.is_multicast());
-        if is_group
-            || interface.contains([',', '/', ' '])
-            || (interface.is_empty() && listed.is_empty())
-        {
-            return Err(format!("{interface:?} is not an interface's name or address; {FORM}"));
+        let is_routed = interface.is_empty() && !listed.is_empty();
+        if !is_routed && !may_name_interface(interface) {
+            return Err(format!(
+                "{interface:?} is not an interface's name or address, a network's number or a host name; {FORM}"
+            ));
         }
         let mut groups = Vec::new();
         for text in listed.split(',').map(str::trim).filter(|_| !listed.is_empty()) {
@@ -114,6 +151,10 @@ mod tests {
         for (text, named) in [
             ("", "\"\" is not an interface"),
             ("239.1.1.1", "\"239.1.1.1\" is not an interface"),
+            ("239.1", "is not an interface"),
+            ("10.9.300", "is not an interface"),
+            ("10.9.0.0.1;239.1.1.1", "is not an interface"),
+            ("10..9", "is not an interface"),
             ("eth0,239.1.1.1", "is not an interface"),
             ("eth0;10.1.1.1", "\"10.1.1.1\" is not an IPv4 multicast"),
             ("eth0;239.1.1.1;ff02::1", "\"ff02::1\" is not"),

@@ -11,6 +11,9 @@ use minicbor::{Decode, Encode};
 use super::party::Party;
 use crate::wire::Refusal;
 
+/// The first version of the greeting in which a daemon knows [`BusRequest::Consumed`].
+pub const CONSUMED_VERSION: u16 = 2;
+
 /// From a program to its daemon.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub enum BusRequest {
@@ -33,6 +36,9 @@ pub enum BusRequest {
         #[n(1)]
         last_words: Option<ByteVec>,
     },
+    /// How many of the messages that came on this connection the program has taken. It has no answer.
+    #[n(4)]
+    Consumed(#[n(0)] u64),
 }
 
 /// From a daemon to a program.

@@ -19,7 +19,6 @@ const MOST_ROUNDS: u32 = 2000;
 pub struct Daemon {
     id: DaemonId,
     exchange: Exchange,
-    datagram_bytes: usize,
     started: Duration,
 }
 
@@ -28,7 +27,7 @@ impl Daemon {
         let id = DaemonId(random.u64(1..));
         let protocol = Protocol::new(id, settings, [random.u64(..), random.u64(..)]);
         let exchange = Exchange::new(id, Some(protocol));
-        Self { id, exchange, datagram_bytes: settings.datagram_bytes, started }
+        Self { id, exchange, started }
     }
 
     fn protocol(&mut self) -> &mut Protocol {
@@ -44,7 +43,7 @@ impl Daemon {
         self.protocol().advance(uptime);
         while let Some(mut transmit) = self.protocol().poll_transmit() {
             while !transmit.bytes.is_empty() {
-                let length = transmit.bytes.len().min(self.datagram_bytes);
+                let length = transmit.bytes.len().min(transmit.datagram_bytes);
                 send(transmit.to, transmit.bytes.split_to(length));
             }
         }

@@ -38,7 +38,6 @@ pub struct Daemon {
     pub id: DaemonId,
     pub exchange: Exchange,
     pub started: Duration,
-    datagram_bytes: usize,
     programs: BTreeMap<u32, Program>,
     /// When the routes next need a turn.
     due: Option<Duration>,
@@ -73,8 +72,7 @@ impl Daemon {
         let (reliability, reliability_bytes) = (settings.reliability, backlog_bytes);
         let limits = BusSettings { reliability, reliability_bytes, ..BusSettings::default() };
         exchange.steer(Duration::ZERO, |routes| routes.set_limits(&limits));
-        let (datagram_bytes, programs) = (settings.datagram_bytes, BTreeMap::new());
-        Self { id, exchange, started, datagram_bytes, programs, due: None }
+        Self { id, exchange, started, programs: BTreeMap::new(), due: None }
     }
 
     /// Runs something on the routes, with the daemon's own time.
@@ -173,7 +171,7 @@ impl Node for Daemon {
         protocol.advance(now);
         while let Some(mut transmit) = protocol.poll_transmit() {
             while !transmit.bytes.is_empty() {
-                let length = transmit.bytes.len().min(self.datagram_bytes);
+                let length = transmit.bytes.len().min(transmit.datagram_bytes);
                 send(transmit.to, transmit.bytes.split_to(length));
             }
         }

@@ -44,6 +44,7 @@ const NETWORK_METRICS: &[Metric<NetworkFigures>] = &[
     ("bus_kept_bytes", "What is kept for repairs.", |n| n.kept_bytes),
     ("bus_backlog_bytes", "What receivers have no room for yet.", |n| n.backlog_bytes),
     ("bus_receive_buffer_bytes", "What the kernel gave each socket.", |n| n.receive_buffer_bytes),
+    ("bus_datagram_bytes", "The size of a full datagram.", |n| n.datagram_bytes),
     ("bus_peers", "Other daemons known.", |n| n.peers.len() as u64),
 ];
 
@@ -54,6 +55,8 @@ const CLIENT_METRICS: Columns<2> = [
     ("bus_client_queued_bytes", "What waits for this client."),
     ("bus_client_dropped_messages", "Messages dropped because this client was slow."),
 ];
+
+const LAG_METRICS: Columns<1> = [("bus_client_lag_messages", "What this client has yet to take.")];
 
 const PEER_METRICS: Columns<3> = [
     ("bus_peer_isolated", "1 if this peer is no longer waited for."),
@@ -78,6 +81,10 @@ pub(super) fn write(out: &mut Writer, bus: &BusStatus) -> fmt::Result {
     let clients = bus.figures.clients.iter();
     let clients = clients.map(|it| (program(&it.name), [it.queued_bytes, it.dropped]));
     write_worst(out, "client", CLIENT_METRICS, clients)?;
+    // A lag that is unknown has no series, since 0 would say that all is well.
+    let clients = bus.figures.clients.iter().filter(|_| !bus.process.stale);
+    let lags = clients.filter_map(|it| Some((program(&it.name), [it.lag?])));
+    write_worst(out, "client", LAG_METRICS, lags)?;
     let peers = network.peers.iter();
     let peers = peers.map(|it| (&*it.address, [it.isolated.is_some().into(), it.lost, it.lag]));
     write_worst(out, "peer", PEER_METRICS, peers)

@@ -24,7 +24,11 @@ const CLIENT_COLUMNS = [
   number("Delivered", (row) => row.delivered),
   number("Dropped", (row) => row.dropped),
   number("Queued", (row) => row.queuedBytes, bytes),
+  number("Lag", (row) => row.lagMessages, (lag) => (lag == null ? "unknown" : count(lag))),
 ];
+
+// Up to a second's worth of messages may simply be on their way.
+const isBehind = (client, bus) => client.lagMessages > bus.messagesPerSecond;
 
 function facts({ totals, queuedBytes, network, routeEndpoint }) {
   return html("dl", {},
@@ -61,7 +65,9 @@ export function busWarning(bus) {
   const { network, clients } = bus;
   const isolated = network?.peers.filter((peer) => peer.isolationReason != null).length;
   const slow = clients.filter((client) => client.dropped > 0).length;
+  const behind = clients.filter((client) => isBehind(client, bus)).length;
   const parts = [
+    bus.stale ? "the lag of its clients is unknown" : behind && `${plural(behind, "client")} behind`,
     isolated && `${plural(isolated, "peer")} isolated`,
     slow && `${plural(slow, "slow client")} lost messages`,
     ...dutyWarnings(bus),
@@ -71,7 +77,7 @@ export function busWarning(bus) {
 
 /** `matches` says whether the filter lets a name through. */
 export function busSections(bus, samples, matches) {
-  const classOf = (row) => (bus.stale ? "stale" : row.isolationReason != null || row.dropped ? "warn" : "");
+  const classOf = (row) => (bus.stale ? "stale" : row.isolationReason != null || row.dropped || isBehind(row, bus) ? "warn" : "");
   const peers = (bus.network?.peers ?? [])
     .filter((peer) => matches(peer.address))
     .sort((a, b) => (b.isolationReason != null) - (a.isolationReason != null));
