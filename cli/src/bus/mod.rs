@@ -8,6 +8,7 @@ pub mod ft;
 mod publish;
 mod reply;
 mod request;
+mod stall;
 mod subscribe;
 
 use std::process::ExitCode;

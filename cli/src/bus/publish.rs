@@ -10,6 +10,7 @@ use tp_client::{Error, Payload};
 use tp_proto::bus::MAX_MESSAGE_BYTES;
 
 use super::certified::{self, SenderArgs};
+use super::stall::StallWatch;
 use super::{DaemonArgs, check_subject};
 use crate::args::parse_duration;
 use crate::failure::{classify, note};
@@ -30,7 +31,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", conflicts_with = "certified")]
     origin: Option<String>,
 
-    /// How long to wait for an absent daemon [default: 30s, or for ever with --certified]
+    /// How long to wait for the daemon [default: 30s if it is absent, or for ever with --certified]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
 
@@ -45,6 +46,7 @@ struct BusOutlet<'a> {
     bus: Bus,
     subject: &'a str,
     published: u64,
+    watch: &'a StallWatch,
 }
 
 impl Outlet for BusOutlet<'_> {
@@ -59,13 +61,13 @@ impl Outlet for BusOutlet<'_> {
     }
 
     async fn publish(&mut self, payload: Payload<'_>) -> Result<(), Stop<Error>> {
-        self.bus.publish(self.subject, payload).await.map_err(Stop::Outlet)?;
+        self.watch.time(self.bus.publish(self.subject, payload)).await.map_err(Stop::Outlet)?;
         self.published += 1;
         Ok(())
     }
 
     async fn flush(&self) -> Result<(), Error> {
-        self.bus.flush().await
+        self.watch.time(self.bus.flush()).await
     }
 }
 
@@ -78,15 +80,25 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(name) = &args.sender.party.certified {
         let builder = args.sender.builder(args.daemon.builder(args.timeout)?, name);
         let ledger = args.sender.party.ledger.as_deref();
-        return certified::publish(builder, ledger, &args.subject, &args.messages).await;
+        return certified::publish(builder, ledger, &args.subject, &args.messages, args.timeout)
+            .await;
     }
     let mut builder = args.daemon.builder(args.timeout.or(Some(TIMEOUT)))?;
     if let Some(origin) = &args.origin {
         builder = builder.origin(origin);
     }
     let bus = builder.connect().await.map_err(classify)?;
-    let mut outlet = BusOutlet { bus, subject: &args.subject, published: 0 };
-    let fault = match publish_input(&mut outlet, &args.messages).await {
+    let watch = StallWatch::default();
+    let outlet = BusOutlet { bus, subject: &args.subject, published: 0, watch: &watch };
+    tokio::select! {
+        biased;
+        ended = publish_all(outlet, &args.messages) => ended,
+        error = watch.run(args.timeout) => Err(error),
+    }
+}
+
+async fn publish_all(mut outlet: BusOutlet<'_>, messages: &[OsString]) -> anyhow::Result<ExitCode> {
+    let fault = match publish_input(&mut outlet, messages).await {
         Ok(()) => None,
         Err(Stop::Input(fault)) => Some(fault),
         Err(Stop::Outlet(error)) => return Err(error.into()),

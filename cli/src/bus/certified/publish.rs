@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
+use tokio::time::{Instant, sleep};
 use tp_client::bus::certified::{Debt, Sender, SenderBuilder};
 use tp_client::{Error, ErrorKind, Payload};
 use tp_proto::bus::{MAX_MESSAGE_BYTES, is_reserved};
@@ -22,12 +23,15 @@ use crate::stop::watch_for_signal;
 const CLOSING_TIME: Duration = Duration::from_secs(30);
 
 /// A disk may be full of confirmed messages, which take the ledger a few syncs to let go of.
-const FULL_DISK_RETRIES: u32 = 60;
+const FULL_DISK_TIME: Duration = Duration::from_secs(3);
 const FULL_DISK_PAUSE: Duration = Duration::from_millis(50);
 
 struct LedgerOutlet<'a> {
     sender: &'a Sender,
     subject: &'a str,
+    /// How long a message waits for space on the disk, and whether that wait has been reported.
+    patience: Duration,
+    has_told: bool,
 }
 
 impl Outlet for LedgerOutlet<'_> {
@@ -42,11 +46,17 @@ impl Outlet for LedgerOutlet<'_> {
     }
 
     async fn publish(&mut self, payload: Payload<'_>) -> Result<(), Stop<Error>> {
-        let mut retries = 0..FULL_DISK_RETRIES;
+        let mut full_since = None;
         loop {
             match self.sender.publish(self.subject, payload).await {
-                Err(error) if error.kind() == ErrorKind::Full && retries.next().is_some() => {
-                    tokio::time::sleep(FULL_DISK_PAUSE).await;
+                Err(error) if error.kind() == ErrorKind::Full => {
+                    if full_since.get_or_insert_with(Instant::now).elapsed() >= self.patience {
+                        return Err(Stop::Outlet(error));
+                    }
+                    if !std::mem::replace(&mut self.has_told, true) {
+                        note(format_args!("waiting up to {:?} for space: {error}", self.patience));
+                    }
+                    sleep(FULL_DISK_PAUSE).await;
                 }
                 published => return published.map(drop).map_err(Stop::Outlet),
             }
@@ -63,6 +73,7 @@ pub async fn publish(
     ledger: Option<&Path>,
     subject: &str,
     messages: &[OsString],
+    timeout: Option<Duration>,
 ) -> anyhow::Result<ExitCode> {
     if is_reserved(subject.as_bytes()) {
         let advice = format!("{subject} cannot be certified; use a subject with no leading _");
@@ -75,8 +86,10 @@ pub async fn publish(
     };
     let (earlier, has_read_all) = (sender.last_synced(), Cell::new(false));
     let mut reporter = Reporter::new(&sender);
+    let patience = timeout.map_or(FULL_DISK_TIME, |it| it.min(FULL_DISK_TIME));
+    let outlet = LedgerOutlet { sender: &sender, subject, patience, has_told: false };
     let ended = tokio::select! {
-        ended = deliver(LedgerOutlet { sender: &sender, subject }, messages, &has_read_all) => ended,
+        ended = deliver(outlet, messages, &has_read_all) => ended,
         error = reporter.run(&has_read_all) => Err(error.into()),
         _ = stop.changed() => Err(anyhow!("interrupted")),
     };
