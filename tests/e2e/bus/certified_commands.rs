@@ -241,6 +241,14 @@ fn a_full_disk_says_how_many_were_stored_and_the_next_run_delivers_just_those() 
 
 #[test]
 #[ignore = "needs unshare and mount"]
+fn a_sender_says_that_it_waits_for_a_full_disk_and_waits_no_longer_than_its_timeout() {
+    let site = Site::start();
+    let mut sender = site.send_on_small_disk(r#"exec "$@" --timeout 1s"#, &numbered(100_000));
+    sender.finish().failure(1, &["waiting up to 1s for space", "is full", "has stored"]);
+}
+
+#[test]
+#[ignore = "needs unshare and mount"]
 fn more_than_the_disk_holds_gets_through_to_a_listener_that_keeps_up() {
     let (site, lines) = (Site::start(), numbered(100_000));
     let mut listener = site.listen("l", "--count 100000");

@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use crate::harness::{Namespaces, Node, Process, is_alive, run, wait_until};
+use crate::harness::{Namespaces, Node, Process, is_alive, run, tpo_in, wait_until};
 
 /// Values of `network`.
 pub const MULTICAST: &str = "eth0;239.1.1.1";
@@ -53,7 +53,7 @@ impl Lan {
         // rules and counters would take for one. Without IPv6 addresses, an idle link is silent.
         self.switch.shell(&format!(
             "ip link add name port{number} type veth peer name eth0 netns {pid}
-             ip link set dev port{number} gso_max_segs 1 addrgenmode none
+             ip link set dev port{number} mtu 9000 gso_max_segs 1 addrgenmode none
              ip link set dev port{number} master br0 up"
         ));
         holder.shell(&format!(
@@ -100,6 +100,16 @@ impl Host {
         let node = Node::spawn_in(self.holder.namespaces(), yaml);
         node.wait_for_bus("running");
         node
+    }
+
+    /// `tpo ARGS` on this host.
+    pub fn tpo(&self, args: &[&str]) -> Command {
+        tpo_in(Some(self.holder.namespaces()), args)
+    }
+
+    /// It is 1,500 at first, and the switch carries up to 9,000.
+    pub fn set_mtu(&self, mtu: u16) {
+        self.holder.shell(&format!("ip link set dev eth0 mtu {mtu}"));
     }
 
     /// Joins two hosts by a line of their own, and gives the other's address on it.

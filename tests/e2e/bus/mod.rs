@@ -1,6 +1,7 @@
 //! The bus, on real nodes: on one host through the library and the commands, and between hosts that
 //! are network namespaces.
 
+mod bursts;
 mod capture;
 mod certified;
 mod certified_commands;
@@ -11,6 +12,7 @@ mod ft;
 mod grants;
 mod groups;
 mod hosts;
+mod interfaces;
 mod lan;
 mod node;
 mod peers;

@@ -1,0 +1,14 @@
+//! Any `bus.network` that is accepted must read back the same from how it is shown.
+
+#![no_main]
+
+use tp_proto::bus::settings::{BusNetwork, network_number};
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    if let Some(number) = network_number(text) {
+        assert!(number.to_string().starts_with(text));
+    }
+    if let Ok(network) = text.parse::<BusNetwork>() {
+        assert_eq!(network.to_string().parse(), Ok(network));
+    }
+});
