@@ -12,10 +12,22 @@ use crate::failure::Usage;
 pub struct Args {
     /// The ems.yaml to check
     file: PathBuf,
+
+    /// The file is for another host, so do not look for the bus's interface on this one
+    #[arg(long)]
+    other_host: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let config = Config::load(&args.file).map_err(Usage::new)?;
+    if let Some(bus) = config.bus.as_ref().filter(|_| !args.other_host) {
+        tp_bus::check_network(&bus.settings).map_err(|error| {
+            let file = args.file.display();
+            Usage(format!(
+                "{file}: bus.network: {error:#}. If the file is for another host, add --other-host"
+            ))
+        })?;
+    }
     write!(io::stdout(), "{config}")?;
     Ok(ExitCode::SUCCESS)
 }

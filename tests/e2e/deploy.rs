@@ -14,7 +14,10 @@ const SAMPLE: &str = include_str!("../../deploy/ems.yaml");
 fn settings(yaml: &str) -> String {
     let dir = TempDir::new().unwrap();
     fs::write(dir.path().join("ems.yaml"), yaml).unwrap();
-    run(tpo(&["check", "ems.yaml"]).current_dir(&dir).env("RT_LOG_PATH", "/var/lib/tpo")).success()
+    run(tpo(&["check", "--other-host", "ems.yaml"])
+        .current_dir(&dir)
+        .env("RT_LOG_PATH", "/var/lib/tpo"))
+    .success()
 }
 
 /// Runs `systemd-analyze` on the unit, pointed at programs that exist on this machine.

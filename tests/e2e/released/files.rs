@@ -94,6 +94,6 @@ fn a_file_with_every_setting_is_still_valid() {
     run(tpo(&["init", "--secure"]).arg(folder.path())).success();
     let group = nix::unistd::Gid::effective().to_string();
     fs::write(folder.path().join("ems.yaml"), text("ems.yaml").replace("GROUP", &group)).unwrap();
-    let shown = run(tpo(&["check", "ems.yaml"]).current_dir(&folder)).success();
+    let shown = run(tpo(&["check", "--other-host", "ems.yaml"]).current_dir(&folder)).success();
     assert!(shown.contains("bufferPurgeRatio: 0.5"), "{shown}");
 }
