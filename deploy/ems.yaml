@@ -99,6 +99,8 @@ streams:
   # An interface and a multicast group, or an interface alone for broadcast. Without this key,
   # nothing leaves the host. Datagrams are not authenticated or encrypted, so trust the network.
   #network: "eth0;239.1.1.1"
+  # The time to live of multicast datagrams. With 1, they cross no router.
+  #ttl: 1
   # What was sent is kept for repairs for this long, or up to this size.
   #reliability: 60s
   #reliabilityBytes: 256MiB

@@ -303,6 +303,7 @@ fn datagrams_keep_their_bytes() {
             is_damaged: true,
             is_done: false,
             gaps,
+            datagram_bytes: None,
         }),
         Body::Resume(Resume { nonce, serial, place }),
     ];
