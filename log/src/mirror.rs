@@ -104,6 +104,11 @@ impl<S: Storage + Clone> Mirror<S> {
         self.is_in_doubt
     }
 
+    /// Checks that its newest segment is still in its place. An error is the mirror's end.
+    pub fn check(&self) -> Result<(), LogError> {
+        self.log.as_ref().map_or(Ok(()), |log| log.writer.check())
+    }
+
     pub fn stream(&self) -> Option<StreamId> {
         self.log.as_ref().map(|it| it.tail.header.stream)
     }

@@ -7,12 +7,11 @@ use async_nats::Client;
 use futures_util::StreamExt;
 use tokio::sync::watch;
 use tokio::time::sleep;
-use tp_log::{Copied, Directory, LogError, Mirror, Now, Pieces, RetentionPreview};
+use tp_log::{Copied, Directory, LogError, Mirror, Pieces, RetentionPreview};
 use tp_proto::position::{Epoch, StreamId};
 use tp_proto::record::Anchor;
 use tp_proto::replication::{Replication, Role, Standing};
 use tp_proto::settings::StreamSettings;
-use tp_proto::time::Timestamp;
 
 use crate::chain::{Chain, Unit};
 use crate::entry::Term;
@@ -49,8 +48,8 @@ pub struct Candidate {
     pub lock: String,
     pub directory: Directory,
     pub epoch: Epoch,
-    /// The id to give a stream that has none.
-    pub fresh: StreamId,
+    /// The id to give a stream that has none, or the reason why it must not begin empty.
+    pub fresh: Result<StreamId, String>,
     pub standing: watch::Sender<Standing>,
 }
 
@@ -74,7 +73,6 @@ pub async fn stand_by(candidate: Candidate, mirror: Mirror<Directory>) -> Result
         refusal: None,
         preview: None,
         watch: Watch::default(),
-        started: Instant::now(),
         worked: Instant::now(),
     };
     loop {
@@ -98,7 +96,6 @@ struct Standby {
     /// What retention would keep of the log that ends at this record.
     preview: Option<(Anchor, RetentionPreview)>,
     watch: Watch,
-    started: Instant,
     worked: Instant,
 }
 
@@ -126,6 +123,7 @@ impl Standby {
     /// Follows until the lease is free. Gives its revision, and the value to replace that with.
     async fn wait_for_lease(&mut self, place: &mut Place) -> Result<(u64, Holder), Trouble> {
         loop {
+            self.on_disk(|it| it.check()).await?;
             let is_level = self.follow(place).await?;
             // One more copy does no harm, so it goes on following a JetStream that is not fit.
             if let Err(unfit) = place.inspector.check().await {
@@ -207,8 +205,7 @@ impl Standby {
         if !self.with_mirror(Mirror::may_expire) || !jetstream.can_trim() {
             return Ok(());
         }
-        let (last, now) =
-            (self.last(), Now { wall: Timestamp::now(), uptime: self.started.elapsed() });
+        let (last, now) = (self.last(), tp_log::now());
         if self.preview.as_ref().is_none_or(|it| it.0 != last) {
             let settings = self.candidate.settings.clone();
             let preview = self.on_disk(move |it| it.preview_retention(settings, now)).await?;
@@ -303,11 +300,9 @@ impl Standby {
                 return Err(Trouble::Lost("another node has begun to upload its log".into()));
             }
             let stream = self.with_mirror(|it| it.stream()).or(known.map(|it| it.stream));
-            let term = Term {
-                stream: stream.unwrap_or(self.candidate.fresh),
-                epoch: self.candidate.epoch,
-                goal,
-            };
+            let fresh = || self.candidate.fresh.clone().map_err(Trouble::Final);
+            let term =
+                Term { stream: stream.map_or_else(fresh, Ok)?, epoch: self.candidate.epoch, goal };
             let mut outbox = Outbox::new(term, place.jetstream.limit_bytes(), &place.chain);
             let claim = outbox.claim(&place.chain);
             match place.jetstream.append(&claim).await?.await {

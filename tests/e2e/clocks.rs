@@ -1,6 +1,7 @@
 //! Nodes and ledgers whose wall clock is wrong for a while.
 
 use std::fs;
+use std::io::{Write, pipe};
 use std::process::Command;
 
 use jiff::{SignedDuration, Timestamp};
@@ -8,7 +9,7 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::harness::{Node, run, tpo, wait_until};
+use crate::harness::{Node, Process, run, tpo, wait_until};
 use crate::publish::replay;
 
 /// A wall clock that a test can set, for the commands that it makes.
@@ -105,4 +106,37 @@ fn each_removal_is_logged_with_its_positions() {
         let log = node.stderr();
         log.lines().any(|it| it.contains("retention removed segment") && it.ends_with(" to 3"))
     });
+}
+
+#[test]
+#[ignore = "needs faketime on PATH"]
+fn a_brief_step_of_the_clock_expires_no_certified_message() {
+    let (node, clock) = (Node::start("bus: {listen: 0}"), WallClock::new());
+    let (ledger, (input, mut lines)) = (clock.folder.path().join("desk"), pipe().unwrap());
+    let mut command = clock.tpo();
+    command.args([
+        "bus",
+        "pub",
+        "A",
+        "--certified",
+        "desk",
+        "--listener",
+        "l",
+        "--time-limit",
+        "1h",
+    ]);
+    command.args(["--discovery", &node.address(), "--ledger"]).arg(&ledger);
+    let mut sender = Process::spawn_with(&mut command, input.into());
+    for (text, offset) in [("one", "+0"), ("two", "+30d"), ("three", "-30d")] {
+        clock.set(offset);
+        writeln!(lines, "order {text}").unwrap();
+        wait_until("the ledger", || {
+            let dump = run(tpo(&["log", "dump"]).arg(&ledger)).stdout;
+            String::from_utf8_lossy(&dump).contains(&format!("order {text}"))
+        });
+    }
+    drop(lines);
+    let listen = ["bus", "sub", "A", "--certified", "l", "--count", "3", "--format", "raw"];
+    assert_eq!(node.run(&listen).success(), "order one\norder two\norder three\n");
+    sender.finish().success();
 }

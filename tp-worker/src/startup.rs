@@ -45,8 +45,8 @@ pub(crate) async fn start(
     let mut directory = Directory::new(path);
     let gone = find_gone_log(&assignment, &directory, known.as_ref())?;
     // Nothing is made in its place, so that it can be moved, copied or mounted back.
-    if let Some(reason) = gone.filter(|_| assignment.replication.is_none()) {
-        bail!(reason);
+    if let (Some(reason), None) = (&gone, &assignment.replication) {
+        bail!("{reason}");
     }
     directory.create()?;
     let lock = lock(&mut directory).await?;
@@ -76,7 +76,7 @@ pub(crate) async fn start(
             node,
             directory: directory.clone(),
             epoch: ids.1,
-            fresh: ids.0,
+            fresh: gone.map_or(Ok(ids.0), Err),
             standing: standing.clone(),
         };
         leader = Some(tokio::select! {

@@ -13,6 +13,7 @@ use tp_log::Now;
 use tp_net::Connection;
 use tp_proto::bus::parcel::Parcel;
 use tp_proto::bus::wire::{BusReply, BusRequest};
+use tp_proto::clock::Clock;
 use tp_proto::wire::{HEARTBEAT, Request};
 
 use super::Loss;
@@ -20,10 +21,10 @@ use super::certified::{Job, Outcome};
 use super::line::Line;
 use super::machine::Machine;
 use super::task::{Heard, hear};
+use crate::Error;
 use crate::dial::{Dialer, Setback};
 use crate::error::{broken_protocol, runtime_gone};
 use crate::waiting::wait_for;
-use crate::{Error, Timestamp};
 
 /// How much is taken from a machine for one write.
 const WRITE_BYTES: usize = 256 << 10;
@@ -53,6 +54,8 @@ pub(super) struct Port<M> {
 struct Shared<M> {
     machine: Mutex<M>,
     started: Instant,
+    /// Keeps a brief step of the wall clock from expiring messages.
+    clock: Mutex<Clock>,
     /// Wakes the task.
     work: Notify,
     /// Wakes every caller that waits.
@@ -65,7 +68,8 @@ impl<M> Shared<M> {
     }
 
     fn now(&self) -> Now {
-        Now { wall: Timestamp::now(), uptime: self.started.elapsed() }
+        let mut clock = self.clock.lock().unwrap_or_else(PoisonError::into_inner);
+        Now { wall: clock.read(tp_log::now()), uptime: self.started.elapsed() }
     }
 }
 
@@ -82,7 +86,8 @@ impl<M: Machine + Send + 'static> Port<M> {
         let (party, last_words) = (machine.party().clone(), machine.last_words().map(Into::into));
         requests.push(BusRequest::Join { party, last_words });
         let (work, progress, started) = (Notify::new(), Notify::new(), Instant::now());
-        let shared = Arc::new(Shared { machine: Mutex::new(machine), started, work, progress });
+        let (machine, clock) = (Mutex::new(machine), Mutex::new(Clock::new(tp_log::now())));
+        let shared = Arc::new(Shared { machine, started, clock, work, progress });
         let line = Line::open(dialer, requests.clone(), timeout).await?;
         shared.lock().handle_connected(&line.granted, shared.now());
         let (restoring, job, (_running, running)) =

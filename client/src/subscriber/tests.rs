@@ -83,7 +83,13 @@ impl Pair {
 
     fn join(&mut self, epoch: u64, cursor: u64, end: u64, reset: Option<&str>) {
         let (stream, epoch) = (StreamId(1), Epoch(epoch));
-        let welcome = Welcome { stream, epoch, acknowledges: true, max_message_size: 100 };
+        let welcome = Welcome {
+            stream,
+            epoch,
+            acknowledges: true,
+            max_message_size: 100,
+            resets_groups: true,
+        };
         let (filters, reset) = (vec![self.filter.to_owned()], reset.map(String::from));
         let subscribed = Subscribed { cursor: at(cursor), end: at(end), filters, reset };
         let item = self.tracker.handle_subscribed(&welcome, subscribed).unwrap();

@@ -58,7 +58,9 @@ fn records(frame: &[u8]) -> &[u8] {
 
 fn reply(frame: &[u8]) -> Reply {
     match wire::decode(&frame[HEADER_BYTES..]).unwrap() {
-        Reply::Welcome(it) => Reply::Welcome(Welcome { epoch: Epoch(0), ..it }),
+        Reply::Welcome(it) => {
+            Reply::Welcome(Welcome { epoch: Epoch(0), resets_groups: false, ..it })
+        }
         other => other,
     }
 }

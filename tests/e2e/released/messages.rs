@@ -147,7 +147,7 @@ fn replies_keep_their_bytes() {
                 epoch: Epoch(1),
                 acknowledges: true,
                 max_message_size: 2
-            }),
+             resets_groups: false, }),
             Reply::Heartbeat(None),
             Reply::Opened(tally),
             Reply::Ack(tally),
@@ -194,6 +194,7 @@ fn replies_keep_their_bytes() {
         duplicates: 3,
         late: 4,
         unverifiable: 5,
+        disagreements: 0,
     };
     let answers = [
         Answer::Done,

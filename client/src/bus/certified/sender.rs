@@ -253,7 +253,8 @@ impl Sender {
         let (mut scratch, now) = (Vec::new(), Timestamp::now());
         let encoded = payload.encode(&mut scratch);
         let (encoding, payload) = encoded.map_err(|error| ErrorKind::Invalid.because(error))?;
-        let deadline = options.time_limit.or(self.time_limit).map(|limit| now.plus(limit));
+        let limit = options.time_limit.or(self.time_limit);
+        let deadline = limit.map(|limit| self.port.now().wall.plus(limit));
         let order =
             Order { subject, encoding, payload, time: options.time.unwrap_or(now), deadline };
         self.port.call(|it| Ok((it.push(&order)?, it.next_number() - 1)))

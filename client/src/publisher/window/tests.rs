@@ -13,7 +13,13 @@ fn entry(id: u64, payload: &[u8]) -> Entry<'_> {
 
 fn welcome(stream: u64, acknowledges: bool) -> Reply {
     let (stream, epoch) = (StreamId(stream), Epoch(1));
-    Reply::Welcome(Welcome { stream, epoch, acknowledges, max_message_size: 1 << 20 })
+    Reply::Welcome(Welcome {
+        stream,
+        epoch,
+        acknowledges,
+        max_message_size: 1 << 20,
+        resets_groups: true,
+    })
 }
 
 /// The tally after `batch` batches of one message each.
