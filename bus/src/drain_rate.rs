@@ -7,9 +7,9 @@
 
 use std::time::Duration;
 
-/// A brisk subscriber keeps up either of these rates.
-const BYTES_PER_SECOND: f64 = (8 << 20) as f64;
-const MESSAGES_PER_SECOND: f64 = 100_000.0;
+/// Either of these meets the quota.
+const QUOTA_BYTES: usize = 4 << 20;
+const QUOTA_MESSAGES: u64 = 50_000;
 
 /// The time limit, which is also the longest that a slow subscriber makes a publisher wait. A
 /// capture has longer, because its progress pauses for each sync of its stream.
@@ -47,10 +47,7 @@ impl DrainRate {
 
     pub fn record(&mut self, bytes: usize, messages: u64, now: Duration) {
         (self.bytes, self.messages) = (self.bytes + bytes, self.messages + messages);
-        let seconds = self.limit.as_secs_f64();
-        if self.bytes as f64 >= BYTES_PER_SECOND * seconds
-            || self.messages as f64 >= MESSAGES_PER_SECOND * seconds
-        {
+        if self.bytes >= QUOTA_BYTES || self.messages >= QUOTA_MESSAGES {
             self.restart(now);
         }
     }

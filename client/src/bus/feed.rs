@@ -160,13 +160,16 @@ mod tests {
 
     #[test]
     fn a_full_feed_drops_its_oldest_parcels_and_says_so_in_their_place() {
-        let (mut feed, large) = (Feed::new(), vec![0; HELD_BYTES / 2]);
+        let (mut feed, large) = (Feed::new(), vec![0; HELD_BYTES / 4]);
         feed.push_parcels([parcel(&[1, 2], b""), parcel(&[3, 4], b"")].concat().into()).unwrap();
         assert_eq!(feed.poll_message().unwrap().id(), 1);
         feed.push_parcels(parcel(&[5], &large)).unwrap();
         feed.push_loss(Loss::local(LossCause::Network, Some(9)));
-        feed.push_parcels(parcel(&[6], &large)).unwrap();
-        assert_eq!(drain(&mut feed), ["2", "SlowConsumer Some(3)", "Network Some(9)", "6"]);
+        for id in 6..=8 {
+            feed.push_parcels(parcel(&[id], &large)).unwrap();
+        }
+        let expected = ["2", "SlowConsumer Some(3)", "Network Some(9)", "6", "7", "8"];
+        assert_eq!(drain(&mut feed), expected);
     }
 
     #[test]

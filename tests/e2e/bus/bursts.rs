@@ -128,9 +128,8 @@ fn a_publisher_waits_for_a_capture_whose_worker_pauses() {
     capture_when(&node, |it| it.messages == 1);
     let (worker, mut publisher) = (node.worker_pid("s"), start_burst(&node));
     signal(worker, Signal::SIGSTOP);
-    // The capture's own buffer is full by now, and only its queue is left.
-    figures_when(&node, "a queue", |it| it.queued_bytes > 1 << 20);
-    sleep(Duration::from_millis(300));
+    // This stands for one slow sync. It waits on nothing, as a slow answer would make it a stall.
+    sleep(Duration::from_millis(500));
     signal(worker, Signal::SIGCONT);
     publisher.finish().success();
     let figures = capture_when(&node, |it| it.messages + it.lost_messages > u64::from(LINES));
