@@ -17,9 +17,14 @@ REPLAY = ("sub", "s", "--no-direct", "--from", "earliest", "--until-end", "--for
 # The slow readers take their share this often.
 TICK_SECONDS = 0.1
 
+# A worker that has read next to nothing for this long has filled every buffer.
+REST_SECONDS = 1
+
 
 @dataclass(frozen=True)
 class Load:
+    # What `--only` calls it.
+    group: str
     label: str
     size: int
     messages: int
@@ -29,15 +34,17 @@ class Load:
 
 
 LOADS = (
-    Load("40 slow, 100 bytes", size=100, messages=10_000_000, others=40, pace=640_000),
-    Load("8 slow, 2 MiB", size=2 * MIB, messages=500, others=8, pace=640_000),
-    Load("20 stalled, 16 MiB", size=16 * MIB, messages=64, others=20, pace=0),
+    Load("slow", "40 slow, 100 bytes", size=100, messages=10_000_000, others=40, pace=640_000),
+    Load("large", "8 slow, 2 MiB", size=2 * MIB, messages=500, others=8, pace=640_000),
+    Load("stalled", "20 stalled, 16 MiB", size=16 * MIB, messages=64, others=20, pace=0),
 )
 
 
 def run(rig: Rig) -> None:
     """a served replay of 1 GB, alone and beside others that are slow or stalled"""
     for load in LOADS:
+        if rig.only and load.group not in rig.only:
+            continue
         messages = rig.scaled(load.messages)
         rig.need_space(messages * (load.size + 32))
         with rig.node({"name": "s", "bufferBytes": BUFFER_BYTES}) as node:
@@ -54,7 +61,7 @@ def run(rig: Rig) -> None:
                 raise BenchError("the worker was restarted during the run")
             peak, limit = peak_bytes(pid), BUFFER_BYTES + ALLOWANCE_BYTES + 2 * load.size
         ratio = median(second / first for first, second in zip(alone, beside, strict=True))
-        report(load.label, f"{median(beside):,.0f} messages/s, and {median(alone):,.0f} alone")
+        report(load.label, f"{median(beside):,.1f} messages/s, and {median(alone):,.1f} alone")
         report("  median ratio of a pair", f"{ratio:.2f} (goal: at least 0.5)")
         report("  worker VmHWM", f"{peak / MIB:.1f} MiB (goal: at most {limit / MIB:.0f})")
 
@@ -95,7 +102,7 @@ def others(node: Node, load: Load) -> Iterator[None]:
 
 def is_at_rest(worker: int) -> bool:
     before = figure(worker, "io", "rchar")
-    time.sleep(TICK_SECONDS)
+    time.sleep(REST_SECONDS)
     return figure(worker, "io", "rchar") - before < MIB
 
 
