@@ -146,8 +146,9 @@ fn replies_keep_their_bytes() {
                 stream: STREAM,
                 epoch: Epoch(1),
                 acknowledges: true,
-                max_message_size: 2
-             resets_groups: false, }),
+                max_message_size: 2,
+                resets_groups: false,
+            }),
             Reply::Heartbeat(None),
             Reply::Opened(tally),
             Reply::Ack(tally),
