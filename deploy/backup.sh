@@ -46,7 +46,9 @@ check_that_the_source_continues_the_copy() {
     [[ $copied ]] || return 0
 
     fetch "${copied##*$'\n'}"
-    ours=$(stream_id "$source/$newest") theirs=$(stream_id "$scratch/segment")
+    # Retention may have removed what was the newest.
+    ours=$(stream_id "$source/$newest" 2>/dev/null) || { list_source && ours=$(stream_id "$source/$newest"); }
+    theirs=$(stream_id "$scratch/segment")
     [[ $ours == "$theirs" ]] || refuse "$source holds another log ($ours, not $theirs)"
 
     for name in $copied; do

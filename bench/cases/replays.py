@@ -20,6 +20,9 @@ TICK_SECONDS = 0.1
 # A worker that has read next to nothing for this long has filled every buffer.
 REST_SECONDS = 1
 
+# Slow readers take this long to drain their buffers so far that the worker serves them again.
+DRAIN_SECONDS = 3
+
 
 @dataclass(frozen=True)
 class Load:
@@ -94,6 +97,7 @@ def others(node: Node, load: Load) -> Iterator[None]:
         reader = threading.Thread(target=read_slowly, args=(replays, load.pace, done))
         reader.start()
         try:
+            time.sleep(DRAIN_SECONDS if load.pace else 0)
             yield
         finally:
             done.set()

@@ -4,6 +4,9 @@
 //! time limit, again and again. One that does is *brisk*. One that misses the limit is *slow*, until
 //! it meets a quota in time or empties its queue. If publishers were waiting for it when it missed,
 //! it also stays slow for a probation, so that it cannot hold them up over and over.
+//!
+//! A program shows no progress while it works on one message. So a frame that is larger than the
+//! quota buys it time in proportion.
 
 use std::time::Duration;
 
@@ -26,6 +29,8 @@ pub(crate) struct DrainRate {
     messages: u64,
     has_missed: bool,
     probation_ends: Duration,
+    /// Until then, it may still be working on a large frame.
+    busy_until: Duration,
 }
 
 impl Default for DrainRate {
@@ -36,8 +41,8 @@ impl Default for DrainRate {
 
 impl DrainRate {
     pub fn new(limit: Duration) -> Self {
-        let (began, probation_ends) = Default::default();
-        Self { limit, began, bytes: 0, messages: 0, has_missed: false, probation_ends }
+        let (began, probation_ends, busy_until) = Default::default();
+        Self { limit, began, bytes: 0, messages: 0, has_missed: false, probation_ends, busy_until }
     }
 
     /// Starts a new quota. Call it when something arrives in an empty queue.
@@ -52,9 +57,16 @@ impl DrainRate {
         }
     }
 
+    /// Takes note that the last of a frame of this size has been written.
+    pub fn handle_frame(&mut self, bytes: usize, now: Duration) {
+        if bytes > QUOTA_BYTES {
+            self.busy_until = now + PROGRAM_LIMIT.mul_f64(bytes as f64 / QUOTA_BYTES as f64);
+        }
+    }
+
     /// Applies the time limit. `is_full` says whether publishers would wait for this queue now.
     pub fn review(&mut self, is_full: bool, now: Duration) {
-        if now >= self.began + self.limit {
+        if now >= self.busy_until.max(self.began + self.limit) {
             self.restart(now);
             self.has_missed = true;
             if is_full {
@@ -97,6 +109,13 @@ mod tests {
         {
             assert_eq!(waited(&mut DrainRate::default(), 0..60_000, bytes, count), expected);
         }
+    }
+
+    #[test]
+    fn a_large_frame_buys_time_at_the_brisk_rate() {
+        let mut rate = DrainRate::default();
+        rate.handle_frame(12 << 20, Duration::ZERO);
+        assert_eq!(waited(&mut rate, 0..5000, 0, 0), 1500);
     }
 
     #[test]

@@ -251,6 +251,7 @@ impl Queue {
 
     /// As [`Self::confirm`], and counts the messages as progress if the subscriber reports none.
     pub(crate) fn handle_written(&mut self, now: Duration) -> u64 {
+        self.rate.handle_frame(self.sending.iter().map(Entry::bytes).sum(), now);
         let count = self.confirm();
         if self.consumed.is_none() {
             self.rate.record(0, count, now);

@@ -2,6 +2,8 @@
 //!
 //! The sequencer hands a chore out only once all that it depends on is durable.
 
+use tp_proto::control::AUDIT_EVENT;
+
 use crate::checkpoint;
 use crate::error::{Context, LogError};
 use crate::reserve::MARGIN_BYTES;
@@ -71,7 +73,7 @@ fn remove_before(storage: &impl Storage, number: u64) -> Result<(), LogError> {
             Some(kept) => format!("positions {} to {}", first.first, kept.first.before()),
             None => format!("the positions from {} on", first.first),
         };
-        tracing::info!("retention removed {what} of {path}, with {held}");
+        tracing::info!(name: AUDIT_EVENT, "retention removed {what} of {path}, with {held}");
     }
     outcome
 }

@@ -191,7 +191,7 @@ impl File for fs::File {
 
     fn size_at(&self, path: &Path) -> io::Result<Option<u64>> {
         let (own, named) = (self.metadata()?, fs::metadata(path)?);
-        Ok(((own.dev(), own.ino()) == (named.dev(), named.ino())).then(|| own.len()))
+        Ok(((own.dev(), own.ino()) == (named.dev(), named.ino())).then_some(own.len()))
     }
 
     fn read_at(&self, offset: u64, length: usize, buffer: &mut Vec<u8>) -> io::Result<()> {

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use tp_proto::position::StreamId;
 
-use crate::error::{Context, LogError};
+use crate::error::{Context, Damage, LogError};
 use crate::storage::{Access, File, Storage};
 use crate::{Directory, checkpoint, segment};
 
@@ -16,6 +16,7 @@ use crate::{Directory, checkpoint, segment};
 const FOLDER: &str = ".streams";
 
 /// A log root's memory of one stream.
+#[derive(Clone)]
 pub struct KnownLog {
     folder: Directory,
     stream: String,
@@ -61,6 +62,18 @@ pub fn has_log(storage: &impl Storage) -> Result<bool, LogError> {
         Err(LogError::Io { cause, .. }) if is_absent(&cause) => Ok(false),
         Err(error) => Err(error),
     }
+}
+
+/// Describes the first segment that is missing between two others, if any is.
+pub fn find_missing_segment(storage: &impl Storage) -> Option<Damage> {
+    let find = || {
+        let names = segment::list(storage).ok()?;
+        names.windows(2).find(|it| it[1].number - it[0].number > 1).map(|it| (it[0], it[1]))
+    };
+    // A listing may pass over a segment that is made while it is under way.
+    let (name, next) = find().and_then(|_| find())?;
+    let problem = format!("{} does not follow it, so a segment is missing", next.file());
+    Some(Damage { until: Some(next.first), ..name.damage(storage, problem) })
 }
 
 /// Renames a checkpoint that has outlived all its segments, since recovery would refuse it.

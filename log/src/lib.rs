@@ -50,7 +50,7 @@ pub use commit::{Commit, Point, Ticket};
 pub use directory::Directory;
 pub use error::{Damage, LogError};
 pub use inspect::{Finding, describe, inspect};
-pub use known::{KnownLog, has_log, make_way_for_new_log};
+pub use known::{KnownLog, find_missing_segment, has_log, make_way_for_new_log};
 pub use lock::Lock;
 pub use loss::Loss;
 pub use memory::Memory;

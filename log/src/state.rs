@@ -8,6 +8,7 @@ use std::fmt;
 
 use minicbor::{Decode, Encode, decode};
 use tp_proto::bus::notes::Stamp;
+use tp_proto::clock::Jump;
 use tp_proto::position::{Bookmark, Cursor, Epoch, PublisherId};
 use tp_proto::record::{Envelope, Kind, Record, Roll};
 use tp_proto::time::Timestamp;
@@ -60,6 +61,9 @@ pub(crate) struct State {
     /// Only a ledger has one.
     #[n(11)]
     pub owner: Option<Owner>,
+    /// The clock's last large step forward. The record that sets this is a snapshot.
+    #[n(12)]
+    pub jump: Option<Jump>,
 }
 
 #[derive(Debug, Encode, Decode)]
@@ -168,6 +172,7 @@ impl Default for State {
             segment_began: None,
             is_scheduled: false,
             owner: None,
+            jump: None,
         }
     }
 }

@@ -122,6 +122,8 @@ impl<R: Role> Keeper<R> {
         if matches!(directive, Directive::Reset) {
             warn!("reset by the operator, so it may begin an empty log");
             self.role.reset();
+        } else if matches!(directive, Directive::Start | Directive::Restart) {
+            self.role.accept_restore();
         }
         let turn = match directive {
             Directive::Quit => Turn::Quit,
@@ -205,6 +207,12 @@ impl<R: Role> Keeper<R> {
     ) -> Option<Directed<R>> {
         match command {
             None => return Some(quit()),
+            // This attempt was begun before the operator spoke, and may fail for want of that.
+            Some(Command::Direct(Directive::Start, done))
+                if R::process(&self.status.borrow()).state == State::Failed =>
+            {
+                return Some((Directive::Start, done));
+            }
             Some(Command::Direct(Directive::Start | Directive::Resume, _)) => {}
             Some(Command::Direct(Directive::Secure, _done)) => {
                 let security = self.site.security.borrow().clone();

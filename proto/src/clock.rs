@@ -6,6 +6,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
 use crate::time::Timestamp;
@@ -48,8 +49,42 @@ pub struct Clock {
     steady_since: Duration,
     /// When the wall clock left the expected time, for as long as it stays away.
     stepped_at: Option<Duration>,
+    /// The last large step forward that was accepted: the time after it, and its size.
+    jumped: Option<(i64, Duration)>,
     #[serde(skip)]
     event: Option<ClockEvent>,
+}
+
+/// A large step forward. If the clock was behind until then, what it dated looks older than it is.
+#[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
+pub struct Jump {
+    /// The time just after it.
+    #[n(0)]
+    to: Timestamp,
+    #[n(1)]
+    seconds: u64,
+}
+
+impl Jump {
+    fn new(to: Timestamp, size: Duration) -> Self {
+        Self { to, seconds: size.as_secs() + 1 }
+    }
+
+    /// Whether this is a later step than `other`, and not another process's reading of the same.
+    pub fn follows(self, other: Self) -> bool {
+        self.to.since(other.to) >= LARGE_STEP
+    }
+
+    /// One that allows for an `earlier` step too, if things dated before that are still kept.
+    pub fn including(self, earlier: Self, oldest: Timestamp) -> Self {
+        let more = if oldest < earlier.to { earlier.seconds } else { 0 };
+        Self { seconds: self.seconds.saturating_add(more), ..self }
+    }
+
+    /// The latest date that shows a thing to be from before `time`, even if the clock was behind.
+    pub fn surely_before(self, time: Timestamp) -> Timestamp {
+        if time < self.to { time.minus(Duration::from_secs(self.seconds)) } else { time }
+    }
 }
 
 /// Something that the operator should know about the wall clock.
@@ -68,13 +103,14 @@ impl Clock {
             accepted_at: now.uptime,
             steady_since: now.uptime,
             stepped_at: None,
+            jumped: None,
             event: None,
         }
     }
 
     /// The time to go by.
     pub fn read(&mut self, now: Now) -> Timestamp {
-        let expected = Timestamp::from_nanos(self.accepted_nanos).plus(now.since(self.accepted_at));
+        let expected = self.expected(now);
         let step = now.wall.since(expected).max(expected.since(now.wall));
         if step > TOLERANCE {
             if self.stepped_at.is_none() {
@@ -86,6 +122,7 @@ impl Clock {
             self.event = Some(ClockEvent::Accepted(now.wall));
             if step >= LARGE_STEP {
                 self.steady_since = now.uptime;
+                self.jumped = (now.wall > expected).then_some((now.wall.as_nanos(), step));
             }
         } else if self.stepped_at.is_some() {
             self.event = Some(ClockEvent::Returned);
@@ -93,6 +130,21 @@ impl Clock {
         (self.accepted_nanos, self.accepted_at) = (now.wall.as_nanos(), now.uptime);
         self.stepped_at = None;
         now.wall
+    }
+
+    fn expected(&self, now: Now) -> Timestamp {
+        Timestamp::from_nanos(self.accepted_nanos).plus(now.since(self.accepted_at))
+    }
+
+    /// The last large step that was accepted, if it was forward.
+    pub fn last_jump(&self) -> Option<Jump> {
+        self.jumped.map(|(to, size)| Jump::new(Timestamp::from_nanos(to), size))
+    }
+
+    /// One that has yet to be accepted. A clock that is made now would accept it unawares.
+    pub fn pending_jump(&self, now: Now) -> Option<Jump> {
+        let size = now.wall.since(self.expected(now));
+        (size >= LARGE_STEP).then(|| Jump::new(now.wall, size))
     }
 
     /// Whether something that seems to be `age` old may be deleted for that reason.

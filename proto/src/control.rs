@@ -30,6 +30,9 @@ pub const SUPERVISED_FLAG: &str = "--supervised";
 /// The environment variable that holds the log root.
 pub const LOG_ROOT_VARIABLE: &str = "RT_LOG_PATH";
 
+/// The name of a log event that is written however often it comes, since it records a deletion.
+pub const AUDIT_EVENT: &str = "audit";
+
 /// The stream that a worker is to serve, from `$RT_LOG_PATH/<name>`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
@@ -49,14 +52,17 @@ pub struct Assignment {
     pub clock: Clock,
 }
 
-/// What a node knows of a stream's earlier log. It matters only if the directory has none.
+/// What a node knows of a stream's earlier log.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Past {
     /// No worker of this node has served the stream.
     #[default]
     Unknown,
-    /// A worker has served the log with this id.
-    Served(String),
+    /// A worker has served the log with this id, and had synced it up to this position. No other
+    /// log may take its place, and no shorter copy.
+    Served(String, u64),
+    /// The same, but the operator has started the stream since, so any log will do.
+    Restored(String),
     /// The operator has allowed an empty log to take its place.
     Reset,
 }

@@ -178,7 +178,7 @@ def test_a_feed_that_numbers_afresh_is_refused_unless_it_says_how(start):
 
     assert publish("plain", "monday") == publish("daily", "monday", reset_at_roll=True) == 1
     node.run("stream", "roll", "s")
-    with pytest.raises(tpo.Error, match="differs.*trust_ids"):
+    with pytest.raises(tpo.Error, match=r"differs.*trust_ids"):
         publish("plain", "tuesday")
     assert publish("plain", "tuesday", trust_ids=True) == 0
     assert publish("daily", "tuesday", reset_at_roll=True) == 1

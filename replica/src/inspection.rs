@@ -1,8 +1,8 @@
 //! Checking every second that JetStream is still fit to commit through: that its stream has the
 //! right settings, that its servers [sync](crate::durability), and that it has [room](crate::capacity).
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use async_nats::Client;
@@ -43,9 +43,15 @@ struct Inspection {
 struct Counters {
     /// All that this worker has committed.
     stored_bytes: AtomicU64,
-    /// The size of a batch that did not fit, until one does.
-    refused_bytes: AtomicU64,
+    /// When a batch last did not fit, and its size.
+    refused: Mutex<Option<(Instant, u64)>>,
     hurry: Notify,
+}
+
+impl Counters {
+    fn refused(&self) -> MutexGuard<'_, Option<(Instant, u64)>> {
+        self.refused.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// A handle on the task that inspects. That ends when the last handle is dropped.
@@ -81,15 +87,15 @@ impl Inspector {
 
     /// Whether JetStream has room for a batch, beside the bytes that are on their way to it.
     pub fn has_room(&self, bytes: u64, uncommitted_bytes: u64) -> bool {
-        let (latest, Counters { stored_bytes, refused_bytes, hurry }) =
+        let (latest, Counters { stored_bytes, hurry, .. }) =
             (self.latest.borrow(), &*self.counters);
         let Some(limit) = latest.limit.as_ref().filter(|_| bytes > 0) else { return true };
         let unmeasured = uncommitted_bytes + (stored_bytes.load(Relaxed) - latest.stored_bytes);
         let admission = limit.admit(bytes, unmeasured);
         match admission {
-            Admission::Fits => refused_bytes.store(0, Relaxed),
+            Admission::Fits => {}
             Admission::MeasureAgain => hurry.notify_one(),
-            Admission::Full => refused_bytes.store(bytes, Relaxed),
+            Admission::Full => *self.counters.refused() = Some((Instant::now(), bytes)),
         }
         admission == Admission::Fits
     }
@@ -120,7 +126,9 @@ impl Inspector {
         let mut latest = self.latest.clone();
         while latest.changed().await.is_ok() {
             let Inspection { verdict, limit, .. } = latest.borrow_and_update().clone();
-            let wanted = self.counters.refused_bytes.load(Relaxed).max(1);
+            // A publisher that is still waiting asks again many times in a period.
+            let waiting = self.counters.refused().filter(|(when, _)| when.elapsed() < PERIOD);
+            let wanted = waiting.map_or(1, |(_, bytes)| bytes);
             let full = limit.filter(|it| it.room_bytes() < wanted);
             report(verdict.err().or(full.map(|it| Trouble::Full(it.to_string()))));
         }

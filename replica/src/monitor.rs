@@ -181,6 +181,7 @@ async fn handshake(
 }
 
 /// Trusts and presents the same certificates as the connection to NATS does.
+#[allow(deprecated, reason = "the successor of the ring provider needs a far larger C build")]
 fn tls_connector(replication: &Replication) -> Result<TlsConnector, Failure> {
     let read = |path| CertificateDer::pem_file_iter(path)?.collect::<Result<Vec<_>, _>>();
     let mut roots = RootCertStore::empty();

@@ -56,10 +56,11 @@ pub async fn trim(jetstream: &JetStream, segment: u64) -> Result<(), Trouble> {
 }
 
 /// Removes all but the entries that a node with a whole log needs to find its place. No other can
-/// begin from those, so a new segment must follow at once.
-pub async fn trim_to_end(jetstream: &JetStream) -> Result<(), Trouble> {
+/// begin from those, so a new segment must follow at once. It does nothing if JetStream has gone past
+/// `last`, where this node's log ends.
+pub async fn trim_to_end(jetstream: &JetStream, last: Anchor) -> Result<(), Trouble> {
     let span = jetstream.span().await?;
-    let newest = jetstream.read(span.last).await?;
+    let newest = jetstream.read(span.last).await?.filter(|it| it.heading.reach.last <= last);
     let first = newest.map_or(0, |it| it.heading.settled.sequence.saturating_sub(1));
     if first > span.first { jetstream.trim(first).await } else { Ok(()) }
 }

@@ -212,7 +212,7 @@ impl Standby {
             self.preview = preview.map(|it| (last, it));
         }
         match self.preview.as_mut().map(|it| it.1.keep_from(now)) {
-            Some(segment) if segment > last.segment => search::trim_to_end(jetstream).await,
+            Some(segment) if segment > last.segment => search::trim_to_end(jetstream, last).await,
             Some(segment @ 2..) => search::trim(jetstream, segment).await,
             _ => Ok(()),
         }

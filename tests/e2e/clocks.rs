@@ -101,11 +101,13 @@ fn starting_with_the_clock_far_ahead_removes_nothing_however_often() {
 #[test]
 fn each_removal_is_logged_with_its_positions() {
     let node = Node::start("streams: [{name: s, retention: {age: 200ms}}]");
-    node.run(&["pub", "s", "A", "one", "two", "three"]).success();
-    wait_until("the line", || {
-        let log = node.stderr();
-        log.lines().any(|it| it.contains("retention removed segment") && it.ends_with(" to 3"))
-    });
+    // More than the ten lines of a kind that are written in a minute.
+    for round in 1..=12 {
+        node.run(&["pub", "s", "A", "one", "two", "three"]).success();
+        let positions = format!("positions {} to {}", 3 * round - 2, 3 * round);
+        let is_it = |it: &str| it.contains("retention removed segment") && it.ends_with(&positions);
+        wait_until("the line", || node.stderr().lines().any(is_it));
+    }
 }
 
 #[test]

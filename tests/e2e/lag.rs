@@ -115,7 +115,6 @@ fn the_subscribers_of_a_stream_that_is_down_stay_listed_with_their_lag_unknown()
     stopped.iter().for_each(|it| signal(it.pid(), Signal::SIGSTOP));
     publish(&node, "A");
     let names = [format!("tpo[{}]", stopped[0].pid()), "rdb".to_owned()];
-    wait_until("both", || node.stream("s")["subscribers"].as_array().unwrap().len() == 2);
 
     node.run(&["stream", "stop", "s"]).success();
     assert_eq!(node.stream("s")["subscribers"].as_array().unwrap().len(), 2);

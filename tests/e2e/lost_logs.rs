@@ -117,16 +117,43 @@ async fn a_segment_that_is_cut_or_replaced_fails_the_stream_until_it_is_repaired
 }
 
 #[test]
-fn an_earlier_backup_that_is_put_in_place_of_a_lost_log_is_served() {
+fn an_earlier_backup_in_place_of_the_log_is_served_only_once_the_stream_is_started() {
     let (node, backup) = (Node::start(ONE_STREAM), TempDir::new().unwrap());
     node.run(&["pub", "s", "A", "one"]).success();
     fs::copy(segment(&node.log_path("s")), segment(backup.path())).unwrap();
     node.run(&["pub", "s", "A", "two"]).success();
     fs::remove_dir_all(node.log_path("s")).unwrap();
-    wait_for_failure(&node, "has gone");
     fs::rename(backup.path(), node.log_path("s")).unwrap();
-    node.wait_for_state("s", "running");
+    wait_for_failure(&node, "had reached position 2");
+    node.run(&["stream", "start", "s"]).success();
     assert_eq!(replay(&node, &[]), b"one\n");
+}
+
+#[test]
+fn a_closed_segment_that_goes_missing_degrades_the_stream_until_it_is_back() {
+    let (node, folder) = (Node::start(ONE_STREAM), TempDir::new().unwrap());
+    for text in ["one", "two"] {
+        node.run(&["pub", "s", "A", text]).success();
+        node.run(&["stream", "roll", "s"]).success();
+    }
+    let middle = node.log_path("s").join("0000000002-00000000000000000002.log");
+    fs::rename(&middle, segment(folder.path())).unwrap();
+    node.wait_for_state("s", "degraded");
+    assert!(node.stream("s")["lastError"].as_str().unwrap().contains("a segment is missing"));
+    node.run(&["pub", "s", "A", "three"]).success();
+    fs::rename(segment(folder.path()), middle).unwrap();
+    node.wait_for_state("s", "running");
+}
+
+#[test]
+fn a_log_root_that_cannot_remember_the_stream_does_not_stop_it() {
+    let mut node = Node::start(ONE_STREAM);
+    node.stop(Signal::SIGTERM);
+    fs::remove_dir_all(node.log_root().join(".streams")).unwrap();
+    fs::write(node.log_root().join(".streams"), "").unwrap();
+    node.spawn_again(tpo(&[]));
+    node.run(&["pub", "s", "A", "one"]).success();
+    assert!(node.stderr().contains("does not yet remember"), "{}", node.stderr());
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod budget;
 mod connection;
 mod disk;
 mod meter;
+mod past;
 mod peer;
 mod permit;
 mod pick;

@@ -22,6 +22,7 @@ use tp_proto::status::Recovery;
 use tp_proto::wire::HEARTBEAT;
 use tp_replica::{Candidate, stand_by};
 
+use crate::past;
 use crate::server::Server;
 
 /// How long the worker of a supervisor that was just killed is given to finish and let go.
@@ -43,7 +44,7 @@ pub(crate) async fn start(
     Progress { recovery, standing }: Progress,
 ) -> Result<Server> {
     let mut directory = Directory::new(path);
-    let gone = find_gone_log(&assignment, &directory, known.as_ref())?;
+    let gone = past::find_gone_log(&assignment, &directory, known.as_ref())?;
     // Nothing is made in its place, so that it can be moved, copied or mounted back.
     if let (Some(reason), None) = (&gone, &assignment.replication) {
         bail!("{reason}");
@@ -97,8 +98,12 @@ pub(crate) async fn start(
         return Err(LogError::Ledger(directory.path().into(), owner.to_string()).into());
     }
     *opened.sequencer.clock() = clock;
+    // For a replicated stream, it is JetStream that says where the log ends.
+    if leader.is_none() {
+        past::check_continuity(&assignment.past, &assignment.name, &opened.sequencer)?;
+    }
     if let Some(known) = known {
-        known.remember(opened.sequencer.stream())?;
+        past::remember(known, opened.sequencer.stream());
     }
     if let Some(torn) = &opened.torn {
         tracing::warn!("{torn}");
@@ -112,28 +117,6 @@ pub(crate) async fn start(
         server.replicate(leader, standing.subscribe());
     }
     Ok(server)
-}
-
-/// Says what to do, if the stream is known to have had a log and its directory holds none.
-fn find_gone_log(
-    assignment: &Assignment,
-    directory: &Directory,
-    known: Option<&KnownLog>,
-) -> Result<Option<String>, LogError> {
-    let id = match &assignment.past {
-        Past::Reset => None,
-        Past::Served(id) => Some(id.clone()),
-        Past::Unknown => known.map(KnownLog::id).transpose()?.flatten(),
-    };
-    let (name, path) = (&assignment.name, directory.path().display());
-    match id {
-        Some(id) if !tp_log::has_log(directory)? => Ok(Some(format!(
-            "the log {id} has gone from {path}. To restore it, run `tpo stream stop {name}`, put it \
-             back, and run `tpo stream start {name}`. To begin an empty one, run `tpo stream reset \
-             {name}`"
-        ))),
-        _ => Ok(None),
-    }
 }
 
 /// A step is accepted only once it has been seen to last.

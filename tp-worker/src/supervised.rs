@@ -55,17 +55,21 @@ async fn serve(assignment: Assignment, channel: &mut Channel) -> Result<()> {
         () = &mut signal => return Ok(()),
     };
     let (stream, port) = (server.stream(), server.address()?.port());
+    let mut last_subscribers = None;
     let stop = async {
         tokio::select! {
             _ = channel.attend(&stream, port) => {}
             () = signal => {}
         }
+        last_subscribers = Some(stream.borrow().figures().subscribers);
     };
-    server.run(stop).await?;
-    // Status goes on showing where the log ends. The supervisor may have gone.
-    let figures = Report::Figures(Box::new(stream.borrow().figures()));
-    let _ = channel.reports.send(&figures).await;
-    Ok(())
+    let outcome = server.run(stop).await;
+    // Status goes on showing where the log ends, and who was reading before being sent away.
+    let mut figures = stream.borrow().figures();
+    figures.subscribers = last_subscribers.unwrap_or(figures.subscribers);
+    // The supervisor may have gone.
+    let _ = channel.reports.send(&Report::Figures(Box::new(figures))).await;
+    outcome
 }
 
 impl Channel {
@@ -106,7 +110,8 @@ impl Channel {
         loop {
             let report = tokio::select! {
                 _ = heartbeats.tick() => {
-                    Report::Heartbeat { degraded: stream.borrow().degraded() }
+                    let stream = stream.borrow();
+                    Report::Heartbeat { degraded: stream.degraded().or(stream.damage.clone()) }
                 }
                 order = self.orders.receive() => match order? {
                     Some(Order::Figures) => Report::Figures(Box::new(stream.borrow().figures())),

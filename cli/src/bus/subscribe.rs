@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::bail;
-use tp_client::bus::{BusBuilder, Event, Subscriber};
+use tp_client::bus::{BusBuilder, Event, Message, Subscriber};
 
 use super::DaemonArgs;
 use super::certified::{self, PartyArgs};
@@ -80,17 +80,18 @@ async fn follow(
     stop: &mut StopFlag,
 ) -> anyhow::Result<()> {
     while printer.messages < count && matches!(stop.has_changed(), Ok(false)) {
-        let event = match subscriber.try_next()? {
-            Some(event) => event,
-            None => {
-                printer.flush()?;
-                tokio::select! {
-                    event = subscriber.next() => event?,
-                    _ = stop.changed() => break,
-                }
-            }
-        };
-        printer.print(&event)?;
+        tokio::select! {
+            biased;
+            event = subscriber.next() => printer.print(&event?)?,
+            _ = stop.changed() => break,
+        }
+        while printer.messages < count
+            && let Some(message) = subscriber.next_in_batch()
+        {
+            printer.print_message(message)?;
+        }
+        // Asking for more tells the daemon that these have been dealt with.
+        printer.flush()?;
     }
     Ok(())
 }
@@ -110,10 +111,7 @@ impl Printer {
 
     pub fn print(&mut self, event: &Event) -> io::Result<()> {
         match event {
-            Event::Message(message) => {
-                self.format.write(&mut self.out, message)?;
-                self.messages += 1;
-            }
+            Event::Message(message) => self.print_message(message)?,
             Event::Loss(loss) => self.lose(loss)?,
             Event::Expired(expired) => self.lose(expired)?,
             Event::NameInUse => self.lose(
@@ -123,6 +121,10 @@ impl Printer {
             _ => {}
         }
         Ok(())
+    }
+
+    fn print_message(&mut self, message: &Message) -> io::Result<()> {
+        self.format.write(&mut self.out, message).map(|()| self.messages += 1)
     }
 
     fn lose(&mut self, what: &impl Display) -> io::Result<()> {

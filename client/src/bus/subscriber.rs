@@ -28,7 +28,8 @@ use crate::{Error, ErrorKind};
 /// Gets the messages whose subjects match its filters, each once however many match.
 ///
 /// It must keep reading. Publishers wait for it while it takes at least 100,000 messages or 8 MiB a
-/// second. Otherwise the daemon drops its oldest messages once it is far behind. Every method can be cancelled without losing an event.
+/// second. Otherwise the daemon drops its oldest messages once it is far behind. Every method can be
+/// cancelled without losing an event.
 pub struct Subscriber {
     feed: Feed,
     /// Those that the daemon has confirmed.

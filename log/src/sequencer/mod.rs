@@ -246,6 +246,7 @@ impl Sequencer {
             self.other_state_bytes = self.state.max_bytes_without_groups();
             self.vouch_for_durable();
         }
+        self.store_jump(self.clock.last_jump(), now);
         self.roll_if_due(now);
         self.retain(time, now);
         self.expire(time, now);
@@ -280,6 +281,7 @@ impl Sequencer {
 
     /// Ends a run, once everything has been committed, so that the next has nothing to redo.
     pub fn finish(&mut self, now: Now) {
+        self.store_jump(self.clock.pending_jump(now).or(self.clock.last_jump()), now);
         self.settle(now);
         if self.checkpointed.0 < self.ticket {
             self.take_checkpoint(now);

@@ -201,7 +201,7 @@ impl Sequencer {
     pub(super) fn sweep_publishers(&mut self, time: Timestamp, now: Now) {
         if now.since(self.swept) >= SWEEP_INTERVAL {
             self.swept = now.uptime;
-            self.forget_publishers(MAX_PUBLISHERS, Some(time.minus(PUBLISHER_MEMORY)), now);
+            self.forget_publishers(MAX_PUBLISHERS, Some(self.cutoff(time, PUBLISHER_MEMORY)), now);
         }
     }
 

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tp_proto::clock::Jump;
+use tp_proto::control::AUDIT_EVENT;
 use tp_proto::settings::{Retention, SEGMENT_SIZE_RANGE};
 use tp_proto::time::Timestamp;
 
@@ -19,15 +21,30 @@ impl Sequencer {
         share.unwrap_or(u64::MAX).max(*SEGMENT_SIZE_RANGE.start()).min(self.settings.segment_size)
     }
 
+    /// Stores a step of the clock, so that no later run takes what came before it for older than it is.
+    pub(super) fn store_jump(&mut self, jump: Option<Jump>, now: Now) {
+        let stored = self.state.jump;
+        let Some(jump) = jump.filter(|it| stored.is_none_or(|old| it.follows(old))) else { return };
+        let oldest = self.closed.front().map_or(self.tail.header, |closed| closed.header).logged;
+        self.state.jump = Some(stored.map_or(jump, |old| jump.including(old, oldest)));
+        self.rotate(now);
+    }
+
+    /// What is dated no later than this is at least `age` old at `time`.
+    pub(super) fn cutoff(&self, time: Timestamp, age: Duration) -> Timestamp {
+        let then = time.minus(age);
+        self.state.jump.map_or(then, |jump| jump.surely_before(then))
+    }
+
     pub(super) fn retain(&mut self, time: Timestamp, now: Now) {
         let Retention { age, size, keep_unread } = self.settings.retention;
-        let is_older = |then: Timestamp, span: Duration| time.since(then) >= span;
         if let (Some(age), Some(began)) = (age, self.state.segment_began)
-            && is_older(began, age / SEGMENTS_PER_LIMIT)
+            && time.since(began) >= age / SEGMENTS_PER_LIMIT
         {
             self.rotate(now);
         }
         let age = age.filter(|&age| self.clock.is_sure_of(age, now));
+        let cutoff = age.map(|age| self.cutoff(time, age));
         let mut excess = size.map_or(0, |size| self.log_bytes().saturating_sub(size));
         while let Some(oldest) = self.closed.front() {
             let next = self.closed.get(1).map_or(self.tail.header, |closed| closed.header);
@@ -40,7 +57,7 @@ impl Sequencer {
                     .chain(former)
                     .any(|it| it < next.start)
             };
-            let has_aged = age.is_some_and(|age| is_older(next.logged, age));
+            let has_aged = cutoff.is_some_and(|cutoff| next.logged <= cutoff);
             // The next segment's snapshot is all that will be left of this one.
             let is_replaced = next.number <= self.durable.anchor.segment;
             if !is_replaced || (excess == 0 && (!has_aged || (keep_unread && is_unread()))) {
@@ -59,9 +76,9 @@ impl Sequencer {
             return;
         }
         self.expired = now.uptime;
-        let before = time.minus(expiry);
+        let before = self.cutoff(time, expiry);
         if self.state.groups.any_before(before) {
-            tracing::info!("dedupExpiry removed the watermarks last used before {before}");
+            tracing::info!(name: AUDIT_EVENT, "dedupExpiry removed the watermarks last used before {before}");
             self.clearings += 1;
             self.change(&Change::ExpireWatermarks(before), now);
         }
@@ -81,7 +98,7 @@ impl Sequencer {
             }
         }
         if !forgotten.is_empty() {
-            tracing::info!("dedupExpiry removed the subscriber names {forgotten:?}");
+            tracing::info!(name: AUDIT_EVENT, "dedupExpiry removed the subscriber names {forgotten:?}");
         }
         renewals.extend((!forgotten.is_empty()).then_some(Change::ForgetNames(forgotten)));
         renewals.iter().for_each(|change| self.change(change, now));

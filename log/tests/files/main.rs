@@ -1,6 +1,7 @@
 //! The log on a real file system.
 
 mod churn;
+mod clock;
 mod days;
 mod recovery;
 mod writing;

@@ -2,7 +2,7 @@
 //!
 //! Lines are alike if they come from one place in the code, about one stream and one subscriber.
 //! Only a few that are alike are written in a minute, and the next to be written counts the rest.
-//! Lines below the info level were asked for, and all pass.
+//! Lines below the info level were asked for, and all pass. So do those that record a deletion.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -10,6 +10,7 @@ use std::hash::Hash;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use tp_proto::control::AUDIT_EVENT;
 use tracing::callsite::Identifier;
 use tracing::field::Field;
 use tracing::{Event, Id, Level, Subscriber};
@@ -56,7 +57,7 @@ where
         mut out: Writer<'_>,
         event: &Event<'_>,
     ) -> fmt::Result {
-        if *event.metadata().level() > Level::INFO {
+        if *event.metadata().level() > Level::INFO || event.metadata().name() == AUDIT_EVENT {
             return self.inner.format_event(context, out, event);
         }
         let mut subscriber = None;

@@ -1,7 +1,7 @@
 //! Accepting connections on the supervisor's two ports.
 //!
-//! A port holds a bounded number. When it is full, the connections that are doing least are closed
-//! to make room, so idle peers cannot keep a health check or a client out.
+//! A port holds a bounded number. When it is full and another comes, those that are doing least are
+//! closed to make room, so idle peers cannot keep a health check or a client out.
 
 mod capacity;
 mod eviction;
@@ -18,7 +18,7 @@ use tp_net::{Arrival, Gate, HANDSHAKE_TIME, Protocol};
 pub use self::capacity::Capacity;
 use self::eviction::Stage;
 
-/// How often the connections are looked over on a port that is full, and on one that is not.
+/// How often the connections are looked over while a newcomer waits, and at other times.
 const FULL_PAUSE: Duration = Duration::from_millis(10);
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 
@@ -90,10 +90,17 @@ pub async fn accept<F: Future<Output = ()> + Send + 'static>(
     let mut tasks = JoinSet::new();
     let mut open = HashMap::<_, (Activity, AbortHandle)>::new();
     let mut swept = Instant::now();
+    let mut newcomer = None;
     loop {
         let places = places();
-        let is_full = tasks.len() >= places;
-        let pause = if is_full { FULL_PAUSE } else { SWEEP_PERIOD };
+        if let Some(socket) = newcomer.take_if(|_| tasks.len() < places) {
+            let activity = Activity::new();
+            let task = tasks.spawn(serve(socket, activity.clone()));
+            open.insert(task.id(), (activity, task));
+        }
+        // With nobody waiting, a port that is just full loses nothing.
+        let (pause, places) =
+            if newcomer.is_some() { (FULL_PAUSE, places) } else { (SWEEP_PERIOD, places + 1) };
         if swept.elapsed() >= pause {
             swept = Instant::now();
             let candidates = open.iter().map(|(id, (activity, _))| {
@@ -109,12 +116,8 @@ pub async fn accept<F: Future<Output = ()> + Send + 'static>(
             Some(ended) = tasks.join_next_with_id() => {
                 open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
             }
-            accepted = listener.accept(), if !is_full => match accepted {
-                Ok((socket, _)) => {
-                    let activity = Activity::new();
-                    let task = tasks.spawn(serve(socket, activity.clone()));
-                    open.insert(task.id(), (activity, task));
-                }
+            accepted = listener.accept(), if newcomer.is_none() => match accepted {
+                Ok((socket, _)) => newcomer = Some(socket),
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
                     sleep(ERROR_PAUSE).await;

@@ -33,6 +33,9 @@ pub trait Role: Send + Sync + Sized + 'static {
     /// Lets the next process begin afresh, if what the last one stored has gone.
     fn reset(&mut self) {}
 
+    /// Lets the next process serve what the operator has put in the place of that.
+    fn accept_restore(&mut self) {}
+
     /// What it is told when the node's streams, or which of them serve, have changed.
     fn duties(_site: &Site) -> Option<Order> {
         None

@@ -84,8 +84,14 @@ impl Role for StreamRole {
         self.past = Past::Reset;
     }
 
+    fn accept_restore(&mut self) {
+        if let Past::Served(id, _) = &mut self.past {
+            self.past = Past::Restored(take(id));
+        }
+    }
+
     fn handle_ready(&mut self, port: u16, id: String, status: &mut StreamStatus) -> SocketAddr {
-        self.past = Past::Served(id.clone());
+        self.past = Past::Served(id.clone(), 0);
         (status.stream_id, status.recovery) = (Some(id), None);
         if self.config.replication.is_some() {
             status.figures.replica =
@@ -99,7 +105,12 @@ impl Role for StreamRole {
         match report {
             Report::Recovering(recovery) => self.handle_recovery(recovery, status),
             Report::Waiting(standing) => handle_standing(*standing, status),
-            Report::Figures(figures) => handle_figures(*figures, status),
+            Report::Figures(figures) => {
+                if let Past::Served(_, durable) = &mut self.past {
+                    *durable = figures.positions.durable;
+                }
+                status.figures = *figures;
+            }
             _ => {}
         }
     }
@@ -143,17 +154,6 @@ impl Role for StreamRole {
         };
         registry.publish(entry, state == State::Running).await;
     }
-}
-
-/// A worker's last figures come after it has sent its subscribers away. They list only the named
-/// ones, so the others stay as they were last seen.
-fn handle_figures(mut figures: Figures, status: &mut StreamStatus) {
-    if status.process.endpoint.is_none() {
-        let earlier = take(&mut status.figures.subscribers).into_iter();
-        figures.subscribers.retain(|it| it.committed.is_some());
-        figures.subscribers.extend(earlier.filter(|it| it.committed.is_none()));
-    }
-    status.figures = figures;
 }
 
 fn handle_standing(standing: Standing, status: &mut StreamStatus) {

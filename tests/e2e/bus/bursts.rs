@@ -155,6 +155,22 @@ fn the_lag_of_a_stopped_subscriber_includes_what_is_in_its_socket() {
 }
 
 #[test]
+fn what_a_blocked_command_has_yet_to_print_is_lag() {
+    let node = Node::start(BUS);
+    let _blocked = PipedSubscriber::start(&node);
+    // This is more than its pipe holds, but not more than its own buffer does as well.
+    publish(&node, "A", &format!("{}\n", "x".repeat(999)).repeat(100));
+    // One that has its message later has reported it, so the first has had time to as well.
+    let _later = listening(&node, &["sub", "B"]);
+    publish(&node, "B", "x\n");
+    let lags = |it: &BusFigures| Vec::from_iter(it.clients.iter().map(|it| it.lag));
+    figures_when(&node, "one of the two to lag", |it| {
+        it.totals.delivered == 101
+            && matches!(lags(it)[..], [Some(35..), Some(0)] | [Some(0), Some(35..)])
+    });
+}
+
+#[test]
 fn a_publisher_says_that_it_waits_for_a_hung_daemon_and_gives_up_at_its_timeout() {
     let node = Node::start(BUS);
     let mut command = node.command(&["bus", "pub", "A", "--timeout", "3s"]);

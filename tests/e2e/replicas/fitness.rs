@@ -1,5 +1,7 @@
 //! Servers that do not sync, and settings that change under a running stream.
 
+use std::io::Write;
+
 use super::monitor::Monitor;
 use super::nats::Nats;
 use super::*;
@@ -101,17 +103,21 @@ fn fewer_replicas_in_jetstream_degrade_every_node_until_they_are_restored() {
     let nats = Nats::start(3, "");
     let yaml = strict(&nats.addresses(), "allowUnsynced: true, lease: 10m", 3);
     let [leader, standby] = [(); 2].map(|()| Node::start(&yaml));
-    for (stream, number) in [("tpo_s", 1), ("KV_tpo_s", 2)] {
+    let (input, mut feed) = std::io::pipe().unwrap();
+    let _publisher = Process::spawn_with(&mut leader.command(&["pub", "s", "A"]), input.into());
+    writeln!(feed, "1").unwrap();
+    wait_until("the first message", || durable(&leader) == 1);
+    for (stream, number) in [("tpo_s", 2), ("KV_tpo_s", 3)] {
         nats.wait_until_current("s");
         nats.edit(stream, |it| it.num_replicas = 1);
         let name = format!("stream {stream} ");
         wait_for_reason(&leader, &[&name, "num_replicas must be at least 3"]);
-        let mut waiting = start_publishing(&leader, number..=number);
+        writeln!(feed, "{number}").unwrap();
         wait_for_reason(&standby, &[&name, "num_replicas must be at least 3"]);
         wait_until("the message to arrive", || leader.stream("s")["replica"]["lag"] == 1);
         assert_eq!(durable(&leader), number - 1);
         nats.edit(stream, |it| it.num_replicas = 3);
-        waiting.finish().success();
+        wait_until("the message to be stored", || durable(&leader) == number);
         leader.wait_for_state("s", "running");
         standby.wait_for_state("s", "standby");
     }

@@ -3,10 +3,11 @@
 mod pair;
 mod turns;
 
+use std::mem::replace;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use tokio::sync::{Notify, watch};
@@ -20,6 +21,9 @@ use self::pair::Pair;
 /// How often a chore that failed is tried again.
 const CHORE_RETRY_TIME: Duration = Duration::from_secs(1);
 
+/// How often the directory is listed, to see that no closed segment has gone.
+const LISTING_PERIOD: Duration = Duration::from_secs(5);
+
 /// What the disk has done so far.
 #[derive(Clone, Debug)]
 pub(crate) struct DiskStatus {
@@ -29,6 +33,8 @@ pub(crate) struct DiskStatus {
     pub syncs: Latency,
     /// Why writing is held up, while it is.
     pub blocked: Option<String>,
+    /// What is wrong with the closed segments. That does not hold writing up.
+    pub damage: Option<String>,
     /// Why the log must not go on.
     pub failure: Option<String>,
 }
@@ -54,12 +60,14 @@ impl Disk {
             visible: durable.head,
             syncs: Latency::default(),
             blocked: None,
+            damage: None,
             failure: None,
         };
         let (report, status) = watch::channel(first);
         let (chores, to_do) = mpsc::sync_channel(1);
         let directory = writer.storage().reopen()?;
-        spawn("tp-chores", report.clone(), move || do_chores(&directory, &to_do))?;
+        let damage = report.clone();
+        spawn("tp-chores", report.clone(), move || do_chores(&directory, &to_do, &damage))?;
         let pair = Arc::new(Pair::new(writer, report.clone(), deliver == Deliver::Written));
         for pair in [pair.clone(), pair.clone()] {
             spawn("tp-disk", report.clone(), move || pair.run().inspect_err(|it| pair.fail(it)))?;
@@ -148,14 +156,19 @@ fn fail(report: &Report, error: &LogError) {
     report.send_modify(|status| _ = status.failure.get_or_insert(error.to_string()));
 }
 
-fn do_chores(directory: &Directory, more: &mpsc::Receiver<Chores>) -> Result<(), LogError> {
-    let (mut chores, mut complaint) = (Chores::default(), None);
+fn do_chores(
+    directory: &Directory,
+    more: &mpsc::Receiver<Chores>,
+    report: &Report,
+) -> Result<(), LogError> {
+    let (mut chores, mut complaint, mut listed) = (Chores::default(), None, Instant::now());
     loop {
-        let next = match chores.is_empty() {
-            true => more.recv().map_err(RecvTimeoutError::from),
-            false => more.recv_timeout(CHORE_RETRY_TIME),
-        };
-        match next {
+        if listed.elapsed() >= LISTING_PERIOD {
+            listed = Instant::now();
+            let damage = tp_log::find_missing_segment(directory).map(|it| it.to_string());
+            report.send_if_modified(|it| replace(&mut it.damage, damage.clone()) != damage);
+        }
+        match more.recv_timeout(if chores.is_empty() { LISTING_PERIOD } else { CHORE_RETRY_TIME }) {
             Ok(next) => chores.absorb(next),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return Ok(()),

@@ -55,6 +55,8 @@ pub(crate) struct Stream {
     pub shares: Shares,
     /// Why the log cannot be written just now.
     blocked: Option<String>,
+    /// What is wrong with its closed segments.
+    pub damage: Option<String>,
     pub phase: watch::Sender<Phase>,
     /// Publishers wait on this.
     pub durable: watch::Sender<Ticket>,
@@ -103,6 +105,7 @@ impl Stream {
             picker: Picker::default(),
             shares: Shares::new(sequencer.settings().buffer_bytes),
             blocked: None,
+            damage: None,
             phase: watch::Sender::new(Phase::Running),
             durable: watch::Sender::new(sequencer.durable().ticket),
             visible: watch::Sender::new(sequencer.head()),
@@ -171,7 +174,7 @@ impl Stream {
 
     /// Takes in what the disk has done, and wakes those who waited for it.
     pub fn handle_disk(&mut self, status: DiskStatus) {
-        let DiskStatus { durable, visible, blocked, syncs, .. } = status;
+        let DiskStatus { durable, visible, blocked, damage, syncs, .. } = status;
         self.meter.counts.sync = Latency {
             counts: syncs.counts,
             sum_micros: syncs.sum_micros,
@@ -194,7 +197,10 @@ impl Stream {
             (Some(_), None) => tracing::info!("the log can be written again"),
             _ => {}
         }
-        self.blocked = blocked;
+        if let (None, Some(damage)) = (&self.damage, &damage) {
+            tracing::error!("{damage}");
+        }
+        (self.blocked, self.damage) = (blocked, damage);
     }
 
     /// Whether the disk can take a batch of this size, which is then counted as taken.

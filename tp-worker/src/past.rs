@@ -1,0 +1,63 @@
+//! Checks that a stream's directory still holds the log that the stream last had.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+use tp_log::{Directory, KnownLog, LogError, Sequencer, Storage};
+use tp_proto::control::{Assignment, Past};
+use tp_proto::position::StreamId;
+
+const RETRY_TIME: Duration = Duration::from_secs(10);
+
+/// Says what to do, if the stream is known to have had a log and its directory holds none.
+pub(crate) fn find_gone_log(
+    assignment: &Assignment,
+    directory: &Directory,
+    known: Option<&KnownLog>,
+) -> Result<Option<String>, LogError> {
+    let id = match &assignment.past {
+        Past::Reset => None,
+        Past::Served(id, _) | Past::Restored(id) => Some(id.clone()),
+        Past::Unknown => known.map(KnownLog::id).transpose()?.flatten(),
+    };
+    let (name, path) = (&assignment.name, directory.path().display());
+    match id {
+        Some(id) if !tp_log::has_log(directory)? => Ok(Some(format!(
+            "the log {id} has gone from {path}. To restore it, run `tpo stream stop {name}`, put it \
+             back, and run `tpo stream start {name}`. To begin an empty one, run `tpo stream reset \
+             {name}`"
+        ))),
+        _ => Ok(None),
+    }
+}
+
+/// Refuses another log, or an earlier copy, since it would give out acknowledged positions again.
+pub(crate) fn check_continuity(past: &Past, name: &str, log: &Sequencer) -> Result<()> {
+    let Past::Served(id, durable) = past else { return Ok(()) };
+    let (found, end) = (log.stream().to_string(), log.positions().current);
+    if found != *id || end < *durable {
+        bail!(
+            "the log {id} had reached position {durable}, but has been replaced by the log {found}, \
+             which ends at {end}. Put the right one back, or run `tpo stream start {name}` to go on \
+             with this one"
+        );
+    }
+    Ok(())
+}
+
+/// Stores the log's id in the log root. A full or read-only disk there does not stop the stream.
+pub(crate) fn remember(known: KnownLog, id: StreamId) {
+    let Err(error) = known.remember(id) else { return };
+    tracing::warn!("the log root does not yet remember this stream: {error}");
+    tokio::spawn(async move {
+        loop {
+            sleep(RETRY_TIME).await;
+            let known = known.clone();
+            if let Ok(Ok(())) = spawn_blocking(move || known.remember(id)).await {
+                return;
+            }
+        }
+    });
+}
