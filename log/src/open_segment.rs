@@ -1,12 +1,11 @@
 //! The segment that is being written. A sync counts only if this is still the file at its path, and
 //! still holds what was synced before.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tp_proto::position::Position;
-use tp_proto::record::{Anchor, envelope_checksum};
 
 use crate::commit::Point;
 use crate::error::{Context, LogError};
@@ -21,22 +20,59 @@ pub(crate) struct OpenSegment<F> {
     /// The kernel reports a failed write-back to only one caller, and then forgets it. So syncs
     /// take turns, and after one has failed all do.
     has_failed: Mutex<bool>,
-    /// How far it is synced, and a record or header that lies within that.
-    synced: Mutex<(Synced, Anchor)>,
+    synced: Mutex<Synced>,
+    last_bytes: Mutex<LastBytes>,
+}
+
+/// The last bytes written, not counting zeros. A write just after a truncation gives the file its
+/// size back, but leaves zeros in their place.
+#[derive(Clone, Copy)]
+struct LastBytes {
+    offset: u64,
+    bytes: [u8; 8],
+}
+
+impl LastBytes {
+    /// Finds them in a record that ends at the offset `end`.
+    fn of(record: &[u8], end: u64) -> Self {
+        let mut bytes = [0; _];
+        let stop = record.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+        let start = stop.saturating_sub(bytes.len());
+        bytes.iter_mut().zip(&record[start..]).for_each(|(to, from)| *to = *from);
+        Self { offset: end - (record.len() - start) as u64, bytes }
+    }
 }
 
 impl<F: File> OpenSegment<F> {
-    /// `file` is synced up to `offset` and the position `next`, and holds `anchor`.
+    /// `file` is synced up to `offset` and the position `next`, and ends with `last_record`.
     pub fn new(
         storage: &impl Storage,
         file: F,
         header: Header,
-        (anchor, offset): (Anchor, u32),
+        (last_record, offset): (&[u8], u32),
         next: Position,
     ) -> Arc<Self> {
         let synced = Synced { stream: header.stream, segment: header.number, offset, next };
-        let (path, synced) = (header.name().path(storage), Mutex::new((synced, anchor)));
-        Arc::new(Self { file, path, has_failed: Mutex::new(false), synced })
+        let (path, synced) = (header.name().path(storage), Mutex::new(synced));
+        let last_bytes = Mutex::new(LastBytes::of(last_record, offset.into()));
+        Arc::new(Self { file, path, has_failed: Mutex::new(false), synced, last_bytes })
+    }
+
+    /// Writes records at `offset`, which is the end of the file. Gives the new end.
+    pub fn append(&self, offset: u64, records: &mut [IoSlice<'_>]) -> Result<u64, LogError> {
+        let Some(last) = records.last() else { return Ok(offset) };
+        let end = offset + records.iter().map(|it| it.len() as u64).sum::<u64>();
+        let last_bytes = LastBytes::of(last, end);
+        self.file.write_at(offset, records).context("write", &self.path)?;
+        self.check_last_bytes()?;
+        *lock(&self.last_bytes) = last_bytes;
+        Ok(end)
+    }
+
+    fn check_last_bytes(&self) -> Result<(), LogError> {
+        let (LastBytes { offset, bytes }, mut found) = (*lock(&self.last_bytes), Vec::new());
+        self.file.read_at(offset, bytes.len(), &mut found).sync_context(&self.path)?;
+        if found == bytes { Ok(()) } else { Err(self.lost(Cause::Overwritten)) }
     }
 
     /// Checks that the path still leads to this file, and that it has at least `size` bytes.
@@ -59,26 +95,20 @@ impl<F: File> OpenSegment<F> {
         *has_failed = result.is_err();
         result.sync_context(&self.path)?;
 
-        let (synced, anchor) = *lock(&self.synced);
+        let synced = *lock(&self.synced);
         // A point in the segment before was synced when this one was made.
         let point = point.filter(|it| it.anchor.segment == synced.segment);
         let point = point.filter(|it| it.offset > synced.offset);
         self.check(point.map_or(synced.offset, |it| it.offset).into())?;
-        // A write just after a truncation gives the file its size back, but leaves a hole.
-        let mut checksum = Vec::new();
-        let read = self.file.read_at(anchor.offset.into(), size_of::<u32>(), &mut checksum);
-        read.sync_context(&self.path)?;
-        if envelope_checksum(&checksum) != anchor.checksum {
-            return Err(self.lost(Cause::Overwritten));
-        }
-        if let Some(Point { offset, head, anchor, .. }) = point {
-            *lock(&self.synced) = (Synced { offset, next: head.next, ..synced }, anchor);
+        self.check_last_bytes()?;
+        if let Some(Point { offset, head, .. }) = point {
+            *lock(&self.synced) = Synced { offset, next: head.next, ..synced };
         }
         Ok(())
     }
 
     fn lost(&self, cause: Cause) -> LogError {
-        Loss { path: self.path.clone(), cause, synced: lock(&self.synced).0 }.into()
+        Loss { path: self.path.clone(), cause, synced: *lock(&self.synced) }.into()
     }
 }
 

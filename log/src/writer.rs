@@ -13,7 +13,7 @@ use std::io::{self, IoSlice};
 use std::sync::Arc;
 
 use tp_proto::position::Position;
-use tp_proto::record::{Anchor, Record};
+use tp_proto::record::Record;
 
 use crate::commit::{Commit, Point, Step, Tail};
 use crate::error::{Context, LogError};
@@ -65,9 +65,17 @@ pub struct Writer<S: Storage> {
 }
 
 impl<S: Storage> Writer<S> {
-    pub(crate) fn resume(storage: S, file: S::File, tail: &Tail, next: Position) -> Self {
-        let segment = OpenSegment::new(&storage, file, tail.header, (tail.last, tail.offset), next);
-        Self {
+    pub(crate) fn resume(
+        storage: S,
+        file: S::File,
+        tail: &Tail,
+        next: Position,
+    ) -> Result<Self, LogError> {
+        let (mut last, length) = (Vec::new(), (tail.offset - tail.last.offset) as usize);
+        let read = file.read_at(tail.last.offset.into(), length, &mut last);
+        read.context("read", &tail.header.name().path(&storage))?;
+        let segment = OpenSegment::new(&storage, file, tail.header, (&last, tail.offset), next);
+        Ok(Self {
             storage,
             segment,
             offset: tail.offset.into(),
@@ -75,7 +83,7 @@ impl<S: Storage> Writer<S> {
             queue: VecDeque::new(),
             reserve: Reserve::default(),
             reserve_bytes: 0,
-        }
+        })
     }
 
     pub fn storage(&self) -> &S {
@@ -138,18 +146,10 @@ impl<S: Storage> Writer<S> {
             }
             taken += 1;
         }
-        if !parts.is_empty() {
-            let bytes: usize = parts.iter().map(|part| part.len()).sum();
-            self.write_parts(&mut parts)?;
-            self.offset += bytes as u64;
-        }
+        self.offset = self.segment.append(self.offset, &mut parts)?;
         self.queue.drain(..taken);
         *reached = point;
         Ok(())
-    }
-
-    fn write_parts(&self, parts: &mut [IoSlice<'_>]) -> Result<(), LogError> {
-        self.segment.file.write_at(self.offset, parts).context("write", &self.segment.path)
     }
 
     /// Can be called again after an I/O error in any of its steps.
@@ -160,14 +160,14 @@ impl<S: Storage> Writer<S> {
             self.draft = Some(segment::write_draft(&self.storage, &name.draft(), &parts)?);
             self.storage.sync().sync_context(self.storage.path())?;
         }
-        self.write_parts(&mut [IoSlice::new(end.bytes())])?;
+        self.segment.append(self.offset, &mut [IoSlice::new(end.bytes())])?;
         self.segment.sync(None)?;
-        self.check()?;
         segment::install(&self.storage, name)?;
+        // No later sync looks at the old segment, though it may acknowledge what that holds.
+        self.check()?;
         if let Some(file) = self.draft.take() {
             self.offset = (HEADER_BYTES + snapshot.bytes().len()) as u64;
-            let start = Anchor { segment: header.number, offset: 0, checksum: header.checksum() };
-            let synced = (start, self.offset as u32);
+            let synced = (&snapshot.bytes()[..], self.offset as u32);
             self.segment = OpenSegment::new(&self.storage, file, header, synced, header.start.next);
         }
         Ok(())

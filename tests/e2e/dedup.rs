@@ -156,10 +156,12 @@ fn a_feed_that_numbers_afresh_is_refused_even_after_restarts_and_retention() {
     let mut node = Node::start("streams: [{name: s, retention: {age: 200ms}}]");
     publish_day(&node, "monday", 1..=1000, "").success();
     let is_refused = |node: &Node| {
-        for ids in [1..=1, 1..=2000, 300..=400, 1000..=1000] {
+        for ids in [1..=1, 1..=2000, 321..=400, 1000..=1000] {
             let cures = ["differs", "new origin", "--reset-at-roll", "--trust-ids", "first 0 were"];
             publish_day(node, "tuesday", ids, "").failure(1, &cures);
         }
+        // After a restart, no id from 300 to 320 has a fingerprint.
+        publish_day(node, "tuesday", 300..=400, "").failure(1, &["differs"]);
         assert_eq!(node.stream("s")["positions"]["current"], 1000);
         assert!(publish_day(node, "monday", 1..=1000, "").stderr.contains("1000 duplicates"));
     };

@@ -82,12 +82,14 @@ async fn idle_peers_give_way_on_the_discovery_port_and_leave_a_watch_and_files_f
     let mut watch = client.watch(WatchRequest::default()).await.unwrap().into_inner();
     watch.message().await.unwrap();
     for (count, words) in [(3000, &[][..]), (1100, PREFACE_AND_SETTINGS)] {
+        let worker = node.worker_pid("s");
         let _idlers = idlers(&node.address(), count, words);
         let began = Instant::now();
         assert_eq!(get(&node.http_address(), "/healthz").unwrap().0, 200);
-        node.kill_worker("s");
+        signal(worker, Signal::SIGKILL);
         node.run(&["pub", "s", "A", "x"]).success();
         assert!(began.elapsed() < BEFORE_KEEPALIVE, "it waited for idle peers to time out");
+        wait_until("status", || node.run(&["status"]).status.success());
     }
     assert!(!node.stderr().contains("open files"), "{}", node.stderr());
     let mut restarts = 0;

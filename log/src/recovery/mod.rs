@@ -140,7 +140,7 @@ pub(crate) fn recover<S: Storage>(
     let Replayed { scanner, state, records_start, .. } = replayed;
     let place = scanner.place();
     let tail = Tail::resume(scanner.header, records_start, place.offset, place.last);
-    let writer = Writer::resume(storage, scanner.file, &tail, state.head.next);
+    let writer = Writer::resume(storage, scanner.file, &tail, state.head.next)?;
     Ok(Some(Recovered { state, closed, tail, writer, torn }))
 }
 

@@ -82,7 +82,8 @@ fn clients_only_pause_as_each_server_and_then_the_running_node_is_lost() {
         ));
         assert!(all.success() == lines(1..=count));
     }
-    let again = run(&mut client(&discovery, &format!("pub s B x y --dedup g --first-id {count}")));
+    let mut again = client(&discovery, &format!("pub s B --dedup g --first-id {count}"));
+    let again = Process::spawn(&mut again, lines(count..=count + 1).as_bytes()).finish();
     assert!(again.stderr.contains("1 new, 1 duplicates"), "{}", again.stderr);
     assert!(run(&mut client(&discovery, "cursor ls s")).success().contains("rdb"));
     wait_for_copy(&nodes[0], &nodes[1]);

@@ -237,8 +237,10 @@ impl World {
             return Ok(());
         }
         if self.disk.is_meddled_with() {
-            // Whatever became durable now would be acknowledged, and gone after a restart.
-            ensure!(worker.sequencer.durable() == durable, "a sync counted after meddling");
+            // Whatever became durable there now would be acknowledged, and gone after a restart.
+            let reached = worker.sequencer.durable();
+            let is_safe = reached == durable || self.disk.has_spared(reached.anchor.segment);
+            ensure!(is_safe, "a sync counted after meddling");
             match outcome {
                 Err(LogError::Lost(_)) => self.disk.count("meddling noticed"),
                 other => return Ok(other?),

@@ -140,6 +140,14 @@ impl Disk {
         self.state().unmeddled.is_some()
     }
 
+    /// Whether a segment is older than the one that was meddled with, and is still there.
+    pub fn has_spared(&self, segment: u64) -> bool {
+        let is_next = |name: &String| name.starts_with(&format!("{:010}-", segment + 1));
+        let state = self.state();
+        let before = state.unmeddled.iter().flat_map(|before| before.names.keys());
+        before.filter(|name| name.ends_with(".log")).any(is_next) && !state.names.is_empty()
+    }
+
     /// Puts every file back as it was before the meddling.
     pub fn undo_meddling(&self) {
         let state = &mut *self.state();
