@@ -1,7 +1,7 @@
 # A tpo node. After a change, run `systemctl reload tpo`.
 #
 # The values that are set here are the defaults. A line with no space after its # is an example:
-# remove the # to switch it on. /usr/share/doc/tpo/docs/configuration.md has the details.
+# remove the # to switch it on. /usr/share/doc/tpo/docs/reference/configuration.md has the details.
 
 # A change to the keys from here down to `defaults` needs `systemctl restart tpo`.
 
@@ -17,7 +17,7 @@ host: 127.0.0.1
 # can connect can read and write every stream.
 insecure: false
 
-# These keys name files and a group that must exist: see /usr/share/doc/tpo/docs/security.md.
+# These keys name files and a group that must exist: see /usr/share/doc/tpo/docs/guides/security.md.
 # `tpo init --secure` makes the files, and the tpo user must be able to read them. A reload is
 # enough for a renewed certificate or a change among the users.
 #   tls: {cert: node.pem, key: node.key}
@@ -82,7 +82,7 @@ streams:
     # How many NATS servers keep a copy, so that another node can take over. It needs jetstream.
     #replicas: 3
 
-# The NATS cluster for streams with replicas: see /usr/share/doc/tpo/docs/replication.md.
+# The NATS cluster for streams with replicas: see /usr/share/doc/tpo/docs/guides/replication.md.
 #jetstream:
   #servers: ["tls://a:4222", "tls://b:4222", "tls://c:4222"]
   # Their monitoring ports, which show whether they sync each write, and how full they are.
@@ -108,7 +108,7 @@ streams:
   # What was sent is kept for repairs for this long, or up to this size.
   #reliability: 60s
   #reliabilityBytes: 256MiB
-  # Joins this network to others over TCP: see /usr/share/doc/tpo/docs/routing.md.
+  # Joins this network to others over TCP: see /usr/share/doc/tpo/docs/guides/routing.md.
   #routes:
     # Where other daemons call this one.
     #listen: 7311

@@ -3,10 +3,10 @@
 use std::net::Ipv4Addr;
 
 use tp_proto::batch::{BatchBuilder, Encoding, Entry};
-use tp_proto::bus::figures::BusTotals;
-use tp_proto::bus::parcel::Parcel;
+use tp_proto::bus::BUS_NAME;
+use tp_proto::bus::bus_batch::BusBatch;
+use tp_proto::bus::stats::BusTotals;
 use tp_proto::bus::{ADVISORY_PREFIX, DaemonId};
-use tp_proto::control::BUS_NAME;
 use tp_proto::fields::Fields;
 use tp_proto::time::Timestamp;
 
@@ -27,7 +27,7 @@ impl Advisory {
     /// The advisory for an event, which is also logged if an operator should know.
     pub fn of(event: &Event) -> Option<Self> {
         Some(match *event {
-            Event::Parcel(..) => return None,
+            Event::BusBatch(..) => return None,
             Event::Loss(channel, lost) => {
                 let count = lost.map_or("an unknown number of".to_owned(), |it| it.to_string());
                 tracing::warn!(sender = %channel.peer.address, "lost {count} messages for good");
@@ -91,7 +91,7 @@ impl Advisory {
         Self { subject: format!("{name}.{:08X}", Ipv4Addr::to_bits(*peer.address.ip())), fields }
     }
 
-    pub fn parcel(&self, daemon: DaemonId, id: u64) -> Option<Parcel> {
+    pub fn bus_batch(&self, daemon: DaemonId, id: u64) -> Option<BusBatch> {
         let (subject, origin) =
             ([ADVISORY_PREFIX, &self.subject].concat(), format!("{BUS_NAME}-{daemon}"));
         let (mut payload, mut builder) = (Vec::new(), BatchBuilder::default());
@@ -100,7 +100,7 @@ impl Advisory {
         builder
             .push(&Entry { topic, origin, id, time, encoding: Encoding::FIELDS, payload: &payload })
             .ok()?;
-        Some(Parcel::new(1, None, &builder.finish().0))
+        Some(BusBatch::new(1, None, &builder.finish().0))
     }
 }
 

@@ -8,10 +8,10 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use tokio::sync::Notify;
 use tp_proto::batch::{BatchBuilder, BatchDecoder, Slot};
-use tp_proto::bus::figures::{BusTotals, ClientFigures};
-use tp_proto::bus::parcel::Parcel;
-use tp_proto::bus::party::Party;
-use tp_proto::bus::republished::is_mark;
+use tp_proto::bus::bus_batch::BusBatch;
+use tp_proto::bus::participant::Participant;
+use tp_proto::bus::republished::is_trailer;
+use tp_proto::bus::stats::{BusTotals, ClientStats};
 use tp_proto::bus::wire::Loss;
 use tp_proto::bus::{Inbox, is_reserved};
 use tp_proto::subject::Filter;
@@ -39,7 +39,7 @@ const MAX_ELEMENTS: usize = 1_000_000;
 /// One program's connection.
 pub struct Client {
     /// Its counts of what the queue has done are filled in only on request.
-    pub figures: ClientFigures,
+    pub stats: ClientStats,
     pub queue: Queue,
     /// Tells its task that the queue has changed.
     wake: Rc<Notify>,
@@ -51,7 +51,7 @@ pub struct Client {
     pub has_asked: bool,
     /// A capture is not given what a stream has republished.
     pub is_capture: bool,
-    is_party: bool,
+    is_participant: bool,
     /// The drops that an advisory has told of.
     advised: u64,
     /// The subjects that it wants of the parcel being routed, by number.
@@ -59,9 +59,9 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(figures: ClientFigures, granted: Granted, inbox: Inbox, wake: Rc<Notify>) -> Self {
+    pub fn new(stats: ClientStats, granted: Granted, inbox: Inbox, wake: Rc<Notify>) -> Self {
         Self {
-            figures,
+            stats,
             queue: Queue::default(),
             wake,
             granted,
@@ -70,7 +70,7 @@ impl Client {
             open_filters: 0,
             has_asked: false,
             is_capture: false,
-            is_party: false,
+            is_participant: false,
             advised: 0,
             wanted: Vec::new(),
         }
@@ -90,8 +90,8 @@ impl Client {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hearers {
     All,
-    Parties,
-    AllButParties,
+    Participants,
+    AllButParticipants,
 }
 
 /// The queues that one publisher has filled, by seat, and where each ended then. The publisher waits
@@ -197,12 +197,12 @@ impl Clients {
     }
 
     /// Lets a party hear its kind from now on, and drops what was queued without their notes.
-    pub fn admit(&mut self, seat: u32, party: &Party) -> Result<(), Refusal> {
-        let filters = party.filters();
+    pub fn admit(&mut self, seat: u32, participant: &Participant) -> Result<(), Refusal> {
+        let filters = participant.filters();
         self.listen(seat, filters.iter().flat_map(|it| it.parse()).collect())?;
         if let Some(client) = self.client(seat) {
             client.granted.extend(&filters);
-            (client.queue, client.is_party) = (Queue::default(), true);
+            (client.queue, client.is_participant) = (Queue::default(), true);
             client.wake.notify_one();
         }
         Ok(())
@@ -212,24 +212,25 @@ impl Clients {
     /// walked it. Replies need no grant, and one who listens to a mark wants all that is before it.
     pub fn route(
         &mut self,
-        parcel: &Parcel,
+        bus_batch: &BusBatch,
         decoder: &mut BatchDecoder,
         is_direct: bool,
         hearers: Hearers,
         now: Duration,
     ) {
         self.excuse_own_stall(now);
-        self.largest_bytes = self.largest_bytes.max(parcel.bytes().len());
-        let addressee = parcel.addressee().map(|it| it.secret);
+        self.largest_bytes = self.largest_bytes.max(bus_batch.bytes().len());
+        let addressee = bus_batch.addressee().map(|it| it.secret);
         let is_reply = is_direct && addressee.is_none();
-        let is_marked = decoder.topics(parcel.batch()).last().is_some_and(is_mark);
+        let is_marked = decoder.topics(bus_batch.batch()).last().is_some_and(is_trailer);
         let (mut seats, mut subjects) = (Vec::new(), 0);
-        for (subject, number) in decoder.topics(parcel.batch()).zip(0..u16::MAX) {
+        for (subject, number) in decoder.topics(bus_batch.batch()).zip(0..u16::MAX) {
             subjects += 1;
             self.matcher.visit(subject, &mut |seat| {
                 if let Some(Some(client)) = self.clients.get_mut(seat as usize)
                     && client.wanted.last() != Some(&number)
-                    && (hearers == Hearers::All || client.is_party == (hearers == Hearers::Parties))
+                    && (hearers == Hearers::All
+                        || client.is_participant == (hearers == Hearers::Participants))
                     && !(is_marked && client.is_capture)
                     && addressee.is_none_or(|it| it == client.inbox.secret)
                     && (is_reply || client.granted.covers(subject))
@@ -244,16 +245,16 @@ impl Clients {
             let Some(client) = self.client(seat) else { continue };
             let mut wanted = std::mem::take(&mut client.wanted);
             if is_marked && wanted.last().is_some_and(|&it| usize::from(it) + 1 == subjects) {
-                let all = decoder.topics(parcel.batch()).zip(0..u16::MAX);
+                let all = decoder.topics(bus_batch.batch()).zip(0..u16::MAX);
                 wanted = all.filter(|it| client.granted.covers(it.0)).map(|it| it.1).collect();
             }
             let item = if wanted.len() == subjects {
-                whole.get_or_insert_with(|| self.meter.parcel(parcel.clone())).clone()
+                whole.get_or_insert_with(|| self.meter.bus_batch(bus_batch.clone())).clone()
             } else if let Some(part) = parts.get(&wanted) {
                 part.clone()
             } else {
-                let index = index.get_or_insert_with(|| Index::new(parcel, decoder, subjects));
-                let part = self.meter.parcel(index.part(parcel, &wanted, &mut self.builder));
+                let index = index.get_or_insert_with(|| Index::new(bus_batch, decoder, subjects));
+                let part = self.meter.bus_batch(index.part(bus_batch, &wanted, &mut self.builder));
                 if parts.len() < SHARED_PARTS {
                     parts.insert(wanted.clone(), part.clone());
                 }
@@ -274,7 +275,7 @@ impl Clients {
         let item = self.meter.loss(loss);
         for seat in 0..self.clients.len() as u32 {
             if self.client(seat).is_some_and(|it| {
-                if is_of_replies { it.has_asked && !it.is_party } else { it.open_filters > 0 }
+                if is_of_replies { it.has_asked && !it.is_participant } else { it.open_filters > 0 }
             }) {
                 self.push(seat, item.clone(), now);
             }
@@ -374,31 +375,31 @@ impl Clients {
         let take = |it: &mut Client| {
             it.queue.dropped - std::mem::replace(&mut it.advised, it.queue.dropped)
         };
-        slow.map(|client| (client.figures.name.clone(), take(client))).collect()
+        slow.map(|client| (client.stats.name.clone(), take(client))).collect()
     }
 
     pub fn queued_bytes(&self) -> u64 {
         self.meter.bytes() as u64
     }
 
-    pub fn figures(&self) -> Vec<ClientFigures> {
-        let describe = |it: &Client| ClientFigures {
+    pub fn stats(&self) -> Vec<ClientStats> {
+        let describe = |it: &Client| ClientStats {
             filters: it.filters.len() as u64,
             delivered: it.queue.delivered,
             dropped: it.queue.dropped,
             queued_bytes: it.queue.bytes() as u64,
             lag: it.queue.lag(),
-            ..it.figures.clone()
+            ..it.stats.clone()
         };
-        let mut figures: Vec<_> = self.clients.iter().flatten().map(describe).collect();
-        figures.sort_by_cached_key(|it| (Reverse((it.queued_bytes, it.lag)), it.name.clone()));
-        figures
+        let mut stats: Vec<_> = self.clients.iter().flatten().map(describe).collect();
+        stats.sort_by_cached_key(|it| (Reverse((it.queued_bytes, it.lag)), it.name.clone()));
+        stats
     }
 }
 
 /// Whether it can match a message from another daemon.
 fn is_open(filter: &Filter) -> bool {
-    !is_reserved(filter.as_str().as_bytes()) || is_mark(filter.as_str().as_bytes())
+    !is_reserved(filter.as_str().as_bytes()) || is_trailer(filter.as_str().as_bytes())
 }
 
 fn elements(filter: &Filter) -> usize {
@@ -414,16 +415,16 @@ struct Index {
 }
 
 impl Index {
-    fn new(parcel: &Parcel, decoder: &mut BatchDecoder, subjects: usize) -> Self {
+    fn new(bus_batch: &BusBatch, decoder: &mut BatchDecoder, subjects: usize) -> Self {
         decoder.restart();
-        let slots: Vec<_> = std::iter::from_fn(|| decoder.next(parcel.batch()).ok()?).collect();
+        let slots: Vec<_> = std::iter::from_fn(|| decoder.next(bus_batch.batch()).ok()?).collect();
         let mut last = vec![None; subjects];
         let earlier =
             slots.iter().map(|it| last[usize::from(it.topic_number)].replace(it.offset)).collect();
         Self { slots, last, earlier }
     }
 
-    fn part(&self, parcel: &Parcel, subjects: &[u16], builder: &mut BatchBuilder) -> Parcel {
+    fn part(&self, bus_batch: &BusBatch, subjects: &[u16], builder: &mut BatchBuilder) -> BusBatch {
         let chain = |&it: &u16| {
             std::iter::successors(self.last[usize::from(it)], |&it| self.earlier[usize::from(it)])
         };
@@ -431,10 +432,10 @@ impl Index {
         offsets.sort_unstable();
         for offset in offsets {
             // This cannot be refused, since the whole parcel has been validated.
-            let _ = builder.push(&self.slots[usize::from(offset)].entry(parcel.batch()));
+            let _ = builder.push(&self.slots[usize::from(offset)].entry(bus_batch.batch()));
         }
         let (batch, count) = builder.finish();
-        Parcel::new(count, parcel.reply(), &batch)
+        BusBatch::new(count, bus_batch.reply(), &batch)
     }
 }
 
@@ -450,8 +451,7 @@ mod tests {
     fn subscriber(clients: &mut Clients, filter: &str) -> u32 {
         let inbox = Inbox { secret: clients.clients.len() as u64, ..Inbox::default() };
         let granted = Granted::new(&[">".into()]);
-        let seat =
-            clients.join(Client::new(ClientFigures::default(), granted, inbox, Rc::default()));
+        let seat = clients.join(Client::new(ClientStats::default(), granted, inbox, Rc::default()));
         clients.listen(seat, vec![filter.parse().unwrap()]).unwrap();
         seat
     }
@@ -462,9 +462,9 @@ mod tests {
         for topic in subjects.iter().map(|it| it.as_bytes()) {
             builder.push(&Entry { topic, origin: b"o", id: 1, time, encoding, payload }).unwrap();
         }
-        let parcel = Parcel::new(subjects.len() as u16, None, &builder.finish().0);
-        parcel.validate(&mut decoder).unwrap();
-        clients.route(&parcel, &mut decoder, false, Hearers::All, Duration::from_millis(millis));
+        let bus_batch = BusBatch::new(subjects.len() as u16, None, &builder.finish().0);
+        bus_batch.validate(&mut decoder).unwrap();
+        clients.route(&bus_batch, &mut decoder, false, Hearers::All, Duration::from_millis(millis));
         assert!(clients.meter.bytes() <= MOST_QUEUED_BYTES);
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tp_proto::batch::BatchDecoder;
-use tp_proto::bus::parcel::{Parcel, ParcelError};
+use tp_proto::bus::bus_batch::{BusBatch, BusBatchError};
 use tp_proto::bus::wire::Loss;
 use tp_proto::bus::{DaemonId, Scope};
 
@@ -34,7 +34,7 @@ pub struct Exchange {
 /// Why a program's parcel was not published.
 #[derive(Debug)]
 pub enum Rejection {
-    Invalid(ParcelError),
+    Invalid(BusBatchError),
     /// This subject is not granted.
     Denied(String),
 }
@@ -47,11 +47,11 @@ impl Exchange {
     }
 
     /// Whether a parcel may be published now. One that stays on this host always may.
-    pub fn has_room(&self, parcel: &Parcel) -> bool {
+    pub fn has_room(&self, bus_batch: &BusBatch) -> bool {
         let stays = || {
-            let first = BatchDecoder::default().next(parcel.batch()).ok().flatten();
-            let scope = first.and_then(|it| Scope::of(it.topic.of(parcel.batch())).ok());
-            let scope = parcel.addressee().map(|it| Scope::Daemon(it.daemon)).or(scope);
+            let first = BatchDecoder::default().next(bus_batch.batch()).ok().flatten();
+            let scope = first.and_then(|it| Scope::of(it.topic.of(bus_batch.batch())).ok());
+            let scope = bus_batch.addressee().map(|it| Scope::Daemon(it.daemon)).or(scope);
             scope == Some(Scope::Local) || scope == Some(Scope::Daemon(self.id))
         };
         self.protocol.as_ref().is_none_or(Protocol::has_room) || stays()
@@ -60,27 +60,27 @@ impl Exchange {
     /// Takes a program's parcel, all of it or none.
     pub fn publish(
         &mut self,
-        parcel: Parcel,
+        bus_batch: BusBatch,
         granted: &Granted,
         now: Duration,
     ) -> Result<(), Rejection> {
-        let scope = self.routes.sieve.validate(&parcel).map_err(Rejection::Invalid)?;
+        let scope = self.routes.sieve.validate(&bus_batch).map_err(Rejection::Invalid)?;
         let to = if let Scope::Daemon(id) = scope { Some(id) } else { None };
-        let is_reply = to.is_some() && parcel.addressee().is_none();
-        let mut subjects = self.routes.sieve.open(&parcel).topics(parcel.batch());
+        let is_reply = to.is_some() && bus_batch.addressee().is_none();
+        let mut subjects = self.routes.sieve.open(&bus_batch).topics(bus_batch.batch());
         if let Some(subject) = subjects.find(|it| !is_reply && !granted.covers(it)) {
             return Err(Rejection::Denied(String::from_utf8_lossy(subject).into_owned()));
         }
         drop(subjects);
-        let count = u64::from(parcel.count());
+        let count = u64::from(bus_batch.count());
         self.clients.totals.published += count;
         if to.is_none_or(|to| to == self.id) {
-            self.route(&parcel, to.is_some(), Hearers::All, now);
+            self.route(&bus_batch, to.is_some(), Hearers::All, now);
         }
         if scope != Scope::Local
             && to != Some(self.id)
-            && !self.send(to, &parcel, now)
-            && to.is_some_and(|to| !self.routes.send_direct(to, parcel, now))
+            && !self.send(to, &bus_batch, now)
+            && to.is_some_and(|to| !self.routes.send_direct(to, bus_batch, now))
         {
             self.clients.totals.undeliverable += count;
         }
@@ -89,12 +89,13 @@ impl Exchange {
     }
 
     /// Gives whether the protocol has taken it.
-    fn send(&mut self, to: Option<DaemonId>, parcel: &Parcel, now: Duration) -> bool {
+    fn send(&mut self, to: Option<DaemonId>, bus_batch: &BusBatch, now: Duration) -> bool {
         if to.is_none() {
-            self.routes.handle_sent(self.id, self.sent, parcel, now);
-            self.sent += u64::from(parcel.count());
+            self.routes.handle_sent(self.id, self.sent, bus_batch, now);
+            self.sent += u64::from(bus_batch.count());
         }
-        let is_taken = self.protocol.as_mut().is_some_and(|it| it.publish(to, parcel.clone(), now));
+        let is_taken =
+            self.protocol.as_mut().is_some_and(|it| it.publish(to, bus_batch.clone(), now));
         self.has_work |= is_taken;
         is_taken
     }
@@ -104,11 +105,11 @@ impl Exchange {
         while let Some(event) = self.protocol.as_mut().and_then(Protocol::poll_event) {
             self.clients.take_filled();
             match event {
-                Event::Parcel(channel, number, ref parcel) if !parcel.is_carrier() => {
-                    self.clients.totals.received += u64::from(parcel.count());
+                Event::BusBatch(channel, number, ref bus_batch) if !bus_batch.is_carrier() => {
+                    self.clients.totals.received += u64::from(bus_batch.count());
                     let new = match channel.is_direct {
-                        true => Some(parcel.clone()),
-                        false => self.routes.unheard(channel.peer.id, number, parcel),
+                        true => Some(bus_batch.clone()),
+                        false => self.routes.unheard(channel.peer.id, number, bus_batch),
                     };
                     new.inspect(|it| self.route(it, channel.is_direct, Hearers::All, now));
                 }
@@ -122,7 +123,7 @@ impl Exchange {
             Advisory::of(&event).inspect(|advisory| self.advise(advisory, now));
             self.steer(now, |routes| routes.handle_event(&event, now));
             let filled = self.clients.take_filled();
-            if let Event::Parcel(channel, ..) = event
+            if let Event::BusBatch(channel, ..) = event
                 && !filled.is_empty()
             {
                 self.filled_by.entry(channel.peer.id).or_default().extend(filled);
@@ -184,11 +185,11 @@ impl Exchange {
     fn act(&mut self, now: Duration) {
         while let Some(action) = self.routes.actions.pop_front() {
             match action {
-                Action::Deliver { parcel, is_direct, hearers } => {
-                    if hearers != Hearers::Parties {
-                        self.clients.totals.received += u64::from(parcel.count());
+                Action::Deliver { bus_batch, is_direct, hearers } => {
+                    if hearers != Hearers::Participants {
+                        self.clients.totals.received += u64::from(bus_batch.count());
                     }
-                    self.route(&parcel, is_direct, hearers, now);
+                    self.route(&bus_batch, is_direct, hearers, now);
                 }
                 Action::Lose { source, count, is_direct } => {
                     let sender = Some(format!("daemon {source}"));
@@ -203,12 +204,12 @@ impl Exchange {
 
     pub(crate) fn advise(&mut self, advisory: &Advisory, now: Duration) {
         self.advisories += 1;
-        let parcel = advisory.parcel(self.id, self.advisories);
-        parcel.inspect(|parcel| self.route(parcel, false, Hearers::All, now));
+        let bus_batch = advisory.bus_batch(self.id, self.advisories);
+        bus_batch.inspect(|bus_batch| self.route(bus_batch, false, Hearers::All, now));
     }
 
     /// Routes a parcel that is known to be valid.
-    fn route(&mut self, parcel: &Parcel, is_direct: bool, hearers: Hearers, now: Duration) {
-        self.clients.route(parcel, self.routes.sieve.open(parcel), is_direct, hearers, now);
+    fn route(&mut self, bus_batch: &BusBatch, is_direct: bool, hearers: Hearers, now: Duration) {
+        self.clients.route(bus_batch, self.routes.sieve.open(bus_batch), is_direct, hearers, now);
     }
 }

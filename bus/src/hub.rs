@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout, timeout_at};
-use tp_net::Gate;
-use tp_net::server::{Budget, memory};
+use tp_net::Authenticator;
 use tp_proto::bus::DaemonId;
-use tp_proto::bus::figures::{BusFigures, NetworkFigures};
-use tp_proto::bus::parcel::Parcel;
+use tp_proto::bus::bus_batch::BusBatch;
+use tp_proto::bus::stats::{BusStats, NetworkStats};
+use tp_runtime::allocator;
+use tp_runtime::server::MemoryBudget;
 
 use crate::advisory::Advisory;
 use crate::clients::FullQueues;
@@ -34,10 +35,10 @@ const LONG_TIME: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Hub {
     pub id: DaemonId,
-    pub gate: Gate,
-    pub intake: Budget,
+    pub authenticator: Authenticator,
+    pub intake: MemoryBudget,
     /// Lets in one large frame at a time, so that none of those can hold up the ordinary ones.
-    pub large_intake: Budget,
+    pub large_intake: MemoryBudget,
     /// Absent on a bus for one host.
     pub sockets: Option<Sockets>,
     pub is_stopping: watch::Sender<bool>,
@@ -92,13 +93,17 @@ impl Drop for State<'_> {
 }
 
 impl Hub {
-    pub fn new(id: DaemonId, gate: Gate, network: Option<(Sockets, Protocol)>) -> Rc<Self> {
+    pub fn new(
+        id: DaemonId,
+        authenticator: Authenticator,
+        network: Option<(Sockets, Protocol)>,
+    ) -> Rc<Self> {
         let (sockets, protocol) = network.unzip();
         Rc::new(Self {
             id,
-            gate,
-            intake: Budget::new(INTAKE_BYTES),
-            large_intake: Budget::new(0),
+            authenticator,
+            intake: MemoryBudget::new(INTAKE_BYTES),
+            large_intake: MemoryBudget::new(0),
             sockets,
             is_stopping: watch::Sender::new(false),
             work: Notify::new(),
@@ -123,8 +128,8 @@ impl Hub {
 
     /// Waits until there is room for a parcel: with the network's receivers, unless it stays on this
     /// host, and in the memory for subscribers' queues.
-    pub async fn until_room(&self, parcel: &Parcel) {
-        self.until_room_for(parcel.bytes().len(), |state| state.has_room(parcel)).await;
+    pub async fn until_room(&self, bus_batch: &BusBatch) {
+        self.until_room_for(bus_batch.bytes().len(), |state| state.has_room(bus_batch)).await;
     }
 
     /// The same for anything of this size.
@@ -153,8 +158,8 @@ impl Hub {
     }
 
     /// Takes a program's parcel, all of it or none. Gives what its next one must wait for.
-    pub fn publish(&self, parcel: Parcel, granted: &Granted) -> Result<FullQueues, Rejection> {
-        self.fill(|state, now| state.publish(parcel, granted, now))
+    pub fn publish(&self, bus_batch: BusBatch, granted: &Granted) -> Result<FullQueues, Rejection> {
+        self.fill(|state, now| state.publish(bus_batch, granted, now))
     }
 
     /// Runs something that routes parcels, and gives the queues that it has filled.
@@ -187,8 +192,8 @@ impl Hub {
     pub fn tick(&self) {
         let state = &mut *self.state();
         self.sockets.iter().for_each(Sockets::check_mtu);
-        if std::mem::take(&mut state.clients.largest_bytes) >= memory::MAPPED_BYTES {
-            memory::release_free_pages();
+        if std::mem::take(&mut state.clients.largest_bytes) >= allocator::MAPPED_BYTES {
+            allocator::release_free_pages();
         }
         let totals = state.clients.totals;
         let taken = totals.published + totals.received;
@@ -209,18 +214,18 @@ impl Hub {
         advisories.iter().for_each(|advisory| state.advise(advisory, self.now()));
     }
 
-    pub fn figures(&self) -> BusFigures {
+    pub fn stats(&self) -> BusStats {
         let state = self.state();
-        let network = |(sockets, protocol): (&Sockets, &Protocol)| -> NetworkFigures {
-            sockets.describe(protocol.figures(self.now()))
+        let network = |(sockets, protocol): (&Sockets, &Protocol)| -> NetworkStats {
+            sockets.describe(protocol.stats(self.now()))
         };
-        BusFigures {
+        BusStats {
             messages_per_second: self.meter.get().1,
             totals: state.clients.totals,
             queued_bytes: state.clients.queued_bytes(),
-            clients: state.clients.figures(),
+            clients: state.clients.stats(),
             network: self.sockets.as_ref().zip(state.protocol.as_ref()).map(network),
-            ..BusFigures::default()
+            ..BusStats::default()
         }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::{InterfaceFlags, if_nametoindex};
 use nix::sys::socket::SockaddrStorage;
-use tp_proto::bus::settings::{BusNetwork, network_number};
+use tp_runtime::config::bus::{BusNetwork, network_number};
 
 /// One IPv4 address of an interface.
 #[derive(Clone, Debug, PartialEq)]

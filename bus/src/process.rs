@@ -6,17 +6,17 @@ use std::rc::Rc;
 use anyhow::{Context, Result, bail};
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{MissedTickBehavior, interval, timeout};
-use tp_net::Gate;
-use tp_net::control::{self, Receiver, Sender};
-use tp_net::logging::FORMAT_VARIABLE;
-use tp_net::server::process::{part, prepare, run, stop_signal};
-use tp_net::server::{accept, listen};
+use tp_net::Authenticator;
 use tp_proto::bus::DaemonId;
-use tp_proto::bus::figures::BusFigures;
-use tp_proto::bus::settings::{BusNetwork, BusSettings};
-use tp_proto::control::{BusAssignment, Order, Report};
+use tp_proto::bus::stats::BusStats;
 use tp_proto::position::random_id;
 use tp_proto::wire::HEARTBEAT;
+use tp_runtime::config::bus::{BusNetwork, BusSettings};
+use tp_runtime::control::{self, Receiver, Sender};
+use tp_runtime::control::{BusAssignment, ControlCommand, ControlReport};
+use tp_runtime::logging::FORMAT_VARIABLE;
+use tp_runtime::process::{prepare, report_exit, run, stop_signal};
+use tp_runtime::server::{accept, listen};
 
 use crate::bridge::Bridge;
 use crate::hub::Hub;
@@ -36,32 +36,32 @@ pub fn main() -> ExitCode {
     run(log_format.unwrap_or_default(), async {
         let (mut reports, mut orders) =
             control::from_stdin().context("only `tpo start` can run a bus daemon")?;
-        let Some(Order::ServeBus(assignment)) = orders.receive().await? else {
+        let Some(ControlCommand::ServeBus(assignment)) = orders.receive().await? else {
             bail!("the supervisor went away before it gave the bus's settings");
         };
         // All tasks run on this thread, so one span covers them.
         let _span = tracing::error_span!("bus").entered();
         let outcome = serve(*assignment, &mut reports, &mut orders).await;
-        Ok(part(&mut reports, outcome).await)
+        Ok(report_exit(&mut reports, outcome).await)
     })
 }
 
 async fn serve(
     assignment: BusAssignment,
-    reports: &mut Sender<Report>,
-    orders: &mut Receiver<Order>,
+    reports: &mut Sender<ControlReport>,
+    orders: &mut Receiver<ControlCommand>,
 ) -> Result<()> {
     let (signal, settings) = (stop_signal()?, &assignment.settings);
     let listener = listen(assignment.listen, assignment.may_move, "set another bus.listen")?;
     let id = DaemonId(random_id()?.max(1));
     let network = settings.network.as_ref().map(|it| open(id, it, settings)).transpose()?;
-    let hub = Hub::new(id, Gate::new(&assignment.security)?, network);
+    let hub = Hub::new(id, Authenticator::new(&assignment.security)?, network);
     hub.state().steer(hub.now(), |routes| routes.set_limits(settings));
-    let BusAssignment { duties, security, is_restart, .. } = assignment;
-    let mut links = Links::start(hub.clone(), duties.routes)?;
-    let mut bridge = Bridge::start(hub.clone(), duties.bridge, &security, is_restart)?;
+    let BusAssignment { forwarding, security, is_restart, .. } = assignment;
+    let mut links = Links::start(hub.clone(), forwarding.routes)?;
+    let mut bridge = Bridge::start(hub.clone(), forwarding.bridge, &security, is_restart)?;
     reports
-        .send(&Report::Ready { port: listener.local_addr()?.port(), id: id.to_string() })
+        .send(&ControlReport::Ready { port: listener.local_addr()?.port(), id: id.to_string() })
         .await?;
 
     let (networking, mut connections) = (spawn_local(network::run(hub.clone())), JoinSet::new());
@@ -103,8 +103,8 @@ async fn attend(
     hub: &Rc<Hub>,
     links: &mut Links,
     bridge: &mut Bridge,
-    reports: &mut Sender<Report>,
-    orders: &mut Receiver<Order>,
+    reports: &mut Sender<ControlReport>,
+    orders: &mut Receiver<ControlCommand>,
 ) -> Result<()> {
     let mut ticks = interval(HEARTBEAT);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -116,31 +116,31 @@ async fn attend(
                 if hub.sockets.as_ref().is_some_and(Sockets::are_outdated) {
                     bail!("the interface has been made again or has changed its address");
                 }
-                Report::Heartbeat { degraded: hub.sockets.as_ref().and_then(Sockets::degraded) }
+                ControlReport::Heartbeat { degraded: hub.sockets.as_ref().and_then(Sockets::degraded) }
             }
             order = orders.receive() => match order? {
-                Some(Order::Figures) => {
-                    let figures = BusFigures {
+                Some(ControlCommand::Stats) => {
+                    let stats = BusStats {
                         route_endpoint: links.endpoint(),
-                        links: links.figures(),
-                        streams: bridge.figures(),
-                        ..hub.figures()
+                        links: links.stats(),
+                        streams: bridge.stats(),
+                        ..hub.stats()
                     };
-                    Report::BusFigures(Box::new(figures))
+                    ControlReport::BusStats(Box::new(stats))
                 }
-                Some(Order::Secure(security)) => {
+                Some(ControlCommand::UpdateSecurity(security)) => {
                     // A daemon that could not apply it must not go on with the old one.
-                    hub.gate.replace(&security)?;
+                    hub.authenticator.replace(&security)?;
                     links.secure();
                     bridge.secure(&security)?;
                     continue;
                 }
-                Some(Order::Assign(duties)) => {
-                    links.assign(duties.routes);
-                    bridge.assign(duties.bridge)?;
+                Some(ControlCommand::UpdateForwarding(forwarding)) => {
+                    links.assign(forwarding.routes);
+                    bridge.assign(forwarding.bridge)?;
                     continue;
                 }
-                Some(Order::Serve(_) | Order::ServeBus(_) | Order::Stop) => return Ok(()),
+                Some(ControlCommand::Serve(_) | ControlCommand::ServeBus(_) | ControlCommand::Stop) => return Ok(()),
                 None => bail!("the supervisor has gone"),
             },
         };

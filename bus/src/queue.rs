@@ -7,18 +7,18 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tp_proto::bus::parcel::Parcel;
+use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::wire::Loss;
 
 use crate::drain_rate::DrainRate;
 
 /// What a parcel, and a place in a queue, take beyond the parcel's bytes.
-const PARCEL_OVERHEAD_BYTES: usize = 160;
+const BUS_BATCH_OVERHEAD_BYTES: usize = 160;
 const ENTRY_BYTES: usize = 2 * size_of::<Entry>();
 
 /// How much goes into one frame.
 const FRAME_BYTES: usize = 512 << 10;
-const FRAME_PARCELS: usize = 250;
+const FRAME_BUS_BATCHES: usize = 250;
 
 /// A subscriber that takes nothing for this long has stalled.
 const STALL_TIME: Duration = Duration::from_millis(250);
@@ -46,15 +46,15 @@ impl Meter {
         Charge(self.clone(), bytes)
     }
 
-    pub fn parcel(&self, parcel: Parcel) -> Item {
-        let _charge = self.charge(parcel.bytes().len() + PARCEL_OVERHEAD_BYTES);
-        Item(Rc::new(Kept { content: Content::Parcel(parcel), _charge }))
+    pub fn bus_batch(&self, bus_batch: BusBatch) -> Item {
+        let _charge = self.charge(bus_batch.bytes().len() + BUS_BATCH_OVERHEAD_BYTES);
+        Item(Rc::new(Kept { content: Content::BusBatch(bus_batch), _charge }))
     }
 
     pub fn loss(&self, loss: Loss) -> Item {
         Item(Rc::new(Kept {
             content: Content::Loss(loss),
-            _charge: self.charge(PARCEL_OVERHEAD_BYTES),
+            _charge: self.charge(BUS_BATCH_OVERHEAD_BYTES),
         }))
     }
 }
@@ -74,7 +74,7 @@ struct Kept {
 }
 
 enum Content {
-    Parcel(Parcel),
+    BusBatch(BusBatch),
     Loss(Loss),
 }
 
@@ -90,7 +90,7 @@ struct Entry {
 pub enum Next {
     Loss(Loss),
     /// They stay in the queue until [`Queue::confirm`].
-    Parcels(Vec<Bytes>),
+    BusBatches(Vec<Bytes>),
 }
 
 /// How much a queue is to blame for a shortage of memory. The greatest loses first.
@@ -128,20 +128,20 @@ pub struct Queue {
 }
 
 impl Entry {
-    fn parcel(&self) -> Option<&Parcel> {
-        if let Content::Parcel(parcel) = &self.item.0.content { Some(parcel) } else { None }
+    fn bus_batch(&self) -> Option<&BusBatch> {
+        if let Content::BusBatch(bus_batch) = &self.item.0.content { Some(bus_batch) } else { None }
     }
 
     fn bytes(&self) -> usize {
-        self.parcel().map_or(0, |parcel| parcel.bytes().len())
+        self.bus_batch().map_or(0, |bus_batch| bus_batch.bytes().len())
     }
 
     fn memory(&self) -> u64 {
-        (self.bytes() + PARCEL_OVERHEAD_BYTES + ENTRY_BYTES) as u64
+        (self.bytes() + BUS_BATCH_OVERHEAD_BYTES + ENTRY_BYTES) as u64
     }
 
     fn count(&self) -> u64 {
-        self.parcel().map_or(0, |parcel| parcel.count().into())
+        self.bus_batch().map_or(0, |bus_batch| bus_batch.count().into())
     }
 }
 
@@ -261,7 +261,7 @@ impl Queue {
 
     /// A loss that lies before all that waits.
     pub fn next_loss(&mut self) -> Option<Loss> {
-        if self.lost.is_none() && self.entries.front().is_some_and(|it| it.parcel().is_none()) {
+        if self.lost.is_none() && self.entries.front().is_some_and(|it| it.bus_batch().is_none()) {
             self.discard_oldest();
         }
         self.lost.take().or_else(|| {
@@ -275,17 +275,17 @@ impl Queue {
         if let Some(loss) = self.next_loss() {
             return Some(Next::Loss(loss));
         }
-        let (mut parcels, mut bytes) = (Vec::new(), 0);
+        let (mut bus_batches, mut bytes) = (Vec::new(), 0);
         while bytes < FRAME_BYTES
-            && parcels.len() < FRAME_PARCELS
-            && let Some(parcel) = self.entries.front().and_then(Entry::parcel)
+            && bus_batches.len() < FRAME_BUS_BATCHES
+            && let Some(bus_batch) = self.entries.front().and_then(Entry::bus_batch)
         {
-            bytes += parcel.bytes().len();
-            parcels.push(parcel.bytes().clone());
+            bytes += bus_batch.bytes().len();
+            bus_batches.push(bus_batch.bytes().clone());
             let entry = self.pop();
             self.sending.extend(entry);
         }
-        (!parcels.is_empty()).then_some(Next::Parcels(parcels))
+        (!bus_batches.is_empty()).then_some(Next::BusBatches(bus_batches))
     }
 
     /// The parcels last given have been sent. Gives how many messages they held.
@@ -342,18 +342,18 @@ mod tests {
     #[test]
     fn what_is_dropped_is_told_first_and_a_loss_is_never_dropped() {
         let (meter, mut queue) = (Meter::default(), Queue::default());
-        let parcels = [2, 3, 4].map(|count| Parcel::new(count, None, b"x"));
-        let [first, second, third] = parcels.clone().map(|it| meter.parcel(it));
+        let bus_batches = [2, 3, 4].map(|count| BusBatch::new(count, None, b"x"));
+        let [first, second, third] = bus_batches.clone().map(|it| meter.bus_batch(it));
         for item in [first, meter.loss(loss(false, 10)), second, meter.loss(loss(false, 20)), third]
         {
             queue.push(item, 0, &meter, NOW);
         }
-        assert_eq!(queue.next(NOW), Some(Next::Parcels(vec![parcels[0].bytes().clone()])));
+        assert_eq!(queue.next(NOW), Some(Next::BusBatches(vec![bus_batches[0].bytes().clone()])));
         assert_eq!([(); 4].map(|()| queue.shed(Blame::Stalled(Reverse(0)))), [2, 0, 3, 0]);
         assert!(!queue.is_in_flight());
         assert_eq!(queue.next(NOW), Some(Next::Loss(loss(false, 30))));
         assert_eq!(queue.next(NOW), Some(Next::Loss(loss(true, 5))));
-        assert_eq!(queue.next(NOW), Some(Next::Parcels(vec![parcels[2].bytes().clone()])));
+        assert_eq!(queue.next(NOW), Some(Next::BusBatches(vec![bus_batches[2].bytes().clone()])));
         assert_eq!(
             (queue.confirm(), queue.next(NOW), queue.bytes(), meter.bytes()),
             (4, None, 0, 0)

@@ -1,6 +1,6 @@
 //! Holding a program to its user's grant.
 
-use tp_proto::access::User;
+use tp_net::access::User;
 use tp_proto::bus::is_reserved;
 use tp_proto::subject::{Filter, Filters};
 use tp_proto::wire::{Code, Refusal};

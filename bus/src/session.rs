@@ -11,18 +11,21 @@ use tokio::net::TcpStream;
 use tokio::sync::{Notify, mpsc};
 use tokio::task::{unconstrained, yield_now};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
-use tp_net::server::{Budget, Ending, Pass, attend, out_of_turn, read_frame, read_hello};
+use tp_net::access::User;
 use tp_net::{Connection, FrameReader, FrameWriter, NetError};
-use tp_proto::access::User;
-use tp_proto::bus::figures::ClientFigures;
-use tp_proto::bus::parcel::{self, Parcel, Way};
-use tp_proto::bus::party::{self, Party, Role};
+use tp_proto::bus::bus_batch::{self, Addressing, BusBatch};
+use tp_proto::bus::participant::{self, Participant, Role};
+use tp_proto::bus::stats::ClientStats;
 use tp_proto::bus::wire::{BusReply, BusRequest};
 use tp_proto::bus::{HELLO_NAME, Inbox, Scope};
 use tp_proto::frame::FrameKind;
 use tp_proto::position::random_id;
 use tp_proto::subject::Filter;
 use tp_proto::wire::{Code, HEARTBEAT, MAX_REQUEST_BYTES, Refusal, Reply, Request};
+use tp_runtime::server::{
+    CloseReason, ConnectionSlot, MemoryBudget, read_frame, read_hello, serve_connection,
+    unexpected_request,
+};
 
 use crate::clients::{Client, FullQueues};
 use crate::exchange::Rejection;
@@ -44,20 +47,28 @@ const LAST_WORDS_BYTES: usize = 1024;
 pub(crate) const DRAIN_TIME: Duration = Duration::from_millis(250);
 
 /// Serves one program.
-pub(crate) async fn serve(hub: Rc<Hub>, socket: TcpStream, address: SocketAddr, mut pass: Pass) {
-    attend(socket, address, &hub.gate, async |it| converse(&hub, it, address, &mut pass).await)
-        .await;
+pub(crate) async fn serve(
+    hub: Rc<Hub>,
+    socket: TcpStream,
+    address: SocketAddr,
+    mut pass: ConnectionSlot,
+) {
+    serve_connection(socket, address, &hub.authenticator, async |it| {
+        converse(&hub, it, address, &mut pass).await
+    })
+    .await;
 }
 
 async fn converse(
     hub: &Hub,
     connection: &mut Connection,
     address: SocketAddr,
-    pass: &mut Pass,
-) -> Result<(), Ending> {
+    pass: &mut ConnectionSlot,
+) -> Result<(), CloseReason> {
     let Connection { reader, writer, .. } = connection;
     let (wanted, name, token) = read_hello(reader).await?;
-    let user = hub.gate.sign_in(token.as_ref()).map_err(|error| Code::DENIED.because(error))?;
+    let user =
+        hub.authenticator.sign_in(token.as_ref()).map_err(|error| Code::DENIED.because(error))?;
     if wanted != HELLO_NAME {
         return Err(Code::TRY_AGAIN.because("this port serves the bus, and no stream").into());
     }
@@ -80,7 +91,7 @@ async fn converse(
     let mut sending = Box::pin(session.send(writer, &mut to_send));
     let ending = tokio::select! {
         biased;
-        () = hub.gate.changes(token.as_ref(), has_changed) => {
+        () = hub.authenticator.changes(token.as_ref(), has_changed) => {
             Code::TRY_AGAIN.because("this user's permissions have changed").into()
         }
         () = async { drop(is_stopping.wait_for(|&it| it).await) } => {
@@ -88,10 +99,10 @@ async fn converse(
             Code::TRY_AGAIN.because("the bus daemon is stopping").into()
         }
         Err(ending) = session.receive(reader, answers) => ending,
-        Err(error) = &mut sending => Ending::Lost(error),
+        Err(error) = &mut sending => CloseReason::Lost(error),
     };
     drop(sending);
-    if matches!(ending, Ending::Lost(_)) {
+    if matches!(ending, CloseReason::Lost(_)) {
         session.say_last_words();
     }
     writer.abandon_records();
@@ -105,7 +116,7 @@ struct Session<'a> {
     user: Arc<User>,
     may_publish: RefCell<Granted>,
     /// Set once it is a party, to what is said for it if it dies.
-    last_words: OnceCell<Option<Parcel>>,
+    last_words: OnceCell<Option<BusBatch>>,
     inbox: Inbox,
     wake: Rc<Notify>,
 }
@@ -121,8 +132,8 @@ impl<'a> Session<'a> {
         let (inbox, wake) = (Inbox { daemon: hub.id, secret, request: 0 }, Rc::new(Notify::new()));
         let (address, signed) =
             (address.to_string(), Some(user.name.clone()).filter(|it| !it.is_empty()));
-        let figures = ClientFigures { name, address, user: signed, ..ClientFigures::default() };
-        let client = Client::new(figures, Granted::new(&user.bus_subjects()), inbox, wake.clone());
+        let stats = ClientStats { name, address, user: signed, ..ClientStats::default() };
+        let client = Client::new(stats, Granted::new(&user.bus_subjects()), inbox, wake.clone());
         let seat = hub.state().clients.join(client);
         let may_publish = Granted::new(&user.bus.publish).into();
         Ok(Self { hub, seat, may_publish, last_words: OnceCell::new(), user, inbox, wake })
@@ -141,16 +152,16 @@ impl<'a> Session<'a> {
         &self,
         reader: &mut FrameReader,
         answers: mpsc::Sender<BusReply>,
-    ) -> Result<(), Ending> {
-        let (mut spent, own_intake, mut filled) = (0, Budget::new(0), FullQueues::default());
+    ) -> Result<(), CloseReason> {
+        let (mut spent, own_intake, mut filled) = (0, MemoryBudget::new(0), FullQueues::default());
         loop {
             let header = reader.header().await?;
-            let is_parcel = header.kind == FrameKind::Batch;
-            if is_parcel {
+            let is_bus_batch = header.kind == FrameKind::Batch;
+            if is_bus_batch {
                 // Waiting before the read leaves the shared intake to other publishers.
                 self.hub.until_drained(&mut filled).await;
             }
-            let limit = if is_parcel { parcel::MAX_BYTES } else { MAX_REQUEST_BYTES };
+            let limit = if is_bus_batch { bus_batch::MAX_BYTES } else { MAX_REQUEST_BYTES };
             let intake = match header.length {
                 ..SMALL_FRAME_BYTES => &own_intake,
                 SMALL_FRAME_BYTES..LARGE_FRAME_BYTES => &self.hub.intake,
@@ -158,15 +169,15 @@ impl<'a> Session<'a> {
             };
             let (frame, claim) = read_frame(reader, intake, limit, 0).await?;
             spent += frame.body.len();
-            if is_parcel {
-                let parcel = Parcel::from_program(frame.body, self.inbox)
+            if is_bus_batch {
+                let bus_batch = BusBatch::from_program(frame.body, self.inbox)
                     .map_err(|error| Code::INVALID.because(error))?;
-                self.hub.until_room(&parcel).await;
-                filled = self.publish(parcel)?;
+                self.hub.until_room(&bus_batch).await;
+                filled = self.publish(bus_batch)?;
                 drop(claim);
             } else {
                 let Request::Bus(request) = frame.message()? else {
-                    return Err(out_of_turn().into());
+                    return Err(unexpected_request().into());
                 };
                 drop((frame, claim));
                 if let Some(answer) = self.answer(request) {
@@ -180,18 +191,19 @@ impl<'a> Session<'a> {
         }
     }
 
-    fn publish(&self, parcel: Parcel) -> Result<FullQueues, Refusal> {
-        let (count, is_request) = (u64::from(parcel.count()), parcel.reply().is_some());
-        let filled = self.hub.publish(parcel, &self.may_publish.borrow()).map_err(|rejection| {
-            match rejection {
-                Rejection::Invalid(error) => Code::INVALID.because(error),
-                Rejection::Denied(subject) => {
-                    deny(&self.user, format_args!("publish to {subject:?} on the bus"))
+    fn publish(&self, bus_batch: BusBatch) -> Result<FullQueues, Refusal> {
+        let (count, is_request) = (u64::from(bus_batch.count()), bus_batch.reply().is_some());
+        let filled =
+            self.hub.publish(bus_batch, &self.may_publish.borrow()).map_err(|rejection| {
+                match rejection {
+                    Rejection::Invalid(error) => Code::INVALID.because(error),
+                    Rejection::Denied(subject) => {
+                        deny(&self.user, format_args!("publish to {subject:?} on the bus"))
+                    }
                 }
-            }
-        })?;
+            })?;
         self.client(|client| {
-            client.figures.published += count;
+            client.stats.published += count;
             client.has_asked |= is_request;
         });
         Ok(filled)
@@ -200,14 +212,14 @@ impl<'a> Session<'a> {
     fn answer(&self, request: BusRequest) -> Option<BusReply> {
         let done = match request {
             BusRequest::Flush => {
-                return Some(BusReply::Taken(self.client(|it| it.figures.published)));
+                return Some(BusReply::Taken(self.client(|it| it.stats.published)));
             }
             BusRequest::Consumed(total) => {
                 self.queue(|queue| queue.handle_consumed(total, self.hub.now()));
                 return None;
             }
-            BusRequest::Join { party, last_words } => {
-                match self.admit(&party, last_words.as_ref().map(|it| it.as_slice())) {
+            BusRequest::Join { participant, last_words } => {
+                match self.admit(&participant, last_words.as_ref().map(|it| it.as_slice())) {
                     Ok(()) => return Some(BusReply::Joined(self.user.bus.publish.clone())),
                     refused => refused,
                 }
@@ -220,43 +232,46 @@ impl<'a> Session<'a> {
         Some(BusReply::Done(done.err()))
     }
 
-    fn admit(&self, party: &Party, last_words: Option<&[u8]>) -> Result<(), Refusal> {
-        party::check_name(&party.name).map_err(|error| Code::INVALID.because(error))?;
+    fn admit(&self, participant: &Participant, last_words: Option<&[u8]>) -> Result<(), Refusal> {
+        participant::check_name(&participant.name).map_err(|error| Code::INVALID.because(error))?;
         if self.last_words.get().is_some()
             || last_words.is_some_and(|it| it.len() > LAST_WORDS_BYTES)
         {
-            return Err(out_of_turn());
+            return Err(unexpected_request());
         }
-        if !self.user.bus.allows(party) {
-            let (what, key) = match party.role {
+        if !self.user.bus.allows(participant) {
+            let (what, key) = match participant.role {
                 Role::Sender | Role::Listener => ("certified name", "names"),
                 Role::Member | Role::Monitor => ("group", "groups"),
             };
-            let what =
-                format_args!("use the {what} {:?}, which is not in its bus.{key}", party.name);
+            let what = format_args!(
+                "use the {what} {:?}, which is not in its bus.{key}",
+                participant.name
+            );
             return Err(deny(&self.user, what));
         }
         // It would confirm the rest of what it is owed without ever seeing it.
         if let Some(filter) =
-            self.client(|it| it.too_wide()).filter(|_| party.role == Role::Listener)
+            self.client(|it| it.too_wide()).filter(|_| participant.role == Role::Listener)
         {
             let what = format_args!(
                 "subscribe to all that {filter} matches, as a certified listener must"
             );
             return Err(deny(&self.user, what));
         }
-        self.hub.state().clients.admit(self.seat, party)?;
-        if party.role != Role::Monitor {
-            self.may_publish.borrow_mut().extend(&[party.subject()]);
+        self.hub.state().clients.admit(self.seat, participant)?;
+        if participant.role != Role::Monitor {
+            self.may_publish.borrow_mut().extend(&[participant.subject()]);
         }
-        let _ =
-            self.last_words.set(last_words.map(|it| party.enclose_bytes(Way::Plain, &[], 0, it)));
+        let _ = self
+            .last_words
+            .set(last_words.map(|it| participant.enclose_bytes(Addressing::Plain, &[], 0, it)));
         Ok(())
     }
 
     fn say_last_words(&self) {
-        if let Some(Some(parcel)) = self.last_words.get() {
-            let _ = self.hub.publish(parcel.clone(), &self.may_publish.borrow());
+        if let Some(Some(bus_batch)) = self.last_words.get() {
+            let _ = self.hub.publish(bus_batch.clone(), &self.may_publish.borrow());
         }
     }
 
@@ -289,8 +304,8 @@ impl<'a> Session<'a> {
             }
             match self.queue(|queue| queue.next(self.hub.now())) {
                 Some(Next::Loss(loss)) => writer.queue(&Reply::Bus(BusReply::Loss(loss))),
-                Some(Next::Parcels(parcels)) => {
-                    writer.queue_records(parcels);
+                Some(Next::BusBatches(bus_batches)) => {
+                    writer.queue_records(bus_batches);
                     self.deliver(writer).await?;
                 }
                 None => tokio::select! {

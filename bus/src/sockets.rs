@@ -24,8 +24,8 @@ use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::time::{Instant, timeout};
 use tp_proto::bus::datagram::FULL_BYTES;
-use tp_proto::bus::figures::NetworkFigures;
-use tp_proto::bus::settings::{BusNetwork, BusSettings};
+use tp_proto::bus::stats::NetworkStats;
+use tp_runtime::config::bus::{BusNetwork, BusSettings};
 
 use crate::interface::Interface;
 use crate::protocol::Transmit;
@@ -235,14 +235,14 @@ impl Sockets {
     }
 
     /// Adds what only the sockets know.
-    pub fn describe(&self, mut figures: NetworkFigures) -> NetworkFigures {
-        figures.counts.send_errors = self.send_errors.get();
-        NetworkFigures {
+    pub fn describe(&self, mut stats: NetworkStats) -> NetworkStats {
+        stats.counts.send_errors = self.send_errors.get();
+        NetworkStats {
             interface: self.interface.name.clone(),
             address: self.address.to_string(),
             sends_to: self.everyone.to_string(),
             receive_buffer_bytes: self.buffer_bytes as u64,
-            ..figures
+            ..stats
         }
     }
 }

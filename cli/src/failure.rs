@@ -30,7 +30,7 @@ impl Error for Usage {}
 
 /// Writes a line for the user to standard error, if that is still open.
 pub fn note(message: impl Display) {
-    let _ = tp_net::logging::Stderr.write_all(format!("{message}\n").as_bytes());
+    let _ = tp_runtime::logging::Stderr.write_all(format!("{message}\n").as_bytes());
 }
 
 /// Tells the user what went wrong, and gives the exit status.

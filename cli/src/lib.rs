@@ -120,7 +120,7 @@ impl Verb {
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     let status = run(Cli::parse()).unwrap_or_else(|error| failure::report(&error));
-    tp_net::logging::flush();
+    tp_runtime::logging::flush();
     status
 }
 
@@ -133,10 +133,10 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     }
     if let Verb::Start(args) = &cli.verb {
         // The supervisor runs under the same limits as its workers.
-        tp_net::server::memory::tune_allocator();
-        tp_net::logging::init_server(args.log_format);
+        tp_runtime::allocator::tune_allocator();
+        tp_runtime::logging::init_server(args.log_format);
     } else {
-        tp_net::logging::init("warn", Default::default());
+        tp_runtime::logging::init("warn", Default::default());
     }
     let runtime = tokio::runtime::Runtime::new().context("cannot start the async runtime")?;
     let outcome = runtime.block_on(cli.verb.run());

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use tonic::Code;
-use tp_proto::grpc::admin::{BusState, ReloadRequest, StreamState};
+use tp_discovery::grpc::admin::{BusState, ReloadRequest, StreamState};
 
 use crate::failure::note;
 use crate::node::{NodeArgs, command_all, report_state};

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use tp_net::logging::{FORMAT_VARIABLE, Format};
 use tp_orchestrator::{Config, Node};
+use tp_runtime::logging::{FORMAT_VARIABLE, Format};
 
 use crate::failure::{Usage, note};
 

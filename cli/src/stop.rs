@@ -9,7 +9,7 @@ use anyhow::{Context, bail};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::sync::watch;
-use tp_net::server::process::stop_signal;
+use tp_runtime::process::stop_signal;
 
 /// How long a reader has to take the last output, after a signal.
 pub const FLUSH_TIME: Duration = Duration::from_secs(1);

@@ -5,10 +5,10 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::Subcommand;
 use tonic::{Code, Response, Status};
-use tp_orchestrator::StreamStatus;
-use tp_proto::grpc::admin::{
+use tp_discovery::grpc::admin::{
     ResetStreamRequest, RestartStreamRequest, StartStreamRequest, StopStreamRequest, StreamState,
 };
+use tp_orchestrator::StreamStatus;
 
 use crate::args::AdminArgs;
 use crate::failure::note;
@@ -78,7 +78,7 @@ impl Target {
         if resolver.nodes().len() > 1 {
             let (status, _) = gather(&resolver, Some(&self.stream)).await?;
             let runs_it =
-                |it: &StreamStatus| it.figures.replica.is_some() && it.process.endpoint.is_some();
+                |it: &StreamStatus| it.stats.replica.is_some() && it.process.endpoint.is_some();
             if let Some(node) = status.streams.into_iter().find(runs_it).and_then(|it| it.node) {
                 note(format_args!("{} is replicated, and runs on {node}", self.stream));
                 self.node.discovery = node;

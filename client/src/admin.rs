@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use tp_proto::question::{Answer, NameFigures, Question};
-use tp_proto::status::GroupFigures;
+use tp_proto::admin::{AdminRequest, AdminResponse, NameStats};
+use tp_proto::stats::GroupStats;
 use tp_proto::subject::check_name;
 
 use crate::ask::Asker;
@@ -89,7 +89,7 @@ impl Admin {
 
     /// The stream's dedup groups, by name.
     pub async fn groups(&mut self) -> Result<Vec<DedupGroup>, Error> {
-        let Answer::Groups(groups) = self.0.ask(Question::ListGroups).await? else {
+        let AdminResponse::Groups(groups) = self.0.ask(AdminRequest::ListGroups).await? else {
             return Err(wrong_answer());
         };
         let mut groups: Vec<_> = groups.into_iter().map(group).collect();
@@ -99,7 +99,7 @@ impl Admin {
 
     /// A group's watermarks, by origin and topic. An unknown group is [`ErrorKind::NotFound`].
     pub async fn watermarks(&mut self, group: &str) -> Result<Vec<Watermark>, Error> {
-        let question = Question::ListWatermarks(checked("group", group)?);
+        let question = AdminRequest::ListWatermarks(checked("group", group)?);
         let (_, mut watermarks) = self.0.ask_with_watermarks(question).await?;
         watermarks.sort_unstable_by(|a, b| (&a.origin, &a.topic).cmp(&(&b.origin, &b.topic)));
         Ok(watermarks.into_iter().map(Watermark::from_wire).collect())
@@ -110,15 +110,15 @@ impl Admin {
     pub async fn reset_group(&mut self, group: &str, origin: Option<&str>) -> Result<u64, Error> {
         let group = checked("group", group)?;
         let origin = origin.map(|origin| checked("origin", origin)).transpose()?;
-        match self.0.ask(Question::ResetGroup { group, origin }).await? {
-            Answer::Cleared(count) => Ok(count),
+        match self.0.ask(AdminRequest::ResetGroup { group, origin }).await? {
+            AdminResponse::Cleared(count) => Ok(count),
             _ => Err(wrong_answer()),
         }
     }
 
     /// The stream's named subscribers, by name.
     pub async fn names(&mut self) -> Result<Vec<NamedSubscriber>, Error> {
-        let Answer::Names(names) = self.0.ask(Question::ListNames).await? else {
+        let AdminResponse::Names(names) = self.0.ask(AdminRequest::ListNames).await? else {
             return Err(wrong_answer());
         };
         let mut names: Vec<_> = names.into_iter().map(named_subscriber).collect();
@@ -128,8 +128,8 @@ impl Admin {
 
     /// Forgets a named subscriber. While it is connected, this is [`ErrorKind::NameInUse`].
     pub async fn remove_name(&mut self, name: &str) -> Result<(), Error> {
-        match self.0.ask(Question::RemoveName(checked("name", name)?)).await? {
-            Answer::Done => Ok(()),
+        match self.0.ask(AdminRequest::RemoveName(checked("name", name)?)).await? {
+            AdminResponse::Done => Ok(()),
             _ => Err(wrong_answer()),
         }
     }
@@ -137,8 +137,8 @@ impl Admin {
     /// Ends the day now. Asking twice would roll twice, so a lost answer is
     /// [`ErrorKind::OutcomeUnknown`].
     pub async fn roll(&mut self) -> Result<Rolled, Error> {
-        match self.0.ask(Question::Roll).await? {
-            Answer::Rolled { number, next } => Ok(Rolled { number, next }),
+        match self.0.ask(AdminRequest::Roll).await? {
+            AdminResponse::Rolled { number, next } => Ok(Rolled { number, next }),
             _ => Err(wrong_answer()),
         }
     }
@@ -150,11 +150,10 @@ impl fmt::Debug for Admin {
     }
 }
 
-fn group(figures: GroupFigures) -> DedupGroup {
-    let GroupFigures {
-        name, per_topic, watermarks, skipped, duplicates, late, unverifiable, ..
-    } = figures;
-    let disagreements = figures.disagreements;
+fn group(stats: GroupStats) -> DedupGroup {
+    let GroupStats { name, per_topic, watermarks, skipped, duplicates, late, unverifiable, .. } =
+        stats;
+    let disagreements = stats.disagreements;
     DedupGroup {
         name,
         per_topic,
@@ -167,8 +166,8 @@ fn group(figures: GroupFigures) -> DedupGroup {
     }
 }
 
-fn named_subscriber(figures: NameFigures) -> NamedSubscriber {
-    let NameFigures { name, next, lag, updated, connected } = figures;
+fn named_subscriber(stats: NameStats) -> NamedSubscriber {
+    let NameStats { name, next, lag, updated, connected } = stats;
     NamedSubscriber { name, next, lag, updated, is_connected: connected }
 }
 

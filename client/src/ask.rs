@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 use tp_net::Connection;
-use tp_proto::question::{Answer, Question, Watermark};
+use tp_proto::admin::{AdminRequest, AdminResponse, Watermark};
 use tp_proto::wire::{Reply, Request};
 
 use crate::dial::{Dialer, Setback, hear};
@@ -35,27 +35,30 @@ impl Asker {
         Self { dialer: Dialer::new(client, stream, false), timeout: None, idle: None }
     }
 
-    pub async fn ask(&mut self, question: Question) -> Result<Answer, Error> {
+    pub async fn ask(&mut self, question: AdminRequest) -> Result<AdminResponse, Error> {
         Ok(self.ask_with_watermarks(question).await?.0)
     }
 
     /// Also gives the watermarks that came before the answer.
     pub async fn ask_with_watermarks(
         &mut self,
-        question: Question,
-    ) -> Result<(Answer, Vec<Watermark>), Error> {
+        question: AdminRequest,
+    ) -> Result<(AdminResponse, Vec<Watermark>), Error> {
         let doubt = match question {
-            Question::Roll => Some("the stream rolled; look with `tpo sub --from roll`"),
+            AdminRequest::Roll => Some("the stream rolled; look with `tpo sub --from roll`"),
             // A second reset would clear what publishers have stored since the first.
-            Question::ResetGroup { .. } => Some("the group was reset; look with `tpo dedup ls`"),
+            AdminRequest::ResetGroup { .. } => {
+                Some("the group was reset; look with `tpo dedup ls`")
+            }
             _ => None,
         };
-        let if_gone = matches!(question, Question::RemoveName(_)).then_some(Answer::Done);
+        let if_gone =
+            matches!(question, AdminRequest::RemoveName(_)).then_some(AdminResponse::Done);
         if doubt.is_some() || if_gone.is_some() {
             // A connection that died while idle would leave the outcome in needless doubt.
             self.idle = None;
         }
-        let (request, mut away_since) = (Request::Ask(question), None);
+        let (request, mut away_since) = (Request::Admin(question), None);
         let mut after_loss = None;
         loop {
             let mut connection = match self.idle.take() {
@@ -101,15 +104,15 @@ impl Asker {
 async fn exchange(
     connection: &mut Connection,
     request: &Request,
-) -> Result<(Answer, Vec<Watermark>), Setback> {
+) -> Result<(AdminResponse, Vec<Watermark>), Setback> {
     connection.writer.send(request).await?;
-    connection.reader.forgive_silence();
+    connection.reader.reset_idle_timer();
     let mut watermarks = Vec::new();
     loop {
         match hear(&mut connection.reader).await?.message()? {
             Reply::Heartbeat(_) => {}
             Reply::Watermarks(more) => gather(&mut watermarks, more).map_err(Setback::Final)?,
-            Reply::Answer(answer) => return Ok((answer, watermarks)),
+            Reply::Admin(answer) => return Ok((answer, watermarks)),
             Reply::Refused(refusal) => return Err(refusal.into()),
             _ => return Err(Setback::Final(broken_protocol("a reply came out of turn"))),
         }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Once};
 
 use tp_discovery::{ADDRESS_VARIABLE, DEFAULT_ADDRESS, Resolver};
 use tp_net::{Credentials, read_token};
-use tp_proto::access::Token;
+use tp_proto::token::Token;
 
 use crate::bus::BusBuilder;
 use crate::error::unresolved;

@@ -1,6 +1,6 @@
 //! A dedup group's watermarks, as publishers and operators learn them.
 
-use tp_proto::question::{self, MAX_WATERMARKS};
+use tp_proto::admin::{self, MAX_WATERMARKS};
 
 use crate::error::broken_protocol;
 use crate::{Error, Timestamp};
@@ -20,16 +20,16 @@ pub struct Watermark {
 }
 
 impl Watermark {
-    pub(crate) fn from_wire(watermark: question::Watermark) -> Self {
-        let question::Watermark { origin, topic, id, updated } = watermark;
+    pub(crate) fn from_wire(watermark: admin::Watermark) -> Self {
+        let admin::Watermark { origin, topic, id, updated } = watermark;
         Self { origin, topic, id, updated }
     }
 }
 
 /// Adds one reply's watermarks to those of the replies before it.
 pub(crate) fn gather(
-    all: &mut Vec<question::Watermark>,
-    more: Vec<question::Watermark>,
+    all: &mut Vec<admin::Watermark>,
+    more: Vec<admin::Watermark>,
 ) -> Result<(), Error> {
     if all.len() + more.len() > MAX_WATERMARKS {
         return Err(broken_protocol("it sent more watermarks than a stream can hold"));

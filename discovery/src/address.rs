@@ -6,6 +6,8 @@ use std::future::{Ready, ready};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use crate::grpc::discovery::ListStreamsRequest;
+use crate::grpc::discovery::discovery_client::DiscoveryClient;
 use hyper_util::rt::TokioIo;
 use tonic::codegen::Service;
 use tonic::metadata::AsciiMetadataValue;
@@ -14,14 +16,12 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint, Uri};
 use tonic::{Code, Request, Status};
 use tp_net::{Credentials, NetError, Protocol, Transport};
-use tp_proto::access::Token;
-use tp_proto::grpc::discovery::ListStreamsRequest;
-use tp_proto::grpc::discovery::discovery_client::DiscoveryClient;
+use tp_proto::token::Token;
 
-use crate::{ResolveError, Silence};
+use crate::{NoAnswer, ResolveError};
 
 /// A connection to a node, on which every call carries the user's token.
-pub type NodeChannel = InterceptedService<Channel, Signature>;
+pub type NodeChannel = InterceptedService<Channel, BearerToken>;
 
 /// A checked `HOST:PORT`.
 #[derive(Clone, Debug)]
@@ -57,7 +57,7 @@ impl NodeAddress {
     }
 
     /// Checks that a tpo node answers here.
-    pub async fn greet(&self, at_most: Duration) -> Result<(), Silence> {
+    pub async fn greet(&self, at_most: Duration) -> Result<(), NoAnswer> {
         let list = |channel| async {
             DiscoveryClient::new(channel).list_streams(ListStreamsRequest {}).await
         };
@@ -72,7 +72,7 @@ impl NodeAddress {
         &self,
         at_most: Duration,
         call: impl FnOnce(NodeChannel) -> F,
-    ) -> Result<T, Silence>
+    ) -> Result<T, NoAnswer>
     where
         F: Future<Output = Result<T, Status>>,
     {
@@ -91,7 +91,7 @@ impl NodeAddress {
             .unwrap_or_else(|_| Err(self.silence(format!("no answer within {at_most:?}"))))
     }
 
-    async fn connect(&self) -> Result<NodeChannel, Silence> {
+    async fn connect(&self) -> Result<NodeChannel, NoAnswer> {
         let transport = match self.credentials.connect(&self.text, Protocol::Grpc).await {
             Ok(transport) => transport,
             Err(NetError::Security(reason)) => return Err(self.refusal(&reason)),
@@ -99,23 +99,23 @@ impl NodeAddress {
         };
         let channel = self.endpoint.connect_with_connector(Connected(Some(transport))).await;
         let channel = channel.map_err(|error| self.silence(root_cause(&error)))?;
-        Ok(InterceptedService::new(channel, Signature(self.credentials.token.clone())))
+        Ok(InterceptedService::new(channel, BearerToken(self.credentials.token.clone())))
     }
 
-    fn silence(&self, reason: String) -> Silence {
-        Silence { address: self.text.clone(), reason, is_refusal: false }
+    fn silence(&self, reason: String) -> NoAnswer {
+        NoAnswer { address: self.text.clone(), reason, is_refusal: false }
     }
 
-    fn refusal(&self, reason: &str) -> Silence {
-        Silence { is_refusal: true, ..self.silence(reason.to_owned()) }
+    fn refusal(&self, reason: &str) -> NoAnswer {
+        NoAnswer { is_refusal: true, ..self.silence(reason.to_owned()) }
     }
 }
 
 /// Puts the token, if there is one, on each call.
 #[derive(Clone, Debug)]
-pub struct Signature(Option<Token>);
+pub struct BearerToken(Option<Token>);
 
-impl Interceptor for Signature {
+impl Interceptor for BearerToken {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
         if let Some(token) = &self.0 {
             let mut value = AsciiMetadataValue::try_from(format!("Bearer {}", token.reveal()))

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Claim, ResolveError, Silence, StreamEntry};
+use crate::{Claimant, NoAnswer, ResolveError, StreamEntry};
 
 /// Where a stream is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,7 +34,7 @@ pub(crate) enum Answer {
     },
     /// It runs only these other streams.
     Lacks(Vec<String>),
-    Silent(Silence),
+    Silent(NoAnswer),
 }
 
 /// Picks the node that runs the stream. Among equals, the earlier answer in the list wins.
@@ -44,7 +44,8 @@ pub(crate) fn decide(stream: &str, answers: Vec<Answer>) -> Result<Resolved, Res
     for answer in answers {
         match answer {
             Answer::Runs { address, entry } => {
-                claims.extend(entry.stream_id.clone().map(|id| Claim { address, stream_id: id }));
+                claims
+                    .extend(entry.stream_id.clone().map(|id| Claimant { address, stream_id: id }));
                 entries.push(entry);
             }
             Answer::Lacks(names) => known.get_or_insert_default().extend(names),
@@ -85,7 +86,7 @@ mod tests {
     }
 
     fn silent(address: &str) -> Answer {
-        Answer::Silent(Silence {
+        Answer::Silent(NoAnswer {
             address: address.into(),
             reason: "refused".into(),
             is_refusal: false,
@@ -122,7 +123,7 @@ mod tests {
     #[test]
     fn a_refusal_counts_only_if_no_other_node_may_run_the_stream() {
         let refusal = || {
-            Answer::Silent(Silence {
+            Answer::Silent(NoAnswer {
                 address: "a:1".into(),
                 reason: "why".into(),
                 is_refusal: true,

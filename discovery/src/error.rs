@@ -26,33 +26,33 @@ pub enum ResolveError {
          --discovery or {ADDRESS_VARIABLE}",
         list(nodes)
     )]
-    Unreachable { nodes: Vec<Silence> },
+    Unreachable { nodes: Vec<NoAnswer> },
 
     /// These nodes refused the client, or cannot be trusted, and no other runs the stream. Trying
     /// again cannot help.
     #[error("no access to the node at {}", list(nodes))]
-    Denied { nodes: Vec<Silence> },
+    Denied { nodes: Vec<NoAnswer> },
 
     /// No node that answered runs the stream. If `unreachable` is not empty, one of those may.
     #[error("{}", unknown_stream(stream, known, unreachable))]
-    UnknownStream { stream: String, known: Vec<String>, unreachable: Vec<Silence> },
+    UnknownStream { stream: String, known: Vec<String>, unreachable: Vec<NoAnswer> },
 
     /// None of `nodes`, which answered, has a bus. If `unreachable` is not empty, one of those may.
     #[error("no bus at {}; {NO_BUS_ADVICE}{}", list(nodes), elsewhere(unreachable))]
-    NoBus { nodes: Vec<String>, unreachable: Vec<Silence> },
+    NoBus { nodes: Vec<String>, unreachable: Vec<NoAnswer> },
 
     /// Two nodes keep different logs under this name.
     #[error(
         "two nodes claim stream {stream:?} with different logs: {first} and {second}; rename the \
          stream in one node's ems.yaml, or give only one of the two addresses"
     )]
-    Conflict { stream: String, first: Claim, second: Claim },
+    Conflict { stream: String, first: Claimant, second: Claimant },
 }
 
 impl ResolveError {
     /// The error for nodes that gave no usable answer. A node that is only silent may be the one
     /// that runs the stream, so while there is one, another's refusal is not final.
-    pub fn unanswered(nodes: Vec<Silence>) -> Self {
+    pub fn unanswered(nodes: Vec<NoAnswer>) -> Self {
         if !nodes.iter().all(|node| node.is_refusal) {
             return Self::Unreachable { nodes };
         }
@@ -62,14 +62,14 @@ impl ResolveError {
 
 /// A node that gave no usable answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Silence {
+pub struct NoAnswer {
     pub address: String,
     pub reason: String,
     /// Whether the node is there, but it or the client does not trust the other.
     pub is_refusal: bool,
 }
 
-impl Silence {
+impl NoAnswer {
     /// What to tell the user when other nodes have answered.
     pub fn warning(&self) -> String {
         format!("{} {self}", if self.is_refusal { "no access to" } else { "no answer from" })
@@ -78,18 +78,18 @@ impl Silence {
 
 /// A node that runs a stream, and the id of the log that it keeps.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Claim {
+pub struct Claimant {
     pub address: String,
     pub stream_id: String,
 }
 
-impl fmt::Display for Silence {
+impl fmt::Display for NoAnswer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({})", self.address, self.reason)
     }
 }
 
-impl fmt::Display for Claim {
+impl fmt::Display for Claimant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} (stream id {})", self.address, self.stream_id)
     }
@@ -99,7 +99,7 @@ fn list(items: &[impl ToString]) -> String {
     items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }
 
-pub(crate) fn unknown_stream(stream: &str, known: &[String], unreachable: &[Silence]) -> String {
+pub(crate) fn unknown_stream(stream: &str, known: &[String], unreachable: &[NoAnswer]) -> String {
     let mut text = format!("unknown stream {stream:?}; ");
     if let Some(name) = nearest(stream, known) {
         text += &format!("did you mean {name:?}? Otherwise ");
@@ -114,7 +114,7 @@ pub(crate) fn unknown_stream(stream: &str, known: &[String], unreachable: &[Sile
     text + &elsewhere(unreachable)
 }
 
-fn elsewhere(unreachable: &[Silence]) -> String {
+fn elsewhere(unreachable: &[NoAnswer]) -> String {
     match unreachable {
         [] => String::new(),
         _ => format!(". It may be on a node that did not answer: {}", list(unreachable)),

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::grpc::discovery::discovery_client::DiscoveryClient;
+use crate::grpc::discovery::{ListStreamsRequest, ResolveBusRequest, ResolveRequest, WatchRequest};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use tokio::sync::watch;
@@ -10,10 +12,6 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::{Code, Status};
 use tp_net::Credentials;
-use tp_proto::grpc::discovery::discovery_client::DiscoveryClient;
-use tp_proto::grpc::discovery::{
-    ListStreamsRequest, ResolveBusRequest, ResolveRequest, WatchRequest,
-};
 
 use crate::answers::{Answer, decide};
 use crate::{BusEntry, NodeAddress, NodeChannel, ResolveError, Resolved};

@@ -6,14 +6,14 @@ use tp_proto::record::{Anchor, Envelope, Kind, Record, envelope_checksum};
 use crate::segment::{HEADER_BYTES, Header};
 use crate::state::{self, State};
 
-/// Counts the records since the log was opened. A record is durable once [`Point::ticket`] has
+/// Counts the records since the log was opened. A record is durable once [`CommitPoint::ticket`] has
 /// reached its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(pub(crate) u64);
 
 /// The log as it stands just after one record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Point {
+pub struct CommitPoint {
     pub ticket: Ticket,
     pub head: Cursor,
     /// That record.
@@ -27,12 +27,12 @@ pub struct Point {
 pub struct Commit {
     pub(crate) steps: Vec<Step>,
     /// Where the steps lead.
-    pub(crate) point: Point,
+    pub(crate) point: CommitPoint,
     pub(crate) reserve_bytes: u64,
 }
 
 impl Commit {
-    pub fn point(&self) -> Point {
+    pub fn point(&self) -> CommitPoint {
         self.point
     }
 

@@ -14,7 +14,7 @@ use nix::errno::Errno;
 use nix::sys::statvfs::{fstatvfs, statvfs};
 use rustix::buffer::spare_capacity;
 use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, openat, renameat, unlinkat};
-use tp_proto::status::DiskFigures;
+use tp_proto::stats::DiskStats;
 
 use crate::error::{Context, LogError};
 use crate::lock::Lock;
@@ -164,13 +164,13 @@ impl Storage for Directory {
         Ok(unlinkat(base, path, AtFlags::empty())?)
     }
 
-    fn space(&self) -> io::Result<DiskFigures> {
+    fn space(&self) -> io::Result<DiskStats> {
         let disk = match &self.handle {
             Some(handle) => fstatvfs(handle),
             None => statvfs(&self.path),
         }?;
         let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());
-        Ok(DiskFigures {
+        Ok(DiskStats {
             free_bytes: bytes(disk.blocks_available()),
             size_bytes: bytes(disk.blocks()),
         })

@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use tp_proto::position::{Cursor, Position};
 
-use crate::loss::Loss;
+use crate::loss::LostSegment;
 
 /// Why the log cannot be opened, written or read.
 #[derive(Debug, thiserror::Error)]
@@ -27,9 +27,9 @@ pub enum LogError {
         path.display()
     )]
     NetworkFileSystem { path: PathBuf, name: &'static str },
-    /// The writer must not go on, and should [record](Loss::record) this.
+    /// The writer must not go on, and should [record](LostSegment::record) this.
     #[error(transparent)]
-    Lost(#[from] Loss),
+    Lost(#[from] LostSegment),
     #[error(
         "{} has format version {found}, and this tpo reads up to {}; upgrade tpo",
         path.display(), crate::segment::FORMAT_VERSION
@@ -40,13 +40,13 @@ pub enum LogError {
     #[error("{} holds no log; give a stream's own directory, such as tpo-data/trades", .0.display())]
     NoLog(PathBuf),
     #[error("{} and {other} cannot belong to one log; move the stray one away, and run `tpo log repair`", one.display())]
-    Tangled { one: PathBuf, other: String },
+    ConflictingSegments { one: PathBuf, other: String },
     #[error(
         "{} no longer holds the record at which JetStream's copy ends; delete that stream in \
          JetStream, to have this log uploaded afresh",
         .0.display()
     )]
-    Unjoined(PathBuf),
+    DivergedFromJetStream(PathBuf),
     /// A stream was to be kept where a certified sender or listener keeps its ledger.
     #[error("{} is the ledger of {}; move that, or rename the stream", .0.display(), .1)]
     Ledger(PathBuf, String),

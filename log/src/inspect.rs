@@ -208,7 +208,7 @@ fn try_describe(record: &Record) -> Result<String, minicbor::decode::Error> {
         )),
         Kind::Snapshot => State::from_snapshot(record).map(|state| {
             let (publishers, names) = (state.publishers.len(), state.names.len());
-            let groups = state.groups.figures().count();
+            let groups = state.groups.stats().count();
             format!("snapshot: {publishers} publishers, {groups} groups, {names} names")
         }),
         Kind::Change => wire::decode::<Change>(body).map(|change| change.to_string()),
@@ -216,7 +216,7 @@ fn try_describe(record: &Record) -> Result<String, minicbor::decode::Error> {
             Some(date) => format!("roll {}, ending {}", envelope.number, date.escape_debug()),
             None => format!("roll {}", envelope.number),
         }),
-        Kind::Mark => Ok(format!("mark: synced to offset {}", envelope.synced)),
+        Kind::SyncMark => Ok(format!("mark: synced to offset {}", envelope.synced)),
         Kind::End => Ok("end of the segment".to_owned()),
         Kind::Hole => Ok(format!("hole: {} positions were lost", envelope.number)),
     }

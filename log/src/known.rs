@@ -17,12 +17,12 @@ const FOLDER: &str = ".streams";
 
 /// A log root's memory of one stream.
 #[derive(Clone)]
-pub struct KnownLog {
+pub struct StreamMarker {
     folder: Directory,
     stream: String,
 }
 
-impl KnownLog {
+impl StreamMarker {
     pub fn new(log_root: &Path, stream: &str) -> Self {
         Self { folder: Directory::new(log_root.join(FOLDER)), stream: stream.into() }
     }

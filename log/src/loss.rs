@@ -27,7 +27,7 @@ pub(crate) const FILE: &str = "synced";
      to position {}",
     path.display(), synced.next.before()
 )]
-pub struct Loss {
+pub struct LostSegment {
     pub(crate) path: PathBuf,
     pub(crate) cause: Cause,
     pub(crate) synced: Synced,
@@ -54,7 +54,7 @@ pub(crate) struct Synced {
     pub next: Position,
 }
 
-impl Loss {
+impl LostSegment {
     /// Leaves the file `synced` in the writer's directory, if the segment's name is still in use.
     /// Recovery sees a missing segment by itself.
     pub fn record(&self, storage: &impl Storage) {

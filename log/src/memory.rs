@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, IoSlice};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tp_proto::status::DiskFigures;
+use tp_proto::stats::DiskStats;
 
 use crate::storage::{Access, File, Storage};
 
@@ -62,7 +62,7 @@ impl Storage for Memory {
         Ok(())
     }
 
-    fn space(&self) -> io::Result<DiskFigures> {
+    fn space(&self) -> io::Result<DiskStats> {
         Err(ErrorKind::Unsupported.into())
     }
 

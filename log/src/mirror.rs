@@ -3,13 +3,13 @@
 
 use std::collections::VecDeque;
 
+use crate::settings::StreamSettings;
 use bytes::Bytes;
 use tp_proto::position::{Bookmark, Cursor, Epoch, Position, StreamId};
 use tp_proto::record::{Anchor, Kind, Record, envelope_checksum};
-use tp_proto::settings::StreamSettings;
-use tp_proto::status::Positions;
+use tp_proto::stats::Positions;
 
-use crate::commit::{Commit, Point, Step, Tail, Ticket};
+use crate::commit::{Commit, CommitPoint, Step, Tail, Ticket};
 use crate::error::Context;
 use crate::recovery::{self, Recovered};
 use crate::scanner::Scanner;
@@ -17,9 +17,9 @@ use crate::segment::{self, HEADER_BYTES, Header};
 use crate::sequencer::{Closed, Sequencer};
 use crate::state::State;
 use crate::writer::{Unsynced, Writer};
-use crate::{Access, Chores, LogError, Now, Storage, TornTail, checkpoint};
+use crate::{Access, LogError, Maintenance, Now, Storage, TornTail, checkpoint};
 
-/// The bytes of one or more [pieces](crate::Piece), of which only the first may open a segment.
+/// The bytes of one or more [pieces](crate::LogChunk), of which only the first may open a segment.
 pub struct Copied {
     pub stream: StreamId,
     pub bytes: Bytes,
@@ -280,7 +280,8 @@ impl<S: Storage + Clone> Mirror<S> {
             self.storage.remove(checkpoint::FILE).context("remove", self.storage.path())?;
             self.storage.sync().sync_context(self.storage.path())?;
         }
-        let removed = Chores { keep_from: Some(u64::MAX), ..Chores::default() }.run(&self.storage);
+        let removed =
+            Maintenance { keep_from: Some(u64::MAX), ..Maintenance::default() }.run(&self.storage);
         self.recover(&mut |_, _| ())?;
         removed.map(|()| true)
     }
@@ -289,7 +290,8 @@ impl<S: Storage + Clone> Mirror<S> {
         let Some(log) = &mut self.log else { return Ok(()) };
         let keep_from = keep_from.min(log.tail.header.number);
         if log.closed.front().is_some_and(|it| it.header.number < keep_from) {
-            Chores { keep_from: Some(keep_from), ..Chores::default() }.run(&self.storage)?;
+            Maintenance { keep_from: Some(keep_from), ..Maintenance::default() }
+                .run(&self.storage)?;
             log.closed.retain(|it| it.header.number >= keep_from);
         }
         Ok(())
@@ -350,8 +352,12 @@ impl<S: Storage> Log<S> {
     fn write(&mut self) -> Result<(), LogError> {
         if !self.steps.is_empty() {
             let Tail { last: anchor, offset, .. } = self.tail;
-            let point =
-                Point { ticket: Ticket::default(), head: Cursor::at(self.next), anchor, offset };
+            let point = CommitPoint {
+                ticket: Ticket::default(),
+                head: Cursor::at(self.next),
+                anchor,
+                offset,
+            };
             self.writer.push(Commit {
                 steps: std::mem::take(&mut self.steps),
                 point,

@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tp_proto::position::Position;
 
-use crate::commit::Point;
+use crate::commit::CommitPoint;
 use crate::error::{Context, LogError};
-use crate::loss::{Cause, Loss, Synced};
+use crate::loss::{Cause, LostSegment, Synced};
 use crate::segment::Header;
 use crate::storage::{File, Storage};
 
@@ -86,7 +86,7 @@ impl<F: File> OpenSegment<F> {
     }
 
     /// Makes all that has been written durable, which reaches at least to `point`.
-    pub fn sync(&self, point: Option<Point>) -> Result<(), LogError> {
+    pub fn sync(&self, point: Option<CommitPoint>) -> Result<(), LogError> {
         let mut has_failed = lock(&self.has_failed);
         let result = match *has_failed {
             true => Err(io::Error::other("an earlier sync failed")),
@@ -101,14 +101,14 @@ impl<F: File> OpenSegment<F> {
         let point = point.filter(|it| it.offset > synced.offset);
         self.check(point.map_or(synced.offset, |it| it.offset).into())?;
         self.check_last_bytes()?;
-        if let Some(Point { offset, head, .. }) = point {
+        if let Some(CommitPoint { offset, head, .. }) = point {
             *lock(&self.synced) = Synced { offset, next: head.next, ..synced };
         }
         Ok(())
     }
 
     fn lost(&self, cause: Cause) -> LogError {
-        Loss { path: self.path.clone(), cause, synced: *lock(&self.synced) }.into()
+        LostSegment { path: self.path.clone(), cause, synced: *lock(&self.synced) }.into()
     }
 }
 

@@ -7,13 +7,13 @@ use bytes::Bytes;
 use tp_proto::position::Position;
 use tp_proto::record::{Anchor, Kind, Record, envelope_checksum};
 
-use crate::commit::{Commit, Point, Step};
+use crate::commit::{Commit, CommitPoint, Step};
 use crate::scanner::Scanner;
 use crate::segment::{self, HEADER_BYTES, Header, SegmentName};
 use crate::{Access, LogError, Storage};
 
 #[derive(Clone, Debug)]
-pub struct Piece {
+pub struct LogChunk {
     /// What comes before a snapshot.
     preface: Bytes,
     record: Bytes,
@@ -24,7 +24,7 @@ pub struct Piece {
     pub next: Position,
 }
 
-impl Piece {
+impl LogChunk {
     /// A record at this place in its segment.
     pub fn new(record: &Record, segment: u64, offset: u32) -> Self {
         let last = Anchor { segment, offset, checksum: envelope_checksum(record.bytes()) };
@@ -54,12 +54,12 @@ impl Piece {
 
 impl Commit {
     /// `before` is where the last commit led.
-    pub fn pieces(&self, before: Point) -> impl Iterator<Item = Piece> {
+    pub fn pieces(&self, before: CommitPoint) -> impl Iterator<Item = LogChunk> {
         self.steps.iter().scan((before.anchor.segment, before.offset), |(segment, offset), step| {
             let piece = match step {
-                Step::Append(record) => Piece::new(record, *segment, *offset),
+                Step::Append(record) => LogChunk::new(record, *segment, *offset),
                 Step::Rotate { end, header, snapshot } => {
-                    Piece::opening(Some(end), header, snapshot)
+                    LogChunk::opening(Some(end), header, snapshot)
                 }
             };
             (*segment, *offset) =
@@ -70,14 +70,14 @@ impl Commit {
 }
 
 /// Reads a recovered log that is not being written.
-pub struct Pieces<S: Storage> {
+pub struct ChunkReader<S: Storage> {
     storage: S,
     scanner: Option<Scanner<S::File>>,
     later: VecDeque<SegmentName>,
     bytes: u64,
 }
 
-impl<S: Storage> Pieces<S> {
+impl<S: Storage> ChunkReader<S> {
     /// Stands after the record `after`, or at the log's start if that is zeros.
     pub fn open(storage: S, after: Anchor) -> Result<Self, LogError> {
         let mut later: VecDeque<_> = segment::list(&storage)?.into();
@@ -85,7 +85,7 @@ impl<S: Storage> Pieces<S> {
         let size = |name: &SegmentName| Scanner::open(&storage, *name, Access::Read)?.size();
         let (mut bytes, mut scanner) = (later.iter().map(size).sum::<Result<u64, _>>()?, None);
         if after != Anchor::default() {
-            let unjoined = || LogError::Unjoined(storage.path().into());
+            let unjoined = || LogError::DivergedFromJetStream(storage.path().into());
             let name =
                 later.pop_front().filter(|it| it.number == after.segment).ok_or_else(unjoined)?;
             let scanner = scanner.insert(Scanner::open(&storage, name, Access::Read)?);
@@ -102,7 +102,7 @@ impl<S: Storage> Pieces<S> {
     }
 
     /// Gives `None` after the record `last`.
-    pub fn read(&mut self, last: Anchor) -> Result<Option<Piece>, LogError> {
+    pub fn read(&mut self, last: Anchor) -> Result<Option<LogChunk>, LogError> {
         let mut end = None;
         if let Some(scanner) = &mut self.scanner {
             let (place, segment) = (scanner.place(), scanner.header.number);
@@ -111,7 +111,7 @@ impl<S: Storage> Pieces<S> {
             }
             let record = scanner.peek().and_then(|it| scanner.take(it))?;
             if record.envelope().kind != Kind::End {
-                return Ok(Some(Piece::new(&record, segment, place.offset)));
+                return Ok(Some(LogChunk::new(&record, segment, place.offset)));
             }
             end = Some(record);
         }
@@ -119,6 +119,6 @@ impl<S: Storage> Pieces<S> {
             self.later.pop_front().ok_or_else(|| LogError::NoLog(self.storage.path().into()))?;
         let scanner = self.scanner.insert(Scanner::open(&self.storage, name, Access::Read)?);
         let snapshot = scanner.peek().and_then(|it| scanner.take(it))?;
-        Ok(Some(Piece::opening(end.as_ref(), &scanner.header, &snapshot)))
+        Ok(Some(LogChunk::opening(end.as_ref(), &scanner.header, &snapshot)))
     }
 }

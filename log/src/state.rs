@@ -6,9 +6,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 
+use crate::clock::Jump;
 use minicbor::{Decode, Encode, decode};
-use tp_proto::bus::notes::Stamp;
-use tp_proto::clock::Jump;
+use tp_proto::bus::control_message::Stamp;
 use tp_proto::position::{Bookmark, Cursor, Epoch, PublisherId};
 use tp_proto::record::{Envelope, Kind, Record, Roll};
 use tp_proto::time::Timestamp;
@@ -203,7 +203,7 @@ impl State {
             Kind::Snapshot => *self = Self::from_snapshot(record)?,
             Kind::Change => self.change(&wire::decode(body)?, envelope.logged),
             Kind::Roll => self.roll(&wire::decode(body)?),
-            Kind::Mark | Kind::End | Kind::Hole => {}
+            Kind::SyncMark | Kind::End | Kind::Hole => {}
         }
         self.advance(envelope);
         Ok(())
@@ -229,7 +229,7 @@ impl State {
             Kind::Batch => self.count_batch(envelope),
             Kind::Roll => self.last_roll = self.head,
             Kind::End => self.segment_began = None,
-            Kind::Snapshot | Kind::Change | Kind::Mark | Kind::Hole => {}
+            Kind::Snapshot | Kind::Change | Kind::SyncMark | Kind::Hole => {}
         }
     }
 

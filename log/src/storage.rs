@@ -4,12 +4,12 @@
 //! the directory has been. A rename happens whole or not at all. A write that is cut off may leave
 //! anything in the bytes that it was changing, but harms no others. After a failed sync, nothing
 //! written since the last good one can be trusted, whatever a read shows. Another program may
-//! delete, move, truncate or replace a file at any time, which a writer [notices](crate::Loss).
+//! delete, move, truncate or replace a file at any time, which a writer [notices](crate::LostSegment).
 
 use std::io::{self, IoSlice};
 use std::path::Path;
 
-use tp_proto::status::DiskFigures;
+use tp_proto::stats::DiskStats;
 
 /// How a file is opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +34,7 @@ pub trait Storage {
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     fn remove(&self, name: &str) -> io::Result<()>;
     /// The space on its disk.
-    fn space(&self) -> io::Result<DiskFigures>;
+    fn space(&self) -> io::Result<DiskStats>;
     /// Makes every change of names durable.
     fn sync(&self) -> io::Result<()>;
 }

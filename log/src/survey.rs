@@ -152,7 +152,10 @@ fn elect(
     ranked.sort_by_key(|(_, (count, _))| Reverse(*count));
     match &ranked[..] {
         [(_, (most, one)), (_, (next, other)), ..] if most == next => {
-            Err(LogError::Tangled { one: storage.path().join(one), other: other.clone() })
+            Err(LogError::ConflictingSegments {
+                one: storage.path().join(one),
+                other: other.clone(),
+            })
         }
         _ => Ok(ranked.first().map(|(stream, _)| *stream)),
     }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use tp_proto::position::Position;
 use tp_proto::record::Record;
 
-use crate::commit::{Commit, Point, Step, Tail};
+use crate::commit::{Commit, CommitPoint, Step, Tail};
 use crate::error::{Context, LogError};
 use crate::open_segment::OpenSegment;
 use crate::reserve::Reserve;
@@ -33,23 +33,23 @@ pub struct Written<F> {
 /// A point that is in the file. Syncing it covers all earlier ones.
 pub struct Unsynced<F> {
     segment: Arc<OpenSegment<F>>,
-    point: Point,
+    point: CommitPoint,
 }
 
 impl<F: File> Unsynced<F> {
-    pub fn point(&self) -> Point {
+    pub fn point(&self) -> CommitPoint {
         self.point
     }
 
     /// Gives the point, now durable. An error is the log's end.
-    pub fn sync(self) -> Result<Point, LogError> {
+    pub fn sync(self) -> Result<CommitPoint, LogError> {
         self.segment.sync(Some(self.point)).map(|()| self.point)
     }
 }
 
 enum Work {
     Step(Step),
-    Reach(Point),
+    Reach(CommitPoint),
 }
 
 /// The doing half of an open log.
@@ -123,7 +123,7 @@ impl<S: Storage> Writer<S> {
         Ok(Written { unsynced, blocked })
     }
 
-    fn write_queue(&mut self, reached: &mut Option<Point>) -> Result<(), LogError> {
+    fn write_queue(&mut self, reached: &mut Option<CommitPoint>) -> Result<(), LogError> {
         loop {
             self.write_run(reached)?;
             let Some(Work::Step(Step::Rotate { end, header, snapshot })) = self.queue.front()
@@ -136,7 +136,7 @@ impl<S: Storage> Writer<S> {
     }
 
     /// Writes everything up to the next rotation, in one call.
-    fn write_run(&mut self, reached: &mut Option<Point>) -> Result<(), LogError> {
+    fn write_run(&mut self, reached: &mut Option<CommitPoint>) -> Result<(), LogError> {
         let (mut parts, mut point, mut taken) = (Vec::new(), *reached, 0);
         for work in &self.queue {
             match work {

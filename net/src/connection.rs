@@ -8,7 +8,10 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tp_proto::frame::{GREETING_BYTES, MAGIC, Versions};
 
 use crate::transport::LINGER_TIME;
-use crate::{Arrival, Credentials, FrameReader, FrameWriter, Gate, NetError, Protocol, Transport};
+use crate::{
+    AcceptedStream, Authenticator, Credentials, FrameReader, FrameWriter, NetError, Protocol,
+    Transport,
+};
 
 /// How long each step of opening a connection may take.
 pub const HANDSHAKE_TIME: Duration = Duration::from_secs(3);
@@ -42,22 +45,26 @@ impl Connection {
     }
 
     /// Greets a client. Anything else is told what this port is, and sent away.
-    pub async fn accept(socket: TcpStream, gate: &Gate) -> Result<Self, NetError> {
+    pub async fn accept(
+        socket: TcpStream,
+        authenticator: &Authenticator,
+    ) -> Result<Self, NetError> {
         let deadline = Instant::now() + HANDSHAKE_TIME;
-        let arrival = timeout_at(deadline, gate.accept(socket, Protocol::Stream)).await;
+        let arrival = timeout_at(deadline, authenticator.accept(socket, Protocol::Stream)).await;
         let arrival = arrival.unwrap_or(Err(TOO_SLOW))?;
-        let needs_tls = matches!(arrival, Arrival::Plain(_));
-        let (Arrival::Expected(mut transport) | Arrival::Plain(mut transport)) = arrival;
+        let needs_tls = matches!(arrival, AcceptedStream::Plain(_));
+        let (AcceptedStream::Expected(mut transport) | AcceptedStream::Plain(mut transport)) =
+            arrival;
         match timeout_at(deadline, read_greeting(&mut transport)).await.unwrap_or(Err(TOO_SLOW)) {
             Ok(_) if needs_tls => {
-                transport.turn_away(&Versions::NEEDS_TLS.greeting()).await;
+                transport.reject(&Versions::NEEDS_TLS.greeting()).await;
                 Err(NetError::Security("it came without TLS".into()))
             }
             Ok(theirs) => {
                 greet(&mut transport).await.and_then(|()| Self::agreed(transport, theirs))
             }
             Err(error) => {
-                transport.turn_away(NOT_HERE).await;
+                transport.reject(NOT_HERE).await;
                 Err(error)
             }
         }
@@ -78,11 +85,11 @@ impl Connection {
 
 /// Gives the socket back once its peer has sent something. One that stays silent is told what this
 /// port is, and sent away.
-pub(crate) async fn await_first_byte(socket: TcpStream) -> Option<TcpStream> {
+pub async fn await_first_byte(socket: TcpStream) -> Option<TcpStream> {
     if timeout(HANDSHAKE_TIME, socket.peek(&mut [0])).await.is_ok() {
         return Some(socket);
     }
-    Transport::new(socket).turn_away(NOT_HERE).await;
+    Transport::new(socket).reject(NOT_HERE).await;
     None
 }
 

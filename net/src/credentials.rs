@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use socket2::SockRef;
 use tokio::net::TcpStream;
-use tp_proto::access::Token;
+use tp_proto::token::Token;
 
 use crate::tls::{Client, Protocol, TlsError};
 use crate::transport::{Transport, tune};
-use crate::{NetError, OwnCertificates};
+use crate::{NetError, PinnedCertificates};
 
 /// The environment variables that hold a token, the path of a CA's certificate, and consent to send
 /// a token in the clear.
@@ -96,7 +96,7 @@ impl Credentials {
     }
 
     /// Turns TLS on, for a process that talks to its own node.
-    pub fn trust_own(&mut self, certificates: &OwnCertificates) -> Result<(), TlsError> {
+    pub fn trust_pinned(&mut self, certificates: &PinnedCertificates) -> Result<(), TlsError> {
         self.tls = Some(Client::of_own_node(certificates)?);
         Ok(())
     }

@@ -1,28 +1,29 @@
-//! Framed connections between clients and servers, TLS and signing in, the channel between a
-//! supervisor and its children, and what those children share.
+//! Framed connections between clients and servers, with TLS, signing in and grants.
 
+pub mod access;
+mod address;
+mod authenticator;
 mod connection;
-pub mod control;
 mod credentials;
 mod error;
-mod gate;
-pub mod logging;
-mod own;
+mod pinned_cert;
 mod reader;
-pub mod server;
+mod text;
 mod tls;
 mod transport;
 mod writer;
 
-pub use connection::{Connection, HANDSHAKE_TIME};
+pub use address::{AddressError, HostPort, parse_ip};
+pub use authenticator::{AcceptedStream, Authenticator, SignInError, hash_token};
+pub use connection::{Connection, HANDSHAKE_TIME, await_first_byte};
 pub use credentials::{
     CA_VARIABLE, Credentials, CredentialsError, INSECURE_VARIABLE, TOKEN_VARIABLE, may_be_secret,
     read_file, read_token,
 };
 pub use error::{NEEDS_TLS, NetError};
-pub use gate::{Arrival, Gate, SignInError, hash_token};
-pub use own::OwnCertificates;
+pub use pinned_cert::PinnedCertificates;
 pub use reader::{Frame, FrameReader};
+pub use text::{NotText, decode_text};
 pub use tls::{Protocol, TlsError};
 pub use transport::Transport;
 pub use writer::FrameWriter;

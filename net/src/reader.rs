@@ -119,7 +119,7 @@ impl FrameReader {
     }
 
     /// Counts silence from now, for a peer that had no reason to speak before.
-    pub fn forgive_silence(&mut self) {
+    pub fn reset_idle_timer(&mut self) {
         (self.heard, self.is_reprieved) = (Instant::now(), false);
     }
 
@@ -177,7 +177,7 @@ impl FrameReader {
     }
 
     fn hear(&mut self, read: usize) -> Result<usize, NetError> {
-        self.forgive_silence();
+        self.reset_idle_timer();
         if read == 0 { Err(NetError::Closed) } else { Ok(read) }
     }
 }

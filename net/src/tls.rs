@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use crate::access::Identity;
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
@@ -11,10 +12,9 @@ use rustls::{CertificateError, ClientConfig, RootCertStore, ServerConfig};
 use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
-use tp_proto::access::Identity;
 
 use crate::transport::Transport;
-use crate::{NetError, OwnCertificates};
+use crate::{NetError, PinnedCertificates};
 
 /// Left alone, rustls would ask the kernel for a few kilobytes at a time.
 const READ_BYTES: usize = 32 << 10;
@@ -129,7 +129,7 @@ impl Client {
         Ok(Self::with(builder.with_no_client_auth()))
     }
 
-    pub fn of_own_node(certificates: &OwnCertificates) -> Result<Self, TlsError> {
+    pub fn of_own_node(certificates: &PinnedCertificates) -> Result<Self, TlsError> {
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .dangerous()

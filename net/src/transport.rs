@@ -26,7 +26,7 @@ impl Transport {
     }
 
     /// Says one last thing, and waits a moment for the other end to close.
-    pub async fn turn_away(mut self, words: &[u8]) {
+    pub async fn reject(mut self, words: &[u8]) {
         let farewell = async {
             self.write_all(words).await?;
             self.shutdown().await?;

@@ -6,14 +6,14 @@ use futures_util::future::{join, join_all};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tonic::{Request, Response, Status};
-use tp_discovery::{Registry, Visitor};
-use tp_log::Directory;
-use tp_net::Gate;
-use tp_proto::grpc::admin::admin_server::{Admin, AdminServer};
-use tp_proto::grpc::admin::{
+use tp_discovery::grpc::admin::admin_server::{Admin, AdminServer};
+use tp_discovery::grpc::admin::{
     BusState, ReloadRequest, ReloadResponse, ResetStreamRequest, RestartStreamRequest,
     StartStreamRequest, StatusRequest, StatusResponse, StopStreamRequest, StreamState,
 };
+use tp_discovery::server::{Caller, Registry};
+use tp_log::Directory;
+use tp_net::Authenticator;
 
 use crate::handle::{Directive, Handle};
 use crate::reload::Changes;
@@ -32,42 +32,42 @@ pub type Asker = oneshot::Sender<Result<Changes, ReloadError>>;
 
 pub struct Service {
     registry: Registry,
-    gate: Gate,
+    authenticator: Authenticator,
     roster: Roster,
     reloads: mpsc::Sender<Asker>,
 }
 
 pub fn server(
     registry: Registry,
-    gate: Gate,
+    authenticator: Authenticator,
     roster: Roster,
     reloads: mpsc::Sender<Asker>,
 ) -> AdminServer<Service> {
-    let service = Service { registry, gate, roster, reloads };
+    let service = Service { registry, authenticator, roster, reloads };
     AdminServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES)
 }
 
 type Answer<T> = Result<Response<T>, Status>;
 
 impl Service {
-    fn admin<T>(&self, request: &Request<T>) -> Result<Visitor, Status> {
-        let visitor = Visitor::of(&self.gate, request)?;
-        if !visitor.user.admin {
+    fn admin<T>(&self, request: &Request<T>) -> Result<Caller, Status> {
+        let caller = Caller::of(&self.authenticator, request)?;
+        if !caller.user.admin {
             return Err(Status::permission_denied(format!(
                 "user {:?} may not do that, which needs `admin`; see `users` in the node's ems.yaml",
-                visitor.user.name
+                caller.user.name
             )));
         }
-        Ok(visitor)
+        Ok(caller)
     }
 
     async fn act(
         &self,
-        visitor: Visitor,
+        caller: Caller,
         name: &str,
         what: Directive<StreamRole>,
     ) -> Answer<StreamState> {
-        let name = visitor.find(&self.registry, name)?.name;
+        let name = caller.find(&self.registry, name)?.name;
         let stream =
             self.roster.stream(&name).ok_or_else(|| Status::aborted("a reload is under way"))?;
         let mishap = stream.direct(what).await;
@@ -102,11 +102,11 @@ async fn settle<R: Role>(handle: Handle<R>) -> (String, Option<String>) {
 impl Admin for Service {
     async fn status(&self, request: Request<StatusRequest>) -> Answer<StatusResponse> {
         let name = Some(&*request.get_ref().name).filter(|name| !name.is_empty());
-        let visitor = Visitor::of(&self.gate, &request)?;
+        let caller = Caller::of(&self.authenticator, &request)?;
         if let Some(name) = name {
-            visitor.find(&self.registry, name)?;
+            caller.find(&self.registry, name)?;
         }
-        let status = self.roster.status(name).await.seen_by(&visitor.user);
+        let status = self.roster.status(name).await.seen_by(&caller.user);
         let json = serde_json::to_string(&status).map_err(|it| Status::internal(it.to_string()))?;
         Ok(Response::new(StatusResponse { json }))
     }
@@ -154,12 +154,12 @@ impl Admin for Service {
     }
 
     async fn reset_stream(&self, request: Request<ResetStreamRequest>) -> Answer<StreamState> {
-        let (visitor, name) = (self.admin(&request)?, &request.get_ref().name);
-        let path = visitor.find(&self.registry, name)?.log_path;
+        let (caller, name) = (self.admin(&request)?, &request.get_ref().name);
+        let path = caller.find(&self.registry, name)?.log_path;
         let directory = Directory::new(&path);
         let has_log = tokio::task::spawn_blocking(move || tp_log::has_log(&directory)).await;
         match has_log.map_err(|error| Status::internal(error.to_string()))? {
-            Ok(false) => self.act(visitor, name, Directive::Reset).await,
+            Ok(false) => self.act(caller, name, Directive::Reset).await,
             Ok(true) => Err(Status::failed_precondition(format!(
                 "{path} still holds a log, and a reset never removes a file. To begin afresh all \
                  the same, run `tpo stream stop {name}`, move that directory away, and reset again"

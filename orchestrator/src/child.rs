@@ -10,9 +10,9 @@ use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use tokio::process::{self, Command};
 use tokio::time::timeout;
-use tp_net::control::{self, Receiver, Sender};
-use tp_net::logging::{FORMAT_VARIABLE, Format};
-use tp_proto::control::{LOG_ROOT_VARIABLE, Order, Report, SUPERVISED_FLAG};
+use tp_runtime::control::{self, Receiver, Sender};
+use tp_runtime::control::{ControlCommand, ControlReport, LOG_ROOT_VARIABLE, SUPERVISED_FLAG};
+use tp_runtime::logging::{FORMAT_VARIABLE, Format};
 
 /// How long a worker has to drain, sync and checkpoint, and a daemon to serve its last repairs.
 const STOP_TIME: Duration = Duration::from_secs(20);
@@ -36,8 +36,8 @@ pub struct Program {
 pub struct Child {
     process: process::Child,
     noun: &'static str,
-    orders: Sender<Order>,
-    reports: Receiver<Report>,
+    orders: Sender<ControlCommand>,
+    reports: Receiver<ControlReport>,
 }
 
 /// How a process ended.
@@ -45,7 +45,7 @@ pub struct Exit {
     pub clean: bool,
     pub description: String,
     /// The last that it gave, as it stopped.
-    pub figures: Option<Report>,
+    pub stats: Option<ControlReport>,
 }
 
 impl Child {
@@ -74,14 +74,14 @@ impl Child {
 
     /// A child that has gone shows as the end of its reports. One that is too hung to take an order
     /// is killed, since it might otherwise wake up and go on without it.
-    pub async fn order(&mut self, order: &Order) {
+    pub async fn order(&mut self, order: &ControlCommand) {
         if timeout(ORDER_TIME, self.orders.send(order)).await.is_err() {
             let _ = self.process.start_kill();
         }
     }
 
     /// The next report, or `None` once the child has gone. Cancelling loses nothing.
-    pub async fn report(&mut self) -> Option<Report> {
+    pub async fn report(&mut self) -> Option<ControlReport> {
         self.reports.receive().await.unwrap_or_else(|error| {
             tracing::error!("cannot read from {}: {error}", self.noun);
             None
@@ -95,13 +95,13 @@ impl Child {
 
     /// Ends the process, by force if asking does not do it. It may have ended already.
     pub async fn stop(mut self) -> Exit {
-        self.order(&Order::Stop).await;
-        let (noun, mut last_words, mut figures) = (self.noun, None, None);
+        self.order(&ControlCommand::Stop).await;
+        let (noun, mut last_words, mut stats) = (self.noun, None, None);
         let exit = async {
             while let Some(report) = self.report().await {
                 match report {
-                    Report::Failed { reason } => last_words = Some(reason),
-                    Report::Figures(_) => figures = Some(report),
+                    ControlReport::Failed { reason } => last_words = Some(reason),
+                    ControlReport::Stats(_) => stats = Some(report),
                     _ => {}
                 }
             }
@@ -115,7 +115,7 @@ impl Child {
                 (false, format!("{noun} did not stop within {STOP_TIME:?}, and was killed"))
             }
         };
-        Exit { clean, description: last_words.unwrap_or(description), figures }
+        Exit { clean, description: last_words.unwrap_or(description), stats }
     }
 }
 

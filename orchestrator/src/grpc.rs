@@ -19,8 +19,8 @@ use tonic::Status;
 use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::transport::server::Connected;
-use tp_net::{Arrival, Gate, NEEDS_TLS, Protocol, Transport};
-use tp_proto::access::TokenHash;
+use tp_net::access::TokenHash;
+use tp_net::{AcceptedStream, Authenticator, NEEDS_TLS, Protocol, Transport};
 
 use crate::acceptor::{Activity, InFlight, accept};
 use crate::origin::{Names, check_origin};
@@ -42,12 +42,13 @@ pub async fn serve(
     listener: TcpListener,
     places: impl Fn() -> usize,
     routes: Routes,
-    gate: Gate,
+    authenticator: Authenticator,
     names: Names,
 ) -> String {
     let (arrived, mut arrivals) = mpsc::channel(1);
     let incoming = futures_util::stream::poll_fn(move |it| arrivals.poll_recv(it));
-    let router = routes.into_axum_router().layer(from_fn_with_state((gate.clone(), names), screen));
+    let router =
+        routes.into_axum_router().layer(from_fn_with_state((authenticator.clone(), names), screen));
     let server = Server::builder()
         .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
         .http2_max_header_list_size(MAX_HEADER_BYTES)
@@ -55,7 +56,8 @@ pub async fn serve(
         .http2_keepalive_interval(Some(KEEPALIVE))
         .add_routes(router.into())
         .serve_with_incoming(incoming);
-    let attend = |socket, activity| attend(socket, activity, gate.clone(), arrived.clone());
+    let attend =
+        |socket, activity| attend(socket, activity, authenticator.clone(), arrived.clone());
     tokio::select! {
         ended = server => format!("{ended:?}"),
         () = accept(listener, places, attend) => "it stopped accepting".into(),
@@ -66,14 +68,14 @@ pub async fn serve(
 async fn attend(
     socket: TcpStream,
     activity: Activity,
-    gate: Gate,
+    authenticator: Authenticator,
     arrived: mpsc::Sender<io::Result<Peer>>,
 ) {
     let token = Arc::<OnceLock<_>>::default();
     let serving = async {
-        let arrival = activity.open(socket, &gate, Protocol::Grpc).await?;
-        let lacks_tls = matches!(arrival, Arrival::Plain(_));
-        let (Arrival::Expected(transport) | Arrival::Plain(transport)) = arrival;
+        let arrival = activity.open(socket, &authenticator, Protocol::Grpc).await?;
+        let lacks_tls = matches!(arrival, AcceptedStream::Plain(_));
+        let (AcceptedStream::Expected(transport) | AcceptedStream::Plain(transport)) = arrival;
         let standing = Standing { lacks_tls, token: token.clone(), activity };
         let (mut lease, dismissal) = oneshot::channel();
         arrived.send(Ok(Peer { transport, standing, dismissal: Some(dismissal) })).await.ok()?;
@@ -83,7 +85,7 @@ async fn attend(
     // It is looked at again and again, since a reload can remove a user.
     let signed_out = async {
         sleep(GUEST_TIME).await;
-        while gate.sign_in(token.get()).is_ok() {
+        while authenticator.sign_in(token.get()).is_ok() {
             sleep(GUEST_TIME).await;
         }
     };
@@ -95,7 +97,7 @@ async fn attend(
 
 /// Each service signs its callers in for itself. This only notes that one could.
 async fn screen(
-    State((gate, names)): State<(Gate, Names)>,
+    State((authenticator, names)): State<(Authenticator, Names)>,
     request: Request,
     next: Next,
 ) -> Response {
@@ -103,14 +105,17 @@ async fn screen(
         return Status::unauthenticated(NEEDS_TLS).into_http();
     };
     // Where a token is needed, a browser has none to send.
-    let is_open_admin = !gate.has_users() && request.uri().path().starts_with("/tpo.admin.");
-    let host = if is_open_admin { names.check_host(&gate, &request) } else { Ok(()) };
+    let is_open_admin =
+        !authenticator.has_users() && request.uri().path().starts_with("/tpo.admin.");
+    let host = if is_open_admin { names.check_host(&authenticator, &request) } else { Ok(()) };
     if let Err(reason) = host.and(check_origin(&request)) {
         return Status::permission_denied(reason).into_http();
     }
-    let token =
-        request.headers().get("authorization").and_then(|it| tp_discovery::bearer(it.as_bytes()));
-    if gate.sign_in(token.as_ref()).is_err() {
+    let token = request
+        .headers()
+        .get("authorization")
+        .and_then(|it| tp_discovery::server::bearer(it.as_bytes()));
+    if authenticator.sign_in(token.as_ref()).is_err() {
         return next.run(request).await;
     }
     if let Some(token) = token {

@@ -9,7 +9,7 @@ use crate::State;
 use crate::role::{BusRole, Role, StreamRole};
 
 /// How long a status request waits for a child's figures.
-const FIGURES_TIME: Duration = Duration::from_secs(1);
+const STATS_TIME: Duration = Duration::from_secs(1);
 
 const MAX_QUEUED_COMMANDS: usize = 64;
 
@@ -77,7 +77,7 @@ impl<R: Role> Handle<R> {
     pub async fn status(&self) -> R::Status {
         let (done, refreshed) = oneshot::channel();
         let _ = self.commands.try_send(Command::Refresh(done));
-        self.copy(!matches!(timeout(FIGURES_TIME, refreshed).await, Ok(Ok(()))))
+        self.copy(!matches!(timeout(STATS_TIME, refreshed).await, Ok(Ok(()))))
     }
 
     /// Gives what went wrong, if a child had to stop and did not do so cleanly.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
-use tp_proto::control::{Order, Report};
+use tp_runtime::control::{ControlCommand, ControlReport};
 use tracing::{debug, error, info, warn};
 
 use crate::child::Child;
@@ -31,7 +31,7 @@ enum Parting<R: Role> {
     Told(Directed<R>),
     Crashed,
     Hung,
-    Deposed(String),
+    LostLease(String),
     Failed(String),
 }
 
@@ -102,7 +102,7 @@ impl<R: Role> Keeper<R> {
                     let silence = SILENCE_TIME + GRACE_TIME;
                     (Ending::Crashed, format!("{noun} hung for {silence:?}, and was killed"))
                 }
-                Parting::Deposed(reason) => {
+                Parting::LostLease(reason) => {
                     self.withdraw(|status| status.state = State::Standby).await;
                     child.stop().await;
                     (Ending::Crashed, format!("the worker has stood down: {reason}"))
@@ -178,15 +178,17 @@ impl<R: Role> Keeper<R> {
             hang.set(silence());
             match report {
                 None => return Parting::Crashed,
-                Some(Report::Failed { reason }) => return Parting::Failed(reason),
-                Some(Report::Deposed { reason }) => return Parting::Deposed(reason),
-                Some(Report::Ready { port, id }) => self.handle_ready(port, id).await,
-                Some(Report::Heartbeat { degraded }) => self.handle_heartbeat(degraded).await,
-                Some(report @ (Report::Figures(_) | Report::BusFigures(_))) => {
+                Some(ControlReport::Failed { reason }) => return Parting::Failed(reason),
+                Some(ControlReport::LostLease { reason }) => return Parting::LostLease(reason),
+                Some(ControlReport::Ready { port, id }) => self.handle_ready(port, id).await,
+                Some(ControlReport::Heartbeat { degraded }) => {
+                    self.handle_heartbeat(degraded).await
+                }
+                Some(report @ (ControlReport::Stats(_) | ControlReport::BusStats(_))) => {
                     self.status.send_modify(|status| self.role.handle_report(report, status));
                     let _ = unanswered.pop_front().map(|done| done.send(()));
                 }
-                Some(report @ (Report::Recovering(_) | Report::Waiting(_))) => {
+                Some(report @ (ControlReport::Recovering(_) | ControlReport::Waiting(_))) => {
                     self.status.send_modify(|status| self.role.handle_report(report, status));
                     if !has_stood_by && R::process(&self.status.borrow()).state == State::Standby {
                         has_stood_by = true;
@@ -216,14 +218,14 @@ impl<R: Role> Keeper<R> {
             Some(Command::Direct(Directive::Start | Directive::Resume, _)) => {}
             Some(Command::Direct(Directive::Secure, _done)) => {
                 let security = self.site.security.borrow().clone();
-                child.order(&Order::Secure(Box::new(security))).await;
+                child.order(&ControlCommand::UpdateSecurity(Box::new(security))).await;
             }
             Some(Command::Direct(Directive::Assign, _done)) => self.assign(child).await,
             Some(Command::Direct(directive, done)) => return Some((directive, done)),
             Some(Command::Refresh(done)) => {
                 if self.is_serving() && unanswered.len() < MAX_UNANSWERED {
                     unanswered.push_back(done);
-                    child.order(&Order::Figures).await;
+                    child.order(&ControlCommand::Stats).await;
                 }
             }
         }
@@ -231,7 +233,7 @@ impl<R: Role> Keeper<R> {
     }
 
     async fn assign(&self, child: &mut Child) {
-        if let Some(order) = R::duties(&self.site) {
+        if let Some(order) = R::forwarding(&self.site) {
             child.order(&order).await;
         }
     }
@@ -312,8 +314,8 @@ impl<R: Role> Keeper<R> {
         let state = if is_final { State::Stopped } else { State::Restarting };
         self.withdraw(|status| status.state = state).await;
         let exit = child.stop().await;
-        if let Some(figures) = exit.figures {
-            self.status.send_modify(|status| self.role.handle_report(figures, status));
+        if let Some(stats) = exit.stats {
+            self.status.send_modify(|status| self.role.handle_report(stats, status));
         }
         self.withdraw(|status| status.pid = None).await;
         let mishap = Some(format!("did not stop cleanly: {}", exit.description))

@@ -8,7 +8,7 @@ mod acceptor;
 mod admin;
 mod child;
 mod config;
-mod duties;
+mod forwarding;
 mod grpc;
 mod handle;
 mod http;

@@ -10,13 +10,14 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
-use tp_net::logging::Format;
-use tp_net::server::{bind, raise_open_file_limit};
-use tp_net::{Gate, TlsError};
+use tp_net::{Authenticator, TlsError};
+use tp_runtime::logging::Format;
+use tp_runtime::raise_open_file_limit;
+use tp_runtime::server::bind;
 use tracing::{info, warn};
 
 use crate::acceptor::Capacity;
-use crate::duties::Pass;
+use crate::forwarding::Pass;
 use crate::origin::Names;
 use crate::supervisor::Supervisor;
 use crate::{Config, admin, grpc, http, systemd};
@@ -89,26 +90,28 @@ impl Node {
     pub async fn run(mut self, file: Option<PathBuf>, log_format: Format) -> Result<(), NodeError> {
         let open_files = raise_open_file_limit();
         let pass = Pass::draw(self.discovery.1, &self.config).map_err(NodeError::Token)?;
-        let gate = Gate::new(&pass.security(&self.config))?;
+        let authenticator = Authenticator::new(&pass.security(&self.config))?;
         let names = Names::new(self.config.network.advertise.clone());
-        let scheme = if gate.has_tls() { "https" } else { "http" };
+        let scheme = if authenticator.has_tls() { "https" } else { "http" };
         info!("the status page is at {scheme}://{}/", self.http.1);
         info!("discovery is listening on {}", self.discovery.1);
         // Every stream is registered before the first request, so none is ever called unknown.
         let mut supervisor =
-            Supervisor::start(self.config, pass, gate.clone(), file, log_format).await;
+            Supervisor::start(self.config, pass, authenticator.clone(), file, log_format).await;
         let (roster, registry) = (supervisor.roster(), supervisor.registry());
         let (ask_reload, mut reloads) = mpsc::channel(MAX_WAITING_RELOADS);
-        let admin = admin::server(registry.clone(), gate.clone(), roster.clone(), ask_reload);
-        let routes = tp_discovery::routes(registry.clone(), gate.clone()).add_service(admin);
+        let admin =
+            admin::server(registry.clone(), authenticator.clone(), roster.clone(), ask_reload);
+        let routes = tp_discovery::server::routes(registry.clone(), authenticator.clone())
+            .add_service(admin);
         let capacity = move || Capacity::new(open_files, registry.stream_count());
         let http_capacity = capacity.clone();
         // These go on while the workers drain, and end when the set is dropped.
         let mut services = JoinSet::new();
-        let router = http::router(roster.clone(), gate.clone(), names.clone());
+        let router = http::router(roster.clone(), authenticator.clone(), names.clone());
         let places = move || capacity().discovery;
-        services.spawn(grpc::serve(self.discovery.0, places, routes, gate.clone(), names));
-        let http = http::serve(self.http.0, move || http_capacity().http, router, gate);
+        services.spawn(grpc::serve(self.discovery.0, places, routes, authenticator.clone(), names));
+        let http = http::serve(self.http.0, move || http_capacity().http, router, authenticator);
         services.spawn(async { format!("{:?}", http.await) });
         services.spawn(async { match systemd::attend(roster).await {} });
         let outcome = loop {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use axum::http::uri::Authority;
 use axum::http::{Request, header};
-use tp_net::Gate;
+use tp_net::Authenticator;
 
 /// The names that a node answers to, besides any IP address and those of its certificate.
 #[derive(Clone)]
@@ -22,12 +22,16 @@ impl Names {
     }
 
     /// Gives the reason to refuse a request that is addressed to some other name.
-    pub fn check_host<B>(&self, gate: &Gate, request: &Request<B>) -> Result<(), &'static str> {
+    pub fn check_host<B>(
+        &self,
+        authenticator: &Authenticator,
+        request: &Request<B>,
+    ) -> Result<(), &'static str> {
         let is_own = |authority: Authority| {
             let host = authority.host().trim_matches(['[', ']']).trim_end_matches('.');
             host.parse::<IpAddr>().is_ok()
                 || self.0.iter().any(|name| name.eq_ignore_ascii_case(host))
-                || gate.certifies(host)
+                || authenticator.certifies(host)
         };
         let advice =
             "that is not a name of this node; use its address, or set `advertise` to that name";

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tp_proto::access::Security;
+use tp_net::access::Security;
 
 use crate::config::{RoutesConfig, SETTINGS};
 use crate::{BusConfig, Config, StreamConfig};

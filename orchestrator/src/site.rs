@@ -6,16 +6,16 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use tokio::sync::watch;
-use tp_discovery::Registry;
-use tp_net::logging::Format;
-use tp_proto::access::Security;
-use tp_proto::bus::duties::Duties;
-use tp_proto::clock::Clock;
+use tp_discovery::server::Registry;
+use tp_log::clock::Clock;
+use tp_net::access::Security;
 use tp_proto::wire::HEARTBEAT;
+use tp_runtime::config::forwarding::ForwardingConfig;
+use tp_runtime::logging::Format;
 
 use crate::Config;
 use crate::config::Network;
-use crate::duties::Pass;
+use crate::forwarding::Pass;
 
 /// Only the last five change while the node runs.
 pub struct Site {
@@ -25,7 +25,7 @@ pub struct Site {
     pub log_format: Format,
     pub log_group: Option<u32>,
     pub security: watch::Sender<Security>,
-    pub duties: watch::Sender<Duties>,
+    pub forwarding: watch::Sender<ForwardingConfig>,
     /// The streams that run on this node.
     pub serving: watch::Sender<BTreeSet<String>>,
     /// Whether any bus daemon has become ready. It outlasts a bus that a reload removes.
@@ -42,7 +42,7 @@ impl Site {
             log_format,
             log_group: config.log_group,
             security: watch::Sender::new(pass.security(config)),
-            duties: watch::Sender::new(pass.duties(config)),
+            forwarding: watch::Sender::new(pass.forwarding(config)),
             serving: watch::Sender::default(),
             bus_has_run: Arc::default(),
             clock: Mutex::new(Clock::new(tp_log::now())),
@@ -65,11 +65,11 @@ impl Site {
     }
 
     /// Only the node that runs a replicated stream captures into it, or republishes it.
-    pub fn present_duties(&self) -> Duties {
-        let (mut duties, serving) = (self.duties.borrow().clone(), self.serving.borrow());
-        if let Some(bridge) = &mut duties.bridge {
+    pub fn present_forwarding(&self) -> ForwardingConfig {
+        let (mut forwarding, serving) = (self.forwarding.borrow().clone(), self.serving.borrow());
+        if let Some(bridge) = &mut forwarding.bridge {
             bridge.streams.retain(|it| !it.is_replicated || serving.contains(&it.name));
         }
-        duties
+        forwarding
     }
 }

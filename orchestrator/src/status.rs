@@ -1,9 +1,9 @@
 //! The document that `tpo status --json` prints.
 
 use serde::{Deserialize, Serialize};
-use tp_proto::access::User;
-use tp_proto::bus::figures::{BusFigures, LinkState};
-use tp_proto::status::{Figures, Recovery};
+use tp_net::access::User;
+use tp_proto::bus::stats::{BusStats, LinkState};
+use tp_proto::stats::{Recovery, StreamStats};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,7 +30,7 @@ impl NodeStatus {
     /// A stream that two nodes serve, though not both through JetStream, so that their logs part.
     pub fn forked(&self) -> Option<[&StreamStatus; 2]> {
         let serving = || self.streams.iter().filter(|it| it.process.endpoint.is_some());
-        serving().filter(|it| it.figures.replica.is_none()).find_map(|alone| {
+        serving().filter(|it| it.stats.replica.is_none()).find_map(|alone| {
             let is_rival = |it: &&StreamStatus| {
                 it.name == alone.name && it.process.endpoint != alone.process.endpoint
             };
@@ -41,16 +41,16 @@ impl NodeStatus {
     /// Whether any bus has a link that cannot come up until something is put right. The node
     /// itself still serves.
     pub fn has_failed_link(&self) -> bool {
-        self.buses().flat_map(|bus| &bus.figures.links).any(|it| it.state == LinkState::Failed)
+        self.buses().flat_map(|bus| &bus.stats.links).any(|it| it.state == LinkState::Failed)
     }
 
     /// The part of one node's status that a user may see.
     pub(crate) fn seen_by(mut self, user: &User) -> Self {
         self.streams.retain_mut(|stream| {
-            user.grant(&stream.name).map(|grant| stream.figures.restrict(&grant)).is_some()
+            user.grant(&stream.name).map(|grant| grant.restrict(&mut stream.stats)).is_some()
         });
         self.bus = self.bus.filter(|_| user.sees_bus());
-        self.bus.iter_mut().for_each(|bus| bus.figures.restrict(user));
+        self.bus.iter_mut().for_each(|bus| user.restrict(&mut bus.stats));
         self
     }
 }
@@ -85,14 +85,14 @@ pub struct StreamStatus {
     /// Present while a worker is taking long over recovering the log.
     pub recovery: Option<Recovery>,
     #[serde(flatten)]
-    pub figures: Figures,
+    pub stats: StreamStats,
 }
 
 impl StreamStatus {
     /// Figures that are old say nothing sure of how far behind anybody is now.
     pub(crate) fn doubt_stale_lags(&mut self) {
         if self.process.stale {
-            self.figures.subscribers.iter_mut().for_each(|it| it.lag_known = false);
+            self.stats.subscribers.iter_mut().for_each(|it| it.lag_known = false);
         }
     }
 }
@@ -108,7 +108,7 @@ pub struct BusStatus {
     /// The id by which its peers know the present daemon.
     pub id: Option<String>,
     #[serde(flatten)]
-    pub figures: BusFigures,
+    pub stats: BusStats,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -155,28 +155,28 @@ impl State {
 
 #[cfg(test)]
 mod tests {
-    use tp_proto::bus::figures::{BridgeFigures, CaptureFigures, LinkFigures};
+    use tp_proto::bus::stats::{BridgeStats, CaptureStats, LinkStats};
 
     use super::*;
 
     #[test]
     fn the_bus_tells_a_user_nothing_of_streams_or_users_that_it_may_not_see() {
         let error = Some("the streams are open and secret".to_owned());
-        let capture = Some(CaptureFigures { error, ..CaptureFigures::default() });
-        let stream = |name: &str| BridgeFigures {
+        let capture = Some(CaptureStats { error, ..CaptureStats::default() });
+        let stream = |name: &str| BridgeStats {
             name: name.into(),
             capture: capture.clone(),
             republish: None,
         };
         let mut status = NodeStatus::default();
-        let figures = &mut status.bus.get_or_insert_default().figures;
-        figures.streams = vec![stream("open"), stream("secret")];
-        figures.links = vec![LinkFigures { user: Some("secret".into()), ..LinkFigures::default() }];
+        let stats = &mut status.bus.get_or_insert_default().stats;
+        stats.streams = vec![stream("open"), stream("secret")];
+        stats.links = vec![LinkStats { user: Some("secret".into()), ..LinkStats::default() }];
 
         let mut user = User { name: "desk".into(), ..User::default() };
         user.bus.subscribe.push(">".into());
         user.subscribe.insert("open".into(), vec![">".into()]);
-        let seen = status.clone().seen_by(&user).bus.unwrap().figures;
+        let seen = status.clone().seen_by(&user).bus.unwrap().stats;
         assert!(!format!("{seen:?}").contains("secret"), "{seen:?}");
         assert_eq!((&*seen.streams[0].name, seen.links.len()), ("open", 1));
         assert!(seen.streams[0].capture.as_ref().unwrap().error.is_some());

@@ -8,13 +8,13 @@ use std::time::Duration;
 use futures_util::future::{join, join_all, maybe_done};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use tp_discovery::Registry;
-use tp_net::logging::Format;
-use tp_net::{Gate, TlsError};
-use tp_proto::access::Security;
+use tp_discovery::server::Registry;
+use tp_net::access::Security;
+use tp_net::{Authenticator, TlsError};
+use tp_runtime::logging::Format;
 use tracing::{Instrument, Span, error, error_span, info, warn};
 
-use crate::duties::Pass;
+use crate::forwarding::Pass;
 use crate::handle::{Directive, Handle};
 use crate::keeper::Keeper;
 use crate::reload::{BusChange, Changes};
@@ -43,7 +43,7 @@ pub struct Supervisor {
     pass: Pass,
     file: Option<PathBuf>,
     site: Arc<Site>,
-    gate: Gate,
+    authenticator: Authenticator,
     roster: Roster,
     keepers: JoinSet<()>,
 }
@@ -53,7 +53,7 @@ impl Supervisor {
     pub async fn start(
         config: Config,
         pass: Pass,
-        gate: Gate,
+        authenticator: Authenticator,
         file: Option<PathBuf>,
         log_format: Format,
     ) -> Self {
@@ -63,7 +63,7 @@ impl Supervisor {
         let site = Arc::new(Site::new(&config, &pass, log_format));
         tokio::spawn(Site::watch_clock(Arc::downgrade(&site)));
         let (roster, keepers) = (Roster::default(), JoinSet::new());
-        let mut supervisor = Self { config, pass, file, site, gate, roster, keepers };
+        let mut supervisor = Self { config, pass, file, site, authenticator, roster, keepers };
         supervisor.fill_roster().await;
         supervisor
     }
@@ -105,14 +105,15 @@ impl Supervisor {
         if changes.bus == Some(BusChange::Removed) {
             self.site.registry.set_bus(None);
         }
-        let duties = self.pass.duties(&new);
-        let has_new_duties = self.site.duties.send_replace(duties.clone()) != duties;
+        let forwarding = self.pass.forwarding(&new);
+        let has_new_forwarding =
+            self.site.forwarding.send_replace(forwarding.clone()) != forwarding;
         self.config = new;
         // The daemon hears of a new stream only once discovery has it.
         self.fill_roster().await;
         match changes.bus {
             Some(BusChange::Changed(_)) => _ = self.direct_bus(Some(Directive::Resume)).await,
-            None if has_new_duties => {
+            None if has_new_forwarding => {
                 changes.bus_mishap = self.assign().await.or(changes.bus_mishap)
             }
             _ => {}
@@ -142,7 +143,7 @@ impl Supervisor {
 
     /// Notes each child that has not confirmed that it has applied it.
     async fn secure(&self, security: Security, changes: &mut Changes) -> Result<(), TlsError> {
-        self.gate.replace(&security)?;
+        self.authenticator.replace(&security)?;
         self.site.security.send_replace(security);
         self.direct(self.config.streams.iter().map(|it| (&it.name, Directive::Secure))).await;
         self.direct_bus(Some(Directive::Secure)).await;

@@ -45,7 +45,7 @@ pub enum Kind {
     /// A change of the stream's state, such as a new epoch.
     Change = 3,
     /// Nothing but an envelope, written to record how much is synced.
-    Mark = 4,
+    SyncMark = 4,
     /// The last record of a segment that has a successor.
     End = 5,
     /// The end of a day, as a [`Roll`] in CBOR.
@@ -60,7 +60,7 @@ impl Kind {
             Self::Batch,
             Self::Snapshot,
             Self::Change,
-            Self::Mark,
+            Self::SyncMark,
             Self::End,
             Self::Roll,
             Self::Hole,

@@ -5,7 +5,7 @@
 //!
 //! A connection opens with [`Request::Hello`] and [`Reply::Welcome`]. The next request, which the
 //! client need not hold back for the welcome, makes it a publisher's, a subscriber's, or one
-//! for [questions](crate::question). From then
+//! for [questions](crate::admin). From then
 //! on the worker says something at least every [`HEARTBEAT`], unless it waits for a question.
 //! [`Reply::Refused`] may come at any
 //! time, and is the last word on a connection.
@@ -14,18 +14,18 @@ use std::time::Duration;
 
 use minicbor::{Decode, Encode};
 
-use crate::access::Token;
+use crate::admin::{AdminRequest, AdminResponse, Watermark};
 use crate::bus::wire::{BusReply, BusRequest};
 use crate::position::{Bookmark, Cursor, Epoch, Position, PublisherId, StreamId};
-use crate::question::{Answer, Question, Watermark};
 use crate::record::Anchor;
 use crate::time::Timestamp;
+use crate::token::Token;
 
 /// How often a side that has nothing to say shows that it is there.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// How long a link, a frame that has begun, or the user of a name may be silent.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const PEER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The largest [`Request::Hello`].
 pub const MAX_HELLO_BYTES: usize = 4 << 10;
@@ -84,9 +84,9 @@ pub enum Request {
         #[n(1)]
         obstacle: Option<String>,
     },
-    /// Answered by [`Reply::Answer`], after which another may be asked.
+    /// Answered by [`Reply::Admin`], after which another may be asked.
     #[n(6)]
-    Ask(#[n(0)] Question),
+    Admin(#[n(0)] AdminRequest),
     /// To a bus daemon.
     #[n(7)]
     Bus(#[n(0)] BusRequest),
@@ -228,7 +228,7 @@ pub enum Reply {
     #[n(12)]
     Watermarks(#[n(0)] Vec<Watermark>),
     #[n(13)]
-    Answer(#[n(0)] Answer),
+    Admin(#[n(0)] AdminResponse),
     /// From a bus daemon.
     #[n(14)]
     Bus(#[n(0)] BusReply),

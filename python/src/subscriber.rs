@@ -18,7 +18,7 @@ use crate::values::Time;
 
 #[derive(FromPyObject)]
 enum Place {
-    Word(String),
+    RouteMessage(String),
     Position(i128),
     Time(Time),
 }
@@ -41,7 +41,7 @@ impl Range {
             (None, last) => last.map(Start::Last),
             (Some(Place::Position(number)), _) => Some(Start::Position(position(number)?)),
             (Some(Place::Time(time)), _) => Some(Start::Time(time.0)),
-            (Some(Place::Word(word)), _) => Some(match &*word {
+            (Some(Place::RouteMessage(word)), _) => Some(match &*word {
                 "earliest" => Start::Earliest,
                 "latest" => Start::Latest,
                 "roll" => Start::LastRoll,
@@ -60,8 +60,8 @@ impl Range {
             None => builder,
             Some(Place::Position(number)) => builder.until(position(number)?),
             Some(Place::Time(time)) => builder.until_time(time.0),
-            Some(Place::Word(word)) if word == "end" => builder.until_end(true),
-            Some(Place::Word(word)) => {
+            Some(Place::RouteMessage(word)) if word == "end" => builder.until_end(true),
+            Some(Place::RouteMessage(word)) => {
                 let choices = "'end', a position or a datetime";
                 return Err(Failure::invalid(format_args!(
                     "until cannot be {word:?}; give {choices}"

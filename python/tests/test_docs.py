@@ -7,7 +7,7 @@ from conftest import PATIENCE
 
 
 def examples():
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guides/python.md").read_text()
     return re.findall(r"```python\n(.*?)```", page, re.DOTALL)
 
 

@@ -8,7 +8,7 @@
 use std::fmt;
 
 use serde::Deserialize;
-use tp_proto::replication::StorageFigures;
+use tp_proto::stats::StorageStats;
 
 use crate::monitor::Varz;
 
@@ -27,7 +27,7 @@ pub const ADVICE: &str =
 pub struct Limit {
     /// The setting, and where it is.
     name: String,
-    pub figures: StorageFigures,
+    pub stats: StorageStats,
 }
 
 /// JetStream's answer about an account, or one tier of it.
@@ -48,7 +48,7 @@ struct AccountLimits {
 impl Limit {
     fn new(name: String, used_bytes: u64, limit_bytes: i64) -> Option<Self> {
         let limit_bytes = u64::try_from(limit_bytes).ok().filter(|it| *it > 0)?;
-        Some(Self { name, figures: StorageFigures { used_bytes, limit_bytes } })
+        Some(Self { name, stats: StorageStats { used_bytes, limit_bytes } })
     }
 
     pub fn of_server(Varz { server_name, jetstream, .. }: &Varz) -> Option<Self> {
@@ -77,13 +77,13 @@ impl Limit {
 
     /// What is left for publishers.
     pub fn room_bytes(&self) -> u64 {
-        let StorageFigures { used_bytes, limit_bytes } = self.figures;
+        let StorageStats { used_bytes, limit_bytes } = self.stats;
         let reserve = (limit_bytes / RESERVE_DIVISOR).min(MAX_RESERVE_BYTES);
         (limit_bytes - reserve).saturating_sub(used_bytes)
     }
 
     pub fn is_passed(&self) -> bool {
-        self.figures.used_bytes > self.figures.limit_bytes
+        self.stats.used_bytes > self.stats.limit_bytes
     }
 
     /// Whether newer figures have neither this limit nor a nearer one.
@@ -115,7 +115,7 @@ pub enum Admission {
 /// Says that it has been reached.
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, StorageFigures { used_bytes, limit_bytes }) = (&self.name, self.figures);
+        let (name, StorageStats { used_bytes, limit_bytes }) = (&self.name, self.stats);
         write!(
             f,
             "JetStream's storage is full: it holds {used_bytes} bytes, and {name} is \
@@ -142,8 +142,8 @@ mod tests {
     #[test]
     fn an_accounts_limit_is_shared_by_the_replicas_unless_it_is_a_tiers() {
         let room = |text: &str| {
-            let figures = Limit::of_account(&serde_json::from_str(text).unwrap(), 3)?.figures;
-            Some((figures.used_bytes, figures.limit_bytes))
+            let stats = Limit::of_account(&serde_json::from_str(text).unwrap(), 3)?.stats;
+            Some((stats.used_bytes, stats.limit_bytes))
         };
         let flat = r#"{"storage": 300, "limits": {"max_storage": 900}}"#;
         assert_eq!(room(flat), Some((100, 300)));

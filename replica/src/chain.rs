@@ -5,7 +5,7 @@
 
 use bytes::Bytes;
 
-use crate::Trouble;
+use crate::ReplicationError;
 use crate::entry::{Entry, Heading, Link, Settled, Term};
 
 /// The largest snapshot, and the largest batch.
@@ -61,11 +61,11 @@ impl Chain {
     }
 
     /// Judges whatever is at the next sequence, and gives any unit that it completes.
-    pub fn handle(&mut self, entry: Option<Entry>) -> Result<Option<Unit>, Trouble> {
+    pub fn handle(&mut self, entry: Option<Entry>) -> Result<Option<Unit>, ReplicationError> {
         self.seen += 1;
         let Some(entry @ Entry { heading, .. }) = entry else { return Ok(None) };
         if heading.settled.sequence > self.tip.sequence {
-            return Err(Trouble::Lost(
+            return Err(ReplicationError::Lost(
                 "JetStream's entries are not those that were read before".into(),
             ));
         }
@@ -80,7 +80,9 @@ impl Chain {
         let mut bytes = entry.body();
         if !(heading.is_first && heading.is_last) {
             if self.parts.len() + bytes.len() > MAX_UNIT_BYTES {
-                return Err(Trouble::Final("JetStream holds a record that is too large".into()));
+                return Err(ReplicationError::Fatal(
+                    "JetStream holds a record that is too large".into(),
+                ));
             }
             self.parts.extend_from_slice(&bytes);
             bytes =

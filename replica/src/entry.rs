@@ -17,7 +17,7 @@ use tp_proto::position::{Epoch, StreamId};
 use tp_proto::record::{Anchor, checksum};
 use tp_proto::wire;
 
-use crate::Trouble;
+use crate::ReplicationError;
 
 const VERSION: u8 = 1;
 
@@ -118,7 +118,7 @@ impl Entry {
     }
 
     /// Gives `None` for anything but an entry that was written for `sequence`.
-    pub fn decode(sequence: u64, bytes: Bytes) -> Result<Option<Self>, Trouble> {
+    pub fn decode(sequence: u64, bytes: Bytes) -> Result<Option<Self>, ReplicationError> {
         let Some((sum, rest @ [version, length, ..])) = bytes.split_first_chunk() else {
             return Ok(None);
         };
@@ -127,7 +127,7 @@ impl Entry {
             return Ok(None);
         }
         if *version > VERSION {
-            return Err(Trouble::Final(format!(
+            return Err(ReplicationError::Fatal(format!(
                 "its entries in JetStream have format version {version}, and this tpo knows only \
                  {VERSION}; upgrade this node"
             )));

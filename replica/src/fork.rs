@@ -4,17 +4,17 @@ use std::path::Path;
 
 use futures_util::StreamExt;
 use tp_proto::record::Anchor;
-use tp_proto::status::Positions;
+use tp_proto::stats::Positions;
 
 use crate::jetstream::JetStream;
-use crate::{Trouble, search};
+use crate::{ReplicationError, search};
 
 /// How many positions the two share, if JetStream still has the last that they do. `holds` says
 /// whether the local log has a record.
-pub async fn shared_positions<F: Future<Output = Result<bool, Trouble>>>(
+pub async fn shared_positions<F: Future<Output = Result<bool, ReplicationError>>>(
     jetstream: &JetStream,
     holds: impl Fn(Anchor) -> F,
-) -> Result<Option<u64>, Trouble> {
+) -> Result<Option<u64>, ReplicationError> {
     let span = jetstream.span().await?;
     let mut chain = search::locate_last(jetstream, span, &holds).await?;
     if !holds(chain.settled.reach.last).await? {

@@ -10,13 +10,13 @@ use async_nats::jetstream::Context;
 use async_nats::jetstream::stream::Info;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
-use tp_proto::replication::Standing;
+use tp_proto::stats::StandbyStatus;
 
 use crate::capacity::{self, Account, Admission, Limit};
 use crate::durability::{self, Evidence, Peer};
 use crate::monitor::Monitors;
 use crate::settings::Layout;
-use crate::{Candidate, Trouble, jetstream};
+use crate::{Candidate, ReplicationError, jetstream};
 
 const PERIOD: Duration = Duration::from_secs(1);
 
@@ -34,7 +34,7 @@ struct Inspection {
     /// Which of the client's connections the verdict is for. A new one may be to a server that has
     /// restarted with other settings.
     connection: Option<u64>,
-    verdict: Result<(), Trouble>,
+    verdict: Result<(), ReplicationError>,
     /// The one that leaves the least room.
     limit: Option<Limit>,
 }
@@ -81,7 +81,7 @@ impl Inspector {
             measured: Instant::now(),
             counters: counters.clone(),
         };
-        tokio::spawn(task.run(sender, candidate.standing.clone()));
+        tokio::spawn(task.run(sender, candidate.standby_status.clone()));
         Self { client, latest, counters }
     }
 
@@ -105,13 +105,15 @@ impl Inspector {
     }
 
     /// Succeeds if what JetStream commits may be relied on. It waits only after a new connection.
-    pub(crate) async fn check(&self) -> Result<(), Trouble> {
+    pub(crate) async fn check(&self) -> Result<(), ReplicationError> {
         let is_current = || self.latest.borrow().connection == Some(connection(&self.client));
         if !is_current() {
             self.refresh().await;
         }
         self.latest.borrow().verdict.clone()?;
-        is_current().then_some(()).ok_or_else(|| Trouble::away("its settings cannot be read"))
+        is_current()
+            .then_some(())
+            .ok_or_else(|| ReplicationError::away("its settings cannot be read"))
     }
 
     /// Waits for an inspection that begins after this call.
@@ -122,7 +124,10 @@ impl Inspector {
     }
 
     /// Tells `report` after each inspection why publishers must wait, if they must.
-    pub(crate) async fn watch(&self, mut report: impl FnMut(Option<Trouble>)) -> Trouble {
+    pub(crate) async fn watch(
+        &self,
+        mut report: impl FnMut(Option<ReplicationError>),
+    ) -> ReplicationError {
         let mut latest = self.latest.clone();
         while latest.changed().await.is_ok() {
             let Inspection { verdict, limit, .. } = latest.borrow_and_update().clone();
@@ -130,15 +135,15 @@ impl Inspector {
             let waiting = self.counters.refused().filter(|(when, _)| when.elapsed() < PERIOD);
             let wanted = waiting.map_or(1, |(_, bytes)| bytes);
             let full = limit.filter(|it| it.room_bytes() < wanted);
-            report(verdict.err().or(full.map(|it| Trouble::Full(it.to_string()))));
+            report(verdict.err().or(full.map(|it| ReplicationError::Full(it.to_string()))));
         }
-        Trouble::Final("the task that inspects JetStream has failed".into())
+        ReplicationError::Fatal("the task that inspects JetStream has failed".into())
     }
 
     /// A cluster that is past its storage limit only seems to have lost its quorum.
-    pub(crate) fn explain(&self, trouble: Trouble) -> Trouble {
+    pub(crate) fn explain(&self, trouble: ReplicationError) -> ReplicationError {
         let passed = self.latest.borrow().limit.clone().filter(Limit::is_passed);
-        passed.map_or(trouble, |it| Trouble::Full(it.to_string()))
+        passed.map_or(trouble, |it| ReplicationError::Full(it.to_string()))
     }
 }
 
@@ -160,12 +165,16 @@ struct Task {
 }
 
 impl Task {
-    async fn run(mut self, latest: watch::Sender<Inspection>, standing: watch::Sender<Standing>) {
+    async fn run(
+        mut self,
+        latest: watch::Sender<Inspection>,
+        standby_status: watch::Sender<StandbyStatus>,
+    ) {
         while !latest.is_closed() {
             let last = latest.borrow().clone();
             let inspection = self.inspect(last).await;
-            standing.send_if_modified(|it| {
-                it.replica.storage = inspection.limit.as_ref().map(|it| it.figures);
+            standby_status.send_if_modified(|it| {
+                it.replica.storage = inspection.limit.as_ref().map(|it| it.stats);
                 false
             });
             latest.send_replace(inspection);
@@ -222,7 +231,7 @@ impl Task {
         let verdict = (self.layout.check_entries(&entries.config))
             .and(lease.map_or(Ok(()), |it| self.layout.check_lease(&it.config)))
             .and(synced)
-            .map_err(Trouble::Passing);
+            .map_err(ReplicationError::Transient);
         Inspection { began, stored_bytes, connection: Some(connection), verdict, limit }
     }
 

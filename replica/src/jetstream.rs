@@ -15,11 +15,11 @@ use async_nats::{Client, ConnectOptions};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use tokio::time::timeout;
-use tp_proto::replication::{Replication, SignIn};
+use tp_runtime::config::jetstream::{Replication, SignIn};
 
 use crate::entry::Entry;
 use crate::settings::Layout;
-use crate::{Trouble, capacity};
+use crate::{ReplicationError, capacity};
 
 const ANSWER_TIME: Duration = Duration::from_secs(2);
 
@@ -52,7 +52,7 @@ pub struct JetStream {
     bucket: kv::Store,
 }
 
-pub async fn connect(settings: &Replication, label: &str) -> Result<Client, Trouble> {
+pub async fn connect(settings: &Replication, label: &str) -> Result<Client, ReplicationError> {
     let mut options = ConnectOptions::new()
         .name(label)
         // Only the listed servers have been checked for TLS, so those that gossip names are not called.
@@ -67,7 +67,9 @@ pub async fn connect(settings: &Replication, label: &str) -> Result<Client, Trou
             options.user_and_password(user.clone(), password.reveal().into())
         }
         SignIn::Credentials(text) => options.credentials(text.reveal()).map_err(|error| {
-            Trouble::Final(format!("jetstream.credentialsFile is not a NATS .creds file: {error}"))
+            ReplicationError::Fatal(format!(
+                "jetstream.credentialsFile is not a NATS .creds file: {error}"
+            ))
         })?,
     };
     if let Some(ca) = &settings.ca {
@@ -77,7 +79,7 @@ pub async fn connect(settings: &Replication, label: &str) -> Result<Client, Trou
         options = options.add_client_certificate(cert.clone(), key.clone()).require_tls(true);
     }
     options.connect(&settings.servers).await.map_err(|error| {
-        Trouble::Passing(format!(
+        ReplicationError::Transient(format!(
             "cannot connect to NATS at {}: {error}",
             settings.servers.join(", ")
         ))
@@ -92,21 +94,21 @@ pub fn context(client: Client) -> Context {
 
 impl JetStream {
     /// Makes whatever is missing.
-    pub async fn open(client: Client, layout: &Layout) -> Result<Self, Trouble> {
+    pub async fn open(client: Client, layout: &Layout) -> Result<Self, ReplicationError> {
         let (context, Layout { name, subject, replicas }) = (context(client), layout);
         let cannot_make = |error: &dyn std::fmt::Display| {
-            Trouble::Passing(format!(
+            ReplicationError::Transient(format!(
                 "cannot make {name} in JetStream, with {replicas} replicas: {error}"
             ))
         };
         let entries = context.get_or_create_stream(layout.for_entries());
         let entries = entries.await.map_err(|error| cannot_make(&error))?;
-        layout.check_entries(&entries.cached_info().config).map_err(Trouble::Final)?;
+        layout.check_entries(&entries.cached_info().config).map_err(ReplicationError::Fatal)?;
         // `create_key_value` asks about the account first, and cannot read the answer of NATS 2.9.
         let leases = context.get_or_create_stream(layout.for_lease());
         let leases = leases.await.map_err(|error| cannot_make(&error))?;
-        layout.check_lease(&leases.cached_info().config).map_err(Trouble::Final)?;
-        let bucket = context.get_key_value(name).await.map_err(Trouble::away)?;
+        layout.check_lease(&leases.cached_info().config).map_err(ReplicationError::Fatal)?;
+        let bucket = context.get_key_value(name).await.map_err(ReplicationError::away)?;
         Ok(Self { context, entries, subject: subject.clone(), bucket })
     }
 
@@ -119,24 +121,26 @@ impl JetStream {
         self.context.client().max_payload().saturating_sub(OVERHEAD_BYTES).clamp(1, MAX_ENTRY_BYTES)
     }
 
-    pub async fn span(&self) -> Result<Span, Trouble> {
+    pub async fn span(&self) -> Result<Span, ReplicationError> {
         let stream =
             self.context.get_stream(self.name()).await.map_err(|error| {
                 match is_absent(&error) {
-                    true => Trouble::Lost(format!("{} has gone from JetStream", self.name())),
-                    false => Trouble::away(error),
+                    true => {
+                        ReplicationError::Lost(format!("{} has gone from JetStream", self.name()))
+                    }
+                    false => ReplicationError::away(error),
                 }
             })?;
         let info = stream.cached_info();
         if !has_leader(info) {
-            return Err(Trouble::away("its stream has no leader"));
+            return Err(ReplicationError::away("its stream has no leader"));
         }
         let (first, last) = (info.state.first_sequence.max(1), info.state.last_sequence);
         Ok(Span { first, last, created: info.created.unix_timestamp_nanos() })
     }
 
     /// Any server may give an entry, which is quicker. Only the leader can say that there is none.
-    pub async fn read(&self, sequence: u64) -> Result<Option<Entry>, Trouble> {
+    pub async fn read(&self, sequence: u64) -> Result<Option<Entry>, ReplicationError> {
         if self.entries.cached_info().config.allow_direct
             && let Ok(Ok(message)) =
                 timeout(ANSWER_TIME / 2, self.entries.direct_get(sequence)).await
@@ -146,11 +150,11 @@ impl JetStream {
         }
         let message =
             self.entries.get_raw_message(sequence).await.map_err(|error| match error.kind() {
-                LastRawMessageErrorKind::NoMessageFound => Trouble::Lost(format!(
+                LastRawMessageErrorKind::NoMessageFound => ReplicationError::Lost(format!(
                     "entry {sequence} is missing from {} in JetStream",
                     self.name()
                 )),
-                _ => Trouble::away(error),
+                _ => ReplicationError::away(error),
             })?;
         Entry::decode(sequence, message.payload)
     }
@@ -158,7 +162,7 @@ impl JetStream {
     pub fn read_all(
         &self,
         sequences: RangeInclusive<u64>,
-    ) -> impl stream::Stream<Item = Result<Option<Entry>, Trouble>> + Unpin {
+    ) -> impl stream::Stream<Item = Result<Option<Entry>, ReplicationError>> + Unpin {
         stream::iter(sequences).map(|sequence| self.read(sequence)).buffered(READS_AHEAD)
     }
 
@@ -166,7 +170,7 @@ impl JetStream {
     pub async fn append(
         &self,
         entry: &Entry,
-    ) -> Result<impl Future<Output = Result<(), Trouble>> + use<>, Trouble> {
+    ) -> Result<impl Future<Output = Result<(), ReplicationError>> + use<>, ReplicationError> {
         let sequence = entry.heading.sequence;
         let message = PublishMessage::build()
             .payload(entry.bytes.clone())
@@ -175,10 +179,10 @@ impl JetStream {
             .context
             .send_publish(self.subject.clone(), message)
             .await
-            .map_err(Trouble::away)?;
+            .map_err(ReplicationError::away)?;
         Ok(async move {
             let refused = |cause: String| {
-                Trouble::Passing(format!("JetStream has not committed a write: {cause}"))
+                ReplicationError::Transient(format!("JetStream has not committed a write: {cause}"))
             };
             let answer = answer.await;
             match answer
@@ -199,12 +203,12 @@ impl JetStream {
     }
 
     /// Removes the entries before `sequence`.
-    pub async fn trim(&self, sequence: u64) -> Result<(), Trouble> {
-        self.entries.purge().sequence(sequence).await.map(drop).map_err(Trouble::away)
+    pub async fn trim(&self, sequence: u64) -> Result<(), ReplicationError> {
+        self.entries.purge().sequence(sequence).await.map(drop).map_err(ReplicationError::away)
     }
 
     /// The lease's revision and value, from the leader. One that has never been held has revision 0.
-    pub async fn read_lease(&self) -> Result<(u64, Bytes), Trouble> {
+    pub async fn read_lease(&self) -> Result<(u64, Bytes), ReplicationError> {
         let subject = format!("{}{LEASE_KEY}", self.bucket.prefix);
         match self.bucket.stream.get_last_raw_message_by_subject(&subject).await {
             Ok(message) => Ok((message.sequence, message.payload)),
@@ -213,17 +217,17 @@ impl JetStream {
                 LastRawMessageErrorKind::JetStream(it)
                     if it.error_code() == ErrorCode::STREAM_NOT_FOUND =>
                 {
-                    Trouble::Lost("the lease's bucket has gone from JetStream".into())
+                    ReplicationError::Lost("the lease's bucket has gone from JetStream".into())
                 }
-                _ => Trouble::away(error),
+                _ => ReplicationError::away(error),
             }),
         }
     }
 
     /// Replaces that revision, and gives the new one.
-    pub async fn write_lease(&self, revision: u64, value: Bytes) -> Result<u64, Trouble> {
+    pub async fn write_lease(&self, revision: u64, value: Bytes) -> Result<u64, ReplicationError> {
         let written = self.bucket.update(LEASE_KEY, value, revision).await;
-        written.map_err(|error| full(&error).unwrap_or_else(|| Trouble::away(error)))
+        written.map_err(|error| full(&error).unwrap_or_else(|| ReplicationError::away(error)))
     }
 }
 
@@ -232,7 +236,7 @@ pub fn has_leader(info: &Info) -> bool {
 }
 
 /// Names the limit, if it is one that has refused a write.
-fn full(error: &(dyn Error + 'static)) -> Option<Trouble> {
+fn full(error: &(dyn Error + 'static)) -> Option<ReplicationError> {
     let mut causes = std::iter::successors(Some(error), |&it| it.source());
     let refusal: &jetstream::Error = causes.find_map(|it| it.downcast_ref())?;
     let limit = match refusal.error_code() {
@@ -245,7 +249,7 @@ fn full(error: &(dyn Error + 'static)) -> Option<Trouble> {
         }
         _ => return None,
     };
-    Some(Trouble::Full(format!(
+    Some(ReplicationError::Full(format!(
         "JetStream's storage is full: it has reached {limit}, and says \"{refusal}\"; {}",
         capacity::ADVICE
     )))

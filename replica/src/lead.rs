@@ -8,17 +8,17 @@ use futures_util::stream::{self, FuturesOrdered, Stream};
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
-use tp_log::{Directory, LogError, Piece, Pieces};
+use tp_log::{ChunkReader, Directory, LogChunk, LogError};
 use tp_proto::record::Anchor;
-use tp_proto::replication::{Role, Standing};
-use tp_proto::status::Recovery;
+use tp_proto::stats::Recovery;
+use tp_proto::stats::{ReplicaRole, StandbyStatus};
 
 use crate::chain::Chain;
 use crate::entry::Term;
 use crate::jetstream::JetStream;
 use crate::lease::Lease;
 use crate::outbox::Outbox;
-use crate::{Inspector, Trouble, search};
+use crate::{Inspector, ReplicationError, search};
 
 /// With so many entries unanswered, records gather into larger ones.
 const WINDOW_ENTRIES: usize = 16;
@@ -42,7 +42,7 @@ const PARTING_TIME: Duration = Duration::from_secs(2);
 pub struct Leader {
     lease: Lease,
     sender: Sender,
-    standing: watch::Sender<Standing>,
+    standby_status: watch::Sender<StandbyStatus>,
 }
 
 struct Sender {
@@ -58,9 +58,9 @@ impl Leader {
         (jetstream, inspector): (JetStream, Inspector),
         lease: Lease,
         (term, chain, outbox): (Term, Chain, Outbox),
-        standing: watch::Sender<Standing>,
+        standby_status: watch::Sender<StandbyStatus>,
     ) -> Self {
-        Self { lease, sender: Sender { jetstream, inspector, term, chain, outbox }, standing }
+        Self { lease, sender: Sender { jetstream, inspector, term, chain, outbox }, standby_status }
     }
 
     /// Says whether JetStream has room for a publisher's batch.
@@ -73,20 +73,21 @@ impl Leader {
         &mut self,
         directory: Directory,
         last: Anchor,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), ReplicationError> {
         let from = self.sender.chain.settled.reach.last;
         if from >= last {
             return Ok(());
         }
         let (found, mut pieces) = mpsc::channel(2);
-        let (standing, mut done_bytes) = (self.standing.clone(), 0);
-        let sized = standing.clone();
+        let (standby_status, mut done_bytes) = (self.standby_status.clone(), 0);
+        let sized = standby_status.clone();
         // It has a thread of its own, as NATS needs the runtime's to look up names.
         let reading = std::thread::Builder::new().spawn(move || {
-            let mut all = Pieces::open(directory, from)?;
+            let mut all = ChunkReader::open(directory, from)?;
             let upload = Some(Recovery { done_bytes: 0, total_bytes: all.bytes() });
             sized.send_if_modified(|it| {
-                (it.replica.role, it.replica.upload, it.degraded) = (Role::Uploading, upload, None);
+                (it.replica.role, it.replica.upload, it.degraded) =
+                    (ReplicaRole::Uploading, upload, None);
                 false
             });
             while let Some(piece) = all.read(last)? {
@@ -96,10 +97,11 @@ impl Leader {
             }
             Ok::<_, LogError>(())
         });
-        let reading =
-            reading.map_err(|error| Trouble::Passing(format!("cannot start a thread: {error}")))?;
+        let reading = reading.map_err(|error| {
+            ReplicationError::Transient(format!("cannot start a thread: {error}"))
+        })?;
         let (inspector, uncommitted) = (self.inspector(), Cell::new(0u64));
-        let admitted = stream::poll_fn(|it| pieces.poll_recv(it)).then(|piece: Piece| {
+        let admitted = stream::poll_fn(|it| pieces.poll_recv(it)).then(|piece: LogChunk| {
             let (inspector, uncommitted) = (&inspector, &uncommitted);
             async move {
                 while !inspector.has_room(piece.len() as u64, uncommitted.get()) {
@@ -112,7 +114,7 @@ impl Leader {
         let on_commit = |_, bytes| {
             uncommitted.update(|it| it - bytes as u64);
             done_bytes += bytes as u64;
-            standing.send_if_modified(|it| {
+            standby_status.send_if_modified(|it| {
                 it.replica
                     .upload
                     .iter_mut()
@@ -122,10 +124,12 @@ impl Leader {
         };
         let (_never, keep_from) = watch::channel(0);
         let sent = self.run(admitted, keep_from, on_commit, || ()).await;
-        self.standing
-            .send_modify(|it| (it.replica.role, it.replica.upload) = (Role::Starting, None));
+        self.standby_status
+            .send_modify(|it| (it.replica.role, it.replica.upload) = (ReplicaRole::Starting, None));
         sent?;
-        Ok(reading.join().map_err(|_| Trouble::Final("the log's reader has failed".into()))??)
+        Ok(reading
+            .join()
+            .map_err(|_| ReplicationError::Fatal("the log's reader has failed".into()))??)
     }
 
     /// Commits `pieces` until they end, or it is deposed. It tells `on_commit` how far they are
@@ -133,22 +137,22 @@ impl Leader {
     /// worker may have taken over unseen. Segments before `keep_from` are trimmed.
     pub async fn run(
         &mut self,
-        pieces: impl Stream<Item = Piece>,
+        pieces: impl Stream<Item = LogChunk>,
         keep_from: watch::Receiver<u64>,
         on_commit: impl FnMut(Anchor, usize),
         mut on_doubt: impl FnMut(),
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), ReplicationError> {
         let (jetstream, health) = (self.sender.jetstream.clone(), RefCell::new(Health::default()));
-        let (standing, inspector) = (&self.standing, self.inspector());
+        let (standby_status, inspector) = (&self.standby_status, self.inspector());
         let on_renewal = |trouble, is_in_doubt| {
-            health.borrow_mut().note(Health::LEASE, trouble, standing);
+            health.borrow_mut().note(Health::LEASE, trouble, standby_status);
             if is_in_doubt {
                 on_doubt();
             }
         };
-        let on_write = |trouble| health.borrow_mut().note(Health::WRITES, trouble, standing);
+        let on_write = |trouble| health.borrow_mut().note(Health::WRITES, trouble, standby_status);
         let on_inspection =
-            |trouble| health.borrow_mut().note(Health::INSPECTION, trouble, standing);
+            |trouble| health.borrow_mut().note(Health::INSPECTION, trouble, standby_status);
         tokio::select! {
             failed = inspector.watch(on_inspection) => Err(failed),
             sent = self.sender.send(pieces, keep_from.clone(), on_commit, on_write) => sent,
@@ -158,7 +162,10 @@ impl Leader {
     }
 
     /// Keeps the lease while something else goes on.
-    pub async fn hold_during<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Trouble> {
+    pub async fn hold_during<T>(
+        &mut self,
+        work: impl Future<Output = T>,
+    ) -> Result<T, ReplicationError> {
         tokio::select! {
             result = work => Ok(result),
             lost = self.lease.keep(|_, _| ()) => Err(lost),
@@ -176,11 +183,11 @@ impl Leader {
 impl Sender {
     async fn send(
         &mut self,
-        pieces: impl Stream<Item = Piece>,
+        pieces: impl Stream<Item = LogChunk>,
         mut keep_from: watch::Receiver<u64>,
         mut on_commit: impl FnMut(Anchor, usize),
-        mut report: impl FnMut(Option<Trouble>),
-    ) -> Result<(), Trouble> {
+        mut report: impl FnMut(Option<ReplicationError>),
+    ) -> Result<(), ReplicationError> {
         let mut pieces = pin!(pieces.fuse());
         loop {
             let Err(mut trouble) =
@@ -189,7 +196,9 @@ impl Sender {
                 return Ok(());
             };
             loop {
-                let (Trouble::Passing(_) | Trouble::Full(_)) = trouble else { return Err(trouble) };
+                let (ReplicationError::Transient(_) | ReplicationError::Full(_)) = trouble else {
+                    return Err(trouble);
+                };
                 report(Some(trouble));
                 sleep(RETRY_TIME).await;
                 match self.read_back().await {
@@ -205,11 +214,11 @@ impl Sender {
     /// An answer counts only if all before it did, so the first failure ends this.
     async fn pipeline(
         &mut self,
-        pieces: &mut (impl stream::FusedStream<Item = Piece> + Unpin),
+        pieces: &mut (impl stream::FusedStream<Item = LogChunk> + Unpin),
         keep_from: &mut watch::Receiver<u64>,
         on_commit: &mut impl FnMut(Anchor, usize),
-        report: &mut impl FnMut(Option<Trouble>),
-    ) -> Result<(), Trouble> {
+        report: &mut impl FnMut(Option<ReplicationError>),
+    ) -> Result<(), ReplicationError> {
         let mut answers = FuturesOrdered::new();
         loop {
             self.outbox.keep_from = self.outbox.keep_from.max(*keep_from.borrow_and_update());
@@ -252,7 +261,7 @@ impl Sender {
                 Ok(()) = keep_from.changed() => {}
                 span = async { sleep(LOOK_TIME).await; self.jetstream.span().await }, if answers.is_empty() => {
                     if span?.last != self.chain.seen {
-                        return Err(Trouble::Passing("JetStream's entries have changed".into()));
+                        return Err(ReplicationError::Transient("JetStream's entries have changed".into()));
                     }
                 }
             }
@@ -260,18 +269,20 @@ impl Sender {
     }
 
     /// Finds what has been committed since the last answer that counted.
-    async fn read_back(&mut self) -> Result<(), Trouble> {
+    async fn read_back(&mut self) -> Result<(), ReplicationError> {
         let (last, tip) = (self.jetstream.span().await?.last, self.chain.tip);
         if last < self.chain.seen
             || self.jetstream.read(tip.sequence).await?.is_none_or(|it| it.link() != tip)
         {
-            return Err(Trouble::Lost("JetStream has lost entries that it had committed".into()));
+            return Err(ReplicationError::Lost(
+                "JetStream has lost entries that it had committed".into(),
+            ));
         }
         let mut entries = self.jetstream.read_all(self.chain.seen + 1..=last);
         while let Some(entry) = entries.next().await {
             self.chain.handle(entry?)?;
             if self.chain.term != Some(self.term) {
-                return Err(Trouble::Lost("another node has taken over".into()));
+                return Err(ReplicationError::Lost("another node has taken over".into()));
             }
         }
         self.inspector.check().await
@@ -305,19 +316,24 @@ async fn keep_trimming(
 
 /// What is wrong with each part, and since when. The first part is likeliest to know the cause.
 #[derive(Default)]
-struct Health([Option<(Instant, Trouble)>; 3]);
+struct Health([Option<(Instant, ReplicationError)>; 3]);
 
 impl Health {
     const INSPECTION: usize = 0;
     const WRITES: usize = 1;
     const LEASE: usize = 2;
 
-    fn note(&mut self, part: usize, trouble: Option<Trouble>, standing: &watch::Sender<Standing>) {
+    fn note(
+        &mut self,
+        part: usize,
+        trouble: Option<ReplicationError>,
+        standby_status: &watch::Sender<StandbyStatus>,
+    ) {
         let since = self.0[part].take().map(|(since, _)| since);
         self.0[part] = trouble.map(|it| (since.unwrap_or_else(Instant::now), it));
         let lasting = self.0.iter().flatten().find(|(since, _)| since.elapsed() >= QUIET_TIME);
         let degraded = lasting.map(|(_, trouble)| trouble.to_string());
-        standing.send_if_modified(|it| {
+        standby_status.send_if_modified(|it| {
             match (&it.degraded, &degraded) {
                 (None, Some(cause)) => tracing::error!("publishers must wait: {cause}"),
                 (Some(_), None) => tracing::info!("JetStream commits again"),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::Trouble;
+use crate::ReplicationError;
 use crate::jetstream::JetStream;
 
 const RENEWALS_A_LEASE: u32 = 4;
@@ -82,7 +82,7 @@ impl Lease {
         holder: Holder,
         revision: u64,
         time: Duration,
-    ) -> Result<Self, Trouble> {
+    ) -> Result<Self, ReplicationError> {
         let mut lease = Self {
             jetstream,
             holder,
@@ -96,30 +96,33 @@ impl Lease {
 
     /// Renews it until another has it. `report` hears how each try went, and whether a standby may
     /// have taken it by now.
-    pub async fn keep(&mut self, mut report: impl FnMut(Option<Trouble>, bool)) -> Trouble {
+    pub async fn keep(
+        &mut self,
+        mut report: impl FnMut(Option<ReplicationError>, bool),
+    ) -> ReplicationError {
         loop {
             tokio::time::sleep_until((self.tried + self.time / RENEWALS_A_LEASE).into()).await;
             match self.renew().await {
-                Err(lost @ Trouble::Lost(_)) => return lost,
+                Err(lost @ ReplicationError::Lost(_)) => return lost,
                 // It has just read the lease back as its own, and nobody else can write one either.
-                Err(full @ Trouble::Full(_)) => report(Some(full), false),
+                Err(full @ ReplicationError::Full(_)) => report(Some(full), false),
                 result => report(result.err(), self.renewed.elapsed() >= self.time),
             }
         }
     }
 
-    pub async fn renew(&mut self) -> Result<(), Trouble> {
+    pub async fn renew(&mut self) -> Result<(), ReplicationError> {
         self.tried = Instant::now();
         self.write(serde_json::to_vec(&self.holder).unwrap_or_default().into()).await?;
         self.renewed = self.tried;
         Ok(())
     }
 
-    pub async fn give_up(&mut self) -> Result<(), Trouble> {
+    pub async fn give_up(&mut self) -> Result<(), ReplicationError> {
         self.write(Bytes::new()).await
     }
 
-    async fn write(&mut self, value: Bytes) -> Result<(), Trouble> {
+    async fn write(&mut self, value: Bytes) -> Result<(), ReplicationError> {
         if let Ok(revision) = self.jetstream.write_lease(self.revision, value.clone()).await {
             self.revision = revision;
             return Ok(());
@@ -128,10 +131,10 @@ impl Lease {
         let (revision, found) = self.jetstream.read_lease().await?;
         match Holder::read(&found) {
             Some(other) if other.epoch != self.holder.epoch && revision != self.revision => {
-                Err(Trouble::Lost(format!("{} has taken the lease", other.node)))
+                Err(ReplicationError::Lost(format!("{} has taken the lease", other.node)))
             }
             None if revision != self.revision => {
-                Err(Trouble::Lost("the lease has been given up or wiped".into()))
+                Err(ReplicationError::Lost("the lease has been given up or wiped".into()))
             }
             _ => self.jetstream.write_lease(revision, value).await.map(|it| self.revision = it),
         }

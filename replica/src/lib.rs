@@ -14,6 +14,7 @@ mod capacity;
 pub mod chain;
 mod durability;
 pub mod entry;
+mod error;
 mod fork;
 mod inspection;
 mod jetstream;
@@ -24,9 +25,8 @@ pub mod outbox;
 mod search;
 mod settings;
 mod standby;
-mod trouble;
 
+pub use error::ReplicationError;
 pub use inspection::Inspector;
 pub use lead::Leader;
 pub use standby::{Candidate, stand_by};
-pub use trouble::Trouble;

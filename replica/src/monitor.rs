@@ -24,7 +24,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
-use tp_proto::replication::Replication;
+use tp_runtime::config::jetstream::Replication;
 
 const SYSTEM_SUBJECT: &str = "$SYS.REQ.SERVER.PING.VARZ";
 const DEFAULT_PORT: u16 = 8222;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use tp_log::Piece;
+use tp_log::LogChunk;
 
 use crate::chain::Chain;
 use crate::entry::{Entry, Heading, Link, Reach, Term};
@@ -11,7 +11,7 @@ pub struct Outbox {
     term: Term,
     /// The most of the log that one entry holds.
     limit_bytes: usize,
-    pieces: VecDeque<Piece>,
+    pieces: VecDeque<LogChunk>,
     bytes: usize,
     /// How many pieces have been sent whole, and how many bytes of the next.
     sent: usize,
@@ -46,7 +46,7 @@ impl Outbox {
         self.bytes
     }
 
-    pub fn push(&mut self, piece: Piece) {
+    pub fn push(&mut self, piece: LogChunk) {
         self.bytes += piece.len();
         self.pieces.push_back(piece);
     }

@@ -7,11 +7,12 @@ use async_nats::Client;
 use futures_util::StreamExt;
 use tokio::sync::watch;
 use tokio::time::sleep;
-use tp_log::{Copied, Directory, LogError, Mirror, Pieces, RetentionPreview};
+use tp_log::settings::StreamSettings;
+use tp_log::{ChunkReader, Copied, Directory, LogError, Mirror, RetentionPreview};
 use tp_proto::position::{Epoch, StreamId};
 use tp_proto::record::Anchor;
-use tp_proto::replication::{Replication, Role, Standing};
-use tp_proto::settings::StreamSettings;
+use tp_proto::stats::{ReplicaRole, StandbyStatus};
+use tp_runtime::config::jetstream::Replication;
 
 use crate::chain::{Chain, Unit};
 use crate::entry::Term;
@@ -19,7 +20,7 @@ use crate::jetstream::{self, JetStream, Span};
 use crate::lease::{Holder, Lease, Watch};
 use crate::outbox::Outbox;
 use crate::settings::Layout;
-use crate::{Inspector, Leader, Trouble, fork, search};
+use crate::{Inspector, Leader, ReplicationError, fork, search};
 
 const POLL_TIME: Duration = Duration::from_millis(100);
 const RETRY_TIME: Duration = Duration::from_millis(250);
@@ -50,7 +51,7 @@ pub struct Candidate {
     pub epoch: Epoch,
     /// The id to give a stream that has none, or the reason why it must not begin empty.
     pub fresh: Result<StreamId, String>,
-    pub standing: watch::Sender<Standing>,
+    pub standby_status: watch::Sender<StandbyStatus>,
 }
 
 impl Candidate {
@@ -60,9 +61,12 @@ impl Candidate {
 }
 
 /// Returns once the worker has claimed the stream, and JetStream and its log hold the same.
-pub async fn stand_by(candidate: Candidate, mirror: Mirror<Directory>) -> Result<Leader, Trouble> {
+pub async fn stand_by(
+    candidate: Candidate,
+    mirror: Mirror<Directory>,
+) -> Result<Leader, ReplicationError> {
     candidate
-        .standing
+        .standby_status
         .send_modify(|it| (it.positions, it.log_bytes) = (mirror.positions(), mirror.log_bytes()));
     let mirror = Arc::new(Mutex::new(mirror));
     let mut standby = Standby {
@@ -77,7 +81,11 @@ pub async fn stand_by(candidate: Candidate, mirror: Mirror<Directory>) -> Result
     };
     loop {
         let trouble = match standby.attempt().await {
-            Err(trouble @ (Trouble::Passing(_) | Trouble::Full(_) | Trouble::Lost(_))) => trouble,
+            Err(
+                trouble @ (ReplicationError::Transient(_)
+                | ReplicationError::Full(_)
+                | ReplicationError::Lost(_)),
+            ) => trouble,
             ended => return ended,
         };
         standby.watch.handle_blindness();
@@ -92,7 +100,7 @@ struct Standby {
     connection: Option<(Client, Inspector)>,
     has_opened: bool,
     /// The lease's revision when JetStream was too full for a takeover, and that error.
-    refusal: Option<(u64, Trouble)>,
+    refusal: Option<(u64, ReplicationError)>,
     /// What retention would keep of the log that ends at this record.
     preview: Option<(Anchor, RetentionPreview)>,
     watch: Watch,
@@ -108,12 +116,12 @@ struct Place {
 }
 
 impl Standby {
-    async fn attempt(&mut self) -> Result<Leader, Trouble> {
+    async fn attempt(&mut self) -> Result<Leader, ReplicationError> {
         let mut place = self.find_place().await?;
         let (revision, holder) = self.wait_for_lease(&mut place).await?;
         let jetstream = place.jetstream.clone();
         let outcome = self.take_over(place, revision, holder).await;
-        if let Err(full @ Trouble::Full(_)) = &outcome {
+        if let Err(full @ ReplicationError::Full(_)) = &outcome {
             self.refusal = Some((revision, full.clone()));
             self.make_room(&jetstream).await?;
         }
@@ -121,7 +129,10 @@ impl Standby {
     }
 
     /// Follows until the lease is free. Gives its revision, and the value to replace that with.
-    async fn wait_for_lease(&mut self, place: &mut Place) -> Result<(u64, Holder), Trouble> {
+    async fn wait_for_lease(
+        &mut self,
+        place: &mut Place,
+    ) -> Result<(u64, Holder), ReplicationError> {
         loop {
             self.on_disk(|it| it.check()).await?;
             let is_level = self.follow(place).await?;
@@ -132,7 +143,7 @@ impl Standby {
                 continue;
             }
             if !is_level {
-                self.note_role(Role::Standby);
+                self.note_role(ReplicaRole::Standby);
                 continue;
             }
             let (revision, value) = place.jetstream.read_lease().await?;
@@ -151,7 +162,7 @@ impl Standby {
                 true => self.note_unfinished_upload(place.jetstream.name()),
                 false => match &self.refusal {
                     Some((at, full)) if *at == revision => self.note_trouble(full.clone()),
-                    _ => self.note_role(Role::Standby),
+                    _ => self.note_role(ReplicaRole::Standby),
                 },
             }
             sleep(POLL_TIME).await;
@@ -163,12 +174,12 @@ impl Standby {
         mut place: Place,
         revision: u64,
         holder: Holder,
-    ) -> Result<Leader, Trouble> {
+    ) -> Result<Leader, ReplicationError> {
         let (time, settled) = (self.candidate.replication.lease, place.chain.settled.reach.last);
         let bidding_time = if self.last() > settled {
             // A claim that it could not make good would hold up every other node.
             let directory = self.candidate.directory.clone();
-            self.on_disk(move |_| Pieces::open(directory, settled).map(drop)).await?;
+            self.on_disk(move |_| ChunkReader::open(directory, settled).map(drop)).await?;
             Some(BIDDING_TIME)
         } else {
             (revision == 0 || place.chain.term.is_none()).then_some(NEW_BIDDING_TIME)
@@ -176,7 +187,7 @@ impl Standby {
         let mut lease = Lease::take(place.jetstream.clone(), holder, revision, time).await?;
         if let Some(bidding_time) = bidding_time {
             tracing::info!("waiting {bidding_time:?}, in case another node has a longer log");
-            self.note_role(Role::Starting);
+            self.note_role(ReplicaRole::Starting);
             tokio::select! {
                 () = sleep(bidding_time) => lease.renew().await?,
                 lost = lease.keep(|_, _| ()) => return Err(lost),
@@ -188,12 +199,12 @@ impl Standby {
             lost = lease.keep(|_, _| ()) => return Err(lost),
         };
         self.on_disk(move |it| it.begin(term.stream)).await?;
-        let standing = self.candidate.standing.clone();
+        let standby_status = self.candidate.standby_status.clone();
         let mut leader = Leader::new(
             (place.jetstream, place.inspector),
             lease,
             (term, place.chain, outbox),
-            standing,
+            standby_status,
         );
         leader.upload(self.candidate.directory.clone(), self.last()).await?;
         Ok(leader)
@@ -201,7 +212,7 @@ impl Standby {
 
     /// Trims a full JetStream as far as retention would, if this worker could run. That needs no
     /// lease, since a purge adds nothing to the chain.
-    async fn make_room(&mut self, jetstream: &JetStream) -> Result<(), Trouble> {
+    async fn make_room(&mut self, jetstream: &JetStream) -> Result<(), ReplicationError> {
         if !self.with_mirror(Mirror::may_expire) || !jetstream.can_trim() {
             return Ok(());
         }
@@ -218,7 +229,7 @@ impl Standby {
         }
     }
 
-    async fn find_place(&mut self) -> Result<Place, Trouble> {
+    async fn find_place(&mut self) -> Result<Place, ReplicationError> {
         let Candidate { replication, node, .. } = &self.candidate;
         let (client, inspector) = match self.connection.clone() {
             Some(connection) => connection,
@@ -230,7 +241,9 @@ impl Standby {
         };
         let jetstream = match JetStream::open(client, &self.candidate.layout()).await {
             // Settings that have changed under a worker only degrade it.
-            Err(Trouble::Final(unfit)) if self.has_opened => Err(Trouble::Passing(unfit)),
+            Err(ReplicationError::Fatal(unfit)) if self.has_opened => {
+                Err(ReplicationError::Transient(unfit))
+            }
             opened => opened,
         }?;
         self.has_opened = true;
@@ -260,10 +273,10 @@ impl Standby {
     }
 
     /// Copies some more entries, and gives whether they were all that there were.
-    async fn follow(&mut self, place: &mut Place) -> Result<bool, Trouble> {
+    async fn follow(&mut self, place: &mut Place) -> Result<bool, ReplicationError> {
         let Span { last, created, .. } = place.jetstream.span().await?;
         if created != place.created || last < place.chain.seen {
-            return Err(Trouble::Lost("JetStream has gone backwards".into()));
+            return Err(ReplicationError::Lost("JetStream has gone backwards".into()));
         }
         let (jetstream, until) =
             (place.jetstream.clone(), last.min(place.chain.seen + ROUND_ENTRIES));
@@ -274,7 +287,7 @@ impl Standby {
             let (positions, log_bytes) = self.with_mirror(|it| (it.positions(), it.log_bytes()));
             let behind =
                 if place.chain.seen < last { newest.saturating_sub(positions.current) } else { 0 };
-            self.candidate.standing.send_if_modified(|it| {
+            self.candidate.standby_status.send_if_modified(|it| {
                 (it.positions, it.log_bytes, it.replica.lag) = (positions, log_bytes, behind);
                 false
             });
@@ -292,15 +305,17 @@ impl Standby {
     }
 
     /// The last worker may still be writing, until it finds that it has lost the lease.
-    async fn claim(&mut self, place: &mut Place) -> Result<(Term, Outbox), Trouble> {
+    async fn claim(&mut self, place: &mut Place) -> Result<(Term, Outbox), ReplicationError> {
         loop {
             while !self.follow(place).await? {}
             let (goal, known) = (self.last(), place.chain.term);
             if known.is_some_and(|it| it.goal > goal) {
-                return Err(Trouble::Lost("another node has begun to upload its log".into()));
+                return Err(ReplicationError::Lost(
+                    "another node has begun to upload its log".into(),
+                ));
             }
             let stream = self.with_mirror(|it| it.stream()).or(known.map(|it| it.stream));
-            let fresh = || self.candidate.fresh.clone().map_err(Trouble::Final);
+            let fresh = || self.candidate.fresh.clone().map_err(ReplicationError::Fatal);
             let term =
                 Term { stream: stream.map_or_else(fresh, Ok)?, epoch: self.candidate.epoch, goal };
             let mut outbox = Outbox::new(term, place.jetstream.limit_bytes(), &place.chain);
@@ -318,16 +333,16 @@ impl Standby {
         }
     }
 
-    fn note_role(&mut self, role: Role) {
+    fn note_role(&mut self, role: ReplicaRole) {
         self.worked = Instant::now();
         let stream_id = self.with_mirror(|it| it.stream()).map(|it| it.to_string());
-        self.candidate.standing.send_if_modified(|it| {
+        self.candidate.standby_status.send_if_modified(|it| {
             it.stream_id = stream_id;
             (std::mem::replace(&mut it.replica.role, role) != role) | it.degraded.take().is_some()
         });
     }
 
-    fn note_trouble(&self, trouble: Trouble) {
+    fn note_trouble(&self, trouble: ReplicationError) {
         tracing::debug!("{trouble}");
         if self.worked.elapsed() < QUIET_TIME {
             return;
@@ -336,7 +351,7 @@ impl Standby {
             Some((_, inspector)) => inspector.explain(trouble),
             None => trouble,
         };
-        self.candidate.standing.send_if_modified(|it| {
+        self.candidate.standby_status.send_if_modified(|it| {
             let is_new = it.degraded.replace(trouble.to_string()).is_none();
             if is_new {
                 tracing::error!("cannot stand by for the stream: {trouble}");
@@ -350,17 +365,17 @@ impl Standby {
             "the node that was uploading its log has gone, and this one has only a part; start that \
              node, or delete {name} in JetStream to go on with the part"
         );
-        self.candidate.standing.send_if_modified(|it| it.degraded.replace(reason).is_none());
+        self.candidate.standby_status.send_if_modified(|it| it.degraded.replace(reason).is_none());
     }
 
     /// `stream` is the id of JetStream's history.
-    async fn other_history(&self, jetstream: &JetStream, stream: StreamId) -> Trouble {
+    async fn other_history(&self, jetstream: &JetStream, stream: StreamId) -> ReplicationError {
         let holds = |anchor| self.on_disk(move |it| it.holds(stream, anchor));
         // The fork is what matters, even if JetStream fails to say where it is.
         let shared = fork::shared_positions(jetstream, holds).await.unwrap_or_default();
         let directory = tp_log::Storage::path(&self.candidate.directory);
         let own = self.with_mirror(Mirror::positions);
-        Trouble::Final(fork::describe(directory, jetstream.name(), own, shared))
+        ReplicationError::Fatal(fork::describe(directory, jetstream.name(), own, shared))
     }
 
     fn last(&self) -> Anchor {
@@ -374,17 +389,17 @@ impl Standby {
     async fn on_disk<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Mirror<Directory>) -> Result<T, LogError> + Send + 'static,
-    ) -> Result<T, Trouble> {
+    ) -> Result<T, ReplicationError> {
         let mirror = self.mirror.clone();
         let work = move || {
             let mut mirror = mirror.lock().unwrap_or_else(PoisonError::into_inner);
             work(&mut mirror).map_err(|error| match mirror.is_in_doubt() {
-                true => Trouble::Final(error.to_string()),
+                true => ReplicationError::Fatal(error.to_string()),
                 false => error.into(),
             })
         };
         tokio::task::spawn_blocking(work)
             .await
-            .map_err(|error| Trouble::Final(error.to_string()))?
+            .map_err(|error| ReplicationError::Fatal(error.to_string()))?
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use tp_log::Piece;
+use tp_log::LogChunk;
 use tp_proto::position::{Epoch, StreamId};
 use tp_proto::record::{Anchor, Envelope, Kind, Record};
 use tp_replica::chain::Chain;
@@ -69,7 +69,7 @@ impl Worker {
         let body =
             Vec::from_iter((0..random.usize(..500) >> random.u8(..6)).map(|_| random.u8(..)));
         let record = Record::new(Envelope::new(Kind::Change, &body), &body);
-        self.outbox.push(Piece::new(&record, 1, self.log.len() as u32));
+        self.outbox.push(LogChunk::new(&record, 1, self.log.len() as u32));
         self.log.extend(record.bytes());
     }
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::harness::Node;
 
 #[test]
-fn every_kind_of_run_stores_its_messages_and_reports_its_figures() {
+fn every_kind_of_run_stores_its_messages_and_reports_its_stats() {
     let node = Node::start("streams: [{name: b}]");
     let loads = ["--publishers 3 --subscribers 2", "--subscribers 0 --size 0", "--rate 20000"];
     for load in loads {

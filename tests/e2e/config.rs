@@ -60,7 +60,7 @@ fn a_closed_pipe_ends_a_command_quietly() {
 
 #[test]
 fn every_example_in_the_reference_is_valid() {
-    let page = include_str!("../../docs/configuration.md");
+    let page = include_str!("../../docs/reference/configuration.md");
     let examples: Vec<_> = page.split("```yaml\n").skip(1).collect();
     assert!(!examples.is_empty());
     let ca = rcgen::generate_simple_self_signed(["london".to_owned()]).unwrap().cert.pem();

@@ -12,9 +12,9 @@ use tonic::transport::{Channel, Endpoint};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
+use tp_discovery::grpc::discovery::discovery_client::DiscoveryClient;
+use tp_discovery::grpc::discovery::{ListStreamsRequest, ResolveRequest, WatchRequest};
 use tp_discovery::{ResolveError, Resolver};
-use tp_proto::grpc::discovery::discovery_client::DiscoveryClient;
-use tp_proto::grpc::discovery::{ListStreamsRequest, ResolveRequest, WatchRequest};
 
 use crate::harness::{Node, PATIENCE, Port, run};
 

@@ -193,8 +193,8 @@ async fn stopped_and_half_open_subscribers_neither_hold_up_a_healthy_one_nor_swe
     }
     assert_eq!(listed(&node, "healthy", |it| it["source"] == "live")["disconnects"], 0);
     for name in ["stopped", "vanished"] {
-        let figures = listed(&node, name, |it| it["disconnects"] == 1);
-        assert!(figures["lag"].as_u64().unwrap() > ROUND, "{figures}");
+        let stats = listed(&node, name, |it| it["disconnects"] == 1);
+        assert!(stats["lag"].as_u64().unwrap() > ROUND, "{stats}");
     }
     assert_eq!(listed(&node, "half-closed", |it| it["source"] == "away")["lag"], MESSAGES);
 
@@ -215,8 +215,8 @@ async fn a_narrow_filter_is_not_slow_and_does_not_replay_what_it_skipped() {
     for first in (1..=MESSAGES).step_by(ROUND as usize) {
         publish_padded(&publisher, first..=first + ROUND - 1).await;
     }
-    let figures = listed(&node, "narrow", |it| it["position"] == MESSAGES);
-    assert!(figures["source"] == "live" && figures["disconnects"] == 0, "{figures}");
+    let stats = listed(&node, "narrow", |it| it["position"] == MESSAGES);
+    assert!(stats["source"] == "live" && stats["disconnects"] == 0, "{stats}");
     wait_until("the bookmark to pass what was skipped", || {
         assert!(narrow.try_next().unwrap().is_none());
         narrow.bookmark().next().get() > MESSAGES

@@ -60,9 +60,9 @@ fn what_a_blocked_command_has_yet_to_print_is_lag() {
     // One that was started later has reported all as taken, so this one has had time to as well.
     let _later = follow(&node, &["--name", "later", "--from", "earliest"]);
     wait_for_lag(&node, "later", 0);
-    let figures = listed(&node, &format!("tpo[{}]", blocked.id()), |_| true);
+    let stats = listed(&node, &format!("tpo[{}]", blocked.id()), |_| true);
     let lines_in_pipe = (64 << 10) / 10;
-    assert!(figures["lag"].as_u64().unwrap() >= MESSAGES - lines_in_pipe - 1, "{figures}");
+    assert!(stats["lag"].as_u64().unwrap() >= MESSAGES - lines_in_pipe - 1, "{stats}");
 
     let mut printed = String::new();
     blocked.stdout.take().unwrap().read_to_string(&mut printed).unwrap();
@@ -119,9 +119,9 @@ fn the_subscribers_of_a_stream_that_is_down_stay_listed_with_their_lag_unknown()
     node.run(&["stream", "stop", "s"]).success();
     assert_eq!(node.stream("s")["subscribers"].as_array().unwrap().len(), 2);
     for name in &names {
-        let figures = listed(&node, name, |_| true);
-        assert!(figures["lagKnown"] == false && figures["lag"] == MESSAGES, "{figures}");
-        assert_ne!(figures["source"], "live");
+        let stats = listed(&node, name, |_| true);
+        assert!(stats["lagKnown"] == false && stats["lag"] == MESSAGES, "{stats}");
+        assert_ne!(stats["source"], "live");
     }
     assert!(node.run(&["status"]).success().contains("unknown (was 11000)"));
     wait_for_value(&node, &series("unknown", "rdb"), 1.0);

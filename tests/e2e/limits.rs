@@ -6,10 +6,10 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use tp_client::{Client, Fields, FieldsError};
+use tp_proto::admin::AdminRequest;
 use tp_proto::batch::{BatchBuilder, Encoding, Entry};
 use tp_proto::frame::{FrameKind, Header, Versions};
 use tp_proto::position::{Bookmark, Cursor, Epoch, PublisherId, StreamId};
-use tp_proto::question::Question;
 use tp_proto::record::{Envelope, Kind, Record};
 use tp_proto::time::Timestamp;
 use tp_proto::wire::{self, Code, GroupSpec, Reply, Request, Start, Subscription};
@@ -277,12 +277,12 @@ fn a_name_past_the_limit_is_refused() {
     let bookmark = Bookmark { stream: StreamId(0), epoch: Epoch(0), cursor: Cursor::START };
     let commit = |name: u32| {
         let name = name.to_string();
-        message(&Request::Ask(Question::Commit { name, subscription: 0, bookmark }))
+        message(&Request::Admin(AdminRequest::Commit { name, subscription: 0, bookmark }))
     };
     let fill =
         |n: u32| scene.welcomed(&(n * 100..(n + 1) * 100).flat_map(commit).collect::<Vec<_>>());
     for mut wire in (0..100).map(fill).collect::<Vec<_>>() {
-        (0..100).for_each(|_| assert!(matches!(wire.reply(), Reply::Answer(_))));
+        (0..100).for_each(|_| assert!(matches!(wire.reply(), Reply::Admin(_))));
     }
     let more = subscribe(vec![], Some("more"));
     refused(scene.welcomed(&more), Code::LIMIT, "10000 subscriber names");

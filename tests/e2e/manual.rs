@@ -63,7 +63,7 @@ fn the_readmes_file_starts_its_streams() {
 
 #[test]
 fn the_reference_has_every_command_and_option() {
-    let page = include_str!("../../docs/commands.md");
+    let page = include_str!("../../docs/reference/commands.md");
     let headings: String = page.lines().filter(|it| it.starts_with(['#', '|'])).collect();
     let (mut commands, mut missing, mut options) = (vec![Vec::<String>::new()], Vec::new(), 0);
     while let Some(command) = commands.pop() {
@@ -89,7 +89,7 @@ fn the_reference_has_every_command_and_option() {
 
 #[test]
 fn the_reference_has_every_setting() {
-    let page = include_str!("../../docs/configuration.md");
+    let page = include_str!("../../docs/reference/configuration.md");
     let code = Vec::from_iter(page.split('`').skip(1).step_by(2)).join(" ");
     let folder = tempfile::tempdir().unwrap();
     let sections = [

@@ -54,7 +54,7 @@ fn busy_node() -> Node {
 }
 
 /// Gives a [`busy_node`] a link that stays down, and has its stream capture and republish.
-fn add_duties(node: &Node, absent: &Port) {
+fn add_forwarding(node: &Node, absent: &Port) {
     let stream = "{name: s, bufferSize: 500, capture: C, republish: true}";
     let routes = format!("{{neighbours: [{{address: '{}', import: C}}]}}", absent.address());
     node.rewrite(&format!("streams: [{stream}]\nbus: {{listen: 0, routes: {routes}}}"));
@@ -133,8 +133,8 @@ fn the_metrics_follow_what_clients_and_workers_do() {
 #[test]
 fn every_metric_is_documented_and_every_alert_reads_real_ones() {
     let (node, absent) = (busy_node(), Port::reserve());
-    add_duties(&node, &absent);
-    let (text, docs) = (scrape(&node), include_str!("../../docs/monitoring.md"));
+    add_forwarding(&node, &absent);
+    let (text, docs) = (scrape(&node), include_str!("../../docs/guides/monitoring.md"));
     for declared in text.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
         let name = declared.split(' ').next().unwrap();
         assert!(docs.contains(&format!("`{name}`")), "{name}");
@@ -192,7 +192,7 @@ fn promtool_accepts_the_rules_their_tests_and_the_metrics() {
     promtool(&["test", "rules", "alerts.test.yml"], "");
     let node = busy_node();
     let (_subscriber, absent) = (use_the_bus(&node), Port::reserve());
-    add_duties(&node, &absent);
+    add_forwarding(&node, &absent);
     let text = scrape(&node);
     assert!(text.contains("\ntpo_bus_client_queued_bytes{"), "{text}");
     promtool(&["check", "metrics"], &text);

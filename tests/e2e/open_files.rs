@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 use tokio::time::timeout;
-use tp_proto::grpc::discovery::WatchRequest;
-use tp_proto::grpc::discovery::discovery_client::DiscoveryClient;
+use tp_discovery::grpc::discovery::WatchRequest;
+use tp_discovery::grpc::discovery::discovery_client::DiscoveryClient;
 
 use crate::harness::{Node, PATIENCE, signal, wait_for, wait_until};
 use crate::metrics::get;

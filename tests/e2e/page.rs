@@ -2,8 +2,8 @@
 
 use nix::sys::signal::Signal;
 use serde_json::json;
-use tp_proto::bus::figures::{
-    BridgeFigures, CaptureFigures, LinkCounts, LinkFigures, LinkState, NetworkFigures, PeerFigures,
+use tp_proto::bus::stats::{
+    BridgeStats, CaptureStats, LinkCounts, LinkState, LinkStats, NetworkStats, PeerStats,
 };
 use tp_proto::wire::Start;
 
@@ -101,16 +101,16 @@ fn the_page_shows_the_bus_its_clients_its_peers_and_its_daemons_death() {
     browser.wait_for_text("#verdict", "The bus is not answering");
 
     // The browser cannot reach a node on a private network, so it is handed the figures of one.
-    let peer = |address: &str, isolated: Option<&str>| PeerFigures {
+    let peer = |address: &str, isolated: Option<&str>| PeerStats {
         address: address.into(),
         isolated: isolated.map(String::from),
-        ..PeerFigures::default()
+        ..PeerStats::default()
     };
-    status["bus"]["network"] = json!(NetworkFigures {
+    status["bus"]["network"] = json!(NetworkStats {
         interface: "eth0".into(),
         reliability_millis: 2500,
         peers: vec![peer("192.0.2.2:7310", None), peer("192.0.2.3:7310", Some("it is silent"))],
-        ..NetworkFigures::default()
+        ..NetworkStats::default()
     });
     browser.evaluate(&format!("void (window.fetch = async () => Response.json({status}))"));
     browser.wait_for_text("#bus h3", "On eth0");
@@ -128,15 +128,15 @@ fn the_page_shows_links_with_the_failed_one_first_and_what_streams_capture() {
     let browser = open(&node);
     assert_eq!([browser.text("#links"), browser.text("#bridged")], ["", ""]);
 
-    let link = |neighbour: &str, state, error: Option<&str>| LinkFigures {
+    let link = |neighbour: &str, state, error: Option<&str>| LinkStats {
         neighbour: neighbour.into(),
         state,
         error: error.map(String::from),
         counts: LinkCounts { backlog_messages: 1200, backlog_bytes: 2048, ..LinkCounts::default() },
-        ..LinkFigures::default()
+        ..LinkStats::default()
     };
     let error = Some("the disk is full".to_owned());
-    let capture = Some(CaptureFigures { messages: 9, losses: 1, lost_messages: 2, error });
+    let capture = Some(CaptureStats { messages: 9, losses: 1, lost_messages: 2, error });
     let mut status = node.status();
     status["bus"]["routeEndpoint"] = json!("0.0.0.0:7311");
     status["bus"]["links"] = json!([
@@ -145,7 +145,7 @@ fn the_page_shows_links_with_the_failed_one_first_and_what_streams_capture() {
         link("london:7311", LinkState::Failed, Some(HOSTILE)),
     ]);
     status["bus"]["streams"] =
-        json!([BridgeFigures { name: "trades".into(), capture, republish: None }]);
+        json!([BridgeStats { name: "trades".into(), capture, republish: None }]);
     browser.evaluate(&format!("void (window.fetch = async () => Response.json({status}))"));
 
     browser.wait_for_text("#verdict", "The link to london:7311 is failed");

@@ -133,9 +133,9 @@ async fn a_reader_whose_segment_is_removed_gets_an_exact_gap_and_keeps_a_true_la
     wait_until("retention", || oldest(&node) > STORED && segment_bytes(&node) <= 32 << 20);
 
     for (label, mut reader) in readers {
-        let figures = listed(&node, label, |it| it["source"] == "disk");
-        let (position, lag) = (figures["position"].as_u64(), figures["lag"].as_u64());
-        assert_eq!(position.unwrap() + lag.unwrap(), LAST, "{figures}");
+        let stats = listed(&node, label, |it| it["source"] == "disk");
+        let (position, lag) = (stats["position"].as_u64(), stats["lag"].as_u64());
+        assert_eq!(position.unwrap() + lag.unwrap(), LAST, "{stats}");
         let (mut next, mut missed) = (2, 0);
         while next <= LAST {
             match next_event(&mut reader).await {

@@ -4,12 +4,12 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use tp_proto::access::Token;
 use tp_proto::batch::{BatchBuilder, Encoding, Entry};
 use tp_proto::frame::{FrameKind, Header, Versions};
 use tp_proto::position::PublisherId;
 use tp_proto::record::{Envelope, Kind, Record};
 use tp_proto::time::Timestamp;
+use tp_proto::token::Token;
 use tp_proto::wire::{self, Refusal, Reply, Request, Start, Subscription, Tally};
 
 use crate::harness::{Node, PATIENCE};

@@ -1,4 +1,4 @@
-//! The [budgets](tp_net::server::Budget) for the memory that connections hold outside the ring.
+//! The [budgets](tp_runtime::server::MemoryBudget) for the memory that connections hold outside the ring.
 
 /// For batches that are half received or not yet synced.
 pub(crate) const INTAKE_BYTES: usize = 12 << 20;

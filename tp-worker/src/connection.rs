@@ -3,9 +3,11 @@
 use std::net::SocketAddr;
 
 use tokio::net::TcpStream;
-use tp_net::server::{Ending, Pass, attend, out_of_turn, read_hello, read_request};
 use tp_net::{Connection, FrameWriter, NetError};
 use tp_proto::wire::{Code, HEARTBEAT, MAX_REQUEST_BYTES, Refusal, Reply, Request, Welcome};
+use tp_runtime::server::{
+    CloseReason, ConnectionSlot, read_hello, read_request, serve_connection, unexpected_request,
+};
 
 use crate::peer::Peer;
 use crate::stream::Shared;
@@ -16,22 +18,30 @@ pub(crate) fn stopping() -> Refusal {
 }
 
 /// Serves one client.
-pub(crate) async fn serve(stream: Shared, socket: TcpStream, address: SocketAddr, mut pass: Pass) {
-    let gate = stream.borrow().gate.clone();
-    attend(socket, address, &gate, async |it| converse(&stream, it, address, &mut pass).await)
-        .await;
+pub(crate) async fn serve(
+    stream: Shared,
+    socket: TcpStream,
+    address: SocketAddr,
+    mut pass: ConnectionSlot,
+) {
+    let authenticator = stream.borrow().authenticator.clone();
+    serve_connection(socket, address, &authenticator, async |it| {
+        converse(&stream, it, address, &mut pass).await
+    })
+    .await;
 }
 
 async fn converse(
     stream: &Shared,
     connection: &mut Connection,
     address: SocketAddr,
-    pass: &mut Pass,
-) -> Result<(), Ending> {
+    pass: &mut ConnectionSlot,
+) -> Result<(), CloseReason> {
     let (wanted, client, token) = read_hello(&mut connection.reader).await?;
-    let (gate, name) = (stream.borrow().gate.clone(), stream.borrow().name.clone());
+    let (authenticator, name) =
+        (stream.borrow().authenticator.clone(), stream.borrow().name.clone());
     // The grant is for the stream that was asked for, so a stranger to this one learns nothing.
-    let peer = Peer::new((client, address), gate, token, wanted.clone())?;
+    let peer = Peer::new((client, address), authenticator, token, wanted.clone())?;
     if wanted != name {
         return Err(Code::TRY_AGAIN
             .because(format!("this port does not serve the stream {wanted:?}"))
@@ -49,7 +59,7 @@ async fn converse(
             let opening = publisher::Opening { resume, group, watermarks };
             publisher::serve(stream, connection, peer, id, opening).await
         }
-        Request::Ask(question) => tokio::select! {
+        Request::Admin(question) => tokio::select! {
             biased;
             refusal = peer.revoked() => Err(refusal.into()),
             result = questions::serve(stream, connection, &peer, question) => result,
@@ -57,7 +67,7 @@ async fn converse(
         Request::Subscribe(subscription) => {
             subscriber::serve(stream, connection, peer, subscription).await
         }
-        _ => Err(out_of_turn().into()),
+        _ => Err(unexpected_request().into()),
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tp_proto::latency::Latency;
 use tp_proto::record::Envelope;
-use tp_proto::status::Totals;
+use tp_proto::stats::Totals;
 
 /// Everything that is counted from the worker's start.
 #[derive(Clone, Copy, Default)]

@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use tokio::sync::Notify;
-use tp_net::Gate;
-use tp_proto::access::{Grant, TokenHash, User};
+use tp_net::Authenticator;
+use tp_net::access::{Grant, TokenHash, User};
 use tp_proto::wire::{Code, Refusal};
 
 use crate::permit;
@@ -16,7 +16,7 @@ pub(crate) struct Peer {
     pub name: String,
     pub address: SocketAddr,
     pub grant: Grant,
-    gate: Gate,
+    authenticator: Authenticator,
     token: Option<TokenHash>,
     stream: String,
     pub fence: Notify,
@@ -26,12 +26,12 @@ impl Peer {
     /// Signs a client in to `stream`.
     pub fn new(
         (name, address): (String, SocketAddr),
-        gate: Gate,
+        authenticator: Authenticator,
         token: Option<TokenHash>,
         stream: String,
     ) -> Result<Self, Refusal> {
-        let grant = permit::sign_in(&gate, token.as_ref(), &stream)?;
-        Ok(Self { name, address, grant, gate, token, stream, fence: Notify::new() })
+        let grant = permit::sign_in(&authenticator, token.as_ref(), &stream)?;
+        Ok(Self { name, address, grant, authenticator, token, stream, fence: Notify::new() })
     }
 
     /// Resolves once another connection has taken over. It must be polled before anything that
@@ -43,13 +43,13 @@ impl Peer {
 
     /// Resolves once a reload has changed its grant. It too must be polled first.
     pub fn revoked(&self) -> impl Future<Output = Refusal> + use<> {
-        let (gate, token) = (self.gate.clone(), self.token);
+        let (authenticator, token) = (self.authenticator.clone(), self.token);
         let (stream, grant) = (self.stream.clone(), self.grant.clone());
         async move {
             let has_changed = |user: Result<Arc<User>, _>| {
                 user.ok().and_then(|user| user.grant(&stream)).as_ref() != Some(&grant)
             };
-            gate.changes(token.as_ref(), has_changed).await;
+            authenticator.changes(token.as_ref(), has_changed).await;
             Code::TRY_AGAIN.because("this user's permissions have changed")
         }
     }

@@ -1,18 +1,18 @@
 //! Holding each request to its user's grant.
 
-use tp_net::Gate;
-use tp_proto::access::{Grant, TokenHash};
-use tp_proto::question::Question;
+use tp_net::Authenticator;
+use tp_net::access::{Grant, TokenHash};
+use tp_proto::admin::AdminRequest;
 use tp_proto::subject::{Filter, Filters, FiltersError, MAX_FILTERS};
 use tp_proto::wire::{Code, GroupSpec, Refusal, Subscription};
 
 /// Gives what the holder of a token may do in `stream`.
 pub(crate) fn sign_in(
-    gate: &Gate,
+    authenticator: &Authenticator,
     token: Option<&TokenHash>,
     stream: &str,
 ) -> Result<Grant, Refusal> {
-    let user = gate.sign_in(token).map_err(|error| Code::DENIED.because(error))?;
+    let user = authenticator.sign_in(token).map_err(|error| Code::DENIED.because(error))?;
     user.grant(stream).ok_or_else(|| {
         Code::DENIED.because(format!("user {:?} has no grant in that stream; {ADVICE}", user.name))
     })
@@ -78,25 +78,27 @@ pub(crate) fn subscriber(grant: &Grant, wanted: &Subscription) -> Result<Vec<Str
 /// Bounds the time that one request takes from the network thread.
 const MAX_PAIRS: usize = 1 << 18;
 
-pub(crate) fn question(grant: &Grant, question: &Question) -> Result<(), Refusal> {
+pub(crate) fn question(grant: &Grant, question: &AdminRequest) -> Result<(), Refusal> {
     let denied = match question {
-        Question::Commit { name, .. } if !grant.may_use_name(name) => {
+        AdminRequest::Commit { name, .. } if !grant.may_use_name(name) => {
             format!("use the subscriber name {name:?}")
         }
-        Question::ListWatermarks(group) if !grant.sees_group(group) => {
+        AdminRequest::ListWatermarks(group) if !grant.sees_group(group) => {
             format!("use the dedup group {group:?}")
         }
-        Question::RemoveName(_) | Question::ResetGroup { .. } | Question::Roll if !grant.admin => {
+        AdminRequest::RemoveName(_) | AdminRequest::ResetGroup { .. } | AdminRequest::Roll
+            if !grant.admin =>
+        {
             "do that, which needs `admin`".to_owned()
         }
         // The two lists leave out what the user may not see.
-        Question::ListNames
-        | Question::ListGroups
-        | Question::Commit { .. }
-        | Question::ListWatermarks(_)
-        | Question::RemoveName(_)
-        | Question::ResetGroup { .. }
-        | Question::Roll => return Ok(()),
+        AdminRequest::ListNames
+        | AdminRequest::ListGroups
+        | AdminRequest::Commit { .. }
+        | AdminRequest::ListWatermarks(_)
+        | AdminRequest::RemoveName(_)
+        | AdminRequest::ResetGroup { .. }
+        | AdminRequest::Roll => return Ok(()),
     };
     Err(deny(grant, denied))
 }

@@ -7,13 +7,13 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
-use tp_net::Gate;
-use tp_net::logging::{FORMAT_VARIABLE, Format};
-use tp_net::server::process::{prepare, run, stop_signal};
-use tp_proto::access::Security;
-use tp_proto::clock::Clock;
-use tp_proto::control::{Assignment, Past, WORKER_NAME};
-use tp_proto::settings::StreamSettings;
+use tp_log::clock::Clock;
+use tp_log::settings::StreamSettings;
+use tp_net::Authenticator;
+use tp_net::access::Security;
+use tp_runtime::control::{Assignment, PreviousLog, WORKER_NAME};
+use tp_runtime::logging::{FORMAT_VARIABLE, Format};
+use tp_runtime::process::{prepare, run, stop_signal};
 
 use crate::{startup, supervised};
 
@@ -69,13 +69,13 @@ async fn alone(directory: PathBuf, listen: SocketAddr) -> Result<()> {
         replication: None,
         security: Security::default(),
         log_group: None,
-        past: Past::Unknown,
+        previous_log: PreviousLog::Unknown,
         clock: Clock::new(tp_log::now()),
     };
-    let gate = Gate::new(&assignment.security)?;
+    let authenticator = Authenticator::new(&assignment.security)?;
     let mut stop = std::pin::pin!(stop_signal()?);
     let server = tokio::select! {
-        server = startup::start(assignment, gate, (directory, None), Default::default()) => server?,
+        server = startup::start(assignment, authenticator, (directory, None), Default::default()) => server?,
         () = &mut stop => return Ok(()),
     };
     tracing::info!("listening on {}", server.address()?);

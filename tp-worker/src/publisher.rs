@@ -10,7 +10,6 @@ use std::time::Duration;
 use tokio::task::unconstrained;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
 use tp_log::{Accepted, Ticket};
-use tp_net::server::{self, Budget, Claim, Ending, out_of_turn};
 use tp_net::{Connection, Frame, FrameReader, FrameWriter, NetError};
 use tp_proto::batch;
 use tp_proto::frame::FrameKind;
@@ -18,6 +17,7 @@ use tp_proto::position::PublisherId;
 use tp_proto::record::Envelope;
 use tp_proto::subject::Filters;
 use tp_proto::wire::{Code, GroupSpec, HEARTBEAT, MAX_HELLO_BYTES, Reply, Request, Tally};
+use tp_runtime::server::{self, CloseReason, MemoryBudget, Reservation, unexpected_request};
 
 use crate::budget::RECORD_OVERHEAD_BYTES;
 use crate::connection::{stopping, with_reasons};
@@ -68,7 +68,7 @@ pub(crate) async fn serve(
     peer: Peer,
     id: PublisherId,
     opening: Opening,
-) -> Result<(), Ending> {
+) -> Result<(), CloseReason> {
     let peer = Rc::new(peer);
     let (user, allowed) =
         (peer.grant.user.as_deref(), permit::publisher(&peer.grant, opening.group.as_ref())?);
@@ -92,7 +92,7 @@ pub(crate) async fn serve(
 }
 
 impl Session<'_> {
-    async fn run(&self, connection: &mut Connection, opening: Opening) -> Result<(), Ending> {
+    async fn run(&self, connection: &mut Connection, opening: Opening) -> Result<(), CloseReason> {
         let Connection { reader, writer, .. } = connection;
         let mut phase = self.stream.borrow().phase.subscribe();
         let accept = async {
@@ -105,7 +105,7 @@ impl Session<'_> {
             tokio::select! {
                 biased;
                 result = self.receive(reader) => result,
-                error = unconstrained(self.acknowledge(writer)) => Err(Ending::Lost(error)),
+                error = unconstrained(self.acknowledge(writer)) => Err(CloseReason::Lost(error)),
             }
         };
         let result = tokio::select! {
@@ -114,7 +114,7 @@ impl Session<'_> {
             refusal = self.peer.revoked() => Err(refusal.into()),
             result = accept => result,
         };
-        if !matches!(result, Err(Ending::Lost(_))) {
+        if !matches!(result, Err(CloseReason::Lost(_))) {
             // The last word must follow every acknowledgement, so that it can mean "not written".
             with_reasons(writer, || self.hold_up(), Stream::all_durable(self.stream)).await?;
             self.take_due().into_iter().for_each(|tally| writer.queue(&Reply::Ack(tally)));
@@ -122,7 +122,7 @@ impl Session<'_> {
         result.map(|()| writer.queue(&Reply::Closed))
     }
 
-    async fn open(&self, opening: &Opening) -> Result<Tally, Ending> {
+    async fn open(&self, opening: &Opening) -> Result<Tally, CloseReason> {
         let budget = self.stream.borrow().changes.clone();
         let claim = budget.claim(RECORD_OVERHEAD_BYTES).await;
         let opened = (self.stream.borrow_mut()).change_for(claim, |log, now| {
@@ -139,7 +139,7 @@ impl Session<'_> {
     }
 
     /// Takes batches until the publisher closes.
-    async fn receive(&self, reader: &mut FrameReader) -> Result<(), Ending> {
+    async fn receive(&self, reader: &mut FrameReader) -> Result<(), CloseReason> {
         let budget = self.stream.borrow().intake.clone();
         let max_message_size = self.stream.borrow().sequencer.settings().max_message_size;
         let mut spent = 0;
@@ -147,7 +147,7 @@ impl Session<'_> {
             let (frame, claim) = read_frame(reader, &budget, max_message_size).await?;
             if frame.kind != FrameKind::Batch {
                 let Request::ClosePublisher = frame.message()? else {
-                    return Err(out_of_turn().into());
+                    return Err(unexpected_request().into());
                 };
                 let mut stream = self.stream.borrow_mut();
                 stream.change_for(claim, |log, now| log.close_publisher(self.id, now));
@@ -175,7 +175,7 @@ impl Session<'_> {
         stream.shares.publisher(stream.roster.publishers())
     }
 
-    fn publish(&self, record: Vec<u8>, claim: Claim) -> Result<(), Ending> {
+    fn publish(&self, record: Vec<u8>, claim: Reservation) -> Result<(), CloseReason> {
         let mut stream = self.stream.borrow_mut();
         let accepted = stream
             .change_for(claim, |log, now| log.publish(Some(&self.allowed), self.id, record, now))?;
@@ -228,16 +228,16 @@ impl Session<'_> {
 /// Reads one frame, of a size that the stream allows.
 async fn read_frame(
     reader: &mut FrameReader,
-    budget: &Budget,
+    budget: &MemoryBudget,
     max_message_size: u64,
-) -> Result<(Frame, Claim), Ending> {
+) -> Result<(Frame, Reservation), CloseReason> {
     let header = reader.header().await?;
     let limit = match header.kind {
         FrameKind::Batch => batch::max_bytes(max_message_size),
         _ => MAX_HELLO_BYTES,
     };
     if header.length > limit {
-        return Err(Ending::Refused(Code::LIMIT.because(format!(
+        return Err(CloseReason::Refused(Code::LIMIT.because(format!(
             "a frame of {} bytes is too large for a stream whose maxMessageSize is \
              {max_message_size}; split the message, or raise that setting in ems.yaml",
             header.length

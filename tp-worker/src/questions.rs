@@ -1,10 +1,10 @@
 //! A connection for questions about the stream's stored state.
 
 use tp_log::{Now, Sequencer};
-use tp_net::server::{Ending, out_of_turn};
 use tp_net::{Connection, FrameWriter, NetError};
-use tp_proto::question::{Answer, Question};
+use tp_proto::admin::{AdminRequest, AdminResponse};
 use tp_proto::wire::{Code, MAX_HELLO_BYTES, Refusal, Reply, Request};
+use tp_runtime::server::{CloseReason, unexpected_request};
 
 use crate::budget::RECORD_OVERHEAD_BYTES;
 use crate::connection::{stopping, with_heartbeats};
@@ -20,20 +20,20 @@ pub(crate) async fn serve(
     stream: &Shared,
     connection: &mut Connection,
     peer: &Peer,
-    mut question: Question,
-) -> Result<(), Ending> {
+    mut question: AdminRequest,
+) -> Result<(), CloseReason> {
     let Connection { reader, writer, .. } = connection;
     let mut phase = stream.borrow().phase.subscribe();
     loop {
         let answer = answer(stream, writer, peer, question).await?;
-        writer.send(&Reply::Answer(answer)).await?;
+        writer.send(&Reply::Admin(answer)).await?;
         let frame = tokio::select! {
             frame = reader.next(MAX_HELLO_BYTES) => frame,
             _ = phase.wait_for(|&phase| phase != Phase::Running) => return Err(stopping().into()),
         };
         question = match frame.and_then(|frame| frame.message()) {
-            Ok(Request::Ask(question)) => question,
-            Ok(_) => return Err(out_of_turn().into()),
+            Ok(Request::Admin(question)) => question,
+            Ok(_) => return Err(unexpected_request().into()),
             Err(NetError::Closed) => return Ok(()),
             Err(error) => return Err(error.into()),
         };
@@ -44,49 +44,50 @@ async fn answer(
     stream: &Shared,
     writer: &mut FrameWriter,
     peer: &Peer,
-    question: Question,
-) -> Result<Answer, Ending> {
+    question: AdminRequest,
+) -> Result<AdminResponse, CloseReason> {
     permit::question(&peer.grant, &question)?;
     match question {
-        Question::Commit { name, subscription, bookmark } => {
+        AdminRequest::Commit { name, subscription, bookmark } => {
             let commit = |log: &mut Sequencer, now| log.commit_name(&name, &bookmark, now);
             let guard = |stream: &Stream| {
                 stream.roster.check_subscription(subscription, peer)?;
                 stream.roster.check_name(&name, subscription, peer)
             };
-            change(stream, writer, guard, commit).await.map(|()| Answer::Done)
+            change(stream, writer, guard, commit).await.map(|()| AdminResponse::Done)
         }
-        Question::RemoveName(name) => {
+        AdminRequest::RemoveName(name) => {
             let remove = |log: &mut Sequencer, now| log.remove_name(name, now);
-            change(stream, writer, |_| Ok(()), remove).await.map(|()| Answer::Done)
+            change(stream, writer, |_| Ok(()), remove).await.map(|()| AdminResponse::Done)
         }
-        Question::ResetGroup { group, origin } => {
+        AdminRequest::ResetGroup { group, origin } => {
             let reset = |log: &mut Sequencer, now| log.reset_group(group, origin, now);
-            change(stream, writer, |_| Ok(()), reset).await.map(Answer::Cleared)
+            change(stream, writer, |_| Ok(()), reset).await.map(AdminResponse::Cleared)
         }
-        Question::Roll => {
+        AdminRequest::Roll => {
             let after = change(stream, writer, |_| Ok(()), |log, now| Ok(log.roll(now))).await?;
             tracing::info!("rolled by hand, before position {}", after.next);
-            Ok(Answer::Rolled { number: after.roll, next: after.next })
+            Ok(AdminResponse::Rolled { number: after.roll, next: after.next })
         }
-        Question::ListNames => {
+        AdminRequest::ListNames => {
             let names = |it: &Stream| {
                 it.sequencer
                     .names(*it.visible.borrow())
                     .filter(|it| peer.grant.sees_name(&it.name))
                     .collect()
             };
-            Ok(Answer::Names(settled(stream, writer, names).await?))
+            Ok(AdminResponse::Names(settled(stream, writer, names).await?))
         }
-        Question::ListGroups => {
+        AdminRequest::ListGroups => {
             let groups = |it: &Stream| {
                 it.sequencer.groups().filter(|it| peer.grant.sees_group(&it.name)).collect()
             };
-            Ok(Answer::Groups(settled(stream, writer, groups).await?))
+            Ok(AdminResponse::Groups(settled(stream, writer, groups).await?))
         }
-        Question::ListWatermarks(group) => match send_watermarks(stream, writer, &group).await? {
+        AdminRequest::ListWatermarks(group) => match send_watermarks(stream, writer, &group).await?
+        {
             0 => Err(tp_log::no_such_group(&group).into()),
-            _ => Ok(Answer::Done),
+            _ => Ok(AdminResponse::Done),
         },
     }
 }
@@ -96,12 +97,12 @@ pub(crate) async fn send_watermarks(
     stream: &Shared,
     writer: &mut FrameWriter,
     group: &str,
-) -> Result<usize, Ending> {
-    let (clearings, mut sent) = (stream.borrow().sequencer.clearings(), 0);
+) -> Result<usize, CloseReason> {
+    let (watermark_resets, mut sent) = (stream.borrow().sequencer.watermark_resets(), 0);
     loop {
         let page = settled(stream, writer, |stream| {
             let watermarks = stream.sequencer.watermarks(group, sent).into_iter().flatten();
-            let is_intact = stream.sequencer.clearings() == clearings;
+            let is_intact = stream.sequencer.watermark_resets() == watermark_resets;
             is_intact.then(|| watermarks.take(PAGE).collect::<Vec<_>>())
         });
         let Some(page) = page.await? else {
@@ -132,7 +133,7 @@ async fn change<T>(
     writer: &mut FrameWriter,
     guard: impl FnOnce(&Stream) -> Result<(), Refusal>,
     action: impl FnOnce(&mut Sequencer, Now) -> Result<T, Refusal>,
-) -> Result<T, Ending> {
+) -> Result<T, CloseReason> {
     let budget = stream.borrow().changes.clone();
     let claim = with_heartbeats(writer, budget.claim(RECORD_OVERHEAD_BYTES)).await?;
     if *stream.borrow().phase.borrow() != Phase::Running {

@@ -12,13 +12,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tp_log::{Directory, LogError, Reader, Storage};
-use tp_net::server::{Budget, Claim};
 use tp_proto::batch::Selector;
 use tp_proto::position::{Cursor, Position, StreamId};
 use tp_proto::record::Kind;
 use tp_proto::subject::Filters;
 use tp_proto::time::Timestamp;
 use tp_proto::wire::{Code, Refusal};
+use tp_runtime::server::{MemoryBudget, Reservation};
 
 use crate::budget::{REPLAY_BYTES, REPLAY_HELD_BYTES};
 use crate::pick::{Picked, Picker, Reach};
@@ -32,15 +32,15 @@ pub(crate) const CHUNK_BYTES: usize = 768 << 10;
 pub(crate) struct Replays {
     directory: Directory,
     stream: StreamId,
-    reading: Budget,
-    held: Budget,
+    reading: MemoryBudget,
+    held: MemoryBudget,
 }
 
 /// The memory that some records of a replay take. Keep it for as long as them.
 pub(crate) struct Memory {
-    _claim: Claim,
+    _claim: Reservation,
     /// The budget that it must move to before a subscriber is waited for, and its size.
-    unmoved: Option<(Budget, usize)>,
+    unmoved: Option<(MemoryBudget, usize)>,
 }
 
 impl Memory {
@@ -72,7 +72,8 @@ pub(crate) struct Replay {
 
 impl Replays {
     pub fn new(directory: Directory, stream: StreamId) -> Self {
-        let (reading, held) = (Budget::new(REPLAY_BYTES), Budget::new(REPLAY_HELD_BYTES));
+        let (reading, held) =
+            (MemoryBudget::new(REPLAY_BYTES), MemoryBudget::new(REPLAY_HELD_BYTES));
         Self { directory, stream, reading, held }
     }
 

@@ -5,36 +5,36 @@ use std::collections::VecDeque;
 
 use futures_util::stream;
 use tokio::sync::{mpsc, watch};
-use tp_log::{Commit, Piece, Point};
+use tp_log::{Commit, CommitPoint, LogChunk};
 use tp_proto::record::Anchor;
-use tp_proto::replication::Standing;
-use tp_replica::{Inspector, Leader, Trouble};
+use tp_proto::stats::StandbyStatus;
+use tp_replica::{Inspector, Leader, ReplicationError};
 
 use crate::stream::Shared;
 
 /// The stream's end of the way.
 pub(crate) struct Detour {
     /// The intake [budget](crate::budget) bounds both.
-    pieces: mpsc::UnboundedSender<Piece>,
+    pieces: mpsc::UnboundedSender<LogChunk>,
     waiting: VecDeque<Commit>,
-    point: Point,
+    point: CommitPoint,
     pub keep_from: watch::Sender<u64>,
-    pub standing: watch::Receiver<Standing>,
+    pub standby_status: watch::Receiver<StandbyStatus>,
     pub inspector: Inspector,
 }
 
 /// JetStream's end.
 pub(crate) struct Replicator {
     pub leader: Leader,
-    pieces: mpsc::UnboundedReceiver<Piece>,
+    pieces: mpsc::UnboundedReceiver<LogChunk>,
     keep_from: watch::Receiver<u64>,
 }
 
 /// `point` is the end of the log, all of which is committed.
 pub(crate) fn pair(
     leader: Leader,
-    standing: watch::Receiver<Standing>,
-    point: Point,
+    standby_status: watch::Receiver<StandbyStatus>,
+    point: CommitPoint,
 ) -> (Detour, Replicator) {
     let ((sender, pieces), (kept, keep_from)) = (mpsc::unbounded_channel(), watch::channel(0));
     let inspector = leader.inspector();
@@ -43,7 +43,7 @@ pub(crate) fn pair(
         waiting: VecDeque::new(),
         point,
         keep_from: kept,
-        standing,
+        standby_status,
         inspector,
     };
     (detour, Replicator { leader, pieces, keep_from })
@@ -65,11 +65,11 @@ impl Detour {
 impl Replicator {
     /// Commits until the worker is deposed. While that may have happened unseen, `doubts` keeps
     /// changing.
-    pub async fn run(&mut self, stream: &Shared, doubts: &watch::Sender<()>) -> Trouble {
+    pub async fn run(&mut self, stream: &Shared, doubts: &watch::Sender<()>) -> ReplicationError {
         let pieces = stream::poll_fn(|it| self.pieces.poll_recv(it));
         let on_commit = |committed, _| stream.borrow_mut().replicated(committed);
         let on_doubt = || doubts.send_replace(());
         let ended = self.leader.run(pieces, self.keep_from.clone(), on_commit, on_doubt).await;
-        ended.err().unwrap_or_else(|| Trouble::Lost("the stream has ended".into()))
+        ended.err().unwrap_or_else(|| ReplicationError::Lost("the stream has ended".into()))
     }
 }

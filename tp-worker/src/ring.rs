@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
+use tp_log::settings::StreamSettings;
 use tp_proto::position::Cursor;
 use tp_proto::record::Record;
-use tp_proto::settings::StreamSettings;
-use tp_proto::status::RingFigures;
+use tp_proto::stats::RingStats;
 use tp_proto::time::Timestamp;
 
 /// What a record takes beyond its bytes: its entry, twice over as the queue grows by doubling, and
@@ -16,13 +16,13 @@ pub(crate) struct Ring {
     /// Each record, behind the cursor at its end.
     entries: VecDeque<(Cursor, Record)>,
     start: Cursor,
-    held: RingFigures,
+    held: RingStats,
 }
 
 impl Ring {
     /// An empty ring at the end of a log.
     pub fn new(start: Cursor) -> Self {
-        Self { entries: VecDeque::new(), start, held: RingFigures::default() }
+        Self { entries: VecDeque::new(), start, held: RingStats::default() }
     }
 
     /// The earliest cursor that the ring can serve.
@@ -30,7 +30,7 @@ impl Ring {
         self.start
     }
 
-    pub fn figures(&self) -> RingFigures {
+    pub fn stats(&self) -> RingStats {
         self.held
     }
 
@@ -123,7 +123,7 @@ mod tests {
         for settings in [by_count, StreamSettings { buffer_bytes: 110_000, ..roomy }] {
             let mut ring = ring();
             assert!(ring.purge(&settings, at(111), at(111)));
-            assert_eq!((ring.start(), ring.figures().messages), (at(61), 50));
+            assert_eq!((ring.start(), ring.stats().messages), (at(61), 50));
         }
     }
 

@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use tp_proto::status::DiskFigures;
+use tp_proto::stats::DiskStats;
 
 /// The disk is asked again once this part of its room has been used, and at every tick.
 const SHARE_BETWEEN_LOOKS: u64 = 64;
@@ -27,7 +27,7 @@ impl Room {
         &mut self,
         bytes: u64,
         held_back: u64,
-        look: impl FnOnce() -> Option<DiskFigures>,
+        look: impl FnOnce() -> Option<DiskStats>,
     ) -> bool {
         if bytes > 0
             && let Some(left) = self.credit_bytes.checked_sub(bytes)

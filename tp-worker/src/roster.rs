@@ -10,10 +10,10 @@ use std::rc::Rc;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tp_log::Sequencer;
+use tp_proto::admin::NameStats;
 use tp_proto::position::{Cursor, Position, PublisherId};
-use tp_proto::question::NameFigures;
-use tp_proto::status::{PublisherFigures, Source, SubscriberFigures};
-use tp_proto::wire::{Code, PATIENCE, Refusal, Subscription};
+use tp_proto::stats::{PublisherStats, Source, SubscriberStats};
+use tp_proto::wire::{Code, PEER_TIMEOUT, Refusal, Subscription};
 
 use crate::peer::Peer;
 
@@ -74,10 +74,10 @@ impl Seat {
         }
     }
 
-    fn figures(&self, sequencer: &Sequencer, end: Cursor) -> SubscriberFigures {
+    fn stats(&self, sequencer: &Sequencer, end: Cursor) -> SubscriberStats {
         let next = self.next_untaken();
         let committed = self.name.as_ref().and_then(|name| sequencer.committed_at(name));
-        SubscriberFigures {
+        SubscriberStats {
             name: self.name().to_owned(),
             user: self.peer.grant.user.clone(),
             address: self.peer.address.to_string(),
@@ -128,7 +128,7 @@ impl Roster {
     /// half-open socket, can be taken from it.
     pub fn check_name(&self, name: &str, subscription: u64, peer: &Peer) -> Result<(), Refusal> {
         match self.names.get(name) {
-            Some(user) if user.id != subscription && user.heard.get().elapsed() < PATIENCE => {
+            Some(user) if user.id != subscription && user.heard.get().elapsed() < PEER_TIMEOUT => {
                 let holder = match peer.grant.sees_client(&user.peer.grant.user) {
                     true => format!("{} at {}", user.peer.name, user.peer.address),
                     false => "another user".to_owned(),
@@ -184,10 +184,10 @@ impl Roster {
         self.disconnects.get()
     }
 
-    pub fn publisher_figures(&self, sequencer: &Sequencer) -> Vec<PublisherFigures> {
+    pub fn publisher_stats(&self, sequencer: &Sequencer) -> Vec<PublisherStats> {
         let describe = |(&id, peer): (&PublisherId, &Rc<Peer>)| {
             let tally = sequencer.tally(id).unwrap_or_default();
-            PublisherFigures {
+            PublisherStats {
                 name: peer.name.clone(),
                 address: peer.address.to_string(),
                 stored: tally.stored,
@@ -196,14 +196,14 @@ impl Roster {
                 group: sequencer.group_of(id).map(|group| group.name.clone()),
             }
         };
-        let mut figures: Vec<_> = self.publishers.iter().map(describe).collect();
-        figures.sort_by(|a, b| (&a.name, &a.address).cmp(&(&b.name, &b.address)));
-        figures
+        let mut stats: Vec<_> = self.publishers.iter().map(describe).collect();
+        stats.sort_by(|a, b| (&a.name, &a.address).cmp(&(&b.name, &b.address)));
+        stats
     }
 
     /// Those that are connected, and the named ones that are away.
-    pub fn subscriber_figures(&self, sequencer: &Sequencer, end: Cursor) -> Vec<SubscriberFigures> {
-        let away = |named: NameFigures| SubscriberFigures {
+    pub fn subscriber_stats(&self, sequencer: &Sequencer, end: Cursor) -> Vec<SubscriberStats> {
+        let away = |named: NameStats| SubscriberStats {
             name: named.name,
             user: None,
             address: String::new(),
@@ -215,12 +215,12 @@ impl Roster {
             direct: false,
             disconnects: 0,
         };
-        let mut figures: Vec<_> = (self.subscribers.values())
-            .map(|seat| seat.figures(sequencer, end))
+        let mut stats: Vec<_> = (self.subscribers.values())
+            .map(|seat| seat.stats(sequencer, end))
             .chain(sequencer.names(end).filter(|named| !named.connected).map(away))
             .collect();
-        figures.sort_by_cached_key(|it| (Reverse(it.severity()), it.name.clone()));
-        figures
+        stats.sort_by_cached_key(|it| (Reverse(it.severity()), it.name.clone()));
+        stats
     }
 }
 

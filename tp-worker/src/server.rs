@@ -11,10 +11,10 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tp_log::{Directory, Lock, Opened};
-use tp_net::Gate;
-use tp_net::server::accept;
-use tp_proto::replication::Standing;
+use tp_net::Authenticator;
+use tp_proto::stats::StandbyStatus;
 use tp_replica::Leader;
+use tp_runtime::server::accept;
 
 use crate::connection;
 use crate::disk::{self, Disk, DiskStatus};
@@ -40,7 +40,7 @@ pub(crate) struct Server {
 impl Server {
     pub fn new(
         name: String,
-        gate: Gate,
+        authenticator: Authenticator,
         listener: TcpListener,
         (directory, lock): (Directory, Lock),
         opened: Opened<Directory>,
@@ -48,14 +48,16 @@ impl Server {
         let Opened { sequencer, writer, .. } = opened;
         let (disk, status) =
             Disk::spawn(writer, sequencer.durable(), sequencer.settings().deliver)?;
-        let stream = Rc::new(RefCell::new(Stream::new(name, gate, directory, sequencer, disk)));
+        let stream =
+            Rc::new(RefCell::new(Stream::new(name, authenticator, directory, sequencer, disk)));
         Ok(Self { listener, stream, disk: status, replicator: None, _lock: lock })
     }
 
     /// Makes it commit through JetStream, beginning with the record of its epoch.
-    pub fn replicate(&mut self, leader: Leader, standing: watch::Receiver<Standing>) {
+    pub fn replicate(&mut self, leader: Leader, standby_status: watch::Receiver<StandbyStatus>) {
         let mut stream = self.stream.borrow_mut();
-        let (detour, replicator) = replicated::pair(leader, standing, stream.sequencer.durable());
+        let (detour, replicator) =
+            replicated::pair(leader, standby_status, stream.sequencer.durable());
         (stream.detour, self.replicator) = (Some(detour), Some(replicator));
         stream.change(|_, _| ());
     }
@@ -117,7 +119,7 @@ impl Server {
             stream.borrow_mut().change(|sequencer, now| sequencer.finish(now));
             Stream::all_durable(&stream).await;
             stream.borrow().phase.send_replace(Phase::Closing);
-            while !stream.borrow_mut().hand_over_chores() {
+            while !stream.borrow_mut().hand_over_maintenance() {
                 sleep(Duration::from_millis(5)).await;
             }
         };

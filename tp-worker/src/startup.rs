@@ -10,19 +10,19 @@ use nix::unistd::gethostname;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
-use tp_log::{Directory, KnownLog, Lock, LogError, Mirror, Now, Storage};
-use tp_net::Gate;
-use tp_net::server::listen;
-use tp_proto::clock::Clock;
-use tp_proto::control::{Assignment, Past};
+use tp_log::clock::Clock;
+use tp_log::settings::Retention;
+use tp_log::{Directory, Lock, LogError, Mirror, Now, Storage, StreamMarker};
+use tp_net::Authenticator;
 use tp_proto::position::{Epoch, Position, StreamId, random_id};
-use tp_proto::replication::Standing;
-use tp_proto::settings::Retention;
-use tp_proto::status::Recovery;
+use tp_proto::stats::Recovery;
+use tp_proto::stats::StandbyStatus;
 use tp_proto::wire::HEARTBEAT;
 use tp_replica::{Candidate, stand_by};
+use tp_runtime::control::{Assignment, PreviousLog};
+use tp_runtime::server::listen;
 
-use crate::past;
+use crate::previous_log;
 use crate::server::Server;
 
 /// How long the worker of a supervisor that was just killed is given to finish and let go.
@@ -32,19 +32,19 @@ const LOCK_WAIT: Duration = Duration::from_secs(2);
 #[derive(Clone, Default)]
 pub(crate) struct Progress {
     pub recovery: watch::Sender<Recovery>,
-    pub standing: watch::Sender<Standing>,
+    pub standby_status: watch::Sender<StandbyStatus>,
 }
 
 /// Opens the log in `path`, and the port. For a replicated stream, it stands by until it takes over.
 /// A worker that has no log root has no `known` log.
 pub(crate) async fn start(
     assignment: Assignment,
-    gate: Gate,
-    (path, known): (PathBuf, Option<KnownLog>),
-    Progress { recovery, standing }: Progress,
+    authenticator: Authenticator,
+    (path, known): (PathBuf, Option<StreamMarker>),
+    Progress { recovery, standby_status }: Progress,
 ) -> Result<Server> {
     let mut directory = Directory::new(path);
-    let gone = past::find_gone_log(&assignment, &directory, known.as_ref())?;
+    let gone = previous_log::find_gone_log(&assignment, &directory, known.as_ref())?;
     // Nothing is made in its place, so that it can be moved, copied or mounted back.
     if let (Some(reason), None) = (&gone, &assignment.replication) {
         bail!("{reason}");
@@ -52,7 +52,7 @@ pub(crate) async fn start(
     directory.create()?;
     let lock = lock(&mut directory).await?;
     directory.restrict(assignment.log_group)?;
-    if assignment.past == Past::Reset {
+    if assignment.previous_log == PreviousLog::Reset {
         tp_log::make_way_for_new_log(&directory)?;
     }
     // The port comes first, so that a worker that cannot have it leaves the log untouched.
@@ -78,7 +78,7 @@ pub(crate) async fn start(
             directory: directory.clone(),
             epoch: ids.1,
             fresh: gone.map_or(Ok(ids.0), Err),
-            standing: standing.clone(),
+            standby_status: standby_status.clone(),
         };
         leader = Some(tokio::select! {
             leader = stand_by(candidate, mirror) => leader?,
@@ -100,10 +100,14 @@ pub(crate) async fn start(
     *opened.sequencer.clock() = clock;
     // For a replicated stream, it is JetStream that says where the log ends.
     if leader.is_none() {
-        past::check_continuity(&assignment.past, &assignment.name, &opened.sequencer)?;
+        previous_log::check_continuity(
+            &assignment.previous_log,
+            &assignment.name,
+            &opened.sequencer,
+        )?;
     }
     if let Some(known) = known {
-        past::remember(known, opened.sequencer.stream());
+        previous_log::remember(known, opened.sequencer.stream());
     }
     if let Some(torn) = &opened.torn {
         tracing::warn!("{torn}");
@@ -112,9 +116,10 @@ pub(crate) async fn start(
     if oldest > Position::FIRST && opened.sequencer.settings().retention == Retention::default() {
         tracing::warn!("the log begins at position {oldest}; its older segments have been deleted");
     }
-    let mut server = Server::new(assignment.name, gate, listener, (directory, lock), opened)?;
+    let mut server =
+        Server::new(assignment.name, authenticator, listener, (directory, lock), opened)?;
     if let Some(leader) = leader {
-        server.replicate(leader, standing.subscribe());
+        server.replicate(leader, standby_status.subscribe());
     }
     Ok(server)
 }

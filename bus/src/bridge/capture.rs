@@ -13,11 +13,11 @@ use tokio::sync::{Notify, oneshot};
 use tokio::task::yield_now;
 use tokio::time::sleep;
 use tp_client::{Client, ErrorKind, Header, Payload, PublishError, Publisher, Totals};
-use tp_proto::access::User;
+use tp_net::access::User;
 use tp_proto::batch::{BatchDecoder, Entry};
 use tp_proto::bus::Inbox;
-use tp_proto::bus::figures::{CaptureFigures, ClientFigures};
-use tp_proto::bus::parcel::Parcel;
+use tp_proto::bus::bus_batch::BusBatch;
+use tp_proto::bus::stats::{CaptureStats, ClientStats};
 use tp_proto::bus::wire::Loss;
 use tp_proto::position::random_id;
 use tp_proto::subject::Filter;
@@ -87,11 +87,11 @@ impl Capture {
     /// It has no filters yet.
     pub fn new(hub: Rc<Hub>, stream: &str) -> Result<(Self, Task)> {
         let (name, address) = (format!("capture into {stream}"), "-".to_owned());
-        let figures = ClientFigures { name, address, ..ClientFigures::default() };
+        let stats = ClientStats { name, address, ..ClientStats::default() };
         let inbox = Inbox { daemon: hub.id, secret: random_id()?, request: 0 };
         let (granted, wake) =
             (Granted::new(&User::anyone().bus.subscribe), Rc::<Notify>::default());
-        let mut client = clients::Client::new(figures, granted, inbox, wake.clone());
+        let mut client = clients::Client::new(stats, granted, inbox, wake.clone());
         (client.is_capture, client.queue) = (true, Queue::with_time_limit(CAPTURE_LIMIT));
         let seat = hub.state().clients.join(client);
         let (stream, state) = (stream.to_owned(), RefCell::default());
@@ -131,9 +131,9 @@ impl Capture {
         self.shared.tell(state);
     }
 
-    pub fn figures(&self) -> CaptureFigures {
+    pub fn stats(&self) -> CaptureStats {
         let state = self.shared.state.borrow();
-        CaptureFigures {
+        CaptureStats {
             messages: state.stored + state.totals().acknowledged,
             losses: state.losses.places,
             lost_messages: state.losses.messages,
@@ -187,14 +187,14 @@ impl Shared {
         loop {
             match queue.next(self.hub.now())? {
                 Next::Loss(loss) => self.count(&loss),
-                Next::Parcels(parcels) => {
+                Next::BusBatches(bus_batches) => {
                     let (count, now) = (queue.confirm(), self.hub.now());
-                    queue.handle_progress(parcels.iter().map(Bytes::len).sum(), now);
+                    queue.handle_progress(bus_batches.iter().map(Bytes::len).sum(), now);
                     queue.handle_consumed(queue.delivered, now);
                     self.hub.drained.notify_waiters();
                     self.state.borrow_mut().taken += count;
                     hub.clients.totals.delivered += count;
-                    return Some(parcels);
+                    return Some(bus_batches);
                 }
             }
         }
@@ -204,7 +204,7 @@ impl Shared {
     async fn store_all(&self, client: &Client) {
         let (mut publisher, mut decoder) = (self.connect(client).await, BatchDecoder::default());
         loop {
-            let Some(parcels) = self.take() else {
+            let Some(bus_batches) = self.take() else {
                 if self.state.borrow().is_ending {
                     let _ = publisher.close().await;
                     return;
@@ -223,10 +223,13 @@ impl Shared {
                 }
                 continue;
             };
-            for parcel in parcels.into_iter().flat_map(|mut it| Parcel::split_from(&mut it)) {
+            for bus_batch in
+                bus_batches.into_iter().flat_map(|mut it| BusBatch::split_from(&mut it))
+            {
                 decoder.restart();
-                while let Ok(Some(slot)) = decoder.next(parcel.batch()) {
-                    while let Err(error) = self.store(&publisher, slot.entry(parcel.batch())).await
+                while let Ok(Some(slot)) = decoder.next(bus_batch.batch()) {
+                    while let Err(error) =
+                        self.store(&publisher, slot.entry(bus_batch.batch())).await
                     {
                         publisher = self.recover(publisher, &error, client).await;
                     }

@@ -13,11 +13,11 @@ use std::rc::Rc;
 use anyhow::Result;
 use tokio::task::JoinSet;
 use tp_client::Client;
-use tp_net::{Credentials, OwnCertificates};
-use tp_proto::access::Security;
-use tp_proto::bus::duties::BridgeSettings;
-use tp_proto::bus::figures::BridgeFigures;
-use tp_proto::control::BUS_NAME;
+use tp_net::access::Security;
+use tp_net::{Credentials, PinnedCertificates};
+use tp_proto::bus::BUS_NAME;
+use tp_proto::bus::stats::BridgeStats;
+use tp_runtime::config::forwarding::BridgeSettings;
 
 use self::capture::Capture;
 use self::losses::Cause;
@@ -27,7 +27,7 @@ use crate::hub::Hub;
 pub(crate) struct Bridge {
     hub: Rc<Hub>,
     /// Absent on a node without TLS.
-    certificates: Option<OwnCertificates>,
+    certificates: Option<PinnedCertificates>,
     streams: BTreeMap<String, Duty>,
     /// The captures, which outlive their duties until they have stored what they hold.
     capturing: JoinSet<()>,
@@ -46,7 +46,7 @@ impl Bridge {
         security: &Security,
         is_restart: bool,
     ) -> Result<Self> {
-        let certificates = security.tls.as_ref().map(|_| OwnCertificates::default());
+        let certificates = security.tls.as_ref().map(|_| PinnedCertificates::default());
         let (streams, capturing) = Default::default();
         let mut bridge = Self { hub, certificates, streams, capturing };
         bridge.secure(security)?;
@@ -68,7 +68,7 @@ impl Bridge {
         // The token goes only to this node, which has TLS unless its file says `insecure`.
         (credentials.token, credentials.insecure) = (Some(token), true);
         if let Some(certificates) = &self.certificates {
-            credentials.trust_own(certificates)?;
+            credentials.trust_pinned(certificates)?;
         }
         let client = Client::new(&discovery)?.label(BUS_NAME).credentials(credentials);
         for stream in streams {
@@ -106,11 +106,11 @@ impl Bridge {
         self.streams.values().flat_map(|it| &it.capture).for_each(Capture::tick);
     }
 
-    pub fn figures(&self) -> Vec<BridgeFigures> {
-        let describe = |(name, duty): (&String, &Duty)| BridgeFigures {
+    pub fn stats(&self) -> Vec<BridgeStats> {
+        let describe = |(name, duty): (&String, &Duty)| BridgeStats {
             name: name.clone(),
-            capture: duty.capture.as_ref().map(Capture::figures),
-            republish: duty.republish.as_ref().map(Republish::figures),
+            capture: duty.capture.as_ref().map(Capture::stats),
+            republish: duty.republish.as_ref().map(Republish::stats),
         };
         self.streams.iter().map(describe).collect()
     }

@@ -7,8 +7,8 @@ use tokio::task::{JoinSet, yield_now};
 use tokio::time::{sleep, timeout};
 use tp_client::records::Step;
 use tp_client::{Client, Error, Event, Start, Subscriber};
-use tp_proto::bus::figures::RepublishFigures;
-use tp_proto::bus::republished::{Enclosed, enclose, mark_subject};
+use tp_proto::bus::republished::{Enclosed, enclose, trailer_subject};
+use tp_proto::bus::stats::RepublishStats;
 use tp_proto::wire::HEARTBEAT;
 
 use super::hold_up::{HoldUp, RETRY_TIME};
@@ -28,23 +28,23 @@ pub(super) struct Republish {
 struct Shared {
     hub: Rc<Hub>,
     stream: String,
-    figures: RefCell<RepublishFigures>,
+    stats: RefCell<RepublishStats>,
     hold_up: RefCell<HoldUp>,
 }
 
 impl Republish {
     /// Begins at the stream's end.
     pub fn start(hub: &Rc<Hub>, client: &Client, stream: &str) -> Self {
-        let (figures, hold_up) = Default::default();
-        let shared = Shared { hub: hub.clone(), stream: stream.to_owned(), figures, hold_up };
+        let (stats, hold_up) = Default::default();
+        let shared = Shared { hub: hub.clone(), stream: stream.to_owned(), stats, hold_up };
         let (shared, mut task) = (Rc::new(shared), JoinSet::new());
         task.spawn_local(shared.clone().run(client.clone()));
         Self { shared, _task: task }
     }
 
-    pub fn figures(&self) -> RepublishFigures {
+    pub fn stats(&self) -> RepublishStats {
         let error = self.shared.hold_up.borrow().reason(self.shared.hub.now());
-        RepublishFigures { error, ..self.shared.figures.borrow().clone() }
+        RepublishStats { error, ..self.shared.stats.borrow().clone() }
     }
 }
 
@@ -77,7 +77,7 @@ impl Shared {
 
     /// Ends without an error if the log has been replaced. Its past is then no news to send.
     async fn send_all(&self, subscriber: &mut Subscriber) -> Result<(), Error> {
-        let (subject, mut spent) = (mark_subject(&self.stream), 0);
+        let (subject, mut spent) = (trailer_subject(&self.stream), 0);
         let granted = Granted::new(&[">".to_owned(), subject.clone()]);
         loop {
             let Ok(step) = timeout(HEARTBEAT, subscriber.next_step()).await else {
@@ -86,7 +86,7 @@ impl Shared {
             };
             let step = step?;
             self.set_waiting(false);
-            let Enclosed { parcels, messages, skipped } = match step {
+            let Enclosed { bus_batches, messages, skipped } = match step {
                 Step::Record(before, record) => enclose(&subject, before, &record),
                 Step::Event(Event::Gap(gap)) => {
                     tracing::warn!(stream = self.stream, "not republished: {gap}");
@@ -99,18 +99,18 @@ impl Shared {
                 }
                 Step::Event(_) => continue,
             };
-            for parcel in parcels {
-                spent += parcel.bytes().len();
-                self.hub.until_room(&parcel).await;
-                match self.hub.publish(parcel, &granted) {
+            for bus_batch in bus_batches {
+                spent += bus_batch.bytes().len();
+                self.hub.until_room(&bus_batch).await;
+                match self.hub.publish(bus_batch, &granted) {
                     Ok(mut filled) => self.hub.until_drained(&mut filled).await,
                     Err(rejection) => {
                         tracing::error!(stream = self.stream, "cannot republish: {rejection:?}");
                     }
                 }
             }
-            self.figures.borrow_mut().messages += messages;
-            self.figures.borrow_mut().skipped_messages += skipped;
+            self.stats.borrow_mut().messages += messages;
+            self.stats.borrow_mut().skipped_messages += skipped;
             if spent >= TURN_BYTES {
                 spent = 0;
                 yield_now().await;

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{sleep, timeout};
-use tp_net::server::{Ending, Pass, out_of_turn, read_hello};
 use tp_net::{Connection, HANDSHAKE_TIME, NetError, SignInError};
 use tp_proto::bus::DaemonId;
-use tp_proto::bus::route::{HELLO_NAME, Word};
+use tp_proto::bus::route::{HELLO_NAME, RouteMessage};
 use tp_proto::bus::wire::BusReply;
 use tp_proto::wire::{Code, MAX_HELLO_BYTES, Reply};
+use tp_runtime::server::{CloseReason, ConnectionSlot, read_hello, unexpected_request};
 
 use super::Site;
 use super::book::{Book, Caller};
@@ -21,8 +21,13 @@ use crate::rights::deny;
 /// Longer than two keep-alives.
 const SILENCE_TIME: Duration = Duration::from_millis(2500);
 
-pub(super) async fn serve(site: Rc<Site>, socket: TcpStream, from: SocketAddr, mut pass: Pass) {
-    let mut connection = match Connection::accept(socket, &site.hub.gate).await {
+pub(super) async fn serve(
+    site: Rc<Site>,
+    socket: TcpStream,
+    from: SocketAddr,
+    mut pass: ConnectionSlot,
+) {
+    let mut connection = match Connection::accept(socket, &site.hub.authenticator).await {
         Ok(connection) => connection,
         Err(error @ (NetError::Version(_) | NetError::Security(_))) => {
             return tracing::warn!(%from, "refused a route: {error}");
@@ -31,8 +36,8 @@ pub(super) async fn serve(site: Rc<Site>, socket: TcpStream, from: SocketAddr, m
     };
     let (caller, daemon, port) = match greet(&site, &mut connection, &mut pass).await {
         Ok(greeted) => greeted,
-        Err(Ending::Lost(error)) => return tracing::debug!(%from, "lost a caller: {error}"),
-        Err(Ending::Refused(refusal)) => {
+        Err(CloseReason::Lost(error)) => return tracing::debug!(%from, "lost a caller: {error}"),
+        Err(CloseReason::Refused(refusal)) => {
             tracing::warn!(%from, "refused a route: {refusal}");
             connection.writer.queue(&Reply::Refused(refusal));
             return connection.close().await;
@@ -44,7 +49,8 @@ pub(super) async fn serve(site: Rc<Site>, socket: TcpStream, from: SocketAddr, m
         None => format!("{ip} ({daemon})"),
     };
     // A reload may have come in the meantime, which has seen only those already in the book.
-    let user = site.hub.gate.sign_in(caller.token.as_ref()).ok().filter(|it| it.uses_bus());
+    let user =
+        site.hub.authenticator.sign_in(caller.token.as_ref()).ok().filter(|it| it.uses_bus());
     let Some(user) = user else { return connection.close().await };
     match site.revise(|book| book.meet(&name, daemon, Some(Caller { user, ..caller }))) {
         Ok(Some(seat)) => drop(carry(&site, connection, daemon, seat).await),
@@ -52,7 +58,7 @@ pub(super) async fn serve(site: Rc<Site>, socket: TcpStream, from: SocketAddr, m
         Err(trouble) => {
             tracing::debug!(%from, "sent a caller away: {}", trouble.reason);
             let (reason, is_lasting) = (trouble.reason, trouble.is_lasting);
-            connection.writer.queue(&Word::Farewell { reason, is_lasting });
+            connection.writer.queue(&RouteMessage::Farewell { reason, is_lasting });
             connection.close().await;
         }
     }
@@ -62,14 +68,14 @@ pub(super) async fn serve(site: Rc<Site>, socket: TcpStream, from: SocketAddr, m
 async fn greet(
     site: &Site,
     Connection { reader, writer, .. }: &mut Connection,
-    pass: &mut Pass,
-) -> Result<(Caller, DaemonId, Option<u16>), Ending> {
+    pass: &mut ConnectionSlot,
+) -> Result<(Caller, DaemonId, Option<u16>), CloseReason> {
     let (wanted, _, token) = read_hello(reader).await?;
     if wanted != HELLO_NAME {
         let reason = "this port is for routes between bus daemons; programs use bus.listen";
         return Err(Code::INVALID.because(reason).into());
     }
-    let user = site.hub.gate.sign_in(token.as_ref()).map_err(|error| {
+    let user = site.hub.authenticator.sign_in(token.as_ref()).map_err(|error| {
         Code::DENIED.because(match error {
             SignInError::NoToken => "the node that was called needs a token; set `tokenFile`",
             SignInError::WrongToken => {
@@ -81,8 +87,10 @@ async fn greet(
         return Err(deny(&user, "use the bus").into());
     }
     let frame = timeout(HANDSHAKE_TIME, reader.next(MAX_HELLO_BYTES)).await;
-    let Word::Greeting { daemon, port } = frame.map_err(|_| NetError::Closed)??.message()? else {
-        return Err(out_of_turn().into());
+    let RouteMessage::Greeting { daemon, port } =
+        frame.map_err(|_| NetError::Closed)??.message()?
+    else {
+        return Err(unexpected_request().into());
     };
     pass.check(Code::BUSY)?;
     pass.admit()?;

@@ -6,9 +6,9 @@
 
 use std::sync::Arc;
 
-use tp_proto::access::{TokenHash, User};
+use tp_net::access::{TokenHash, User};
 use tp_proto::bus::DaemonId;
-use tp_proto::bus::duties::{Crossing, MAX_LINKS, Neighbour, RouteSettings};
+use tp_runtime::config::forwarding::{LinkFilters, MAX_LINKS, Neighbour, RouteSettings};
 
 use crate::routes::{Shared, Terms};
 
@@ -59,7 +59,7 @@ pub(super) struct Book {
     id: DaemonId,
     /// The neighbours, and then the other callers.
     entries: Vec<Entry>,
-    callers: Crossing,
+    callers: LinkFilters,
     pub insecure: bool,
     /// How many connections are being served, and how many ever have been.
     pub connections: usize,
@@ -91,7 +91,7 @@ impl Book {
         Self {
             id,
             entries: Vec::new(),
-            callers: Crossing::default(),
+            callers: LinkFilters::default(),
             insecure: false,
             connections: 0,
             seats: 0,
@@ -256,8 +256,8 @@ impl Book {
     }
 
     pub fn terms(&self, entry: &Entry) -> Terms {
-        let crossing = entry.neighbour.as_ref().map_or(&self.callers, |it| &it.crossing);
-        Terms::new(crossing, entry.caller.as_ref().map(|it| &it.user.bus))
+        let link_filters = entry.neighbour.as_ref().map_or(&self.callers, |it| &it.link_filters);
+        Terms::new(link_filters, entry.caller.as_ref().map(|it| &it.user.bus))
     }
 
     /// The daemons whose links have ended since the last call.
@@ -286,7 +286,7 @@ mod tests {
     fn book(id: u64, addresses: &[&str]) -> Book {
         let neighbour = |it: &&str| Neighbour {
             address: it.to_string(),
-            crossing: Crossing::default(),
+            link_filters: LinkFilters::default(),
             token: None,
             ca: None,
         };

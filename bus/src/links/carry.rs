@@ -8,11 +8,11 @@ use tokio::task::yield_now;
 use tokio::time::{timeout, timeout_at};
 use tp_net::{Connection, FrameReader, FrameWriter};
 use tp_proto::bus::DaemonId;
-use tp_proto::bus::route::{MAX_FRAME_BYTES, Word};
+use tp_proto::bus::route::{MAX_FRAME_BYTES, RouteMessage};
 use tp_proto::fields::Fields;
 use tp_proto::frame::{FrameKind, HEADER_BYTES};
 use tp_proto::position::random_id;
-use tp_proto::wire::{HEARTBEAT, PATIENCE};
+use tp_proto::wire::{HEARTBEAT, PEER_TIMEOUT};
 
 use super::Site;
 use super::book::Trouble;
@@ -69,7 +69,7 @@ pub(super) async fn carry(
         }
         (None, Some(reason)) => {
             link.report_down("this end has closed it");
-            writer.queue(&Word::Farewell { reason: reason.into(), is_lasting: false });
+            writer.queue(&RouteMessage::Farewell { reason: reason.into(), is_lasting: false });
             let _ = timeout(HEARTBEAT, connection.close()).await;
         }
         _ => {}
@@ -94,7 +94,7 @@ impl Link<'_> {
             let now = hub.now();
             while writer.queued_bytes() < TURN_BYTES {
                 match hub.state().steer(now, |routes| routes.poll_outgoing(peer, now)) {
-                    Some(Outgoing::Word(word)) => writer.queue(&word),
+                    Some(Outgoing::RouteMessage(word)) => writer.queue(&word),
                     Some(Outgoing::Pieces(parts)) => writer.queue_records(parts),
                     None => break,
                 }
@@ -119,7 +119,7 @@ impl Link<'_> {
         let (&Self { hub, peer, shared, .. }, mut spent) = (self, 0);
         let mut filled = FullQueues::default();
         loop {
-            let frame = reader.next_within(MAX_FRAME_BYTES, PATIENCE).await?;
+            let frame = reader.next_within(MAX_FRAME_BYTES, PEER_TIMEOUT).await?;
             spent += frame.body.len();
             shared.counts.borrow_mut().received_bytes += (HEADER_BYTES + frame.body.len()) as u64;
             if frame.kind == FrameKind::Records {
@@ -127,11 +127,11 @@ impl Link<'_> {
                 hub.until_drained(&mut filled).await;
                 let has_room = |it: &Exchange| it.protocol.as_ref().is_none_or(Protocol::has_room);
                 hub.until_room_for(frame.body.len(), has_room).await;
-                reader.forgive_silence();
+                reader.reset_idle_timer();
                 filled = hub.fill(|it, now| it.handle_pieces(peer, frame.into_records(), now))?;
             } else {
                 let (word, now) = (frame.message()?, hub.now());
-                let is_resume = matches!(word, Word::Resume { .. });
+                let is_resume = matches!(word, RouteMessage::Resume { .. });
                 hub.state().steer(now, |routes| routes.handle_word(peer, word, now))?;
                 if is_resume {
                     self.was_up.set(true);

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 use tp_net::{Connection, Credentials, HANDSHAKE_TIME, NetError};
+use tp_proto::bus::BUS_NAME;
 use tp_proto::bus::DaemonId;
-use tp_proto::bus::duties::Neighbour;
-use tp_proto::bus::route::{HELLO_NAME, Word};
+use tp_proto::bus::route::{HELLO_NAME, RouteMessage};
 use tp_proto::bus::wire::BusReply;
-use tp_proto::control::BUS_NAME;
 use tp_proto::wire::{Code, MAX_HELLO_BYTES, Reply, Request};
+use tp_runtime::config::forwarding::Neighbour;
 
 use super::Site;
 use super::book::{Book, Trouble};
@@ -112,7 +112,7 @@ async fn call(
             _ => return Err(Trouble::lasting(WRONG_PORT)),
         }
         match reader.next(MAX_HELLO_BYTES).await?.message()? {
-            Word::Greeting { daemon, .. } => Ok(DaemonId(daemon)),
+            RouteMessage::Greeting { daemon, .. } => Ok(DaemonId(daemon)),
             _ => Err(Trouble::lasting(WRONG_PORT)),
         }
     };

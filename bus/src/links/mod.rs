@@ -18,11 +18,11 @@ use anyhow::Result;
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
-use tp_net::server::{accept, listen};
 use tp_proto::bus::DaemonId;
-use tp_proto::bus::duties::RouteSettings;
-use tp_proto::bus::figures::{LinkFigures, LinkState};
-use tp_proto::bus::route::Word;
+use tp_proto::bus::route::RouteMessage;
+use tp_proto::bus::stats::{LinkState, LinkStats};
+use tp_runtime::config::forwarding::RouteSettings;
+use tp_runtime::server::{accept, listen};
 
 use self::book::Book;
 use crate::hub::Hub;
@@ -84,21 +84,23 @@ impl Links {
 
     /// Holds each caller to the users as they now are.
     pub fn secure(&self) {
-        self.site.revise(|book| book.sign_in_again(|token| self.site.hub.gate.sign_in(token).ok()));
+        self.site.revise(|book| {
+            book.sign_in_again(|token| self.site.hub.authenticator.sign_in(token).ok())
+        });
     }
 
     pub fn endpoint(&self) -> Option<String> {
         self.site.address.map(|it| it.to_string())
     }
 
-    pub fn figures(&self) -> Vec<LinkFigures> {
+    pub fn stats(&self) -> Vec<LinkStats> {
         self.site.revise(|_| ());
         let (book, state) = (self.site.book.borrow(), self.site.hub.state());
         let describe = |it: &book::Entry| {
             let is_up = it.daemon.is_some_and(|id| state.routes().is_up(id));
             let counts = it.daemon.and_then(|id| state.routes().counts(id));
             let trouble = it.trouble.clone().filter(|_| !is_up);
-            LinkFigures {
+            LinkStats {
                 neighbour: it.name.clone(),
                 state: match &trouble {
                     _ if is_up => LinkState::Up,
@@ -157,8 +159,8 @@ impl Site {
         }
     }
 
-    fn greeting(&self) -> Word {
+    fn greeting(&self) -> RouteMessage {
         let DaemonId(daemon) = self.hub.id;
-        Word::Greeting { daemon, port: self.address.map(|it| it.port()) }
+        RouteMessage::Greeting { daemon, port: self.address.map(|it| it.port()) }
     }
 }

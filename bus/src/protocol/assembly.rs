@@ -1,13 +1,13 @@
 //! Putting a channel's parcels together from its datagrams, which must come in order.
 
 use bytes::{Buf, Bytes};
+use tp_proto::bus::bus_batch::{self, BusBatch, BusBatchError};
 use tp_proto::bus::datagram::Data;
-use tp_proto::bus::parcel::{self, Parcel, ParcelError};
 
 use super::line::Large;
 
 const NUMBER_BYTES: usize = size_of::<u64>();
-const HEAD_BYTES: usize = NUMBER_BYTES + parcel::HEAD_BYTES;
+const HEAD_BYTES: usize = NUMBER_BYTES + bus_batch::HEAD_BYTES;
 
 /// A parcel gets this much room at once, and from then on in proportion to what has arrived.
 const FIRST_BYTES: usize = 32 << 10;
@@ -51,7 +51,7 @@ impl Assembly {
         self.partial.capacity()
     }
 
-    pub fn is_within_parcel(&self) -> bool {
+    pub fn is_within_bus_batch(&self) -> bool {
         !self.partial.is_empty()
     }
 
@@ -79,8 +79,8 @@ impl Assembly {
     pub fn push(
         &mut self,
         data: Data<'_>,
-        mut give: impl FnMut(u64, Parcel) -> Result<(), ParcelError>,
-    ) -> Result<(), ParcelError> {
+        mut give: impl FnMut(u64, BusBatch) -> Result<(), BusBatchError>,
+    ) -> Result<(), BusBatchError> {
         let mut bytes = data.bytes;
         if !self.is_in_step {
             let Some(start) = data.start else { return Ok(()) };
@@ -91,7 +91,7 @@ impl Assembly {
             self.fill(&mut bytes)?;
         }
         if data.start.map_or(data.bytes.len(), usize::from) != data.bytes.len() - bytes.len() {
-            return Err(ParcelError::Head);
+            return Err(BusBatchError::Head);
         }
         while !bytes.is_empty() || !self.partial.is_empty() {
             if self.partial.is_empty() {
@@ -101,26 +101,26 @@ impl Assembly {
                 break;
             }
             let mut whole = Bytes::from(std::mem::take(&mut self.partial));
-            let (number, parcel) = (whole.get_u64_le(), Parcel::split_from(&mut whole)?);
+            let (number, bus_batch) = (whole.get_u64_le(), BusBatch::split_from(&mut whole)?);
             if number == self.message {
-                let count = parcel.count();
-                give(number, parcel)?;
+                let count = bus_batch.count();
+                give(number, bus_batch)?;
                 (self.message, self.large) = (self.message + u64::from(count), None);
             } else if number > self.message || self.repeated != Some(data.sequence) {
-                return Err(ParcelError::Head);
+                return Err(BusBatchError::Head);
             }
         }
         Ok(())
     }
 
     /// Takes the bytes that belong to the present parcel, and gives whether that is now whole.
-    fn fill(&mut self, bytes: &mut &[u8]) -> Result<bool, ParcelError> {
+    fn fill(&mut self, bytes: &mut &[u8]) -> Result<bool, BusBatchError> {
         if self.partial.len() < HEAD_BYTES {
             self.take(bytes, HEAD_BYTES);
         }
         let head = self.partial.get(NUMBER_BYTES..).and_then(<[u8]>::first_chunk);
         let Some(&head) = head else { return Ok(false) };
-        let size = NUMBER_BYTES + Parcel::size(head)?;
+        let size = NUMBER_BYTES + BusBatch::size(head)?;
         self.take(bytes, size);
         if size >= LARGE_BYTES {
             self.large = Some(Large {

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use tp_proto::batch::BatchDecoder;
 use tp_proto::bus::Scope;
+use tp_proto::bus::bus_batch::{BusBatch, BusBatchError};
 use tp_proto::bus::datagram::{
     self, Body, DATA_HEAD_BYTES, Data, FULL_BYTES, Fragment, Heartbeat, Resume, Status, Welcome,
 };
-use tp_proto::bus::parcel::{Parcel, ParcelError};
 
 use super::assembly::Assembly;
 use super::fragments::Reassembly;
@@ -205,12 +205,12 @@ impl Flow {
 
     /// Gives whether the datagram made sense.
     fn read(&mut self, data: Data<'_>, turn: &mut Turn<'_>) -> bool {
-        let give = |number, parcel: Parcel| {
-            if parcel.validate_foreign(turn.decoder)? != self.scope {
-                return Err(ParcelError::Mixed);
+        let give = |number, bus_batch: BusBatch| {
+            if bus_batch.validate_foreign(turn.decoder)? != self.scope {
+                return Err(BusBatchError::Mixed);
             }
-            self.received += u64::from(parcel.count());
-            turn.out.events.push_back(Event::Parcel(self.channel, number, parcel));
+            self.received += u64::from(bus_batch.count());
+            turn.out.events.push_back(Event::BusBatch(self.channel, number, bus_batch));
             Ok(())
         };
         if self.assembly.push(data, give).is_err() {
@@ -219,7 +219,7 @@ impl Flow {
             self.assembly = Assembly::new(self.assembly.message);
             self.gaps.shed(self.gaps.next);
             self.report_by(turn.now);
-        } else if self.assembly.is_within_parcel() {
+        } else if self.assembly.is_within_bus_batch() {
             self.learn_full_size(DATA_HEAD_BYTES + data.bytes.len());
         }
         !self.is_damaged

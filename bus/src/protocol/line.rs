@@ -10,10 +10,10 @@
 
 use std::time::Duration;
 
-use tp_proto::bus::parcel;
+use tp_proto::bus::bus_batch;
 
 /// What the parcels that are under way may add up to.
-const ROOM_BYTES: usize = parcel::MAX_BYTES + (1 << 20);
+const ROOM_BYTES: usize = bus_batch::MAX_BYTES + (1 << 20);
 
 /// A parcel that has stood this long loses its place, before those behind it are taken for slow.
 const STALL_TIME: Duration = Duration::from_millis(500);
@@ -32,7 +32,7 @@ pub(super) struct Large {
 
 struct Entry<K> {
     key: K,
-    parcel: Large,
+    bus_batch: Large,
     /// When it last grew, or was made to wait.
     moved: Duration,
     /// Whether a new parcel may go before it. Not once another has left, or it could wait for ever.
@@ -54,25 +54,25 @@ impl<K: Copy + Ord> Line<K> {
     }
 
     /// Notes what a channel has under way. A parcel that stalled comes in as a new one.
-    pub fn update(&mut self, key: K, parcel: Option<Large>, has_moved: bool, now: Duration) {
+    pub fn update(&mut self, key: K, bus_batch: Option<Large>, has_moved: bool, now: Duration) {
         if let Some(index) = self.0.iter().position(|it| it.key == key) {
             let entry = &mut self.0[index];
-            if let Some(parcel) =
-                parcel.filter(|it| it.message == entry.parcel.message && !entry.has_stalled(now))
+            if let Some(bus_batch) = bus_batch
+                .filter(|it| it.message == entry.bus_batch.message && !entry.has_stalled(now))
             {
-                entry.may_be_passed &= parcel.arrived_bytes <= YOUNG_BYTES;
+                entry.may_be_passed &= bus_batch.arrived_bytes <= YOUNG_BYTES;
                 entry.moved = if has_moved { now } else { entry.moved };
                 return;
             }
             self.0.remove(index);
             self.0.iter_mut().for_each(|it| it.may_be_passed = false);
         }
-        if let Some(parcel) = parcel {
+        if let Some(bus_batch) = bus_batch {
             let passed =
                 self.0.iter().rev().take_while(|it| it.may_be_passed && it.key > key).count();
             self.0.insert(
                 self.0.len() - passed,
-                Entry { key, parcel, moved: now, may_be_passed: true },
+                Entry { key, bus_batch, moved: now, may_be_passed: true },
             );
         }
     }
@@ -81,9 +81,9 @@ impl<K: Copy + Ord> Line<K> {
         let mut ahead = 0;
         for entry in &self.0 {
             if entry.key == key {
-                return ahead + entry.parcel.bytes > ROOM_BYTES;
+                return ahead + entry.bus_batch.bytes > ROOM_BYTES;
             }
-            ahead += if entry.has_stalled(now) { 0 } else { entry.parcel.bytes };
+            ahead += if entry.has_stalled(now) { 0 } else { entry.bus_batch.bytes };
         }
         false
     }

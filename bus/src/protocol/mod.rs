@@ -17,7 +17,6 @@
 
 mod assembly;
 mod audience;
-mod figures;
 mod flow;
 mod fragments;
 mod gaps;
@@ -27,6 +26,7 @@ mod outbound;
 mod repairs;
 mod sender;
 mod source;
+mod stats;
 mod timers;
 mod window;
 
@@ -36,9 +36,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tp_proto::bus::DaemonId;
+use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::datagram::{self, Body, Head};
-use tp_proto::bus::figures::NetworkCounts;
-use tp_proto::bus::parcel::Parcel;
+use tp_proto::bus::stats::NetworkCounts;
 
 pub use self::audience::Fault;
 use self::inbound::Inbound;
@@ -103,7 +103,7 @@ pub enum Parting {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
     /// The channel's next parcel, which has been validated, and the number of its first message.
-    Parcel(Channel, u64, Parcel),
+    BusBatch(Channel, u64, BusBatch),
     /// So many of its messages are missing at this point, or an unknown number may be.
     Loss(Channel, Option<u64>),
     Arrived(Peer),
@@ -213,7 +213,7 @@ impl Protocol {
 
     /// Takes a parcel for everyone, or for one daemon. Gives false if that one has ended or was
     /// never heard of, or if this one is stopping.
-    pub fn publish(&mut self, to: Option<DaemonId>, parcel: Parcel, now: Duration) -> bool {
+    pub fn publish(&mut self, to: Option<DaemonId>, bus_batch: BusBatch, now: Duration) -> bool {
         let now = self.tick(now);
         let peer = match to.map(|id| self.inbound.daemon(id)) {
             _ if self.stopping.is_some() => return false,
@@ -221,7 +221,7 @@ impl Protocol {
             Some(_) => return false,
             None => None,
         };
-        self.outbound.publish(peer, parcel, now);
+        self.outbound.publish(peer, bus_batch, now);
         true
     }
 

@@ -6,8 +6,8 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use tp_proto::bus::DaemonId;
+use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::datagram::{Head, Join, Status};
-use tp_proto::bus::parcel::Parcel;
 
 use super::repairs::Allowance;
 use super::sender::Sender;
@@ -65,7 +65,7 @@ impl Outbound {
         self.senders.get(&None)
     }
 
-    pub fn publish(&mut self, to: Option<Peer>, parcel: Parcel, now: Duration) {
+    pub fn publish(&mut self, to: Option<Peer>, bus_batch: BusBatch, now: Duration) {
         let key = to.map(|peer| peer.id);
         if let Some(peer) = to.filter(|_| !self.senders.contains_key(&key)) {
             self.last_channel = self.last_channel.checked_add(1).unwrap_or(1);
@@ -77,7 +77,7 @@ impl Outbound {
             }
             self.senders.insert(key, sender);
         }
-        self.step(key, |sender, _| sender.window.push(parcel));
+        self.step(key, |sender, _| sender.window.push(bus_batch));
     }
 
     /// Gives false if there is no such channel for this daemon.

@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use tp_proto::bus::datagram::{Body, Head, Heartbeat, Join, Welcome};
-use tp_proto::bus::settings::RELIABILITY_RANGE;
 use tp_proto::bus::{DaemonId, Scope};
+use tp_runtime::config::bus::RELIABILITY_RANGE;
 
 use super::flow::{Flow, Turn};
 use super::{Channel, Event, MOST_LINGER, Parting, Settings};

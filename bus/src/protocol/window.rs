@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::datagram::{Body, DATA_HEAD_BYTES, Data, Head, Place};
-use tp_proto::bus::parcel::Parcel;
 
 /// The kernel takes up to this many datagrams, of up to this many bytes in all, as one.
 const RUN_DATAGRAMS: usize = 64;
@@ -28,7 +28,7 @@ pub(super) struct Window {
     head: Head,
     /// The size of the full datagrams that are cut from now on.
     pub datagram_bytes: usize,
-    backlog: VecDeque<Parcel>,
+    backlog: VecDeque<BusBatch>,
     pub backlog_bytes: usize,
     /// What is left of the parcel that has been begun: its number, and then its bytes.
     begun: [Bytes; 2],
@@ -55,9 +55,9 @@ impl Window {
         }
     }
 
-    pub fn push(&mut self, parcel: Parcel) {
-        self.backlog_bytes += parcel.bytes().len() + OVERHEAD_BYTES;
-        self.backlog.push_back(parcel);
+    pub fn push(&mut self, bus_batch: BusBatch) {
+        self.backlog_bytes += bus_batch.bytes().len() + OVERHEAD_BYTES;
+        self.backlog.push_back(bus_batch);
     }
 
     pub fn has_backlog(&self) -> bool {
@@ -96,12 +96,12 @@ impl Window {
         let mut start = None;
         while bytes.len() < room {
             if self.begun[1].is_empty() {
-                let Some(parcel) = self.backlog.pop_front() else { break };
+                let Some(bus_batch) = self.backlog.pop_front() else { break };
                 start.get_or_insert(bytes.len() as u16);
                 let number = Bytes::copy_from_slice(&self.end.message.to_le_bytes());
                 self.backlog_bytes = self.backlog_bytes + number.len() - OVERHEAD_BYTES;
-                self.end.message += u64::from(parcel.count());
-                self.begun = [number, parcel.bytes().clone()];
+                self.end.message += u64::from(bus_batch.count());
+                self.begun = [number, bus_batch.bytes().clone()];
             }
             for piece in &mut self.begun {
                 let length = piece.len().min(room - bytes.len());

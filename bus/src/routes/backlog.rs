@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tp_proto::bus::DaemonId;
-use tp_proto::bus::route::{Content, Piece};
+use tp_proto::bus::route::{FragmentContent, RouteFragment};
 
 use super::inlet::MAX_LANES;
 use super::subjects::Subjects;
@@ -20,7 +20,7 @@ const MAX_LOSSES: usize = 4096;
 
 #[derive(Clone)]
 pub(super) struct Entry {
-    pub piece: Piece,
+    pub piece: RouteFragment,
     /// The subjects of its lane, if it has one.
     pub lane: Option<Rc<Subjects>>,
     pub queued: Duration,
@@ -78,12 +78,12 @@ impl Backlog {
         let (count, piece) = (entry.piece.count(), &mut entry.piece);
         if self.losses.len() >= MAX_LOSSES || self.lanes.len() >= MAX_LANES / 2 {
             self.forget_losses();
-            (piece.to, piece.content, entry.lane) = (None, Content::Unknown, None);
+            (piece.to, piece.content, entry.lane) = (None, FragmentContent::Unknown, None);
         }
-        let lane = (piece.content != Content::Unknown).then_some(piece.lane);
+        let lane = (piece.content != FragmentContent::Unknown).then_some(piece.lane);
         let key = (piece.source, piece.to, lane);
         if lane.is_some() {
-            piece.content = Content::Lost;
+            piece.content = FragmentContent::Lost;
             piece.from = self.losses.get(&key).map_or(piece.from, |it| it.piece.from);
         }
         self.share_lane(&entry);

@@ -7,8 +7,8 @@
 use std::time::Duration;
 
 use tp_proto::bus::DaemonId;
-use tp_proto::bus::parcel::Parcel;
-use tp_proto::bus::route::{Content, MAX_HOPS, Piece};
+use tp_proto::bus::bus_batch::BusBatch;
+use tp_proto::bus::route::{FragmentContent, MAX_HOPS, RouteFragment};
 
 use super::link::is_reply;
 use super::recent::Recent;
@@ -42,15 +42,16 @@ impl Direct {
 
 impl Routes {
     /// Takes a valid parcel for a daemon of another network. Gives false if there is no way there.
-    pub(crate) fn send_direct(&mut self, to: DaemonId, parcel: Parcel, now: Duration) -> bool {
+    pub(crate) fn send_direct(&mut self, to: DaemonId, bus_batch: BusBatch, now: Duration) -> bool {
         if self.direct.ways.get(&to).is_none() || self.lan.is_near(to) {
             return false;
         }
-        let (source, lane) = (self.id, u64::from(parcel.addressee().is_some()));
+        let (source, lane) = (self.id, u64::from(bus_batch.addressee().is_some()));
         self.direct.sent += 1;
-        let (end, content) = (self.direct.sent, Content::Parcel { parcel, is_cut: false });
+        let (end, content) =
+            (self.direct.sent, FragmentContent::BusBatch { bus_batch, is_cut: false });
         let from = std::mem::replace(self.direct.passed.entry((source, to, lane), || 0), end);
-        let piece = Piece {
+        let piece = RouteFragment {
             source,
             to: Some(to),
             lane,
@@ -64,8 +65,10 @@ impl Routes {
         self.relay(None, to, piece, now)
     }
 
-    pub(super) fn handle_direct(&mut self, edge: Edge, piece: Piece, now: Duration) {
-        let (&Piece { source, lane, from, end, .. }, Some(to)) = (&piece, piece.to) else { return };
+    pub(super) fn handle_direct(&mut self, edge: Edge, piece: RouteFragment, now: Duration) {
+        let (&RouteFragment { source, lane, from, end, .. }, Some(to)) = (&piece, piece.to) else {
+            return;
+        };
         if !self.lan.is_near(source) {
             self.direct.learn(source, edge);
         }
@@ -74,14 +77,14 @@ impl Routes {
         let passed = self.direct.passed.entry((source, to, lane), || 0);
         // Another path may bring what this one has not allowed, or has lost.
         let is_final = match piece.content {
-            Content::Parcel { is_cut, .. } => !is_cut || (to == self.id && is_widest),
-            Content::Lost => to == self.id && lane == REPLIES,
-            Content::Empty | Content::Unknown => return,
+            FragmentContent::BusBatch { is_cut, .. } => !is_cut || (to == self.id && is_widest),
+            FragmentContent::Lost => to == self.id && lane == REPLIES,
+            FragmentContent::Empty | FragmentContent::Unknown => return,
         };
         if end <= *passed {
             return;
         }
-        let has_gap = from > *passed || piece.content == Content::Lost;
+        let has_gap = from > *passed || piece.content == FragmentContent::Lost;
         if is_final {
             *passed = end;
         }
@@ -91,9 +94,9 @@ impl Routes {
             if has_gap && lane == REPLIES {
                 self.actions.push_back(Action::Lose { source, count: None, is_direct: true });
             }
-            if let Content::Parcel { parcel, .. } = piece.content {
+            if let FragmentContent::BusBatch { bus_batch, .. } = piece.content {
                 self.actions.push_back(Action::Deliver {
-                    parcel,
+                    bus_batch,
                     is_direct: true,
                     hearers: Hearers::All,
                 });
@@ -106,7 +109,7 @@ impl Routes {
         &mut self,
         came_by: Option<Edge>,
         to: DaemonId,
-        mut piece: Piece,
+        mut piece: RouteFragment,
         now: Duration,
     ) -> bool {
         if piece.trail.len() >= MAX_HOPS {
@@ -131,8 +134,8 @@ impl Routes {
                     true => piece.content.clone(),
                     false => self.sieve.allow(&piece.content, &link.terms.export),
                 };
-                if content != Content::Empty {
-                    link.push(Piece { content, ..piece.clone() }, None, now);
+                if content != FragmentContent::Empty {
+                    link.push(RouteFragment { content, ..piece.clone() }, None, now);
                     is_sent = true;
                 }
             }

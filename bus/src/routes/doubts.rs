@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use tp_proto::bus::DaemonId;
-use tp_proto::bus::route::Piece;
+use tp_proto::bus::route::RouteFragment;
 
 use super::Edge;
 use super::recent::Recent;
@@ -31,7 +31,7 @@ pub(super) struct Doubts {
 }
 
 impl Doubts {
-    pub fn handle_taken(&mut self, edge: Edge, piece: &Piece) {
+    pub fn handle_taken(&mut self, edge: Edge, piece: &RouteFragment) {
         for &router in &piece.trail {
             *self.taken.entry((edge, router), || 0) = self.tellings;
         }
@@ -39,7 +39,7 @@ impl Doubts {
 
     /// A doubt concerns only what has passed the first router of its trail. To heed other pieces
     /// would have every router of a mesh tell every copy.
-    pub fn judge(&mut self, edge: Edge, doubt: &Piece) -> Verdict {
+    pub fn judge(&mut self, edge: Edge, doubt: &RouteFragment) -> Verdict {
         let key = (doubt.source, doubt.end);
         let Some((_, told)) = self.known.iter_mut().find(|(it, _)| *it == key) else {
             self.tellings += 1;
@@ -59,13 +59,24 @@ impl Doubts {
 
 #[cfg(test)]
 mod tests {
-    use tp_proto::bus::route::Content;
+    use tp_proto::bus::route::FragmentContent;
 
     use super::*;
 
-    fn from(router: u64) -> Piece {
-        let (source, trail, content) = (DaemonId(9), vec![DaemonId(router)], Content::Unknown);
-        Piece { source, to: None, lane: 0, from: 0, end: 1, since: 0, round: 0, trail, content }
+    fn from(router: u64) -> RouteFragment {
+        let (source, trail, content) =
+            (DaemonId(9), vec![DaemonId(router)], FragmentContent::Unknown);
+        RouteFragment {
+            source,
+            to: None,
+            lane: 0,
+            from: 0,
+            end: 1,
+            since: 0,
+            round: 0,
+            trail,
+            content,
+        }
     }
 
     #[test]

@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
-use tp_proto::bus::parcel::Parcel;
-use tp_proto::bus::route::{Content, MAX_HOPS, Piece};
+use tp_proto::bus::bus_batch::BusBatch;
+use tp_proto::bus::route::{FragmentContent, MAX_HOPS, RouteFragment};
 use tp_proto::bus::{DaemonId, Scope};
 
 use super::doubts::Verdict;
@@ -23,15 +23,20 @@ impl Routes {
         &mut self,
         source: DaemonId,
         number: u64,
-        parcel: &Parcel,
+        bus_batch: &BusBatch,
         now: Duration,
     ) {
         if !self.links.is_empty() {
-            let content = match parcel.is_carrier() {
-                true => Content::Empty,
-                false => Content::Parcel { parcel: parcel.clone(), is_cut: false },
+            let content = match bus_batch.is_carrier() {
+                true => FragmentContent::Empty,
+                false => FragmentContent::BusBatch { bus_batch: bus_batch.clone(), is_cut: false },
             };
-            self.export(source, number..number.saturating_add(parcel.count().into()), content, now);
+            self.export(
+                source,
+                number..number.saturating_add(bus_batch.count().into()),
+                content,
+                now,
+            );
         }
     }
 
@@ -39,11 +44,11 @@ impl Routes {
         &mut self,
         source: DaemonId,
         stretch: Range<u64>,
-        content: Content,
+        content: FragmentContent,
         now: Duration,
     ) {
         let (Range { start: from, end }, all) = (stretch, self.lan.all.clone());
-        let piece = Piece {
+        let piece = RouteFragment {
             source,
             to: None,
             lane: 0,
@@ -58,9 +63,11 @@ impl Routes {
     }
 
     /// Whether any parcel in it is sound, and bound for where it says.
-    pub(super) fn is_valid(&mut self, piece: &Piece) -> bool {
+    pub(super) fn is_valid(&mut self, piece: &RouteFragment) -> bool {
         let scope = piece.to.map_or(Scope::Everywhere, Scope::Daemon);
-        piece.parcel().is_none_or(|parcel| self.sieve.validate_foreign(parcel) == Ok(scope))
+        piece
+            .bus_batch()
+            .is_none_or(|bus_batch| self.sieve.validate_foreign(bus_batch) == Ok(scope))
     }
 
     pub(super) fn has_been_here(&self, source: DaemonId, trail: &[DaemonId]) -> bool {
@@ -72,7 +79,7 @@ impl Routes {
         &mut self,
         edge: Edge,
         subjects: Rc<Subjects>,
-        piece: Piece,
+        piece: RouteFragment,
         now: Duration,
     ) {
         let (source, round, content, mut out) =
@@ -87,9 +94,9 @@ impl Routes {
         let Some((due, paths)) = self.merge.get(source).map(|it| (it.deadline(), it)) else {
             return;
         };
-        let is_cut = matches!(content, Content::Parcel { is_cut: true, .. });
+        let is_cut = matches!(content, FragmentContent::BusBatch { is_cut: true, .. });
         if (!is_cut || paths.is_widest(edge)) && self.is_divisible(source, &content) {
-            self.deliver(content, round, Hearers::Parties);
+            self.deliver(content, round, Hearers::Participants);
         }
         self.set_due(due);
         self.pass_on(source, out, now);
@@ -98,19 +105,19 @@ impl Routes {
     /// Whether these are certified messages, whose paths allow different subjects. A certified
     /// listener would confirm whatever one path has left out. It drops repeats by itself, so it is
     /// instead given each copy that lacks nothing which another path allows.
-    fn is_divisible(&mut self, source: DaemonId, content: &Content) -> bool {
-        let Content::Parcel { parcel, is_cut } = content else { return false };
+    fn is_divisible(&mut self, source: DaemonId, content: &FragmentContent) -> bool {
+        let FragmentContent::BusBatch { bus_batch, is_cut } = content else { return false };
         self.merge.get(source).is_some_and(Paths::is_mixed)
-            && (*is_cut || parcel.count() > 1)
-            && self.sieve.trailer(parcel) == Trailer::Note
+            && (*is_cut || bus_batch.count() > 1)
+            && self.sieve.trailer(bus_batch) == Trailer::Note
     }
 
-    fn deliver(&mut self, mut content: Content, round: u64, hearers: Hearers) {
+    fn deliver(&mut self, mut content: FragmentContent, round: u64, hearers: Hearers) {
         if self.is_stale() || round < self.gate.grown {
             content = self.sieve.want(&content, |subject| self.gate.has_stood(subject, round));
         }
-        if let Content::Parcel { parcel, .. } = content {
-            self.actions.push_back(Action::Deliver { parcel, is_direct: false, hearers });
+        if let FragmentContent::BusBatch { bus_batch, .. } = content {
+            self.actions.push_back(Action::Deliver { bus_batch, is_direct: false, hearers });
         }
     }
 
@@ -131,7 +138,7 @@ impl Routes {
                     self.deliver(
                         content,
                         round,
-                        if is_given { Hearers::AllButParties } else { Hearers::All },
+                        if is_given { Hearers::AllButParticipants } else { Hearers::All },
                     );
                 }
                 Yield::Lose(count) => {
@@ -169,7 +176,13 @@ impl Routes {
         }
     }
 
-    fn forward(&mut self, edge: Edge, subjects: &Subjects, mut piece: Piece, now: Duration) {
+    fn forward(
+        &mut self,
+        edge: Edge,
+        subjects: &Subjects,
+        mut piece: RouteFragment,
+        now: Duration,
+    ) {
         if self.links.is_empty() || piece.trail.len() >= MAX_HOPS {
             return;
         }
@@ -216,15 +229,25 @@ impl Routes {
         now: Duration,
     ) {
         self.doubts_made += 1;
-        let (end, content) = (self.id.0.wrapping_add(self.doubts_made), Content::Unknown);
+        let (end, content) = (self.id.0.wrapping_add(self.doubts_made), FragmentContent::Unknown);
         self.spread(
             edge,
-            Piece { source, to: None, lane: 0, from: 0, end, since: 0, round: 0, trail, content },
+            RouteFragment {
+                source,
+                to: None,
+                lane: 0,
+                from: 0,
+                end,
+                since: 0,
+                round: 0,
+                trail,
+                content,
+            },
             now,
         );
     }
 
-    pub(super) fn handle_doubt(&mut self, edge: Edge, piece: Piece, now: Duration) {
+    pub(super) fn handle_doubt(&mut self, edge: Edge, piece: RouteFragment, now: Duration) {
         let source = piece.source;
         self.merge.handle_doubt(edge, &piece.trail);
         match self.doubts.judge(edge, &piece) {
@@ -238,7 +261,7 @@ impl Routes {
         }
     }
 
-    fn spread(&mut self, edge: Edge, mut piece: Piece, now: Duration) {
+    fn spread(&mut self, edge: Edge, mut piece: RouteFragment, now: Duration) {
         piece.trail.truncate(MAX_HOPS - 1);
         piece.trail.push(self.id);
         for link in self.links.values_mut() {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 
-use tp_proto::bus::route::{Piece, Want, Wants};
+use tp_proto::bus::route::{InterestEntry, InterestUpdate, RouteFragment};
 
 use super::interest::Interest;
 use super::subjects::Subjects;
@@ -35,7 +35,11 @@ pub(super) struct Inlet {
 
 /// The same want may come to have another trail.
 fn purposes(interest: &Interest) -> BTreeSet<(&str, Option<&u64>)> {
-    interest.wants.iter().map(|Want { filter, trail }| (&**filter, trail.first())).collect()
+    interest
+        .wants
+        .iter()
+        .map(|InterestEntry { filter, trail }| (&**filter, trail.first()))
+        .collect()
 }
 
 impl Inlet {
@@ -70,7 +74,7 @@ impl Inlet {
         self.told = None;
     }
 
-    pub fn poll_wants(&mut self) -> Option<Wants> {
+    pub fn poll_wants(&mut self) -> Option<InterestUpdate> {
         let version = self.version();
         if version == 0 || self.told.as_ref().is_some_and(|(_, it)| *it == version) {
             return None;
@@ -105,7 +109,7 @@ impl Inlet {
 
     /// Restates a piece's round as one of this daemon's, whose present one is `round`. Gives the
     /// subjects of its path, unless it comes too soon to be understood.
-    pub fn admit(&self, piece: &mut Piece, round: u64) -> Option<Rc<Subjects>> {
+    pub fn admit(&self, piece: &mut RouteFragment, round: u64) -> Option<Rc<Subjects>> {
         let [_, subjects] = self.lanes.get(&piece.lane).filter(|_| self.applied > 0)?.clone();
         let is_followed =
             |(_, applied): &(u64, Option<u64>)| applied.is_some_and(|it| it <= piece.round);

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tp_proto::bus::route::{MAX_HOPS, Want, Wants};
+use tp_proto::bus::route::{InterestEntry, InterestUpdate, MAX_HOPS};
 use tp_proto::subject::Filter;
 
 use super::subjects::Subjects;
@@ -20,7 +20,7 @@ pub(super) const MAX_SIBLINGS: usize = 64;
 /// All that one daemon asks of another.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Interest {
-    pub wants: BTreeSet<Want>,
+    pub wants: BTreeSet<InterestEntry>,
     pub siblings: Vec<u64>,
 }
 
@@ -33,8 +33,8 @@ impl Interest {
         wishes: impl Iterator<Item = &'a Wish>,
         allowed: &Subjects,
         router: Option<u64>,
-    ) -> BTreeSet<Want> {
-        let want = |filter: &Filter, trail: &[u64]| Want {
+    ) -> BTreeSet<InterestEntry> {
+        let want = |filter: &Filter, trail: &[u64]| InterestEntry {
             filter: filter.to_string(),
             trail: trail.iter().copied().chain(router).collect(),
         };
@@ -56,10 +56,10 @@ impl Interest {
     }
 
     /// The word that leads here from an earlier version, or from nothing.
-    pub fn difference(&self, earlier: Option<(&Self, u64)>, version: u64) -> Wants {
+    pub fn difference(&self, earlier: Option<(&Self, u64)>, version: u64) -> InterestUpdate {
         let none = BTreeSet::new();
         let before = earlier.map_or(&none, |(it, _)| &it.wants);
-        Wants {
+        InterestUpdate {
             base: earlier.map(|(_, base)| base),
             version,
             added: self.wants.difference(before).cloned().collect(),
@@ -79,8 +79,8 @@ pub(super) struct Heard {
 
 impl Heard {
     /// Gives false if the word does not follow from the last one, or is past the limits.
-    pub fn handle(&mut self, word: Wants) -> bool {
-        let wish = |Want { filter, trail }| {
+    pub fn handle(&mut self, word: InterestUpdate) -> bool {
+        let wish = |InterestEntry { filter, trail }| {
             Some((filter.parse().ok()?, Some(trail).filter(|it| it.len() <= MAX_HOPS)?))
         };
         let kept = word.base.map_or(0, |_| self.wishes.len().saturating_sub(word.removed.len()));
@@ -120,6 +120,6 @@ mod tests {
         let wishes: Vec<Wish> =
             (0..=MAX_WANTS).map(|it| (format!("A.{it}").parse().unwrap(), vec![])).collect();
         let wants = Interest::gather(wishes.iter(), &Subjects::parse(&["A.>".into()]), None);
-        assert_eq!(Vec::from_iter(wants), [Want { filter: "A.>".into(), trail: vec![] }]);
+        assert_eq!(Vec::from_iter(wants), [InterestEntry { filter: "A.>".into(), trail: vec![] }]);
     }
 }

@@ -8,8 +8,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tp_proto::bus::DaemonId;
-use tp_proto::bus::parcel::Parcel;
-use tp_proto::bus::route::{Cargo, Content, Piece, Word};
+use tp_proto::bus::bus_batch::BusBatch;
+use tp_proto::bus::route::{CarrierPayload, FragmentContent, RouteFragment, RouteMessage};
 use tp_proto::wire::HEARTBEAT;
 
 use super::inlet::Inlet;
@@ -77,20 +77,22 @@ impl Lan {
     ) {
         self.outlet.set_wanted(self.wishes().map(|(filter, _)| filter.clone()).collect());
         for (id, (heard, is_owed)) in &mut self.askers {
-            let applied = Word::Applied { daemon: id.0, version: heard.version, round };
+            let applied = RouteMessage::Applied { daemon: id.0, version: heard.version, round };
             actions.extend(std::mem::take(is_owed).then(|| say(None, &applied)));
         }
         for (&id, inlet) in &mut self.routers {
             let wants = Interest::gather(wishes.clone(), &self.all, None);
             inlet.ask(Interest { wants, siblings: Vec::new() }, round);
-            actions.extend(inlet.poll_wants().map(|it| say(Some(id), &Word::Wants(it))));
+            actions.extend(
+                inlet.poll_wants().map(|it| say(Some(id), &RouteMessage::InterestUpdate(it))),
+            );
         }
     }
 
     /// Sends what the network wants of a piece that has come over a link.
     pub fn offer(
         &mut self,
-        piece: &Piece,
+        piece: &RouteFragment,
         subjects: &Subjects,
         sieve: &mut Sieve,
         actions: &mut VecDeque<Action>,
@@ -102,7 +104,7 @@ impl Lan {
     }
 }
 
-fn say(to: Option<DaemonId>, word: &Word) -> Action {
+fn say(to: Option<DaemonId>, word: &RouteMessage) -> Action {
     Action::Send(to, word.carrier(to))
 }
 
@@ -110,16 +112,20 @@ impl Routes {
     /// Takes what the protocol has to tell.
     pub(crate) fn handle_event(&mut self, event: &Event, now: Duration) {
         match *event {
-            Event::Parcel(channel, number, ref parcel) => {
+            Event::BusBatch(channel, number, ref bus_batch) => {
                 let source = channel.peer.id;
                 if !channel.is_direct {
-                    let end = number.saturating_add(parcel.count().into());
+                    let end = number.saturating_add(bus_batch.count().into());
                     *self.lan.near.entry(source, || None) = Some(end);
-                    self.handle_sent(source, number, parcel, now);
+                    self.handle_sent(source, number, bus_batch, now);
                 }
-                match parcel.cargo().and_then(Cargo::decode) {
-                    Some(Cargo::Word(word)) => self.handle_lan_word(source, word, now),
-                    Some(Cargo::Piece(piece)) => self.handle_lan_piece(source, piece, now),
+                match bus_batch.cargo().and_then(CarrierPayload::decode) {
+                    Some(CarrierPayload::RouteMessage(word)) => {
+                        self.handle_lan_word(source, word, now)
+                    }
+                    Some(CarrierPayload::RouteFragment(piece)) => {
+                        self.handle_lan_piece(source, piece, now)
+                    }
                     None => {}
                 }
             }
@@ -130,7 +136,7 @@ impl Routes {
                 self.lan.near.entry(peer.id, || None);
                 if !self.links.is_empty() {
                     self.is_stirred = true;
-                    self.actions.push_back(say(None, &Word::Beacon(Some(peer.id.0))));
+                    self.actions.push_back(say(None, &RouteMessage::Beacon(Some(peer.id.0))));
                 }
             }
             Event::Left(peer, parting) => {
@@ -150,11 +156,11 @@ impl Routes {
         &mut self,
         source: DaemonId,
         number: u64,
-        parcel: &Parcel,
-    ) -> Option<Parcel> {
-        let Some(paths) = self.merge.get(source) else { return Some(parcel.clone()) };
-        let end = number.saturating_add(parcel.count().into());
-        self.sieve.part(parcel, |subject| !paths.has_passed(subject, end))
+        bus_batch: &BusBatch,
+    ) -> Option<BusBatch> {
+        let Some(paths) = self.merge.get(source) else { return Some(bus_batch.clone()) };
+        let end = number.saturating_add(bus_batch.count().into());
+        self.sieve.part(bus_batch, |subject| !paths.has_passed(subject, end))
     }
 
     fn handle_loss(&mut self, channel: Channel, count: Option<u64>, now: Duration) {
@@ -171,13 +177,13 @@ impl Routes {
             self.spread_doubt(Edge::Lan(source), source, Vec::new(), now);
         }
         if let Some(stretch) = stretch {
-            self.export(source, stretch, Content::Lost, now);
+            self.export(source, stretch, FragmentContent::Lost, now);
         }
     }
 
-    fn handle_lan_word(&mut self, from: DaemonId, word: Word, now: Duration) {
+    fn handle_lan_word(&mut self, from: DaemonId, word: RouteMessage, now: Duration) {
         match word {
-            Word::Beacon(asked)
+            RouteMessage::Beacon(asked)
                 if self.lan.inlet(from).is_some() || self.lan.routers.len() < MAX_SIBLINGS =>
             {
                 self.is_stirred |= self.lan.inlet(from).is_none();
@@ -192,7 +198,7 @@ impl Routes {
                     self.doubt_edge(Edge::Lan(from), from, now);
                 }
             }
-            Word::Wants(wants) if self.lan.is_near(from) => {
+            RouteMessage::InterestUpdate(wants) if self.lan.is_near(from) => {
                 if wants.base.is_none() {
                     self.lan.declared = Declared::default();
                 }
@@ -200,10 +206,10 @@ impl Routes {
                 *is_owed |= heard.handle(wants);
                 self.is_stirred = true;
             }
-            Word::Applied { daemon, version, round } if daemon == self.id.0 => {
+            RouteMessage::Applied { daemon, version, round } if daemon == self.id.0 => {
                 self.lan.routers.entry(from).and_modify(|it| it.handle_applied(version, round));
             }
-            Word::Lane { id, filters } => {
+            RouteMessage::Lane { id, filters } => {
                 let Lan { routers, all, .. } = &mut self.lan;
                 routers.entry(from).and_modify(|it| it.handle_lane(id, &filters, all));
             }
@@ -211,7 +217,7 @@ impl Routes {
         }
     }
 
-    fn handle_lan_piece(&mut self, from: DaemonId, mut piece: Piece, now: Duration) {
+    fn handle_lan_piece(&mut self, from: DaemonId, mut piece: RouteFragment, now: Duration) {
         let edge = Edge::Lan(from);
         if !self.is_valid(&piece) {
             return;
@@ -224,7 +230,7 @@ impl Routes {
             return;
         }
         let Some(inlet) = self.lan.routers.get(&from) else { return };
-        if piece.content == Content::Unknown {
+        if piece.content == FragmentContent::Unknown {
             self.handle_doubt(edge, piece, now);
         } else if let Some(subjects) = inlet.admit(&mut piece, self.round) {
             self.handle_piece(edge, subjects, piece, now);
@@ -237,7 +243,7 @@ impl Routes {
         }
         if now >= self.lan.beacon_due {
             self.lan.beacon_due = now + HEARTBEAT;
-            self.actions.push_back(say(None, &Word::Beacon(None)));
+            self.actions.push_back(say(None, &RouteMessage::Beacon(None)));
         }
         self.set_due(Some(self.lan.beacon_due));
     }

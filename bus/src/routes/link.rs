@@ -8,8 +8,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::sync::Notify;
 use tp_proto::bus::DaemonId;
-use tp_proto::bus::figures::LinkCounts;
-use tp_proto::bus::route::{Piece, Word};
+use tp_proto::bus::route::{RouteFragment, RouteMessage};
+use tp_proto::bus::stats::LinkCounts;
 use tp_proto::wire::HEARTBEAT;
 
 use super::backlog::{Backlog, Entry};
@@ -30,7 +30,7 @@ const RECEIPT_BYTES: usize = 1 << 20;
 /// What a connection is to send next.
 #[derive(Debug)]
 pub enum Outgoing {
-    Word(Word),
+    RouteMessage(RouteMessage),
     /// The parts of one frame.
     Pieces(Vec<Bytes>),
 }
@@ -46,7 +46,7 @@ pub struct Shared {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Down(Duration),
-    /// With whether this end has sent its [`Word::Resume`].
+    /// With whether this end has sent its [`RouteMessage::Resume`].
     Resuming(bool),
     Up,
 }
@@ -131,7 +131,7 @@ impl Link {
         self.phase = Phase::Down(self.down_since().unwrap_or(now));
     }
 
-    /// Whether the other end's [`Word::Resume`] may come now.
+    /// Whether the other end's [`RouteMessage::Resume`] may come now.
     pub fn is_resuming(&self) -> bool {
         self.phase == Phase::Resuming(true)
     }
@@ -165,12 +165,12 @@ impl Link {
     }
 
     /// Whether a piece has been in the other end's network already.
-    pub fn has_seen(&self, piece: &Piece) -> bool {
+    pub fn has_seen(&self, piece: &RouteFragment) -> bool {
         let is_there = |id: &DaemonId| *id == self.peer || self.heard.siblings.contains(&id.0);
         is_there(&piece.source) || piece.trail.iter().any(is_there)
     }
 
-    pub fn push(&mut self, piece: Piece, lane: Option<Rc<Subjects>>, now: Duration) {
+    pub fn push(&mut self, piece: RouteFragment, lane: Option<Rc<Subjects>>, now: Duration) {
         self.backlog.push(Entry { piece, lane, queued: now });
         self.shared.wake.notify_one();
     }
@@ -188,24 +188,28 @@ impl Link {
         if self.phase == Phase::Resuming(false) {
             self.phase = Phase::Resuming(true);
             let ((mine, yours), received) = (self.sessions, self.received);
-            return Some(Outgoing::Word(Word::Resume { mine, yours, received }));
+            return Some(Outgoing::RouteMessage(RouteMessage::Resume { mine, yours, received }));
         }
         if !self.is_up() {
             return None;
         }
         if now >= self.receipt_due {
             (self.receipt_due, self.unconfirmed_bytes) = (now + HEARTBEAT, 0);
-            return Some(Outgoing::Word(Word::Received(self.received)));
+            return Some(Outgoing::RouteMessage(RouteMessage::Received(self.received)));
         }
-        let word = self.inlet.poll_wants().map(Word::Wants).or_else(|| self.poll_preface());
-        word.map(Outgoing::Word).or_else(|| self.poll_frame())
+        let word = self
+            .inlet
+            .poll_wants()
+            .map(RouteMessage::InterestUpdate)
+            .or_else(|| self.poll_preface());
+        word.map(Outgoing::RouteMessage).or_else(|| self.poll_frame())
     }
 
     /// What must be said before the next frame.
-    fn poll_preface(&mut self) -> Option<Word> {
+    fn poll_preface(&mut self) -> Option<RouteMessage> {
         let (version, round) = self.applied;
         if std::mem::replace(&mut self.announced, version) != version {
-            return Some(Word::Applied { daemon: self.peer.0, version, round });
+            return Some(RouteMessage::Applied { daemon: self.peer.0, version, round });
         }
         let next: Vec<_> = match self.backlog.losses() {
             Some(losses) => losses.collect(),
@@ -232,7 +236,7 @@ impl Link {
         for Entry { piece, .. } in &entries {
             messages += u64::from(piece.count());
             piece.encode_head(&mut run);
-            match piece.parcel().map(|it| it.bytes()) {
+            match piece.bus_batch().map(|it| it.bytes()) {
                 Some(large) if large.len() >= COPIED_BYTES => {
                     parts.extend([std::mem::take(&mut run).into(), large.clone()]);
                 }
@@ -258,6 +262,6 @@ impl Link {
 }
 
 /// A reply needs nobody's leave, since only one who got the request can send it.
-pub(super) fn is_reply(piece: &Piece) -> bool {
-    piece.to.is_some() && piece.parcel().is_none_or(|it| it.addressee().is_none())
+pub(super) fn is_reply(piece: &RouteFragment) -> bool {
+    piece.to.is_some() && piece.bus_batch().is_none_or(|it| it.addressee().is_none())
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use tp_proto::bus::DaemonId;
-use tp_proto::bus::figures::LinkCounts;
-use tp_proto::bus::route::{Content, Piece, Word};
+use tp_proto::bus::route::{FragmentContent, RouteFragment, RouteMessage};
+use tp_proto::bus::stats::LinkCounts;
 
 use super::link::{Link, Outgoing, Shared, is_reply};
 use super::subjects::Terms;
@@ -93,29 +93,38 @@ impl Routes {
         self.links.get(&peer)?.deadline()
     }
 
-    pub fn handle_word(&mut self, peer: DaemonId, word: Word, now: Duration) -> Result<(), Breach> {
+    pub fn handle_word(
+        &mut self,
+        peer: DaemonId,
+        word: RouteMessage,
+        now: Duration,
+    ) -> Result<(), Breach> {
         let link = self.links.get_mut(&peer).ok_or(OUT_OF_TURN)?;
         match word {
-            Word::Farewell { reason, is_lasting } => {
+            RouteMessage::Farewell { reason, is_lasting } => {
                 self.close(peer, now);
                 let printable = reason.chars().filter(|it| !it.is_control());
                 let reason = printable.take(MAX_REASON_CHARS).collect();
                 return Err(Breach::Farewell { reason, is_lasting });
             }
-            Word::Resume { mine, yours, received } if link.is_resuming() => {
+            RouteMessage::Resume { mine, yours, received } if link.is_resuming() => {
                 let old = link.handle_resume(mine, yours, received);
                 old.inspect(|old| self.retire(peer, old, now));
             }
             _ if !link.is_up() => return Err(OUT_OF_TURN),
-            Word::Received(count) => link.backlog.confirm(count),
-            Word::Wants(wants) => {
+            RouteMessage::Received(count) => link.backlog.confirm(count),
+            RouteMessage::InterestUpdate(wants) => {
                 if !link.heard.handle(wants) {
                     return Err(Breach::Protocol("its wants are too many, or out of step"));
                 }
                 self.is_stirred = true;
             }
-            Word::Applied { version, round, .. } => link.inlet.handle_applied(version, round),
-            Word::Lane { id, filters } => link.inlet.handle_lane(id, &filters, &link.terms.import),
+            RouteMessage::Applied { version, round, .. } => {
+                link.inlet.handle_applied(version, round)
+            }
+            RouteMessage::Lane { id, filters } => {
+                link.inlet.handle_lane(id, &filters, &link.terms.import)
+            }
             _ => return Err(OUT_OF_TURN),
         }
         Ok(())
@@ -127,33 +136,38 @@ impl Routes {
         peer: DaemonId,
         mut frame: Bytes,
         now: Duration,
-    ) -> Result<Vec<Piece>, Breach> {
+    ) -> Result<Vec<RouteFragment>, Breach> {
         const MALFORMED: Breach = Breach::Protocol("it sent a malformed frame");
         let link = self.links.get_mut(&peer).filter(|it| it.is_up()).ok_or(OUT_OF_TURN)?;
         let (total, bytes) = (frame.try_get_u64_le().map_err(|_| MALFORMED)?, frame.len());
         let mut pieces = Vec::new();
         while !frame.is_empty() {
-            pieces.push(Piece::split_from(&mut frame).map_err(|_| MALFORMED)?);
+            pieces.push(RouteFragment::split_from(&mut frame).map_err(|_| MALFORMED)?);
         }
         // Queues and backlogs count a parcel's own bytes, so it must not keep a larger frame alive.
         for piece in &mut pieces {
-            if let Content::Parcel { parcel, .. } = &mut piece.content
-                && parcel.bytes().len() < bytes - bytes / 8
+            if let FragmentContent::BusBatch { bus_batch, .. } = &mut piece.content
+                && bus_batch.bytes().len() < bytes - bytes / 8
             {
-                *parcel = parcel.copied();
+                *bus_batch = bus_batch.copied();
             }
         }
         link.handle_frame(total, bytes, now);
         Ok(pieces)
     }
 
-    pub(crate) fn handle_link_piece(&mut self, peer: DaemonId, mut piece: Piece, now: Duration) {
+    pub(crate) fn handle_link_piece(
+        &mut self,
+        peer: DaemonId,
+        mut piece: RouteFragment,
+        now: Duration,
+    ) {
         let edge = Edge::Link(peer);
         if self.has_been_here(piece.source, &piece.trail) {
             return;
         }
         if !self.is_valid(&piece) {
-            piece.content = Content::Lost;
+            piece.content = FragmentContent::Lost;
         }
         let Some(link) = self.links.get_mut(&peer) else { return };
         link.shared.counts.borrow_mut().received_messages += u64::from(piece.count());
@@ -162,7 +176,7 @@ impl Routes {
         }
         if piece.to.is_some() {
             self.handle_direct(edge, piece, now);
-        } else if piece.content == Content::Unknown {
+        } else if piece.content == FragmentContent::Unknown {
             self.handle_doubt(edge, piece, now);
         } else if let Some(subjects) = link.inlet.admit(&mut piece, self.round) {
             self.handle_piece(edge, subjects, piece, now);

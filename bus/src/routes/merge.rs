@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tp_proto::bus::DaemonId;
-use tp_proto::bus::route::Piece;
+use tp_proto::bus::route::RouteFragment;
 
 use super::Edge;
 use super::paths::{Paths, Turn};
@@ -27,7 +27,13 @@ impl Merge {
         self.waiting.get(&source).or_else(|| self.settled.get(&source))
     }
 
-    pub fn push(&mut self, edge: Edge, subjects: Rc<Subjects>, piece: Piece, turn: &mut Turn<'_>) {
+    pub fn push(
+        &mut self,
+        edge: Edge,
+        subjects: Rc<Subjects>,
+        piece: RouteFragment,
+        turn: &mut Turn<'_>,
+    ) {
         let others =
             self.held_bytes - self.waiting.get(&piece.source).map_or(0, |it| it.held_bytes);
         self.step(piece.source, |paths| {

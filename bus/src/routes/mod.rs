@@ -38,8 +38,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use tp_proto::bus::DaemonId;
-use tp_proto::bus::parcel::Parcel;
-use tp_proto::bus::settings::BusSettings;
+use tp_proto::bus::bus_batch::BusBatch;
+use tp_runtime::config::bus::BusSettings;
 
 use self::direct::Direct;
 use self::doubts::Doubts;
@@ -63,7 +63,7 @@ enum Edge {
 /// What the rest of the daemon is to do, in order.
 pub(crate) enum Action {
     Deliver {
-        parcel: Parcel,
+        bus_batch: BusBatch,
         is_direct: bool,
         hearers: Hearers,
     },
@@ -73,7 +73,7 @@ pub(crate) enum Action {
         is_direct: bool,
     },
     /// A carrier, for one daemon of this network or for all.
-    Send(Option<DaemonId>, Parcel),
+    Send(Option<DaemonId>, BusBatch),
 }
 
 pub struct Routes {

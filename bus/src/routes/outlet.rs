@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use tp_proto::bus::DaemonId;
-use tp_proto::bus::route::{Content, Piece, Word};
+use tp_proto::bus::route::{FragmentContent, RouteFragment, RouteMessage};
 use tp_proto::subject::Filter;
 
 use super::inlet::MAX_LANES;
@@ -61,11 +61,11 @@ impl Outlet {
     /// subjects of its lane.
     pub fn offer(
         &mut self,
-        piece: &Piece,
+        piece: &RouteFragment,
         subjects: &Subjects,
         sieve: &mut Sieve,
-    ) -> Option<(Piece, Rc<Subjects>)> {
-        let (&Piece { source, from, end, .. }, growths) = (piece, self.growths);
+    ) -> Option<(RouteFragment, Rc<Subjects>)> {
+        let (&RouteFragment { source, from, end, .. }, growths) = (piece, self.growths);
         let new = || Chain { sent: from, offered: from, since: from, growths };
         let chain = self.chains.entry((source, subjects.id), new);
         if end <= chain.offered {
@@ -88,7 +88,7 @@ impl Outlet {
             self.matcher.visit(subject, &mut |_| is_wanted = true);
             is_wanted
         });
-        if content == Content::Empty {
+        if content == FragmentContent::Empty {
             return None;
         }
         if self.lanes.len() >= MAX_LANES {
@@ -96,7 +96,7 @@ impl Outlet {
         }
         let lane = self.lanes.entry(subjects.id).or_insert_with(|| self.export.intersect(subjects));
         let (from, since) = (std::mem::replace(&mut chain.sent, end), chain.since);
-        let piece = Piece { lane: subjects.id, from, since, content, ..piece.clone() };
+        let piece = RouteFragment { lane: subjects.id, from, since, content, ..piece.clone() };
         Some((piece, lane.clone()))
     }
 }
@@ -107,7 +107,7 @@ pub(super) struct Declared(BTreeMap<u64, u64>);
 
 impl Declared {
     /// The word that must go before a piece of this lane, if any.
-    pub fn declare(&mut self, id: u64, subjects: &Subjects) -> Option<Word> {
+    pub fn declare(&mut self, id: u64, subjects: &Subjects) -> Option<RouteMessage> {
         if self.has(id, subjects) {
             return None;
         }
@@ -115,7 +115,7 @@ impl Declared {
             self.0.clear();
         }
         self.0.insert(id, subjects.id);
-        Some(Word::Lane { id, filters: subjects.texts() })
+        Some(RouteMessage::Lane { id, filters: subjects.texts() })
     }
 
     pub fn has(&self, id: u64, subjects: &Subjects) -> bool {

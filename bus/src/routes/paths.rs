@@ -12,7 +12,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tp_proto::bus::DaemonId;
-use tp_proto::bus::route::{Content, Piece};
+use tp_proto::bus::route::{FragmentContent, RouteFragment};
 
 use super::Edge;
 use super::sieve::Sieve;
@@ -37,17 +37,17 @@ const OVERHEAD_BYTES: usize = 256;
 #[derive(Debug)]
 pub(super) enum Yield {
     /// With the piece's round.
-    Deliver(Content, u64),
+    Deliver(FragmentContent, u64),
     /// So many are missing at this point.
     Lose(u64),
     /// Some may be. The report goes on with the piece's trail.
-    Doubt(Edge, Piece),
+    Doubt(Edge, RouteFragment),
     /// The same, but only if more has been asked of either since the round that the spare follows.
-    Lag { edge: Edge, next: Piece, spare: Edge, round: u64 },
+    Lag { edge: Edge, next: RouteFragment, spare: Edge, round: u64 },
     /// What follows has come by a path that follows only the wants of this earlier round.
     Relapse(u64),
     /// For other networks.
-    Forward(Edge, Rc<Subjects>, Piece),
+    Forward(Edge, Rc<Subjects>, RouteFragment),
 }
 
 /// What the paths are lent for one step.
@@ -75,7 +75,7 @@ struct Path {
     /// When its newest piece came, and that piece's round.
     heard: Duration,
     heard_round: u64,
-    held: VecDeque<(Piece, Duration)>,
+    held: VecDeque<(RouteFragment, Duration)>,
     /// Which path its first piece waits for, and since when.
     blocked: Option<(usize, Duration)>,
     /// The ends of the held pieces behind which a doubt came by its edge, with each doubt's trail.
@@ -90,7 +90,13 @@ pub(super) struct Paths {
 }
 
 impl Paths {
-    pub fn push(&mut self, edge: Edge, subjects: Rc<Subjects>, piece: Piece, turn: &mut Turn<'_>) {
+    pub fn push(
+        &mut self,
+        edge: Edge,
+        subjects: Rc<Subjects>,
+        piece: RouteFragment,
+        turn: &mut Turn<'_>,
+    ) {
         let is_it = |it: &Path| it.is_open && (it.edge, it.lane) == (edge, piece.lane);
         let found = self.paths.iter().position(is_it);
         let Some(index) = found.or_else(|| self.add(edge, &subjects, &piece)) else { return };
@@ -109,7 +115,7 @@ impl Paths {
         &mut self,
         index: usize,
         new: Rc<Subjects>,
-        next: &Piece,
+        next: &RouteFragment,
         turn: &mut Turn<'_>,
     ) {
         let old = std::mem::replace(&mut self.paths[index].subjects, new.clone());
@@ -123,7 +129,7 @@ impl Paths {
         self.survey();
     }
 
-    fn add(&mut self, edge: Edge, subjects: &Rc<Subjects>, first: &Piece) -> Option<usize> {
+    fn add(&mut self, edge: Edge, subjects: &Rc<Subjects>, first: &RouteFragment) -> Option<usize> {
         if self.paths.len() >= MAX_PATHS {
             let idle = self.paths.iter().enumerate().filter(|(_, it)| it.held.is_empty());
             let (index, _) = idle.min_by_key(|(_, it)| (!it.is_shadowed, it.heard))?;
@@ -322,8 +328,8 @@ impl Paths {
             }
             turn.out.push(Yield::Lose(resumes - path.reached));
             if let Some((next, _)) = path.held.front() {
-                let (from, end, content) = (path.reached, resumes, Content::Lost);
-                let lost = Piece { from, end, content, ..next.clone() };
+                let (from, end, content) = (path.reached, resumes, FragmentContent::Lost);
+                let lost = RouteFragment { from, end, content, ..next.clone() };
                 turn.out.push(Yield::Forward(path.edge, path.subjects.clone(), lost));
             }
         }
@@ -335,10 +341,11 @@ impl Paths {
     /// The path in front that has yet to pass some subject of this one's first piece.
     fn blocker(&self, index: usize, sieve: &mut Sieve) -> Option<usize> {
         let (front, (piece, _)) = (&self.paths[..index], self.paths[index].held.front()?);
-        let parcel = piece.parcel().filter(|_| front.iter().any(|it| it.reached < piece.end))?;
+        let bus_batch =
+            piece.bus_batch().filter(|_| front.iter().any(|it| it.reached < piece.end))?;
         let mut blocker = None;
         sieve
-            .any(parcel, |subject| {
+            .any(bus_batch, |subject| {
                 let owner = front.iter().position(|it| it.subjects.covers(subject));
                 blocker = owner.filter(|&it| front[it].reached < piece.end);
                 blocker.is_some() && !self.is_below_floor(subject, piece.end)
@@ -350,7 +357,7 @@ impl Paths {
         self.paths.iter().any(|it| end <= it.floor && it.subjects.covers(subject))
     }
 
-    fn take(&mut self, index: usize, piece: Piece, turn: &mut Turn<'_>) {
+    fn take(&mut self, index: usize, piece: RouteFragment, turn: &mut Turn<'_>) {
         self.paths[index].reached = piece.end;
         if self.paths[index].is_shadowed {
             return;
@@ -363,24 +370,26 @@ impl Paths {
             !self.paths[..index].iter().any(|it| it.subjects.covers(subject))
                 && !self.is_below_floor(subject, piece.end)
         };
-        let part = piece.parcel().and_then(|parcel| match is_all_new {
-            true => Some(parcel.clone()),
-            false => turn.sieve.part(parcel, is_new),
+        let part = piece.bus_batch().and_then(|bus_batch| match is_all_new {
+            true => Some(bus_batch.clone()),
+            false => turn.sieve.part(bus_batch, is_new),
         });
         let path = &mut self.paths[index];
-        if let Some(parcel) = part {
+        if let Some(bus_batch) = part {
             path.delivered = piece.end;
-            let is_cut = matches!(piece.content, Content::Parcel { is_cut: true, .. });
-            turn.out.push(Yield::Deliver(Content::Parcel { parcel, is_cut }, piece.round));
+            let is_cut = matches!(piece.content, FragmentContent::BusBatch { is_cut: true, .. });
+            turn.out
+                .push(Yield::Deliver(FragmentContent::BusBatch { bus_batch, is_cut }, piece.round));
         }
         while path.doubted.pop_front_if(|(end, _)| *end < piece.end).is_some() {}
         let behind = std::iter::from_fn(|| path.doubted.pop_front_if(|(end, _)| *end == piece.end));
-        let doubts: Vec<_> = behind.map(|(_, trail)| Piece { trail, ..piece.clone() }).collect();
+        let doubts: Vec<_> =
+            behind.map(|(_, trail)| RouteFragment { trail, ..piece.clone() }).collect();
         turn.out.push(Yield::Forward(path.edge, path.subjects.clone(), piece));
         turn.out.extend(doubts.into_iter().map(|it| Yield::Doubt(path.edge, it)));
     }
 
-    fn pop(&mut self, index: usize) -> Option<Piece> {
+    fn pop(&mut self, index: usize) -> Option<RouteFragment> {
         let path = &mut self.paths[index];
         let (piece, _) = path.held.pop_front()?;
         if path.held.is_empty() {
@@ -393,14 +402,14 @@ impl Paths {
 }
 
 /// The number from which a piece accounts for its source's messages.
-fn resumption(piece: &Piece) -> u64 {
-    if piece.content == Content::Lost { piece.end } else { piece.from }
+fn resumption(piece: &RouteFragment) -> u64 {
+    if piece.content == FragmentContent::Lost { piece.end } else { piece.from }
 }
 
 #[cfg(test)]
 mod tests {
     use tp_proto::batch;
-    use tp_proto::bus::parcel::Parcel;
+    use tp_proto::bus::bus_batch::BusBatch;
 
     use super::*;
 
@@ -417,12 +426,23 @@ mod tests {
             let mut bytes = Vec::new();
             batch::append(&mut bytes, b"A", b"o", b"");
             for &(edge, from, end, is_lost) in pieces {
-                let parcel =
-                    Content::Parcel { parcel: Parcel::new(1, None, &bytes), is_cut: false };
-                let content = if is_lost { Content::Lost } else { parcel };
+                let bus_batch = FragmentContent::BusBatch {
+                    bus_batch: BusBatch::new(1, None, &bytes),
+                    is_cut: false,
+                };
+                let content = if is_lost { FragmentContent::Lost } else { bus_batch };
                 let (source, trail, round) = (DaemonId(9), vec![DaemonId(edge)], end);
-                let piece =
-                    Piece { source, to: None, lane: 0, from, end, since: 0, round, trail, content };
+                let piece = RouteFragment {
+                    source,
+                    to: None,
+                    lane: 0,
+                    from,
+                    end,
+                    since: 0,
+                    round,
+                    trail,
+                    content,
+                };
                 let turn =
                     &mut Turn { now: Duration::ZERO, sieve: &mut self.sieve, out: &mut self.out };
                 self.paths.push(Edge::Link(DaemonId(edge)), Subjects::all(), piece, turn);

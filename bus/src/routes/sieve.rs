@@ -1,9 +1,9 @@
 //! Taking some subjects out of a parcel, while a note or a mark stays with its messages.
 
 use tp_proto::batch::{BatchBuilder, BatchDecoder};
-use tp_proto::bus::parcel::{Parcel, ParcelError};
-use tp_proto::bus::republished::is_mark;
-use tp_proto::bus::route::Content;
+use tp_proto::bus::bus_batch::{BusBatch, BusBatchError};
+use tp_proto::bus::republished::is_trailer;
+use tp_proto::bus::route::FragmentContent;
 use tp_proto::bus::{Scope, is_reserved};
 
 use super::subjects::Subjects;
@@ -13,7 +13,7 @@ use super::subjects::Subjects;
 pub(crate) enum Trailer {
     None,
     Note,
-    Mark,
+    StreamTrailer,
 }
 
 /// Walks a parcel once, however many questions are asked about it.
@@ -21,34 +21,34 @@ pub(crate) enum Trailer {
 pub(crate) struct Sieve {
     decoder: BatchDecoder,
     /// Whose subjects the decoder holds.
-    walked: Option<Parcel>,
+    walked: Option<BusBatch>,
     builder: BatchBuilder,
     /// By topic number.
     verdicts: Vec<bool>,
 }
 
 impl Sieve {
-    pub fn validate(&mut self, parcel: &Parcel) -> Result<Scope, ParcelError> {
-        let scope = parcel.validate(&mut self.decoder);
-        self.remember(parcel, scope)
+    pub fn validate(&mut self, bus_batch: &BusBatch) -> Result<Scope, BusBatchError> {
+        let scope = bus_batch.validate(&mut self.decoder);
+        self.remember(bus_batch, scope)
     }
 
-    pub fn validate_foreign(&mut self, parcel: &Parcel) -> Result<Scope, ParcelError> {
-        let scope = parcel.validate_foreign(&mut self.decoder);
-        self.remember(parcel, scope)
+    pub fn validate_foreign(&mut self, bus_batch: &BusBatch) -> Result<Scope, BusBatchError> {
+        let scope = bus_batch.validate_foreign(&mut self.decoder);
+        self.remember(bus_batch, scope)
     }
 
-    fn remember<T, E>(&mut self, parcel: &Parcel, scope: Result<T, E>) -> Result<T, E> {
-        self.walked = scope.is_ok().then(|| parcel.clone());
+    fn remember<T, E>(&mut self, bus_batch: &BusBatch, scope: Result<T, E>) -> Result<T, E> {
+        self.walked = scope.is_ok().then(|| bus_batch.clone());
         scope
     }
 
     /// Gives a decoder that has walked this valid parcel.
-    pub fn open(&mut self, parcel: &Parcel) -> &mut BatchDecoder {
-        if self.walked.as_ref().is_none_or(|it| it.bytes().as_ptr() != parcel.bytes().as_ptr()) {
+    pub fn open(&mut self, bus_batch: &BusBatch) -> &mut BatchDecoder {
+        if self.walked.as_ref().is_none_or(|it| it.bytes().as_ptr() != bus_batch.bytes().as_ptr()) {
             self.decoder.restart();
-            while let Ok(Some(_)) = self.decoder.next(parcel.batch()) {}
-            self.walked = Some(parcel.clone());
+            while let Ok(Some(_)) = self.decoder.next(bus_batch.batch()) {}
+            self.walked = Some(bus_batch.clone());
         }
         &mut self.decoder
     }
@@ -58,34 +58,40 @@ impl Sieve {
         self.walked = None;
     }
 
-    pub fn trailer(&mut self, parcel: &Parcel) -> Trailer {
-        match self.open(parcel).topics(parcel.batch()).last().filter(|it| is_reserved(it)) {
+    pub fn trailer(&mut self, bus_batch: &BusBatch) -> Trailer {
+        match self.open(bus_batch).topics(bus_batch.batch()).last().filter(|it| is_reserved(it)) {
             None => Trailer::None,
-            Some(subject) if is_mark(subject) => Trailer::Mark,
+            Some(subject) if is_trailer(subject) => Trailer::StreamTrailer,
             Some(_) => Trailer::Note,
         }
     }
 
     /// Whether any subject passes the test. A trailer's counts only if it is alone.
-    pub fn any(&mut self, parcel: &Parcel, test: impl FnMut(&[u8]) -> bool) -> bool {
-        let subjects = self.open(parcel).topics(parcel.batch());
-        subjects.filter(|it| parcel.count() == 1 || !is_reserved(it)).any(test)
+    pub fn any(&mut self, bus_batch: &BusBatch, test: impl FnMut(&[u8]) -> bool) -> bool {
+        let subjects = self.open(bus_batch).topics(bus_batch.batch());
+        subjects.filter(|it| bus_batch.count() == 1 || !is_reserved(it)).any(test)
     }
 
     /// The messages whose subjects pass, with the trailer if there are any.
-    pub fn part(&mut self, parcel: &Parcel, mut test: impl FnMut(&[u8]) -> bool) -> Option<Parcel> {
-        if !self.any(parcel, &mut test) {
+    pub fn part(
+        &mut self,
+        bus_batch: &BusBatch,
+        mut test: impl FnMut(&[u8]) -> bool,
+    ) -> Option<BusBatch> {
+        if !self.any(bus_batch, &mut test) {
             return None;
         }
-        self.keep(parcel, |it| is_reserved(it) || test(it))
+        self.keep(bus_batch, |it| is_reserved(it) || test(it))
     }
 
     /// What a route's filters let through.
-    pub fn allow(&mut self, content: &Content, subjects: &Subjects) -> Content {
-        let Content::Parcel { parcel, is_cut } = content else { return content.clone() };
-        self.keep(parcel, |it| subjects.covers(it)).map_or(Content::Empty, |kept| {
-            let is_less = kept.count() < parcel.count() && self.trailer(&kept) == Trailer::Note;
-            Content::Parcel { parcel: kept, is_cut: *is_cut || is_less }
+    pub fn allow(&mut self, content: &FragmentContent, subjects: &Subjects) -> FragmentContent {
+        let FragmentContent::BusBatch { bus_batch, is_cut } = content else {
+            return content.clone();
+        };
+        self.keep(bus_batch, |it| subjects.covers(it)).map_or(FragmentContent::Empty, |kept| {
+            let is_less = kept.count() < bus_batch.count() && self.trailer(&kept) == Trailer::Note;
+            FragmentContent::BusBatch { bus_batch: kept, is_cut: *is_cut || is_less }
         })
     }
 
@@ -94,26 +100,37 @@ impl Sieve {
     /// A certified listener confirms whatever is missing from a parcel with a note, and its filters
     /// may not be known here yet. So such a parcel goes whole or not at all. One with a mark goes
     /// whole to whoever listens to the mark.
-    pub fn want(&mut self, content: &Content, mut test: impl FnMut(&[u8]) -> bool) -> Content {
-        let Content::Parcel { parcel, is_cut } = content else { return content.clone() };
-        let kept = match self.trailer(parcel) {
-            Trailer::None => self.keep(parcel, test),
-            Trailer::Note => self.any(parcel, test).then(|| parcel.clone()),
-            Trailer::Mark if self.decoder.topics(parcel.batch()).last().is_some_and(&mut test) => {
-                Some(parcel.clone())
-            }
-            Trailer::Mark => self.part(parcel, test),
+    pub fn want(
+        &mut self,
+        content: &FragmentContent,
+        mut test: impl FnMut(&[u8]) -> bool,
+    ) -> FragmentContent {
+        let FragmentContent::BusBatch { bus_batch, is_cut } = content else {
+            return content.clone();
         };
-        kept.map_or(Content::Empty, |parcel| Content::Parcel { parcel, is_cut: *is_cut })
+        let kept = match self.trailer(bus_batch) {
+            Trailer::None => self.keep(bus_batch, test),
+            Trailer::Note => self.any(bus_batch, test).then(|| bus_batch.clone()),
+            Trailer::StreamTrailer
+                if self.decoder.topics(bus_batch.batch()).last().is_some_and(&mut test) =>
+            {
+                Some(bus_batch.clone())
+            }
+            Trailer::StreamTrailer => self.part(bus_batch, test),
+        };
+        kept.map_or(FragmentContent::Empty, |bus_batch| FragmentContent::BusBatch {
+            bus_batch,
+            is_cut: *is_cut,
+        })
     }
 
-    fn keep(&mut self, parcel: &Parcel, test: impl FnMut(&[u8]) -> bool) -> Option<Parcel> {
-        self.open(parcel);
-        let (Self { decoder, builder, verdicts, .. }, batch) = (self, parcel.batch());
+    fn keep(&mut self, bus_batch: &BusBatch, test: impl FnMut(&[u8]) -> bool) -> Option<BusBatch> {
+        self.open(bus_batch);
+        let (Self { decoder, builder, verdicts, .. }, batch) = (self, bus_batch.batch());
         verdicts.clear();
         verdicts.extend(decoder.topics(batch).map(test));
         if !verdicts.contains(&true) || !verdicts.contains(&false) {
-            return verdicts.contains(&true).then(|| parcel.clone());
+            return verdicts.contains(&true).then(|| bus_batch.clone());
         }
         decoder.restart();
         while let Ok(Some(slot)) = decoder.next(batch) {
@@ -123,6 +140,6 @@ impl Sieve {
             }
         }
         let (batch, count) = builder.finish();
-        Some(parcel.with_batch(count, &batch))
+        Some(bus_batch.with_batch(count, &batch))
     }
 }

@@ -3,12 +3,12 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 
-use tp_proto::access::{ANY, BusGrant};
-use tp_proto::bus::duties::Crossing;
+use tp_net::access::{ANY, BusGrant};
 use tp_proto::bus::is_reserved;
-use tp_proto::bus::party::{Party, Role};
-use tp_proto::bus::republished::mark_subject;
+use tp_proto::bus::participant::{Participant, Role};
+use tp_proto::bus::republished::trailer_subject;
 use tp_proto::subject::{Filter, Filters};
+use tp_runtime::config::forwarding::LinkFilters;
 
 /// More than any one link has. A path's set is never spelled out in more.
 const MAX_FILTERS: usize = 2048;
@@ -33,10 +33,11 @@ pub struct Terms {
 
 impl Terms {
     /// A neighbour that has signed in is held to its user's grant too.
-    pub fn new(crossing: &Crossing, grant: Option<&BusGrant>) -> Self {
+    pub fn new(link_filters: &LinkFilters, grant: Option<&BusGrant>) -> Self {
         let side = |filters: &[String], granted: fn(&BusGrant) -> &[String]| {
-            let own = Subjects::crossing(filters, &crossing.names, &crossing.groups);
-            let granted = grant.map(|it| Subjects::crossing(granted(it), &it.names, &it.groups));
+            let own = Subjects::link_filters(filters, &link_filters.names, &link_filters.groups);
+            let granted =
+                grant.map(|it| Subjects::link_filters(granted(it), &it.names, &it.groups));
             let Some(granted) = granted else { return own };
             let mut parts = own.parts_in(&granted);
             if parts.len() > MAX_FILTERS || granted.is_cut {
@@ -46,13 +47,13 @@ impl Terms {
                 );
                 // Without its mark, what a stream has republished could be captured again.
                 parts.truncate(MAX_FILTERS - 1);
-                parts.extend(mark_subject(">").parse());
+                parts.extend(trailer_subject(">").parse());
             }
             Subjects::new(parts, false)
         };
         Self {
-            import: side(&crossing.import, |it| &it.publish),
-            export: side(&crossing.export, |it| &it.subscribe),
+            import: side(&link_filters.import, |it| &it.publish),
+            export: side(&link_filters.export, |it| &it.subscribe),
         }
     }
 }
@@ -67,23 +68,23 @@ impl Subjects {
     /// All that can cross any link.
     pub fn all() -> Rc<Self> {
         let any = [ANY.to_owned()];
-        Self::crossing(&[">".to_owned()], &any, &any)
+        Self::link_filters(&[">".to_owned()], &any, &any)
     }
 
-    fn crossing(filters: &[String], names: &[String], groups: &[String]) -> Rc<Self> {
+    fn link_filters(filters: &[String], names: &[String], groups: &[String]) -> Rc<Self> {
         let mut texts: Vec<_> =
             filters.iter().filter(|it| !is_reserved(it.as_bytes())).cloned().collect();
         if !texts.is_empty() {
-            texts.push(mark_subject(">"));
+            texts.push(trailer_subject(">"));
         }
         for (role, names) in
             [(Role::Sender, names), (Role::Listener, names), (Role::Member, groups)]
         {
-            let party = |name: &String| Party {
+            let participant = |name: &String| Participant {
                 role,
                 name: if name == ANY { ">".to_owned() } else { name.clone() },
             };
-            texts.extend(names.iter().map(|name| party(name).subject()));
+            texts.extend(names.iter().map(|name| participant(name).subject()));
         }
         Self::parse(&texts)
     }
@@ -191,9 +192,10 @@ mod tests {
     #[test]
     fn terms_that_are_too_long_to_spell_allow_less_and_never_more() {
         let list = |spell: fn(u32) -> String| (0..50).map(spell).collect();
-        let crossing = Crossing { import: list(|it| format!("A{it}.>")), ..Crossing::default() };
+        let link_filters =
+            LinkFilters { import: list(|it| format!("A{it}.>")), ..LinkFilters::default() };
         let grant = BusGrant { publish: list(|it| format!("*.X{it}")), ..BusGrant::default() };
-        let import = Terms::new(&crossing, Some(&grant)).import;
+        let import = Terms::new(&link_filters, Some(&grant)).import;
         assert!(import.covers(b"A0.X0") && !import.covers(b"A0.Y") && !import.covers(b"_FT.g"));
         assert!(import.covers(b"_STREAM.s"));
     }
@@ -207,10 +209,11 @@ mod tests {
             names: texts("desk"),
             groups: Vec::new(),
         };
-        let terms = Terms::new(&Crossing { import, export, ..Crossing::default() }, Some(&grant));
-        let parties = "_CM.LISTENER.desk _CM.SENDER.desk _STREAM.>";
-        assert_eq!(terms.import.texts(), texts(&format!("FX.EUR {parties}")));
-        assert_eq!(terms.export.texts(), texts(&format!("A {parties}")));
+        let terms =
+            Terms::new(&LinkFilters { import, export, ..LinkFilters::default() }, Some(&grant));
+        let participants = "_CM.LISTENER.desk _CM.SENDER.desk _STREAM.>";
+        assert_eq!(terms.import.texts(), texts(&format!("FX.EUR {participants}")));
+        assert_eq!(terms.export.texts(), texts(&format!("A {participants}")));
         assert!(!Subjects::all().covers(b"_LOCAL.A") && Subjects::all().covers(b"_FT.a.b"));
     }
 }

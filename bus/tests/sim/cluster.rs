@@ -9,7 +9,7 @@ use fastrand::Rng;
 use tp_bus::protocol::{Event, Settings};
 use tp_proto::bus::DaemonId;
 use tp_proto::bus::datagram::{self, Body};
-use tp_proto::bus::figures::NetworkFigures;
+use tp_proto::bus::stats::NetworkStats;
 
 use crate::daemon::{Daemon, Load};
 use crate::ledger::{Account, Ledger};
@@ -140,8 +140,8 @@ impl Cluster {
         self.daemon(host).id
     }
 
-    pub fn figures(&self, host: usize) -> NetworkFigures {
-        self.daemon(host).figures(self.now())
+    pub fn stats(&self, host: usize) -> NetworkStats {
+        self.daemon(host).stats(self.now())
     }
 
     /// What a host has had of all that a daemon sent to everyone.

@@ -9,9 +9,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use tp_bus::protocol::{Event, HELD_BYTES, Protocol, Settings};
 use tp_proto::batch::{BatchBuilder, Encoding, Entry};
+use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::datagram::{self, Body};
-use tp_proto::bus::figures::NetworkFigures;
-use tp_proto::bus::parcel::Parcel;
+use tp_proto::bus::stats::NetworkStats;
 use tp_proto::bus::{DaemonId, Inbox};
 use tp_proto::time::Timestamp;
 
@@ -22,7 +22,7 @@ use crate::network::{Datagram, Node};
 #[derive(Clone, Copy, Debug)]
 pub struct Load {
     pub to: Option<DaemonId>,
-    pub parcels: u64,
+    pub bus_batches: u64,
     /// In each parcel.
     pub messages: u16,
     pub payload_bytes: usize,
@@ -30,12 +30,12 @@ pub struct Load {
 
 impl Load {
     /// For everyone, with one message in each parcel.
-    pub fn new(parcels: u64, payload_bytes: usize) -> Self {
-        Self { to: None, parcels, messages: 1, payload_bytes }
+    pub fn new(bus_batches: u64, payload_bytes: usize) -> Self {
+        Self { to: None, bus_batches, messages: 1, payload_bytes }
     }
 
     /// Each message has its number as its id, and a payload that differs from place to place.
-    pub fn parcel(self, first: u64) -> Parcel {
+    pub fn bus_batch(self, first: u64) -> BusBatch {
         let inbox = |daemon| Inbox { daemon, secret: 1, request: 1 }.to_string();
         let (topic, mut builder) = (self.to.map_or("A.B".into(), inbox), BatchBuilder::default());
         let mut payload = vec![0; self.payload_bytes];
@@ -47,7 +47,7 @@ impl Load {
             let entry = Entry { topic, origin: b"sim", id, time, encoding: Encoding::RAW, payload };
             builder.push(&entry).unwrap();
         }
-        Parcel::new(self.messages, None, &builder.finish().0)
+        BusBatch::new(self.messages, None, &builder.finish().0)
     }
 }
 
@@ -81,8 +81,8 @@ impl Daemon {
         self.protocol.is_finished(now - self.started)
     }
 
-    pub fn figures(&self, now: Duration) -> NetworkFigures {
-        self.protocol.figures(now - self.started)
+    pub fn stats(&self, now: Duration) -> NetworkStats {
+        self.protocol.stats(now - self.started)
     }
 
     fn may_publish(&self) -> bool {
@@ -91,13 +91,13 @@ impl Daemon {
 
     fn publish(&mut self, now: Duration) {
         let (mut ledger, load) = (self.ledger.borrow_mut(), &mut self.loads[0]);
-        let parcel = load.parcel(ledger.published(self.id, load.to));
-        let is_taken = self.protocol.publish(load.to, parcel.clone(), now - self.started);
+        let bus_batch = load.bus_batch(ledger.published(self.id, load.to));
+        let is_taken = self.protocol.publish(load.to, bus_batch.clone(), now - self.started);
         if is_taken {
-            ledger.publish(self.id, load.to, &parcel, now);
+            ledger.publish(self.id, load.to, &bus_batch, now);
         }
-        load.parcels -= 1;
-        if load.parcels == 0 || !is_taken {
+        load.bus_batches -= 1;
+        if load.bus_batches == 0 || !is_taken {
             self.loads.pop_front();
         }
     }
@@ -130,7 +130,7 @@ impl Node for Daemon {
         }
         while let Some(event) = self.protocol.poll_event() {
             self.ledger.borrow_mut().check(self.id, &event, now);
-            if !matches!(event, Event::Parcel(..)) {
+            if !matches!(event, Event::BusBatch(..)) {
                 self.events.push((now, event));
             }
         }

@@ -27,7 +27,7 @@ fn scattered_loss_with_reordering_and_repeats_is_all_repaired() {
             assert_eq!(cluster.account(host, cluster.id(0)).delivered, 100_003);
             assert_eq!(cluster.losses(host), []);
         }
-        let counts = cluster.figures(0).counts;
+        let counts = cluster.stats(0).counts;
         assert!(
             counts.repairs > 0 && (counts.repairs as f64) < 10.0 * loss * counts.sent as f64,
             "{counts:?}"
@@ -62,7 +62,7 @@ fn a_last_datagram_is_repaired_though_nothing_follows_it() {
         });
         cluster.publish(0, Load { to: is_direct.then(|| cluster.id(1)), ..Load::new(1, 10) });
         cluster.settle(millis(10));
-        assert_eq!((cluster.figures(0).counts.repairs, cluster.losses(1)), (1, vec![]));
+        assert_eq!((cluster.stats(0).counts.repairs, cluster.losses(1)), (1, vec![]));
     }
 }
 
@@ -150,7 +150,7 @@ fn a_sender_that_restarts_again_and_again_is_heard_each_time() {
     let replaced =
         cluster.events(1).filter(|it| matches!(it, Event::Left(_, Parting::Replaced))).count();
     assert_eq!((replaced, cluster.losses(1)), (restarts, vec![None; restarts]));
-    assert_eq!((cluster.figures(1).peers.len(), cluster.daemon(1).protocol.held_bytes()), (1, 0));
+    assert_eq!((cluster.stats(1).peers.len(), cluster.daemon(1).protocol.held_bytes()), (1, 0));
 }
 
 #[test]
@@ -184,7 +184,7 @@ fn the_largest_messages_from_several_senders_at_once_all_arrive() {
     }
     cluster.settle(seconds(1));
     for host in 0..4 {
-        let counts = cluster.figures(host).counts;
+        let counts = cluster.stats(host).counts;
         assert!(counts.losses == 0 && counts.repairs < counts.sent / 5, "{counts:?}");
     }
 }

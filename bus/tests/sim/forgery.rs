@@ -6,11 +6,11 @@ use tp_bus::protocol::{
     Event, HELD_BYTES, MAX_SOURCES, Parting, Peer, Protocol, REPAIR_BURST, REPAIRS_PER_SECOND,
 };
 use tp_proto::bus::DaemonId;
+use tp_proto::bus::bus_batch::{self, BusBatch};
 use tp_proto::bus::datagram::{
     self, Body, Data, Head, Heartbeat, Join, Place, Resume, Status, Welcome,
 };
-use tp_proto::bus::figures::NetworkCounts;
-use tp_proto::bus::parcel::{self, Parcel};
+use tp_proto::bus::stats::NetworkCounts;
 
 use crate::cluster::SETTINGS;
 use crate::daemon::Load;
@@ -43,8 +43,8 @@ fn welcome(nonce: u64) -> Body<'static> {
 }
 
 /// A parcel as it lies in a channel.
-fn numbered(number: u64, parcel: &Parcel) -> Vec<u8> {
-    [&number.to_le_bytes()[..], parcel.bytes()].concat()
+fn numbered(number: u64, bus_batch: &BusBatch) -> Vec<u8> {
+    [&number.to_le_bytes()[..], bus_batch.bytes()].concat()
 }
 
 struct Target {
@@ -61,7 +61,7 @@ impl Target {
     /// It has sent about 7,000 datagrams.
     fn with_window() -> Self {
         let mut target = Self::new();
-        target.protocol.publish(None, Load::new(1, 10 << 20).parcel(0), target.now);
+        target.protocol.publish(None, Load::new(1, 10 << 20).bus_batch(0), target.now);
         target.run();
         target
     }
@@ -107,7 +107,7 @@ impl Target {
     }
 
     fn counts(&self) -> NetworkCounts {
-        self.protocol.figures(self.now).counts
+        self.protocol.stats(self.now).counts
     }
 }
 
@@ -156,7 +156,7 @@ fn what_claims_to_be_a_senders_needs_its_address_and_the_nonce() {
     let mut target = Target::new();
     let (sender, nonce) = (peer(1), target.meet(peer(1)));
     let elsewhere = Peer { address: address(2), ..sender };
-    let bytes = numbered(0, &Load::new(1, 10).parcel(0));
+    let bytes = numbered(0, &Load::new(1, 10).bus_batch(0));
     let data = Body::Data(Data { sequence: 0, start: Some(0), bytes: &bytes });
     let resume =
         |nonce| Body::Resume(Resume { nonce, serial: 1, place: Place { sequence: 9, message: 9 } });
@@ -168,7 +168,7 @@ fn what_claims_to_be_a_senders_needs_its_address_and_the_nonce() {
     target.feed(peer(3), &welcome(nonce));
     assert_eq!((target.counts().rejected, &target.events[..]), (6, &[Event::Arrived(sender)][..]));
     target.feed(sender, &data);
-    assert!(matches!(target.events[1..], [Event::Parcel(..)]));
+    assert!(matches!(target.events[1..], [Event::BusBatch(..)]));
 }
 
 #[test]
@@ -193,11 +193,12 @@ fn senders_that_never_answer_take_no_memory_and_keep_no_one_out() {
 }
 
 #[test]
-fn a_claim_of_a_huge_parcel_or_a_huge_gap_takes_no_memory_on_its_word() {
+fn a_claim_of_a_huge_bus_batch_or_a_huge_gap_takes_no_memory_on_its_word() {
     let mut target = Target::new();
     target.meet(peer(1));
-    let head = [&[0; 8][..], &Parcel::head(1, None, parcel::MAX_BYTES - parcel::HEAD_BYTES), &[0]]
-        .concat();
+    let head =
+        [&[0; 8][..], &BusBatch::head(1, None, bus_batch::MAX_BYTES - bus_batch::HEAD_BYTES), &[0]]
+            .concat();
     target.feed(peer(1), &Body::Data(Data { sequence: 0, start: Some(0), bytes: &head }));
     target.feed(peer(1), &Body::Data(Data { sequence: 1 << 60, start: None, bytes: &[0; 1400] }));
     target.now += millis(1);
@@ -221,13 +222,13 @@ fn early_datagrams_stay_within_one_bound_however_many_send_them() {
 
 #[test]
 fn data_that_makes_no_sense_is_counted_and_its_channel_goes_on() {
-    let sound = Load::new(1, 10).parcel(0);
-    let for_another = Load { to: Some(DaemonId(7)), ..Load::new(1, 10) }.parcel(0);
+    let sound = Load::new(1, 10).bus_batch(0);
+    let for_another = Load { to: Some(DaemonId(7)), ..Load::new(1, 10) }.bus_batch(0);
     for bytes in [
         vec![255; 100],
         numbered(1, &sound),
         numbered(0, &for_another),
-        numbered(0, &Parcel::new(1, None, b"x")),
+        numbered(0, &BusBatch::new(1, None, b"x")),
     ] {
         let mut target = Target::new();
         let nonce = target.meet(peer(1));
@@ -242,16 +243,16 @@ fn data_that_makes_no_sense_is_counted_and_its_channel_goes_on() {
             peer(1),
             &Body::Data(Data { sequence: 1, start: Some(0), bytes: &numbered(1, &sound) }),
         );
-        assert!(matches!(target.events[1..], [Event::Loss(_, Some(1)), Event::Parcel(..)]));
+        assert!(matches!(target.events[1..], [Event::Loss(_, Some(1)), Event::BusBatch(..)]));
     }
 }
 
 #[test]
-fn a_datagram_that_is_read_again_gives_none_of_its_parcels_twice() {
+fn a_datagram_that_is_read_again_gives_none_of_its_bus_batches_twice() {
     let mut target = Target::new();
     target.meet(peer(1));
-    let parcels = [Load::new(1, 10).parcel(0), Load::new(1, 2000).parcel(1)];
-    let bytes = [numbered(0, &parcels[0]), numbered(1, &parcels[1])].concat();
+    let bus_batches = [Load::new(1, 10).bus_batch(0), Load::new(1, 2000).bus_batch(1)];
+    let bytes = [numbered(0, &bus_batches[0]), numbered(1, &bus_batches[1])].concat();
     let first = Body::Data(Data { sequence: 0, start: Some(0), bytes: &bytes[..1432] });
     target.feed(peer(1), &first);
     // The half of a parcel is let go when its sender falls silent.
@@ -263,8 +264,8 @@ fn a_datagram_that_is_read_again_gives_none_of_its_parcels_twice() {
     let given = target
         .events
         .iter()
-        .filter_map(|it| if let Event::Parcel(_, _, it) = it { Some(it) } else { None });
-    assert!(given.eq(&parcels));
+        .filter_map(|it| if let Event::BusBatch(_, _, it) = it { Some(it) } else { None });
+    assert!(given.eq(&bus_batches));
 }
 
 #[test]
@@ -289,7 +290,7 @@ fn a_request_for_repairs_needs_the_cookie_of_its_address_and_works_once() {
         target.feed(Peer { address: address(2), ..peer(1) }, &ask_for_all(cookie, 1)).is_empty()
     );
     assert!(target.feed(Peer { id: DaemonId(2), ..peer(1) }, &ask_for_all(cookie, 1)).is_empty());
-    assert_eq!((target.counts().rejected, target.protocol.figures(target.now).peers), (3, vec![]));
+    assert_eq!((target.counts().rejected, target.protocol.stats(target.now).peers), (3, vec![]));
 
     let repairs = target.feed(peer(1), &ask_for_all(cookie, 1)).len() as u64;
     target.now += millis(500);
@@ -317,7 +318,7 @@ fn a_time_that_was_read_a_while_ago_does_no_harm() {
     let mut target = Target::new();
     target.meet(peer(1));
     let load = Load { to: Some(peer(1).id), ..Load::new(1, 10) };
-    assert!(target.protocol.publish(load.to, load.parcel(0), seconds(2)));
+    assert!(target.protocol.publish(load.to, load.bus_batch(0), seconds(2)));
     target.protocol.stop(seconds(3));
     target.protocol.advance(seconds(1));
     assert!(!target.protocol.is_finished(seconds(1)));

@@ -11,8 +11,8 @@ use std::time::Duration;
 use tp_bus::protocol::{Channel, Event};
 use tp_proto::batch::BatchDecoder;
 use tp_proto::bus::DaemonId;
+use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::datagram::Head;
-use tp_proto::bus::parcel::Parcel;
 use tp_proto::record::checksum;
 
 /// A sender, and the one daemon that the channel is for, if not everyone.
@@ -26,7 +26,7 @@ struct Published {
 
 #[derive(Default)]
 struct History {
-    parcels: Vec<Published>,
+    bus_batches: Vec<Published>,
     messages: u64,
 }
 
@@ -66,16 +66,16 @@ impl Ledger {
         &mut self,
         from: DaemonId,
         to: Option<DaemonId>,
-        parcel: &Parcel,
+        bus_batch: &BusBatch,
         time: Duration,
     ) {
         let history = self.channels.entry((from, to)).or_default();
-        history.parcels.push(Published {
+        history.bus_batches.push(Published {
             first: history.messages,
-            checksum: checksum(parcel.bytes()),
+            checksum: checksum(bus_batch.bytes()),
             time,
         });
-        history.messages += u64::from(parcel.count());
+        history.messages += u64::from(bus_batch.count());
     }
 
     /// Notes that data or a heartbeat has reached a listener.
@@ -107,7 +107,7 @@ impl Ledger {
     /// Panics if the event breaks the promise.
     pub fn check(&mut self, listener: DaemonId, event: &Event, now: Duration) {
         let channel = match *event {
-            Event::Parcel(channel, ..) | Event::Loss(channel, _) => channel,
+            Event::BusBatch(channel, ..) | Event::Loss(channel, _) => channel,
             Event::Arrived(peer) => Channel { peer, is_direct: false },
             _ => return,
         };
@@ -116,13 +116,13 @@ impl Ledger {
         let whose = || format!("at {now:?}, listener {listener} of {channel:?}");
         account.is_warned = matches!(event, Event::Loss(_, None));
         match *event {
-            Event::Parcel(_, _, ref parcel) => {
-                let number = BatchDecoder::default().next(parcel.batch()).unwrap().unwrap().id;
-                let parcels = &self.channels[&key].parcels;
-                let published = &parcels[parcels.partition_point(|it| it.first < number)];
+            Event::BusBatch(_, _, ref bus_batch) => {
+                let number = BatchDecoder::default().next(bus_batch.batch()).unwrap().unwrap().id;
+                let bus_batches = &self.channels[&key].bus_batches;
+                let published = &bus_batches[bus_batches.partition_point(|it| it.first < number)];
                 assert_eq!(
                     published.checksum,
-                    checksum(parcel.bytes()),
+                    checksum(bus_batch.bytes()),
                     "{} got a changed parcel",
                     whose()
                 );
@@ -132,7 +132,7 @@ impl Ledger {
                     whose()
                 );
                 account.first = Some(number - account.delivered - account.lost);
-                account.delivered += u64::from(parcel.count());
+                account.delivered += u64::from(bus_batch.count());
             }
             Event::Loss(_, Some(count)) => {
                 account.lost += count;
@@ -170,8 +170,8 @@ impl Ledger {
         let (account, history) = (self.account(listener, key), &self.channels[&key]);
         let since = (self.started[&listener] + account.join_time)
             .min(account.heard.unwrap_or(Duration::MAX));
-        let index = history.parcels.partition_point(|it| it.time < since && key.1.is_none());
-        history.parcels.get(index).map_or(history.messages, |it| it.first)
+        let index = history.bus_batches.partition_point(|it| it.time < since && key.1.is_none());
+        history.bus_batches.get(index).map_or(history.messages, |it| it.first)
     }
 
     /// Describes a channel whose last messages a listener has neither had nor been told of.

@@ -91,7 +91,11 @@ fn a_stopping_daemon_takes_no_more() {
     cluster.run(seconds(1));
     assert_eq!(cluster.ledger.borrow().published(sender, None), 0);
     let (now, load) = (cluster.now(), Load { to: Some(sender), ..Load::new(1, 10) });
-    assert!(!cluster.network.node_mut(1).unwrap().protocol.publish(load.to, load.parcel(1), now));
+    assert!(!cluster.network.node_mut(1).unwrap().protocol.publish(
+        load.to,
+        load.bus_batch(1),
+        now
+    ));
 }
 
 #[test]
@@ -118,7 +122,7 @@ fn a_status_that_outlives_its_daemon_holds_no_one_up() {
     cluster.run(seconds(1));
     cluster.publish(0, Load::new(1000, 10_000));
     cluster.settle(millis(200));
-    assert_eq!(cluster.figures(0).peers, []);
+    assert_eq!(cluster.stats(0).peers, []);
 }
 
 #[test]

@@ -1,14 +1,14 @@
 //! Real protocol state machines on a simulated network, with a virtual clock.
 //!
 //! `network` runs any state machine that exchanges datagrams. `cluster` puts a daemon on each of
-//! its hosts, and has the `ledger` check all that they deliver. `parties` runs the client's
+//! its hosts, and has the `ledger` check all that they deliver. `participants` runs the client's
 //! protocols over such daemons, `routes` joins several networks, and `sweep` runs seeds. The other modules are tests.
 
 mod cluster;
 mod daemon;
 mod ledger;
 mod network;
-mod parties;
+mod participants;
 mod routes;
 mod sweep;
 

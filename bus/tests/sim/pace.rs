@@ -43,7 +43,7 @@ fn nothing_is_lost_while_the_size_of_datagrams_changes() {
             cluster.network.node_mut(host).unwrap().protocol.set_datagram_bytes(bytes);
         }
         cluster.run(millis(600));
-        assert_eq!(cluster.figures(0).datagram_bytes, bytes as u64);
+        assert_eq!(cluster.stats(0).datagram_bytes, bytes as u64);
     }
     cluster.settle(seconds(20));
     assert_eq!((cluster.losses(1), cluster.losses(2)), (vec![], vec![]));
@@ -61,7 +61,7 @@ fn a_throttled_sender_all_but_stops_and_does_not_isolate_the_receiver() {
     throttle(&mut cluster, Throttle::All);
     cluster.publish(0, Load::new(1000, 10_000));
     cluster.run(seconds(10));
-    assert!(cluster.figures(0).counts.sent < 300, "{:?}", cluster.figures(0));
+    assert!(cluster.stats(0).counts.sent < 300, "{:?}", cluster.stats(0));
     throttle(&mut cluster, Throttle::Only([].into()));
     cluster.settle(seconds(5));
     assert!(cluster.losses(2).is_empty() && !has_isolated(&cluster));
@@ -94,7 +94,7 @@ fn with_no_loss_each_datagram_is_sent_once_however_many_listen() {
     let mut cluster = Cluster::new(20, SETTINGS);
     cluster.publish(0, Load { messages: 100, ..Load::new(500, 100) });
     cluster.settle(millis(100));
-    let counts = cluster.figures(0).counts;
+    let counts = cluster.stats(0).counts;
     assert!(counts.repairs == 0 && counts.sent < 50_000 * 110 / 1432, "{counts:?}");
 }
 
@@ -106,12 +106,12 @@ fn reliability_bytes_bounds_the_window_and_status_shows_the_interval_in_effect()
     cluster.publish(0, Load { to: Some(cluster.id(1)), ..Load::new(100, 10_000) });
     cluster.publish(0, Load::new(1000, 10_000));
     cluster.run_until(seconds(2), |it| {
-        let figures = it.figures(0);
-        assert!(figures.kept_bytes <= 1 << 20 && figures.backlog_bytes < 2 << 20, "{figures:?}");
+        let stats = it.stats(0);
+        assert!(stats.kept_bytes <= 1 << 20 && stats.backlog_bytes < 2 << 20, "{stats:?}");
         it.account(1, it.id(0)).delivered == 2000
     });
-    let figures = cluster.figures(0);
-    assert!(figures.kept_bytes > 1 << 19 && figures.reliability_millis < 100, "{figures:?}");
+    let stats = cluster.stats(0);
+    assert!(stats.kept_bytes > 1 << 19 && stats.reliability_millis < 100, "{stats:?}");
 
     cluster.network.cuts.clear();
     cluster.settle(millis(100));
@@ -121,8 +121,8 @@ fn reliability_bytes_bounds_the_window_and_status_shows_the_interval_in_effect()
         "{account:?}"
     );
     cluster.run(seconds(61));
-    let figures = cluster.figures(0);
-    assert_eq!((figures.kept_bytes, figures.reliability_millis), (0, 60_000));
+    let stats = cluster.stats(0);
+    assert_eq!((stats.kept_bytes, stats.reliability_millis), (0, 60_000));
 }
 
 #[test]

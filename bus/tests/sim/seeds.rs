@@ -165,7 +165,7 @@ impl History {
 
     fn publish(&mut self, host: usize, to: Option<usize>) -> &'static str {
         let to = to.and_then(|to| self.cluster.network.node(to)).map(|daemon| daemon.id);
-        let (parcels, messages, payload_bytes) = match self.random.u8(..100) {
+        let (bus_batches, messages, payload_bytes) = match self.random.u8(..100) {
             0..40 => (1, 1, 200),
             40..75 => (40, 5, 100),
             75..98 => (4, 2, 9000),
@@ -174,7 +174,7 @@ impl History {
         };
         let load = Load {
             to,
-            parcels: self.random.u64(1..=parcels),
+            bus_batches: self.random.u64(1..=bus_batches),
             messages: self.random.u16(1..=messages),
             payload_bytes: self.random.usize(..=payload_bytes),
         };

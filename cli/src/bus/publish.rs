@@ -77,9 +77,9 @@ pub fn describe_limit() -> String {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     check_subject(&args.subject)?;
-    if let Some(name) = &args.sender.party.certified {
+    if let Some(name) = &args.sender.participant.certified {
         let builder = args.sender.builder(args.daemon.builder(args.timeout)?, name);
-        let ledger = args.sender.party.ledger.as_deref();
+        let ledger = args.sender.participant.ledger.as_deref();
         return certified::publish(builder, ledger, &args.subject, &args.messages, args.timeout)
             .await;
     }

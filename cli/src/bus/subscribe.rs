@@ -9,7 +9,7 @@ use anyhow::bail;
 use tp_client::bus::{BusBuilder, Event, Message, Subscriber};
 
 use super::DaemonArgs;
-use super::certified::{self, PartyArgs};
+use super::certified::{self, ParticipantArgs};
 use crate::args::parse_duration;
 use crate::failure::{classify, note};
 use crate::format::{FormatArgs, Formatter, buffered_stdout};
@@ -33,7 +33,7 @@ pub struct Args {
     format: FormatArgs,
 
     #[command(flatten)]
-    party: PartyArgs,
+    participant: ParticipantArgs,
 
     #[command(flatten)]
     daemon: DaemonArgs,
@@ -41,8 +41,8 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (builder, format) = (args.daemon.builder(args.timeout)?, args.format.formatter()?);
-    if let Some(name) = &args.party.certified {
-        let builder = args.party.listener(builder, name);
+    if let Some(name) = &args.participant.certified {
+        let builder = args.participant.listener(builder, name);
         return certified::listen(builder, &args.filters, args.count, format).await;
     }
     let mut stop = watch_for_stop(FLUSH_TIME)?;

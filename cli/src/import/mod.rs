@@ -17,7 +17,7 @@ use std::fmt::Display;
 use std::process::ExitCode;
 
 use anyhow::anyhow;
-use tp_proto::settings::MAX_MESSAGE_SIZE_RANGE;
+use tp_log::settings::MAX_MESSAGE_SIZE_RANGE;
 use tp_table::{Messages, Options, Schema, Table};
 
 pub use self::args::Args;

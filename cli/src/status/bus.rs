@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use tp_orchestrator::{BusStatus, NodeStatus};
-use tp_proto::bus::figures::{ClientFigures, NetworkFigures, PeerFigures};
+use tp_proto::bus::stats::{ClientStats, NetworkStats, PeerStats};
 
-use super::duties;
+use super::forwarding;
 use super::table::trouble;
 use crate::render::{printable, table};
 
@@ -46,7 +46,7 @@ pub fn tables(status: &NodeStatus) -> Vec<String> {
     let mut parts = Vec::new();
     for bus in status.buses() {
         parts.push(table(BUS_COLUMNS, [bus_row(bus)].into_iter()));
-        if let Some(network) = &bus.figures.network {
+        if let Some(network) = &bus.stats.network {
             parts.push(table(NETWORK_COLUMNS, [network_row(network)].into_iter()));
             let mut peers: Vec<_> = network.peers.iter().collect();
             peers.sort_by_key(|peer| (peer.isolated.is_none(), &peer.address));
@@ -54,9 +54,9 @@ pub fn tables(status: &NodeStatus) -> Vec<String> {
                 parts.push(table(PEER_COLUMNS, peers.into_iter().map(peer_row)));
             }
         }
-        parts.extend(duties::tables(&bus.figures));
-        if !bus.figures.clients.is_empty() {
-            let rows = bus.figures.clients.iter().map(|it| client_row(it, bus.process.stale));
+        parts.extend(forwarding::tables(&bus.stats));
+        if !bus.stats.clients.is_empty() {
+            let rows = bus.stats.clients.iter().map(|it| client_row(it, bus.process.stale));
             parts.push(table(CLIENT_COLUMNS, rows));
         }
     }
@@ -71,17 +71,17 @@ pub fn name(bus: &BusStatus) -> String {
 /// A line on each thing that is wrong with the bus, or last was.
 pub fn remarks(bus: &BusStatus) -> impl Iterator<Item = String> {
     let troubles =
-        trouble("daemon", &bus.process).into_iter().chain(duties::troubles(&bus.figures));
+        trouble("daemon", &bus.process).into_iter().chain(forwarding::troubles(&bus.stats));
     troubles.map(|it| printable(&format!("{}: {it}", name(bus))) + "\n")
 }
 
 fn bus_row(bus: &BusStatus) -> [String; 10] {
-    let (process, figures) = (&bus.process, &bus.figures);
+    let (process, stats) = (&bus.process, &bus.stats);
     let figure = |it: u64| if bus.id.is_some() { it.to_string() } else { "-".to_owned() };
-    let reach = match &figures.network {
+    let reach = match &stats.network {
         Some(_) => "network",
         None if process.stale => "-",
-        None if figures.route_endpoint.is_some() || !figures.links.is_empty() => "routes",
+        None if stats.route_endpoint.is_some() || !stats.links.is_empty() => "routes",
         None => "this host",
     };
     [
@@ -90,15 +90,15 @@ fn bus_row(bus: &BusStatus) -> [String; 10] {
         process.endpoint.clone().unwrap_or_else(|| "-".to_owned()),
         process.pid.map_or_else(|| "-".to_owned(), |pid| pid.to_string()),
         process.restarts.to_string(),
-        figure(figures.messages_per_second),
-        figure(figures.totals.published),
-        figure(figures.totals.received),
-        figure(figures.totals.delivered),
-        figure(figures.totals.dropped),
+        figure(stats.messages_per_second),
+        figure(stats.totals.published),
+        figure(stats.totals.received),
+        figure(stats.totals.delivered),
+        figure(stats.totals.dropped),
     ]
 }
 
-fn network_row(network: &NetworkFigures) -> [String; 9] {
+fn network_row(network: &NetworkStats) -> [String; 9] {
     [
         network.interface.clone(),
         network.address.clone(),
@@ -112,7 +112,7 @@ fn network_row(network: &NetworkFigures) -> [String; 9] {
     ]
 }
 
-fn peer_row(peer: &PeerFigures) -> [String; 7] {
+fn peer_row(peer: &PeerStats) -> [String; 7] {
     [
         peer.address.clone(),
         peer.id.clone(),
@@ -124,7 +124,7 @@ fn peer_row(peer: &PeerFigures) -> [String; 7] {
     ]
 }
 
-fn client_row(client: &ClientFigures, is_stale: bool) -> [String; 8] {
+fn client_row(client: &ClientStats, is_stale: bool) -> [String; 8] {
     [
         client.name.clone(),
         client.address.clone(),
@@ -144,17 +144,17 @@ mod tests {
 
     #[test]
     fn the_interval_in_effect_is_shown_and_an_isolated_peer_comes_first_with_its_reason() {
-        let peer = |address: &str, isolated: Option<&str>| PeerFigures {
+        let peer = |address: &str, isolated: Option<&str>| PeerStats {
             id: "id".into(),
             address: address.into(),
             isolated: isolated.map(String::from),
-            ..PeerFigures::default()
+            ..PeerStats::default()
         };
         let mut bus = BusStatus::default();
-        bus.figures.network = Some(NetworkFigures {
+        bus.stats.network = Some(NetworkStats {
             reliability_millis: 2500,
             peers: vec![peer("a:1", None), peer("b:1", Some("it lags"))],
-            ..NetworkFigures::default()
+            ..NetworkStats::default()
         });
         let text = render(&NodeStatus { bus: Some(bus), ..NodeStatus::default() });
         let lines: Vec<_> = text.lines().collect();

@@ -1,7 +1,7 @@
 //! `tpo status`: the state and figures of every stream and bus on the listed nodes.
 
 mod bus;
-mod duties;
+mod forwarding;
 mod screen;
 pub mod table;
 mod watch;
@@ -12,10 +12,10 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tonic::{Code, Status};
-use tp_discovery::{NodeAddress, ResolveError, Resolver, Silence};
+use tp_discovery::grpc::admin::StatusRequest;
+use tp_discovery::grpc::admin::admin_client::AdminClient;
+use tp_discovery::{NoAnswer, NodeAddress, ResolveError, Resolver};
 use tp_orchestrator::{BusStatus, NodeStatus, StreamStatus};
-use tp_proto::grpc::admin::StatusRequest;
-use tp_proto::grpc::admin::admin_client::AdminClient;
 
 use crate::failure::note;
 use crate::node::NodeArgs;
@@ -81,7 +81,7 @@ fn snapshot(status: &NodeStatus, json: bool) -> serde_json::Result<String> {
 pub async fn gather(
     resolver: &Resolver,
     stream: Option<&str>,
-) -> Result<(NodeStatus, Vec<Silence>), ResolveError> {
+) -> Result<(NodeStatus, Vec<NoAnswer>), ResolveError> {
     let (mut streams, mut buses, mut silent) = (Vec::new(), Vec::new(), Vec::new());
     let nodes = resolver.nodes();
     for (node, answer) in nodes.iter().zip(join_all(nodes.iter().map(|it| ask(it, stream))).await) {
@@ -106,7 +106,7 @@ pub async fn gather(
     Ok((NodeStatus { streams, bus: buses.next(), other_buses: buses.collect() }, silent))
 }
 
-async fn ask(node: &NodeAddress, stream: Option<&str>) -> Result<NodeStatus, Silence> {
+async fn ask(node: &NodeAddress, stream: Option<&str>) -> Result<NodeStatus, NoAnswer> {
     let request = StatusRequest { name: stream.unwrap_or_default().to_owned() };
     let call = |channel| async {
         let mut client = AdminClient::new(channel).max_decoding_message_size(MAX_ANSWER_BYTES);

@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use tp_orchestrator::{NodeStatus, ProcessStatus, State, StreamStatus};
 
 use super::table::{clients, latency, remarks, stream_table};
-use super::{bus, duties};
+use super::{bus, forwarding};
 use crate::render::printable;
 
 const COLUMNS: [&str; 9] =
@@ -43,17 +43,17 @@ impl Screen {
             .streams
             .sort_by_key(|stream| (!stream.process.state.is_faulty(), is_well(&stream.process)));
         let mut old = std::mem::take(&mut self.history);
-        for StreamStatus { name, figures, .. } in &mut status.streams {
+        for StreamStatus { name, stats, .. } in &mut status.streams {
             let mut samples = old.remove(name).unwrap_or_else(|| [(0, 0); CHART_WIDTH].into());
             samples.pop_front();
-            let p99 = figures.ack_latency.p99_micros.unwrap_or(0);
-            samples.push_back((figures.messages_per_second, p99));
+            let p99 = stats.ack_latency.p99_micros.unwrap_or(0);
+            samples.push_back((stats.messages_per_second, p99));
             self.history.insert(name.clone(), samples);
-            figures.subscribers.iter_mut().for_each(|it| it.name = clip(&it.name, MAX_NAME_CHARS));
-            figures.publishers.iter_mut().for_each(|it| it.name = clip(&it.name, MAX_NAME_CHARS));
+            stats.subscribers.iter_mut().for_each(|it| it.name = clip(&it.name, MAX_NAME_CHARS));
+            stats.publishers.iter_mut().for_each(|it| it.name = clip(&it.name, MAX_NAME_CHARS));
         }
         for bus in status.bus.iter_mut().chain(&mut status.other_buses) {
-            bus.figures.clients.iter_mut().for_each(|it| it.name = clip(&it.name, MAX_NAME_CHARS));
+            bus.stats.clients.iter_mut().for_each(|it| it.name = clip(&it.name, MAX_NAME_CHARS));
         }
         self.status = status;
     }
@@ -89,7 +89,7 @@ impl Screen {
             };
             faults.push(format!("{} is {state}", bus::name(it)));
         }
-        faults.extend(status.buses().flat_map(|it| duties::faults(&it.figures)));
+        faults.extend(status.buses().flat_map(|it| forwarding::faults(&it.stats)));
         if faults.is_empty() {
             let running = streams().filter(|it| it.state == State::Running).count();
             let well = match (all, &status.bus) {
@@ -104,16 +104,16 @@ impl Screen {
     }
 
     fn row(&self, stream: &StreamStatus) -> [String; 9] {
-        let (figures, samples) = (&stream.figures, &self.history[&stream.name]);
+        let (stats, samples) = (&stream.stats, &self.history[&stream.name]);
         [
             clip(&stream.name, MAX_NAME_CHARS),
             stream.process.state.as_str().to_owned(),
             stream.process.restarts.to_string(),
-            figures.positions.current.to_string(),
-            figures.messages_per_second.to_string(),
+            stats.positions.current.to_string(),
+            stats.messages_per_second.to_string(),
             chart(samples.iter().map(|(rate, _)| *rate)),
-            latency(figures.ack_latency.p50_micros),
-            latency(figures.ack_latency.p99_micros),
+            latency(stats.ack_latency.p50_micros),
+            latency(stats.ack_latency.p99_micros),
             chart(samples.iter().map(|(_, p99)| *p99)),
         ]
     }
@@ -156,7 +156,7 @@ fn fit(parts: &[String], height: usize) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use tp_proto::bus::figures::{LinkFigures, LinkState};
+    use tp_proto::bus::stats::{LinkState, LinkStats};
 
     use super::*;
 
@@ -205,8 +205,8 @@ mod tests {
             let (mut status, mut screen) = (NodeStatus::default(), Screen::default());
             let bus = status.bus.get_or_insert_default();
             bus.process.state = State::Running;
-            bus.figures.links =
-                vec![LinkFigures { neighbour: "a:1".into(), state, ..Default::default() }];
+            bus.stats.links =
+                vec![LinkStats { neighbour: "a:1".into(), state, ..Default::default() }];
             screen.update(Some(status), Vec::new());
             assert_eq!(screen.verdict(), (style, text.to_owned()));
         }

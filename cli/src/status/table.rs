@@ -2,8 +2,8 @@
 
 use bytesize::ByteSize;
 use tp_orchestrator::{NodeStatus, ProcessStatus, State, StreamStatus};
-use tp_proto::status::{
-    GroupFigures, MAX_LISTED_GROUPS, PublisherFigures, Recovery, Source, SubscriberFigures,
+use tp_proto::stats::{
+    GroupStats, MAX_LISTED_GROUPS, PublisherStats, Recovery, Source, SubscriberStats,
 };
 
 use super::bus;
@@ -70,11 +70,11 @@ pub(super) fn stream_table<const N: usize>(
 pub(super) fn clients(status: &NodeStatus) -> Vec<String> {
     let (mut subscribers, mut publishers, mut groups) = (Vec::new(), Vec::new(), Vec::new());
     for stream in &status.streams {
-        subscribers.extend(stream.figures.subscribers.iter().map(|figures| (stream, figures)));
-        publishers.extend(stream.figures.publishers.iter().map(|it| publisher_row(stream, it)));
-        groups.extend(stream.figures.groups.iter().map(|figures| group_row(stream, figures)));
+        subscribers.extend(stream.stats.subscribers.iter().map(|stats| (stream, stats)));
+        publishers.extend(stream.stats.publishers.iter().map(|it| publisher_row(stream, it)));
+        groups.extend(stream.stats.groups.iter().map(|stats| group_row(stream, stats)));
     }
-    subscribers.sort_by_key(|(_, figures)| std::cmp::Reverse(figures.severity()));
+    subscribers.sort_by_key(|(_, stats)| std::cmp::Reverse(stats.severity()));
     let mut parts = Vec::new();
     if !subscribers.is_empty() {
         parts.push(table(SUBSCRIBER_COLUMNS, subscribers.into_iter().map(subscriber_row)));
@@ -84,7 +84,7 @@ pub(super) fn clients(status: &NodeStatus) -> Vec<String> {
     }
     if !groups.is_empty() {
         let mut text = table(GROUP_COLUMNS, groups.into_iter());
-        if status.streams.iter().any(|stream| stream.figures.groups.len() >= MAX_LISTED_GROUPS) {
+        if status.streams.iter().any(|stream| stream.stats.groups.len() >= MAX_LISTED_GROUPS) {
             text += "there may be more groups; `tpo dedup ls STREAM` lists them all\n";
         }
         parts.push(text);
@@ -93,23 +93,23 @@ pub(super) fn clients(status: &NodeStatus) -> Vec<String> {
 }
 
 fn stream_row(stream: &StreamStatus) -> [String; 13] {
-    let figures = &stream.figures;
+    let stats = &stream.stats;
     // Positions count from 1, so these are zero only if no worker has given figures yet.
-    let figure = |text: String| if figures.positions.next == 0 { "-".to_owned() } else { text };
+    let figure = |text: String| if stats.positions.next == 0 { "-".to_owned() } else { text };
     [
         stream.name.clone(),
         stream.process.state.as_str().to_owned(),
         stream.process.endpoint.clone().unwrap_or_else(|| "-".to_owned()),
         stream.process.pid.map_or_else(|| "-".to_owned(), |pid| pid.to_string()),
         stream.process.restarts.to_string(),
-        figure(figures.positions.min.to_string()),
-        figure(figures.positions.current.to_string()),
-        figure(figures.positions.durable.to_string()),
-        figure(figures.messages_per_second.to_string()),
-        latency(figures.ack_latency.p50_micros),
-        latency(figures.ack_latency.p99_micros),
-        figure(ByteSize(figures.log_bytes).to_string()),
-        figure(figures.publishers.len().to_string()),
+        figure(stats.positions.min.to_string()),
+        figure(stats.positions.current.to_string()),
+        figure(stats.positions.durable.to_string()),
+        figure(stats.messages_per_second.to_string()),
+        latency(stats.ack_latency.p50_micros),
+        latency(stats.ack_latency.p99_micros),
+        figure(ByteSize(stats.log_bytes).to_string()),
+        figure(stats.publishers.len().to_string()),
     ]
 }
 
@@ -122,7 +122,7 @@ pub(super) fn latency(micros: Option<u64>) -> String {
     }
 }
 
-fn publisher_row(stream: &StreamStatus, publisher: &PublisherFigures) -> [String; 6] {
+fn publisher_row(stream: &StreamStatus, publisher: &PublisherStats) -> [String; 6] {
     [
         publisher.name.clone(),
         stream.name.clone(),
@@ -133,7 +133,7 @@ fn publisher_row(stream: &StreamStatus, publisher: &PublisherFigures) -> [String
     ]
 }
 
-fn subscriber_row((stream, subscriber): (&StreamStatus, &SubscriberFigures)) -> [String; 8] {
+fn subscriber_row((stream, subscriber): (&StreamStatus, &SubscriberStats)) -> [String; 8] {
     let source = match (subscriber.source, subscriber.direct) {
         (Source::Disk, true) => "disk (direct)",
         (Source::Disk, false) => "disk (served)",
@@ -156,7 +156,7 @@ fn subscriber_row((stream, subscriber): (&StreamStatus, &SubscriberFigures)) -> 
     ]
 }
 
-fn group_row(stream: &StreamStatus, group: &GroupFigures) -> [String; 9] {
+fn group_row(stream: &StreamStatus, group: &GroupStats) -> [String; 9] {
     [
         group.name.clone(),
         stream.name.clone(),
@@ -184,7 +184,7 @@ fn title(stream: &StreamStatus) -> String {
 }
 
 fn replica(stream: &StreamStatus) -> Option<String> {
-    let replica = stream.figures.replica?;
+    let replica = stream.stats.replica?;
     let detail = match replica.upload {
         Some(it) => format!("{} of {}", ByteSize(it.done_bytes), ByteSize(it.total_bytes)),
         None => format!("lag {}", replica.lag),
@@ -219,8 +219,8 @@ fn progress(Recovery { done_bytes, total_bytes }: Recovery) -> String {
 mod tests {
     use super::*;
 
-    fn subscriber(name: &str, lag: u64, source: Source) -> SubscriberFigures {
-        SubscriberFigures {
+    fn subscriber(name: &str, lag: u64, source: Source) -> SubscriberStats {
+        SubscriberStats {
             user: None,
             name: name.to_owned(),
             address: if source == Source::Away { "" } else { "h:1" }.to_owned(),
@@ -237,7 +237,7 @@ mod tests {
     #[test]
     fn subscribers_line_up_with_the_worst_lag_first_and_no_control_characters() {
         let mut stream = StreamStatus { name: "trades".into(), ..StreamStatus::default() };
-        stream.figures.subscribers = vec![
+        stream.stats.subscribers = vec![
             subscriber("a\u{202e}\x1b[2J", 0, Source::Live),
             subscriber("rdb", 7, Source::Disk),
             subscriber("hdb", 8, Source::Away),
@@ -263,7 +263,7 @@ mod tests {
     #[test]
     fn groups_are_listed_with_their_counts() {
         let mut stream = StreamStatus { name: "trades".into(), ..StreamStatus::default() };
-        stream.figures.groups = vec![GroupFigures {
+        stream.stats.groups = vec![GroupStats {
             name: "nyse".into(),
             per_topic: true,
             watermarks: 1,

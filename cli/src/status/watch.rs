@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use terminal_size::{Height, Width, terminal_size_of};
 use tokio::time::{MissedTickBehavior, interval};
-use tp_discovery::{ResolveError, Resolver, Silence};
-use tp_net::server::process::stop_signal;
+use tp_discovery::{NoAnswer, ResolveError, Resolver};
 use tp_orchestrator::NodeStatus;
+use tp_runtime::process::stop_signal;
 
 use super::screen::Screen;
 use super::{Args, gather, snapshot};
@@ -37,7 +37,7 @@ async fn follow(resolver: &Resolver, args: &Args) -> anyhow::Result<()> {
     loop {
         ticks.tick().await;
         let (status, warnings) = match gather(resolver, args.stream.as_deref()).await {
-            Ok((status, silent)) => (Some(status), silent.iter().map(Silence::warning).collect()),
+            Ok((status, silent)) => (Some(status), silent.iter().map(NoAnswer::warning).collect()),
             Err(error @ ResolveError::Denied { .. }) => return Err(error.into()),
             Err(ResolveError::Unreachable { nodes }) if has_answered => (
                 None,

@@ -7,7 +7,7 @@ use tp_proto::bus::wire::BusRequest;
 use tp_proto::subject::check_name;
 
 use super::handle::Shared;
-use super::port::Way;
+use super::port::ConnectOptions;
 use super::subscriber::check_filters;
 use super::task::Task;
 use super::{Bus, Subscriber, line};
@@ -81,8 +81,11 @@ impl BusBuilder {
         Subscriber::connect(self.dialer()?, filters, self.timeout).await
     }
 
-    pub(super) fn way(&self, filters: Vec<BusRequest>) -> Result<Way, Error> {
-        Ok(Way { dialer: self.dialer()?, filters, timeout: self.timeout })
+    pub(super) fn connect_options(
+        &self,
+        filters: Vec<BusRequest>,
+    ) -> Result<ConnectOptions, Error> {
+        Ok(ConnectOptions { dialer: self.dialer()?, filters, timeout: self.timeout })
     }
 
     pub(super) fn label(&self) -> &str {

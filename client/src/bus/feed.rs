@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use tp_proto::batch::{BatchDecoder, Slot};
-use tp_proto::bus::parcel::Parcel;
+use tp_proto::bus::bus_batch::BusBatch;
 
 use super::{Event, Loss, LossCause, Message};
 use crate::Error;
@@ -15,13 +15,13 @@ use crate::error::broken_protocol;
 const HELD_BYTES: usize = 64 << 20;
 
 enum Item {
-    Parcel(Parcel),
+    BusBatch(BusBatch),
     Loss(Loss),
 }
 
 impl Item {
     fn bytes(&self) -> usize {
-        size_of::<Self>() + if let Self::Parcel(it) = self { it.bytes().len() } else { 0 }
+        size_of::<Self>() + if let Self::BusBatch(it) = self { it.bytes().len() } else { 0 }
     }
 }
 
@@ -45,12 +45,12 @@ impl Feed {
     }
 
     /// Takes the body of a frame, and gives how many messages that has.
-    pub fn push_parcels(&mut self, mut bytes: Bytes) -> Result<u64, Error> {
+    pub fn push_bus_batches(&mut self, mut bytes: Bytes) -> Result<u64, Error> {
         let mut count = 0;
         while !bytes.is_empty() {
-            let parcel = Parcel::split_from(&mut bytes).map_err(broken_protocol)?;
-            count += u64::from(parcel.count());
-            self.push(Item::Parcel(parcel));
+            let bus_batch = BusBatch::split_from(&mut bytes).map_err(broken_protocol)?;
+            count += u64::from(bus_batch.count());
+            self.push(Item::BusBatch(bus_batch));
         }
         Ok(count)
     }
@@ -91,7 +91,7 @@ impl Feed {
                     self.message.slot = slot;
                     return Some(&self.message);
                 }
-                Ok(None) => self.open_parcel()?,
+                Ok(None) => self.open_bus_batch()?,
                 Err(error) => {
                     *self = Self::new();
                     self.fail(broken_protocol(error));
@@ -100,14 +100,14 @@ impl Feed {
         }
     }
 
-    fn open_parcel(&mut self) -> Option<()> {
+    fn open_bus_batch(&mut self) -> Option<()> {
         self.decoder.restart();
         self.message.batch = Bytes::new();
-        let (Item::Parcel(parcel), None) = (self.items.front()?, &self.dropped) else {
+        let (Item::BusBatch(bus_batch), None) = (self.items.front()?, &self.dropped) else {
             return None;
         };
-        self.message.batch = parcel.bytes().slice_ref(parcel.batch());
-        self.message.reply = parcel.reply();
+        self.message.batch = bus_batch.bytes().slice_ref(bus_batch.batch());
+        self.message.reply = bus_batch.reply();
         self.pop().map(drop)
     }
 
@@ -119,7 +119,7 @@ impl Feed {
         {
             let earlier = self.dropped.take().map_or(Some(0), |it| it.count);
             let count = match oldest {
-                Item::Parcel(parcel) => earlier.map(|it| it + u64::from(parcel.count())),
+                Item::BusBatch(bus_batch) => earlier.map(|it| it + u64::from(bus_batch.count())),
                 Item::Loss(_) => None,
             };
             self.dropped = Some(Loss::local(LossCause::SlowConsumer, count));
@@ -138,7 +138,7 @@ mod tests {
     use super::*;
     use crate::{Encoding, ErrorKind, Timestamp};
 
-    fn parcel(ids: &[u64], payload: &[u8]) -> Bytes {
+    fn bus_batch(ids: &[u64], payload: &[u8]) -> Bytes {
         let mut builder = BatchBuilder::default();
         let (time, encoding) = (Timestamp::default(), Encoding::RAW);
         for &id in ids {
@@ -146,7 +146,7 @@ mod tests {
                 .push(&Entry { topic: b"A", origin: b"o", id, time, encoding, payload })
                 .unwrap();
         }
-        Parcel::new(ids.len() as u16, None, &builder.finish().0).bytes().clone()
+        BusBatch::new(ids.len() as u16, None, &builder.finish().0).bytes().clone()
     }
 
     fn drain(feed: &mut Feed) -> Vec<String> {
@@ -159,14 +159,15 @@ mod tests {
     }
 
     #[test]
-    fn a_full_feed_drops_its_oldest_parcels_and_says_so_in_their_place() {
+    fn a_full_feed_drops_its_oldest_bus_batches_and_says_so_in_their_place() {
         let (mut feed, large) = (Feed::new(), vec![0; HELD_BYTES / 4]);
-        feed.push_parcels([parcel(&[1, 2], b""), parcel(&[3, 4], b"")].concat().into()).unwrap();
+        feed.push_bus_batches([bus_batch(&[1, 2], b""), bus_batch(&[3, 4], b"")].concat().into())
+            .unwrap();
         assert_eq!(feed.poll_message().unwrap().id(), 1);
-        feed.push_parcels(parcel(&[5], &large)).unwrap();
+        feed.push_bus_batches(bus_batch(&[5], &large)).unwrap();
         feed.push_loss(Loss::local(LossCause::Network, Some(9)));
         for id in 6..=8 {
-            feed.push_parcels(parcel(&[id], &large)).unwrap();
+            feed.push_bus_batches(bus_batch(&[id], &large)).unwrap();
         }
         let expected = ["2", "SlowConsumer Some(3)", "Network Some(9)", "6", "7", "8"];
         assert_eq!(drain(&mut feed), expected);
@@ -175,9 +176,9 @@ mod tests {
     #[test]
     fn a_malformed_batch_is_an_error_after_what_came_before_it() {
         let mut feed = Feed::new();
-        feed.push_parcels(parcel(&[1], b"")).unwrap();
-        feed.push_parcels(Parcel::new(1, None, b"\xff").bytes().clone()).unwrap();
-        feed.push_parcels(parcel(&[2], b"")).unwrap();
+        feed.push_bus_batches(bus_batch(&[1], b"")).unwrap();
+        feed.push_bus_batches(BusBatch::new(1, None, b"\xff").bytes().clone()).unwrap();
+        feed.push_bus_batches(bus_batch(&[2], b"")).unwrap();
         assert_eq!(drain(&mut feed), ["1"]);
         assert_eq!(feed.poll_event().unwrap_err().kind(), ErrorKind::Protocol);
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tp_net::Connection;
-use tp_proto::bus::parcel::Parcel;
+use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::wire::{BusReply, BusRequest};
 use tp_proto::wire::Request;
 
@@ -72,9 +72,9 @@ pub(super) async fn ask(dialer: &mut Dialer, requests: &[BusRequest]) -> Result<
                 Heard::Reply(BusReply::Done(None)) => break granted,
                 Heard::Reply(BusReply::Done(Some(refusal))) => return Err(refusal.into()),
                 Heard::Reply(BusReply::Joined(granted)) => break granted,
-                Heard::Parcels(mut bytes) => {
-                    let parcels = std::iter::from_fn(|| Parcel::split_from(&mut bytes).ok());
-                    skipped += parcels.map(|it| u64::from(it.count())).sum::<u64>();
+                Heard::BusBatches(mut bytes) => {
+                    let bus_batches = std::iter::from_fn(|| BusBatch::split_from(&mut bytes).ok());
+                    skipped += bus_batches.map(|it| u64::from(it.count())).sum::<u64>();
                 }
                 Heard::Reply(_) => {}
             }

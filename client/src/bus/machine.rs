@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use tp_log::Now;
 use tp_proto::batch::BatchDecoder;
-use tp_proto::bus::parcel::Parcel;
-use tp_proto::bus::party::{self, Party, Role};
+use tp_proto::bus::bus_batch::BusBatch;
+use tp_proto::bus::participant::{self, Participant, Role};
 
 use super::Loss;
 use super::certified::{Job, Outcome};
@@ -18,7 +18,7 @@ use crate::Error;
 /// empty `poll_*`.
 pub trait Machine {
     /// Who it is to its daemon.
-    fn party(&self) -> &Party;
+    fn participant(&self) -> &Participant;
 
     /// The note that its daemon is to say if the program dies.
     fn last_words(&self) -> Option<Vec<u8>> {
@@ -32,7 +32,7 @@ pub trait Machine {
     fn handle_disconnected(&mut self, now: Now);
 
     /// Takes a parcel as a daemon delivers it. One that makes no sense is ignored.
-    fn handle_parcel(&mut self, parcel: Parcel, now: Now);
+    fn handle_bus_batch(&mut self, bus_batch: BusBatch, now: Now);
 
     /// Its daemon has reported a loss.
     fn handle_loss(&mut self, _loss: Loss, _now: Now) {}
@@ -50,7 +50,7 @@ pub trait Machine {
     fn deadline(&self) -> Option<Duration>;
 
     /// Gives what is to be sent. It is called only while there is a connection with room.
-    fn poll_parcel(&mut self) -> Option<Parcel>;
+    fn poll_bus_batch(&mut self) -> Option<BusBatch>;
 
     /// Gives work for its ledger's disk, one job at a time.
     fn poll_job(&mut self, _now: Now) -> Option<Job> {
@@ -73,11 +73,11 @@ pub(super) struct Noted<'a> {
 
 impl<'a> Noted<'a> {
     /// Leaves the parcel's subjects in `decoder`.
-    pub fn find(parcel: &'a Parcel, decoder: &mut BatchDecoder) -> Option<Self> {
-        let batch = parcel.batch();
+    pub fn find(bus_batch: &'a BusBatch, decoder: &mut BatchDecoder) -> Option<Self> {
+        let batch = bus_batch.batch();
         decoder.restart();
         let last = std::iter::from_fn(|| decoder.next(batch).ok()?).last()?;
-        let (role, name) = party::speaker(last.topic.of(batch))?;
+        let (role, name) = participant::speaker(last.topic.of(batch))?;
         Some(Self { role, name, note: last.payload.of(batch) })
     }
 }

@@ -7,14 +7,14 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use tp_proto::batch::{BatchBuilder, Entry};
-use tp_proto::bus::parcel::Parcel;
+use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::{Inbox, MAX_MESSAGE_BYTES, Scope};
 
 use crate::publisher::window::Pushed;
 use crate::{Error, ErrorKind};
 
 /// What a waiting parcel takes beyond its batch, with a small batch's spare capacity.
-const PARCEL_OVERHEAD_BYTES: usize = 2 << 10;
+const BUS_BATCH_OVERHEAD_BYTES: usize = 2 << 10;
 
 /// A parcel, in the two pieces that it is written from.
 pub(super) struct Sealed {
@@ -25,7 +25,7 @@ pub(super) struct Sealed {
 
 impl Sealed {
     fn bytes(&self) -> usize {
-        self.batch.len() + PARCEL_OVERHEAD_BYTES
+        self.batch.len() + BUS_BATCH_OVERHEAD_BYTES
     }
 }
 
@@ -114,14 +114,14 @@ impl Outbox {
         self.handed
     }
 
-    pub fn poll_parcel(&mut self) -> Option<Sealed> {
+    pub fn poll_bus_batch(&mut self) -> Option<Sealed> {
         if self.sealed.is_empty() {
             self.seal(None);
         }
-        let parcel = self.sealed.pop_front()?;
-        self.sealed_bytes -= parcel.bytes();
-        self.handed += u64::from(parcel.count);
-        Some(parcel)
+        let bus_batch = self.sealed.pop_front()?;
+        self.sealed_bytes -= bus_batch.bytes();
+        self.handed += u64::from(bus_batch.count);
+        Some(bus_batch)
     }
 
     /// Whether to ask the daemon now how many messages it has taken.
@@ -193,10 +193,10 @@ impl Outbox {
     fn seal(&mut self, reply: Option<Inbox>) {
         if !self.builder.is_empty() {
             let (batch, count) = self.builder.finish();
-            let head = Parcel::head(count, reply, batch.len());
-            let parcel = Sealed { head, batch: batch.into(), count };
-            self.sealed_bytes += parcel.bytes();
-            self.sealed.push_back(parcel);
+            let head = BusBatch::head(count, reply, batch.len());
+            let bus_batch = Sealed { head, batch: batch.into(), count };
+            self.sealed_bytes += bus_batch.bytes();
+            self.sealed.push_back(bus_batch);
         }
     }
 }
@@ -220,11 +220,11 @@ mod tests {
     }
 
     fn hand(outbox: &mut Outbox) -> Vec<u16> {
-        std::iter::from_fn(|| outbox.poll_parcel()).map(|it| it.count).collect()
+        std::iter::from_fn(|| outbox.poll_bus_batch()).map(|it| it.count).collect()
     }
 
     #[test]
-    fn a_parcel_has_one_scope_and_a_request_has_its_own() {
+    fn a_bus_batch_has_one_scope_and_a_request_has_its_own() {
         let mut outbox = Outbox::new(1 << 20);
         for (subject, request) in
             [("A", None), ("B", None), ("_LOCAL.A", None), ("A", None), ("A", Some(1)), ("A", None)]

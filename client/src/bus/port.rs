@@ -10,10 +10,10 @@ use tokio::sync::{Notify, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
 use tp_log::Now;
+use tp_log::clock::Clock;
 use tp_net::Connection;
-use tp_proto::bus::parcel::Parcel;
+use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::wire::{BusReply, BusRequest};
-use tp_proto::clock::Clock;
 use tp_proto::wire::{HEARTBEAT, Request};
 
 use super::Loss;
@@ -36,7 +36,7 @@ const PARTING_TIME: Duration = Duration::from_secs(10);
 pub(super) type Disk = Box<dyn FnMut(Job) -> Outcome + Send>;
 
 /// How a machine reaches its daemon.
-pub(super) struct Way {
+pub(super) struct ConnectOptions {
     pub dialer: Dialer,
     /// What it listens to, apart from other parties.
     pub filters: Vec<BusRequest>,
@@ -81,10 +81,15 @@ impl<M: Machine + Send + 'static> Port<M> {
     }
 
     /// Makes the first connection. The machine's uptime begins at this call.
-    pub async fn open(machine: M, disk: Option<Disk>, way: Way) -> Result<Self, Error> {
-        let Way { dialer, filters: mut requests, timeout } = way;
-        let (party, last_words) = (machine.party().clone(), machine.last_words().map(Into::into));
-        requests.push(BusRequest::Join { party, last_words });
+    pub async fn open(
+        machine: M,
+        disk: Option<Disk>,
+        connect_options: ConnectOptions,
+    ) -> Result<Self, Error> {
+        let ConnectOptions { dialer, filters: mut requests, timeout } = connect_options;
+        let (participant, last_words) =
+            (machine.participant().clone(), machine.last_words().map(Into::into));
+        requests.push(BusRequest::Join { participant, last_words });
         let (work, progress, started) = (Notify::new(), Notify::new(), Instant::now());
         let (machine, clock) = (Mutex::new(machine), Mutex::new(Clock::new(tp_log::now())));
         let shared = Arc::new(Shared { machine, started, clock, work, progress });
@@ -200,9 +205,9 @@ impl<M: Machine> Task<M> {
         machine.advance(now);
         if let Some(Line { connection: Connection { writer, .. }, .. }) = &mut self.line {
             while writer.queued_bytes() < WRITE_BYTES
-                && let Some(parcel) = machine.poll_parcel()
+                && let Some(bus_batch) = machine.poll_bus_batch()
             {
-                writer.queue_behind(&[], parcel.bytes().clone());
+                writer.queue_behind(&[], bus_batch.bytes().clone());
             }
         }
         if self.disk.is_some()
@@ -224,10 +229,10 @@ impl<M: Machine> Task<M> {
     fn handle(&self, heard: Option<Heard>) -> Result<(), Setback> {
         let (mut machine, now) = (self.shared.lock(), self.shared.now());
         match heard {
-            Some(Heard::Parcels(mut bytes)) => {
+            Some(Heard::BusBatches(mut bytes)) => {
                 while !bytes.is_empty() {
-                    let parcel = Parcel::split_from(&mut bytes).map_err(broken_protocol);
-                    machine.handle_parcel(parcel.map_err(Setback::Final)?, now);
+                    let bus_batch = BusBatch::split_from(&mut bytes).map_err(broken_protocol);
+                    machine.handle_bus_batch(bus_batch.map_err(Setback::Final)?, now);
                 }
             }
             Some(Heard::Reply(BusReply::Loss(loss))) => machine.handle_loss(Loss::told(loss), now),
@@ -251,8 +256,8 @@ impl<M: Machine> Task<M> {
     /// Closing a socket with anything unread can discard what the daemon has yet to read.
     async fn part(&mut self) -> Result<(), Setback> {
         let Some(Line { connection, .. }) = &mut self.line else { return Ok(()) };
-        while let Some(parcel) = self.shared.lock().poll_parcel() {
-            connection.writer.queue_behind(&[], parcel.bytes().clone());
+        while let Some(bus_batch) = self.shared.lock().poll_bus_batch() {
+            connection.writer.queue_behind(&[], bus_batch.bytes().clone());
         }
         connection.writer.queue(&Request::Bus(BusRequest::Flush));
         while !matches!(converse(Some(connection)).await?, Some(Heard::Reply(BusReply::Taken(_)))) {

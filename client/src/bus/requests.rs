@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use tokio::time::Instant;
 use tp_proto::batch::{BatchBuilder, BatchDecoder};
 use tp_proto::bus::Inbox;
-use tp_proto::bus::parcel::Parcel;
+use tp_proto::bus::bus_batch::BusBatch;
 
 use super::{Event, Loss, LossCause, Message};
 use crate::error::broken_protocol;
@@ -97,11 +97,11 @@ impl Requests {
     }
 
     /// Takes the body of a frame. A reply to a request that has ended is dropped.
-    pub fn handle_parcels(&mut self, mut bytes: Bytes, now: Instant) -> Result<(), Error> {
+    pub fn handle_bus_batches(&mut self, mut bytes: Bytes, now: Instant) -> Result<(), Error> {
         let frame_bytes = bytes.len();
         while !bytes.is_empty() {
-            let parcel = Parcel::split_from(&mut bytes).map_err(broken_protocol)?;
-            let batch = parcel.bytes().slice_ref(parcel.batch());
+            let bus_batch = BusBatch::split_from(&mut bytes).map_err(broken_protocol)?;
+            let batch = bus_batch.bytes().slice_ref(bus_batch.batch());
             self.decoder.restart();
             while let Some(slot) = self.decoder.next(&batch).map_err(broken_protocol)? {
                 let inbox = Inbox::parse(slot.topic.of(&batch));
@@ -112,8 +112,12 @@ impl Requests {
                     waiting.push(Event::Loss(Loss::local(LossCause::SlowConsumer, Some(1))), 0);
                 } else {
                     self.bytes += size;
-                    let message =
-                        Message { batch: batch.clone(), slot, reply: parcel.reply(), ledger: None };
+                    let message = Message {
+                        batch: batch.clone(),
+                        slot,
+                        reply: bus_batch.reply(),
+                        ledger: None,
+                    };
                     // What is counted must be in proportion to what is kept alive.
                     let copy = (frame_bytes > 4 * size).then(|| alone(&message)).flatten();
                     waiting.push(Event::Message(copy.unwrap_or(message)), size);
@@ -155,7 +159,7 @@ mod tests {
         let (topic, encoding, mut builder) =
             (subject.as_bytes(), Encoding::RAW, BatchBuilder::default());
         builder.push(&Entry { topic, origin: b"o", id: 1, time, encoding, payload }).unwrap();
-        Parcel::new(1, None, &builder.finish().0).bytes().clone()
+        BusBatch::new(1, None, &builder.finish().0).bytes().clone()
     }
 
     #[test]
@@ -163,17 +167,17 @@ mod tests {
         let (mut requests, now) = (Requests::default(), Instant::now());
         let (ignored, other) = (requests.open(now).unwrap(), requests.open(now).unwrap());
         let large = reply(ignored, &vec![0; HELD_BYTES / 4]);
-        (0..6).for_each(|_| requests.handle_parcels(large.clone(), now).unwrap());
+        (0..6).for_each(|_| requests.handle_bus_batches(large.clone(), now).unwrap());
         let Some((Event::Loss(loss), _)) = requests.waiting[&ignored].events.back() else {
             panic!()
         };
         assert_eq!((loss.cause, loss.count), (LossCause::SlowConsumer, Some(3)));
         requests.close(ignored);
-        requests.handle_parcels([large, reply(other, b"x")].concat().into(), now).unwrap();
+        requests.handle_bus_batches([large, reply(other, b"x")].concat().into(), now).unwrap();
         let Some(Event::Message(small)) = requests.poll(other, Waker::noop()) else { panic!() };
         assert!(small.payload() == b"x" && small.batch.is_unique());
         let late = now + std::time::Duration::from_millis(1);
-        requests.handle_parcels(reply(other, b"late"), late).unwrap();
+        requests.handle_bus_batches(reply(other, b"late"), late).unwrap();
         assert_eq!(requests.bytes, 0);
     }
 }

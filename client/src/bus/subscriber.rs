@@ -192,9 +192,9 @@ impl Subscriber {
 
     fn handle(&mut self, heard: Heard) -> Result<(), Setback> {
         match heard {
-            Heard::Parcels(bytes) => {
+            Heard::BusBatches(bytes) => {
                 self.progress
-                    .handle_received(self.feed.push_parcels(bytes).map_err(Setback::Final)?);
+                    .handle_received(self.feed.push_bus_batches(bytes).map_err(Setback::Final)?);
             }
             Heard::Reply(BusReply::Loss(loss)) => self.feed.push_loss(Loss::told(loss)),
             Heard::Reply(BusReply::Done(refusal)) => {

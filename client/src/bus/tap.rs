@@ -10,14 +10,14 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tp_net::FrameReader;
 use tp_proto::batch::BatchDecoder;
-use tp_proto::bus::parcel::Parcel;
-use tp_proto::bus::republished::{self, mark_subject};
+use tp_proto::bus::bus_batch::BusBatch;
+use tp_proto::bus::republished::{self, trailer_subject};
 use tp_proto::position::Bookmark;
 use tp_proto::record::Record;
 
 use super::BusBuilder;
 use super::line::{ask, listen_to};
-use super::port::Way;
+use super::port::ConnectOptions;
 use super::task::{Heard, hear};
 use crate::Error;
 use crate::dial::Setback;
@@ -40,8 +40,8 @@ pub(crate) struct Tap {
 impl Tap {
     /// Fails only on what waiting would not mend. The stream can do without an absent daemon.
     pub async fn open(bus: &BusBuilder, stream: &str) -> Result<Self, Error> {
-        let Way { mut dialer, filters, .. } =
-            bus.way(listen_to(&BTreeSet::from([mark_subject(stream)])))?;
+        let ConnectOptions { mut dialer, filters, .. } =
+            bus.connect_options(listen_to(&BTreeSet::from([trailer_subject(stream)])))?;
         let mut opened = ask(&mut dialer, &filters).await;
         if let Err(Setback::Final(error)) = opened {
             return Err(error);
@@ -78,17 +78,17 @@ async fn pass_on(reader: &mut FrameReader, sender: &Sender, room: &Arc<Semaphore
     let mut decoder = BatchDecoder::default();
     loop {
         let mut bytes = match hear(reader).await {
-            Ok(Heard::Parcels(bytes)) => bytes,
+            Ok(Heard::BusBatches(bytes)) => bytes,
             Ok(Heard::Reply(_)) => continue,
             Err(setback) => return setback,
         };
         while !bytes.is_empty() {
-            let parcel = match Parcel::split_from(&mut bytes) {
-                Ok(parcel) => parcel,
+            let bus_batch = match BusBatch::split_from(&mut bytes) {
+                Ok(bus_batch) => bus_batch,
                 Err(error) => return Setback::Final(broken_protocol(error)),
             };
-            if let Ok(permit) = room.clone().try_acquire_many_owned(parcel.bytes().len() as u32)
-                && let Some(tapped) = republished::open(&parcel, &mut decoder)
+            if let Ok(permit) = room.clone().try_acquire_many_owned(bus_batch.bytes().len() as u32)
+                && let Some(tapped) = republished::open(&bus_batch, &mut decoder)
             {
                 let _ = sender.try_send((tapped, permit));
             }

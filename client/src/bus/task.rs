@@ -24,7 +24,7 @@ const WRITE_BYTES: usize = 256 << 10;
 
 /// What a daemon has said, apart from heartbeats and refusals.
 pub(super) enum Heard {
-    Parcels(Bytes),
+    BusBatches(Bytes),
     Reply(BusReply),
 }
 
@@ -32,7 +32,7 @@ pub(super) async fn hear(reader: &mut FrameReader) -> Result<Heard, Setback> {
     loop {
         let frame = dial::hear(reader).await?;
         if frame.kind == FrameKind::Records {
-            return Ok(Heard::Parcels(frame.into_records()));
+            return Ok(Heard::BusBatches(frame.into_records()));
         }
         match frame.message()? {
             Reply::Bus(reply) => return Ok(Heard::Reply(reply)),
@@ -95,11 +95,11 @@ impl Drop for Task {
 async fn listen(shared: &Shared, reader: &mut FrameReader) -> Result<Infallible, Setback> {
     loop {
         match hear(reader).await? {
-            Heard::Parcels(bytes) => {
+            Heard::BusBatches(bytes) => {
                 shared
                     .lock()
                     .requests
-                    .handle_parcels(bytes, Instant::now())
+                    .handle_bus_batches(bytes, Instant::now())
                     .map_err(Setback::Final)?;
             }
             Heard::Reply(BusReply::Loss(loss)) => {
@@ -120,9 +120,9 @@ async fn send(shared: &Shared, writer: &mut FrameWriter) {
     loop {
         let is_done = shared.change(|state| {
             while writer.queued_bytes() < WRITE_BYTES
-                && let Some(parcel) = state.outbox.poll_parcel()
+                && let Some(bus_batch) = state.outbox.poll_bus_batch()
             {
-                writer.queue_behind(&parcel.head, parcel.batch);
+                writer.queue_behind(&bus_batch.head, bus_batch.batch);
             }
             if state.outbox.poll_question() {
                 writer.queue(&Request::Bus(BusRequest::Flush));

@@ -1,7 +1,7 @@
 //! Storing a named subscriber's place with the worker.
 
 use tokio::sync::{mpsc, oneshot};
-use tp_proto::question::{Answer, Question};
+use tp_proto::admin::{AdminRequest, AdminResponse};
 
 use crate::ask::Asker;
 use crate::error::broken_protocol;
@@ -25,9 +25,9 @@ impl Committer {
         let (sender, mut requests) = mpsc::channel::<Request>(1);
         let task = async move {
             while let Some((bookmark, outcome)) = requests.recv().await {
-                let question = Question::Commit { name: name.clone(), subscription, bookmark };
+                let question = AdminRequest::Commit { name: name.clone(), subscription, bookmark };
                 let _ = outcome.send(asker.ask(question).await.and_then(|answer| match answer {
-                    Answer::Done => Ok(()),
+                    AdminResponse::Done => Ok(()),
                     _ => Err(broken_protocol("it did not answer a commit")),
                 }));
             }

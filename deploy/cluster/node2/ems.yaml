@@ -1,4 +1,4 @@
-# /etc/tpo/ems.yaml on node2. See docs/replication.md.
+# /etc/tpo/ems.yaml on node2. See docs/guides/replication.md.
 logRoot: /var/lib/tpo
 host: 0.0.0.0
 advertise: node2

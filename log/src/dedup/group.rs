@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
-use tp_proto::question::Watermark;
-use tp_proto::status::GroupFigures;
+use tp_proto::admin::Watermark;
+use tp_proto::stats::GroupStats;
 use tp_proto::time::Timestamp;
 use tp_proto::wire::GroupSpec;
 
@@ -213,8 +213,8 @@ impl Group {
         })
     }
 
-    pub(super) fn figures(&self, name: &str) -> GroupFigures {
-        GroupFigures {
+    pub(super) fn stats(&self, name: &str) -> GroupStats {
+        GroupStats {
             name: name.to_owned(),
             per_topic: self.per_topic,
             watermarks: self.watermark_count() as u64,

@@ -22,9 +22,9 @@ use std::collections::BTreeMap;
 
 use foldhash::HashSet;
 use minicbor::{Decode, Decoder, Encode, decode};
+use tp_proto::admin::MAX_WATERMARKS;
 use tp_proto::batch::{BatchDecoder, Slot, Span};
-use tp_proto::question::MAX_WATERMARKS;
-use tp_proto::status::GroupFigures;
+use tp_proto::stats::GroupStats;
 use tp_proto::time::Timestamp;
 use tp_proto::wire::{Code, GroupSpec, Refusal};
 
@@ -154,8 +154,8 @@ impl Groups {
         self.by_name.get_mut(name)
     }
 
-    pub fn figures(&self) -> impl Iterator<Item = GroupFigures> {
-        self.by_name.iter().map(|(name, group)| group.figures(name))
+    pub fn stats(&self) -> impl Iterator<Item = GroupStats> {
+        self.by_name.iter().map(|(name, group)| group.stats(name))
     }
 
     pub fn watermark_count(&self) -> usize {

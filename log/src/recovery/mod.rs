@@ -20,8 +20,8 @@ mod tail;
 
 use std::collections::VecDeque;
 
+use crate::settings::StreamSettings;
 use tp_proto::position::{Cursor, Epoch, StreamId};
-use tp_proto::settings::StreamSettings;
 
 use self::replay::{Replayed, replay};
 pub use self::tail::TornTail;
@@ -111,7 +111,10 @@ pub(crate) fn recover<S: Storage>(
     // Several segments that agree outweigh a stray checkpoint, but one alone may be the stray.
     if closed.is_empty() && checkpoint.as_ref().is_some_and(|it| it.stream != scanner.header.stream)
     {
-        return Err(LogError::Tangled { one: scanner.path, other: checkpoint::FILE.to_owned() });
+        return Err(LogError::ConflictingSegments {
+            one: scanner.path,
+            other: checkpoint::FILE.to_owned(),
+        });
     }
     let mut checkpoint = checkpoint.filter(|it| it.stream == scanner.header.stream);
     let (replayed, torn) = loop {
@@ -154,7 +157,7 @@ pub fn commit_now<S: Storage>(
     if let Some(unsynced) = written.unsynced {
         sequencer.handle_synced(unsynced.sync()?);
     }
-    match sequencer.poll_chores().run(writer.storage()) {
+    match sequencer.poll_maintenance().run(writer.storage()) {
         Ok(()) | Err(LogError::Io { .. }) => written.blocked.map_or(Ok(()), Err),
         Err(error) => Err(error),
     }

@@ -137,7 +137,7 @@ impl<S: Storage> Repair<'_, S> {
         if let Some(pair) = segments.windows(2).find(|pair| !can_follow(pair[0].name, pair[1].name))
         {
             let (one, other) = (pair[0].name.path(self.storage), pair[1].name.file());
-            return Err(LogError::Tangled { one, other });
+            return Err(LogError::ConflictingSegments { one, other });
         }
         let (mut name, last) = match (segments.first(), segments.last(), checkpoint) {
             (Some(first), Some(last), _) => {

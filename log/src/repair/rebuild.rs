@@ -69,7 +69,7 @@ pub(super) fn rebuild<S: Storage>(
         Some((_, start)) if is_missing => output.catch_up(Cursor::at(start.next))?,
         _ => {}
     }
-    output.add(Envelope::new(if has_end { Kind::End } else { Kind::Mark }, &[]), &[])?;
+    output.add(Envelope::new(if has_end { Kind::End } else { Kind::SyncMark }, &[]), &[])?;
     output.flush()?;
     output.file.sync().sync_context(&output.path)?;
     Ok((output.state, output.holes))
@@ -118,7 +118,7 @@ impl<F: File> Output<'_, F> {
             self.catch_up(Cursor::at(envelope.position))?;
             match envelope.kind {
                 Kind::End => return Ok(true),
-                Kind::Mark => {}
+                Kind::SyncMark => {}
                 Kind::Snapshot if offset as usize == HEADER_BYTES => {}
                 _ => self.keep(envelope, record.body())?,
             }

@@ -1,7 +1,7 @@
 //! Showing and clearing dedup groups.
 
-use tp_proto::question::Watermark;
-use tp_proto::status::GroupFigures;
+use tp_proto::admin::Watermark;
+use tp_proto::stats::GroupStats;
 use tp_proto::wire::{Code, Refusal};
 
 use super::Sequencer;
@@ -10,19 +10,19 @@ use crate::state::Change;
 
 impl Sequencer {
     /// The groups, by name.
-    pub fn groups(&self) -> impl Iterator<Item = GroupFigures> {
-        self.state.groups.figures()
+    pub fn groups(&self) -> impl Iterator<Item = GroupStats> {
+        self.state.groups.stats()
     }
 
     /// A group's watermarks from the `start`th on, or `None` if there is no such group. They keep
-    /// their places in this order for as long as [`Self::clearings`] stays the same.
+    /// their places in this order for as long as [`Self::watermark_resets`] stays the same.
     pub fn watermarks(&self, group: &str, start: usize) -> Option<impl Iterator<Item = Watermark>> {
         self.state.groups.get(group).map(|group| group.watermarks(start))
     }
 
     /// How many times this run has cleared watermarks.
-    pub fn clearings(&self) -> u64 {
-        self.clearings
+    pub fn watermark_resets(&self) -> u64 {
+        self.watermark_resets
     }
 
     /// Clears a group's watermarks, or those of one origin, and gives their number.
@@ -39,7 +39,7 @@ impl Sequencer {
                 "group {group:?} has no origin {origin:?}; `tpo dedup ls` lists them"
             )));
         }
-        self.clearings += 1;
+        self.watermark_resets += 1;
         self.change(&Change::ResetGroup { group, origin }, now);
         Ok(cleared as u64)
     }

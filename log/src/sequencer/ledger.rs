@@ -1,6 +1,6 @@
 //! What a log does as a [ledger](crate::ledger), where one program is its only publisher.
 
-use tp_proto::bus::notes::Stamp;
+use tp_proto::bus::control_message::Stamp;
 use tp_proto::position::{Cursor, Position};
 use tp_proto::record::{Envelope, Kind, Record};
 use tp_proto::time::Timestamp;

@@ -16,22 +16,22 @@ mod subscribers;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
+use crate::clock::Clock;
+use crate::settings::StreamSettings;
 use jiff::civil::Date;
 use tp_proto::batch::{BatchBuilder, BatchDecoder};
-use tp_proto::clock::Clock;
 use tp_proto::position::{Cursor, Epoch, PublisherId, StreamId};
 use tp_proto::record::{ENVELOPE_BYTES, Envelope, Kind, Record};
-use tp_proto::settings::StreamSettings;
-use tp_proto::status::Positions;
+use tp_proto::stats::Positions;
 use tp_proto::time::Timestamp;
 
 pub use self::groups::no_such_group;
 pub use self::names::MAX_NAMES;
 pub use self::publishers::Accepted;
 use crate::Now;
-use crate::chores::Chores;
-use crate::commit::{Commit, Point, Step, Tail, Ticket};
+use crate::commit::{Commit, CommitPoint, Step, Tail, Ticket};
 use crate::dedup::{Agreement, Sifted};
+use crate::maintenance::Maintenance;
 use crate::reserve;
 use crate::segment::Header;
 use crate::state::{self, Change, State};
@@ -61,7 +61,7 @@ pub struct Sequencer {
     tail: Tail,
     /// The newest record's.
     ticket: Ticket,
-    durable: Point,
+    durable: CommitPoint,
     steps: Vec<Step>,
     /// Held back until the record with this ticket is durable.
     checkpoint: Option<(Ticket, Vec<u8>)>,
@@ -83,7 +83,7 @@ pub struct Sequencer {
     /// When publishers, and when watermarks and names, were last looked over.
     swept: Duration,
     expired: Duration,
-    clearings: u64,
+    watermark_resets: u64,
     next_roll: Option<(Date, Timestamp)>,
     clock: Clock,
     decoder: BatchDecoder,
@@ -103,7 +103,12 @@ impl Sequencer {
     ) -> Self {
         let ticket = Ticket::default();
         let mut sequencer = Self {
-            durable: Point { ticket, head: state.head, anchor: tail.last, offset: tail.offset },
+            durable: CommitPoint {
+                ticket,
+                head: state.head,
+                anchor: tail.last,
+                offset: tail.offset,
+            },
             other_state_bytes: state.max_bytes_without_groups(),
             checkpointed_offset: tail.records_start,
             settings,
@@ -123,7 +128,7 @@ impl Sequencer {
             attached_names: BTreeSet::new(),
             former_cursors: VecDeque::new(),
             expired: now.uptime,
-            clearings: 0,
+            watermark_resets: 0,
             next_roll: None,
             clock: Clock::new(now),
             decoder: BatchDecoder::default(),
@@ -163,7 +168,7 @@ impl Sequencer {
     }
 
     /// The end of what is synced.
-    pub fn durable(&self) -> Point {
+    pub fn durable(&self) -> CommitPoint {
         self.durable
     }
 
@@ -210,19 +215,22 @@ impl Sequencer {
         let Tail { last: anchor, offset, .. } = self.tail;
         Some(Commit {
             steps: std::mem::take(&mut self.steps),
-            point: Point { ticket: self.ticket, head: self.state.head, anchor, offset },
+            point: CommitPoint { ticket: self.ticket, head: self.state.head, anchor, offset },
             reserve_bytes: self.reserve_bytes(),
         })
     }
 
     /// Takes the chores that it is now safe to do.
-    pub fn poll_chores(&mut self) -> Chores {
+    pub fn poll_maintenance(&mut self) -> Maintenance {
         let checkpoint = self.checkpoint.take_if(|(ticket, _)| *ticket <= self.durable.ticket);
-        Chores { checkpoint: checkpoint.map(|(_, bytes)| bytes), keep_from: self.keep_from.take() }
+        Maintenance {
+            checkpoint: checkpoint.map(|(_, bytes)| bytes),
+            keep_from: self.keep_from.take(),
+        }
     }
 
     /// Takes note that the writer has synced everything up to `point`.
-    pub fn handle_synced(&mut self, point: Point) {
+    pub fn handle_synced(&mut self, point: CommitPoint) {
         self.durable = point;
         while self.former_cursors.pop_front_if(|(ticket, _)| *ticket <= point.ticket).is_some() {}
         if self.settings.replicas == 0
@@ -289,7 +297,7 @@ impl Sequencer {
     }
 
     fn mark(&mut self, now: Now) {
-        self.append(Envelope::new(Kind::Mark, &[]), now, |envelope| Record::new(envelope, &[]));
+        self.append(Envelope::new(Kind::SyncMark, &[]), now, |envelope| Record::new(envelope, &[]));
         self.unmarked_since = None;
     }
 

@@ -1,8 +1,8 @@
 //! Named subscribers, whose places are kept in the log.
 
-use tp_proto::bus::notes::Stamp;
+use tp_proto::admin::NameStats;
+use tp_proto::bus::control_message::Stamp;
 use tp_proto::position::{Bookmark, Cursor};
-use tp_proto::question::NameFigures;
 use tp_proto::subject::check_name;
 use tp_proto::wire::{Code, Refusal};
 
@@ -60,8 +60,8 @@ impl Sequencer {
     }
 
     /// Every name, with its lag behind `end`.
-    pub fn names(&self, end: Cursor) -> impl Iterator<Item = NameFigures> {
-        self.state.names.iter().map(move |(name, named)| NameFigures {
+    pub fn names(&self, end: Cursor) -> impl Iterator<Item = NameStats> {
+        self.state.names.iter().map(move |(name, named)| NameStats {
             name: name.clone(),
             next: named.cursor.next,
             lag: end.next.since(named.cursor.next),

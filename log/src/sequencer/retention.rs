@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use tp_proto::clock::Jump;
-use tp_proto::control::AUDIT_EVENT;
-use tp_proto::settings::{Retention, SEGMENT_SIZE_RANGE};
+use crate::AUDIT_EVENT;
+use crate::clock::Jump;
+use crate::settings::{Retention, SEGMENT_SIZE_RANGE};
 use tp_proto::time::Timestamp;
 
 use super::Sequencer;
@@ -79,7 +79,7 @@ impl Sequencer {
         let before = self.cutoff(time, expiry);
         if self.state.groups.any_before(before) {
             tracing::info!(name: AUDIT_EVENT, "dedupExpiry removed the watermarks last used before {before}");
-            self.clearings += 1;
+            self.watermark_resets += 1;
             self.change(&Change::ExpireWatermarks(before), now);
         }
         // A name in use is renewed, so that it does not expire the moment that its user restarts.

@@ -5,10 +5,10 @@
 
 use std::time::Duration;
 
+use crate::settings::RollSchedule;
 use jiff::civil::Date;
 use tp_proto::position::Cursor;
 use tp_proto::record::{Envelope, Kind, Record, Roll};
-use tp_proto::settings::RollSchedule;
 use tp_proto::time::Timestamp;
 
 use super::Sequencer;
@@ -79,7 +79,7 @@ impl Sequencer {
         self.append(envelope, now, |envelope| Record::new(envelope, &body));
         let before = self.state.groups.watermark_count();
         self.state.roll(roll);
-        self.clearings += u64::from(self.state.groups.watermark_count() < before);
+        self.watermark_resets += u64::from(self.state.groups.watermark_count() < before);
     }
 }
 

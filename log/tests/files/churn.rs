@@ -4,8 +4,8 @@ use std::fs;
 use std::ops::Range;
 use std::path::Path;
 
+use tp_log::settings::StreamSettings;
 use tp_proto::position::PublisherId;
-use tp_proto::settings::StreamSettings;
 use tp_proto::wire::Code;
 
 use crate::{FEED, Log, at, batch};

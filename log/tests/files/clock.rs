@@ -1,4 +1,4 @@
-use tp_proto::settings::Retention;
+use tp_log::settings::Retention;
 
 use super::*;
 

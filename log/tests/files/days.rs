@@ -1,5 +1,5 @@
+use tp_log::settings::RollSchedule;
 use tp_proto::record::Roll;
-use tp_proto::settings::RollSchedule;
 
 use super::*;
 

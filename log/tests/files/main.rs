@@ -10,11 +10,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use tp_log::settings::StreamSettings;
 use tp_log::{Accepted, Directory, LogError, Now, Opened, Reader};
 use tp_proto::batch::{BatchBuilder, BatchDecoder, Encoding, Entry};
 use tp_proto::position::{Cursor, Epoch, PublisherId, StreamId, random_id};
 use tp_proto::record::{Envelope, Kind, Record};
-use tp_proto::settings::StreamSettings;
 use tp_proto::time::Timestamp;
 use tp_proto::wire::Refusal;
 

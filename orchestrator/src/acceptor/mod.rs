@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
-use tp_net::{Arrival, Gate, HANDSHAKE_TIME, Protocol};
+use tp_net::{AcceptedStream, Authenticator, HANDSHAKE_TIME, Protocol};
 
 pub use self::capacity::Capacity;
 use self::eviction::Stage;
@@ -47,13 +47,13 @@ impl Activity {
     pub async fn open(
         &self,
         socket: TcpStream,
-        gate: &Gate,
+        authenticator: &Authenticator,
         protocol: Protocol,
-    ) -> Option<Arrival> {
+    ) -> Option<AcceptedStream> {
         let opening = async {
             socket.readable().await?;
             self.progress().stage = Stage::Opening;
-            gate.accept(socket, protocol).await
+            authenticator.accept(socket, protocol).await
         };
         timeout(HANDSHAKE_TIME, opening).await.ok()?.ok()
     }

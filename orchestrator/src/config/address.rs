@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
-use tp_proto::bus::duties::DEFAULT_ROUTE_PORT;
+use tp_runtime::config::forwarding::DEFAULT_ROUTE_PORT;
 
 use super::network::{self, Network};
 

@@ -5,9 +5,9 @@
 use std::fmt;
 
 use serde_json::json;
+use tp_log::settings::{Deliver, StreamSettings};
 use tp_proto::bus::Scope;
-use tp_proto::bus::republished::is_mark;
-use tp_proto::settings::{Deliver, StreamSettings};
+use tp_proto::bus::republished::is_trailer;
 use tp_proto::subject::MAX_FILTERS;
 
 use super::section::{Entry, Problem, Section};
@@ -85,7 +85,7 @@ fn filters(section: &Section, entry: Entry) -> Result<Vec<String>, Problem> {
         return Err(Problem { at: entry.at, message });
     }
     let filters = lists::read(section, entry, EXAMPLE, |text| {
-        if is_mark(text.as_bytes()) {
+        if is_trailer(text.as_bytes()) {
             return Err("what a stream has republished is never captured".to_owned());
         }
         Scope::listen_to(text).map(drop).map_err(|error| error.to_string())

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
-use tp_proto::bus::settings::{
+use tp_runtime::config::bus::{
     BusNetwork, BusSettings, DEFAULT_PORT, RELIABILITY_BYTES_RANGE, RELIABILITY_RANGE,
 };
 

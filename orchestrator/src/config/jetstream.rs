@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tp_proto::replication::{MAX_REPLICAS, Replication, Secret, SignIn};
+use tp_runtime::config::jetstream::{MAX_REPLICAS, Replication, Secret, SignIn};
 
 use super::section::{Problem, Section};
 use super::values::{self, show_duration};

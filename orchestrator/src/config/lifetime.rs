@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use jiff::civil::Time;
 use jiff::tz::{self, TimeZone};
-use tp_proto::settings::{Retention, RollSchedule, SEGMENT_SIZE_RANGE};
+use tp_log::settings::{Retention, RollSchedule, SEGMENT_SIZE_RANGE};
 
 use super::section::{Entry, Problem, Section, what};
 use super::values::{duration, flag, show_duration, show_size, size};

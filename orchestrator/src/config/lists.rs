@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tp_proto::access::ANY;
+use tp_net::access::ANY;
 
 use super::section::{Entry, Problem, Section};
 use super::yaml::{Node, Value};

@@ -35,8 +35,8 @@ use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use tp_proto::access::Security;
-use tp_proto::control::LOG_ROOT_VARIABLE;
+use tp_net::access::Security;
+use tp_runtime::control::LOG_ROOT_VARIABLE;
 
 pub use self::bus::BusConfig;
 pub use self::network::Network;

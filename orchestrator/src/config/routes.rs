@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use tp_net::Credentials;
-use tp_proto::access::Token;
-use tp_proto::bus::duties::{Crossing, MAX_CROSSING_ENTRIES, MAX_LINKS, RouteSettings};
-use tp_proto::bus::party;
+use tp_proto::bus::participant;
 use tp_proto::subject::Filter;
+use tp_proto::token::Token;
+use tp_runtime::config::forwarding::{
+    LinkFilters, MAX_LINK_FILTERS_ENTRIES, MAX_LINKS, RouteSettings,
+};
 
 use super::address::Address;
 use super::network::Network;
@@ -20,7 +22,7 @@ use super::{lists, scalar, security};
 const KEYS: &[&str] = &["listen", "neighbours", "ca", "import", "export", "names", "groups"];
 const NEIGHBOUR_KEYS: &[&str] =
     &["address", "tokenFile", "ca", "import", "export", "names", "groups"];
-const CROSSING_KEYS: [&str; 4] = ["import", "export", "names", "groups"];
+const LINK_FILTERS_KEYS: [&str; 4] = ["import", "export", "names", "groups"];
 const EXAMPLE: &str = "as in `- {address: \"london:7311\", import: [\"FX.>\"]}`";
 
 /// The links of a node's daemon. By default it has none.
@@ -28,7 +30,7 @@ const EXAMPLE: &str = "as in `- {address: \"london:7311\", import: [\"FX.>\"]}`"
 pub struct RoutesConfig {
     pub listen: Option<SocketAddr>,
     /// For a caller that is none of the neighbours.
-    pub callers: Crossing,
+    pub callers: LinkFilters,
     pub neighbours: Vec<NeighbourConfig>,
 }
 
@@ -36,7 +38,7 @@ pub struct RoutesConfig {
 pub struct NeighbourConfig {
     /// `HOST:PORT`.
     pub address: String,
-    pub crossing: Crossing,
+    pub link_filters: LinkFilters,
     pub token: Option<FromFile<Token>>,
     /// Its own `ca`, or else that of `routes`. With neither, the node's certificates are trusted.
     pub ca: Option<FromFile<String>>,
@@ -73,19 +75,19 @@ impl NeighbourConfig {
 
     /// The keys whose values differ, where a file's value is what it holds.
     pub fn differences(&self, other: &Self) -> Vec<&'static str> {
-        differences(&self.crossing, &other.crossing)
+        differences(&self.link_filters, &other.link_filters)
             .chain((self.token() != other.token()).then_some("tokenFile"))
             .chain((self.ca() != other.ca()).then_some("ca"))
             .collect()
     }
 }
 
-fn by_key(crossing: &Crossing) -> impl Iterator<Item = (&'static str, &Vec<String>)> {
-    let Crossing { import, export, names, groups } = crossing;
-    CROSSING_KEYS.into_iter().zip([import, export, names, groups])
+fn by_key(link_filters: &LinkFilters) -> impl Iterator<Item = (&'static str, &Vec<String>)> {
+    let LinkFilters { import, export, names, groups } = link_filters;
+    LINK_FILTERS_KEYS.into_iter().zip([import, export, names, groups])
 }
 
-fn differences(ours: &Crossing, theirs: &Crossing) -> impl Iterator<Item = &'static str> {
+fn differences(ours: &LinkFilters, theirs: &LinkFilters) -> impl Iterator<Item = &'static str> {
     by_key(ours).zip(by_key(theirs)).filter(|(ours, theirs)| ours != theirs).map(|it| it.0.0)
 }
 
@@ -107,7 +109,7 @@ pub fn read(
     let section = bus.section("routes")?;
     section.allow(KEYS)?;
     routes.listen = section.get("listen", listener)?;
-    routes.callers = crossing(&section, routes.callers)?;
+    routes.callers = link_filters(&section, routes.callers)?;
     let ca = authority(&section, context.folder)?;
     let mut addresses = Vec::new();
     for node in neighbour_nodes(&section)? {
@@ -124,7 +126,8 @@ pub fn read(
                        \"neighbours\", for it to call them; add one, or remove the key";
         return Err(Problem { at: entry.at, message: message.to_owned() });
     }
-    let Some(Entry { key, at, .. }) = CROSSING_KEYS.into_iter().find_map(|it| section.entry(it))
+    let Some(Entry { key, at, .. }) =
+        LINK_FILTERS_KEYS.into_iter().find_map(|it| section.entry(it))
     else {
         return Ok(routes);
     };
@@ -176,7 +179,7 @@ fn neighbour(
     let token = |entry| security::file(&section, entry, context.folder, tp_net::read_token);
     let neighbour = NeighbourConfig {
         address: address.to_string(),
-        crossing: crossing(&section, Crossing::default())?,
+        link_filters: link_filters(&section, LinkFilters::default())?,
         token: section.entry("tokenFile").map(token).transpose()?,
         ca: authority(&section, context.folder)?.or_else(|| default_ca.cloned()),
     };
@@ -228,15 +231,15 @@ fn authority(section: &Section, folder: &Path) -> Result<Option<FromFile<String>
     section.entry("ca").map(|entry| security::file(section, entry, folder, pem)).transpose()
 }
 
-fn crossing(section: &Section, default: Crossing) -> Result<Crossing, Problem> {
+fn link_filters(section: &Section, default: LinkFilters) -> Result<LinkFilters, Problem> {
     let read = |key, default, list: &dyn Fn(Entry) -> Result<Vec<String>, Problem>| {
         section.entry(key).map_or(Ok(default), |entry| {
-            lists::at_most(MAX_CROSSING_ENTRIES, list(entry)?, section, entry)
+            lists::at_most(MAX_LINK_FILTERS_ENTRIES, list(entry)?, section, entry)
         })
     };
     let filters = |entry: Entry| lists::read(section, entry, "[\"STOCK.>\"]", filter);
-    let names = |entry: Entry| lists::names(section, entry.key, party::check_name);
-    Ok(Crossing {
+    let names = |entry: Entry| lists::names(section, entry.key, participant::check_name);
+    Ok(LinkFilters {
         import: read("import", default.import, &filters)?,
         export: read("export", default.export, &filters)?,
         names: read("names", default.names, &names)?,
@@ -256,8 +259,9 @@ fn filter(text: &str) -> Result<(), String> {
 }
 
 pub fn show(f: &mut fmt::Formatter<'_>, routes: &RoutesConfig, has_tls: bool) -> fmt::Result {
-    let show_crossing = |f: &mut fmt::Formatter<'_>, indent: &str, crossing| {
-        by_key(crossing).try_for_each(|(key, list)| writeln!(f, "{indent}{key}: {}", json!(list)))
+    let show_link_filters = |f: &mut fmt::Formatter<'_>, indent: &str, link_filters| {
+        by_key(link_filters)
+            .try_for_each(|(key, list)| writeln!(f, "{indent}{key}: {}", json!(list)))
     };
     if *routes == RoutesConfig::default() {
         return Ok(());
@@ -265,12 +269,12 @@ pub fn show(f: &mut fmt::Formatter<'_>, routes: &RoutesConfig, has_tls: bool) ->
     writeln!(f, "  routes:")?;
     if let Some(listen) = routes.listen {
         writeln!(f, "    listen: {}", scalar(listen))?;
-        show_crossing(f, "    ", &routes.callers)?;
+        show_link_filters(f, "    ", &routes.callers)?;
     }
     writeln!(f, "    neighbours:{}", if routes.neighbours.is_empty() { " []" } else { "" })?;
-    for NeighbourConfig { address, crossing, token, ca } in &routes.neighbours {
+    for NeighbourConfig { address, link_filters, token, ca } in &routes.neighbours {
         writeln!(f, "      - address: {}", scalar(address))?;
-        show_crossing(f, "        ", crossing)?;
+        show_link_filters(f, "        ", link_filters)?;
         if let Some((path, _)) = token {
             writeln!(f, "        tokenFile: {}", scalar(path.display()))?;
         }

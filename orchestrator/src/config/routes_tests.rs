@@ -1,4 +1,4 @@
-use tp_proto::bus::duties::{MAX_CROSSING_ENTRIES, MAX_LINKS};
+use tp_runtime::config::forwarding::{MAX_LINK_FILTERS_ENTRIES, MAX_LINKS};
 
 use super::fixture::{Folder, TLS, TOKEN};
 use super::tests::{assert_refused, parse};
@@ -19,10 +19,10 @@ fn callers_get_everything_by_default_and_a_neighbour_only_what_is_listed() {
     let text = routes("listen: 9\nexport: B\nneighbours: [{address: localhost, import: A.>}]");
     let read = parse(&text).unwrap().bus.unwrap().routes;
     assert_eq!(read.listen, "127.0.0.1:9".parse().ok());
-    let (callers, crossing) = (read.callers, &read.neighbours[0].crossing);
+    let (callers, link_filters) = (read.callers, &read.neighbours[0].link_filters);
     assert_eq!([callers.import, callers.export, callers.names], [[">"], ["B"], ["*"]]);
-    assert!(crossing.import == ["A.>"] && crossing.export.is_empty());
-    assert!(crossing.names == ["*"] && crossing.groups == ["*"]);
+    assert!(link_filters.import == ["A.>"] && link_filters.export.is_empty());
+    assert!(link_filters.names == ["*"] && link_filters.groups == ["*"]);
 }
 
 #[test]
@@ -123,8 +123,8 @@ fn lists_are_bounded() {
     for key in ["import", "export", "names", "groups"] {
         let file =
             |count| routes(&format!("{key}: [{}]\nlisten: 0", many(count, |n| format!("n{n}"))));
-        parse(&file(MAX_CROSSING_ENTRIES)).unwrap();
-        assert_refused(&file(MAX_CROSSING_ENTRIES + 1), 3, &[key, "keep to 256"]);
+        parse(&file(MAX_LINK_FILTERS_ENTRIES)).unwrap();
+        assert_refused(&file(MAX_LINK_FILTERS_ENTRIES + 1), 3, &[key, "keep to 256"]);
     }
     let entry = |port| format!("{{address: 'localhost:{port}', import: A}}");
     let file = |count| routes(&format!("neighbours: [{}]", many(count, entry)));

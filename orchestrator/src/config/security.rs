@@ -6,8 +6,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::Group;
-use tp_net::{Gate, TlsError};
-use tp_proto::access::{Identity, Security};
+use tp_net::access::{Identity, Security};
+use tp_net::{Authenticator, TlsError};
 
 use super::section::{Entry, Problem, Section};
 use super::yaml::Value;
@@ -55,7 +55,8 @@ fn identity(entry: Entry, folder: &Path) -> Result<(Identity, [PathBuf; 2]), Pro
     let (cert_path, chain) = file(&section, cert, folder, pem)?;
     let (key_path, private) = file(&section, key, folder, pem)?;
     let identity = Identity { chain, key: private };
-    let Err(error) = Gate::new(&Security { tls: Some(identity.clone()), users: None }) else {
+    let Err(error) = Authenticator::new(&Security { tls: Some(identity.clone()), users: None })
+    else {
         return Ok((identity, [cert_path, key_path]));
     };
     let (at, files) = match error {

@@ -1,7 +1,7 @@
 //! The `defaults` and `streams` keys. A new setting of the worker is one more row of [`SETTINGS`].
 
-use tp_proto::replication::Replication;
-use tp_proto::settings::{Deliver, MAX_MESSAGE_SIZE_RANGE, SEGMENT_SIZE_RANGE, StreamSettings};
+use tp_log::settings::{Deliver, MAX_MESSAGE_SIZE_RANGE, SEGMENT_SIZE_RANGE, StreamSettings};
+use tp_runtime::config::jetstream::Replication;
 
 use super::bridging::{self, Bridging};
 use super::lifetime;

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use tp_proto::settings::{Deliver, Retention, StreamSettings};
+use tp_log::settings::{Deliver, Retention, StreamSettings};
 
 use super::*;
 

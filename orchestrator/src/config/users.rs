@@ -5,10 +5,10 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use tp_proto::access::{ANY, BusGrant, User};
-use tp_proto::bus::republished::MARK_PREFIX;
-use tp_proto::bus::{ADVISORY_PREFIX, Scope, party};
-use tp_proto::control::BUS_NAME;
+use tp_net::access::{ANY, BusGrant, User};
+use tp_proto::bus::BUS_NAME;
+use tp_proto::bus::republished::TRAILER_PREFIX;
+use tp_proto::bus::{ADVISORY_PREFIX, Scope, participant};
 use tp_proto::subject::{Filter, Filters, check_name};
 
 use super::section::{Entry, Problem, Section, nearest};
@@ -159,7 +159,7 @@ fn bus_grant(user: &Section) -> Result<BusGrant, Problem> {
         }
         Ok(filters)
     };
-    let names = |key| lists::names(&section, key, party::check_name);
+    let names = |key| lists::names(&section, key, participant::check_name);
     Ok(BusGrant {
         publish: filters("publish")?,
         subscribe: filters("subscribe")?,
@@ -171,7 +171,7 @@ fn bus_grant(user: &Section) -> Result<BusGrant, Problem> {
 /// Refuses a filter that could grant nothing.
 fn bus_filter(key: &str, text: &str) -> Result<(), String> {
     text.parse::<Filter>().map_err(|error| error.to_string())?;
-    let is_a_daemons = text.starts_with(ADVISORY_PREFIX) || text.starts_with(MARK_PREFIX);
+    let is_a_daemons = text.starts_with(ADVISORY_PREFIX) || text.starts_with(TRAILER_PREFIX);
     if Scope::listen_to(text).is_ok() && !(key == "publish" && is_a_daemons) {
         return Ok(());
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use jiff::fmt::friendly::{SpanParser, SpanPrinter};
 use jiff::{SignedDuration, SpanRelativeTo};
-use tp_proto::settings::Deliver;
+use tp_log::settings::Deliver;
 
 const MAX_NAME_BYTES: usize = 128;
 

@@ -5,8 +5,8 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use tp_net::{Gate, hash_token};
-use tp_proto::access::TokenHash;
+use tp_net::access::TokenHash;
+use tp_net::{Authenticator, hash_token};
 
 use super::{PLAIN_TEXT, answer};
 use crate::origin::{Names, check_origin};
@@ -18,15 +18,15 @@ const HOW: &str = "Send a user's token as `Authorization: Bearer TOKEN`, or as t
 
 /// Lets a request through with its user beside it.
 pub(super) async fn sign_in(
-    State((gate, names)): State<(Gate, Names)>,
+    State((authenticator, names)): State<(Authenticator, Names)>,
     mut request: Request,
     next: Next,
 ) -> Response {
-    if let Err(reason) = names.check_host(&gate, &request).and(check_origin(&request)) {
+    if let Err(reason) = names.check_host(&authenticator, &request).and(check_origin(&request)) {
         return answer(StatusCode::FORBIDDEN, PLAIN_TEXT, format!("{reason}\n"));
     }
     let token = request.headers().get(header::AUTHORIZATION).and_then(|it| token(it.as_bytes()));
-    let Ok(user) = gate.sign_in(token.as_ref()) else {
+    let Ok(user) = authenticator.sign_in(token.as_ref()) else {
         let mut refusal = answer(StatusCode::UNAUTHORIZED, PLAIN_TEXT, HOW);
         refusal.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static(CHALLENGE));
         return refusal;
@@ -37,7 +37,7 @@ pub(super) async fn sign_in(
 
 /// The token says who the user is, so the name that comes with a password is not looked at.
 fn token(header: &[u8]) -> Option<TokenHash> {
-    tp_discovery::bearer(header).or_else(|| {
+    tp_discovery::server::bearer(header).or_else(|| {
         let (scheme, coded) = str::from_utf8(header).ok()?.split_once(' ')?;
         let pair = String::from_utf8(BASE64_STANDARD.decode(coded.trim()).ok()?).ok()?;
         let (_, password) =

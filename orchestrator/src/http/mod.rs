@@ -25,8 +25,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Mutex, OnceCell, Semaphore};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout};
-use tp_net::{Arrival, Gate, Protocol};
-use tp_proto::access::User;
+use tp_net::access::User;
+use tp_net::{AcceptedStream, Authenticator, Protocol};
 
 use crate::acceptor::{Activity, accept};
 use crate::origin::Names;
@@ -50,14 +50,14 @@ const USE_HTTPS: &[u8] = b"HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
 /// The health check alone is open to anyone, under any name.
-pub(crate) fn router(roster: Roster, gate: Gate, names: Names) -> Router {
+pub(crate) fn router(roster: Roster, authenticator: Authenticator, names: Names) -> Router {
     let source = Source { roster, latest: Arc::default() };
     Router::new()
         .route("/status.json", get(status))
         .route("/metrics", get(scrape))
         .with_state(source.clone())
         .merge(page::router())
-        .layer(from_fn_with_state((gate, names), guard::sign_in))
+        .layer(from_fn_with_state((authenticator, names), guard::sign_in))
         .route(HEALTH_PATH, get(health).with_state(source))
 }
 
@@ -66,11 +66,12 @@ pub(crate) async fn serve(
     listener: TcpListener,
     places: impl Fn() -> usize,
     router: Router,
-    gate: Gate,
+    authenticator: Authenticator,
 ) {
     let answers = Arc::new(Semaphore::new(MAX_ANSWERS));
     let attend = |socket, activity| {
-        let serving = attend(socket, activity, router.clone(), gate.clone(), answers.clone());
+        let serving =
+            attend(socket, activity, router.clone(), authenticator.clone(), answers.clone());
         async { timeout(CONNECTION_TIME, serving).await.unwrap_or(()) }
     };
     accept(listener, places, attend).await;
@@ -80,12 +81,12 @@ async fn attend(
     socket: TcpStream,
     activity: Activity,
     router: Router,
-    gate: Gate,
+    authenticator: Authenticator,
     answers: Arc<Semaphore>,
 ) {
-    let transport = match activity.open(socket, &gate, Protocol::Http).await {
-        Some(Arrival::Expected(transport)) => transport,
-        Some(Arrival::Plain(transport)) => return transport.turn_away(USE_HTTPS).await,
+    let transport = match activity.open(socket, &authenticator, Protocol::Http).await {
+        Some(AcceptedStream::Expected(transport)) => transport,
+        Some(AcceptedStream::Plain(transport)) => return transport.reject(USE_HTTPS).await,
         None => return,
     };
     // The permit is kept until the client has taken the answer.

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::watch;
-use tp_discovery::{BusEntry, Registry};
-use tp_proto::bus::figures::BusFigures;
-use tp_proto::control::{BUS_NAME, BusAssignment, Order, Report};
+use tp_discovery::BusEntry;
+use tp_discovery::server::Registry;
+use tp_proto::bus::BUS_NAME;
+use tp_proto::bus::stats::BusStats;
+use tp_runtime::control::{BusAssignment, ControlCommand, ControlReport};
 
 use super::Role;
 use crate::child::Program;
@@ -43,19 +45,19 @@ impl Role for BusRole {
         self.config = bus.clone();
     }
 
-    fn first_order(&self, site: &Site) -> Order {
-        Order::ServeBus(Box::new(BusAssignment {
+    fn first_order(&self, site: &Site) -> ControlCommand {
+        ControlCommand::ServeBus(Box::new(BusAssignment {
             listen: self.listen,
             may_move: self.config.listen.is_none_or(|listen| listen.port() == 0),
             settings: self.config.settings.clone(),
-            duties: site.present_duties(),
+            forwarding: site.present_forwarding(),
             is_restart: self.has_run.load(Ordering::Relaxed),
             security: site.security.borrow().clone(),
         }))
     }
 
-    fn duties(site: &Site) -> Option<Order> {
-        Some(Order::Assign(Box::new(site.present_duties())))
+    fn forwarding(site: &Site) -> Option<ControlCommand> {
+        Some(ControlCommand::UpdateForwarding(Box::new(site.present_forwarding())))
     }
 
     fn handle_ready(&mut self, port: u16, id: String, status: &mut BusStatus) -> SocketAddr {
@@ -65,9 +67,9 @@ impl Role for BusRole {
         self.listen
     }
 
-    fn handle_report(&mut self, report: Report, status: &mut BusStatus) {
-        if let Report::BusFigures(figures) = report {
-            status.figures = *figures;
+    fn handle_report(&mut self, report: ControlReport, status: &mut BusStatus) {
+        if let ControlReport::BusStats(stats) = report {
+            status.stats = *stats;
         }
     }
 
@@ -76,7 +78,7 @@ impl Role for BusRole {
     }
 
     fn forget(status: &mut BusStatus) {
-        (status.id, status.figures) = (None, BusFigures::default());
+        (status.id, status.stats) = (None, BusStats::default());
     }
 
     fn process(status: &BusStatus) -> &ProcessStatus {
@@ -98,29 +100,29 @@ impl Role for BusRole {
 
 #[cfg(test)]
 mod tests {
-    use tp_net::logging::Format;
+    use tp_runtime::logging::Format;
 
     use super::*;
     use crate::config::fixture::Folder;
-    use crate::duties::Pass;
+    use crate::forwarding::Pass;
 
     #[test]
-    fn a_daemon_gets_the_present_duties_and_is_a_restart_once_any_other_has_been_ready() {
+    fn a_daemon_gets_the_present_forwarding_and_is_a_restart_once_any_other_has_been_ready() {
         let config = Folder::new().load("bus:");
         let pass = Pass::draw(config.network.discovery, &config).unwrap();
         let site = Site::new(&config, &pass, Format::default());
         let new_role = || BusRole::new(&BusConfig::default(), &site);
         let assignment = |role: &BusRole| match role.first_order(&site) {
-            Order::ServeBus(assignment) => assignment,
+            ControlCommand::ServeBus(assignment) => assignment,
             other => panic!("{other:?}"),
         };
         let (mut role, mut status) = new_role();
         assert!(!assignment(&role).is_restart && !assignment(&role).is_restart);
 
         role.handle_ready(9, "id".into(), &mut status);
-        site.duties.send_modify(|duties| duties.routes.callers.import.clear());
+        site.forwarding.send_modify(|forwarding| forwarding.routes.callers.import.clear());
         for next in [assignment(&role), assignment(&new_role().0)] {
-            assert!(next.is_restart && next.duties.routes.callers.import.is_empty());
+            assert!(next.is_restart && next.forwarding.routes.callers.import.is_empty());
         }
     }
 }

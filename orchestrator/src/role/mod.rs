@@ -6,8 +6,8 @@ mod stream;
 use std::net::SocketAddr;
 
 use tokio::sync::watch;
-use tp_discovery::Registry;
-use tp_proto::control::{Order, Report};
+use tp_discovery::server::Registry;
+use tp_runtime::control::{ControlCommand, ControlReport};
 
 pub use self::bus::BusRole;
 pub use self::stream::StreamRole;
@@ -28,7 +28,7 @@ pub trait Role: Send + Sync + Sized + 'static {
     /// Takes new settings, while there is no process.
     fn configure(&mut self, config: &Self::Config, status: &mut Self::Status);
 
-    fn first_order(&self, site: &Site) -> Order;
+    fn first_order(&self, site: &Site) -> ControlCommand;
 
     /// Lets the next process begin afresh, if what the last one stored has gone.
     fn reset(&mut self) {}
@@ -37,7 +37,7 @@ pub trait Role: Send + Sync + Sized + 'static {
     fn accept_restore(&mut self) {}
 
     /// What it is told when the node's streams, or which of them serve, have changed.
-    fn duties(_site: &Site) -> Option<Order> {
+    fn forwarding(_site: &Site) -> Option<ControlCommand> {
         None
     }
 
@@ -45,7 +45,7 @@ pub trait Role: Send + Sync + Sized + 'static {
     fn handle_ready(&mut self, port: u16, id: String, status: &mut Self::Status) -> SocketAddr;
 
     /// Takes figures, and any other report that only this kind of process makes.
-    fn handle_report(&mut self, report: Report, status: &mut Self::Status);
+    fn handle_report(&mut self, report: ControlReport, status: &mut Self::Status);
 
     /// Tells the rest of the node of a new status.
     fn share(_status: &Self::Status, _site: &Site) {}

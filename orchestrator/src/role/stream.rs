@@ -4,10 +4,11 @@ use std::mem::take;
 use std::net::SocketAddr;
 
 use tokio::sync::watch;
-use tp_discovery::{Registry, StreamEntry};
-use tp_proto::control::{Assignment, Order, Past, Report, WORKER_NAME};
-use tp_proto::replication::{self, ReplicaFigures, Standing};
-use tp_proto::status::{Figures, Recovery, Source};
+use tp_discovery::StreamEntry;
+use tp_discovery::server::Registry;
+use tp_proto::stats::{Recovery, Source, StreamStats};
+use tp_proto::stats::{ReplicaRole, ReplicaStats, StandbyStatus};
+use tp_runtime::control::{Assignment, ControlCommand, ControlReport, PreviousLog, WORKER_NAME};
 use tracing::info;
 
 use super::Role;
@@ -22,7 +23,7 @@ pub struct StreamRole {
     config: StreamConfig,
     /// Holds the last worker's port, so that the next one keeps it.
     listen: SocketAddr,
-    past: Past,
+    previous_log: PreviousLog,
     stalled_reports: u64,
 }
 
@@ -55,7 +56,15 @@ impl Role for StreamRole {
             acknowledges: stream.settings.tp_pub_ack,
             ..StreamStatus::default()
         };
-        (Self { config: stream.clone(), listen, past: Past::Unknown, stalled_reports: 0 }, status)
+        (
+            Self {
+                config: stream.clone(),
+                listen,
+                previous_log: PreviousLog::Unknown,
+                stalled_reports: 0,
+            },
+            status,
+        )
     }
 
     fn configure(&mut self, stream: &StreamConfig, status: &mut StreamStatus) {
@@ -66,8 +75,8 @@ impl Role for StreamRole {
         status.acknowledges = stream.settings.tp_pub_ack;
     }
 
-    fn first_order(&self, site: &Site) -> Order {
-        Order::Serve(Box::new(Assignment {
+    fn first_order(&self, site: &Site) -> ControlCommand {
+        ControlCommand::Serve(Box::new(Assignment {
             name: self.config.name.clone(),
             listen: self.listen,
             may_move: self.config.port.is_none(),
@@ -75,41 +84,41 @@ impl Role for StreamRole {
             replication: self.config.replication.clone(),
             security: site.security.borrow().clone(),
             log_group: site.log_group,
-            past: self.past.clone(),
+            previous_log: self.previous_log.clone(),
             clock: site.read_clock(),
         }))
     }
 
     fn reset(&mut self) {
-        self.past = Past::Reset;
+        self.previous_log = PreviousLog::Reset;
     }
 
     fn accept_restore(&mut self) {
-        if let Past::Served(id, _) = &mut self.past {
-            self.past = Past::Restored(take(id));
+        if let PreviousLog::Served(id, _) = &mut self.previous_log {
+            self.previous_log = PreviousLog::Restored(take(id));
         }
     }
 
     fn handle_ready(&mut self, port: u16, id: String, status: &mut StreamStatus) -> SocketAddr {
-        self.past = Past::Served(id.clone(), 0);
+        self.previous_log = PreviousLog::Served(id.clone(), 0);
         (status.stream_id, status.recovery) = (Some(id), None);
         if self.config.replication.is_some() {
-            status.figures.replica =
-                Some(ReplicaFigures { role: replication::Role::Running, ..Default::default() });
+            status.stats.replica =
+                Some(ReplicaStats { role: ReplicaRole::Running, ..Default::default() });
         }
         self.listen.set_port(port);
         self.listen
     }
 
-    fn handle_report(&mut self, report: Report, status: &mut StreamStatus) {
+    fn handle_report(&mut self, report: ControlReport, status: &mut StreamStatus) {
         match report {
-            Report::Recovering(recovery) => self.handle_recovery(recovery, status),
-            Report::Waiting(standing) => handle_standing(*standing, status),
-            Report::Figures(figures) => {
-                if let Past::Served(_, durable) = &mut self.past {
-                    *durable = figures.positions.durable;
+            ControlReport::Recovering(recovery) => self.handle_recovery(recovery, status),
+            ControlReport::Waiting(standby_status) => handle_standing(*standby_status, status),
+            ControlReport::Stats(stats) => {
+                if let PreviousLog::Served(_, durable) = &mut self.previous_log {
+                    *durable = stats.positions.durable;
                 }
-                status.figures = *figures;
+                status.stats = *stats;
             }
             _ => {}
         }
@@ -130,12 +139,12 @@ impl Role for StreamRole {
     }
 
     fn forget(status: &mut StreamStatus) {
-        let Figures { positions, log_bytes, mut subscribers, .. } = take(&mut status.figures);
+        let StreamStats { positions, log_bytes, mut subscribers, .. } = take(&mut status.stats);
         // Subscribers wait for the next worker, and may be as far behind as ever.
         for subscriber in subscribers.iter_mut().filter(|it| it.source != Source::Away) {
             subscriber.source = Source::Unknown;
         }
-        status.figures = Figures { positions, log_bytes, subscribers, ..Figures::default() };
+        status.stats = StreamStats { positions, log_bytes, subscribers, ..StreamStats::default() };
         status.recovery = None;
     }
 
@@ -156,23 +165,24 @@ impl Role for StreamRole {
     }
 }
 
-fn handle_standing(standing: Standing, status: &mut StreamStatus) {
-    let Standing { replica, degraded, stream_id, positions, log_bytes } = standing;
+fn handle_standing(standby_status: StandbyStatus, status: &mut StreamStatus) {
+    let StandbyStatus { replica, degraded, stream_id, positions, log_bytes } = standby_status;
     if let Some(Recovery { done_bytes, total_bytes }) = replica.upload {
         info!("uploading the log to JetStream: {done_bytes} of {total_bytes} bytes");
     }
     let state = match replica.role {
         _ if degraded.is_some() => State::Degraded,
-        replication::Role::Starting => State::Starting,
+        ReplicaRole::Starting => State::Starting,
         _ => State::Standby,
     };
     if std::mem::replace(&mut status.process.state, state) != state
-        && replica.role == replication::Role::Standby
+        && replica.role == ReplicaRole::Standby
         && degraded.is_none()
     {
         info!("standing by, at position {}", positions.current);
     }
-    status.figures = Figures { positions, log_bytes, replica: Some(replica), ..Figures::default() };
+    status.stats =
+        StreamStats { positions, log_bytes, replica: Some(replica), ..StreamStats::default() };
     (status.stream_id, status.recovery) = (stream_id, None);
     status.process.last_error = degraded.or(status.process.last_error.take());
 }
@@ -189,7 +199,7 @@ fn entry(status: &StreamStatus) -> StreamEntry {
         restarts,
         last_error,
         acknowledges: status.acknowledges,
-        role: status.figures.replica.map(|it| it.role.as_str().to_owned()),
-        lag: status.figures.replica.map(|it| it.lag),
+        role: status.stats.replica.map(|it| it.role.as_str().to_owned()),
+        lag: status.stats.replica.map(|it| it.lag),
     }
 }

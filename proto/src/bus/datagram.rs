@@ -1,7 +1,7 @@
 //! The datagrams that daemons exchange.
 //!
 //! A daemon sends on channels: number 0 to everyone, and one to each daemon that it replies to.
-//! A channel is a run of bytes, in which each [parcel](super::parcel) follows the 64-bit number of
+//! A channel is a run of bytes, in which each [parcel](super::bus_batch) follows the 64-bit number of
 //! its first message, counted from 0. The run is cut wherever a datagram is full, so small parcels
 //! share a datagram and large ones span many. Numbers are little-endian.
 //!

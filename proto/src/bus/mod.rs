@@ -1,24 +1,25 @@
 //! What crosses the bus's boundaries.
 //!
-//! A program hands its daemon [parcels](parcel) and [requests](wire) over TCP. Daemons lay parcels
+//! A program hands its daemon [parcels](bus_batch) and [requests](wire) over TCP. Daemons lay parcels
 //! end to end, and cut them into [datagrams](datagram). A subject's [scope](Scope) says how far it
 //! goes.
 
+pub mod bus_batch;
+pub mod control_message;
 pub mod datagram;
-pub mod duties;
-pub mod figures;
-pub mod notes;
-pub mod parcel;
-pub mod party;
+pub mod participant;
 pub mod republished;
 pub mod route;
 mod scope;
-pub mod settings;
+pub mod stats;
 pub mod wire;
 
 use std::fmt;
 
 pub use scope::{ADVISORY_PREFIX, Inbox, ListenError, Reserved, Scope, is_reserved};
+
+/// The name that the daemon runs under, which is also the origin of the messages that it makes.
+pub const BUS_NAME: &str = "tp-bus";
 
 /// The largest payload.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;

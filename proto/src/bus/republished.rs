@@ -1,49 +1,48 @@
 //! A stream's records on the bus.
 //!
 //! A republished parcel is a batch as the stream has it, and behind it one more message, whose
-//! payload is a [`Mark`] in CBOR. Only a daemon can publish to a mark's subject, and no stream
+//! payload is a [`StreamTrailer`] in CBOR. Only a daemon can publish to a mark's subject, and no stream
 //! captures a parcel that has one. A program that listens to the subject gets each such parcel
 //! whole, as far as it is granted.
 
 use minicbor::bytes::ByteVec;
 use minicbor::{Decode, Encode};
 
-use super::parcel::{self, Parcel, Way};
-use super::{MAX_MESSAGE_BYTES, is_reserved};
+use super::bus_batch::{self, Addressing, BusBatch};
+use super::{BUS_NAME, MAX_MESSAGE_BYTES, is_reserved};
 use crate::batch::{self, BatchBuilder, BatchDecoder, MAX_MESSAGES};
-use crate::control::BUS_NAME;
 use crate::position::{Bookmark, Position};
 use crate::record::{Envelope, Kind, Record};
 use crate::time::Timestamp;
 use crate::wire;
 
 /// How the subject of a mark begins. The stream's name follows.
-pub const MARK_PREFIX: &str = "_STREAM.";
+pub const TRAILER_PREFIX: &str = "_STREAM.";
 
-pub fn mark_subject(stream: &str) -> String {
-    [MARK_PREFIX, stream].concat()
+pub fn trailer_subject(stream: &str) -> String {
+    [TRAILER_PREFIX, stream].concat()
 }
 
 #[inline]
-pub fn is_mark(subject: &[u8]) -> bool {
-    subject.starts_with(MARK_PREFIX.as_bytes())
+pub fn is_trailer(subject: &[u8]) -> bool {
+    subject.starts_with(TRAILER_PREFIX.as_bytes())
 }
 
 /// Where in its stream a parcel belongs.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
-pub struct Mark {
+pub struct StreamTrailer {
     /// Where a subscriber stands just before the record. One that is short of this has a gap.
     #[n(0)]
     pub before: Bookmark,
     /// Absent if the parcel holds only some of its record.
     #[n(1)]
-    pub outline: Option<Outline>,
+    pub outline: Option<RecordSummary>,
 }
 
 /// What a subscriber needs of a record's envelope. The rest would tell of messages and publishers
 /// that a listener may not be granted.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
-pub struct Outline {
+pub struct RecordSummary {
     #[n(0)]
     position: Position,
     #[n(1)]
@@ -59,19 +58,19 @@ pub struct Outline {
 /// The parcels for one record.
 #[derive(Debug, Default)]
 pub struct Enclosed {
-    pub parcels: Vec<Parcel>,
+    pub bus_batches: Vec<BusBatch>,
     /// How many messages they hold, and how many the bus cannot carry.
     pub messages: u64,
     pub skipped: u64,
 }
 
-impl Mark {
+impl StreamTrailer {
     /// Puts this behind a batch of `count` messages.
-    fn parcel(&self, subject: &str, count: u16, batch: &[u8]) -> Parcel {
+    fn bus_batch(&self, subject: &str, count: u16, batch: &[u8]) -> BusBatch {
         let (mut payload, mut message) = (Vec::new(), Vec::new());
         wire::encode_into(self, &mut payload);
         batch::append(&mut message, subject.as_bytes(), BUS_NAME.as_bytes(), &payload);
-        Parcel::join(count + 1, Way::Plain, [batch, &message])
+        BusBatch::join(count + 1, Addressing::Plain, [batch, &message])
     }
 }
 
@@ -88,27 +87,30 @@ pub fn enclose(subject: &str, before: Bookmark, record: &Record) -> Enclosed {
         && largest <= MAX_MESSAGE_BYTES
         && !decoder.topics(batch).any(is_reserved)
     {
-        let mark = Mark { before, outline: Some(Outline { position, logged, count, roll }) };
-        let parcel = mark.parcel(subject, count, batch);
-        if parcel.bytes().len() <= parcel::MAX_BYTES {
-            return Enclosed { parcels: vec![parcel], messages: count.into(), skipped: 0 };
+        let mark = StreamTrailer {
+            before,
+            outline: Some(RecordSummary { position, logged, count, roll }),
+        };
+        let bus_batch = mark.bus_batch(subject, count, batch);
+        if bus_batch.bytes().len() <= bus_batch::MAX_BYTES {
+            return Enclosed { bus_batches: vec![bus_batch], messages: count.into(), skipped: 0 };
         }
     }
-    enclose_parts(subject, &Mark { before, outline: None }, batch)
+    enclose_parts(subject, &StreamTrailer { before, outline: None }, batch)
 }
 
 /// There is always a parcel, so that those who follow the stream learn at once what they lack.
-fn enclose_parts(subject: &str, mark: &Mark, batch: &[u8]) -> Enclosed {
+fn enclose_parts(subject: &str, mark: &StreamTrailer, batch: &[u8]) -> Enclosed {
     let (mut decoder, mut builder) = (BatchDecoder::default(), BatchBuilder::default());
     let mut enclosed = Enclosed::default();
     let finish = |builder: &mut BatchBuilder| {
         let (part, count) = builder.finish();
-        mark.parcel(subject, count, &part)
+        mark.bus_batch(subject, count, &part)
     };
     while let Ok(Some(slot)) = decoder.next(batch) {
         let entry = slot.entry(batch);
         if !builder.has_room(entry.payload.len()) || builder.count() == MAX_MESSAGES - 1 {
-            enclosed.parcels.push(finish(&mut builder));
+            enclosed.bus_batches.push(finish(&mut builder));
         }
         let is_carried = entry.payload.len() <= MAX_MESSAGE_BYTES && !is_reserved(entry.topic);
         match is_carried && builder.push(&entry).is_ok() {
@@ -116,22 +118,25 @@ fn enclose_parts(subject: &str, mark: &Mark, batch: &[u8]) -> Enclosed {
             false => enclosed.skipped += 1,
         }
     }
-    enclosed.parcels.push(finish(&mut builder));
+    enclosed.bus_batches.push(finish(&mut builder));
     enclosed
 }
 
 /// Reads a marked parcel. It gives the place before its record, and the record if all of that is
 /// there.
-pub fn open(parcel: &Parcel, decoder: &mut BatchDecoder) -> Option<(Bookmark, Option<Record>)> {
-    let (batch, mut ends, mut last) = (parcel.batch(), [0; 2], None);
+pub fn open(
+    bus_batch: &BusBatch,
+    decoder: &mut BatchDecoder,
+) -> Option<(Bookmark, Option<Record>)> {
+    let (batch, mut ends, mut last) = (bus_batch.batch(), [0; 2], None);
     decoder.restart();
     while let Some(slot) = decoder.next(batch).ok()? {
         (ends, last) = ([ends[1], slot.payload.end()], Some(slot));
     }
-    let last = last.filter(|it| is_mark(it.topic.of(batch)))?;
-    let Mark { before, outline } = wire::decode(last.payload.of(batch)).ok()?;
+    let last = last.filter(|it| is_trailer(it.topic.of(batch)))?;
+    let StreamTrailer { before, outline } = wire::decode(last.payload.of(batch)).ok()?;
     let record = outline.filter(|it| it.count == last.offset).map(|outline| {
-        let Outline { position, logged, count, roll } = outline;
+        let RecordSummary { position, logged, count, roll } = outline;
         let (kind, number, body) = match &roll {
             Some((number, body)) => (Kind::Roll, *number, &body[..]),
             None => (Kind::Batch, 0, &batch[..ends[0]]),
@@ -165,12 +170,12 @@ mod tests {
     /// What a follower makes of each parcel, and how many messages were sent and skipped.
     fn carry(record: &Record) -> (Vec<Option<Record>>, u64, u64) {
         let (enclosed, decoder) = (enclose("_STREAM.s", BEFORE, record), &mut Default::default());
-        let counted: u64 = enclosed.parcels.iter().map(|it| u64::from(it.count()) - 1).sum();
+        let counted: u64 = enclosed.bus_batches.iter().map(|it| u64::from(it.count()) - 1).sum();
         assert_eq!(counted, enclosed.messages);
-        let opened = enclosed.parcels.iter().map(|parcel| {
-            Parcel::split_from(&mut parcel.bytes().clone()).unwrap();
-            assert_eq!(parcel.validate(decoder), Ok(Scope::Everywhere));
-            let (before, record) = open(parcel, decoder).unwrap();
+        let opened = enclosed.bus_batches.iter().map(|bus_batch| {
+            BusBatch::split_from(&mut bus_batch.bytes().clone()).unwrap();
+            assert_eq!(bus_batch.validate(decoder), Ok(Scope::Everywhere));
+            let (before, record) = open(bus_batch, decoder).unwrap();
             assert_eq!(before, BEFORE);
             record
         });
@@ -201,15 +206,16 @@ mod tests {
     }
 
     #[test]
-    fn a_parcel_that_a_grant_has_thinned_does_not_pass_for_whole() {
-        let whole = enclose("_STREAM.s", BEFORE, &record([("A", 1), ("B", 1)])).parcels.remove(0);
+    fn a_bus_batch_that_a_grant_has_thinned_does_not_pass_for_whole() {
+        let whole =
+            enclose("_STREAM.s", BEFORE, &record([("A", 1), ("B", 1)])).bus_batches.remove(0);
         let (mut decoder, mut builder) = (BatchDecoder::default(), BatchBuilder::default());
         decoder.next(whole.batch()).unwrap();
         while let Some(slot) = decoder.next(whole.batch()).unwrap() {
             builder.push(&slot.entry(whole.batch())).unwrap();
         }
-        let thinned = Parcel::new(2, None, &builder.finish().0);
+        let thinned = BusBatch::new(2, None, &builder.finish().0);
         assert_eq!(open(&thinned, &mut decoder), Some((BEFORE, None)));
-        assert_eq!(open(&Parcel::new(1, None, record([("A", 1)]).body()), &mut decoder), None);
+        assert_eq!(open(&BusBatch::new(1, None, record([("A", 1)]).body()), &mut decoder), None);
     }
 }

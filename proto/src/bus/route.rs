@@ -1,11 +1,11 @@
-//! What routes carry: [pieces](Piece) of each daemon's traffic, and [words](Word) about them.
+//! What routes carry: [pieces](RouteFragment) of each daemon's traffic, and [words](RouteMessage) about them.
 //!
 //! A link is a TCP connection that opens as [a worker's does](crate::wire), with [`HELLO_NAME`] for
-//! the stream and a [`Word::Greeting`] behind the hello. The answer is a refusal, or else the bus's
+//! the stream and a [`RouteMessage::Greeting`] behind the hello. The answer is a refusal, or else the bus's
 //! welcome and a greeting. From then on, each `Message` frame is a word. Each `Records` frame is the
 //! 64-bit count of the pieces that have been sent once it has arrived, and then pieces.
 //!
-//! Within a network, each goes in a [carrier](super::parcel), behind one byte: 0 for a word, and 1
+//! Within a network, each goes in a [carrier](super::bus_batch), behind one byte: 0 for a word, and 1
 //! for a piece.
 //!
 //! | Offset | Bytes | A piece's field, little-endian |
@@ -22,7 +22,7 @@ use bytes::{Buf, BufMut, Bytes};
 use minicbor::{Decode, Encode};
 
 use super::DaemonId;
-use super::parcel::{Parcel, ParcelError};
+use super::bus_batch::{BusBatch, BusBatchError};
 use crate::wire;
 
 /// What a caller gives as the stream's name in its hello. No stream can have it.
@@ -43,10 +43,10 @@ const PIECE: u8 = 1;
 /// A daemon numbers what it sends to everyone, so the numbers are the same by any path. What it
 /// sends to one daemon is numbered apart, by the parcel.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Piece {
+pub struct RouteFragment {
     pub source: DaemonId,
     pub to: Option<DaemonId>,
-    /// Names the subjects that its path allows, as a [`Word::Lane`] has declared them. For one
+    /// Names the subjects that its path allows, as a [`RouteMessage::Lane`] has declared them. For one
     /// daemon, it is 1 for an addressed parcel, and 0 for a reply.
     pub lane: u64,
     /// Where the last piece of this source and lane ended, and the number after this one's last.
@@ -59,14 +59,14 @@ pub struct Piece {
     pub round: u64,
     /// The routers that have passed it on, in order.
     pub trail: Vec<DaemonId>,
-    pub content: Content,
+    pub content: FragmentContent,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Content {
+pub enum FragmentContent {
     Empty,
-    Parcel {
-        parcel: Parcel,
+    BusBatch {
+        bus_batch: BusBatch,
         /// Whether it has a party's note, and a route has not allowed some of its messages.
         is_cut: bool,
     },
@@ -78,7 +78,7 @@ pub enum Content {
 
 /// Somebody listens to this.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
-pub struct Want {
+pub struct InterestEntry {
     #[n(0)]
     pub filter: String,
     /// The routers that have passed it over a link, beginning with the listener's own.
@@ -88,23 +88,23 @@ pub struct Want {
 
 /// A change in what a daemon asks of a router.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub struct Wants {
+pub struct InterestUpdate {
     /// The version that it changes. With none, it is the whole. A version is a round's number.
     #[n(0)]
     pub base: Option<u64>,
     #[n(1)]
     pub version: u64,
     #[n(2)]
-    pub added: Vec<Want>,
+    pub added: Vec<InterestEntry>,
     #[n(3)]
-    pub removed: Vec<Want>,
+    pub removed: Vec<InterestEntry>,
     /// The other routers of its network, whose pieces need not come back.
     #[n(4)]
     pub siblings: Vec<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
-pub enum Word {
+pub enum RouteMessage {
     /// On a link, with the port on which the daemon listens for others.
     #[n(0)]
     Greeting {
@@ -140,7 +140,7 @@ pub enum Word {
     #[n(4)]
     Beacon(#[n(0)] Option<u64>),
     #[n(5)]
-    Wants(#[n(0)] Wants),
+    InterestUpdate(#[n(0)] InterestUpdate),
     /// The router has applied this version of that daemon's wants, from this round of its own on.
     #[n(6)]
     Applied {
@@ -163,23 +163,27 @@ pub enum Word {
 
 /// What a carrier holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Cargo {
-    Word(Word),
-    Piece(Piece),
+pub enum CarrierPayload {
+    RouteMessage(RouteMessage),
+    RouteFragment(RouteFragment),
 }
 
-impl Piece {
-    pub fn parcel(&self) -> Option<&Parcel> {
-        if let Content::Parcel { parcel, .. } = &self.content { Some(parcel) } else { None }
+impl RouteFragment {
+    pub fn bus_batch(&self) -> Option<&BusBatch> {
+        if let FragmentContent::BusBatch { bus_batch, .. } = &self.content {
+            Some(bus_batch)
+        } else {
+            None
+        }
     }
 
     /// How many messages it holds.
     pub fn count(&self) -> u16 {
-        self.parcel().map_or(0, Parcel::count)
+        self.bus_batch().map_or(0, BusBatch::count)
     }
 
     pub fn bytes(&self) -> usize {
-        PIECE_HEAD_BYTES + 8 * self.trail.len() + self.parcel().map_or(0, |it| it.bytes().len())
+        PIECE_HEAD_BYTES + 8 * self.trail.len() + self.bus_batch().map_or(0, |it| it.bytes().len())
     }
 
     /// Writes all that comes before its parcel.
@@ -189,61 +193,64 @@ impl Piece {
             out.put_u64_le(number);
         }
         out.put_u8(match self.content {
-            Content::Empty => 0,
-            Content::Parcel { is_cut, .. } => 1 + u8::from(is_cut),
-            Content::Lost => 3,
-            Content::Unknown => 4,
+            FragmentContent::Empty => 0,
+            FragmentContent::BusBatch { is_cut, .. } => 1 + u8::from(is_cut),
+            FragmentContent::Lost => 3,
+            FragmentContent::Unknown => 4,
         });
         out.put_u8(self.trail.len() as u8);
         self.trail.iter().for_each(|id| out.put_u64_le(id.0));
     }
 
     /// Takes the first piece off `bytes`. Its parcel has yet to be validated.
-    pub fn split_from(bytes: &mut Bytes) -> Result<Self, ParcelError> {
-        let hops = usize::from(*bytes.get(PIECE_HEAD_BYTES - 1).ok_or(ParcelError::Head)?);
+    pub fn split_from(bytes: &mut Bytes) -> Result<Self, BusBatchError> {
+        let hops = usize::from(*bytes.get(PIECE_HEAD_BYTES - 1).ok_or(BusBatchError::Head)?);
         if hops > MAX_HOPS || bytes.len() < PIECE_HEAD_BYTES + 8 * hops {
-            return Err(ParcelError::Head);
+            return Err(BusBatchError::Head);
         }
         let [source, to, lane, from, end, since, round] = [(); 7].map(|()| bytes.get_u64_le());
         let (kind, _) = (bytes.get_u8(), bytes.get_u8());
         let trail = (0..hops).map(|_| DaemonId(bytes.get_u64_le())).collect();
         let content = match kind {
-            0 => Content::Empty,
-            1 | 2 => Content::Parcel { parcel: Parcel::split_from(bytes)?, is_cut: kind == 2 },
-            3 => Content::Lost,
-            4 => Content::Unknown,
-            _ => return Err(ParcelError::Head),
+            0 => FragmentContent::Empty,
+            1 | 2 => FragmentContent::BusBatch {
+                bus_batch: BusBatch::split_from(bytes)?,
+                is_cut: kind == 2,
+            },
+            3 => FragmentContent::Lost,
+            4 => FragmentContent::Unknown,
+            _ => return Err(BusBatchError::Head),
         };
         let (source, to) = (DaemonId(source), (to != 0).then_some(DaemonId(to)));
         let piece = Self { source, to, lane, from, end, since, round, trail, content };
-        let is_sound = (from < end || piece.content == Content::Unknown)
-            && piece.parcel().is_none_or(|it| !it.is_carrier());
-        if is_sound { Ok(piece) } else { Err(ParcelError::Head) }
+        let is_sound = (from < end || piece.content == FragmentContent::Unknown)
+            && piece.bus_batch().is_none_or(|it| !it.is_carrier());
+        if is_sound { Ok(piece) } else { Err(BusBatchError::Head) }
     }
 
     /// The carrier that takes it to one daemon of a network, or to all.
-    pub fn carrier(&self, to: Option<DaemonId>) -> Parcel {
+    pub fn carrier(&self, to: Option<DaemonId>) -> BusBatch {
         let mut head = vec![PIECE];
         self.encode_head(&mut head);
-        Parcel::carrier(to, self.count(), [&head, self.parcel().map_or(&[], |it| it.bytes())])
+        BusBatch::carrier(to, self.count(), [&head, self.bus_batch().map_or(&[], |it| it.bytes())])
     }
 }
 
-impl Word {
+impl RouteMessage {
     /// The carrier that takes it to one daemon of a network, or to all.
-    pub fn carrier(&self, to: Option<DaemonId>) -> Parcel {
+    pub fn carrier(&self, to: Option<DaemonId>) -> BusBatch {
         let mut bytes = vec![WORD];
         wire::encode_into(self, &mut bytes);
-        Parcel::carrier(to, 1, [&bytes, &[]])
+        BusBatch::carrier(to, 1, [&bytes, &[]])
     }
 }
 
-impl Cargo {
+impl CarrierPayload {
     /// Gives nothing for what is malformed, or comes from a later version.
     pub fn decode(mut bytes: Bytes) -> Option<Self> {
         match bytes.try_get_u8().ok()? {
-            WORD => wire::decode(&bytes).ok().map(Self::Word),
-            PIECE => Piece::split_from(&mut bytes).ok().map(Self::Piece),
+            WORD => wire::decode(&bytes).ok().map(Self::RouteMessage),
+            PIECE => RouteFragment::split_from(&mut bytes).ok().map(Self::RouteFragment),
             _ => None,
         }
     }
@@ -257,22 +264,34 @@ mod tests {
 
     #[test]
     fn a_piece_comes_out_of_its_carrier_whole_or_not_at_all() {
-        let content = Content::Parcel { parcel: Parcel::new(3, None, b"batch"), is_cut: true };
+        let content =
+            FragmentContent::BusBatch { bus_batch: BusBatch::new(3, None, b"batch"), is_cut: true };
         let (source, to, trail) = (DaemonId(1), Some(DaemonId(2)), vec![DaemonId(3); MAX_HOPS]);
-        let piece =
-            Piece { source, to, lane: 4, from: 5, end: 6, since: 7, round: 8, trail, content };
+        let piece = RouteFragment {
+            source,
+            to,
+            lane: 4,
+            from: 5,
+            end: 6,
+            since: 7,
+            round: 8,
+            trail,
+            content,
+        };
         let carrier = piece.carrier(Some(DaemonId(9)));
         assert_eq!(carrier.validate(&mut BatchDecoder::default()), Ok(Scope::Daemon(DaemonId(9))));
         assert_eq!((carrier.count(), carrier.reply(), carrier.batch()), (3, None, &[][..]));
         let cargo = carrier.cargo().unwrap();
         assert_eq!(cargo.len(), 1 + piece.bytes());
-        assert!((0..cargo.len()).all(|length| Cargo::decode(cargo.slice(..length)).is_none()));
-        assert_eq!(Cargo::decode(cargo), Some(Cargo::Piece(piece)));
+        assert!(
+            (0..cargo.len()).all(|length| CarrierPayload::decode(cargo.slice(..length)).is_none())
+        );
+        assert_eq!(CarrierPayload::decode(cargo), Some(CarrierPayload::RouteFragment(piece)));
     }
 
     #[test]
     fn no_program_can_send_a_carrier() {
-        let bytes = Word::Beacon(None).carrier(None).bytes().to_vec();
-        assert_eq!(Parcel::from_program(bytes, Inbox::default()), Err(ParcelError::Head));
+        let bytes = RouteMessage::Beacon(None).carrier(None).bytes().to_vec();
+        assert_eq!(BusBatch::from_program(bytes, Inbox::default()), Err(BusBatchError::Head));
     }
 }

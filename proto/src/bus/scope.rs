@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::DaemonId;
-use super::republished::MARK_PREFIX;
+use super::republished::TRAILER_PREFIX;
 use crate::subject::{Filter, SubjectError};
 
 /// How the subjects of the daemon's own messages begin.
@@ -20,7 +20,7 @@ pub fn is_reserved(subject: &[u8]) -> bool {
 
 /// Whether a reserved subject has no use in this version.
 pub(super) fn is_unassigned(subject: &[u8]) -> bool {
-    let assigned = [ADVISORY_PREFIX, LOCAL_PREFIX, INBOX_PREFIX, MARK_PREFIX, "_CM.", "_FT."];
+    let assigned = [ADVISORY_PREFIX, LOCAL_PREFIX, INBOX_PREFIX, TRAILER_PREFIX, "_CM.", "_FT."];
     !assigned.iter().any(|it| subject.starts_with(it.as_bytes()))
 }
 
@@ -58,7 +58,7 @@ impl Scope {
     /// Checks a filter, which must be able to match something that a program may listen to.
     pub fn listen_to(filter: &str) -> Result<Filter, ListenError> {
         let is_open =
-            [LOCAL_PREFIX, ADVISORY_PREFIX, MARK_PREFIX].iter().any(|it| filter.starts_with(it));
+            [LOCAL_PREFIX, ADVISORY_PREFIX, TRAILER_PREFIX].iter().any(|it| filter.starts_with(it));
         match is_reserved(filter.as_bytes()) && !is_open {
             true => Err(ListenError::Reserved(filter.chars().take(255).collect())),
             false => Ok(filter.parse()?),

@@ -8,7 +8,7 @@
 use minicbor::bytes::ByteVec;
 use minicbor::{Decode, Encode};
 
-use super::party::Party;
+use super::participant::Participant;
 use crate::wire::Refusal;
 
 /// The first version of the greeting in which a daemon knows [`BusRequest::Consumed`].
@@ -31,7 +31,7 @@ pub enum BusRequest {
     #[n(3)]
     Join {
         #[n(0)]
-        party: Party,
+        participant: Participant,
         /// A note that the daemon says for the party, if the program's end of the connection goes.
         #[n(1)]
         last_words: Option<ByteVec>,

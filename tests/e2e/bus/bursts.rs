@@ -6,11 +6,11 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
-use tp_proto::bus::figures::BusFigures;
+use tp_proto::bus::stats::BusStats;
 
 use super::capture::capture_when;
 use super::lan::{Lan, MULTICAST};
-use super::programs::{Advisories, figures_when, listening, network_when, numbered, publish};
+use super::programs::{Advisories, listening, network_when, numbered, publish, stats_when};
 use super::routes::{route_endpoint, wait_for_wants};
 use crate::harness::{Node, Process, is_alive, signal, wait_until};
 use crate::metrics::get;
@@ -81,7 +81,7 @@ fn assert_burst_arrives_whole(from: &Node, to: &Node, wait_for_path: impl FnOnce
     let mut publisher = start_burst(from);
     assert_eq!(brisk.read(BRISK, || true), LINES);
     publisher.finish().success();
-    figures_when(to, "the stopped one's loss", |it| it.totals.dropped > 0);
+    stats_when(to, "the stopped one's loss", |it| it.totals.dropped > 0);
 }
 
 #[test]
@@ -132,8 +132,8 @@ fn a_publisher_waits_for_a_capture_whose_worker_pauses() {
     sleep(Duration::from_millis(500));
     signal(worker, Signal::SIGCONT);
     publisher.finish().success();
-    let figures = capture_when(&node, |it| it.messages + it.lost_messages > u64::from(LINES));
-    assert_eq!((figures.messages, figures.losses), (u64::from(LINES) + 1, 0));
+    let stats = capture_when(&node, |it| it.messages + it.lost_messages > u64::from(LINES));
+    assert_eq!((stats.messages, stats.losses), (u64::from(LINES) + 1, 0));
 }
 
 #[test]
@@ -142,16 +142,16 @@ fn the_lag_of_a_stopped_subscriber_includes_what_is_in_its_socket() {
     let node = Node::start(BUS);
     let subscriber = stopped_subscriber(&node);
     publish(&node, "A", &numbered(COUNT));
-    let only = |it: &BusFigures| it.clients.len() == 1;
-    let figures = figures_when(&node, "the writes", |it| only(it) && it.queued_bytes == 0);
-    assert_eq!(figures.clients[0].lag, Some(COUNT as u64));
+    let only = |it: &BusStats| it.clients.len() == 1;
+    let stats = stats_when(&node, "the writes", |it| only(it) && it.queued_bytes == 0);
+    assert_eq!(stats.clients[0].lag, Some(COUNT as u64));
     let text = node.run(&["status"]).success();
     assert!(text.contains("  LAG\n") && text.ends_with(&format!("  {COUNT}\n")), "{text}");
     let series = format!("\ntpo_bus_client_lag_messages{{client=\"tpo\"}} {COUNT}\n");
     wait_until("the metric", || get(&node.http_address(), "/metrics").unwrap().1.contains(&series));
 
     signal(subscriber.pid(), Signal::SIGCONT);
-    figures_when(&node, "it to catch up", |it| it.clients[0].lag == Some(0));
+    stats_when(&node, "it to catch up", |it| it.clients[0].lag == Some(0));
 }
 
 #[test]
@@ -163,8 +163,8 @@ fn what_a_blocked_command_has_yet_to_print_is_lag() {
     // One that has its message later has reported it, so the first has had time to as well.
     let _later = listening(&node, &["sub", "B"]);
     publish(&node, "B", "x\n");
-    let lags = |it: &BusFigures| Vec::from_iter(it.clients.iter().map(|it| it.lag));
-    figures_when(&node, "one of the two to lag", |it| {
+    let lags = |it: &BusStats| Vec::from_iter(it.clients.iter().map(|it| it.lag));
+    stats_when(&node, "one of the two to lag", |it| {
         it.totals.delivered == 101
             && matches!(lags(it)[..], [Some(35..), Some(0)] | [Some(0), Some(35..)])
     });
@@ -176,7 +176,7 @@ fn a_publisher_says_that_it_waits_for_a_hung_daemon_and_gives_up_at_its_timeout(
     let mut command = node.command(&["bus", "pub", "A", "--timeout", "3s"]);
     let (input, mut lines) = std::io::pipe().unwrap();
     let mut publisher = Process::spawn_with(&mut command, input.into());
-    figures_when(&node, "the publisher", |it| it.clients.len() == 1);
+    stats_when(&node, "the publisher", |it| it.clients.len() == 1);
     signal(node.bus_pid(), Signal::SIGSTOP);
     lines.write_all(b"one\n").unwrap();
     publisher.finish().failure(1, &["waiting for the bus daemon", "within 3s"]);

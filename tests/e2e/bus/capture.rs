@@ -2,9 +2,9 @@
 
 use nix::sys::signal::Signal;
 use tp_client::{Client, Event, Fields, Header, Start, Timestamp};
-use tp_proto::bus::figures::CaptureFigures;
+use tp_proto::bus::stats::CaptureStats;
 
-use super::programs::{Advisories, figures_when, numbered, publish};
+use super::programs::{Advisories, numbered, publish, stats_when};
 use super::routes::{route_endpoint, wait_for_wants};
 use crate::harness::{Node, run, signal, tpo, wait_until};
 use crate::security::certificates::{Authority, FUTURE, LOOPBACK};
@@ -15,9 +15,9 @@ fn yaml(keys: &str) -> String {
 }
 
 #[track_caller]
-pub fn capture_when(node: &Node, is_met: impl Fn(&CaptureFigures) -> bool) -> CaptureFigures {
-    let first = |it: &tp_proto::bus::figures::BusFigures| it.streams.first()?.capture.clone();
-    first(&figures_when(node, "the capture", |it| first(it).is_some_and(|it| is_met(&it)))).unwrap()
+pub fn capture_when(node: &Node, is_met: impl Fn(&CaptureStats) -> bool) -> CaptureStats {
+    let first = |it: &tp_proto::bus::stats::BusStats| it.streams.first()?.capture.clone();
+    first(&stats_when(node, "the capture", |it| first(it).is_some_and(|it| is_met(&it)))).unwrap()
 }
 
 #[track_caller]
@@ -61,8 +61,8 @@ fn capture_outlasts_a_killed_worker_a_stopped_stream_and_a_change_of_filters() {
     node.run(&["stream", "start", "s"]).success();
     publish(&node, "B", "no longer\n");
     publish(&node, "C", "now\n");
-    let figures = capture_when(&node, |it| it.messages > 30_000 && it.error.is_none());
-    assert!(stored(&node, "s") == lines + "now\n" && figures.losses == 0);
+    let stats = capture_when(&node, |it| it.messages > 30_000 && it.error.is_none());
+    assert!(stored(&node, "s") == lines + "now\n" && stats.losses == 0);
 }
 
 #[test]
@@ -78,9 +78,9 @@ fn what_the_stream_cannot_take_is_counted_exactly_and_reported() {
     publish(&node, "A", &numbered(COUNT));
     assert_eq!(advisories.nth("ERROR.SYSTEM.DATALOSS.CAPTURE.s", 1)["cause"], "overflow");
     node.run(&["stream", "start", "s"]).success();
-    let figures = capture_when(&node, |it| it.messages + it.lost_messages == COUNT as u64 + 2);
-    assert!(figures.lost_messages > 1000, "{figures:?}");
-    assert_eq!(stored(&node, "s").lines().count() as u64, figures.messages);
+    let stats = capture_when(&node, |it| it.messages + it.lost_messages == COUNT as u64 + 2);
+    assert!(stats.lost_messages > 1000, "{stats:?}");
+    assert_eq!(stored(&node, "s").lines().count() as u64, stats.messages);
 }
 
 #[test]

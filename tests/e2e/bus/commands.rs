@@ -217,7 +217,7 @@ fn a_command_that_is_missing_or_hangs_is_reported_and_none_outlives_the_replier(
 }
 
 #[test]
-fn every_kind_of_bench_reports_its_figures() {
+fn every_kind_of_bench_reports_its_stats() {
     let node = start();
     for load in [
         "--messages 20000 --publishers 3 --subscribers 2",

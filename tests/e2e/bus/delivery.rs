@@ -4,7 +4,7 @@ use tp_client::bus::{Event, LossCause};
 use tp_client::{Client, Encoding, ErrorKind, Fields, Header, Payload, Timestamp, Value};
 use tp_proto::bus::MAX_MESSAGE_BYTES;
 
-use super::programs::{figures_when, local_bus, next_event, next_message};
+use super::programs::{local_bus, next_event, next_message, stats_when};
 use crate::harness::Node;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -101,7 +101,7 @@ async fn a_stopped_subscriber_loses_its_oldest_is_told_how_many_and_holds_nobody
         }
     }
     assert!(lost > 0 && since_loss > 1000, "{lost} were lost, and the last {since_loss} kept");
-    figures_when(&node, "the count", |it| it.totals.dropped == lost && it.queued_bytes == 0);
+    stats_when(&node, "the count", |it| it.totals.dropped == lost && it.queued_bytes == 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]

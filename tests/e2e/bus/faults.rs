@@ -8,14 +8,14 @@ use tp_client::ErrorKind;
 use tp_client::bus::{Event, LossCause};
 use tp_proto::batch::{BatchBuilder, Encoding, Entry};
 use tp_proto::bus::HELLO_NAME;
-use tp_proto::bus::parcel::Parcel;
-use tp_proto::bus::party::{Party, Role};
+use tp_proto::bus::bus_batch::BusBatch;
+use tp_proto::bus::participant::{Participant, Role};
 use tp_proto::bus::wire::BusRequest;
 use tp_proto::frame::{FrameKind, Header, Versions};
 use tp_proto::time::Timestamp;
 use tp_proto::wire::{self, Request};
 
-use super::programs::{figures_when, local_bus, next_event, next_message, subjects_before};
+use super::programs::{local_bus, next_event, next_message, stats_when, subjects_before};
 use crate::harness::{PATIENCE, is_alive, signal, wait_until};
 use crate::wire::frame;
 
@@ -59,7 +59,7 @@ fn hello(stream: &str) -> Vec<u8> {
 }
 
 /// The frame of a parcel that claims `count` messages, and holds one on each subject.
-fn parcel(count: u16, subjects: &[&str]) -> Vec<u8> {
+fn bus_batch(count: u16, subjects: &[&str]) -> Vec<u8> {
     let mut builder = BatchBuilder::default();
     let (time, encoding) = (Timestamp::now(), Encoding::TEXT);
     for topic in subjects.iter().map(|subject| subject.as_bytes()) {
@@ -67,7 +67,7 @@ fn parcel(count: u16, subjects: &[&str]) -> Vec<u8> {
             .push(&Entry { topic, origin: b"test", id: 1, time, encoding, payload: b"" })
             .unwrap();
     }
-    frame(FrameKind::Batch, Parcel::new(count, None, &builder.finish().0).bytes())
+    frame(FrameKind::Batch, BusBatch::new(count, None, &builder.finish().0).bytes())
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -90,22 +90,22 @@ async fn a_stranger_on_the_daemons_port_is_hung_up_on_and_disturbs_nobody() {
         b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n".to_vec(),
         noise.clone(),
         [&Versions::OURS.greeting()[..], &noise].concat(),
-        [&Versions::OURS.greeting()[..], &parcel(1, &["NO.HELLO"])].concat(),
+        [&Versions::OURS.greeting()[..], &bus_batch(1, &["NO.HELLO"])].concat(),
         hello("trades"),
         welcomed(&frame(FrameKind::Message, &noise[..100])),
         welcomed(&frame(FrameKind::Batch, &noise)),
         welcomed(&frame(FrameKind::Batch, &[])),
         welcomed(&Header { kind: FrameKind::Batch, length: u32::MAX as usize }.encode()),
-        welcomed(&parcel(2, &["MISCOUNTED"])),
-        welcomed(&parcel(1, &["_RV.FORGED"])),
-        welcomed(&parcel(2, &["MIXED", "_LOCAL.MIXED"])),
+        welcomed(&bus_batch(2, &["MISCOUNTED"])),
+        welcomed(&bus_batch(1, &["_RV.FORGED"])),
+        welcomed(&bus_batch(2, &["MIXED", "_LOCAL.MIXED"])),
     ] {
         if let Err(error) = send(&bytes).read_to_end(&mut Vec::new()) {
             assert_eq!(error.kind(), IoErrorKind::ConnectionReset);
         }
     }
 
-    let sound = welcomed(&parcel(1, &["END"]));
+    let sound = welcomed(&bus_batch(1, &["END"]));
     let _unfinished = [send(&[]), send(&sound[..sound.len() - 1])];
     let _finished = send(&sound);
     assert_eq!(subjects_before(&mut subscriber, "END").await, [""; 0]);
@@ -127,23 +127,23 @@ async fn programs_that_stop_halfway_through_large_messages_hold_up_no_others() {
     bus.publish("A", &vec![0; 500_000]).await.unwrap();
     next_message(&mut subscriber).await;
     // Had that waited for either, the daemon would have given up on it by now.
-    figures_when(&node, "all four", |it| it.totals.delivered == 1 && it.clients.len() == 4);
+    stats_when(&node, "all four", |it| it.totals.delivered == 1 && it.clients.len() == 4);
     drop(stalled);
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn only_a_party_speaks_on_its_subject() {
+async fn only_a_participant_speaks_on_its_subject() {
     let (node, _) = local_bus();
     let endpoint = node.wait_for_bus("running")["endpoint"].take();
-    let party = Party::new(Role::Member, "ours").unwrap();
+    let participant = Participant::new(Role::Member, "ours").unwrap();
     let mut join = Vec::new();
-    wire::encode_into(&Request::Bus(BusRequest::Join { party, last_words: None }), &mut join);
+    wire::encode_into(&Request::Bus(BusRequest::Join { participant, last_words: None }), &mut join);
     for subject in ["_FT.theirs", "_CM.SENDER.ours"] {
         let mut socket = TcpStream::connect(endpoint.as_str().unwrap()).unwrap();
-        let (own, other) = (parcel(1, &["_FT.ours"]), parcel(1, &[subject]));
+        let (own, other) = (bus_batch(1, &["_FT.ours"]), bus_batch(1, &[subject]));
         let bytes = [hello(HELLO_NAME), frame(FrameKind::Message, &join), own, other].concat();
         socket.write_all(&bytes).unwrap();
         wait_until("the refusal", || node.stderr().contains(&format!("publish to {subject:?}")));
     }
-    figures_when(&node, "its own two", |it| it.totals.published == 2);
+    stats_when(&node, "its own two", |it| it.totals.published == 2);
 }

@@ -110,9 +110,9 @@ async fn the_daemon_admits_only_users_of_the_bus_and_only_over_tls() {
 async fn a_subscriber_gets_only_the_granted_part_of_its_filters() {
     let site = Site::start(&[("desk", STOCKS), ("ordinary", ORDINARY)]);
     let mut wide = site.builder("desk").subscribe([">"]).await.unwrap();
-    let mut crossing = site.builder("desk").subscribe(["*.A", "*.END"]).await.unwrap();
+    let mut link_filters = site.builder("desk").subscribe(["*.A", "*.END"]).await.unwrap();
     assert_denied(site.builder("desk").subscribe(["FX.>"]).await, "FX.>");
-    assert_denied(crossing.add_filters(["STOCK.B", "FX.A"]).await, "FX.A");
+    assert_denied(link_filters.add_filters(["STOCK.B", "FX.A"]).await, "FX.A");
     for reserved in ["_LOCAL.>", "_RV.>"] {
         assert_denied(site.builder("ordinary").subscribe([reserved]).await, reserved);
         site.builder("root").subscribe([reserved]).await.unwrap();
@@ -121,7 +121,7 @@ async fn a_subscriber_gets_only_the_granted_part_of_its_filters() {
     let subjects = ["FX.A", "STOCK.A", "_LOCAL.A", "STOCK", "STOCK.B", "STOCK.END"];
     send(&site.connect("root").await, &subjects).await.unwrap();
     assert_eq!(subjects_before(&mut wide, "STOCK.END").await, ["STOCK.A", "STOCK.B"]);
-    assert_eq!(subjects_before(&mut crossing, "STOCK.END").await, ["STOCK.A"]);
+    assert_eq!(subjects_before(&mut link_filters, "STOCK.END").await, ["STOCK.A"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -5,7 +5,7 @@ use std::iter::repeat_with;
 use std::process::Stdio;
 
 use super::lan::{BROADCAST, Lan, MULTICAST};
-use super::programs::{figures_when, listening, network_when, numbered, publish, take};
+use super::programs::{listening, network_when, numbered, publish, stats_when, take};
 use crate::harness::{Node, Process, run, wait_for, wait_until};
 
 const MIB: usize = 1 << 20;
@@ -51,7 +51,7 @@ fn everything_arrives_in_order_despite_loss(network: &str) {
     }
     for (host, node) in hosts.iter().zip(&nodes) {
         assert!(host.dropped() > 300, "{} were dropped", host.dropped());
-        figures_when(node, "the total", |it| it.totals.received == 2 * (SMALL + LARGE) as u64);
+        stats_when(node, "the total", |it| it.totals.received == 2 * (SMALL + LARGE) as u64);
         let counts = network_when(node, "repairs", |it| it.counts.repairs > 200).counts;
         assert!(counts.naks_sent > 0 && counts.naks_received > 0, "{counts:?}");
         assert!(counts.repairs < counts.sent, "{counts:?}");

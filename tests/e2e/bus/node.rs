@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use tp_discovery::{ResolveError, Resolver};
 
 use super::lan::{Lan, MULTICAST};
-use super::programs::{figures_when, listening, network_when, publish, take};
+use super::programs::{listening, network_when, publish, stats_when, take};
 use crate::harness::{
     Namespaces, Node, Port, Process, is_alive, run, signal, tpo, tpo_in, wait_for, wait_until,
 };
@@ -200,7 +200,7 @@ fn status_shows_the_daemons_totals_and_clients_and_the_bus_of_each_listed_node()
     let subscriber = listening(&node, &["sub", "A", "B"]);
     publish(&node, "A", "one\ntwo\n");
     publish(&node, "C", "unwanted\n");
-    figures_when(&node, "the delivery", |it| it.totals.delivered == 2 && it.clients.len() == 1);
+    stats_when(&node, "the delivery", |it| it.totals.delivered == 2 && it.clients.len() == 1);
 
     let (text, bus) = (node.run(&["status"]).success(), node.wait_for_bus("running"));
     let (row, pid) = (row_under(&text, "BUS"), bus["pid"].to_string());

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 
 use super::lan::{Lan, MULTICAST};
-use super::programs::{Advisories, figures_when, network_when, numbered, publish, take};
+use super::programs::{Advisories, network_when, numbered, publish, stats_when, take};
 use crate::harness::{signal, wait_for, wait_until};
 
 const FORGETFUL: &str = "network: 'eth0;239.1.1.1', reliability: 1s";
@@ -21,7 +21,7 @@ fn a_host_cut_off_for_too_long_is_told_how_many_it_lost_and_resumes() {
 
     cut_off.lose(100);
     publish(&sender, "A", &numbered(LOST as usize));
-    figures_when(&sender, "the sender to forget", |it| {
+    stats_when(&sender, "the sender to forget", |it| {
         let network = it.network.as_ref().unwrap();
         it.totals.published == 1 + LOST && network.backlog_bytes + network.kept_bytes == 0
     });

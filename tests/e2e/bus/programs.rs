@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 use tp_client::Client;
 use tp_client::bus::{BusBuilder, Event, Message, Subscriber};
-use tp_proto::bus::figures::{BusFigures, NetworkFigures};
+use tp_proto::bus::stats::{BusStats, NetworkStats};
 
 use crate::harness::{Node, PATIENCE, Process, is_alive, wait_for, wait_until};
 
@@ -41,7 +41,7 @@ pub async fn subjects_before(subscriber: &mut Subscriber, end: &str) -> Vec<Stri
 
 /// Waits until the daemon's figures, which it reports now and then, meet a condition.
 #[track_caller]
-pub fn figures_when(node: &Node, what: &str, is_met: impl Fn(&BusFigures) -> bool) -> BusFigures {
+pub fn stats_when(node: &Node, what: &str, is_met: impl Fn(&BusStats) -> bool) -> BusStats {
     wait_for(what, || serde_json::from_value(node.status()["bus"].take()).ok().filter(&is_met))
 }
 
@@ -49,9 +49,9 @@ pub fn figures_when(node: &Node, what: &str, is_met: impl Fn(&BusFigures) -> boo
 pub fn network_when(
     node: &Node,
     what: &str,
-    is_met: impl Fn(&NetworkFigures) -> bool,
-) -> NetworkFigures {
-    figures_when(node, what, |it| it.network.as_ref().is_some_and(&is_met)).network.unwrap()
+    is_met: impl Fn(&NetworkStats) -> bool,
+) -> NetworkStats {
+    stats_when(node, what, |it| it.network.as_ref().is_some_and(&is_met)).network.unwrap()
 }
 
 /// Starts `tpo bus ARGS`, and waits until its filters are in effect.

@@ -5,11 +5,11 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use tokio::time::timeout;
 use tp_client::{Client, Event, Subscriber};
-use tp_proto::bus::figures::RepublishFigures;
+use tp_proto::bus::stats::RepublishStats;
 
 use super::capture::{capture_when, stored};
 use super::lan::{Lan, MULTICAST};
-use super::programs::{figures_when, listening, numbered, publish, subscribed};
+use super::programs::{listening, numbered, publish, stats_when, subscribed};
 use super::routes::{route_endpoint, wait_for_wants};
 use crate::harness::{Node, PATIENCE, Process, signal, tpo, wait_until};
 use crate::security::site::{ROOT, Site};
@@ -27,8 +27,8 @@ fn follow(node: &Node, options: &str) -> Process {
     subscribed(node.command(&["sub", "s"]).args(options.split_whitespace()))
 }
 
-fn republished(node: &Node) -> RepublishFigures {
-    figures_when(node, "the figures", |it| !it.streams.is_empty())
+fn republished(node: &Node) -> RepublishStats {
+    stats_when(node, "the figures", |it| !it.streams.is_empty())
         .streams
         .remove(0)
         .republish
@@ -198,7 +198,7 @@ fn a_stream_is_followed_across_a_route() {
     write_until_on_bus(&source, 1);
     write(&source, "B", &numbered(10_000));
     assert_prints(&follower, stored(&source, "s").as_bytes());
-    figures_when(&far, "the traffic", |it| it.links[0].counts.received_messages > 10_000);
+    stats_when(&far, "the traffic", |it| it.links[0].counts.received_messages > 10_000);
 }
 
 #[test]
@@ -257,7 +257,7 @@ fn three_hosts_that_lose_a_tenth_end_with_the_whole_stream_though_one_is_late_an
     hosts[1].lose(10);
     let content = stored(&source, "s");
     followers.iter().for_each(|it| assert_prints(it, content.as_bytes()));
-    figures_when(&nodes[1], "the loss", |it| it.network.iter().any(|it| it.counts.losses > 0));
+    stats_when(&nodes[1], "the loss", |it| it.network.iter().any(|it| it.counts.losses > 0));
 
     // A follower that a busy machine stalls may be served by the worker, so this can take some tries.
     wait_until("three hosts to cost less than two copies", || {

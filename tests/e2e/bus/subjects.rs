@@ -3,7 +3,7 @@
 use tp_client::ErrorKind;
 use tp_client::bus::Bus;
 
-use super::programs::{figures_when, local_bus, next_message, subjects_before};
+use super::programs::{local_bus, next_message, stats_when, subjects_before};
 
 /// Publishes to each subject, and then to `END`.
 async fn publish_all(bus: &Bus, subjects: &[&str]) {
@@ -94,7 +94,7 @@ async fn a_subscriber_may_have_a_hundred_thousand_filters() {
     let filters: Vec<_> = (0..100_000).map(|number| format!("STOCK.S{number}.*")).collect();
     let mut subscriber = bus.subscribe(&filters).await.unwrap();
     subscriber.add_filters(["END"]).await.unwrap();
-    figures_when(&node, "the filters", |it| it.clients.iter().any(|it| it.filters == 100_001));
+    stats_when(&node, "the filters", |it| it.clients.iter().any(|it| it.filters == 100_001));
 
     let subjects = ["STOCK.S0.bid", "STOCK.S99999.ask", "STOCK.S100000.bid", "STOCK.S7"];
     publish_all(&bus, &subjects).await;

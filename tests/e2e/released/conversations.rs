@@ -10,7 +10,7 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
 use serde_json::Value;
-use tp_proto::bus::route::Piece;
+use tp_proto::bus::route::RouteFragment;
 use tp_proto::frame::{GREETING_BYTES, HEADER_BYTES, MAGIC, Versions};
 use tp_proto::position::Epoch;
 use tp_proto::wire::{self, Reply, Welcome};
@@ -145,8 +145,8 @@ fn released_programs_and_a_released_daemon_pass_a_message() {
 fn a_released_router_gets_what_it_wants_and_its_pieces_are_read() {
     let has_quote = |frame: &[u8]| {
         let mut pieces = Vec::from(&records(frame)[8..]).into();
-        let mut pieces = std::iter::from_fn(|| Piece::split_from(&mut pieces).ok());
-        pieces.any(|it| it.parcel().is_some_and(|it| it.batch().ends_with(b"1.0842")))
+        let mut pieces = std::iter::from_fn(|| RouteFragment::split_from(&mut pieces).ok());
+        pieces.any(|it| it.bus_batch().is_some_and(|it| it.batch().ends_with(b"1.0842")))
     };
     let recorded = recording("route.hex");
     assert!(recorded.iter().any(|(_, it)| it[4] == RECORDS && has_quote(it)));

@@ -41,8 +41,8 @@ fn a_daemon_joins_a_released_one_asks_for_a_repair_and_gets_every_message() {
     let mut payloads = Vec::new();
     while let Some(event) = daemon.poll_event() {
         match event {
-            Event::Parcel(_, number, parcel) => {
-                payloads.push((number, *parcel.batch().last().unwrap()))
+            Event::BusBatch(_, number, bus_batch) => {
+                payloads.push((number, *bus_batch.batch().last().unwrap()))
             }
             other => assert!(!matches!(other, Event::Loss(..)), "{other:?}"),
         }

@@ -1,18 +1,20 @@
 //! One of each message and datagram, with no two fields alike, beside the bytes that it had.
 
-use tp_proto::access::Token;
+use tp_proto::admin::{AdminRequest, AdminResponse, NameStats, Watermark};
 use tp_proto::bus::DaemonId;
+use tp_proto::bus::control_message::{
+    ListenerMessage, MemberMessage, MemberState, SenderMessage, SenderMessageBody, Stamp, Status,
+};
 use tp_proto::bus::datagram::{self, Body, Data, Head, Heartbeat, Join, Place, Resume};
-use tp_proto::bus::notes::{ListenerNote, MemberNote, Says, SenderNote, Stamp, Standing, Status};
-use tp_proto::bus::party::{Party, Role};
-use tp_proto::bus::republished::Mark;
-use tp_proto::bus::route::{Want, Wants, Word};
+use tp_proto::bus::participant::{Participant, Role};
+use tp_proto::bus::republished::StreamTrailer;
+use tp_proto::bus::route::{InterestEntry, InterestUpdate, RouteMessage};
 use tp_proto::bus::wire::{BusReply, BusRequest, Loss};
 use tp_proto::position::{Bookmark, Cursor, Epoch, Position, PublisherId, StreamId};
-use tp_proto::question::{Answer, NameFigures, Question, Watermark};
 use tp_proto::record::Anchor;
-use tp_proto::status::GroupFigures;
+use tp_proto::stats::GroupStats;
 use tp_proto::time::Timestamp;
+use tp_proto::token::Token;
 use tp_proto::wire::{
     self, Code, GroupSpec, Reply, Request, Start, Subscribed, Subscription, Tally, Welcome,
 };
@@ -106,17 +108,17 @@ fn requests_keep_their_bytes() {
         })
     );
     let questions = [
-        Question::Commit { name: text("n"), subscription: 1, bookmark: bookmark() },
-        Question::ListNames,
-        Question::RemoveName(text("n")),
-        Question::ListGroups,
-        Question::ListWatermarks(text("g")),
-        Question::ResetGroup { group: text("g"), origin: text("o") },
-        Question::Roll,
+        AdminRequest::Commit { name: text("n"), subscription: 1, bookmark: bookmark() },
+        AdminRequest::ListNames,
+        AdminRequest::RemoveName(text("n")),
+        AdminRequest::ListGroups,
+        AdminRequest::ListWatermarks(text("g")),
+        AdminRequest::ResetGroup { group: text("g"), origin: text("o") },
+        AdminRequest::Roll,
     ];
-    pin!("question", questions.map(Request::Ask));
+    pin!("question", questions.map(Request::Admin));
     let join = |role| BusRequest::Join {
-        party: Party { role, name: text("n") },
+        participant: Participant { role, name: text("n") },
         last_words: Some(vec![1].into()),
     };
     let joins = [Role::Sender, Role::Listener, Role::Member, Role::Monitor].map(join);
@@ -185,9 +187,8 @@ fn replies_keep_their_bytes() {
         Code::DENIED,
     ];
     pin!("refusal", codes.map(|it| Reply::Refused(it.because("r"))));
-    let named =
-        NameFigures { name: text("n"), next: at(1), lag: 2, updated: TIME, connected: true };
-    let group = GroupFigures {
+    let named = NameStats { name: text("n"), next: at(1), lag: 2, updated: TIME, connected: true };
+    let group = GroupStats {
         name: text("g"),
         per_topic: true,
         watermarks: 1,
@@ -198,13 +199,13 @@ fn replies_keep_their_bytes() {
         disagreements: 0,
     };
     let answers = [
-        Answer::Done,
-        Answer::Names(vec![named]),
-        Answer::Groups(vec![group]),
-        Answer::Cleared(1),
-        Answer::Rolled { number: 1, next: at(2) },
+        AdminResponse::Done,
+        AdminResponse::Names(vec![named]),
+        AdminResponse::Groups(vec![group]),
+        AdminResponse::Cleared(1),
+        AdminResponse::Rolled { number: 1, next: at(2) },
     ];
-    pin!("answer", answers.map(Reply::Answer));
+    pin!("answer", answers.map(Reply::Admin));
     let replies = [
         BusReply::Welcome,
         BusReply::Done(None),
@@ -219,12 +220,12 @@ fn replies_keep_their_bytes() {
 #[test]
 fn notes_marks_and_words_keep_their_bytes() {
     let said = [
-        Says::Carried { first: 1, end: 2, epoch: Some(3), before: Some(4) },
-        Says::Expired { first: 1, end: 2, epoch: Some(3) },
-        Says::Answer { serial: 1, start: Some(2), end: 3 },
-        Says::Beat { run: 1, end: 2, behind: vec![text("l")] },
+        SenderMessageBody::Carried { first: 1, end: 2, epoch: Some(3), before: Some(4) },
+        SenderMessageBody::Expired { first: 1, end: 2, epoch: Some(3) },
+        SenderMessageBody::Answer { serial: 1, start: Some(2), end: 3 },
+        SenderMessageBody::Beat { run: 1, end: 2, behind: vec![text("l")] },
     ];
-    pin!("sender", said.map(|says| SenderNote { ledger: 9, says }));
+    pin!("sender", said.map(|body| SenderMessage { ledger: 9, body }));
     let (seen, from, stamp) = (Some(3), Some(5), Some(Stamp { number: 6, epoch: 7 }));
     let status = Status {
         sender: text("s"),
@@ -236,20 +237,23 @@ fn notes_marks_and_words_keep_their_bytes() {
         from,
         stamp,
     };
-    pin!("listener", [ListenerNote::Status(status), ListenerNote::Beat { run: 1, is_new: true }]);
+    pin!(
+        "listener",
+        [ListenerMessage::Status(status), ListenerMessage::Beat { run: 1, is_new: true }]
+    );
     let standings = [
-        Standing::Joining,
-        Standing::Standby,
-        Standing::Active,
-        Standing::Yielding,
-        Standing::Left,
+        MemberState::Joining,
+        MemberState::Standby,
+        MemberState::Active,
+        MemberState::Yielding,
+        MemberState::Left,
     ];
     pin!(
         "member",
-        standings.map(|standing| MemberNote {
+        standings.map(|member_state| MemberMessage {
             id: 11,
             label: text("l"),
-            standing,
+            member_state,
             weight: 12,
             term: 13,
             active_goal: 14,
@@ -258,25 +262,25 @@ fn notes_marks_and_words_keep_their_bytes() {
             sent_micros: 17,
         })
     );
-    pin!("mark", [Mark { before: bookmark(), outline: None }]);
-    let want = |filter| vec![Want { filter: text(filter), trail: vec![3] }];
+    pin!("mark", [StreamTrailer { before: bookmark(), outline: None }]);
+    let want = |filter| vec![InterestEntry { filter: text(filter), trail: vec![3] }];
     pin!(
         "word",
         [
-            Word::Greeting { daemon: 1, port: Some(2) },
-            Word::Resume { mine: 1, yours: Some(2), received: 3 },
-            Word::Received(1),
-            Word::Farewell { reason: text("r"), is_lasting: true },
-            Word::Beacon(Some(1)),
-            Word::Wants(Wants {
+            RouteMessage::Greeting { daemon: 1, port: Some(2) },
+            RouteMessage::Resume { mine: 1, yours: Some(2), received: 3 },
+            RouteMessage::Received(1),
+            RouteMessage::Farewell { reason: text("r"), is_lasting: true },
+            RouteMessage::Beacon(Some(1)),
+            RouteMessage::InterestUpdate(InterestUpdate {
                 base: Some(1),
                 version: 2,
                 added: want("A"),
                 removed: want("B"),
                 siblings: vec![4]
             }),
-            Word::Applied { daemon: 1, version: 2, round: 3 },
-            Word::Lane { id: 1, filters: vec![text("A")] },
+            RouteMessage::Applied { daemon: 1, version: 2, round: 3 },
+            RouteMessage::Lane { id: 1, filters: vec![text("A")] },
         ]
     );
 }

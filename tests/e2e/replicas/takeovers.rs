@@ -176,13 +176,13 @@ fn without_a_quorum_publishers_wait_and_history_is_served() {
 
 #[test]
 #[ignore = "needs nats-server"]
-fn a_stop_hands_over_with_no_wait_for_the_lease_and_the_bus_duties_go_along() {
+fn a_stop_hands_over_with_no_wait_for_the_lease_and_the_bus_forwarding_go_along() {
     let nats = Nats::start(1, "");
     let keys = "capture: IN.>, republish: true";
     let yaml = yaml(&nats.addresses(), keys).replace("2s", "10m") + "\nbus: {listen: 0}";
     let [old, new] = [(); 2].map(|()| Node::start(&yaml));
-    let duties = |node: &Node| node.status()["bus"]["streams"].as_array().map_or(0, Vec::len);
-    wait_until("the capture", || duties(&old) == 1);
+    let forwarding = |node: &Node| node.status()["bus"]["streams"].as_array().map_or(0, Vec::len);
+    wait_until("the capture", || forwarding(&old) == 1);
     old.run(&["bus", "pub", "IN.A", "one"]).success();
     new.run(&["bus", "pub", "IN.A", "not captured"]).success();
     wait_until("the copy", || new.stream("s")["positions"]["current"] == 1);
@@ -193,7 +193,7 @@ fn a_stop_hands_over_with_no_wait_for_the_lease_and_the_bus_duties_go_along() {
     );
     assert!(standby["endpoint"].is_null() && standby["streamId"] == old.stream("s")["streamId"]);
     assert!(new.run(&["status"]).success().contains("s: replicated; standby, lag 0"));
-    assert_eq!(duties(&new), 0);
+    assert_eq!(forwarding(&new), 0);
 
     let losses = ["bus", "sub", "_RV.ERROR.SYSTEM.DATALOSS.>", "--count", "2"];
     let mut losses = Process::spawn(&mut new.command(&losses), b"");
@@ -202,7 +202,7 @@ fn a_stop_hands_over_with_no_wait_for_the_lease_and_the_bus_duties_go_along() {
     assert_eq!(losses.finish().success().matches("takeover").count(), 2);
     new.run(&["bus", "pub", "IN.A", "two"]).success();
     wait_until("the next capture", || stored(&new) == "one\ntwo\n");
-    assert_eq!(duties(&old), 0);
+    assert_eq!(forwarding(&old), 0);
     // A worker that crashes takes its own lease back.
     new.kill_worker("s");
     new.wait_for_state("s", "running");

@@ -1,7 +1,7 @@
 //! What a user who has signed in can read, write and see.
 
-use tp_proto::grpc::discovery::WatchRequest;
-use tp_proto::grpc::discovery::discovery_client::DiscoveryClient;
+use tp_discovery::grpc::discovery::WatchRequest;
+use tp_discovery::grpc::discovery::discovery_client::DiscoveryClient;
 use tp_proto::position::PublisherId;
 use tp_proto::wire::{Code, Reply};
 
@@ -79,7 +79,7 @@ fn one_user_can_neither_fence_nor_resume_the_publisher_of_another() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn figures_show_only_what_the_user_may_see() {
+async fn stats_show_only_what_the_user_may_see() {
     let site = Site::plain(&[
         ("desk", "subscribe: {trades: ['>']}, names: [mine]"),
         ("rival", "subscribe: {trades: ['>']}"),

@@ -5,10 +5,10 @@ use std::net::TcpStream;
 
 use tokio::time::timeout;
 use tonic::Code;
-use tp_proto::grpc::admin::ReloadRequest;
-use tp_proto::grpc::admin::admin_client::AdminClient;
-use tp_proto::grpc::discovery::WatchRequest;
-use tp_proto::grpc::discovery::discovery_client::DiscoveryClient;
+use tp_discovery::grpc::admin::ReloadRequest;
+use tp_discovery::grpc::admin::admin_client::AdminClient;
+use tp_discovery::grpc::discovery::WatchRequest;
+use tp_discovery::grpc::discovery::discovery_client::DiscoveryClient;
 
 use super::site::{ROOT, Site, channel, discovery, get_with, signed};
 use crate::harness::{Node, PATIENCE};

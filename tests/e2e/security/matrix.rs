@@ -7,17 +7,17 @@ use tonic_health::pb::health_client::HealthClient;
 use tonic_reflection::pb::v1::ServerReflectionRequest;
 use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
 use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
-use tp_proto::grpc::admin::admin_client::AdminClient;
-use tp_proto::grpc::admin::{
+use tp_discovery::grpc::admin::admin_client::AdminClient;
+use tp_discovery::grpc::admin::{
     ReloadRequest, ResetStreamRequest, RestartStreamRequest, StartStreamRequest, StatusRequest,
     StopStreamRequest,
 };
-use tp_proto::grpc::discovery::discovery_client::DiscoveryClient;
-use tp_proto::grpc::discovery::{
+use tp_discovery::grpc::discovery::discovery_client::DiscoveryClient;
+use tp_discovery::grpc::discovery::{
     ListStreamsRequest, ResolveBusRequest, ResolveRequest, WatchRequest,
 };
+use tp_proto::admin::AdminRequest;
 use tp_proto::position::{Bookmark, Cursor, Position};
-use tp_proto::question::Question;
 use tp_proto::wire::{Code, Reply, Request};
 
 use super::site::{Site, Users, channel, get, signed, token};
@@ -45,7 +45,7 @@ const USERS: Users = &[
 enum Operation {
     /// A `tpo` command sent straight to the worker, and what it prints for one who may see it.
     Worker(&'static str, &'static str),
-    Ask(fn(Bookmark) -> Question),
+    Ask(fn(Bookmark) -> AdminRequest),
     ListStreams,
     Resolve,
     ResolveBus,
@@ -89,7 +89,7 @@ const TABLE: &[(Operation, &[&str], Verdict, &str)] = &[
     (Ask(commit), &["reader", "outsider", "operator"], Denied, "rdb"),
     (Worker("dedup ls trades", "nyse"), &["writer", "rdb"], Hidden, "feed"),
     (Worker("dedup ls trades", "nyse"), &["outsider"], Denied, "watcher"),
-    (Ask(|_| Question::ListWatermarks("nyse".into())), &["writer", "outsider"], Denied, "feed"),
+    (Ask(|_| AdminRequest::ListWatermarks("nyse".into())), &["writer", "outsider"], Denied, "feed"),
     (Worker("dedup reset trades nyse", ""), &["feed", "watcher"], Denied, "operator"),
     (Worker("cursor ls trades", "book"), &["reader", "feed"], Hidden, "rdb"),
     (Worker("cursor ls trades", "book"), &["outsider"], Denied, "watcher"),
@@ -120,8 +120,8 @@ const TABLE: &[(Operation, &[&str], Verdict, &str)] = &[
     (Reset, &["feed", "watcher"], Denied, "operator"),
 ];
 
-fn commit(bookmark: Bookmark) -> Question {
-    Question::Commit { name: "book".into(), subscription: 1, bookmark }
+fn commit(bookmark: Bookmark) -> AdminRequest {
+    AdminRequest::Commit { name: "book".into(), subscription: 1, bookmark }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -191,7 +191,7 @@ fn refused(reason: String) -> Result<Verdict, String> {
 /// For questions that a command asks only after another has been allowed.
 fn ask(
     site: &Site,
-    question: fn(Bookmark) -> Question,
+    question: fn(Bookmark) -> AdminRequest,
     user: Option<&str>,
 ) -> Result<Verdict, String> {
     let mut wire = Wire::hello(&site.node, "trades", user.map(token).as_deref());
@@ -200,9 +200,9 @@ fn ask(
             Reply::Welcome(it) => {
                 let cursor = Cursor { next: Position::new(1).unwrap(), roll: 0 };
                 let bookmark = Bookmark { stream: it.stream, epoch: it.epoch, cursor };
-                wire.request(&Request::Ask(question(bookmark)));
+                wire.request(&Request::Admin(question(bookmark)));
             }
-            Reply::Watermarks(_) | Reply::Answer(_) => return Ok(Done),
+            Reply::Watermarks(_) | Reply::Admin(_) => return Ok(Done),
             Reply::Refused(refusal) if refusal.code == Code::DENIED => {
                 return refused(refusal.reason);
             }

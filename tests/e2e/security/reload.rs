@@ -1,8 +1,8 @@
 //! Changing users under open connections.
 
 use tokio::time::timeout;
-use tp_proto::grpc::discovery::WatchRequest;
-use tp_proto::grpc::discovery::discovery_client::DiscoveryClient;
+use tp_discovery::grpc::discovery::WatchRequest;
+use tp_discovery::grpc::discovery::discovery_client::DiscoveryClient;
 use tp_proto::position::PublisherId;
 use tp_proto::wire::{Code, Reply};
 

@@ -12,7 +12,7 @@ use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use tp_bus::protocol::{Event, HELD_BYTES, Protocol, Settings};
 use tp_fuzz::edits::edit;
 use tp_proto::batch::{BatchBuilder, BatchDecoder, Encoding, Entry};
-use tp_proto::bus::parcel::Parcel;
+use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::{DaemonId, Inbox, Scope, datagram};
 use tp_proto::time::Timestamp;
 
@@ -47,7 +47,7 @@ fn round_trip(bytes: &[u8]) {
     assert_eq!(datagram::decode(&again), Ok((head, body)));
 }
 
-fn parcel(to: Option<DaemonId>, payload_bytes: usize) -> Parcel {
+fn bus_batch(to: Option<DaemonId>, payload_bytes: usize) -> BusBatch {
     let topic = to.map_or("A".into(), |daemon| Inbox { daemon, ..Inbox::default() }.to_string());
     let (topic, time, payload) =
         (topic.as_bytes(), Timestamp::from_nanos(0), &vec![7; payload_bytes]);
@@ -55,7 +55,7 @@ fn parcel(to: Option<DaemonId>, payload_bytes: usize) -> Parcel {
     builder
         .push(&Entry { topic, origin: b"o", id: 1, time, encoding: Encoding::RAW, payload })
         .unwrap();
-    Parcel::new(1, None, &builder.finish().0)
+    BusBatch::new(1, None, &builder.finish().0)
 }
 
 struct Pair {
@@ -89,7 +89,7 @@ impl Pair {
                 let to = input.arbitrary::<bool>()?.then_some(IDS[1 - side]);
                 let size = *input.choose(&[0, 100, 500, 1500, 20_000, 140_000])?;
                 if self.daemons[side].has_room() {
-                    self.daemons[side].publish(to, parcel(to, size), self.now);
+                    self.daemons[side].publish(to, bus_batch(to, size), self.now);
                 }
             }
             10 if input.arbitrary::<u8>()? == 1 => self.daemons[side].stop(self.now),
@@ -141,13 +141,13 @@ impl Pair {
         }
         in_flight.drain(..in_flight.len().saturating_sub(MOST_IN_FLIGHT));
         while let Some(event) = daemon.poll_event() {
-            if let Event::Parcel(channel, _, parcel) = event {
+            if let Event::BusBatch(channel, _, bus_batch) = event {
                 let scope =
                     if channel.is_direct { Scope::Daemon(IDS[side]) } else { Scope::Everywhere };
-                assert_eq!(parcel.validate_foreign(&mut BatchDecoder::default()), Ok(scope));
+                assert_eq!(bus_batch.validate_foreign(&mut BatchDecoder::default()), Ok(scope));
             }
         }
         daemon.is_finished(self.now);
-        assert!(daemon.figures(self.now).kept_bytes <= SETTINGS.reliability_bytes as u64);
+        assert!(daemon.stats(self.now).kept_bytes <= SETTINGS.reliability_bytes as u64);
     }
 }

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use tp_proto::bus::settings::{BusNetwork, network_number};
+use tp_runtime::config::bus::{BusNetwork, network_number};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Some(number) = network_number(text) {

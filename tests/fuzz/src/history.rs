@@ -3,11 +3,11 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use tp_log::settings::StreamSettings;
 use tp_log::{LogError, Now, Opened, Sequencer, commit_now};
 use tp_proto::batch::{BatchBuilder, Encoding, Entry};
 use tp_proto::position::{Cursor, Epoch, PublisherId, StreamId};
 use tp_proto::record::{Envelope, Kind, Record};
-use tp_proto::settings::StreamSettings;
 use tp_proto::time::Timestamp;
 use tp_proto::wire::GroupSpec;
 
@@ -50,7 +50,12 @@ fn write() -> Files {
     let Opened { mut sequencer, mut writer, .. } = open(&memory).unwrap();
     let mut step = |number, ids: &[u64], then: fn(&mut Sequencer)| {
         for id in PUBLISHERS {
-            let group = GroupSpec { name: format!("g{}", id.0), per_topic: id.0 == 3, reset_at_roll: id.0 == 2, ..GroupSpec::default() };
+            let group = GroupSpec {
+                name: format!("g{}", id.0),
+                per_topic: id.0 == 3,
+                reset_at_roll: id.0 == 2,
+                ..GroupSpec::default()
+            };
             sequencer.open_publisher(None, id, false, (id.0 > 1).then_some(group), at(1)).unwrap();
             sequencer.publish(None, id, batch(id, number, ids), at(1)).unwrap();
         }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use anyhow::{Result, bail};
-use tp_log::{Chores, LogError, Now, Opened, Sequencer, Storage, Ticket, Unsynced, Writer};
+use tp_log::{LogError, Maintenance, Now, Opened, Sequencer, Storage, Ticket, Unsynced, Writer};
 use tp_proto::position::PublisherId;
 use tp_proto::wire::{Code, Reply, Request, Welcome};
 
@@ -28,7 +28,7 @@ pub struct Worker {
     pub sequencer: Sequencer,
     writer: Writer<Disk>,
     unsynced: VecDeque<Unsynced<<Disk as Storage>::File>>,
-    chores: Chores,
+    maintenance: Maintenance,
     /// A link whose client has gone stays here, with whatever is still on its way.
     links: Vec<Link>,
 }
@@ -39,7 +39,7 @@ impl Worker {
             sequencer,
             writer,
             unsynced: VecDeque::new(),
-            chores: Chores::default(),
+            maintenance: Maintenance::default(),
             links: Vec::new(),
         }
     }
@@ -114,9 +114,9 @@ impl Worker {
         Ok(())
     }
 
-    pub fn do_chores(&mut self) -> Result<(), LogError> {
-        self.chores.absorb(self.sequencer.poll_chores());
-        match self.chores.run(self.writer.storage()) {
+    pub fn do_maintenance(&mut self) -> Result<(), LogError> {
+        self.maintenance.absorb(self.sequencer.poll_maintenance());
+        match self.maintenance.run(self.writer.storage()) {
             Err(LogError::Io { .. }) => Ok(()),
             other => other,
         }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use fastrand::Rng;
+use tp_log::settings::{Retention, RollSchedule, StreamSettings};
 use tp_log::{LogError, Now, Opened, Ticket};
 use tp_proto::position::{Bookmark, Cursor, Epoch, StreamId};
-use tp_proto::settings::{Retention, RollSchedule, StreamSettings};
 use tp_proto::time::Timestamp;
 use tp_proto::wire::{GroupSpec, Start};
 
@@ -188,7 +188,7 @@ impl World {
                 let newest = self.random.bool();
                 return self.on_disk(|worker| worker.sync(newest));
             }
-            88..92 => return self.on_disk(Worker::do_chores),
+            88..92 => return self.on_disk(Worker::do_maintenance),
             92..97 => {
                 let span = Duration::from_millis(self.random.u64(..4000));
                 self.now = Now { wall: self.now.wall.plus(span), uptime: self.now.uptime + span };
@@ -224,7 +224,7 @@ impl World {
     fn flush(&mut self) -> Result<()> {
         self.on_disk(Worker::write)?;
         self.on_disk(|worker| worker.sync(true))?;
-        self.on_disk(Worker::do_chores)
+        self.on_disk(Worker::do_maintenance)
     }
 
     /// Does some of the worker's I/O, and takes into the model what that makes durable.

@@ -2,8 +2,8 @@
 
 use std::ops::ControlFlow;
 
+use tp_log::settings::{Retention, StreamSettings};
 use tp_log::{Finding, LogError};
-use tp_proto::settings::{Retention, StreamSettings};
 use tp_sim::{Counts, Disk, Fault, Harm, Meddling, World, survive};
 
 const HISTORY_STEPS: usize = 250;
@@ -241,8 +241,11 @@ fn an_only_segment_from_another_stream_is_neither_served_nor_repaired_in() {
     let (disk, name) = (world.disk.clone(), world.disk.segments().remove(0));
     world.open(&other).unwrap();
     disk.put(&name, other.get(&name));
-    assert!(matches!(world.open(&disk), Err(LogError::Tangled { .. })));
-    assert!(matches!(tp_log::repair(&disk, &mut |_, _| {}), Err(LogError::Tangled { .. })));
+    assert!(matches!(world.open(&disk), Err(LogError::ConflictingSegments { .. })));
+    assert!(matches!(
+        tp_log::repair(&disk, &mut |_, _| {}),
+        Err(LogError::ConflictingSegments { .. })
+    ));
 }
 
 #[test]

@@ -11,15 +11,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use tokio::sync::{Notify, watch};
-use tp_log::{Chores, Commit, Directory, LogError, Point, Writer};
+use tp_log::settings::Deliver;
+use tp_log::{Commit, CommitPoint, Directory, LogError, Maintenance, Writer};
 use tp_proto::latency::Latency;
 use tp_proto::position::Cursor;
-use tp_proto::settings::Deliver;
 
 use self::pair::Pair;
 
 /// How often a chore that failed is tried again.
-const CHORE_RETRY_TIME: Duration = Duration::from_secs(1);
+const MAINTENANCE_RETRY_TIME: Duration = Duration::from_secs(1);
 
 /// How often the directory is listed, to see that no closed segment has gone.
 const LISTING_PERIOD: Duration = Duration::from_secs(5);
@@ -27,7 +27,7 @@ const LISTING_PERIOD: Duration = Duration::from_secs(5);
 /// What the disk has done so far.
 #[derive(Clone, Debug)]
 pub(crate) struct DiskStatus {
-    pub durable: Point,
+    pub durable: CommitPoint,
     /// The end of what subscribers may see.
     pub visible: Cursor,
     pub syncs: Latency,
@@ -44,15 +44,15 @@ pub(crate) struct Disk {
     /// Gone once it is closed.
     pair: Option<Arc<Pair>>,
     has_commits: Rc<Notify>,
-    chores: mpsc::SyncSender<Chores>,
+    maintenance: mpsc::SyncSender<Maintenance>,
     /// Chores that the thread has yet to take.
-    waiting: Chores,
+    waiting: Maintenance,
 }
 
 impl Disk {
     pub fn spawn(
         writer: Writer<Directory>,
-        durable: Point,
+        durable: CommitPoint,
         deliver: Deliver,
     ) -> Result<(Self, watch::Receiver<DiskStatus>)> {
         let first = DiskStatus {
@@ -64,16 +64,16 @@ impl Disk {
             failure: None,
         };
         let (report, status) = watch::channel(first);
-        let (chores, to_do) = mpsc::sync_channel(1);
+        let (maintenance, to_do) = mpsc::sync_channel(1);
         let directory = writer.storage().reopen()?;
         let damage = report.clone();
-        spawn("tp-chores", report.clone(), move || do_chores(&directory, &to_do, &damage))?;
+        spawn("tp-chores", report.clone(), move || do_maintenance(&directory, &to_do, &damage))?;
         let pair = Arc::new(Pair::new(writer, report.clone(), deliver == Deliver::Written));
         for pair in [pair.clone(), pair.clone()] {
             spawn("tp-disk", report.clone(), move || pair.run().inspect_err(|it| pair.fail(it)))?;
         }
-        let (has_commits, waiting) = (Rc::default(), Chores::default());
-        Ok((Self { pair: Some(pair), has_commits, chores, waiting }, status))
+        let (has_commits, waiting) = (Rc::default(), Maintenance::default());
+        Ok((Self { pair: Some(pair), has_commits, maintenance, waiting }, status))
     }
 
     /// Leaves a commit for [`Self::dispatch`].
@@ -106,13 +106,13 @@ impl Disk {
     }
 
     /// Passes chores on, or keeps them until the next call. Gives whether all have been taken.
-    pub fn hand_over(&mut self, chores: Chores) -> bool {
-        self.waiting.absorb(chores);
+    pub fn hand_over(&mut self, maintenance: Maintenance) -> bool {
+        self.waiting.absorb(maintenance);
         if !self.waiting.is_empty()
-            && let Err(mpsc::TrySendError::Full(chores)) =
-                self.chores.try_send(std::mem::take(&mut self.waiting))
+            && let Err(mpsc::TrySendError::Full(maintenance)) =
+                self.maintenance.try_send(std::mem::take(&mut self.waiting))
         {
-            self.waiting = chores;
+            self.waiting = maintenance;
         }
         self.waiting.is_empty()
     }
@@ -120,7 +120,7 @@ impl Disk {
     /// Lets the threads end.
     pub fn close(&mut self) {
         self.pair.take().inspect(|pair| pair.close());
-        self.chores = mpsc::sync_channel(0).0;
+        self.maintenance = mpsc::sync_channel(0).0;
     }
 }
 
@@ -156,24 +156,29 @@ fn fail(report: &Report, error: &LogError) {
     report.send_modify(|status| _ = status.failure.get_or_insert(error.to_string()));
 }
 
-fn do_chores(
+fn do_maintenance(
     directory: &Directory,
-    more: &mpsc::Receiver<Chores>,
+    more: &mpsc::Receiver<Maintenance>,
     report: &Report,
 ) -> Result<(), LogError> {
-    let (mut chores, mut complaint, mut listed) = (Chores::default(), None, Instant::now());
+    let (mut maintenance, mut complaint, mut listed) =
+        (Maintenance::default(), None, Instant::now());
     loop {
         if listed.elapsed() >= LISTING_PERIOD {
             listed = Instant::now();
             let damage = tp_log::find_missing_segment(directory).map(|it| it.to_string());
             report.send_if_modified(|it| replace(&mut it.damage, damage.clone()) != damage);
         }
-        match more.recv_timeout(if chores.is_empty() { LISTING_PERIOD } else { CHORE_RETRY_TIME }) {
-            Ok(next) => chores.absorb(next),
+        match more.recv_timeout(if maintenance.is_empty() {
+            LISTING_PERIOD
+        } else {
+            MAINTENANCE_RETRY_TIME
+        }) {
+            Ok(next) => maintenance.absorb(next),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         }
-        match chores.run(directory) {
+        match maintenance.run(directory) {
             Ok(()) => complaint = None,
             Err(error @ LogError::Io { .. }) => {
                 if complaint.replace(error.to_string()) != Some(error.to_string()) {
@@ -187,9 +192,9 @@ fn do_chores(
 
 #[cfg(test)]
 mod tests {
+    use tp_log::settings::StreamSettings;
     use tp_log::{Now, Opened};
     use tp_proto::position::{Epoch, PublisherId, StreamId};
-    use tp_proto::settings::StreamSettings;
     use tp_proto::time::Timestamp;
 
     use super::*;

@@ -1,6 +1,6 @@
 //! The state that all of a worker's tasks share, and what keeps its parts in step.
 
-mod figures;
+mod stats;
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -8,14 +8,15 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use tokio::sync::watch;
+use tp_log::settings::Retention;
 use tp_log::{Directory, MARGIN_BYTES, Now, Sequencer, Storage, Ticket};
-use tp_net::Gate;
-use tp_net::server::{Budget, Claim, memory};
+use tp_net::Authenticator;
 use tp_proto::latency::Latency;
 use tp_proto::position::Cursor;
 use tp_proto::record::Anchor;
-use tp_proto::settings::Retention;
-use tp_proto::status::DiskFigures;
+use tp_proto::stats::DiskStats;
+use tp_runtime::allocator;
+use tp_runtime::server::{MemoryBudget, Reservation};
 
 use crate::budget::{CHANGE_BYTES, COPY_BYTES, INTAKE_BYTES, OPENING_BYTES};
 use crate::disk::{Disk, DiskStatus};
@@ -42,14 +43,14 @@ pub(crate) enum Phase {
 
 pub(crate) struct Stream {
     pub name: String,
-    pub gate: Gate,
+    pub authenticator: Authenticator,
     pub sequencer: Sequencer,
     pub ring: Ring,
     pub roster: Roster,
-    pub intake: Budget,
-    pub changes: Budget,
-    pub openings: Budget,
-    pub copies: Budget,
+    pub intake: MemoryBudget,
+    pub changes: MemoryBudget,
+    pub openings: MemoryBudget,
+    pub copies: MemoryBudget,
     pub replays: Replays,
     pub picker: Picker,
     pub shares: Shares,
@@ -81,26 +82,26 @@ struct Pending {
     since: Instant,
     is_batch: bool,
     bytes: u64,
-    _claim: Claim,
+    _claim: Reservation,
 }
 
 impl Stream {
     pub fn new(
         name: String,
-        gate: Gate,
+        authenticator: Authenticator,
         directory: Directory,
         sequencer: Sequencer,
         disk: Disk,
     ) -> Self {
         Self {
             name,
-            gate,
+            authenticator,
             ring: Ring::new(sequencer.head()),
             roster: Roster::default(),
-            intake: Budget::new(INTAKE_BYTES),
-            changes: Budget::new(CHANGE_BYTES),
-            openings: Budget::new(OPENING_BYTES),
-            copies: Budget::new(COPY_BYTES),
+            intake: MemoryBudget::new(INTAKE_BYTES),
+            changes: MemoryBudget::new(CHANGE_BYTES),
+            openings: MemoryBudget::new(OPENING_BYTES),
+            copies: MemoryBudget::new(COPY_BYTES),
             replays: Replays::new(directory.clone(), sequencer.stream()),
             picker: Picker::default(),
             shares: Shares::new(sequencer.settings().buffer_bytes),
@@ -131,7 +132,7 @@ impl Stream {
         let now = self.now();
         let result = action(&mut self.sequencer, now);
         if let Some(commit) = self.sequencer.poll_commit() {
-            let has_large = commit.records().any(|it| it.bytes().len() >= memory::MAPPED_BYTES);
+            let has_large = commit.records().any(|it| it.bytes().len() >= allocator::MAPPED_BYTES);
             for record in commit.records() {
                 self.meter.count(record.envelope());
                 self.ring.push(record.clone());
@@ -141,7 +142,7 @@ impl Stream {
                 None => self.disk.commit(commit),
             }
             if self.purge() && has_large {
-                memory::release_free_pages();
+                allocator::release_free_pages();
             }
         }
         result
@@ -150,7 +151,7 @@ impl Stream {
     /// As [`Self::change`], for a client, whose claim on the budget lasts until that is synced.
     pub fn change_for<T>(
         &mut self,
-        claim: Claim,
+        claim: Reservation,
         action: impl FnOnce(&mut Sequencer, Now) -> T,
     ) -> T {
         let (since, before) = (Instant::now(), self.meter.counts.totals);
@@ -188,7 +189,7 @@ impl Stream {
                 self.meter.counts.ack.record(now - done.since);
             }
         }
-        self.hand_over_chores();
+        self.hand_over_maintenance();
         self.offered = *self.visible.borrow();
         advance(&self.visible, visible);
         advance(&self.durable, durable.ticket);
@@ -209,7 +210,7 @@ impl Stream {
         let look = || {
             let disk = self.directory.space().ok()?;
             let owed = tp_log::unreserved_bytes(&self.directory, reserve_bytes);
-            Some(DiskFigures { free_bytes: disk.free_bytes.saturating_sub(owed), ..disk })
+            Some(DiskStats { free_bytes: disk.free_bytes.saturating_sub(owed), ..disk })
         };
         let fits = self.room.admit(bytes as u64, MARGIN_BYTES + self.unsynced_bytes, look);
         if !fits && !was_short {
@@ -248,15 +249,15 @@ impl Stream {
         {
             advance(&detour.keep_from, self.sequencer.oldest_segment());
         }
-        self.hand_over_chores();
+        self.hand_over_maintenance();
         self.purge();
         self.offered = *self.visible.borrow();
         self.meter.tick(self.started.elapsed());
     }
 
     /// Gives whether the disk has taken them all.
-    pub fn hand_over_chores(&mut self) -> bool {
-        self.disk.hand_over(self.sequencer.poll_chores())
+    pub fn hand_over_maintenance(&mut self) -> bool {
+        self.disk.hand_over(self.sequencer.poll_maintenance())
     }
 
     /// Waits until `ticket` is synced.

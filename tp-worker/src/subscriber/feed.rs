@@ -7,13 +7,13 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tp_log::LogError;
-use tp_net::server::Ending;
 use tp_net::{FrameWriter, NetError};
 use tp_proto::position::Cursor;
-use tp_proto::status::Source;
+use tp_proto::stats::Source;
 use tp_proto::subject::Filters;
 use tp_proto::time::Timestamp;
 use tp_proto::wire::{HEARTBEAT, Reply};
+use tp_runtime::server::CloseReason;
 
 use super::Reached;
 use super::send::write_promptly;
@@ -79,7 +79,7 @@ impl<'a> Feed<'a> {
         }
     }
 
-    pub async fn run(mut self) -> Result<(), Ending> {
+    pub async fn run(mut self) -> Result<(), CloseReason> {
         loop {
             self.keep_in_touch().await?;
             match self.next_step() {
@@ -138,7 +138,7 @@ impl<'a> Feed<'a> {
         (cursor >= stream.sequencer.head()).then(|| stream.sequencer.logged(now))
     }
 
-    async fn wait(&mut self) -> Result<(), Ending> {
+    async fn wait(&mut self) -> Result<(), CloseReason> {
         let due = self.progress_due();
         tokio::select! {
             biased;
@@ -149,7 +149,7 @@ impl<'a> Feed<'a> {
     }
 
     /// A subscriber that wants records again asks on a new connection.
-    async fn rest(&mut self) -> Result<(), Ending> {
+    async fn rest(&mut self) -> Result<(), CloseReason> {
         loop {
             let closing = self.phase.wait_for(|&phase| phase == Phase::Closing);
             if timeout(HEARTBEAT, closing).await.is_ok() {
@@ -274,7 +274,7 @@ impl<'a> Feed<'a> {
         Ok(())
     }
 
-    async fn replay(&mut self, until: Cursor) -> Result<(), Ending> {
+    async fn replay(&mut self, until: Cursor) -> Result<(), CloseReason> {
         let mut served =
             Served::new(self.stream.borrow().replays.begin(self.filters.clone()), until);
         while self.seat.cursor.get() < until {

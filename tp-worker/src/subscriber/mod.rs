@@ -15,12 +15,12 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
-use tp_net::server::{Ending, out_of_turn};
 use tp_net::{Connection, FrameReader};
 use tp_proto::position::Cursor;
-use tp_proto::status::Source;
+use tp_proto::stats::Source;
 use tp_proto::subject::Filters;
 use tp_proto::wire::{Refusal, Reply, Request, Subscribed, Subscription};
+use tp_runtime::server::{CloseReason, unexpected_request};
 
 use self::feed::Feed;
 use crate::budget::RECORD_OVERHEAD_BYTES;
@@ -44,7 +44,7 @@ pub(crate) async fn serve(
     connection: &mut Connection,
     peer: Peer,
     mut subscription: Subscription,
-) -> Result<(), Ending> {
+) -> Result<(), CloseReason> {
     let Connection { reader, writer, .. } = connection;
     subscription.filters = permit::subscriber(&peer.grant, &subscription)?;
     let filters = Arc::new(Filters::parse(&subscription.filters).map_err(permit::bad_filters)?);
@@ -53,9 +53,9 @@ pub(crate) async fn serve(
         tokio::select! {
             biased;
             refusal = &mut revoked => Err(refusal.into()),
-            joined = join(stream, peer, &subscription, &filters) => joined.map_err(Ending::from),
+            joined = join(stream, peer, &subscription, &filters) => joined.map_err(CloseReason::from),
             // A search can be long, and is not finished for a client that has gone.
-            heard = reader.header() => Err(heard.map_or_else(Ending::from, |_| out_of_turn().into())),
+            heard = reader.header() => Err(heard.map_or_else(CloseReason::from, |_| unexpected_request().into())),
         }
     };
     let (seat, subscribed) = with_heartbeats(writer, joining).await??;
@@ -121,7 +121,7 @@ async fn listen(
     reader: &mut FrameReader,
     seat: &Seat,
     reached: mpsc::Sender<Reached>,
-) -> Result<(), Ending> {
+) -> Result<(), CloseReason> {
     loop {
         match reader.next(MAX_REMARK_BYTES).await?.message()? {
             Request::Ping(received, taken) => {
@@ -129,9 +129,9 @@ async fn listen(
                 seat.taken.set(taken);
             }
             Request::Reached { cursor, obstacle } => {
-                reached.try_send((cursor, obstacle)).map_err(|_| out_of_turn())?;
+                reached.try_send((cursor, obstacle)).map_err(|_| unexpected_request())?;
             }
-            _ => return Err(out_of_turn().into()),
+            _ => return Err(unexpected_request().into()),
         }
         seat.heard.set(Instant::now());
     }

@@ -1,7 +1,7 @@
 //! Where a subscriber's next messages come from.
 
 use tp_proto::position::Cursor;
-use tp_proto::status::Source;
+use tp_proto::stats::Source;
 
 /// The stream, as it matters to this decision. `ring_start <= durable <= visible`.
 #[derive(Clone, Copy, Debug)]

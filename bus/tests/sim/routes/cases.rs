@@ -1,14 +1,14 @@
 //! Single faults, each with the exact outcome.
 
 use tp_bus::parts::Terms;
-use tp_proto::bus::duties::Crossing;
-use tp_proto::bus::parcel::{Parcel, Way};
-use tp_proto::bus::party::{Party, Role};
+use tp_proto::bus::bus_batch::{Addressing, BusBatch};
+use tp_proto::bus::participant::{Participant, Role};
 use tp_proto::bus::{DaemonId, Inbox};
+use tp_runtime::config::forwarding::LinkFilters;
 
 use super::audit::audit;
 use super::daemon::{Heard, batch};
-use super::plan::{Plan, crossing};
+use super::plan::{Plan, link_filters};
 use super::world::{Listener, RELIABILITY, World};
 use crate::{millis, seconds};
 
@@ -44,7 +44,9 @@ fn messages_sent(world: &World, route: usize, end: usize) -> u64 {
 fn a_reply_finds_its_way_back_though_no_interest_in_its_inbox_ever_crosses() {
     // Nothing at all is allowed the way that the reply goes, and the requester is a moment old.
     let mut plan = Plan::line();
-    plan.routes.iter_mut().for_each(|it| it.crossings = [crossing("", "ASK"), crossing("ASK", "")]);
+    plan.routes
+        .iter_mut()
+        .for_each(|it| it.link_filters = [link_filters("", "ASK"), link_filters("ASK", "")]);
     let mut world = World::new(plan, ROOMY, 31);
     world.join(6, "ASK", true);
     world.run(millis(500));
@@ -57,7 +59,7 @@ fn a_reply_finds_its_way_back_though_no_interest_in_its_inbox_ever_crosses() {
 #[test]
 fn only_what_is_allowed_and_listened_to_crosses() {
     let mut plan = Plan::line();
-    plan.routes[1].crossings = [crossing("", "FX.> NEWS"), crossing("*.EUR NEWS", "")];
+    plan.routes[1].link_filters = [link_filters("", "FX.> NEWS"), link_filters("*.EUR NEWS", "")];
     let mut world = World::new(plan, ROOMY, 1);
     let (near, far) = (listen(&mut world, 1, ">"), listen(&mut world, 6, "FX.> STOCK.>"));
     world.publish(0, &["FX.JPY", "NEWS", "FX.EUR", "STOCK.EUR"], 1, None);
@@ -105,8 +107,8 @@ fn losing_either_path_of_a_pair_or_a_triangle_loses_nothing() {
 fn a_loss_that_a_faster_path_told_first_is_told_again_behind_the_slower_paths_messages() {
     // The third network is reached through the second for STOCK, and directly for FX.
     let mut plan = Plan::triangle();
-    plan.routes[1].crossings[1] = crossing("STOCK", "");
-    plan.routes[2].crossings[0] = crossing("FX", "");
+    plan.routes[1].link_filters[1] = link_filters("STOCK", "");
+    plan.routes[2].link_filters[0] = link_filters("FX", "");
     let mut world = World::new(plan, ROOMY, 8);
     let listeners = [4, 5].map(|host| listen(&mut world, host, "FX STOCK"));
     world.wires[2].stalled_until = world.time() + seconds(4);
@@ -121,7 +123,9 @@ fn a_loss_that_a_faster_path_told_first_is_told_again_behind_the_slower_paths_me
 fn a_report_of_a_loss_does_not_go_round_a_loop_whose_links_all_hold_pieces() {
     // Each site takes FX the long way round, and the rest of a piece from the faster, direct link.
     let mut plan = Plan::new(&[0, 1, 2].repeat(7), &[[0, 1], [1, 2], [2, 0]]);
-    plan.routes.iter_mut().for_each(|it| it.crossings = [crossing("FX", ">"), crossing(">", "FX")]);
+    plan.routes
+        .iter_mut()
+        .for_each(|it| it.link_filters = [link_filters("FX", ">"), link_filters(">", "FX")]);
     let mut world = World::new(plan, ROOMY, 9);
     world.wires.iter_mut().for_each(|it| it.delay = millis(10));
     let listeners = [0, 1, 2].map(|host| listen(&mut world, host, ">"));
@@ -244,18 +248,18 @@ fn what_a_reload_forbids_leaves_the_backlog_too() {
     world.cut(0);
     world.publish(0, &["A", "SECRET", "A"], 1, None);
     world.run(seconds(1));
-    world.plan.routes[0].crossings[0] = crossing(">", "A");
+    world.plan.routes[0].link_filters[0] = link_filters(">", "A");
     world.wires[0].is_cut = false;
     world.run(seconds(1));
     assert_eq!(subjects(&listener), ["A", "A"]);
 }
 
 /// Changes one end's filters while its link stays up.
-fn reload(world: &mut World, route: usize, end: usize, new: Crossing) {
+fn reload(world: &mut World, route: usize, end: usize, new: LinkFilters) {
     let (ends, time) = (world.plan.routes[route].ends, world.time());
     let (peer, terms) = (world.id(ends[1 - end]).unwrap(), Terms::new(&new, None));
     world.daemon(ends[end]).steer(time, |routes, _| routes.set_terms(peer, terms));
-    world.plan.routes[route].crossings[end] = new;
+    world.plan.routes[route].link_filters[end] = new;
 }
 
 fn stream_both(world: &mut World, count: u64) {
@@ -269,12 +273,12 @@ fn stream_both(world: &mut World, count: u64) {
 fn widening_one_of_two_paths_repeats_nothing_and_loses_nothing_silently() {
     for (seed, route) in (0..12).zip([0, 1].into_iter().cycle()) {
         let mut plan = Plan::pair();
-        plan.routes[0].crossings[1] = crossing("FX", "");
-        plan.routes[1].crossings[1] = crossing("STOCK", "");
+        plan.routes[0].link_filters[1] = link_filters("FX", "");
+        plan.routes[1].link_filters[1] = link_filters("STOCK", "");
         let mut world = World::new(plan, ROOMY, seed);
         let listeners = [3, 4, 5].map(|host| listen(&mut world, host, "FX STOCK"));
         stream_both(&mut world, 300);
-        reload(&mut world, route, 1, crossing(">", ""));
+        reload(&mut world, route, 1, link_filters(">", ""));
         stream_both(&mut world, 600);
         world.run(seconds(2));
         assert!(listeners.iter().all(|it| audit(&world, it, true, true).delivered > 800));
@@ -289,7 +293,7 @@ fn narrowing_a_path_with_a_backlog_leaves_its_subjects_to_the_spare() {
         stream_both(&mut world, 300);
         world.wires[route].stalled_until = world.time() + millis(120);
         stream_both(&mut world, 100);
-        reload(&mut world, route, 0, crossing("", "FX"));
+        reload(&mut world, route, 0, link_filters("", "FX"));
         stream_both(&mut world, 600);
         world.run(seconds(2));
         assert!(listeners.iter().all(|it| audit(&world, it, true, true).delivered > 900));
@@ -299,18 +303,18 @@ fn narrowing_a_path_with_a_backlog_leaves_its_subjects_to_the_spare() {
 #[test]
 fn a_certified_listener_never_gets_a_note_without_what_another_route_allows() {
     let mut plan = Plan::pair();
-    plan.routes[0].crossings = [crossing("", "FX"), crossing("FX", "")];
-    plan.routes[1].crossings = [crossing("", "ORDER"), crossing("ORDER", "")];
+    plan.routes[0].link_filters = [link_filters("", "FX"), link_filters("FX", "")];
+    plan.routes[1].link_filters = [link_filters("", "ORDER"), link_filters("ORDER", "")];
     let mut world = World::new(plan, ROOMY, 7);
     let (ordinary, certified) = (world.listen(5, "FX ORDER"), world.listen(5, "FX ORDER"));
-    let listener = Party::new(Role::Listener, "desk").unwrap();
+    let listener = Participant::new(Role::Listener, "desk").unwrap();
     world.daemon(5).admit(certified.seat, &listener);
-    let (sender, seat) = (Party::new(Role::Sender, "s").unwrap(), world.listen(0, "").seat);
+    let (sender, seat) = (Participant::new(Role::Sender, "s").unwrap(), world.listen(0, "").seat);
     world.daemon(0).admit(seat, &sender);
     world.run(millis(500));
-    let send = |world: &mut World, host, parcel: Parcel| {
+    let send = |world: &mut World, host, bus_batch: BusBatch| {
         let time = world.time();
-        world.daemon(host).publish(parcel, time);
+        world.daemon(host).publish(bus_batch, time);
         world.run(seconds(1));
     };
     let carried = |way, subjects: &[&str]| {
@@ -321,7 +325,7 @@ fn a_certified_listener_never_gets_a_note_without_what_another_route_allows() {
     send(&mut world, 0, sender.say(None, &0u8));
     send(&mut world, 5, listener.say(None, &0u8));
     certified.log.borrow_mut().clear();
-    for way in [Way::Request(Inbox::default()), Way::Addressed(certified.inbox)] {
+    for way in [Addressing::Request(Inbox::default()), Addressing::Addressed(certified.inbox)] {
         send(&mut world, 0, carried(way, &["ORDER"]));
         send(&mut world, 0, carried(way, &["FX", "ORDER"]));
     }

@@ -11,11 +11,11 @@ use fastrand::Rng;
 use tp_bus::parts::{Client, Exchange, Granted, Next, Routes};
 use tp_bus::protocol::{Protocol, Settings};
 use tp_proto::batch::{BatchBuilder, BatchDecoder, Encoding, Entry};
-use tp_proto::bus::parcel::Parcel;
-use tp_proto::bus::party::Party;
-use tp_proto::bus::settings::BusSettings;
+use tp_proto::bus::bus_batch::BusBatch;
+use tp_proto::bus::participant::Participant;
 use tp_proto::bus::{DaemonId, Inbox};
 use tp_proto::time::Timestamp;
+use tp_runtime::config::bus::BusSettings;
 
 use crate::network::{Datagram, Node};
 
@@ -96,8 +96,8 @@ impl Daemon {
         (seat, inbox)
     }
 
-    pub fn admit(&mut self, seat: u32, party: &Party) {
-        self.exchange.clients.admit(seat, party).unwrap();
+    pub fn admit(&mut self, seat: u32, participant: &Participant) {
+        self.exchange.clients.admit(seat, participant).unwrap();
     }
 
     pub fn leave(&mut self, seat: u32) {
@@ -109,8 +109,8 @@ impl Daemon {
         self.exchange.protocol.as_ref().unwrap().has_room()
     }
 
-    pub fn publish(&mut self, parcel: Parcel, time: Duration) {
-        self.exchange.publish(parcel, &anything(), time - self.started).unwrap();
+    pub fn publish(&mut self, bus_batch: BusBatch, time: Duration) {
+        self.exchange.publish(bus_batch, &anything(), time - self.started).unwrap();
     }
 
     fn run_programs(&mut self, time: Duration) {
@@ -119,8 +119,8 @@ impl Daemon {
             let (queue, mut log) =
                 (&mut self.exchange.clients.client(seat).unwrap().queue, program.log.borrow_mut());
             while let Some(next) = queue.next(time - self.started) {
-                let parcels = match next {
-                    Next::Parcels(parcels) => parcels,
+                let bus_batches = match next {
+                    Next::BusBatches(bus_batches) => bus_batches,
                     Next::Loss(loss) => {
                         assert!(!loss.is_slow);
                         log.push(Heard::Loss(loss.count));
@@ -128,10 +128,11 @@ impl Daemon {
                     }
                 };
                 queue.confirm();
-                for parcel in parcels.into_iter().map(|mut it| Parcel::split_from(&mut it).unwrap())
+                for bus_batch in
+                    bus_batches.into_iter().map(|mut it| BusBatch::split_from(&mut it).unwrap())
                 {
-                    let reply = parcel.reply().filter(|_| program.answers);
-                    for (source, id, subject) in messages(&parcel) {
+                    let reply = bus_batch.reply().filter(|_| program.answers);
+                    for (source, id, subject) in messages(&bus_batch) {
                         replies.extend(reply.map(|inbox| (id, inbox.to_string())));
                         log.push(Heard::Message { source, id, subject });
                     }
@@ -140,14 +141,14 @@ impl Daemon {
         }
         for (id, inbox) in replies {
             let (batch, count) = batch(self.id, &[(id, &inbox)], 1);
-            self.publish(Parcel::new(count, None, &batch), time);
+            self.publish(BusBatch::new(count, None, &batch), time);
         }
     }
 }
 
 /// Each message's source, id and subject. A note has no source.
-pub fn messages(parcel: &Parcel) -> Vec<(DaemonId, u64, String)> {
-    let (mut decoder, batch) = (BatchDecoder::default(), parcel.batch());
+pub fn messages(bus_batch: &BusBatch) -> Vec<(DaemonId, u64, String)> {
+    let (mut decoder, batch) = (BatchDecoder::default(), bus_batch.batch());
     let entries = std::iter::from_fn(|| decoder.next(batch).unwrap()).map(|it| it.entry(batch));
     let text = |bytes| str::from_utf8(bytes).unwrap();
     let source = |origin| DaemonId(u64::from_str_radix(text(origin), 16).unwrap_or(0));

@@ -2,8 +2,10 @@
 
 use fastrand::Rng;
 use tp_proto::bus::DaemonId;
-use tp_proto::bus::parcel::Parcel;
-use tp_proto::bus::route::{Content, MAX_HOPS, Piece, Want, Wants, Word};
+use tp_proto::bus::bus_batch::BusBatch;
+use tp_proto::bus::route::{
+    FragmentContent, InterestEntry, InterestUpdate, MAX_HOPS, RouteFragment, RouteMessage,
+};
 
 use super::daemon::batch;
 use super::plan::Plan;
@@ -20,21 +22,21 @@ fn texts(random: &mut Rng) -> Vec<String> {
     TEXTS.iter().chain(&["a..b"]).filter(|_| random.bool()).map(|it| it.to_string()).collect()
 }
 
-fn piece(random: &mut Rng, ids: &[DaemonId]) -> Piece {
+fn piece(random: &mut Rng, ids: &[DaemonId]) -> RouteFragment {
     let subjects: Vec<_> =
         (0..random.u64(1..4)).map(|id| (id, TEXTS[random.usize(1..3)])).collect();
     let odd = [(0, TEXTS[random.usize(4..8)])];
     let (bytes, count) =
         batch(DaemonId(1), &[&subjects[..], &odd[..random.usize(..2)]].concat(), 1);
-    let parcel = Parcel::new(count + u16::from(random.u8(..20) == 0), None, &bytes);
+    let bus_batch = BusBatch::new(count + u16::from(random.u8(..20) == 0), None, &bytes);
     let content = match random.u8(..8) {
-        0 => Content::Empty,
-        1 | 2 => Content::Lost,
-        3 => Content::Unknown,
-        _ => Content::Parcel { parcel, is_cut: random.bool() },
+        0 => FragmentContent::Empty,
+        1 | 2 => FragmentContent::Lost,
+        3 => FragmentContent::Unknown,
+        _ => FragmentContent::BusBatch { bus_batch, is_cut: random.bool() },
     };
     let [one, other, since, round] = [(); 4].map(|()| number(random));
-    Piece {
+    RouteFragment {
         source: DaemonId(random.u64(1..200)),
         to: random.choice(ids).copied().filter(|_| random.u8(..5) == 0),
         lane: random.u64(..3),
@@ -47,16 +49,16 @@ fn piece(random: &mut Rng, ids: &[DaemonId]) -> Piece {
     }
 }
 
-fn word(random: &mut Rng, ids: &[DaemonId]) -> Word {
+fn word(random: &mut Rng, ids: &[DaemonId]) -> RouteMessage {
     let [version, round] = [(); 2].map(|()| number(random));
     let daemon = random.choice(ids).unwrap().0;
     match random.u8(..8) {
-        0 => Word::Received(round),
-        1 => Word::Beacon(random.bool().then_some(daemon)),
+        0 => RouteMessage::Received(round),
+        1 => RouteMessage::Beacon(random.bool().then_some(daemon)),
         2 => {
-            let want = |filter| Want { filter, trail: vec![3; version as usize % 20] };
+            let want = |filter| InterestEntry { filter, trail: vec![3; version as usize % 20] };
             let [added, removed] = [(); 2].map(|()| texts(random).into_iter().map(want).collect());
-            Word::Wants(Wants {
+            RouteMessage::InterestUpdate(InterestUpdate {
                 base: random.bool().then_some(round),
                 version,
                 added,
@@ -64,8 +66,8 @@ fn word(random: &mut Rng, ids: &[DaemonId]) -> Word {
                 siblings: vec![],
             })
         }
-        3 | 4 => Word::Applied { daemon, version, round },
-        _ => Word::Lane { id: random.u64(..3), filters: texts(random) },
+        3 | 4 => RouteMessage::Applied { daemon, version, round },
+        _ => RouteMessage::Lane { id: random.u64(..3), filters: texts(random) },
     }
 }
 
@@ -94,7 +96,7 @@ fn nonsense_harms_no_daemon() {
                 _ => {
                     let mut frame = 0u64.to_le_bytes().to_vec();
                     piece.encode_head(&mut frame);
-                    frame.extend(piece.parcel().iter().flat_map(|it| it.bytes()));
+                    frame.extend(piece.bus_batch().iter().flat_map(|it| it.bytes()));
                     _ = world.daemon(0).exchange.handle_pieces(peer, frame.into(), time);
                 }
             }

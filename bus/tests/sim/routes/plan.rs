@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use tp_proto::bus::duties::Crossing;
 use tp_proto::subject::Filter;
+use tp_runtime::config::forwarding::LinkFilters;
 
 #[derive(Clone, Debug)]
 pub struct Route {
     pub ends: [usize; 2],
-    pub crossings: [Crossing; 2],
+    pub link_filters: [LinkFilters; 2],
 }
 
 #[derive(Clone, Debug)]
@@ -18,9 +18,9 @@ pub struct Plan {
     pub routes: Vec<Route>,
 }
 
-pub fn crossing(import: &str, export: &str) -> Crossing {
+pub fn link_filters(import: &str, export: &str) -> LinkFilters {
     let list = |text: &str| text.split_whitespace().map(String::from).collect();
-    Crossing { import: list(import), export: list(export), ..Crossing::default() }
+    LinkFilters { import: list(import), export: list(export), ..LinkFilters::default() }
 }
 
 pub fn matches(filters: &[String], subject: &str) -> bool {
@@ -30,15 +30,15 @@ pub fn matches(filters: &[String], subject: &str) -> bool {
 impl Route {
     /// Whether a subject may go from this end to the other.
     pub fn allows(&self, end: usize, subject: &str) -> bool {
-        matches(&self.crossings[end].export, subject)
-            && matches(&self.crossings[1 - end].import, subject)
+        matches(&self.link_filters[end].export, subject)
+            && matches(&self.link_filters[1 - end].import, subject)
     }
 }
 
 impl Plan {
     /// Every link allows everything.
     pub fn new(networks: &[usize], links: &[[usize; 2]]) -> Self {
-        let route = |&ends| Route { ends, crossings: [(); 2].map(|()| crossing(">", ">")) };
+        let route = |&ends| Route { ends, link_filters: [(); 2].map(|()| link_filters(">", ">")) };
         Self { networks: networks.to_vec(), routes: links.iter().map(route).collect() }
     }
 

@@ -2,7 +2,7 @@
 
 use super::audit::{audit, audit_replies};
 use super::daemon::Heard;
-use super::plan::{Plan, crossing, matches};
+use super::plan::{Plan, link_filters, matches};
 use super::world::{Listener, RELIABILITY, World};
 use crate::network::Link;
 use crate::sweep::{Counts, sweep};
@@ -43,12 +43,12 @@ fn draw_plan(random: &mut fastrand::Rng, seed: u64) -> Plan {
         [Plan::two_sites, Plan::line, Plan::triangle, Plan::pair, Plan::line_of_pairs, Plan::mesh];
     let mut plan = plans[seed as usize % plans.len()]();
     let (style, mut any) = (random.u8(..3), || FILTERS[random.usize(..FILTERS.len())]);
-    let common = crossing(any(), any());
-    for it in plan.routes.iter_mut().flat_map(|it| &mut it.crossings) {
+    let common = link_filters(any(), any());
+    for it in plan.routes.iter_mut().flat_map(|it| &mut it.link_filters) {
         match style {
             0 => {}
             1 => *it = common.clone(),
-            _ => *it = crossing(any(), any()),
+            _ => *it = link_filters(any(), any()),
         }
     }
     plan
@@ -108,12 +108,12 @@ fn history(seed: u64, is_traced: bool) -> Counts {
             !is_safe || !world.plan.is_tree() || found.losses == 0,
             "a loss was told for nothing"
         );
-        let figures = [
+        let stats = [
             ("delivered", found.delivered),
             ("missed", found.missed),
             ("losses told", found.losses),
         ];
-        figures.into_iter().for_each(|(name, count)| *counts.entry(name).or_default() += count);
+        stats.into_iter().for_each(|(name, count)| *counts.entry(name).or_default() += count);
     }
     let replies = audit_replies(&requester);
     *counts.entry("replies").or_default() += replies;

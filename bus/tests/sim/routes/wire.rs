@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use tp_bus::parts::{Outgoing, Shared};
 use tp_proto::bus::DaemonId;
-use tp_proto::bus::route::{Piece, Word};
+use tp_proto::bus::route::{RouteFragment, RouteMessage};
 use tp_proto::wire;
 
 use super::daemon::{Daemon, messages};
@@ -69,11 +69,13 @@ impl Wire {
         {
             let mut bytes = Vec::new();
             match &outgoing {
-                Outgoing::Word(word) => wire::encode_into(word, &mut bytes),
+                Outgoing::RouteMessage(word) => wire::encode_into(word, &mut bytes),
                 Outgoing::Pieces(parts) => bytes = parts.concat(),
             }
-            let (is_word, bytes) = (matches!(outgoing, Outgoing::Word(_)), Bytes::from(bytes));
-            way.frames_sent += u64::from(!matches!(outgoing, Outgoing::Word(Word::Received(_))));
+            let (is_word, bytes) =
+                (matches!(outgoing, Outgoing::RouteMessage(_)), Bytes::from(bytes));
+            way.frames_sent +=
+                u64::from(!matches!(outgoing, Outgoing::RouteMessage(RouteMessage::Received(_))));
             for subject in subjects(bytes.clone()).filter(|_| !is_word) {
                 way.messages_sent += 1;
                 assert!(
@@ -111,6 +113,8 @@ impl Wire {
 /// The subjects in a frame of pieces. It is read only as they are asked for.
 fn subjects(mut frame: Bytes) -> impl Iterator<Item = String> {
     frame.advance(frame.len().min(size_of::<u64>()));
-    let pieces = std::iter::from_fn(move || Piece::split_from(&mut frame).ok());
-    pieces.flat_map(|it| it.parcel().map(messages).unwrap_or_default()).map(|(.., subject)| subject)
+    let pieces = std::iter::from_fn(move || RouteFragment::split_from(&mut frame).ok());
+    pieces
+        .flat_map(|it| it.bus_batch().map(messages).unwrap_or_default())
+        .map(|(.., subject)| subject)
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use tp_bus::parts::Terms;
 use tp_bus::protocol::Settings;
-use tp_proto::bus::parcel::Parcel;
+use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::{DaemonId, Inbox};
 
 use super::daemon::{Daemon, Heard, Log, batch};
@@ -160,7 +160,7 @@ impl World {
             (source.subjects.len() as u64..).zip(subjects.iter().copied()).collect();
         source.subjects.extend(subjects);
         let (batch, count) = batch(daemon.id, &messages, size);
-        daemon.publish(Parcel::new(count, reply, &batch), time);
+        daemon.publish(BusBatch::new(count, reply, &batch), time);
     }
 
     pub fn run(&mut self, span: Duration) {
@@ -189,7 +189,7 @@ impl World {
             }
             if let Some(peer) = ids[1 - end].filter(|_| is_made) {
                 let (terms, session) =
-                    (Terms::new(&route.crossings[end], None), self.random.u64(..));
+                    (Terms::new(&route.link_filters[end], None), self.random.u64(..));
                 let former = way.last_peer.replace(peer).filter(|&it| it != peer);
                 daemon.steer(time, |routes, now| {
                     former.inspect(|&it| routes.close(it, now));

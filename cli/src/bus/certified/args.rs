@@ -9,7 +9,7 @@ use tp_client::bus::certified::{ListenerBuilder, SenderBuilder};
 use crate::args::{parse_duration, parse_size};
 
 #[derive(clap::Args)]
-pub struct PartyArgs {
+pub struct ParticipantArgs {
     /// Use certified delivery, under a name that is the same at each run
     #[arg(long, value_name = "NAME")]
     pub certified: Option<String>,
@@ -19,7 +19,7 @@ pub struct PartyArgs {
     pub ledger: Option<PathBuf>,
 }
 
-impl PartyArgs {
+impl ParticipantArgs {
     /// The listener confirms nothing by itself.
     pub fn listener(&self, bus: BusBuilder, name: &str) -> ListenerBuilder {
         let builder = bus.certified_listener(name).explicit(true);
@@ -30,7 +30,7 @@ impl PartyArgs {
 #[derive(clap::Args)]
 pub struct SenderArgs {
     #[command(flatten)]
-    pub party: PartyArgs,
+    pub participant: ParticipantArgs,
 
     /// Keep the messages for this listener, even if it has never run. May be repeated
     #[arg(long = "listener", value_name = "NAME", requires = "certified")]
@@ -48,7 +48,7 @@ pub struct SenderArgs {
 impl SenderArgs {
     pub fn builder(&self, bus: BusBuilder, name: &str) -> SenderBuilder {
         let mut builder = bus.certified_sender(name);
-        builder = self.party.ledger.iter().fold(builder, SenderBuilder::ledger);
+        builder = self.participant.ledger.iter().fold(builder, SenderBuilder::ledger);
         builder = self.time_limit.into_iter().fold(builder, SenderBuilder::time_limit);
         builder = self.ledger_limit.into_iter().fold(builder, SenderBuilder::limit_bytes);
         self.listeners.iter().fold(builder, |builder, name| builder.listener(name))

@@ -7,6 +7,6 @@ mod publish;
 mod removal;
 mod reporter;
 
-pub use self::args::{PartyArgs, SenderArgs};
+pub use self::args::{ParticipantArgs, SenderArgs};
 pub use self::listen::listen;
 pub use self::publish::publish;

@@ -9,7 +9,7 @@ use tp_client::bus::Machine;
 use tp_client::bus::certified::{Ledger, Sending};
 use tp_log::ledger::Owner;
 use tp_log::{Directory, LogError, Now};
-use tp_proto::bus::party::{Party, Role};
+use tp_proto::bus::participant::{Participant, Role};
 
 use super::reporter::list;
 use crate::failure::{Usage, note};
@@ -30,11 +30,11 @@ pub fn remove_listener(path: &Path, owner: Owner, listener: &str) -> anyhow::Res
     })?;
     become_owner(path, &format!("bus ledger --remove-listener {listener}"))?;
 
-    let party = Party::new(Role::Sender, &owner.name)?;
+    let participant = Participant::new(Role::Sender, &owner.name)?;
     let now = Now { wall: Timestamp::now(), uptime: Duration::ZERO };
     let ids = [fastrand::u64(..), fastrand::u64(..)];
     let (ledger, mut disk) = Ledger::open(directory, owner, u64::MAX, ids, now)?;
-    let mut sending = Sending::new(party, ledger, fastrand::u64(..), now);
+    let mut sending = Sending::new(participant, ledger, fastrand::u64(..), now);
     // The sender's next run reports these expiries again.
     while let Some(Ok(_)) = sending.poll_notice() {}
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use tp_log::{Chores, Commit, LogError, Point, Reader, Storage, Writer};
+use tp_log::{Commit, CommitPoint, LogError, Maintenance, Reader, Storage, Writer};
 use tp_proto::position::{Cursor, StreamId};
 use tp_proto::record::Record;
 
@@ -15,7 +15,7 @@ const MAX_READERS: usize = 8;
 /// Work for a [`Disk`].
 pub struct Job {
     pub(super) commit: Option<Commit>,
-    pub(super) chores: Chores,
+    pub(super) maintenance: Maintenance,
     pub(super) read: Option<Read>,
 }
 
@@ -28,7 +28,7 @@ pub(super) struct Read {
 /// What became of a [`Job`].
 pub struct Outcome {
     /// An error here is the ledger's end.
-    pub(super) synced: Result<Option<Point>, LogError>,
+    pub(super) synced: Result<Option<CommitPoint>, LogError>,
     /// Why the rest could not be written. The next job tries it again.
     pub(super) blocked: Option<LogError>,
     pub(super) free_bytes: u64,
@@ -39,25 +39,25 @@ pub struct Outcome {
 pub struct Disk<S: Storage> {
     writer: Writer<S>,
     id: StreamId,
-    chores: Chores,
+    maintenance: Maintenance,
     readers: VecDeque<(String, Reader<S>)>,
 }
 
 impl<S: Storage + Clone> Disk<S> {
     pub(super) fn new(writer: Writer<S>, id: StreamId) -> Self {
-        Self { writer, id, chores: Chores::default(), readers: VecDeque::new() }
+        Self { writer, id, maintenance: Maintenance::default(), readers: VecDeque::new() }
     }
 
     /// Does a job on this thread.
-    pub fn run(&mut self, Job { commit, chores, read }: Job) -> Outcome {
+    pub fn run(&mut self, Job { commit, maintenance, read }: Job) -> Outcome {
         let records = read.map(|read| self.read(read));
         commit.into_iter().for_each(|commit| self.writer.push(commit));
         // A reader would keep the space of a segment that has been removed. The one just used is in
         // a segment that is still needed.
-        if !chores.is_empty() {
+        if !maintenance.is_empty() {
             self.readers.truncate(records.is_some().into());
         }
-        self.chores.absorb(chores);
+        self.maintenance.absorb(maintenance);
         let mut blocked = None;
         let synced = self.write(&mut blocked);
         if let Err(LogError::Lost(loss)) = &synced {
@@ -70,8 +70,8 @@ impl<S: Storage + Clone> Disk<S> {
         self.writer.storage().space().map_or(u64::MAX, |disk| disk.free_bytes)
     }
 
-    fn write(&mut self, blocked: &mut Option<LogError>) -> Result<Option<Point>, LogError> {
-        match self.chores.run(self.writer.storage()) {
+    fn write(&mut self, blocked: &mut Option<LogError>) -> Result<Option<CommitPoint>, LogError> {
+        match self.maintenance.run(self.writer.storage()) {
             Ok(()) | Err(LogError::Io { .. }) => {}
             Err(error) => return Err(error),
         }

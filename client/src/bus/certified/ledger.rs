@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tp_log::ledger::{self, Contents, Owner};
+use tp_log::settings::{SEGMENT_SIZE_RANGE, StreamSettings};
 use tp_log::{LogError, MARGIN_BYTES, Now, Reader, Sequencer, Storage, Ticket};
 use tp_proto::position::{Cursor, Epoch, Position, StreamId};
 use tp_proto::record::{Kind, Record};
-use tp_proto::settings::{SEGMENT_SIZE_RANGE, StreamSettings};
 
 use super::deadlines::Deadlines;
 use super::disk::{Disk, Job, Outcome, Read};
@@ -175,9 +175,9 @@ impl Ledger {
             self.ticked = now.uptime;
         }
         let is_retry = is_due && (std::mem::take(&mut self.is_short) || self.is_behind());
-        let (commit, chores) = (self.log.poll_commit(), self.log.poll_chores());
-        self.is_busy = commit.is_some() || !chores.is_empty() || read.is_some() || is_retry;
-        self.is_busy.then_some(Job { commit, chores, read })
+        let (commit, maintenance) = (self.log.poll_commit(), self.log.poll_maintenance());
+        self.is_busy = commit.is_some() || !maintenance.is_empty() || read.is_some() || is_retry;
+        self.is_busy.then_some(Job { commit, maintenance, read })
     }
 
     /// Gives what was read, if anything was to be.

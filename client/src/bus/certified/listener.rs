@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use tp_proto::bus::party::{Party, Role};
+use tp_proto::bus::participant::{Participant, Role};
 
 use super::{Listening, place};
 use crate::bus::line::listen_to;
@@ -52,17 +52,17 @@ impl ListenerBuilder {
         self,
         filters: impl IntoIterator<Item = T>,
     ) -> Result<Listener, Error> {
-        let party =
-            Party::new(Role::Listener, &self.name).map_err(|it| ErrorKind::Invalid.because(it))?;
+        let participant = Participant::new(Role::Listener, &self.name)
+            .map_err(|it| ErrorKind::Invalid.because(it))?;
         let filters = check_filters(filters)?;
         if filters.is_empty() {
             return Err(ErrorKind::Invalid.because(
                 "a certified listener needs a filter, or it would pass over all that it is owed",
             ));
         }
-        let way = self.bus.way(listen_to(&filters))?;
-        let (ledger, disk) = place::open(self.ledger, &party, LEDGER_BYTES).await?;
-        let listening = Listening::new(party, ledger, self.is_explicit, random_id()?);
+        let way = self.bus.connect_options(listen_to(&filters))?;
+        let (ledger, disk) = place::open(self.ledger, &participant, LEDGER_BYTES).await?;
+        let listening = Listening::new(participant, ledger, self.is_explicit, random_id()?);
         Ok(Listener { port: Port::open(listening, Some(disk), way).await? })
     }
 }
@@ -123,7 +123,7 @@ impl Drop for Listener {
 
 impl fmt::Debug for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.port.call(|it| it.party().name.clone());
+        let name = self.port.call(|it| it.participant().name.clone());
         f.debug_struct("Listener").field("name", &name).finish_non_exhaustive()
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use tp_log::ledger::Owner;
 use tp_log::{Directory, Memory, Now, Storage};
-use tp_proto::bus::party::{Party, Role};
+use tp_proto::bus::participant::{Participant, Role};
 
 use super::Ledger;
 use super::ledger::explain;
@@ -17,10 +17,11 @@ use crate::{Error, Timestamp};
 /// The ledger's uptime begins now.
 pub(super) async fn open(
     path: Option<PathBuf>,
-    party: &Party,
+    participant: &Participant,
     limit_bytes: u64,
 ) -> Result<(Ledger, Disk), Error> {
-    let owner = Owner { name: party.name.clone(), is_sender: party.role == Role::Sender };
+    let owner =
+        Owner { name: participant.name.clone(), is_sender: participant.role == Role::Sender };
     let opening = tokio::task::spawn_blocking(move || {
         let Some(path) = path else { return open_in(Memory::default(), (), owner, limit_bytes) };
         // It is made private. If that fails, the next call says why.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use tp_proto::bus::party::{Party, Role};
+use tp_proto::bus::participant::{Participant, Role};
 
 use super::{Debt, Notice, Order, Sending, place};
 use crate::bus::BusBuilder;
@@ -71,16 +71,18 @@ impl SenderBuilder {
 
     /// Opens the ledger and connects. What an earlier run left unconfirmed is delivered too.
     pub async fn connect(self) -> Result<Sender, Error> {
-        let party =
-            |role, name| Party::new(role, name).map_err(|it| ErrorKind::Invalid.because(it));
-        self.listeners.iter().try_for_each(|name| party(Role::Listener, name).map(drop))?;
-        let (party, way) = (party(Role::Sender, &self.name)?, self.bus.way(Vec::new())?);
+        let participant =
+            |role, name| Participant::new(role, name).map_err(|it| ErrorKind::Invalid.because(it));
+        self.listeners.iter().try_for_each(|name| participant(Role::Listener, name).map(drop))?;
+        let (participant, way) =
+            (participant(Role::Sender, &self.name)?, self.bus.connect_options(Vec::new())?);
         let default = if self.ledger.is_some() { DISK_LIMIT_BYTES } else { MEMORY_LIMIT_BYTES };
         let (ledger, disk) =
-            place::open(self.ledger, &party, self.limit_bytes.unwrap_or(default)).await?;
+            place::open(self.ledger, &participant, self.limit_bytes.unwrap_or(default)).await?;
         let now = tp_log::Now { wall: Timestamp::now(), uptime: Duration::ZERO };
         let port =
-            Port::open(Sending::new(party, ledger, random_id()?, now), Some(disk), way).await?;
+            Port::open(Sending::new(participant, ledger, random_id()?, now), Some(disk), way)
+                .await?;
         let sender = Sender { port, time_limit: self.time_limit };
         self.listeners.iter().try_for_each(|name| sender.port.call(|it| it.add_listener(name)))?;
         sender.flush().await?;
@@ -269,7 +271,7 @@ impl Drop for Sender {
 
 impl fmt::Debug for Sender {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.port.call(|it| it.party().name.clone());
+        let name = self.port.call(|it| it.participant().name.clone());
         f.debug_struct("Sender").field("name", &name).finish_non_exhaustive()
     }
 }

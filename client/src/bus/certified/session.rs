@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tp_proto::bus::Inbox;
-use tp_proto::bus::notes::Stamp;
+use tp_proto::bus::control_message::Stamp;
 
 use super::twins::AWAY_TIME;
 

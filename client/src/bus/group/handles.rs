@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use tp_proto::bus::party::{Party, Role};
+use tp_proto::bus::participant::{Participant, Role};
 
 use super::view::LONGEST_INTERVAL;
 use super::{Event, MemberInfo, Membership, Terms, Watching};
@@ -74,22 +74,24 @@ impl GroupBuilder {
     /// Connects, and joins the group.
     pub async fn join(self) -> Result<Member, Error> {
         let membership = Membership::new(
-            self.party(Role::Member)?,
+            self.participant(Role::Member)?,
             self.terms,
             self.bus.label(),
             random_id()?.max(1),
         );
-        Ok(Member(Port::open(membership, None, self.bus.way(Vec::new())?).await?))
+        Ok(Member(Port::open(membership, None, self.bus.connect_options(Vec::new())?).await?))
     }
 
     /// Connects, and watches the group without joining it.
     pub async fn monitor(self) -> Result<Monitor, Error> {
-        let watching =
-            Watching::new(self.party(Role::Monitor)?, self.terms.preparation.min(LONGEST_INTERVAL));
-        Ok(Monitor(Port::open(watching, None, self.bus.way(Vec::new())?).await?))
+        let watching = Watching::new(
+            self.participant(Role::Monitor)?,
+            self.terms.preparation.min(LONGEST_INTERVAL),
+        );
+        Ok(Monitor(Port::open(watching, None, self.bus.connect_options(Vec::new())?).await?))
     }
 
-    fn party(&self, role: Role) -> Result<Party, Error> {
+    fn participant(&self, role: Role) -> Result<Participant, Error> {
         let Terms { heartbeat, preparation, activation, active_goal, .. } = self.terms;
         let is_rising = heartbeat < preparation && preparation < activation;
         let is_sound =
@@ -102,7 +104,7 @@ impl GroupBuilder {
         } else if active_goal == 0 {
             return Err(ErrorKind::Invalid.because("the active goal must be at least 1"));
         }
-        Party::new(role, &self.name).map_err(|error| ErrorKind::Invalid.because(error))
+        Participant::new(role, &self.name).map_err(|error| ErrorKind::Invalid.because(error))
     }
 }
 
@@ -167,12 +169,12 @@ impl Drop for Monitor {
 
 impl fmt::Debug for Member {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Member").field(&self.0.call(|it| it.party().name.clone())).finish()
+        f.debug_tuple("Member").field(&self.0.call(|it| it.participant().name.clone())).finish()
     }
 }
 
 impl fmt::Debug for Monitor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Monitor").field(&self.0.call(|it| it.party().name.clone())).finish()
+        f.debug_tuple("Monitor").field(&self.0.call(|it| it.participant().name.clone())).finish()
     }
 }

@@ -17,9 +17,9 @@
 use std::time::Duration;
 
 use tp_log::Now;
-use tp_proto::bus::notes::{MemberNote, Standing};
-use tp_proto::bus::parcel::{Parcel, Way};
-use tp_proto::bus::party::Party;
+use tp_proto::bus::bus_batch::{Addressing, BusBatch};
+use tp_proto::bus::control_message::{MemberMessage, MemberState};
+use tp_proto::bus::participant::Participant;
 use tp_proto::wire;
 
 use super::view::{View, is_working, rank};
@@ -64,9 +64,9 @@ pub struct Terms {
 
 /// The state of a [`Member`](super::Member).
 pub struct Membership {
-    party: Party,
+    participant: Participant,
     terms: Terms,
-    own: MemberNote,
+    own: MemberMessage,
     view: View,
     highest_term: u64,
     /// When joining or yielding ends.
@@ -92,12 +92,12 @@ pub struct Membership {
 
 impl Membership {
     /// `id` must be random, and not 0.
-    pub fn new(party: Party, terms: Terms, label: &str, id: u64) -> Self {
+    pub fn new(participant: Participant, terms: Terms, label: &str, id: u64) -> Self {
         let millis = |interval: Duration| u32::try_from(interval.as_millis()).unwrap_or(u32::MAX);
-        let own = MemberNote {
+        let own = MemberMessage {
             id,
             label: label.to_owned(),
-            standing: Standing::Joining,
+            member_state: MemberState::Joining,
             weight: terms.weight,
             term: 0,
             sent_micros: 0,
@@ -106,7 +106,7 @@ impl Membership {
             activation_millis: millis(terms.activation),
         };
         Self {
-            party,
+            participant,
             terms,
             own,
             view: View::default(),
@@ -130,7 +130,7 @@ impl Membership {
 
     /// Whether it is active, and others cannot have given it up yet.
     pub fn is_active(&self, now: Duration) -> bool {
-        self.own.standing == Standing::Active && now < self.lapses()
+        self.own.member_state == MemberState::Active && now < self.lapses()
     }
 
     /// Changes its rank, from now on.
@@ -144,14 +144,14 @@ impl Membership {
     /// The next event, or else why there will be none. Asking says that the last has been dealt
     /// with. Changes that came and went in the meantime are passed over.
     pub fn poll_event(&mut self) -> Option<Result<Event, Error>> {
-        let is_active = self.own.standing == Standing::Active;
+        let is_active = self.own.member_state == MemberState::Active;
         if self.told_active && (!is_active || self.was_interrupted) {
             (self.told_active, self.told_prepared) = (false, false);
             return Some(Ok(Event::Deactivate));
         }
         self.was_interrupted = false;
-        if self.own.standing == Standing::Yielding {
-            self.stand(Standing::Standby);
+        if self.own.member_state == MemberState::Yielding {
+            self.stand(MemberState::Standby);
         }
         let is_prepared = is_active || self.is_prepared;
         if is_prepared && !std::mem::replace(&mut self.told_prepared, true) {
@@ -166,44 +166,44 @@ impl Membership {
 
     /// Says that it has gone, so that another takes over at once.
     pub fn leave(&mut self) {
-        self.stand(Standing::Left);
+        self.stand(MemberState::Left);
     }
 
-    fn stand(&mut self, standing: Standing) {
-        self.was_interrupted |= self.own.standing == Standing::Active;
-        self.hesitates_until.take_if(|_| self.own.standing == Standing::Joining);
-        (self.own.standing, self.is_prepared) = (standing, false);
+    fn stand(&mut self, member_state: MemberState) {
+        self.was_interrupted |= self.own.member_state == MemberState::Active;
+        self.hesitates_until.take_if(|_| self.own.member_state == MemberState::Joining);
+        (self.own.member_state, self.is_prepared) = (member_state, false);
         (self.next_beat, self.is_stirred) = (Duration::ZERO, true);
     }
 
     /// Whether it is among the best, counting these others.
-    fn is_chosen<'a>(&self, others: impl Iterator<Item = &'a MemberNote>) -> bool {
+    fn is_chosen<'a>(&self, others: impl Iterator<Item = &'a MemberMessage>) -> bool {
         others.filter(|it| self.is_below(it)).count() < self.terms.active_goal as usize
     }
 
-    fn is_below(&self, other: &MemberNote) -> bool {
-        other.standing != Standing::Joining && rank(other) < rank(&self.own)
+    fn is_below(&self, other: &MemberMessage) -> bool {
+        other.member_state != MemberState::Joining && rank(other) < rank(&self.own)
     }
 
     fn decide(&mut self) {
-        if matches!(self.own.standing, Standing::Joining | Standing::Yielding)
+        if matches!(self.own.member_state, MemberState::Joining | MemberState::Yielding)
             && self.now >= self.until
         {
-            self.stand(Standing::Standby);
+            self.stand(MemberState::Standby);
         }
         let is_alone = self.view.members().next().is_none();
         let pause = if is_alone { Duration::ZERO } else { self.terms.heartbeat / 2 };
         let is_sure = self.now >= *self.hesitates_until.get_or_insert(self.now + pause);
         let ahead = self.view.members().filter(|it| is_working(it) || self.is_below(it)).count();
-        match self.own.standing {
-            Standing::Standby if is_sure && ahead < self.terms.active_goal as usize => {
+        match self.own.member_state {
+            MemberState::Standby if is_sure && ahead < self.terms.active_goal as usize => {
                 self.own.term = self.highest_term.saturating_add(1).min(u64::MAX - 1);
-                self.stand(Standing::Active);
+                self.stand(MemberState::Active);
             }
-            Standing::Standby => self.is_prepared = self.is_chosen(self.view.lively(self.now)),
-            Standing::Active if !self.is_chosen(self.view.members()) => {
+            MemberState::Standby => self.is_prepared = self.is_chosen(self.view.lively(self.now)),
+            MemberState::Active if !self.is_chosen(self.view.members()) => {
                 self.until = self.now + self.terms.activation;
-                self.stand(Standing::Yielding);
+                self.stand(MemberState::Yielding);
             }
             _ => {}
         }
@@ -212,7 +212,7 @@ impl Membership {
     /// When it can no longer count on its standing.
     fn lapses(&self) -> Duration {
         let silence = self.beaten + self.terms.activation;
-        let is_cut_off = !self.is_connected && self.own.standing == Standing::Active;
+        let is_cut_off = !self.is_connected && self.own.member_state == MemberState::Active;
         if is_cut_off { silence.min(self.disconnected + self.terms.heartbeat) } else { silence }
     }
 
@@ -222,26 +222,29 @@ impl Membership {
         self.view.excuse(now.saturating_sub(self.now + 2 * self.terms.heartbeat), now);
         self.now = now;
         if now >= self.lapses() && !self.is_done() {
-            self.stand(Standing::Joining);
+            self.stand(MemberState::Joining);
             (self.beaten, self.until) = (now, now + self.terms.activation);
         }
     }
 }
 
 impl Machine for Membership {
-    fn party(&self) -> &Party {
-        &self.party
+    fn participant(&self) -> &Participant {
+        &self.participant
     }
 
     fn last_words(&self) -> Option<Vec<u8>> {
         let mut note = Vec::new();
-        wire::encode_into(&MemberNote { standing: Standing::Left, ..self.own.clone() }, &mut note);
+        wire::encode_into(
+            &MemberMessage { member_state: MemberState::Left, ..self.own.clone() },
+            &mut note,
+        );
         Some(note)
     }
 
     fn handle_connected(&mut self, _: &[String], now: Now) {
         self.check_silence(now.uptime);
-        if self.own.standing == Standing::Joining {
+        if self.own.member_state == MemberState::Joining {
             (self.beaten, self.until) = (now.uptime, now.uptime + self.terms.activation);
         }
         (self.is_connected, self.next_beat) = (true, now.uptime);
@@ -252,8 +255,9 @@ impl Machine for Membership {
         (self.is_connected, self.disconnected) = (false, now.uptime);
     }
 
-    fn handle_parcel(&mut self, parcel: Parcel, now: Now) {
-        let Some((note, is_new)) = self.view.handle_parcel(&parcel, self.own.id, now.uptime) else {
+    fn handle_bus_batch(&mut self, bus_batch: BusBatch, now: Now) {
+        let Some((note, is_new)) = self.view.handle_bus_batch(&bus_batch, self.own.id, now.uptime)
+        else {
             return;
         };
         if note.id == self.own.id {
@@ -284,7 +288,8 @@ impl Machine for Membership {
     }
 
     fn deadline(&self) -> Option<Duration> {
-        let is_waiting = matches!(self.own.standing, Standing::Joining | Standing::Yielding);
+        let is_waiting =
+            matches!(self.own.member_state, MemberState::Joining | MemberState::Yielding);
         let dues = [
             Some(self.next_beat),
             is_waiting.then_some(self.until),
@@ -296,13 +301,13 @@ impl Machine for Membership {
         dues.chain([self.lapses()]).min()
     }
 
-    fn poll_parcel(&mut self) -> Option<Parcel> {
+    fn poll_bus_batch(&mut self) -> Option<BusBatch> {
         if self.now < self.next_beat {
             return None;
         }
         self.next_beat = self.now + self.terms.heartbeat;
         self.own.sent_micros = self.now.as_micros() as u64;
-        Some(self.party.enclose(Way::Plain, &[], 0, &self.own))
+        Some(self.participant.enclose(Addressing::Plain, &[], 0, &self.own))
     }
 
     fn take_stirred(&mut self) -> bool {
@@ -310,6 +315,6 @@ impl Machine for Membership {
     }
 
     fn is_done(&self) -> bool {
-        self.own.standing == Standing::Left
+        self.own.member_state == MemberState::Left
     }
 }

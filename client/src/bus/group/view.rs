@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tp_proto::batch::BatchDecoder;
-use tp_proto::bus::notes::{MemberNote, Standing};
-use tp_proto::bus::parcel::Parcel;
-use tp_proto::bus::party::Role;
+use tp_proto::bus::bus_batch::BusBatch;
+use tp_proto::bus::control_message::{MemberMessage, MemberState};
+use tp_proto::bus::participant::Role;
 use tp_proto::wire;
 
 use crate::bus::machine::Noted;
@@ -33,17 +33,17 @@ pub struct MemberInfo {
 }
 
 /// The least is the best: by weight, then active before not, then whoever was active first.
-pub(super) fn rank(note: &MemberNote) -> impl Ord + use<> {
-    let term = if note.standing == Standing::Active { note.term } else { u64::MAX };
+pub(super) fn rank(note: &MemberMessage) -> impl Ord + use<> {
+    let term = if note.member_state == MemberState::Active { note.term } else { u64::MAX };
     (Reverse(note.weight), term, note.id)
 }
 
-pub(super) fn is_working(note: &MemberNote) -> bool {
-    matches!(note.standing, Standing::Active | Standing::Yielding)
+pub(super) fn is_working(note: &MemberMessage) -> bool {
+    matches!(note.member_state, MemberState::Active | MemberState::Yielding)
 }
 
 struct Heard {
-    note: MemberNote,
+    note: MemberMessage,
     when: Duration,
 }
 
@@ -61,20 +61,21 @@ pub(super) struct View {
 
 impl View {
     /// Gives a member's note, and whether that member is new. `own` is never counted as one.
-    pub fn handle_parcel(
+    pub fn handle_bus_batch(
         &mut self,
-        parcel: &Parcel,
+        bus_batch: &BusBatch,
         own: u64,
         now: Duration,
-    ) -> Option<(MemberNote, bool)> {
-        let noted = Noted::find(parcel, &mut self.decoder).filter(|it| it.role == Role::Member)?;
-        let note: MemberNote = wire::decode(noted.note).ok()?;
+    ) -> Option<(MemberMessage, bool)> {
+        let noted =
+            Noted::find(bus_batch, &mut self.decoder).filter(|it| it.role == Role::Member)?;
+        let note: MemberMessage = wire::decode(noted.note).ok()?;
         if note.id == own {
             return Some((note, false));
         }
         let is_new = self.members.remove(&note.id).is_none();
         let has_room = self.members.len() < MAX_MEMBERS && note.label.len() <= MAX_LABEL_BYTES;
-        if note.standing == Standing::Left || !has_room {
+        if note.member_state == MemberState::Left || !has_room {
             return None;
         }
         self.members.insert(note.id, Heard { note: note.clone(), when: now });
@@ -104,12 +105,12 @@ impl View {
         self.members.values().flat_map(limits).filter(|&due| due > now).min()
     }
 
-    pub fn members(&self) -> impl Iterator<Item = &MemberNote> + Clone {
+    pub fn members(&self) -> impl Iterator<Item = &MemberMessage> + Clone {
         self.members.values().map(|it| &it.note)
     }
 
     /// Leaves out those that have been silent for their preparation interval.
-    pub fn lively(&self, now: Duration) -> impl Iterator<Item = &MemberNote> + Clone {
+    pub fn lively(&self, now: Duration) -> impl Iterator<Item = &MemberMessage> + Clone {
         let lively =
             self.members.values().filter(move |it| now < it.after(it.note.preparation_millis));
         lively.map(|it| &it.note)
@@ -119,7 +120,7 @@ impl View {
     pub fn peers(&self) -> Vec<MemberInfo> {
         let mut notes: Vec<_> = self.members().collect();
         notes.sort_by_key(|it| rank(it));
-        let peer = |it: &MemberNote| MemberInfo {
+        let peer = |it: &MemberMessage| MemberInfo {
             id: it.id,
             label: it.label.chars().filter(|c| !c.is_control()).collect(),
             weight: it.weight,

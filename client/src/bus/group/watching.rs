@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use tp_log::Now;
-use tp_proto::bus::parcel::Parcel;
-use tp_proto::bus::party::Party;
+use tp_proto::bus::bus_batch::BusBatch;
+use tp_proto::bus::participant::Participant;
 
 use super::view::{MemberInfo, View};
 use crate::Error;
@@ -12,7 +12,7 @@ use crate::bus::machine::Machine;
 
 /// The state of a [`Monitor`](super::Monitor).
 pub struct Watching {
-    party: Party,
+    participant: Participant,
     view: View,
     /// How long it listens before its first report, and when that ends.
     patience: Duration,
@@ -25,10 +25,10 @@ pub struct Watching {
 
 impl Watching {
     /// `patience` is to be longer than the members' heartbeat interval.
-    pub fn new(party: Party, patience: Duration) -> Self {
+    pub fn new(participant: Participant, patience: Duration) -> Self {
         let (view, now) = Default::default();
         Self {
-            party,
+            participant,
             view,
             patience,
             ready: None,
@@ -51,8 +51,8 @@ impl Watching {
 }
 
 impl Machine for Watching {
-    fn party(&self) -> &Party {
-        &self.party
+    fn participant(&self) -> &Participant {
+        &self.participant
     }
 
     fn handle_connected(&mut self, _: &[String], now: Now) {
@@ -65,8 +65,8 @@ impl Machine for Watching {
         self.is_connected = false;
     }
 
-    fn handle_parcel(&mut self, parcel: Parcel, now: Now) {
-        self.view.handle_parcel(&parcel, 0, now.uptime);
+    fn handle_bus_batch(&mut self, bus_batch: BusBatch, now: Now) {
+        self.view.handle_bus_batch(&bus_batch, 0, now.uptime);
     }
 
     fn fail(&mut self, error: Error) {
@@ -88,7 +88,7 @@ impl Machine for Watching {
             .min()
     }
 
-    fn poll_parcel(&mut self) -> Option<Parcel> {
+    fn poll_bus_batch(&mut self) -> Option<BusBatch> {
         None
     }
 

@@ -7,9 +7,9 @@ use std::collections::HashMap;
 use std::mem::take;
 use std::sync::Arc;
 
+use tp_proto::admin;
+use tp_proto::admin::MAX_WATERMARKS;
 use tp_proto::batch::Entry;
-use tp_proto::question;
-use tp_proto::question::MAX_WATERMARKS;
 use tp_proto::wire::GroupSpec;
 
 use crate::watermark::gather;
@@ -20,7 +20,7 @@ pub(super) struct Member {
     /// The group's watermarks as of the first opening.
     pub watermarks: Option<Arc<[Watermark]>>,
     /// Those that the present connection has sent so far.
-    arriving: Vec<question::Watermark>,
+    arriving: Vec<admin::Watermark>,
     /// Each source's place in `highest`. A source is an origin, or an origin, NUL and a topic.
     slots: HashMap<Box<[u8]>, usize, foldhash::fast::RandomState>,
     highest: Vec<u64>,
@@ -76,7 +76,7 @@ impl Member {
         self.arriving.clear();
     }
 
-    pub fn handle_watermarks(&mut self, more: Vec<question::Watermark>) -> Result<(), Error> {
+    pub fn handle_watermarks(&mut self, more: Vec<admin::Watermark>) -> Result<(), Error> {
         gather(&mut self.arriving, more)
     }
 

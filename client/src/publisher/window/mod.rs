@@ -15,10 +15,10 @@ use std::mem::take;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use tp_log::settings::MAX_MESSAGE_SIZE_RANGE;
 use tp_proto::batch::{BatchBuilder, BatchError, Entry};
 use tp_proto::position::{Position, PublisherId};
 use tp_proto::record::{Envelope, Kind};
-use tp_proto::settings::MAX_MESSAGE_SIZE_RANGE;
 use tp_proto::wire::{GroupSpec, Request, Tally, Welcome};
 
 use self::member::Member;
@@ -225,7 +225,7 @@ impl Window {
     pub fn push(&mut self, entry: &Entry<'_>) -> Result<Pushed, PublishError> {
         let is_cut_off = !self.is_open() && !self.acknowledges();
         if is_cut_off || self.closing || self.failure.is_some() || self.loss.is_some() {
-            return Err(self.turn_away());
+            return Err(self.reject());
         }
         let (size, limit) = (entry.payload.len(), self.max_message_size());
         if size as u64 > limit {
@@ -255,7 +255,7 @@ impl Window {
     }
 
     #[cold]
-    fn turn_away(&mut self) -> PublishError {
+    fn reject(&mut self) -> PublishError {
         match self.failure.clone().or_else(|| self.loss.take()) {
             Some(error) => PublishError { not_written: error.not_written + 1, ..error },
             None if self.closing => {

@@ -1,6 +1,6 @@
 //! What each of a worker's replies means for the window.
 
-use tp_proto::question::Watermark;
+use tp_proto::admin::Watermark;
 use tp_proto::wire::{Code, Refusal, Reply, Tally, Welcome};
 
 use super::{Link, Next, Window};

@@ -1,6 +1,6 @@
+use tp_proto::admin;
 use tp_proto::batch::BatchDecoder;
 use tp_proto::position::{Epoch, StreamId};
-use tp_proto::question;
 use tp_proto::wire::{Code, Reply};
 
 use super::*;
@@ -273,7 +273,7 @@ fn ids_may_be_published_again_after_a_loss() {
 #[test]
 fn watermarks_are_asked_for_until_one_connection_has_given_them_all() {
     let (mut window, updated) = (member(false), Timestamp::default());
-    let some = |id| vec![question::Watermark { origin: "a".into(), topic: None, id, updated }];
+    let some = |id| vec![admin::Watermark { origin: "a".into(), topic: None, id, updated }];
     let asks = |window: &Window| {
         matches!(window.open_request(), Request::OpenPublisher { watermarks: true, .. })
     };

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use tp_proto::bus::figures::NetworkFigures;
+use tp_proto::bus::stats::NetworkStats;
 
 use super::{Metric, STATES, Writer, program};
 use crate::BusStatus;
@@ -17,18 +17,18 @@ const MAX_LISTED: usize = 100;
 const DAEMON_METRICS: &[Metric<BusStatus>] = &[
     ("bus_stale", "1 if the daemon did not give fresh figures.", |b| b.process.stale.into()),
     ("bus_restarts_total", "Daemons replaced.", |b| b.process.restarts.into()),
-    ("bus_published_messages_total", "Messages published on this node.", |b| b.figures.totals.published),
-    ("bus_received_messages_total", "Messages from other daemons.", |b| b.figures.totals.received),
-    ("bus_delivered_messages_total", "Messages given to subscribers.", |b| b.figures.totals.delivered),
-    ("bus_dropped_messages_total", "Messages dropped for slow subscribers.", |b| b.figures.totals.dropped),
+    ("bus_published_messages_total", "Messages published on this node.", |b| b.stats.totals.published),
+    ("bus_received_messages_total", "Messages from other daemons.", |b| b.stats.totals.received),
+    ("bus_delivered_messages_total", "Messages given to subscribers.", |b| b.stats.totals.delivered),
+    ("bus_dropped_messages_total", "Messages dropped for slow subscribers.", |b| b.stats.totals.dropped),
     ("bus_undeliverable_messages_total", "Replies for a daemon that has gone.",
-        |b| b.figures.totals.undeliverable),
-    ("bus_queued_bytes", "The memory held for subscribers.", |b| b.figures.queued_bytes),
-    ("bus_clients", "Programs connected.", |b| b.figures.clients.len() as u64),
+        |b| b.stats.totals.undeliverable),
+    ("bus_queued_bytes", "The memory held for subscribers.", |b| b.stats.queued_bytes),
+    ("bus_clients", "Programs connected.", |b| b.stats.clients.len() as u64),
 ];
 
 #[rustfmt::skip]
-const NETWORK_METRICS: &[Metric<NetworkFigures>] = &[
+const NETWORK_METRICS: &[Metric<NetworkStats>] = &[
     ("bus_sent_datagrams_total", "Data datagrams sent for the first time.", |n| n.counts.sent),
     ("bus_received_datagrams_total", "Datagrams from other daemons.", |n| n.counts.received),
     ("bus_rejected_datagrams_total", "Malformed, foreign or forged datagrams.",
@@ -71,18 +71,18 @@ pub(super) fn write(out: &mut Writer, bus: &BusStatus) -> fmt::Result {
         out.single(name, help, read(bus))?;
     }
     // Zeros with no network, so that a counter has a series before its first rise.
-    let none = NetworkFigures::default();
-    let network = bus.figures.network.as_ref().unwrap_or(&none);
+    let none = NetworkStats::default();
+    let network = bus.stats.network.as_ref().unwrap_or(&none);
     for (name, help, read) in NETWORK_METRICS {
         out.single(name, help, read(network))?;
     }
     let seconds = network.reliability_millis as f64 / 1e3;
     out.single("bus_reliability_seconds", "The reliability interval in effect.", seconds)?;
-    let clients = bus.figures.clients.iter();
+    let clients = bus.stats.clients.iter();
     let clients = clients.map(|it| (program(&it.name), [it.queued_bytes, it.dropped]));
     write_worst(out, "client", CLIENT_METRICS, clients)?;
     // A lag that is unknown has no series, since 0 would say that all is well.
-    let clients = bus.figures.clients.iter().filter(|_| !bus.process.stale);
+    let clients = bus.stats.clients.iter().filter(|_| !bus.process.stale);
     let lags = clients.filter_map(|it| Some((program(&it.name), [it.lag?])));
     write_worst(out, "client", LAG_METRICS, lags)?;
     let peers = network.peers.iter();
@@ -115,29 +115,29 @@ fn write_worst<'a, const N: usize>(
 mod tests {
     use std::sync::Arc;
 
-    use tp_proto::bus::figures::{ClientFigures, PeerFigures};
+    use tp_proto::bus::stats::{ClientStats, PeerStats};
 
     use super::*;
     use crate::NodeStatus;
 
     #[test]
     fn only_the_worst_clients_and_peers_get_series_but_all_are_counted() {
-        let client = |n| ClientFigures {
+        let client = |n| ClientStats {
             name: format!("c{}[{n}]", n / 2),
             queued_bytes: n,
-            ..ClientFigures::default()
+            ..ClientStats::default()
         };
-        let peer = |n| PeerFigures {
+        let peer = |n| PeerStats {
             address: format!("p{n}"),
             lag: n,
             isolated: (n == 0).then(String::new),
-            ..PeerFigures::default()
+            ..PeerStats::default()
         };
         let mut bus = BusStatus::default();
-        bus.figures.clients = (0..1000).map(client).collect();
+        bus.stats.clients = (0..1000).map(client).collect();
         let peers = (0..1000).map(peer).collect();
-        bus.figures.network =
-            Some(NetworkFigures { peers, reliability_millis: 1500, ..NetworkFigures::default() });
+        bus.stats.network =
+            Some(NetworkStats { peers, reliability_millis: 1500, ..NetworkStats::default() });
         let status = NodeStatus { bus: Some(bus), ..NodeStatus::default() };
         let text = super::super::render(Arc::new(status)).unwrap();
         for series in ["\ntpo_bus_client_dropped_messages{", "\ntpo_bus_peer_isolated{"] {

@@ -1,10 +1,10 @@
-//! A node's status in Prometheus's text format. `docs/monitoring.md` lists every metric.
+//! A node's status in Prometheus's text format. `docs/guides/monitoring.md` lists every metric.
 //!
 //! Nothing is kept between scrapes, so a series ends with the stream, group or subscriber that it
 //! describes. Clients choose the names of the last two, so only a bounded number get series.
 
 mod bus;
-mod duties;
+mod forwarding;
 mod replicas;
 
 use std::cmp::Reverse;
@@ -17,7 +17,7 @@ use prometheus_client::encoding::{DescriptorEncoder, EncodeGaugeValue, NoLabelSe
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
 use tp_proto::latency::{BOUNDS_MICROS, Latency};
-use tp_proto::status::{GroupFigures, Source, SubscriberFigures};
+use tp_proto::stats::{GroupStats, Source, SubscriberStats};
 
 use crate::status::{NodeStatus, State, StreamStatus};
 
@@ -53,25 +53,25 @@ type Metric<T> = (&'static str, &'static str, fn(&T) -> u64);
 const STREAM_METRICS: &[Metric<StreamStatus>] = &[
     ("stream_stale", "1 if the worker did not give fresh figures.", |s| s.process.stale.into()),
     ("stream_restarts_total", "Workers replaced.", |s| s.process.restarts.into()),
-    ("stream_messages_total", "Messages stored.", |s| s.figures.totals.messages),
-    ("stream_bytes_total", "Bytes stored.", |s| s.figures.totals.bytes),
-    ("stream_duplicates_total", "Messages dropped as duplicates.", |s| s.figures.totals.duplicates),
+    ("stream_messages_total", "Messages stored.", |s| s.stats.totals.messages),
+    ("stream_bytes_total", "Bytes stored.", |s| s.stats.totals.bytes),
+    ("stream_duplicates_total", "Messages dropped as duplicates.", |s| s.stats.totals.duplicates),
     ("stream_unverifiable_total", "Messages dropped that may not have been duplicates.",
-        |s| s.figures.totals.unverifiable),
+        |s| s.stats.totals.unverifiable),
     ("stream_disconnects_total", "Times a subscriber was cut off from the ring.",
-        |s| s.figures.disconnects),
-    ("stream_min_position", "The oldest position on disk.", |s| s.figures.positions.min),
-    ("stream_current_position", "The newest position written.", |s| s.figures.positions.current),
-    ("stream_durable_position", "The newest position synced.", |s| s.figures.positions.durable),
-    ("stream_publishers", "Publishers connected.", |s| s.figures.publishers.len() as u64),
-    ("ring_messages", "Messages in the ring.", |s| s.figures.ring.messages),
-    ("ring_bytes", "Bytes in the ring.", |s| s.figures.ring.bytes),
-    ("ring_max_messages", "The stream's bufferSize.", |s| s.figures.ring.max_messages),
-    ("ring_max_bytes", "The stream's bufferBytes.", |s| s.figures.ring.max_bytes),
-    ("log_bytes", "The size of the segment files.", |s| s.figures.log_bytes),
+        |s| s.stats.disconnects),
+    ("stream_min_position", "The oldest position on disk.", |s| s.stats.positions.min),
+    ("stream_current_position", "The newest position written.", |s| s.stats.positions.current),
+    ("stream_durable_position", "The newest position synced.", |s| s.stats.positions.durable),
+    ("stream_publishers", "Publishers connected.", |s| s.stats.publishers.len() as u64),
+    ("ring_messages", "Messages in the ring.", |s| s.stats.ring.messages),
+    ("ring_bytes", "Bytes in the ring.", |s| s.stats.ring.bytes),
+    ("ring_max_messages", "The stream's bufferSize.", |s| s.stats.ring.max_messages),
+    ("ring_max_bytes", "The stream's bufferBytes.", |s| s.stats.ring.max_bytes),
+    ("log_bytes", "The size of the segment files.", |s| s.stats.log_bytes),
 ];
 
-const GROUP_METRICS: &[Metric<GroupFigures>] = &[
+const GROUP_METRICS: &[Metric<GroupStats>] = &[
     ("dedup_duplicates_total", "Messages dropped as duplicates.", |g| g.duplicates),
     ("dedup_late_total", "Messages stored out of id order.", |g| g.late),
     ("dedup_unverifiable_total", "Drops that may not have been duplicates.", |g| g.unverifiable),
@@ -96,13 +96,13 @@ impl Collector for Scrape {
         let version = [("version", env!("CARGO_PKG_VERSION"))];
         out.family("build_info", "The supervisor's version.", [(version, 1)])?;
         let help = "Log lines that standard error did not take.";
-        out.single("stderr_dropped_lines_total", help, tp_net::logging::dropped_lines())?;
+        out.single("stderr_dropped_lines_total", help, tp_runtime::logging::dropped_lines())?;
         write_streams(out, streams)?;
         write_groups(out, streams)?;
         write_subscribers(out, streams)?;
         let Some(bus) = &self.0.bus else { return Ok(()) };
         bus::write(out, bus)?;
-        duties::write(out, &bus.figures)
+        forwarding::write(out, &bus.stats)
     }
 }
 
@@ -121,22 +121,22 @@ fn write_streams(out: &mut Writer, streams: &[StreamStatus]) -> fmt::Result {
     for (name, help, read) in STREAM_METRICS {
         out.family(name, help, streams.iter().map(|s| ([label(s)], read(s))))?;
     }
-    let disks = streams.iter().filter_map(|s| Some(([label(s)], s.figures.disk?)));
+    let disks = streams.iter().filter_map(|s| Some(([label(s)], s.stats.disk?)));
     let free = disks.clone().map(|(labels, disk)| (labels, disk.free_bytes));
     out.family("disk_free_bytes", "Free space on the log's file system.", free)?;
     let size = disks.map(|(labels, disk)| (labels, disk.size_bytes));
     out.family("disk_size_bytes", "The size of the log's file system.", size)?;
     let help = "How long each sync took.";
-    out.histograms("sync_duration_seconds", help, streams, |s| &s.figures.sync_latency)?;
+    out.histograms("sync_duration_seconds", help, streams, |s| &s.stats.sync_latency)?;
     let help = "How long each batch took from arriving to being synced.";
-    out.histograms("ack_duration_seconds", help, streams, |s| &s.figures.ack_latency)
+    out.histograms("ack_duration_seconds", help, streams, |s| &s.stats.ack_latency)
 }
 
 /// The worker bounds the list of groups.
 fn write_groups(out: &mut Writer, streams: &[StreamStatus]) -> fmt::Result {
     for (name, help, read) in GROUP_METRICS {
         let series = streams.iter().flat_map(|s| {
-            s.figures.groups.iter().map(move |g| ([label(s), ("group", g.name.as_str())], read(g)))
+            s.stats.groups.iter().map(move |g| ([label(s), ("group", g.name.as_str())], read(g)))
         });
         out.family(name, help, series)?;
     }
@@ -145,19 +145,19 @@ fn write_groups(out: &mut Writer, streams: &[StreamStatus]) -> fmt::Result {
 
 fn write_subscribers(out: &mut Writer, streams: &[StreamStatus]) -> fmt::Result {
     let counts = streams.iter().flat_map(|s| {
-        let count = |source| s.figures.subscribers.iter().filter(|it| it.source == source).count();
+        let count = |source| s.stats.subscribers.iter().filter(|it| it.source == source).count();
         SOURCES.map(|source| ([label(s), ("source", source.as_str())], count(source) as u64))
     });
     out.family("stream_subscribers", "Subscribers, by where their messages come from.", counts)?;
     let worst_lags = streams.iter().filter_map(|s| {
         let (lag, is_unknown) =
-            s.figures.subscribers.iter().map(|it| it.severity()).max().unwrap_or_default();
+            s.stats.subscribers.iter().map(|it| it.severity()).max().unwrap_or_default();
         Some(([label(s)], reported_lag(lag, is_unknown || s.process.stale)?))
     });
     out.family("stream_max_lag_messages", "The worst lag of any subscriber.", worst_lags)?;
 
     let listed: Vec<_> = (streams.iter())
-        .flat_map(|s| worst(&s.figures.subscribers).into_iter().map(move |named| (s, named)))
+        .flat_map(|s| worst(&s.stats.subscribers).into_iter().map(move |named| (s, named)))
         .map(|(s, (name, merged))| ([label(s), ("subscriber", name)], merged))
         .collect();
     let lags = (listed.iter())
@@ -190,7 +190,7 @@ struct Merged {
 }
 
 /// Ties go by name, so that the choice holds still on a quiet stream.
-fn worst(subscribers: &[SubscriberFigures]) -> Vec<(&str, Merged)> {
+fn worst(subscribers: &[SubscriberStats]) -> Vec<(&str, Merged)> {
     let mut names = BTreeMap::<_, Merged>::new();
     for subscriber in subscribers {
         let merged = names.entry(lasting_name(subscriber)).or_default();
@@ -209,7 +209,7 @@ fn worst(subscribers: &[SubscriberFigures]) -> Vec<(&str, Merged)> {
     names
 }
 
-fn lasting_name(subscriber: &SubscriberFigures) -> &str {
+fn lasting_name(subscriber: &SubscriberStats) -> &str {
     if subscriber.committed.is_some() { &subscriber.name } else { program(&subscriber.name) }
 }
 
@@ -272,8 +272,8 @@ impl Writer<'_> {
 mod tests {
     use super::*;
 
-    fn subscriber(name: &str, lag: u64, committed: Option<u64>) -> SubscriberFigures {
-        SubscriberFigures {
+    fn subscriber(name: &str, lag: u64, committed: Option<u64>) -> SubscriberStats {
+        SubscriberStats {
             user: None,
             name: name.to_owned(),
             address: String::new(),
@@ -287,9 +287,9 @@ mod tests {
         }
     }
 
-    fn scrape(subscribers: impl IntoIterator<Item = SubscriberFigures>) -> String {
+    fn scrape(subscribers: impl IntoIterator<Item = SubscriberStats>) -> String {
         let mut stream = StreamStatus { name: "s".to_owned(), ..StreamStatus::default() };
-        stream.figures.subscribers.extend(subscribers);
+        stream.stats.subscribers.extend(subscribers);
         render(Arc::new(NodeStatus { streams: vec![stream], ..NodeStatus::default() })).unwrap()
     }
 

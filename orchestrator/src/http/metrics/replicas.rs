@@ -6,7 +6,7 @@ use super::{Writer, label};
 use crate::status::StreamStatus;
 
 pub(super) fn write(out: &mut Writer, streams: &[StreamStatus]) -> fmt::Result {
-    let replicas = || streams.iter().filter_map(|s| Some((s, s.figures.replica?)));
+    let replicas = || streams.iter().filter_map(|s| Some((s, s.stats.replica?)));
     let roles = replicas().map(|(s, it)| ([label(s), ("role", it.role.as_str())], 1));
     out.family("replica_role", "1 for this worker's part in a replicated stream.", roles)?;
     let lags = replicas().map(|(s, it)| ([label(s)], it.lag));

@@ -1,10 +1,10 @@
 //! The life of links between daemons on loopback, each of which is a network of its own.
 
 use nix::sys::signal::Signal;
-use tp_proto::bus::figures::LinkState;
+use tp_proto::bus::stats::LinkState;
 
 use super::{link_when, neighbours, route_endpoint, wait_for_wants, yaml};
-use crate::bus::programs::{Advisories, figures_when, listening, numbered, publish, take};
+use crate::bus::programs::{Advisories, listening, numbered, publish, stats_when, take};
 use crate::harness::{Node, Port, Process, signal, wait_until};
 
 fn callee() -> (Node, String) {
@@ -37,7 +37,7 @@ fn a_triangle_of_daemons_that_list_each_other_delivers_once_and_outlives_a_route
     publish(&first, "A", late);
     wait_until("all of it", || subscriber.stdout().len() >= lines.len());
     assert!(subscriber.stdout() == lines.as_bytes());
-    assert_eq!(figures_when(&second, "its links", |_| true).links.len(), 2);
+    assert_eq!(stats_when(&second, "its links", |_| true).links.len(), 2);
 }
 
 #[test]
@@ -149,7 +149,7 @@ fn callers_that_seem_to_share_an_address_keep_a_link_each() {
     wait_for_wants(&callers[1], 1, 1);
     publish(&callers[1], "A", "through\n");
     assert_eq!(subscriber.finish().success(), "through\n");
-    let links = figures_when(&hub, "both", |it| it.links.len() == 2).links;
+    let links = stats_when(&hub, "both", |it| it.links.len() == 2).links;
     assert!(
         links.iter().all(|it| it.state == LinkState::Up && it.counts.connections == 1),
         "{links:?}"

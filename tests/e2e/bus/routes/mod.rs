@@ -4,9 +4,9 @@ mod links;
 mod refusals;
 mod sites;
 
-use tp_proto::bus::figures::{LinkFigures, LinkState};
+use tp_proto::bus::stats::{LinkState, LinkStats};
 
-use super::programs::figures_when;
+use super::programs::stats_when;
 use crate::harness::Node;
 
 /// A node with a bus for its own host, and these keys of `routes`.
@@ -22,12 +22,12 @@ fn neighbours(addresses: &[&str]) -> String {
 
 #[track_caller]
 pub fn route_endpoint(node: &Node) -> String {
-    figures_when(node, "the route's port", |it| it.route_endpoint.is_some()).route_endpoint.unwrap()
+    stats_when(node, "the route's port", |it| it.route_endpoint.is_some()).route_endpoint.unwrap()
 }
 
 #[track_caller]
-fn link_when(node: &Node, what: &str, is_met: impl Fn(&LinkFigures) -> bool) -> LinkFigures {
-    let links = figures_when(node, what, |it| it.links.iter().any(&is_met)).links;
+fn link_when(node: &Node, what: &str, is_met: impl Fn(&LinkStats) -> bool) -> LinkStats {
+    let links = stats_when(node, what, |it| it.links.iter().any(&is_met)).links;
     links.into_iter().find(is_met).unwrap()
 }
 
@@ -35,6 +35,6 @@ fn link_when(node: &Node, what: &str, is_met: impl Fn(&LinkFigures) -> bool) -> 
 #[track_caller]
 pub fn wait_for_wants(node: &Node, links: usize, filters: u64) {
     let is_asked =
-        |it: &&LinkFigures| it.state == LinkState::Up && it.counts.exported_filters >= filters;
-    figures_when(node, "the wants", |it| it.links.iter().filter(is_asked).count() == links);
+        |it: &&LinkStats| it.state == LinkState::Up && it.counts.exported_filters >= filters;
+    stats_when(node, "the wants", |it| it.links.iter().filter(is_asked).count() == links);
 }

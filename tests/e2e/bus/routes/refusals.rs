@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpListener;
 
 use tempfile::TempDir;
-use tp_proto::bus::figures::LinkState;
+use tp_proto::bus::stats::LinkState;
 use tp_proto::frame::{GREETING_BYTES, Versions};
 
 use super::{link_when, neighbours, route_endpoint, wait_for_wants, yaml};

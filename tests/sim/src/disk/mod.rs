@@ -10,7 +10,7 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 use tp_log::{Access, File, Storage};
-use tp_proto::status::DiskFigures;
+use tp_proto::stats::DiskStats;
 
 use self::inode::Inode;
 use crate::Counts;
@@ -370,9 +370,9 @@ impl Storage for Disk {
         Ok(())
     }
 
-    fn space(&self) -> io::Result<DiskFigures> {
+    fn space(&self) -> io::Result<DiskStats> {
         let state = self.alive()?;
-        Ok(DiskFigures { free_bytes: state.free(), size_bytes: state.capacity })
+        Ok(DiskStats { free_bytes: state.free(), size_bytes: state.capacity })
     }
 
     fn sync(&self) -> io::Result<()> {

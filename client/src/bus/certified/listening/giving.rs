@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use tp_proto::batch::{BatchDecoder, Slot};
-use tp_proto::bus::parcel::Parcel;
+use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::{Inbox, is_reserved};
 
 use super::{Key, Listening};
@@ -65,11 +65,12 @@ impl Queue {
         self.push(Item::Event(Some((key, end)), event));
     }
 
-    pub fn push_ordinary(&mut self, parcel: &Parcel) {
+    pub fn push_ordinary(&mut self, bus_batch: &BusBatch) {
         match self.has_room() {
-            true => {
-                self.push(Item::Ordinary(parcel.reply(), parcel.bytes().slice_ref(parcel.batch())))
-            }
+            true => self.push(Item::Ordinary(
+                bus_batch.reply(),
+                bus_batch.bytes().slice_ref(bus_batch.batch()),
+            )),
             false => self.tell(Event::Loss(Loss::local(LossCause::SlowConsumer, None))),
         }
     }

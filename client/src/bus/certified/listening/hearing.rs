@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use tp_log::ledger::sender_key;
-use tp_proto::bus::notes::{ListenerNote, Says, SenderNote, Stamp};
-use tp_proto::bus::parcel::Parcel;
-use tp_proto::bus::party::Role;
+use tp_proto::bus::bus_batch::BusBatch;
+use tp_proto::bus::control_message::{ListenerMessage, SenderMessage, SenderMessageBody, Stamp};
+use tp_proto::bus::participant::Role;
 use tp_proto::wire;
 
 use super::{Key, Listening, uncertified};
@@ -22,12 +22,12 @@ const MAX_SESSIONS: usize = 1024;
 const IDLE_TIME: Duration = Duration::from_secs(5);
 
 impl Listening {
-    pub(super) fn hear(&mut self, parcel: &Parcel) {
-        let Some(Noted { role, name, note }) = Noted::find(parcel, &mut self.decoder) else {
-            return self.queue.push_ordinary(parcel);
+    pub(super) fn hear(&mut self, bus_batch: &BusBatch) {
+        let Some(Noted { role, name, note }) = Noted::find(bus_batch, &mut self.decoder) else {
+            return self.queue.push_ordinary(bus_batch);
         };
         if role == Role::Listener {
-            if let Ok(ListenerNote::Beat { run, .. }) = wire::decode(note)
+            if let Ok(ListenerMessage::Beat { run, .. }) = wire::decode(note)
                 && run != self.run
                 && self.twins.handle_beat(run, self.now)
             {
@@ -35,18 +35,17 @@ impl Listening {
             }
             return;
         }
-        let Ok(SenderNote { ledger, says }) = wire::decode(note) else { return };
-        let (key, has_matches) = ((ledger, name.into()), parcel.count() > 1);
-        let is_invited =
-            matches!(&says, Says::Beat { behind, .. } if behind.contains(&self.party.name));
+        let Ok(SenderMessage { ledger, body }) = wire::decode(note) else { return };
+        let (key, has_matches) = ((ledger, name.into()), bus_batch.count() > 1);
+        let is_invited = matches!(&body, SenderMessageBody::Beat { behind, .. } if behind.contains(&self.participant.name));
         if has_matches || is_invited {
             self.open_session(&key);
         }
         let Some(session) = self.sessions.get_mut(&key) else { return };
-        (session.inbox, session.heard) = (parcel.reply().or(session.inbox), self.now);
-        match says {
-            Says::Carried { first, end, epoch, before } => {
-                let batch = Some(parcel.bytes().slice_ref(parcel.batch()));
+        (session.inbox, session.heard) = (bus_batch.reply().or(session.inbox), self.now);
+        match body {
+            SenderMessageBody::Carried { first, end, epoch, before } => {
+                let batch = Some(bus_batch.bytes().slice_ref(bus_batch.batch()));
                 let piece = Piece { end, batch, epoch, before };
                 // Low numbers from another epoch may be an old copy's, which only its sender can tell.
                 let is_foreign =
@@ -55,21 +54,21 @@ impl Listening {
                     session.seen.get_or_insert((first, self.now));
                 }
                 // A daemon that filters an answer drops its address, but keeps its sender's.
-                self.handle_piece(&key, first, piece, parcel.reply().is_some());
+                self.handle_piece(&key, first, piece, bus_batch.reply().is_some());
             }
-            Says::Expired { first, end, epoch } => self.handle_piece(
+            SenderMessageBody::Expired { first, end, epoch } => self.handle_piece(
                 &key,
                 first,
                 Piece { end, batch: None, epoch, before: None },
                 true,
             ),
-            Says::Answer { serial, start, end } => {
+            SenderMessageBody::Answer { serial, start, end } => {
                 session.end = session.end.max(end);
                 if serial == session.serial {
                     self.handle_answer(&key, start, end);
                 }
             }
-            Says::Beat { end, .. } => {
+            SenderMessageBody::Beat { end, .. } => {
                 session.end = session.end.max(end);
                 // It may have lost the last confirmation, or forgotten it in a crash. If it has less
                 // than was confirmed, the beat is late or its ledger is an old copy.
@@ -176,7 +175,7 @@ impl Listening {
                 Some(batch) => self.queue.push_certified(key.clone(), numbers, batch),
                 None => {
                     let expired =
-                        Expired::new(&key.1, &self.party.name, numbers.start, numbers.end);
+                        Expired::new(&key.1, &self.participant.name, numbers.start, numbers.end);
                     self.queue.push_event(key.clone(), numbers.end, Some(Event::Expired(expired)));
                 }
             }

@@ -14,9 +14,9 @@ use std::time::Duration;
 use tp_log::ledger::sender_key;
 use tp_log::{MAX_NAMES, Now, Ticket};
 use tp_proto::batch::BatchDecoder;
-use tp_proto::bus::notes::{ListenerNote, Status};
-use tp_proto::bus::parcel::Parcel;
-use tp_proto::bus::party::Party;
+use tp_proto::bus::bus_batch::BusBatch;
+use tp_proto::bus::control_message::{ListenerMessage, Status};
+use tp_proto::bus::participant::Participant;
 
 use self::giving::Queue;
 use super::Ledger;
@@ -36,7 +36,7 @@ type Key = (u64, Arc<str>);
 
 /// The state of a [`Listener`](super::Listener).
 pub struct Listening {
-    party: Party,
+    participant: Participant,
     run: u64,
     ledger: Ledger,
     is_explicit: bool,
@@ -49,7 +49,7 @@ pub struct Listening {
     next_store: Duration,
     /// Whether the program has got further since the last store.
     has_moved: bool,
-    out: VecDeque<Parcel>,
+    out: VecDeque<BusBatch>,
     twins: Twins,
     decoder: BatchDecoder,
     now: Duration,
@@ -64,9 +64,9 @@ pub struct Listening {
 
 impl Listening {
     /// `run` must be random. Unless it `is_explicit`, asking for an event confirms the one before.
-    pub fn new(party: Party, ledger: Ledger, is_explicit: bool, run: u64) -> Self {
+    pub fn new(participant: Participant, ledger: Ledger, is_explicit: bool, run: u64) -> Self {
         Self {
-            party,
+            participant,
             run,
             ledger,
             is_explicit,
@@ -170,8 +170,8 @@ impl Listening {
         }
         if self.now >= self.next_beat && !self.is_closing {
             let beat =
-                ListenerNote::Beat { run: self.run, is_new: std::mem::take(&mut self.is_new) };
-            self.out.push_back(self.party.say(None, &beat));
+                ListenerMessage::Beat { run: self.run, is_new: std::mem::take(&mut self.is_new) };
+            self.out.push_back(self.participant.say(None, &beat));
             self.next_beat = self.now + BEAT_TIME;
         }
         let has_room = self.queue.wants_more();
@@ -194,7 +194,7 @@ impl Listening {
             };
             // Nothing will follow the last, so it must not depend on an inbox that may have gone.
             let to = it.inbox.filter(|_| !self.is_closing);
-            self.out.push_back(self.party.say(to, &ListenerNote::Status(status)));
+            self.out.push_back(self.participant.say(to, &ListenerMessage::Status(status)));
         }
     }
 
@@ -218,8 +218,8 @@ fn uncertified(sender: &str, count: Option<u64>) -> Loss {
 }
 
 impl Machine for Listening {
-    fn party(&self) -> &Party {
-        &self.party
+    fn participant(&self) -> &Participant {
+        &self.participant
     }
 
     fn handle_connected(&mut self, _: &[String], now: Now) {
@@ -238,10 +238,10 @@ impl Machine for Listening {
         }
     }
 
-    fn handle_parcel(&mut self, parcel: Parcel, now: Now) {
+    fn handle_bus_batch(&mut self, bus_batch: BusBatch, now: Now) {
         self.now = now.uptime;
         if !self.is_closing {
-            self.hear(&parcel);
+            self.hear(&bus_batch);
         }
     }
 
@@ -285,7 +285,7 @@ impl Machine for Listening {
         [store, spoken, self.ledger.deadline()].into_iter().flatten().min()
     }
 
-    fn poll_parcel(&mut self) -> Option<Parcel> {
+    fn poll_bus_batch(&mut self) -> Option<BusBatch> {
         self.out.pop_front()
     }
 

@@ -1,9 +1,11 @@
 //! Hearing listeners, and sending each what it asks for.
 
 use tp_proto::bus::Inbox;
-use tp_proto::bus::notes::{ListenerNote, Says, SenderNote, Stamp, Status};
-use tp_proto::bus::parcel::{Parcel, Way};
-use tp_proto::bus::party::Role;
+use tp_proto::bus::bus_batch::{Addressing, BusBatch};
+use tp_proto::bus::control_message::{
+    ListenerMessage, SenderMessage, SenderMessageBody, Stamp, Status,
+};
+use tp_proto::bus::participant::Role;
 use tp_proto::record::Record;
 use tp_proto::wire;
 
@@ -24,13 +26,14 @@ pub(super) struct Reading {
 }
 
 impl Sending {
-    pub(super) fn hear(&mut self, parcel: &Parcel) {
-        let Some(inbox) = parcel.reply() else { return };
-        let Some(Noted { role, name, note }) = Noted::find(parcel, &mut self.decoder) else {
+    pub(super) fn hear(&mut self, bus_batch: &BusBatch) {
+        let Some(inbox) = bus_batch.reply() else { return };
+        let Some(Noted { role, name, note }) = Noted::find(bus_batch, &mut self.decoder) else {
             return;
         };
-        if role == Role::Sender && name == self.party.name {
-            if let Ok(SenderNote { says: Says::Beat { run, .. }, .. }) = wire::decode(note)
+        if role == Role::Sender && name == self.participant.name {
+            if let Ok(SenderMessage { body: SenderMessageBody::Beat { run, .. }, .. }) =
+                wire::decode(note)
                 && run != self.run
                 && self.twins.handle_beat(run, self.now.uptime)
             {
@@ -42,8 +45,8 @@ impl Sending {
                 it.next
             });
             match wire::decode(note) {
-                Ok(ListenerNote::Status(status)) => self.handle_status(name, inbox, status),
-                Ok(ListenerNote::Beat { is_new: true, .. })
+                Ok(ListenerMessage::Status(status)) => self.handle_status(name, inbox, status),
+                Ok(ListenerMessage::Beat { is_new: true, .. })
                     if next.is_some_and(|next| next < self.ledger.end()) =>
                 {
                     self.beat(Some(inbox));
@@ -55,7 +58,7 @@ impl Sending {
 
     fn handle_status(&mut self, name: &str, inbox: Inbox, status: Status) {
         let Status { sender, ledger, confirmed, seen, serial, is_asking, from, stamp } = status;
-        if sender != self.party.name || ledger != self.ledger.id() {
+        if sender != self.participant.name || ledger != self.ledger.id() {
             return;
         }
         let end = self.ledger.end();
@@ -79,7 +82,7 @@ impl Sending {
             self.report_expired(name);
         }
         let Some(listener) = self.roster.listeners.get_mut(name) else {
-            return self.say(Some(inbox), Says::Answer { serial, start: None, end });
+            return self.say(Some(inbox), SenderMessageBody::Answer { serial, start: None, end });
         };
         (listener.next, listener.heard) = (listener.next.max(confirmed), Some(self.now.uptime));
         if is_asking {
@@ -107,7 +110,10 @@ impl Sending {
                 let from = self.deadlines.first_live(first).min(end);
                 if from > first {
                     let epoch = self.ledger.log.epoch_of(from - 1);
-                    self.say(Some(question.inbox), Says::Expired { first, end: from, epoch });
+                    self.say(
+                        Some(question.inbox),
+                        SenderMessageBody::Expired { first, end: from, epoch },
+                    );
                 }
                 if from < end {
                     let until =
@@ -128,9 +134,9 @@ impl Sending {
     ) {
         let Question { inbox, serial, .. } = question;
         for record in records.iter().filter(|_| self.is_connected) {
-            self.answers.push(self.parcel(Way::Addressed(inbox), record));
+            self.answers.push(self.bus_batch(Addressing::Addressed(inbox), record));
         }
         let start = self.roster.listeners.get(&listener).map(|it| it.next);
-        self.say(Some(inbox), Says::Answer { serial, start, end: self.ledger.end() });
+        self.say(Some(inbox), SenderMessageBody::Answer { serial, start, end: self.ledger.end() });
     }
 }

@@ -99,8 +99,14 @@ impl Sending {
         }
         let Order { encoding, payload, time, deadline, .. } = *order;
         let Intake { builder, deadlines, next, .. } = &mut self.intake;
-        let entry =
-            Entry { topic, origin: self.party.name.as_bytes(), id: *next, time, encoding, payload };
+        let entry = Entry {
+            topic,
+            origin: self.participant.name.as_bytes(),
+            id: *next,
+            time,
+            encoding,
+            payload,
+        };
         builder.push(&entry).map_err(|error| ErrorKind::Invalid.because(error))?;
         *next += 1;
         *deadlines =

@@ -14,9 +14,9 @@ use std::time::Duration;
 use tp_log::{Now, Ticket, ledger};
 use tp_proto::batch::BatchDecoder;
 use tp_proto::bus::Inbox;
-use tp_proto::bus::notes::{Says, SenderNote};
-use tp_proto::bus::parcel::{Parcel, Way};
-use tp_proto::bus::party::{self, Party};
+use tp_proto::bus::bus_batch::{Addressing, BusBatch};
+use tp_proto::bus::control_message::{SenderMessage, SenderMessageBody};
+use tp_proto::bus::participant::{self, Participant};
 use tp_proto::record::Record;
 use tp_proto::subject::Filters;
 
@@ -45,7 +45,7 @@ const LINGER_TIME: Duration = Duration::from_millis(250);
 
 /// The state of a [`Sender`](super::Sender).
 pub struct Sending {
-    party: Party,
+    participant: Participant,
     run: u64,
     ledger: Ledger,
     intake: Intake,
@@ -59,8 +59,8 @@ pub struct Sending {
     /// What that needs from the disk, until it is in a job.
     read: Option<Read>,
     /// Parcels for everybody. Answers have a queue of their own, and take turns with them.
-    live: Parcels,
-    answers: Parcels,
+    live: BusBatches,
+    answers: BusBatches,
     is_answers_turn: bool,
     notices: Notices,
     twins: Twins,
@@ -77,24 +77,24 @@ pub struct Sending {
 
 /// Each with when its time limit passes.
 #[derive(Default)]
-struct Parcels {
-    queue: VecDeque<(Parcel, Option<Timestamp>)>,
+struct BusBatches {
+    queue: VecDeque<(BusBatch, Option<Timestamp>)>,
     bytes: usize,
 }
 
-impl Parcels {
-    fn push(&mut self, (parcel, deadline): (Parcel, Option<Timestamp>)) {
-        self.bytes += parcel.bytes().len() + OVERHEAD_BYTES;
-        self.queue.push_back((parcel, deadline));
+impl BusBatches {
+    fn push(&mut self, (bus_batch, deadline): (BusBatch, Option<Timestamp>)) {
+        self.bytes += bus_batch.bytes().len() + OVERHEAD_BYTES;
+        self.queue.push_back((bus_batch, deadline));
     }
 
     /// Passes over those that have expired while they waited.
-    fn pop(&mut self, now: Timestamp) -> Option<Parcel> {
+    fn pop(&mut self, now: Timestamp) -> Option<BusBatch> {
         loop {
-            let (parcel, deadline) = self.queue.pop_front()?;
-            self.bytes -= parcel.bytes().len() + OVERHEAD_BYTES;
+            let (bus_batch, deadline) = self.queue.pop_front()?;
+            self.bytes -= bus_batch.bytes().len() + OVERHEAD_BYTES;
             if deadline.is_none_or(|deadline| now < deadline) {
-                return Some(parcel);
+                return Some(bus_batch);
             }
         }
     }
@@ -102,7 +102,7 @@ impl Parcels {
 
 impl Sending {
     /// `run` must be random. Expiries that a listener has not heard of are reported again.
-    pub fn new(party: Party, mut ledger: Ledger, run: u64, now: Now) -> Self {
+    pub fn new(participant: Participant, mut ledger: Ledger, run: u64, now: Now) -> Self {
         let (roster, oldest) = (Roster::of(&ledger.log), ledger.log.oldest().next.get());
         let mut deadlines = std::mem::take(&mut ledger.deadlines);
         // Only by expiring can a message have left the ledger unconfirmed.
@@ -110,7 +110,7 @@ impl Sending {
             deadlines.pass(1..oldest);
         }
         let mut sending = Self {
-            party,
+            participant,
             run,
             intake: Intake::new(ledger.end()),
             trimming: Trimming::new(oldest, now.uptime),
@@ -121,8 +121,8 @@ impl Sending {
             unsynced_bytes: 0,
             reading: None,
             read: None,
-            live: Parcels::default(),
-            answers: Parcels::default(),
+            live: BusBatches::default(),
+            answers: BusBatches::default(),
             is_answers_turn: false,
             notices: Notices::default(),
             twins: Twins::default(),
@@ -143,7 +143,7 @@ impl Sending {
     /// Registers a listener for all that is published from now on, unless it is registered.
     pub fn add_listener(&mut self, name: &str) -> Result<(), Error> {
         self.check()?;
-        party::check_name(name).map_err(|error| ErrorKind::Invalid.because(error))?;
+        participant::check_name(name).map_err(|error| ErrorKind::Invalid.because(error))?;
         if !self.roster.listeners.contains_key(name) {
             self.seal();
             self.roster.add(name, self.intake.next, &mut self.ledger.log, self.now)?;
@@ -219,26 +219,27 @@ impl Sending {
         }
     }
 
-    fn note(&self, says: Says) -> SenderNote {
-        SenderNote { ledger: self.ledger.id(), says }
+    fn note(&self, body: SenderMessageBody) -> SenderMessage {
+        SenderMessage { ledger: self.ledger.id(), body }
     }
 
-    fn parcel(&self, way: Way, record: &Record) -> (Parcel, Option<Timestamp>) {
+    fn bus_batch(&self, way: Addressing, record: &Record) -> (BusBatch, Option<Timestamp>) {
         let envelope = record.envelope();
         let (first, log) = (envelope.position.get(), &self.ledger.log);
         let (epoch, before) = (log.epoch_of(first), log.epoch_of(first - 1));
-        let says = Says::Carried { first, end: envelope.next().get(), epoch, before };
-        let parcel = self.party.enclose(way, record.body(), envelope.count, &self.note(says));
-        (parcel, ledger::deadline(envelope))
+        let body = SenderMessageBody::Carried { first, end: envelope.next().get(), epoch, before };
+        let bus_batch =
+            self.participant.enclose(way, record.body(), envelope.count, &self.note(body));
+        (bus_batch, ledger::deadline(envelope))
     }
 
     /// Notes are small, and whoever lacks one asks again, so with no room they are dropped.
-    fn say(&mut self, to: Option<Inbox>, says: Says) {
-        let parcel = self.party.say(to, &self.note(says));
+    fn say(&mut self, to: Option<Inbox>, body: SenderMessageBody) {
+        let bus_batch = self.participant.say(to, &self.note(body));
         // A beat for everybody stays behind the messages that it speaks of.
-        let parcels = if to.is_some() { &mut self.answers } else { &mut self.live };
-        if self.is_connected && parcels.bytes < 4 * BUFFER_BYTES {
-            parcels.push((parcel, None));
+        let bus_batches = if to.is_some() { &mut self.answers } else { &mut self.live };
+        if self.is_connected && bus_batches.bytes < 4 * BUFFER_BYTES {
+            bus_batches.push((bus_batch, None));
         }
     }
 
@@ -246,14 +247,14 @@ impl Sending {
         let end = self.ledger.end();
         let behind = self.roster.listeners.iter().filter(|(_, it)| it.next < end);
         let behind = behind.map(|(name, _)| name.clone()).collect();
-        self.say(to, Says::Beat { run: self.run, end, behind });
+        self.say(to, SenderMessageBody::Beat { run: self.run, end, behind });
     }
 
     /// Reports all that has expired for a listener that is new to this run.
     fn report_expired(&mut self, name: &str) {
         let Some(listener) = self.roster.listeners.get(name) else { return };
         for run in self.deadlines.passed_from(listener.next) {
-            let expired = Expired::new(&self.party.name, name, run.start, run.end);
+            let expired = Expired::new(&self.participant.name, name, run.start, run.end);
             self.notices.push(Notice::Expired(expired));
         }
     }
@@ -261,7 +262,8 @@ impl Sending {
     fn expire(&mut self) {
         while let Some(run) = self.deadlines.poll_passed(self.now.wall) {
             for (name, it) in self.roster.listeners.iter().filter(|(_, it)| it.next < run.end) {
-                let expired = Expired::new(&self.party.name, name, it.next.max(run.start), run.end);
+                let expired =
+                    Expired::new(&self.participant.name, name, it.next.max(run.start), run.end);
                 self.notices.push(Notice::Expired(expired));
                 // One that never got them asks at this beat, and so hears of it too.
                 self.next_beat = self.next_beat.min(self.now.uptime + LINGER_TIME / 4);
@@ -272,8 +274,8 @@ impl Sending {
 }
 
 impl Machine for Sending {
-    fn party(&self) -> &Party {
-        &self.party
+    fn participant(&self) -> &Participant {
+        &self.participant
     }
 
     fn handle_connected(&mut self, granted: &[String], now: Now) {
@@ -286,12 +288,12 @@ impl Machine for Sending {
     }
 
     fn handle_disconnected(&mut self, _: Now) {
-        (self.is_connected, self.answers) = (false, Parcels::default());
+        (self.is_connected, self.answers) = (false, BusBatches::default());
     }
 
-    fn handle_parcel(&mut self, parcel: Parcel, now: Now) {
+    fn handle_bus_batch(&mut self, bus_batch: BusBatch, now: Now) {
         self.now = now;
-        self.hear(&parcel);
+        self.hear(&bus_batch);
     }
 
     fn handle_outcome(&mut self, outcome: Outcome, now: Now) {
@@ -300,7 +302,7 @@ impl Machine for Sending {
         while let Some(record) = self.unsynced.pop_front_if(|it| it.envelope().next().get() <= end)
         {
             self.unsynced_bytes -= record.bytes().len() + OVERHEAD_BYTES;
-            self.live.push(self.parcel(Way::Plain, &record));
+            self.live.push(self.bus_batch(Addressing::Plain, &record));
         }
         if let Some((reading, records)) = self.reading.take().zip(records) {
             self.finish_answer(reading, &records);
@@ -344,7 +346,7 @@ impl Machine for Sending {
         dues.into_iter().flatten().min()
     }
 
-    fn poll_parcel(&mut self) -> Option<Parcel> {
+    fn poll_bus_batch(&mut self) -> Option<BusBatch> {
         self.is_answers_turn = !self.is_answers_turn;
         let now = self.now.wall;
         if self.is_answers_turn
@@ -352,11 +354,11 @@ impl Machine for Sending {
         {
             return Some(answer);
         }
-        let Some(parcel) = self.live.pop(now) else { return self.answers.pop(now) };
-        if parcel.count() > 1 {
+        let Some(bus_batch) = self.live.pop(now) else { return self.answers.pop(now) };
+        if bus_batch.count() > 1 {
             self.lingers = self.now.uptime + LINGER_TIME;
         }
-        Some(parcel)
+        Some(bus_batch)
     }
 
     fn poll_job(&mut self, now: Now) -> Option<Job> {

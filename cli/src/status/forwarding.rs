@@ -1,0 +1,143 @@
+//! A bus's links, and what it captures and republishes, as text.
+
+use bytesize::ByteSize;
+use tp_proto::bus::stats::{BridgeStats, BusStats, LinkState, LinkStats};
+
+use crate::render::table;
+
+const LINK_COLUMNS: [&str; 8] =
+    ["LINK", "STATE", "BACKLOG", "SENT", "RECEIVED", "DROPPED", "CONNECTIONS", "DAEMON"];
+
+const STREAM_COLUMNS: [&str; 6] =
+    ["BUS STREAM", "CAPTURED", "LOSSES", "LOST", "REPUBLISHED", "SKIPPED"];
+
+/// None that would be empty. Links that are down come first, the failed before the rest.
+pub fn tables(stats: &BusStats) -> Vec<String> {
+    let mut links: Vec<_> = stats.links.iter().collect();
+    links.sort_by_key(|link| (link.state != LinkState::Failed, link.state == LinkState::Up));
+    let mut routes = String::new();
+    if !links.is_empty() {
+        routes += &table(LINK_COLUMNS, links.into_iter().map(link_row));
+    }
+    if let Some(endpoint) = &stats.route_endpoint {
+        routes += &format!("listening for routes on {endpoint}\n");
+    }
+    let mut parts = Vec::from_iter((!routes.is_empty()).then_some(routes));
+    if !stats.streams.is_empty() {
+        parts.push(table(STREAM_COLUMNS, stats.streams.iter().map(stream_row)));
+    }
+    parts
+}
+
+/// Why each link is down, and each capture or republishing is held up.
+pub fn troubles(stats: &BusStats) -> impl Iterator<Item = String> {
+    let links = stats.links.iter().filter_map(|link| {
+        Some(format!("link {}: {}: {}", link.neighbour, link.state.as_str(), link.error.as_ref()?))
+    });
+    let streams = stats.streams.iter().flat_map(held_up);
+    links.chain(streams.map(|(what, error)| format!("{what}: {error}")))
+}
+
+/// The same in few words, for a verdict.
+pub fn faults(stats: &BusStats) -> impl Iterator<Item = String> {
+    let down = stats.links.iter().filter(|link| link.state != LinkState::Up);
+    let links = down.map(|link| format!("link {} is {}", link.neighbour, link.state.as_str()));
+    links.chain(stats.streams.iter().flat_map(held_up).map(|(what, _)| what))
+}
+
+fn held_up(stream: &BridgeStats) -> impl Iterator<Item = (String, &String)> {
+    let errors = [
+        ("capture into", stream.capture.as_ref().and_then(|it| it.error.as_ref())),
+        ("republishing", stream.republish.as_ref().and_then(|it| it.error.as_ref())),
+    ];
+    let name = &stream.name;
+    errors
+        .into_iter()
+        .filter_map(move |(what, it)| Some((format!("{what} {name} is held up"), it?)))
+}
+
+fn link_row(link: &LinkStats) -> [String; 8] {
+    let amount = |messages, bytes| format!("{messages} ({})", ByteSize(bytes));
+    let counts = &link.counts;
+    [
+        link.neighbour.clone(),
+        link.state.as_str().to_owned(),
+        amount(counts.backlog_messages, counts.backlog_bytes),
+        amount(counts.sent_messages, counts.sent_bytes),
+        amount(counts.received_messages, counts.received_bytes),
+        counts.dropped_messages.to_string(),
+        counts.connections.to_string(),
+        link.daemon.clone().unwrap_or_else(|| "-".to_owned()),
+    ]
+}
+
+fn stream_row(stream: &BridgeStats) -> [String; 6] {
+    let figure = |it: Option<u64>| it.map_or_else(|| "-".to_owned(), |it| it.to_string());
+    let (capture, republish) = (stream.capture.as_ref(), stream.republish.as_ref());
+    [
+        stream.name.clone(),
+        figure(capture.map(|it| it.messages)),
+        figure(capture.map(|it| it.losses)),
+        figure(capture.map(|it| it.lost_messages)),
+        figure(republish.map(|it| it.messages)),
+        figure(republish.map(|it| it.skipped_messages)),
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    use tp_orchestrator::NodeStatus;
+    use tp_proto::bus::stats::{CaptureStats, LinkCounts};
+
+    use super::super::table::render;
+    use super::*;
+
+    #[test]
+    fn links_and_streams_are_shown_with_the_failed_link_first_and_each_reason_made_printable() {
+        let counts = LinkCounts {
+            backlog_messages: 1,
+            backlog_bytes: 2,
+            sent_messages: 3,
+            sent_bytes: 4096,
+            received_messages: 5,
+            received_bytes: 6,
+            dropped_messages: 7,
+            connections: 8,
+            ..LinkCounts::default()
+        };
+        let link = |neighbour: &str, state, error: Option<&str>| LinkStats {
+            neighbour: neighbour.into(),
+            state,
+            error: error.map(String::from),
+            counts,
+            ..LinkStats::default()
+        };
+        let error = Some("the disk is full".to_owned());
+        let capture = Some(CaptureStats { messages: 9, losses: 1, lost_messages: 2, error });
+        let mut status = NodeStatus::default();
+        status.bus.get_or_insert_default().stats = BusStats {
+            route_endpoint: Some("c:1".into()),
+            links: vec![
+                link("a:1", LinkState::Up, None),
+                link("b:1", LinkState::Failed, Some("no\x1b")),
+            ],
+            streams: vec![BridgeStats { name: "s".into(), capture, republish: None }],
+            ..BusStats::default()
+        };
+        let wanted = [
+            "LINK  STATE   BACKLOG  SENT         RECEIVED  DROPPED  CONNECTIONS  DAEMON",
+            "b:1   failed  1 (2 B)  3 (4.0 KiB)  5 (6 B)   7        8            -",
+            "a:1   up      1 (2 B)  3 (4.0 KiB)  5 (6 B)   7        8            -",
+            "listening for routes on c:1",
+            "",
+            "BUS STREAM  CAPTURED  LOSSES  LOST  REPUBLISHED  SKIPPED",
+            "s           9         1       2     -            -",
+            "",
+            "the bus: link b:1: failed: no\u{fffd}",
+            "the bus: capture into s is held up: the disk is full",
+        ];
+        let text = render(&status);
+        assert_eq!(text.lines().skip(3).collect::<Vec<_>>(), wanted);
+        assert!(text.lines().nth(1).unwrap().starts_with("routes "), "{text}");
+    }
+}

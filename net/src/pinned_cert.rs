@@ -1,0 +1,104 @@
+//! How a node's daemon knows its own node. It has no CA and calls by a loopback address, so it
+//! asks for the very certificate that the supervisor gave it, and for proof of that one's key.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::access::Identity;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
+
+use crate::tls::{TlsError, certificates, provider};
+
+/// A reload reaches the node's processes one after another, so the one before is still needed.
+const KEPT: usize = 2;
+
+/// The node's latest certificates. Clones share them, so a renewal reaches every connection's
+/// credentials.
+#[derive(Clone, Debug, Default)]
+pub struct PinnedCertificates(Arc<Mutex<VecDeque<CertificateDer<'static>>>>);
+
+impl PinnedCertificates {
+    pub fn add(&self, identity: &Identity) -> Result<(), TlsError> {
+        let (own, mut kept) = (certificates(identity.chain.as_bytes())?.remove(0), self.lock());
+        kept.retain(|it| *it != own);
+        kept.push_front(own);
+        kept.truncate(KEPT);
+        Ok(())
+    }
+
+    fn lock(&self) -> MutexGuard<'_, VecDeque<CertificateDer<'static>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl ServerCertVerifier for PinnedCertificates {
+    fn verify_server_cert(
+        &self,
+        shown: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        match self.lock().iter().any(|it| it == shown) {
+            true => Ok(ServerCertVerified::assertion()),
+            false => Err(CertificateError::ApplicationVerificationFailure.into()),
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        shown: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls12_signature(
+            message,
+            shown,
+            signed,
+            &provider().signature_verification_algorithms,
+        )
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        shown: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature(
+            message,
+            shown,
+            signed,
+            &provider().signature_verification_algorithms,
+        )
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        provider().signature_verification_algorithms.supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_latest_two_certificates_are_the_nodes_own() {
+        let identity = |body: &str| Identity {
+            chain: format!("-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n"),
+            key: String::new(),
+        };
+        let own = PinnedCertificates::default();
+        ["AAAA", "BBBB", "BBBB", "CCCC"].iter().for_each(|it| own.add(&identity(it)).unwrap());
+        let is_trusted = |body| {
+            let shown = &certificates(identity(body).chain.as_bytes()).unwrap()[0];
+            let name = ServerName::try_from("localhost").unwrap();
+            own.verify_server_cert(shown, &[], &name, &[], UnixTime::now()).is_ok()
+        };
+        assert_eq!(["AAAA", "BBBB", "CCCC", "DDDD"].map(is_trusted), [false, true, true, false]);
+    }
+}

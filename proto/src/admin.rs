@@ -1,0 +1,103 @@
+//! Requests about a stream's stored state, which have a connection of their own, so that an answer
+//! never waits behind a subscriber's unread messages.
+//!
+//! An answer comes only once what it reports is synced.
+
+use minicbor::{Decode, Encode};
+
+use crate::position::{Bookmark, Position};
+use crate::stats::GroupStats;
+use crate::time::Timestamp;
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum AdminRequest {
+    /// Stores a named subscriber's place. It is refused while another subscription has the name.
+    #[n(0)]
+    Commit {
+        #[n(0)]
+        name: String,
+        #[n(1)]
+        subscription: u64,
+        #[n(2)]
+        bookmark: Bookmark,
+    },
+    /// Answered by [`AdminResponse::Names`].
+    #[n(1)]
+    ListNames,
+    /// Refused while the name is in use.
+    #[n(2)]
+    RemoveName(#[n(0)] String),
+    /// Answered by [`AdminResponse::Groups`].
+    #[n(3)]
+    ListGroups,
+    /// A group's [watermarks](crate::wire::Reply::Watermarks) come first, and then the answer.
+    #[n(4)]
+    ListWatermarks(#[n(0)] String),
+    /// Clears a group's watermarks, or those of one origin. Answered by [`AdminResponse::Cleared`].
+    #[n(5)]
+    ResetGroup {
+        #[n(0)]
+        group: String,
+        #[n(1)]
+        origin: Option<String>,
+    },
+    /// Ends the day now. Asking twice rolls twice. Answered by [`AdminResponse::Rolled`].
+    #[n(6)]
+    Roll,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum AdminResponse {
+    #[n(0)]
+    Done,
+    #[n(1)]
+    Names(#[n(0)] Vec<NameStats>),
+    #[n(2)]
+    Groups(#[n(0)] Vec<GroupStats>),
+    /// How many watermarks.
+    #[n(3)]
+    Cleared(#[n(0)] u64),
+    #[n(4)]
+    Rolled {
+        #[n(0)]
+        number: u64,
+        /// The position of the new day's first message.
+        #[n(1)]
+        next: Position,
+    },
+}
+
+/// The most watermarks in a stream, and so the most that a client need take.
+pub const MAX_WATERMARKS: usize = 4_000_000;
+
+/// The highest id that a group has stored from one source.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Watermark {
+    #[n(0)]
+    pub origin: String,
+    /// Only in a group that counts per topic.
+    #[n(1)]
+    pub topic: Option<String>,
+    #[n(2)]
+    pub id: u64,
+    /// When it last stored a message.
+    #[n(3)]
+    pub updated: Timestamp,
+}
+
+/// One named subscriber.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct NameStats {
+    #[n(0)]
+    pub name: String,
+    /// The position that it would start from.
+    #[n(1)]
+    pub next: Position,
+    /// How many positions lie between there and the end.
+    #[n(2)]
+    pub lag: u64,
+    #[n(3)]
+    pub updated: Timestamp,
+    #[n(4)]
+    pub connected: bool,
+}

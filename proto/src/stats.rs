@@ -1,0 +1,263 @@
+//! A worker's figures, spelled as `tpo status --json` prints them.
+
+use minicbor::{Decode, Encode};
+use serde::{Deserialize, Serialize};
+
+use crate::latency::Latency;
+
+/// How many dedup groups the figures list.
+pub const MAX_LISTED_GROUPS: usize = 256;
+
+/// The state of one stream, as its worker sees it. Counters start from zero with each worker.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StreamStats {
+    pub positions: Positions,
+    /// Messages stored in the last whole second.
+    pub messages_per_second: u64,
+    /// Bytes stored in the last whole second.
+    pub bytes_per_second: u64,
+    pub totals: Totals,
+    /// How long each sync took.
+    pub sync_latency: Latency,
+    /// How long each batch took from its last byte arriving to its being synced.
+    pub ack_latency: Latency,
+    /// The size of the segment files.
+    pub log_bytes: u64,
+    /// The file system that holds them, if it could be asked.
+    pub disk: Option<DiskStats>,
+    pub ring: RingStats,
+    pub publishers: Vec<PublisherStats>,
+    /// The worst lag comes first.
+    pub subscribers: Vec<SubscriberStats>,
+    /// How often a purge has cut any subscriber off from the ring.
+    pub disconnects: u64,
+    /// The first [`MAX_LISTED_GROUPS`], by name.
+    pub groups: Vec<GroupStats>,
+    /// Only a replicated stream has one.
+    pub replica: Option<ReplicaStats>,
+}
+
+/// What a worker has taken in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    /// Those stored.
+    pub messages: u64,
+    pub bytes: u64,
+    pub duplicates: u64,
+    pub unverifiable: u64,
+}
+
+/// A file system's space.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DiskStats {
+    /// What an ordinary user can still write.
+    pub free_bytes: u64,
+    pub size_bytes: u64,
+}
+
+/// How far a worker has got with recovering its log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Recovery {
+    pub done_bytes: u64,
+    /// Zero until it is known.
+    pub total_bytes: u64,
+}
+
+/// A stream's window. An empty log has `min == next` and `current == next - 1`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Positions {
+    /// The oldest on disk.
+    pub min: u64,
+    /// The newest written.
+    pub current: u64,
+    pub next: u64,
+    /// The newest synced.
+    pub durable: u64,
+}
+
+/// What the ring holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RingStats {
+    pub messages: u64,
+    pub bytes: u64,
+    /// The stream's `bufferSize` and `bufferBytes`.
+    pub max_messages: u64,
+    pub max_bytes: u64,
+}
+
+/// One connected publisher.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PublisherStats {
+    /// What the client calls itself.
+    pub name: String,
+    pub address: String,
+    /// Its messages in the log.
+    pub stored: u64,
+    /// Who it signed in as, on a node with users.
+    pub user: Option<String>,
+    pub duplicates: u64,
+    pub group: Option<String>,
+}
+
+/// One dedup group. Its counts are kept in the log, so they outlast a worker.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupStats {
+    #[n(0)]
+    pub name: String,
+    #[n(1)]
+    pub per_topic: bool,
+    #[n(2)]
+    #[serde(rename = "watermarkCount")]
+    pub watermarks: u64,
+    /// How many ranges of skipped ids it remembers.
+    #[n(3)]
+    pub skipped: u64,
+    #[n(4)]
+    pub duplicates: u64,
+    #[n(5)]
+    pub late: u64,
+    #[n(6)]
+    pub unverifiable: u64,
+    /// Duplicates that differed from the stored message. This alone starts from 0 with each worker.
+    #[n(7)]
+    #[cbor(skip_if = "crate::wire::is_default")]
+    #[serde(default)]
+    pub disagreements: u64,
+}
+
+/// One subscriber.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SubscriberStats {
+    /// A named subscriber's name, or else what the client calls itself.
+    pub name: String,
+    /// Who it signed in as, on a node with users.
+    pub user: Option<String>,
+    /// Empty while it is away.
+    pub address: String,
+    /// The newest position that its program has taken or its filters have passed over. While it is
+    /// away, the newest that it has committed.
+    pub position: u64,
+    /// The newest position that a named subscriber has committed. Others have none.
+    pub committed: Option<u64>,
+    /// How many positions its program has yet to take.
+    pub lag: u64,
+    /// If not, `lag` counts only what has yet to reach a client that does not report its program's
+    /// progress, or is the last figure from a worker that is away.
+    #[serde(default)]
+    pub lag_known: bool,
+    pub source: Source,
+    /// Whether a replay from disk reads the files itself, rather than through the worker.
+    pub direct: bool,
+    /// How often a purge has cut it off from the ring.
+    pub disconnects: u64,
+}
+
+impl SubscriberStats {
+    /// Orders subscribers from the least to the most worrying. An unknown lag is worse than none.
+    pub fn severity(&self) -> (u64, bool) {
+        (self.lag, !self.lag_known)
+    }
+}
+
+/// Where a subscriber's messages come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Source {
+    /// It has caught up, and gets messages as they arrive.
+    Live,
+    /// It is catching up from memory.
+    Ring,
+    /// It is catching up from the log files.
+    Disk,
+    /// It gets live messages from the bus.
+    Bus,
+    /// It has asked for nothing for now.
+    Paused,
+    /// It is named, and not connected.
+    Away,
+    /// Its worker is away. This is also what a later version says, and this one has no name for.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Source {
+    /// The word for it in status output.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Live => "live",
+            Self::Ring => "ring",
+            Self::Disk => "disk",
+            Self::Bus => "bus",
+            Self::Paused => "paused",
+            Self::Away => "away",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+/// A worker's part in a replicated stream.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ReplicaRole {
+    /// It has yet to learn which, or is taking over.
+    #[default]
+    Starting,
+    Standby,
+    /// It is committing what its log had before JetStream did, and will then run.
+    Uploading,
+    Running,
+    /// What a later version says, and this one has no name for.
+    #[serde(other)]
+    Unknown,
+}
+
+impl ReplicaRole {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Standby => "standby",
+            Self::Uploading => "uploading",
+            Self::Running => "running",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+/// One worker's part, as `tpo status --json` prints it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReplicaStats {
+    pub role: ReplicaRole,
+    /// For a standby, the committed messages that it has yet to copy. For the running worker, those
+    /// that it has yet to commit and sync.
+    pub lag: u64,
+    pub upload: Option<Recovery>,
+    /// There is none unless NATS shows a limit.
+    pub storage: Option<StorageStats>,
+}
+
+/// Of the limits on what JetStream stores for a stream, the one that leaves the least room.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StorageStats {
+    pub used_bytes: u64,
+    pub limit_bytes: u64,
+}
+
+/// All that a worker has to say until it runs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StandbyStatus {
+    pub replica: ReplicaStats,
+    /// Why it cannot follow, or commit, just now.
+    pub degraded: Option<String>,
+    /// There is none until its log is known to be JetStream's.
+    pub stream_id: Option<String>,
+    pub positions: Positions,
+    pub log_bytes: u64,
+}

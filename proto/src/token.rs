@@ -1,0 +1,62 @@
+//! The secret with which a user signs in.
+
+use std::fmt;
+
+use minicbor::{Decode, Encode};
+use serde::{Deserialize, Serialize};
+
+/// The bounds on a token's length. A shorter one could be guessed.
+const TOKEN_BYTES: std::ops::RangeInclusive<usize> = 16..=1024;
+
+/// A user's secret. It has no `Display`, and its `Debug` hides it.
+#[derive(Clone, Encode, Decode, Serialize, Deserialize)]
+#[cbor(transparent)]
+pub struct Token(#[n(0)] String);
+
+/// Why some bytes are not a token. It never quotes them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "a token is one line of 16 to 1024 printable ASCII characters, with no spaces; \
+     make one with `openssl rand -hex 32`"
+)]
+pub struct TokenError;
+
+impl Token {
+    /// Reads a token as a file or a variable holds it, ignoring a byte-order mark and any white
+    /// space around it.
+    pub fn parse(bytes: &[u8]) -> Result<Self, TokenError> {
+        let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes).trim_ascii();
+        let is_valid = TOKEN_BYTES.contains(&bytes.len()) && bytes.iter().all(u8::is_ascii_graphic);
+        is_valid.then(|| Self(String::from_utf8_lossy(bytes).into_owned())).ok_or(TokenError)
+    }
+
+    /// The secret itself, to be sent to a node or hashed, and for nothing else.
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Token(..)")
+    }
+}
+
+/// For comparing messages. Signing in compares hashes instead, in constant time.
+impl PartialEq for Token {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_file_may_have_a_byte_order_mark_and_crlf() {
+        let secret = "0123456789abcdef0123456789abcdef";
+        let token = Token::parse(format!("\u{feff}{secret}\r\n").as_bytes()).unwrap();
+        assert_eq!(token.reveal(), secret);
+    }
+}

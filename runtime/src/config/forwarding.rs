@@ -1,0 +1,94 @@
+//! What a daemon does beyond serving its own network. A reload changes all of it in place.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use tp_net::access::ANY;
+use tp_proto::token::Token;
+
+/// The port of a neighbour's address that names none.
+pub const DEFAULT_ROUTE_PORT: u16 = 7311;
+
+/// The most neighbours in a file, and the most links of one daemon, callers included.
+pub const MAX_LINKS: usize = 64;
+
+/// The most entries in each list of a [`LinkFilters`].
+pub const MAX_LINK_FILTERS_ENTRIES: usize = 256;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ForwardingConfig {
+    pub routes: RouteSettings,
+    /// Absent if no stream captures or republishes.
+    pub bridge: Option<BridgeSettings>,
+}
+
+/// `bus.routes`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RouteSettings {
+    /// Only a new daemon takes up a change of this.
+    pub listen: Option<SocketAddr>,
+    /// For a caller that is none of the neighbours.
+    pub callers: LinkFilters,
+    pub neighbours: Vec<Neighbour>,
+    /// Whether a neighbour beyond loopback may be called without TLS and a token.
+    pub insecure: bool,
+}
+
+impl Default for RouteSettings {
+    fn default() -> Self {
+        let all = vec![">".to_owned()];
+        let callers = LinkFilters { import: all.clone(), export: all, ..LinkFilters::default() };
+        Self { listen: None, callers, neighbours: Vec::new(), insecure: false }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Neighbour {
+    /// `HOST:PORT`. No two neighbours have the same.
+    pub address: String,
+    pub link_filters: LinkFilters,
+    pub token: Option<Token>,
+    /// The certificates to trust, in PEM. With none, the call is in plain text.
+    pub ca: Option<String>,
+}
+
+/// What this end lets cross one link.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LinkFilters {
+    /// Filters, none of them reserved.
+    pub import: Vec<String>,
+    pub export: Vec<String>,
+    /// The certified names and the groups that may speak across it, either way.
+    pub names: Vec<String>,
+    pub groups: Vec<String>,
+}
+
+impl Default for LinkFilters {
+    fn default() -> Self {
+        let any = vec![ANY.to_owned()];
+        Self { import: Vec::new(), export: Vec::new(), names: any.clone(), groups: any }
+    }
+}
+
+/// How the daemon reaches its node's streams, and what it does for each.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BridgeSettings {
+    /// Where the node's discovery can be reached from the node itself.
+    pub discovery: String,
+    /// A credential for just these streams. A node with no users ignores it, until a reload adds some.
+    pub token: Token,
+    pub streams: Vec<BridgedStream>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BridgedStream {
+    pub name: String,
+    /// Filters. Empty if it captures nothing.
+    pub capture: Vec<String>,
+    pub republish: bool,
+    /// Whether it is older than this run of the node, and so has missed what the bus said between.
+    pub had_log: bool,
+    /// If so, the daemon has it only while this node runs it.
+    pub is_replicated: bool,
+}

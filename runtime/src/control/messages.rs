@@ -1,0 +1,122 @@
+//! What a supervisor and its children say to each other.
+//!
+//! The supervisor runs `tp-worker --supervised` with one end of a Unix socket pair as its standard
+//! input, and `RT_LOG_PATH` set to the log root. Both ends are the same binary, so these messages
+//! need no version. A worker whose channel closes stops cleanly. The bus daemon is run likewise, as
+//! `tp-bus`.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::bus::BusSettings;
+use crate::config::forwarding::ForwardingConfig;
+use crate::config::jetstream::Replication;
+use tp_log::clock::Clock;
+use tp_log::settings::StreamSettings;
+use tp_net::access::Security;
+use tp_proto::bus::stats::BusStats;
+use tp_proto::stats::StandbyStatus;
+use tp_proto::stats::{Recovery, StreamStats};
+
+/// The name that a worker runs under, as `argv[0]` and as its process name.
+pub const WORKER_NAME: &str = "tp-worker";
+
+/// The flag that makes a worker take its orders from standard input.
+pub const SUPERVISED_FLAG: &str = "--supervised";
+
+/// The environment variable that holds the log root.
+pub const LOG_ROOT_VARIABLE: &str = "RT_LOG_PATH";
+
+/// The stream that a worker is to serve, from `$RT_LOG_PATH/<name>`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub name: String,
+    /// Where to listen. Port 0 means any free one.
+    pub listen: SocketAddr,
+    /// Whether another port will do when that one is taken.
+    pub may_move: bool,
+    pub settings: StreamSettings,
+    /// Only a stream with `replicas` has one.
+    pub replication: Option<Replication>,
+    pub security: Security,
+    /// The Unix group that may read the log.
+    pub log_group: Option<u32>,
+    pub previous_log: PreviousLog,
+    /// The supervisor's, which has been watched for longer than a new worker's own.
+    pub clock: Clock,
+}
+
+/// What a node knows of a stream's earlier log.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum PreviousLog {
+    /// No worker of this node has served the stream.
+    #[default]
+    Unknown,
+    /// A worker has served the log with this id, and had synced it up to this position. No other
+    /// log may take its place, and no shorter copy.
+    Served(String, u64),
+    /// The same, but the operator has started the stream since, so any log will do.
+    Restored(String),
+    /// The operator has allowed an empty log to take its place.
+    Reset,
+}
+
+/// The bus that a daemon is to serve.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BusAssignment {
+    /// Where to listen for programs. Port 0 means any free one.
+    pub listen: SocketAddr,
+    /// Whether another port will do when that one is taken.
+    pub may_move: bool,
+    pub settings: BusSettings,
+    pub forwarding: ForwardingConfig,
+    /// Whether this supervisor has had another daemon running before.
+    pub is_restart: bool,
+    pub security: Security,
+}
+
+/// From the supervisor to a child.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ControlCommand {
+    /// Always first, and only once.
+    Serve(Box<Assignment>),
+    /// The same, to the bus daemon.
+    ServeBus(Box<BusAssignment>),
+    /// Asks for [`ControlReport::Stats`] or [`ControlReport::BusStats`]. Each is answered once, in order.
+    Stats,
+    /// Takes the place of the assignment's, for open connections too.
+    UpdateSecurity(Box<Security>),
+    /// To the bus daemon. Takes the place of the assignment's, and disturbs only what has changed.
+    UpdateForwarding(Box<ForwardingConfig>),
+    /// Drain, sync, checkpoint and exit.
+    Stop,
+}
+
+/// From a child to the supervisor.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ControlReport {
+    /// Takes the place of heartbeats until it is ready.
+    Recovering(Recovery),
+    /// The same, from a replicated stream's worker that has recovered its log and does not run.
+    Waiting(Box<StandbyStatus>),
+    /// The last words of a worker that is to begin again, as a standby.
+    LostLease {
+        reason: String,
+    },
+    /// The log is recovered and the port is open. The id is the stream's, or the daemon's.
+    Ready {
+        port: u16,
+        id: String,
+    },
+    /// Sent every second once ready. `degraded` says why it cannot write, or send, just now.
+    Heartbeat {
+        degraded: Option<String>,
+    },
+    Stats(Box<StreamStats>),
+    BusStats(Box<BusStats>),
+    /// The last words of a worker that cannot start or go on.
+    Failed {
+        reason: String,
+    },
+}

@@ -1,0 +1,77 @@
+//! A child as a process: its name, its runtime and its exit status.
+
+use std::ffi::CStr;
+use std::process::ExitCode;
+
+use crate::control::ControlReport;
+use anyhow::Result;
+use tokio::runtime::Builder;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::LocalSet;
+
+use crate::control::Sender;
+use crate::logging::{self, Format};
+
+/// Comes first in `main`.
+pub fn prepare(name: &CStr) {
+    // Started as /proc/self/exe, it would otherwise show in `ps` as "exe".
+    let _ = nix::sys::prctl::set_name(name);
+    crate::allocator::tune_allocator();
+}
+
+/// Runs `main` and its tasks on this thread.
+pub fn run(log_format: Format, main: impl Future<Output = Result<ExitCode>> + 'static) -> ExitCode {
+    logging::init_server(log_format);
+    // The runtime would catch a panic and carry on with state that is half changed.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+    let status = block_on(main).unwrap_or_else(|error| {
+        tracing::error!("{error:#}");
+        ExitCode::FAILURE
+    });
+    logging::flush();
+    status
+}
+
+fn block_on(main: impl Future<Output = Result<ExitCode>> + 'static) -> Result<ExitCode> {
+    // Replays share one thread, so however many there are, they leave the other cores alone.
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(1)
+        .thread_name("tp-replay")
+        .build()?;
+    // As a task it is polled only when it is woken, and not ahead of every other task.
+    let tasks = LocalSet::new();
+    let main = tasks.spawn_local(main);
+    let result = tasks.block_on(&runtime, main)?;
+    drop(tasks);
+    // A recovery that is still running is safe to cut off, like any other crash.
+    runtime.shutdown_background();
+    result
+}
+
+/// Tells the supervisor why a child ends, if it failed, and gives the exit status.
+pub async fn report_exit(reports: &mut Sender<ControlReport>, outcome: Result<()>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    // The supervisor logs the reason, so it is logged here only if nobody is listening.
+    let reason = format!("{error:#}");
+    if reports.send(&ControlReport::Failed { reason: reason.clone() }).await.is_err() {
+        tracing::error!("{reason}");
+    }
+    ExitCode::FAILURE
+}
+
+/// Resolves at SIGTERM or SIGINT.
+pub fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,86 @@
+//! Reading what a client sends, with no more memory and time than it has earned.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+use tp_net::access::TokenHash;
+use tp_proto::subject::check_name;
+use tp_proto::wire::{Code, MAX_HELLO_BYTES, PEER_TIMEOUT, Request};
+
+use super::{CloseReason, MemoryBudget, Reservation, unexpected_request};
+use tp_net::{Frame, FrameReader, HANDSHAKE_TIME, NetError, hash_token};
+
+/// A half-received batch holds part of the budget, so it must keep coming at this rate.
+const SLOWEST_BYTES_PER_SECOND: f64 = 16_384.0;
+
+/// Gives the stream that a client asks for, what it calls itself, and its token.
+pub async fn read_hello(
+    reader: &mut FrameReader,
+) -> Result<(String, String, Option<TokenHash>), CloseReason> {
+    // A hello is too small to need a claim.
+    let hello = read_request(reader, &MemoryBudget::new(0), "hello", MAX_HELLO_BYTES).await?;
+    let Request::Hello { stream, client, token } = hello else {
+        return Err(unexpected_request().into());
+    };
+    check_name("client name", client.as_bytes()).map_err(|error| Code::INVALID.because(error))?;
+    Ok((stream, client, token.map(|token| hash_token(token.reveal()))))
+}
+
+/// Reads a step of the handshake, which errors call `what`.
+pub async fn read_request(
+    reader: &mut FrameReader,
+    budget: &MemoryBudget,
+    what: &str,
+    limit: usize,
+) -> Result<Request, CloseReason> {
+    let read = async {
+        let (header, mut claim) = (reader.header().await?, Reservation::default());
+        loop {
+            // A small request never waits, however many large ones there are.
+            if reader.received() >= MAX_HELLO_BYTES {
+                budget.extend(&mut claim, reader.growth(header)).await;
+            }
+            if let Some(frame) = reader.advance(limit).await? {
+                return Ok(frame);
+            }
+        }
+    };
+    let frame = timeout(HANDSHAKE_TIME, read).await;
+    match frame.unwrap_or(Err(NetError::Silent(HANDSHAKE_TIME))) {
+        Err(NetError::TooLong { length, .. }) => Err(CloseReason::Refused(
+            Code::LIMIT.because(format!("a {what} of {length} bytes is over the limit of {limit}")),
+        )),
+        frame => Ok(frame?.message()?),
+    }
+}
+
+/// Reads one frame, claiming memory for it as it arrives, and `overhead` besides.
+pub async fn read_frame(
+    reader: &mut FrameReader,
+    budget: &MemoryBudget,
+    limit: usize,
+    mut overhead: usize,
+) -> Result<(Frame, Reservation), NetError> {
+    let (header, mut claim) = (reader.header().await?, Reservation::default());
+    if header.length > limit {
+        return Err(NetError::TooLong { length: header.length, limit });
+    }
+    let mut allowance = PEER_TIMEOUT;
+    loop {
+        budget.extend(&mut claim, reader.growth(header) + std::mem::take(&mut overhead)).await;
+        // A small batch has come with its header, and needs no clock.
+        if reader.holds_rest(header)
+            && let Some(frame) = reader.advance(limit).await?
+        {
+            return Ok((frame, claim));
+        }
+        let (began, had) = (Instant::now(), reader.received());
+        let step = timeout(allowance, reader.advance(limit)).await;
+        if let Some(frame) = step.map_err(|_| NetError::Silent(PEER_TIMEOUT))?? {
+            return Ok((frame, claim));
+        }
+        let earned = (reader.received() - had) as f64 / SLOWEST_BYTES_PER_SECOND;
+        allowance += Duration::from_secs_f64(earned);
+        allowance = allowance.saturating_sub(began.elapsed()).min(PEER_TIMEOUT);
+    }
+}

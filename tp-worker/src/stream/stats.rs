@@ -1,0 +1,56 @@
+//! What a stream says of itself in status.
+
+use std::time::Duration;
+
+use tp_log::Storage;
+use tp_proto::stats::{MAX_LISTED_GROUPS, RingStats, StreamStats};
+use tp_proto::stats::{ReplicaRole, ReplicaStats};
+
+use super::Stream;
+
+/// A disk that takes longer than this makes the stream degraded.
+const SLOW_DISK_TIME: Duration = Duration::from_secs(5);
+
+impl Stream {
+    /// Why publishers are being kept waiting, if they are.
+    pub fn degraded(&self) -> Option<String> {
+        let is_stuck = self.unsynced.front().is_some_and(|it| it.since.elapsed() > SLOW_DISK_TIME);
+        let stuck = || {
+            format!(
+                "a write has not been synced for {SLOW_DISK_TIME:?}; check the disk{}",
+                if self.detour.is_some() { ", and JetStream" } else { "" }
+            )
+        };
+        let shortage = || self.room.is_short().then(|| self.shortage());
+        let cut_off = || self.detour.as_ref()?.standby_status.borrow().degraded.clone();
+        self.blocked.clone().or_else(cut_off).or_else(shortage).or_else(|| is_stuck.then(stuck))
+    }
+
+    pub fn stats(&self) -> StreamStats {
+        let settings = self.sequencer.settings();
+        StreamStats {
+            positions: self.sequencer.positions(),
+            messages_per_second: self.meter.messages_per_second,
+            bytes_per_second: self.meter.bytes_per_second,
+            totals: self.meter.counts.totals,
+            sync_latency: self.meter.counts.sync,
+            ack_latency: self.meter.counts.ack,
+            log_bytes: self.sequencer.log_bytes(),
+            disk: self.directory.space().ok(),
+            ring: RingStats {
+                max_messages: settings.buffer_size,
+                max_bytes: settings.buffer_bytes,
+                ..self.ring.stats()
+            },
+            publishers: self.roster.publisher_stats(&self.sequencer),
+            subscribers: self.roster.subscriber_stats(&self.sequencer, *self.visible.borrow()),
+            disconnects: self.roster.disconnects(),
+            groups: self.sequencer.groups().take(MAX_LISTED_GROUPS).collect(),
+            replica: self.detour.as_ref().map(|detour| {
+                let lag = self.sequencer.head().next.since(self.sequencer.durable().head.next);
+                let storage = detour.standby_status.borrow().replica.storage;
+                ReplicaStats { role: ReplicaRole::Running, lag, upload: None, storage }
+            }),
+        }
+    }
+}
