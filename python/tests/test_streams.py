@@ -109,7 +109,7 @@ def test_a_plain_loop_raises_on_a_reset(node, client):
     log = node.status()["logPath"]
     node.run("stream", "stop", "s")
     shutil.rmtree(log)
-    node.run("stream", "start", "s")
+    node.run("stream", "reset", "s")
     with pytest.raises(tpo.LossError) as raised:
         subscriber.next(PATIENCE)
     assert isinstance(raised.value.event, tpo.Reset)

@@ -15,7 +15,7 @@ use crate::schema::{Column, find, list, time_columns};
 use crate::{Error, Message, Options, Schema, Table, Template, cell};
 
 /// As many as a stream has watermarks.
-const MAX_TOPICS: usize = 1_000_000;
+const MAX_TOPICS: usize = tp_proto::question::MAX_WATERMARKS;
 
 const EXPORTED_TIME: usize = 1;
 const EXPORTED_TOPIC: usize = 2;
