@@ -1,25 +1,26 @@
-//! The messages that a daemon publishes about the bus, to its own programs alone.
+//! Advisories: the system messages, such as reports of data loss, that a daemon publishes to its
+//! own programs only.
 
 use std::net::Ipv4Addr;
 
 use tp_proto::batch::{BatchBuilder, Encoding, Entry};
-use tp_proto::bus::BUS_NAME;
+
 use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::stats::BusTotals;
-use tp_proto::bus::{ADVISORY_PREFIX, DaemonId};
+use tp_proto::bus::{ADVISORY_PREFIX, BUS_NAME, DaemonId};
 use tp_proto::fields::Fields;
 use tp_proto::time::Timestamp;
 
-use crate::protocol::{Event, Parting, Peer};
+use crate::protocol::{Departure, Event, Peer};
 
 pub(crate) struct Advisory {
-    /// Without its prefix.
+    /// The subject, without the advisory prefix.
     subject: String,
     fields: Fields,
 }
 
 impl Advisory {
-    /// The subject lacks its prefix.
+    /// `subject` is given without the advisory prefix.
     pub fn new(subject: impl Into<String>, fields: Fields) -> Self {
         Self { subject: subject.into(), fields }
     }
@@ -39,18 +40,18 @@ impl Advisory {
                 tracing::info!(peer = %peer.address, "a daemon has joined");
                 Self::host("INFO.SYSTEM.HOST.START", peer, None)
             }
-            Event::Left(peer, parting) => {
-                let reason = match parting {
-                    Parting::Stopped => "stopped",
-                    Parting::Silent => "silent",
-                    Parting::Replaced => "replaced",
+            Event::Left(peer, departure) => {
+                let reason = match departure {
+                    Departure::Stopped => "stopped",
+                    Departure::Silent => "silent",
+                    Departure::Replaced => "replaced",
                 };
                 tracing::info!(peer = %peer.address, reason, "a daemon has gone");
                 Self::host("INFO.SYSTEM.HOST.STOP", peer, Some(reason))
             }
-            Event::Isolated(peer, fault) => {
-                tracing::warn!(peer = %peer.address, "no longer waiting for a receiver: {}", fault.as_str());
-                Self::host("WARN.SYSTEM.RECEIVER.ISOLATED", peer, Some(fault.as_str()))
+            Event::Isolated(peer, reason) => {
+                tracing::warn!(peer = %peer.address, "no longer waiting for a receiver: {}", reason.as_str());
+                Self::host("WARN.SYSTEM.RECEIVER.ISOLATED", peer, Some(reason.as_str()))
             }
             Event::Readmitted(peer) => {
                 tracing::info!(peer = %peer.address, "waiting for a receiver again");
@@ -59,7 +60,7 @@ impl Advisory {
         })
     }
 
-    /// The daemon's own has its totals too.
+    /// A periodic status advisory. The one about this daemon also has its totals.
     pub fn status(peer: Peer, own: Option<BusTotals>) -> Self {
         let mut status = Self::host("INFO.SYSTEM.HOST.STATUS", peer, None);
         if let Some(BusTotals { published, received, .. }) = own {

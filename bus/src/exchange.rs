@@ -1,4 +1,5 @@
-//! The ways that a parcel takes through a daemon, with no sockets and no clock.
+//! The core of a daemon, which moves each batch between local programs, the multicast protocol and
+//! the routes. It has no sockets and no clock, so the simulations run it too.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,10 +11,10 @@ use tp_proto::bus::wire::Loss;
 use tp_proto::bus::{DaemonId, Scope};
 
 use crate::advisory::Advisory;
-use crate::clients::{Clients, FullQueues, Hearers};
+use crate::authorization::Permissions;
+use crate::clients::{Clients, FullQueues, Recipients};
 use crate::protocol::{Event, Protocol, Throttle};
-use crate::rights::Granted;
-use crate::routes::{Action, Breach, Routes};
+use crate::routes::{Action, LinkError, Routes};
 
 /// Joins a daemon's programs to each other, to the network, and to the routes beyond it.
 pub struct Exchange {
@@ -31,7 +32,7 @@ pub struct Exchange {
     filled_by: BTreeMap<DaemonId, FullQueues>,
 }
 
-/// Why a program's parcel was not published.
+/// Why a program's batch was not published.
 #[derive(Debug)]
 pub enum Rejection {
     Invalid(BusBatchError),
@@ -46,72 +47,71 @@ impl Exchange {
         Self { clients, protocol, routes, id, sent: 0, has_work: false, advisories: 0, filled_by }
     }
 
-    /// Whether a parcel may be published now. One that stays on this host always may.
-    pub fn has_room(&self, bus_batch: &BusBatch) -> bool {
+    /// Whether a batch may be published now. One that stays on this host always may.
+    pub fn has_room(&self, batch: &BusBatch) -> bool {
         let stays = || {
-            let first = BatchDecoder::default().next(bus_batch.batch()).ok().flatten();
-            let scope = first.and_then(|it| Scope::of(it.topic.of(bus_batch.batch())).ok());
-            let scope = bus_batch.addressee().map(|it| Scope::Daemon(it.daemon)).or(scope);
+            let first = BatchDecoder::default().next(batch.batch()).ok().flatten();
+            let scope = first.and_then(|it| Scope::of(it.topic.of(batch.batch())).ok());
+            let scope = batch.addressee().map(|it| Scope::Daemon(it.daemon)).or(scope);
             scope == Some(Scope::Local) || scope == Some(Scope::Daemon(self.id))
         };
         self.protocol.as_ref().is_none_or(Protocol::has_room) || stays()
     }
 
-    /// Takes a program's parcel, all of it or none.
+    /// Publishes a program's batch, all of it or none.
     pub fn publish(
         &mut self,
-        bus_batch: BusBatch,
-        granted: &Granted,
+        batch: BusBatch,
+        granted: &Permissions,
         now: Duration,
     ) -> Result<(), Rejection> {
-        let scope = self.routes.sieve.validate(&bus_batch).map_err(Rejection::Invalid)?;
+        let scope = self.routes.subject_filter.validate(&batch).map_err(Rejection::Invalid)?;
         let to = if let Scope::Daemon(id) = scope { Some(id) } else { None };
-        let is_reply = to.is_some() && bus_batch.addressee().is_none();
-        let mut subjects = self.routes.sieve.open(&bus_batch).topics(bus_batch.batch());
+        let is_reply = to.is_some() && batch.addressee().is_none();
+        let mut subjects = self.routes.subject_filter.decode(&batch).topics(batch.batch());
         if let Some(subject) = subjects.find(|it| !is_reply && !granted.covers(it)) {
             return Err(Rejection::Denied(String::from_utf8_lossy(subject).into_owned()));
         }
         drop(subjects);
-        let count = u64::from(bus_batch.count());
+        let count = u64::from(batch.count());
         self.clients.totals.published += count;
         if to.is_none_or(|to| to == self.id) {
-            self.route(&bus_batch, to.is_some(), Hearers::All, now);
+            self.route(&batch, to.is_some(), Recipients::All, now);
         }
         if scope != Scope::Local
             && to != Some(self.id)
-            && !self.send(to, &bus_batch, now)
-            && to.is_some_and(|to| !self.routes.send_direct(to, bus_batch, now))
+            && !self.send(to, &batch, now)
+            && to.is_some_and(|to| !self.routes.send_direct(to, batch, now))
         {
             self.clients.totals.undeliverable += count;
         }
-        self.act(now);
+        self.apply_route_actions(now);
         Ok(())
     }
 
-    /// Gives whether the protocol has taken it.
-    fn send(&mut self, to: Option<DaemonId>, bus_batch: &BusBatch, now: Duration) -> bool {
+    /// Sends a batch on the network. Returns whether the protocol accepted it.
+    fn send(&mut self, to: Option<DaemonId>, batch: &BusBatch, now: Duration) -> bool {
         if to.is_none() {
-            self.routes.handle_sent(self.id, self.sent, bus_batch, now);
-            self.sent += u64::from(bus_batch.count());
+            self.routes.handle_sent(self.id, self.sent, batch, now);
+            self.sent += u64::from(batch.count());
         }
-        let is_taken =
-            self.protocol.as_mut().is_some_and(|it| it.publish(to, bus_batch.clone(), now));
+        let is_taken = self.protocol.as_mut().is_some_and(|it| it.publish(to, batch.clone(), now));
         self.has_work |= is_taken;
         is_taken
     }
 
-    /// Passes on what the protocol has to tell.
+    /// Passes the protocol's events to the subscribers and the routes.
     pub fn take_events(&mut self, now: Duration) {
         while let Some(event) = self.protocol.as_mut().and_then(Protocol::poll_event) {
             self.clients.take_filled();
             match event {
-                Event::BusBatch(channel, number, ref bus_batch) if !bus_batch.is_carrier() => {
-                    self.clients.totals.received += u64::from(bus_batch.count());
+                Event::BusBatch(channel, number, ref batch) if !batch.is_carrier() => {
+                    self.clients.totals.received += u64::from(batch.count());
                     let new = match channel.is_direct {
-                        true => Some(bus_batch.clone()),
-                        false => self.routes.unheard(channel.peer.id, number, bus_batch),
+                        true => Some(batch.clone()),
+                        false => self.routes.undelivered_part(channel.peer.id, number, batch),
                     };
-                    new.inspect(|it| self.route(it, channel.is_direct, Hearers::All, now));
+                    new.inspect(|it| self.route(it, channel.is_direct, Recipients::All, now));
                 }
                 Event::Loss(channel, count) => {
                     let sender = Some(channel.peer.address.to_string());
@@ -121,7 +121,7 @@ impl Exchange {
                 _ => {}
             }
             Advisory::of(&event).inspect(|advisory| self.advise(advisory, now));
-            self.steer(now, |routes| routes.handle_event(&event, now));
+            self.with_routes(now, |routes| routes.handle_event(&event, now));
             let filled = self.clients.take_filled();
             if let Event::BusBatch(channel, ..) = event
                 && !filled.is_empty()
@@ -131,8 +131,8 @@ impl Exchange {
         }
     }
 
-    /// Holds back the other daemons that must wait for subscribers here, and lets the rest go on.
-    /// Gives whether any must wait.
+    /// Applies backpressure to the daemons that have filled queues here, and releases the others.
+    /// Returns whether any is still throttled.
     pub(crate) fn throttle_senders(&mut self, now: Duration) -> bool {
         let Self { clients, protocol: Some(protocol), filled_by, .. } = self else { return false };
         filled_by.retain(|_, queues| clients.must_wait_for(queues, now));
@@ -149,23 +149,24 @@ impl Exchange {
         &self.routes
     }
 
-    /// Runs something on the routes, and does what follows from it.
-    pub fn steer<T>(&mut self, now: Duration, action: impl FnOnce(&mut Routes) -> T) -> T {
+    /// Calls `action` on the routes, and then carries out the actions that they have queued.
+    pub fn with_routes<T>(&mut self, now: Duration, action: impl FnOnce(&mut Routes) -> T) -> T {
         self.routes.watch(&self.clients);
         let result = action(&mut self.routes);
-        self.act(now);
+        self.apply_route_actions(now);
         result
     }
 
-    /// Takes a frame of pieces from a link. It should wait until the protocol has room.
-    pub fn handle_pieces(
+    /// Handles a frame of fragments from a link. Wait until the protocol has room before calling
+    /// it.
+    pub fn handle_fragments(
         &mut self,
         peer: DaemonId,
         frame: Bytes,
         now: Duration,
-    ) -> Result<(), Breach> {
-        for piece in self.routes.open_frame(peer, frame, now)? {
-            self.steer(now, |routes| routes.handle_link_piece(peer, piece, now));
+    ) -> Result<(), LinkError> {
+        for fragment in self.routes.decode_frame(peer, frame, now)? {
+            self.with_routes(now, |routes| routes.handle_link_fragment(peer, fragment, now));
         }
         Ok(())
     }
@@ -179,17 +180,17 @@ impl Exchange {
     pub fn advance_routes(&mut self, now: Duration) {
         self.routes.watch(&self.clients);
         self.routes.advance(&self.clients, now);
-        self.act(now);
+        self.apply_route_actions(now);
     }
 
-    fn act(&mut self, now: Duration) {
+    fn apply_route_actions(&mut self, now: Duration) {
         while let Some(action) = self.routes.actions.pop_front() {
             match action {
-                Action::Deliver { bus_batch, is_direct, hearers } => {
-                    if hearers != Hearers::Participants {
-                        self.clients.totals.received += u64::from(bus_batch.count());
+                Action::Deliver { batch, is_direct, recipients } => {
+                    if recipients != Recipients::Participants {
+                        self.clients.totals.received += u64::from(batch.count());
                     }
-                    self.route(&bus_batch, is_direct, hearers, now);
+                    self.route(&batch, is_direct, recipients, now);
                 }
                 Action::Lose { source, count, is_direct } => {
                     let sender = Some(format!("daemon {source}"));
@@ -199,17 +200,23 @@ impl Exchange {
                 Action::Send(to, carrier) => _ = self.send(to, &carrier, now),
             }
         }
-        self.routes.sieve.close();
+        self.routes.subject_filter.release();
     }
 
     pub(crate) fn advise(&mut self, advisory: &Advisory, now: Duration) {
         self.advisories += 1;
-        let bus_batch = advisory.bus_batch(self.id, self.advisories);
-        bus_batch.inspect(|bus_batch| self.route(bus_batch, false, Hearers::All, now));
+        let batch = advisory.bus_batch(self.id, self.advisories);
+        batch.inspect(|batch| self.route(batch, false, Recipients::All, now));
     }
 
-    /// Routes a parcel that is known to be valid.
-    fn route(&mut self, bus_batch: &BusBatch, is_direct: bool, hearers: Hearers, now: Duration) {
-        self.clients.route(bus_batch, self.routes.sieve.open(bus_batch), is_direct, hearers, now);
+    /// Routes a batch that is known to be valid.
+    fn route(&mut self, batch: &BusBatch, is_direct: bool, recipients: Recipients, now: Duration) {
+        self.clients.route(
+            batch,
+            self.routes.subject_filter.decode(batch),
+            is_direct,
+            recipients,
+            now,
+        );
     }
 }

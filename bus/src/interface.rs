@@ -1,4 +1,4 @@
-//! Finding the network interface that `network` names.
+//! Finds the network interface that the `bus.network` setting names, and detects its replacement.
 
 use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs, UdpSocket};
 
@@ -96,7 +96,7 @@ fn look_up(name: &str) -> Vec<Ipv4Addr> {
     found.filter_map(|it| if let IpAddr::V4(ip) = it.ip() { Some(ip) } else { None }).collect()
 }
 
-/// Takes `wanted` for an interface's name, or else a number, or else a host name.
+/// Tries `wanted` as an interface name, an address or network number, and then a host name.
 fn choose(
     all: Vec<Interface>,
     wanted: &str,

@@ -1,27 +1,28 @@
-//! The bus daemon, one to a node.
+//! The bus daemon, `tp-bus`, which runs once on each node.
 //!
-//! A message goes one way: a program's socket (`session`), the `exchange`, and from there to the
-//! queues of local subscribers (`clients`) and into the [`protocol`], whose datagrams the `network`
-//! task sends. A parcel from another daemon joins that way at those queues. One thread does it all.
+//! A program publishes a batch of messages over TCP (`session`). The `exchange` puts it in the
+//! queues of local subscribers (`clients`) and gives it to the reliable multicast [`protocol`],
+//! whose datagrams the `network` task sends. Batches from other daemons join that path at the
+//! queues. `routes` and `links` forward between networks, and `bridge` connects the bus to streams.
+//! One thread does all of the work.
 
 mod advisory;
+mod authorization;
 mod bridge;
 mod clients;
-mod drain_rate;
+mod context;
 mod exchange;
-mod hub;
 mod interface;
 mod links;
-mod matcher;
-mod memo;
+mod match_cache;
 mod network;
 mod process;
 pub mod protocol;
-mod queue;
-mod rights;
 mod routes;
 mod session;
 mod sockets;
+mod subject_set;
+mod subject_trie;
 
 pub use process::main;
 pub use sockets::check_network;
@@ -29,9 +30,8 @@ pub use sockets::check_network;
 /// The parts of a daemon that do no I/O, for simulations.
 #[doc(hidden)]
 pub mod parts {
-    pub use crate::clients::Client;
+    pub use crate::authorization::Permissions;
+    pub use crate::clients::{Client, NextFrame};
     pub use crate::exchange::{Exchange, Rejection};
-    pub use crate::queue::Next;
-    pub use crate::rights::Granted;
-    pub use crate::routes::{Breach, Outgoing, Routes, Shared, Terms};
+    pub use crate::routes::{LinkError, LinkHandle, LinkPolicy, Outgoing, Routes};
 }

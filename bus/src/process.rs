@@ -1,4 +1,5 @@
-//! The daemon as a process, from its supervisor's first order to its last.
+//! The `tp-bus` process: it starts the daemon's tasks, answers the supervisor's control commands,
+//! and shuts down in order.
 
 use std::process::ExitCode;
 use std::rc::Rc;
@@ -19,14 +20,14 @@ use tp_runtime::process::{prepare, report_exit, run, stop_signal};
 use tp_runtime::server::{accept, listen};
 
 use crate::bridge::Bridge;
-use crate::hub::Hub;
-use crate::links::Links;
+use crate::context::DaemonContext;
+use crate::links::LinkManager;
 use crate::network;
 use crate::protocol::{Protocol, Settings};
 use crate::session::{self, DRAIN_TIME};
 use crate::sockets::Sockets;
 
-/// With less, a flat-out sender must wait for this daemon far more often.
+/// With a smaller receive buffer, a sender at full speed must wait for this daemon far more often.
 const ADVISED_BUFFER_BYTES: usize = 4 << 20;
 
 /// Runs a daemon as this process.
@@ -34,14 +35,14 @@ pub fn main() -> ExitCode {
     prepare(c"tp-bus");
     let log_format = std::env::var(FORMAT_VARIABLE).ok().and_then(|it| it.parse().ok());
     run(log_format.unwrap_or_default(), async {
-        let (mut reports, mut orders) =
+        let (mut reports, mut commands) =
             control::from_stdin().context("only `tpo start` can run a bus daemon")?;
-        let Some(ControlCommand::ServeBus(assignment)) = orders.receive().await? else {
+        let Some(ControlCommand::ServeBus(assignment)) = commands.receive().await? else {
             bail!("the supervisor went away before it gave the bus's settings");
         };
         // All tasks run on this thread, so one span covers them.
         let _span = tracing::error_span!("bus").entered();
-        let outcome = serve(*assignment, &mut reports, &mut orders).await;
+        let outcome = serve(*assignment, &mut reports, &mut commands).await;
         Ok(report_exit(&mut reports, outcome).await)
     })
 }
@@ -49,33 +50,34 @@ pub fn main() -> ExitCode {
 async fn serve(
     assignment: BusAssignment,
     reports: &mut Sender<ControlReport>,
-    orders: &mut Receiver<ControlCommand>,
+    commands: &mut Receiver<ControlCommand>,
 ) -> Result<()> {
     let (signal, settings) = (stop_signal()?, &assignment.settings);
     let listener = listen(assignment.listen, assignment.may_move, "set another bus.listen")?;
     let id = DaemonId(random_id()?.max(1));
     let network = settings.network.as_ref().map(|it| open(id, it, settings)).transpose()?;
-    let hub = Hub::new(id, Authenticator::new(&assignment.security)?, network);
-    hub.state().steer(hub.now(), |routes| routes.set_limits(settings));
+    let context = DaemonContext::new(id, Authenticator::new(&assignment.security)?, network);
+    context.with_routes(|routes, _| routes.set_limits(settings));
     let BusAssignment { forwarding, security, is_restart, .. } = assignment;
-    let mut links = Links::start(hub.clone(), forwarding.routes)?;
-    let mut bridge = Bridge::start(hub.clone(), forwarding.bridge, &security, is_restart)?;
+    let mut links = LinkManager::start(context.clone(), forwarding.routes)?;
+    let mut bridge = Bridge::start(context.clone(), forwarding.bridge, &security, is_restart)?;
     reports
         .send(&ControlReport::Ready { port: listener.local_addr()?.port(), id: id.to_string() })
         .await?;
 
-    let (networking, mut connections) = (spawn_local(network::run(hub.clone())), JoinSet::new());
-    let serve = |socket, address, pass| session::serve(hub.clone(), socket, address, pass);
+    let (networking, mut connections) =
+        (spawn_local(network::run(context.clone())), JoinSet::new());
+    let serve = |socket, address, slot| session::serve(context.clone(), socket, address, slot);
     tokio::select! {
         () = accept(listener, "bus", &mut connections, serve) => {}
-        ended = attend(&hub, &mut links, &mut bridge, reports, orders) => {
+        ended = control_loop(&context, &mut links, &mut bridge, reports, commands) => {
             ended.unwrap_or_else(|error| tracing::warn!("stopping, since {error:#}"));
         }
         () = signal => {}
     }
     bridge.stop().await;
-    hub.is_stopping.send_replace(true);
-    hub.work.notify_one();
+    context.is_stopping.send_replace(true);
+    context.work.notify_one();
     let _ = timeout(2 * DRAIN_TIME, connections.join_all()).await;
     links.stop().await;
     Ok(networking.await?)
@@ -98,46 +100,46 @@ fn open(id: DaemonId, network: &BusNetwork, settings: &BusSettings) -> Result<(S
     Ok((sockets, Protocol::new(id, settings, [random_id()?, random_id()?])))
 }
 
-/// Keeps time and reports, until there is reason to stop.
-async fn attend(
-    hub: &Rc<Hub>,
-    links: &mut Links,
+/// Sends heartbeats and handles control commands, until there is a reason to stop.
+async fn control_loop(
+    context: &Rc<DaemonContext>,
+    links: &mut LinkManager,
     bridge: &mut Bridge,
     reports: &mut Sender<ControlReport>,
-    orders: &mut Receiver<ControlCommand>,
+    commands: &mut Receiver<ControlCommand>,
 ) -> Result<()> {
     let mut ticks = interval(HEARTBEAT);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         let report = tokio::select! {
             _ = ticks.tick() => {
-                hub.tick();
+                context.tick();
                 bridge.tick();
-                if hub.sockets.as_ref().is_some_and(Sockets::are_outdated) {
+                if context.sockets.as_ref().is_some_and(Sockets::are_outdated) {
                     bail!("the interface has been made again or has changed its address");
                 }
-                ControlReport::Heartbeat { degraded: hub.sockets.as_ref().and_then(Sockets::degraded) }
+                ControlReport::Heartbeat { degraded: context.sockets.as_ref().and_then(Sockets::degraded) }
             }
-            order = orders.receive() => match order? {
+            command = commands.receive() => match command? {
                 Some(ControlCommand::Stats) => {
                     let stats = BusStats {
                         route_endpoint: links.endpoint(),
                         links: links.stats(),
                         streams: bridge.stats(),
-                        ..hub.stats()
+                        ..context.stats()
                     };
                     ControlReport::BusStats(Box::new(stats))
                 }
                 Some(ControlCommand::UpdateSecurity(security)) => {
                     // A daemon that could not apply it must not go on with the old one.
-                    hub.authenticator.replace(&security)?;
-                    links.secure();
-                    bridge.secure(&security)?;
+                    context.authenticator.replace(&security)?;
+                    links.update_security();
+                    bridge.update_security(&security)?;
                     continue;
                 }
                 Some(ControlCommand::UpdateForwarding(forwarding)) => {
-                    links.assign(forwarding.routes);
-                    bridge.assign(forwarding.bridge)?;
+                    links.configure(forwarding.routes);
+                    bridge.configure(forwarding.bridge)?;
                     continue;
                 }
                 Some(ControlCommand::Serve(_) | ControlCommand::ServeBus(_) | ControlCommand::Stop) => return Ok(()),

@@ -1,5 +1,5 @@
-//! One program's connection: parcels and requests come in on one half, and its queue goes out on
-//! the other.
+//! Serves one program's TCP connection: signs it in, reads its batches and requests, and writes out
+//! its subscriber queue.
 
 use std::cell::{OnceCell, RefCell};
 use std::net::SocketAddr;
@@ -27,17 +27,16 @@ use tp_runtime::server::{
     unexpected_request,
 };
 
-use crate::clients::{Client, FullQueues};
+use crate::authorization::{Permissions, deny};
+use crate::clients::{Client, FullQueues, NextFrame, Queue};
+use crate::context::DaemonContext;
 use crate::exchange::Rejection;
-use crate::hub::Hub;
-use crate::queue::{Next, Queue};
-use crate::rights::{Granted, deny};
 
-/// How much a program hands in before other tasks get a turn.
-const TURN_BYTES: usize = 64 << 10;
+/// How much is read from a program before yielding to other tasks.
+const YIELD_BYTES: usize = 64 << 10;
 
-/// A smaller frame than the first waits for no other program's, and one as large as the second
-/// waits only for its like.
+/// A small frame needs no shared memory budget, so it waits for no other program. A large frame
+/// waits only for other large ones.
 const SMALL_FRAME_BYTES: usize = 4 << 10;
 const LARGE_FRAME_BYTES: usize = 1 << 20;
 
@@ -48,36 +47,38 @@ pub(crate) const DRAIN_TIME: Duration = Duration::from_millis(250);
 
 /// Serves one program.
 pub(crate) async fn serve(
-    hub: Rc<Hub>,
+    context: Rc<DaemonContext>,
     socket: TcpStream,
     address: SocketAddr,
-    mut pass: ConnectionSlot,
+    mut slot: ConnectionSlot,
 ) {
-    serve_connection(socket, address, &hub.authenticator, async |it| {
-        converse(&hub, it, address, &mut pass).await
+    serve_connection(socket, address, &context.authenticator, async |it| {
+        run_session(&context, it, address, &mut slot).await
     })
     .await;
 }
 
-async fn converse(
-    hub: &Hub,
+async fn run_session(
+    context: &DaemonContext,
     connection: &mut Connection,
     address: SocketAddr,
-    pass: &mut ConnectionSlot,
+    slot: &mut ConnectionSlot,
 ) -> Result<(), CloseReason> {
     let Connection { reader, writer, .. } = connection;
     let (wanted, name, token) = read_hello(reader).await?;
-    let user =
-        hub.authenticator.sign_in(token.as_ref()).map_err(|error| Code::DENIED.because(error))?;
+    let user = context
+        .authenticator
+        .sign_in(token.as_ref())
+        .map_err(|error| Code::DENIED.because(error))?;
     if wanted != HELLO_NAME {
         return Err(Code::TRY_AGAIN.because("this port serves the bus, and no stream").into());
     }
     if !user.uses_bus() {
         return Err(deny(&user, "use the bus").into());
     }
-    pass.check(Code::BUSY)?;
-    pass.admit()?;
-    let session = Session::join(hub, user.clone(), name, address)?;
+    slot.check(Code::BUSY)?;
+    slot.admit()?;
+    let session = Session::join(context, user.clone(), name, address)?;
     writer.queue(&Reply::Bus(BusReply::Welcome));
 
     let has_changed = |now: Result<Arc<User>, _>| {
@@ -86,36 +87,37 @@ async fn converse(
                 != (&user.name, &user.bus, user.bus_subjects())
         })
     };
-    let (mut is_stopping, (answers, mut to_send)) =
-        (hub.is_stopping.subscribe(), mpsc::channel(16));
+    let (mut is_stopping, (replies, mut to_send)) =
+        (context.is_stopping.subscribe(), mpsc::channel(16));
     let mut sending = Box::pin(session.send(writer, &mut to_send));
-    let ending = tokio::select! {
+    let reason = tokio::select! {
         biased;
-        () = hub.authenticator.changes(token.as_ref(), has_changed) => {
+        () = context.authenticator.changes(token.as_ref(), has_changed) => {
             Code::TRY_AGAIN.because("this user's permissions have changed").into()
         }
         () = async { drop(is_stopping.wait_for(|&it| it).await) } => {
             let _ = timeout(DRAIN_TIME, &mut sending).await;
             Code::TRY_AGAIN.because("the bus daemon is stopping").into()
         }
-        Err(ending) = session.receive(reader, answers) => ending,
+        Err(reason) = session.receive(reader, replies) => reason,
         Err(error) = &mut sending => CloseReason::Lost(error),
     };
     drop(sending);
-    if matches!(ending, CloseReason::Lost(_)) {
+    if matches!(reason, CloseReason::Lost(_)) {
         session.say_last_words();
     }
     writer.abandon_records();
-    Err(ending)
+    Err(reason)
 }
 
-/// A seat among the clients, which is given up on drop.
+/// A program's entry among the clients, which is removed on drop.
 struct Session<'a> {
-    hub: &'a Hub,
-    seat: u32,
+    context: &'a DaemonContext,
+    /// Its client id.
+    id: u32,
     user: Arc<User>,
-    may_publish: RefCell<Granted>,
-    /// Set once it is a party, to what is said for it if it dies.
+    may_publish: RefCell<Permissions>,
+    /// Set when it joins as a participant, to the batch to publish if its connection dies.
     last_words: OnceCell<Option<BusBatch>>,
     inbox: Inbox,
     wake: Rc<Notify>,
@@ -123,24 +125,26 @@ struct Session<'a> {
 
 impl<'a> Session<'a> {
     fn join(
-        hub: &'a Hub,
+        context: &'a DaemonContext,
         user: Arc<User>,
         name: String,
         address: SocketAddr,
     ) -> Result<Self, Refusal> {
         let secret = random_id().map_err(|error| Code::TRY_AGAIN.because(error))?;
-        let (inbox, wake) = (Inbox { daemon: hub.id, secret, request: 0 }, Rc::new(Notify::new()));
+        let (inbox, wake) =
+            (Inbox { daemon: context.id, secret, request: 0 }, Rc::new(Notify::new()));
         let (address, signed) =
             (address.to_string(), Some(user.name.clone()).filter(|it| !it.is_empty()));
         let stats = ClientStats { name, address, user: signed, ..ClientStats::default() };
-        let client = Client::new(stats, Granted::new(&user.bus_subjects()), inbox, wake.clone());
-        let seat = hub.state().clients.join(client);
-        let may_publish = Granted::new(&user.bus.publish).into();
-        Ok(Self { hub, seat, may_publish, last_words: OnceCell::new(), user, inbox, wake })
+        let client =
+            Client::new(stats, Permissions::new(&user.bus_subjects()), inbox, wake.clone());
+        let id = context.exchange().clients.join(client);
+        let may_publish = Permissions::new(&user.bus.publish).into();
+        Ok(Self { context, id, may_publish, last_words: OnceCell::new(), user, inbox, wake })
     }
 
     fn client<T: Default>(&self, action: impl FnOnce(&mut Client) -> T) -> T {
-        self.hub.state().clients.client(self.seat).map(action).unwrap_or_default()
+        self.context.exchange().clients.client(self.id).map(action).unwrap_or_default()
     }
 
     fn queue<T: Default>(&self, action: impl FnOnce(&mut Queue) -> T) -> T {
@@ -151,50 +155,50 @@ impl<'a> Session<'a> {
     async fn receive(
         &self,
         reader: &mut FrameReader,
-        answers: mpsc::Sender<BusReply>,
+        replies: mpsc::Sender<BusReply>,
     ) -> Result<(), CloseReason> {
-        let (mut spent, own_intake, mut filled) = (0, MemoryBudget::new(0), FullQueues::default());
+        let (mut spent, own_budget, mut filled) = (0, MemoryBudget::new(0), FullQueues::default());
         loop {
             let header = reader.header().await?;
-            let is_bus_batch = header.kind == FrameKind::Batch;
-            if is_bus_batch {
-                // Waiting before the read leaves the shared intake to other publishers.
-                self.hub.until_drained(&mut filled).await;
+            let is_batch = header.kind == FrameKind::Batch;
+            if is_batch {
+                // Waiting before the read leaves the shared memory budget to other publishers.
+                self.context.until_drained(&mut filled).await;
             }
-            let limit = if is_bus_batch { bus_batch::MAX_BYTES } else { MAX_REQUEST_BYTES };
-            let intake = match header.length {
-                ..SMALL_FRAME_BYTES => &own_intake,
-                SMALL_FRAME_BYTES..LARGE_FRAME_BYTES => &self.hub.intake,
-                _ => &self.hub.large_intake,
+            let limit = if is_batch { bus_batch::MAX_BYTES } else { MAX_REQUEST_BYTES };
+            let frame_budget = match header.length {
+                ..SMALL_FRAME_BYTES => &own_budget,
+                SMALL_FRAME_BYTES..LARGE_FRAME_BYTES => &self.context.frame_budget,
+                _ => &self.context.large_frame_budget,
             };
-            let (frame, claim) = read_frame(reader, intake, limit, 0).await?;
+            let (frame, reservation) = read_frame(reader, frame_budget, limit, 0).await?;
             spent += frame.body.len();
-            if is_bus_batch {
-                let bus_batch = BusBatch::from_program(frame.body, self.inbox)
+            if is_batch {
+                let batch = BusBatch::from_program(frame.body, self.inbox)
                     .map_err(|error| Code::INVALID.because(error))?;
-                self.hub.until_room(&bus_batch).await;
-                filled = self.publish(bus_batch)?;
-                drop(claim);
+                self.context.until_room(&batch).await;
+                filled = self.publish(batch)?;
+                drop(reservation);
             } else {
                 let Request::Bus(request) = frame.message()? else {
                     return Err(unexpected_request().into());
                 };
-                drop((frame, claim));
-                if let Some(answer) = self.answer(request) {
-                    let _ = answers.send(answer).await;
+                drop((frame, reservation));
+                if let Some(reply) = self.handle_request(request) {
+                    let _ = replies.send(reply).await;
                 }
             }
-            if spent >= TURN_BYTES {
+            if spent >= YIELD_BYTES {
                 spent = 0;
                 yield_now().await;
             }
         }
     }
 
-    fn publish(&self, bus_batch: BusBatch) -> Result<FullQueues, Refusal> {
-        let (count, is_request) = (u64::from(bus_batch.count()), bus_batch.reply().is_some());
+    fn publish(&self, batch: BusBatch) -> Result<FullQueues, Refusal> {
+        let (count, is_request) = (u64::from(batch.count()), batch.reply().is_some());
         let filled =
-            self.hub.publish(bus_batch, &self.may_publish.borrow()).map_err(|rejection| {
+            self.context.publish(batch, &self.may_publish.borrow()).map_err(|rejection| {
                 match rejection {
                     Rejection::Invalid(error) => Code::INVALID.because(error),
                     Rejection::Denied(subject) => {
@@ -204,18 +208,18 @@ impl<'a> Session<'a> {
             })?;
         self.client(|client| {
             client.stats.published += count;
-            client.has_asked |= is_request;
+            client.has_sent_request |= is_request;
         });
         Ok(filled)
     }
 
-    fn answer(&self, request: BusRequest) -> Option<BusReply> {
+    fn handle_request(&self, request: BusRequest) -> Option<BusReply> {
         let done = match request {
             BusRequest::Flush => {
                 return Some(BusReply::Taken(self.client(|it| it.stats.published)));
             }
             BusRequest::Consumed(total) => {
-                self.queue(|queue| queue.handle_consumed(total, self.hub.now()));
+                self.queue(|queue| queue.handle_consumed(total, self.context.now()));
                 return None;
             }
             BusRequest::Join { participant, last_words } => {
@@ -224,9 +228,9 @@ impl<'a> Session<'a> {
                     refused => refused,
                 }
             }
-            BusRequest::Listen(texts) => parse(&texts).and_then(|filters| self.listen(filters)),
+            BusRequest::Listen(texts) => parse(&texts).and_then(|filters| self.subscribe(filters)),
             BusRequest::Unlisten(texts) => {
-                parse(&texts).map(|it| self.hub.state().clients.unlisten(self.seat, it))
+                parse(&texts).map(|it| self.context.exchange().clients.unsubscribe(self.id, it))
             }
         };
         Some(BusReply::Done(done.err()))
@@ -250,7 +254,7 @@ impl<'a> Session<'a> {
             );
             return Err(deny(&self.user, what));
         }
-        // It would confirm the rest of what it is owed without ever seeing it.
+        // A certified listener would confirm, unseen, the messages outside its grant.
         if let Some(filter) =
             self.client(|it| it.too_wide()).filter(|_| participant.role == Role::Listener)
         {
@@ -259,60 +263,59 @@ impl<'a> Session<'a> {
             );
             return Err(deny(&self.user, what));
         }
-        self.hub.state().clients.admit(self.seat, participant)?;
+        self.context.exchange().clients.admit(self.id, participant)?;
         if participant.role != Role::Monitor {
             self.may_publish.borrow_mut().extend(&[participant.subject()]);
         }
-        let _ = self
-            .last_words
-            .set(last_words.map(|it| participant.enclose_bytes(Addressing::Plain, &[], 0, it)));
+        let enclose = |it| participant.enclose_bytes(Addressing::Plain, &[], 0, it);
+        let _ = self.last_words.set(last_words.map(enclose));
         Ok(())
     }
 
     fn say_last_words(&self) {
-        if let Some(Some(bus_batch)) = self.last_words.get() {
-            let _ = self.hub.publish(bus_batch.clone(), &self.may_publish.borrow());
+        if let Some(Some(batch)) = self.last_words.get() {
+            let _ = self.context.publish(batch.clone(), &self.may_publish.borrow());
         }
     }
 
-    fn listen(&self, filters: Vec<Filter>) -> Result<(), Refusal> {
+    fn subscribe(&self, filters: Vec<Filter>) -> Result<(), Refusal> {
         if let Some(filter) =
-            self.client(|client| filters.iter().find(|it| !client.granted().meets(it)))
+            self.client(|client| filters.iter().find(|it| !client.granted.overlaps_filter(it)))
         {
             return Err(deny(
                 &self.user,
                 format_args!("subscribe on the bus to anything that {filter} matches"),
             ));
         }
-        self.hub.state().clients.listen(self.seat, filters)
+        self.context.exchange().clients.subscribe(self.id, filters)
     }
 
-    /// Ends once there will be no more answers, and the queue is empty.
+    /// Writes replies and queued batches, until replies have ended and the queue is empty.
     async fn send(
         &self,
         writer: &mut FrameWriter,
-        answers: &mut mpsc::Receiver<BusReply>,
+        replies: &mut mpsc::Receiver<BusReply>,
     ) -> Result<(), NetError> {
         let mut heartbeats = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
         heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            // A program that floods the other half must not use up this one's turn.
+            // A program that floods the reading half must not use up tokio's budget for this half.
             unconstrained(writer.flush()).await?;
-            if let Ok(answer) = answers.try_recv() {
-                writer.queue(&Reply::Bus(answer));
+            if let Ok(reply) = replies.try_recv() {
+                writer.queue(&Reply::Bus(reply));
                 continue;
             }
-            match self.queue(|queue| queue.next(self.hub.now())) {
-                Some(Next::Loss(loss)) => writer.queue(&Reply::Bus(BusReply::Loss(loss))),
-                Some(Next::BusBatches(bus_batches)) => {
-                    writer.queue_records(bus_batches);
+            match self.queue(|queue| queue.next(self.context.now())) {
+                Some(NextFrame::Loss(loss)) => writer.queue(&Reply::Bus(BusReply::Loss(loss))),
+                Some(NextFrame::BusBatches(batches)) => {
+                    writer.queue_records(batches);
                     self.deliver(writer).await?;
                 }
                 None => tokio::select! {
                     biased;
                     () = self.wake.notified() => {}
-                    answer = answers.recv() => match answer {
-                        Some(answer) => writer.queue(&Reply::Bus(answer)),
+                    reply = replies.recv() => match reply {
+                        Some(reply) => writer.queue(&Reply::Bus(reply)),
                         None => return Ok(()),
                     },
                     _ = heartbeats.tick() => writer.queue(&Reply::Heartbeat(None)),
@@ -321,7 +324,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Sends the parcels that were just queued, unless any of them is dropped first.
+    /// Sends the batches that were just queued, unless any of them is dropped first.
     async fn deliver(&self, writer: &mut FrameWriter) -> Result<(), NetError> {
         while writer.queued_bytes() > 0 {
             let before = writer.queued_bytes();
@@ -339,24 +342,21 @@ impl<'a> Session<'a> {
                 written = unconstrained(writer.advance()) => written?,
             }
             let written = before - writer.queued_bytes();
-            self.queue(|queue| queue.handle_progress(written, self.hub.now()));
+            self.queue(|queue| queue.handle_progress(written, self.context.now()));
         }
-        let delivered = self.queue(|queue| queue.handle_written(self.hub.now()));
-        self.hub.drained.notify_waiters();
-        self.hub.state().clients.totals.delivered += delivered;
+        let delivered = self.queue(|queue| queue.handle_written(self.context.now()));
+        self.context.drained.notify_waiters();
+        self.context.exchange().clients.totals.delivered += delivered;
         Ok(())
     }
 }
 
 impl Drop for Session<'_> {
     fn drop(&mut self) {
-        self.hub.state().clients.leave(self.seat);
+        self.context.exchange().clients.leave(self.id);
     }
 }
 
 fn parse(texts: &[String]) -> Result<Vec<Filter>, Refusal> {
-    texts
-        .iter()
-        .map(|text| Scope::listen_to(text).map_err(|error| Code::INVALID.because(error)))
-        .collect()
+    texts.iter().map(|it| Scope::listen_to(it).map_err(|e| Code::INVALID.because(e))).collect()
 }

@@ -1,11 +1,11 @@
-//! The daemon's UDP sockets.
+//! The daemon's UDP sockets, which send and receive many datagrams in each system call.
 //!
-//! Each group has a socket that is bound to the group's own address, which keeps groups that share
-//! a port apart. One more, on the interface's address, sends everything and takes what is meant for
-//! this daemon alone. A run of datagrams goes out in one call, and many come in by one.
+//! Each multicast group has a socket that is bound to the group's own address, which keeps groups
+//! that share a port apart. One more socket, on the interface's address, sends everything and
+//! receives unicast.
 //!
-//! A repair is the same datagram again, even if the MTU has been lowered since it was cut. The
-//! kernel then sends it in IP fragments.
+//! A retransmit is the same datagram again, even if the MTU has been lowered since it was built.
+//! The kernel then sends it in IP fragments.
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind, IoSliceMut};
@@ -39,21 +39,21 @@ pub(crate) const RECEIVE_BYTES: usize = BATCH_SIZE * SLOT_BYTES;
 
 const IP_AND_UDP_HEAD_BYTES: usize = 28;
 
-/// How long a send waits for the interface, before its datagrams are left to be repaired.
+/// How long a send waits for the interface, before its datagrams are left to be retransmitted.
 const SEND_TIME: Duration = Duration::from_millis(100);
 
 /// How long sends to everyone must have been failing for the bus to count as degraded.
 const FAILING_TIME: Duration = Duration::from_secs(1);
 
-struct Port {
+struct AsyncSocket {
     socket: UdpSocket,
     state: RefCell<UdpSocketState>,
 }
 
 pub(crate) struct Sockets {
-    own: Port,
-    groups: Vec<Port>,
-    /// Whether the routing table chose the interface.
+    own: AsyncSocket,
+    groups: Vec<AsyncSocket>,
+    /// The group by whose route the interface was chosen, if the routing table chose it.
     routed_group: Option<Ipv4Addr>,
     interface: Interface,
     pub address: SocketAddrV4,
@@ -66,51 +66,53 @@ pub(crate) struct Sockets {
 }
 
 /// What `network` means on this host.
-struct Plan {
+struct ResolvedNetwork {
     interface: Interface,
-    heard: Vec<Ipv4Addr>,
+    listens_to: Vec<Ipv4Addr>,
     everyone: SocketAddrV4,
     datagram_bytes: usize,
 }
 
-impl Plan {
+impl ResolvedNetwork {
     fn new(network: &BusNetwork, service: u16) -> Result<Self> {
         let interface = Interface::find(network)?;
-        let heard = if network.groups.is_empty() {
+        let listens_to = if network.groups.is_empty() {
             vec![interface.broadcast()?]
         } else {
             network.groups.clone()
         };
-        let everyone = SocketAddrV4::new(network.send.unwrap_or(heard[0]), service);
+        let everyone = SocketAddrV4::new(network.send.unwrap_or(listens_to[0]), service);
         let datagram_bytes = largest_datagram(&interface, everyone)
             .with_context(|| cannot_send(&interface, everyone))?;
-        Ok(Self { interface, heard, everyone, datagram_bytes })
+        Ok(Self { interface, listens_to, everyone, datagram_bytes })
     }
 }
 
 /// Fails as a daemon would, if this host has no interface that these settings can use. It sends no
 /// datagram, and leaves the bus's port alone, since a running daemon may have that.
 pub fn check_network(settings: &BusSettings) -> Result<()> {
-    settings.network.iter().try_for_each(|it| Plan::new(it, settings.service).map(drop))
+    settings.network.iter().try_for_each(|it| ResolvedNetwork::new(it, settings.service).map(drop))
 }
 
 impl Sockets {
     pub fn open(network: &BusNetwork, settings: &BusSettings) -> Result<Self> {
         let service = settings.service;
-        let Plan { interface, heard, everyone, datagram_bytes } = Plan::new(network, service)?;
+        let ResolvedNetwork { interface, listens_to, everyone, datagram_bytes } =
+            ResolvedNetwork::new(network, service)?;
         let cannot_send = || cannot_send(&interface, everyone);
         // Another daemon on this host may have the port. Peers answer to whichever this one uses.
-        let own = speak(&interface, service)
-            .or_else(|_| speak(&interface, 0))
+        let own = open_sender(&interface, service)
+            .or_else(|_| open_sender(&interface, 0))
             .with_context(cannot_send)?;
         own.set_multicast_ttl_v4(settings.ttl.into()).with_context(cannot_send)?;
         let address = own.local_addr()?.as_socket_ipv4().with_context(cannot_send)?;
-        let hear = |&group| hear(&interface, SocketAddrV4::new(group, service), address);
-        let groups = heard.iter().map(hear).collect::<Result<Vec<_>>>()?;
+        let open_receiver =
+            |&group| open_receiver(&interface, SocketAddrV4::new(group, service), address);
+        let groups = listens_to.iter().map(open_receiver).collect::<Result<Vec<_>>>()?;
         Ok(Self {
             address,
             buffer_bytes: own.recv_buffer_size()?,
-            own: Port::new(own)?,
+            own: AsyncSocket::new(own)?,
             groups,
             routed_group: network.routed_group(),
             interface,
@@ -142,12 +144,12 @@ impl Sockets {
         }
     }
 
-    fn ports(&self) -> impl Iterator<Item = &Port> {
+    fn all(&self) -> impl Iterator<Item = &AsyncSocket> {
         [&self.own].into_iter().chain(&self.groups)
     }
 
-    pub fn poll_readable(&self, context: &mut TaskContext<'_>) -> Poll<()> {
-        if self.ports().any(|it| it.socket.poll_recv_ready(context).is_ready()) {
+    pub fn poll_readable(&self, cx: &mut TaskContext<'_>) -> Poll<()> {
+        if self.all().any(|it| it.socket.poll_recv_ready(cx).is_ready()) {
             Poll::Ready(())
         } else {
             Poll::Pending
@@ -156,7 +158,7 @@ impl Sockets {
 
     /// Reads each socket once, into `buffer`, which has [`RECEIVE_BYTES`].
     pub fn receive(&self, buffer: &mut [u8], mut take: impl FnMut(SocketAddrV4, &[u8])) {
-        for Port { socket, state } in self.ports() {
+        for AsyncSocket { socket, state } in self.all() {
             let _ = socket.try_io(Interest::READABLE, || {
                 let mut slots = buffer.chunks_mut(SLOT_BYTES);
                 let mut slots =
@@ -175,7 +177,7 @@ impl Sockets {
         }
     }
 
-    /// What cannot be sent is counted, and repaired like any other loss.
+    /// A datagram that cannot be sent is counted, and is retransmitted like any other lost one.
     pub async fn send(&self, Transmit { to, bytes, datagram_bytes }: Transmit) {
         let mut rest = &bytes[..];
         while !rest.is_empty() {
@@ -209,7 +211,7 @@ impl Sockets {
             segment_size: (contents.len() > full).then_some(full),
             src_ip: None,
         };
-        let Port { socket, state } = &self.own;
+        let AsyncSocket { socket, state } = &self.own;
         let send = || state.borrow().try_send(socket.into(), &transmit);
         match socket.try_io(Interest::WRITABLE, send) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
@@ -234,7 +236,7 @@ impl Sockets {
         self.degraded().is_some() && self.interface.has_successor(self.routed_group)
     }
 
-    /// Adds what only the sockets know.
+    /// Adds the sockets' own stats to the protocol's.
     pub fn describe(&self, mut stats: NetworkStats) -> NetworkStats {
         stats.counts.send_errors = self.send_errors.get();
         NetworkStats {
@@ -247,7 +249,7 @@ impl Sockets {
     }
 }
 
-impl Port {
+impl AsyncSocket {
     fn new(socket: Socket) -> io::Result<Self> {
         let state = configure(&socket)?.into();
         Ok(Self { socket: UdpSocket::from_std(socket.into())?, state })
@@ -256,7 +258,8 @@ impl Port {
 
 fn configure(socket: &impl AsFd) -> io::Result<UdpSocketState> {
     let state = UdpSocketState::new(socket.into())?;
-    // That has forbidden fragments. This allows them, and still believes no ICMP about the path.
+    // `UdpSocketState` forbids IP fragmentation. This allows it, and still ignores ICMP reports of
+    // the path MTU.
     set_ip_mtu_discover(socket, Ipv4PathMtuDiscovery::OMIT)?;
     Ok(state)
 }
@@ -267,7 +270,7 @@ fn cannot_send(interface: &Interface, to: SocketAddrV4) -> String {
 
 /// Asks the kernel for the MTU. This sends nothing.
 fn largest_datagram(interface: &Interface, to: SocketAddrV4) -> io::Result<usize> {
-    let probe = speak(interface, 0)?;
+    let probe = open_sender(interface, 0)?;
     probe.connect(&to.into())?;
     let mtu = getsockopt(&probe, sockopt::IpMtu)? as usize;
     Ok(mtu.saturating_sub(IP_AND_UDP_HEAD_BYTES).clamp(*FULL_BYTES.start(), *FULL_BYTES.end()))
@@ -282,7 +285,11 @@ fn socket() -> io::Result<Socket> {
 }
 
 /// A socket for one group, or for broadcasts.
-fn hear(interface: &Interface, address: SocketAddrV4, own: SocketAddrV4) -> Result<Port> {
+fn open_receiver(
+    interface: &Interface,
+    address: SocketAddrV4,
+    own: SocketAddrV4,
+) -> Result<AsyncSocket> {
     let (socket, group, port) = (socket()?, *address.ip(), address.port());
     socket.set_reuse_address(true)?;
     socket.attach_filter(&all_but_from(own))?;
@@ -294,7 +301,7 @@ fn hear(interface: &Interface, address: SocketAddrV4, own: SocketAddrV4) -> Resu
             format!("cannot join the group {group} on interface {}", interface.name)
         })?;
     }
-    Ok(Port::new(socket)?)
+    Ok(AsyncSocket::new(socket)?)
 }
 
 /// A daemon's datagrams come back to its host, for any other daemon there. This has the kernel drop
@@ -316,7 +323,7 @@ fn all_but_from(own: SocketAddrV4) -> [SockFilter; 6] {
     ]
 }
 
-fn speak(interface: &Interface, port: u16) -> io::Result<Socket> {
+fn open_sender(interface: &Interface, port: u16) -> io::Result<Socket> {
     let (socket, address): (_, Ipv4Addr) = (socket()?, interface.address);
     socket.set_send_buffer_size(BUFFER_BYTES)?;
     socket.set_broadcast(true)?;

@@ -1,7 +1,8 @@
-//! Recording bus subjects in one stream.
+//! Captures the bus messages that match some filters into one stream.
 //!
-//! A capture has a seat among the clients as a program does, so publishers wait for it only while it
-//! is brisk. Its queue and its publisher's buffer are all that it has to outlast an absent worker with.
+//! A capture is an entry among the clients, as a program is, so publishers wait for it only while
+//! it is brisk. While the stream's worker is down, messages wait only in its queue and its
+//! publisher's buffer.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -10,7 +11,7 @@ use std::time::Duration;
 use anyhow::Result;
 use bytes::Bytes;
 use tokio::sync::{Notify, oneshot};
-use tokio::task::yield_now;
+use tokio::task::{JoinSet, yield_now};
 use tokio::time::sleep;
 use tp_client::{Client, ErrorKind, Header, Payload, PublishError, Publisher, Totals};
 use tp_net::access::User;
@@ -22,39 +23,32 @@ use tp_proto::bus::wire::Loss;
 use tp_proto::position::random_id;
 use tp_proto::subject::Filter;
 
-use super::hold_up::{HoldUp, RETRY_TIME};
 use super::losses::{Cause, Losses};
-use crate::clients;
-use crate::drain_rate::CAPTURE_LIMIT;
-use crate::hub::Hub;
-use crate::queue::{Next, Queue};
-use crate::rights::Granted;
+use super::stall::{RETRY_TIME, Stall};
+use crate::authorization::Permissions;
+use crate::clients::{self, CAPTURE_LIMIT, NextFrame, Queue};
+use crate::context::DaemonContext;
 
-/// How long one that has ended goes on storing what it holds.
-const PARTING_TIME: Duration = Duration::from_secs(2);
+/// How long a capture that has been ended goes on storing what it holds.
+const DRAIN_TIME: Duration = Duration::from_secs(2);
 
 /// Dropping it ends the capture.
 pub(super) struct Capture {
-    shared: Rc<Shared>,
+    recorder: Rc<Recorder>,
     filters: Vec<Filter>,
     _is_wanted: oneshot::Sender<()>,
 }
 
-pub(super) struct Task {
-    shared: Rc<Shared>,
-    is_wanted: oneshot::Receiver<()>,
-}
-
-struct Shared {
-    hub: Rc<Hub>,
+struct Recorder {
+    context: Rc<DaemonContext>,
     stream: String,
-    seat: u32,
+    id: u32,
     wake: Rc<Notify>,
-    state: RefCell<State>,
+    state: RefCell<Progress>,
 }
 
 #[derive(Default)]
-struct State {
+struct Progress {
     publisher: Option<Rc<Publisher>>,
     /// How many messages it has taken from its queue, and how many of those have had an outcome
     /// other than the present publisher's acknowledgement.
@@ -66,10 +60,10 @@ struct State {
     seen: u64,
     is_ending: bool,
     losses: Losses,
-    hold_up: HoldUp,
+    stall: Stall,
 }
 
-impl State {
+impl Progress {
     fn totals(&self) -> Totals {
         self.publisher.as_ref().map(|it| it.totals()).unwrap_or_default()
     }
@@ -84,88 +78,91 @@ impl State {
 }
 
 impl Capture {
-    /// It has no filters yet.
-    pub fn new(hub: Rc<Hub>, stream: &str) -> Result<(Self, Task)> {
+    /// Spawns a capture that has no filters yet.
+    pub fn start(
+        context: Rc<DaemonContext>,
+        stream: &str,
+        node: Client,
+        tasks: &mut JoinSet<()>,
+    ) -> Result<Self> {
         let (name, address) = (format!("capture into {stream}"), "-".to_owned());
         let stats = ClientStats { name, address, ..ClientStats::default() };
-        let inbox = Inbox { daemon: hub.id, secret: random_id()?, request: 0 };
+        let inbox = Inbox { daemon: context.id, secret: random_id()?, request: 0 };
         let (granted, wake) =
-            (Granted::new(&User::anyone().bus.subscribe), Rc::<Notify>::default());
+            (Permissions::new(&User::anyone().bus.subscribe), Rc::<Notify>::default());
         let mut client = clients::Client::new(stats, granted, inbox, wake.clone());
         (client.is_capture, client.queue) = (true, Queue::with_time_limit(CAPTURE_LIMIT));
-        let seat = hub.state().clients.join(client);
+        let id = context.exchange().clients.join(client);
         let (stream, state) = (stream.to_owned(), RefCell::default());
-        let shared = Rc::new(Shared { hub, stream, seat, wake, state });
+        let recorder = Rc::new(Recorder { context, stream, id, wake, state });
         let (_is_wanted, is_wanted) = oneshot::channel();
-        let task = Task { shared: shared.clone(), is_wanted };
-        Ok((Self { shared, filters: Vec::new(), _is_wanted }, task))
+        tasks.spawn_local(recorder.clone().run(node, is_wanted));
+        Ok(Self { recorder, filters: Vec::new(), _is_wanted })
     }
 
     /// Misses nothing that both the old filters and the new ones match.
     pub fn set_filters(&mut self, texts: &[String]) -> Result<()> {
         let filters = texts.iter().map(|it| it.parse()).collect::<Result<Vec<Filter>, _>>()?;
         if filters != self.filters {
-            let clients = &mut self.shared.hub.state().clients;
-            clients.unlisten(self.shared.seat, std::mem::replace(&mut self.filters, filters));
-            clients.listen(self.shared.seat, self.filters.clone())?;
+            let clients = &mut self.recorder.context.exchange().clients;
+            clients.unsubscribe(self.recorder.id, std::mem::replace(&mut self.filters, filters));
+            clients.subscribe(self.recorder.id, self.filters.clone())?;
         }
         Ok(())
     }
 
     pub fn lose(&self, cause: Cause, count: Option<u64>) {
-        self.shared.lose(cause, count);
+        self.recorder.lose(cause, count);
     }
 
     pub fn tick(&self) {
         // Its task may be waiting for the stream, while its queue overflows.
-        let Shared { hub, seat, .. } = &*self.shared;
-        while let Some(loss) = hub.state().clients.client(*seat).and_then(|it| it.queue.next_loss())
+        let Recorder { context, id, .. } = &*self.recorder;
+        while let Some(loss) =
+            context.exchange().clients.client(*id).and_then(|it| it.queue.next_loss())
         {
-            self.shared.count(&loss);
+            self.recorder.count(&loss);
         }
-        let state = &mut *self.shared.state.borrow_mut();
+        let state = &mut *self.recorder.state.borrow_mut();
         let Totals { published, acknowledged, .. } = state.totals();
         let is_stuck = published > acknowledged && acknowledged == state.seen;
-        state.hold_up.set_waiting(is_stuck || state.publisher.is_none(), self.shared.hub.now());
+        state.stall.set_waiting(is_stuck || state.publisher.is_none(), self.recorder.context.now());
         state.seen = acknowledged;
-        self.shared.tell(state);
+        self.recorder.report(state);
     }
 
     pub fn stats(&self) -> CaptureStats {
-        let state = self.shared.state.borrow();
+        let state = self.recorder.state.borrow();
         CaptureStats {
             messages: state.stored + state.totals().acknowledged,
             losses: state.losses.places,
             lost_messages: state.losses.messages,
-            error: state.hold_up.reason(self.shared.hub.now()),
+            error: state.stall.reason(self.recorder.context.now()),
         }
     }
 }
 
-impl Task {
-    pub async fn run(self, client: Client) {
-        let Self { shared, is_wanted } = self;
+impl Recorder {
+    async fn run(self: Rc<Self>, client: Client, is_wanted: oneshot::Receiver<()>) {
         let out_of_time = async {
             let _ = is_wanted.await;
-            shared.hub.state().clients.deafen(shared.seat);
-            shared.state.borrow_mut().is_ending = true;
-            shared.wake.notify_one();
-            sleep(PARTING_TIME).await;
+            self.context.exchange().clients.unsubscribe_all(self.id);
+            self.state.borrow_mut().is_ending = true;
+            self.wake.notify_one();
+            sleep(DRAIN_TIME).await;
         };
         tokio::select! {
-            () = shared.store_all(&client) => {}
+            () = self.store_all(&client) => {}
             () = out_of_time => {}
         }
-        while shared.take().is_some() {}
-        shared.hub.state().clients.leave(shared.seat);
-        let state = &mut *shared.state.borrow_mut();
+        while self.take().is_some() {}
+        self.context.exchange().clients.leave(self.id);
+        let state = &mut *self.state.borrow_mut();
         state.abandon();
         state.losses.add(Cause::Stream, Some(state.taken - state.settled));
-        shared.tell(state);
+        self.report(state);
     }
-}
 
-impl Shared {
     fn lose(&self, cause: Cause, count: Option<u64>) {
         self.state.borrow_mut().losses.add(cause, count);
     }
@@ -174,27 +171,27 @@ impl Shared {
         self.lose(if loss.is_slow { Cause::Overflow } else { Cause::Network }, loss.count);
     }
 
-    fn tell(&self, state: &mut State) {
-        for advisory in state.losses.tell(&self.stream) {
-            self.hub.state().advise(&advisory, self.hub.now());
+    fn report(&self, state: &mut Progress) {
+        for advisory in state.losses.report(&self.stream) {
+            self.context.exchange().advise(&advisory, self.context.now());
         }
     }
 
-    /// The next parcels in its queue. It counts any loss that lies before them.
+    /// The next batches in its queue. It counts any loss that lies before them.
     fn take(&self) -> Option<Vec<Bytes>> {
-        let mut hub = self.hub.state();
-        let queue = &mut hub.clients.client(self.seat)?.queue;
+        let mut exchange = self.context.exchange();
+        let queue = &mut exchange.clients.client(self.id)?.queue;
         loop {
-            match queue.next(self.hub.now())? {
-                Next::Loss(loss) => self.count(&loss),
-                Next::BusBatches(bus_batches) => {
-                    let (count, now) = (queue.confirm(), self.hub.now());
-                    queue.handle_progress(bus_batches.iter().map(Bytes::len).sum(), now);
+            match queue.next(self.context.now())? {
+                NextFrame::Loss(loss) => self.count(&loss),
+                NextFrame::BusBatches(batches) => {
+                    let (count, now) = (queue.confirm(), self.context.now());
+                    queue.handle_progress(batches.iter().map(Bytes::len).sum(), now);
                     queue.handle_consumed(queue.delivered, now);
-                    self.hub.drained.notify_waiters();
+                    self.context.drained.notify_waiters();
                     self.state.borrow_mut().taken += count;
-                    hub.clients.totals.delivered += count;
-                    return Some(bus_batches);
+                    exchange.clients.totals.delivered += count;
+                    return Some(batches);
                 }
             }
         }
@@ -204,12 +201,12 @@ impl Shared {
     async fn store_all(&self, client: &Client) {
         let (mut publisher, mut decoder) = (self.connect(client).await, BatchDecoder::default());
         loop {
-            let Some(bus_batches) = self.take() else {
+            let Some(batches) = self.take() else {
                 if self.state.borrow().is_ending {
                     let _ = publisher.close().await;
                     return;
                 }
-                // With nothing more to publish, only this would tell of a failure.
+                // With nothing more to publish, only a flush would reveal a failure.
                 let failed = async {
                     match publisher.flush().await {
                         Ok(_) => std::future::pending().await,
@@ -223,14 +220,10 @@ impl Shared {
                 }
                 continue;
             };
-            for bus_batch in
-                bus_batches.into_iter().flat_map(|mut it| BusBatch::split_from(&mut it))
-            {
+            for batch in batches.into_iter().flat_map(|mut it| BusBatch::split_from(&mut it)) {
                 decoder.restart();
-                while let Ok(Some(slot)) = decoder.next(bus_batch.batch()) {
-                    while let Err(error) =
-                        self.store(&publisher, slot.entry(bus_batch.batch())).await
-                    {
+                while let Ok(Some(slot)) = decoder.next(batch.batch()) {
+                    while let Err(error) = self.store(&publisher, slot.entry(batch.batch())).await {
                         publisher = self.recover(publisher, &error, client).await;
                     }
                 }
@@ -241,7 +234,7 @@ impl Shared {
 
     /// After an error, the message is still to be stored.
     async fn store(&self, publisher: &Publisher, entry: Entry<'_>) -> Result<(), PublishError> {
-        // The parcel has been validated, so both are UTF-8.
+        // The batch has been validated, so both are UTF-8.
         let [topic, origin] =
             [entry.topic, entry.origin].map(|it| str::from_utf8(it).unwrap_or_default());
         let header = Header::new().origin(origin).id(entry.id).time(entry.time);
@@ -277,10 +270,10 @@ impl Shared {
             match client.publisher(&self.stream).connect().await {
                 Ok(publisher) => {
                     let state = &mut *self.state.borrow_mut();
-                    state.hold_up.set_waiting(false, self.hub.now());
+                    state.stall.set_waiting(false, self.context.now());
                     return state.publisher.insert(publisher.into()).clone();
                 }
-                Err(error) => self.state.borrow_mut().hold_up.explain(error, self.hub.now()),
+                Err(error) => self.state.borrow_mut().stall.explain(error, self.context.now()),
             }
             sleep(RETRY_TIME).await;
         }

@@ -1,5 +1,5 @@
-//! What a capture has missed. It is counted at once, and reported at most once a second for each
-//! cause, since a stream may capture those very reports.
+//! Counts and reports the messages that a capture has missed. Each cause is reported at most once a
+//! second, since a stream may capture those very reports.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ pub(super) enum Cause {
 }
 
 impl Cause {
-    /// The word in an advisory, and the phrase in the log.
+    /// The `cause` field of an advisory, and the phrase for the log.
     fn texts(self) -> (&'static str, &'static str) {
         match self {
             Self::Downtime => ("downtime", "the daemon was down"),
@@ -35,7 +35,7 @@ impl Cause {
 pub(super) struct Losses {
     pub places: u64,
     pub messages: u64,
-    untold: BTreeMap<Cause, Option<u64>>,
+    unreported: BTreeMap<Cause, Option<u64>>,
 }
 
 impl Losses {
@@ -43,25 +43,24 @@ impl Losses {
         if count != Some(0) {
             self.places += 1;
             self.messages = self.messages.saturating_add(count.unwrap_or(0));
-            let sum = self.untold.entry(cause).or_insert(Some(0));
+            let sum = self.unreported.entry(cause).or_insert(Some(0));
             *sum = sum.zip(count).and_then(|(sum, count)| sum.checked_add(count));
         }
     }
 
-    /// Logs what has not been told, and gives its advisories.
-    pub fn tell(&mut self, stream: &str) -> Vec<Advisory> {
-        let tell = |(cause, lost): (Cause, Option<u64>)| {
-            let (word, phrase) = cause.texts();
+    /// Logs the losses that have not been reported yet, and returns their advisories.
+    pub fn report(&mut self, stream: &str) -> Vec<Advisory> {
+        let report = |(cause, lost): (Cause, Option<u64>)| {
+            let (key, phrase) = cause.texts();
             match lost {
                 Some(count) => {
                     tracing::warn!(stream, "capture has missed up to {count} messages: {phrase}");
                 }
                 None => tracing::warn!(stream, "capture may have missed messages: {phrase}"),
             }
-            let fields =
-                Fields::new().with("stream", stream).with("cause", word).with("lost", lost);
+            let fields = Fields::new().with("stream", stream).with("cause", key).with("lost", lost);
             Advisory::new(format!("ERROR.SYSTEM.DATALOSS.CAPTURE.{stream}"), fields)
         };
-        std::mem::take(&mut self.untold).into_iter().map(tell).collect()
+        std::mem::take(&mut self.unreported).into_iter().map(report).collect()
     }
 }

@@ -1,11 +1,12 @@
-//! Capturing bus subjects into streams, and republishing streams on the bus.
+//! The bridge between the bus and streams: it captures bus subjects into streams, and republishes
+//! streams on the bus.
 //!
 //! The daemon does both as an ordinary client of its node's streams, with a task for each.
 
 mod capture;
-mod hold_up;
 mod losses;
 mod republish;
+mod stall;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -22,35 +23,35 @@ use tp_runtime::config::forwarding::BridgeSettings;
 use self::capture::Capture;
 use self::losses::Cause;
 use self::republish::Republish;
-use crate::hub::Hub;
+use crate::context::DaemonContext;
 
 pub(crate) struct Bridge {
-    hub: Rc<Hub>,
+    context: Rc<DaemonContext>,
     /// Absent on a node without TLS.
     certificates: Option<PinnedCertificates>,
-    streams: BTreeMap<String, Duty>,
-    /// The captures, which outlive their duties until they have stored what they hold.
+    streams: BTreeMap<String, StreamBridge>,
+    /// The capture tasks, which outlive their settings until they have stored what they hold.
     capturing: JoinSet<()>,
 }
 
 #[derive(Default)]
-struct Duty {
+struct StreamBridge {
     capture: Option<Capture>,
     republish: Option<Republish>,
 }
 
 impl Bridge {
     pub fn start(
-        hub: Rc<Hub>,
+        context: Rc<DaemonContext>,
         settings: Option<BridgeSettings>,
         security: &Security,
         is_restart: bool,
     ) -> Result<Self> {
         let certificates = security.tls.as_ref().map(|_| PinnedCertificates::default());
         let (streams, capturing) = Default::default();
-        let mut bridge = Self { hub, certificates, streams, capturing };
-        bridge.secure(security)?;
-        bridge.assign(settings.clone())?;
+        let mut bridge = Self { context, certificates, streams, capturing };
+        bridge.update_security(security)?;
+        bridge.configure(settings.clone())?;
         let streams = settings.iter().flat_map(|it| &it.streams);
         for stream in streams.filter(|it| (is_restart || it.had_log) && !it.is_replicated) {
             let capture = bridge.streams.get(&stream.name).and_then(|it| it.capture.as_ref());
@@ -59,8 +60,8 @@ impl Bridge {
         Ok(bridge)
     }
 
-    /// Starts, changes and ends duties, and leaves the rest undisturbed.
-    pub fn assign(&mut self, settings: Option<BridgeSettings>) -> Result<()> {
+    /// Starts, changes and ends captures and republishers, without disturbing the others.
+    pub fn configure(&mut self, settings: Option<BridgeSettings>) -> Result<()> {
         let mut before = std::mem::take(&mut self.streams);
         while self.capturing.try_join_next().is_some() {}
         let Some(BridgeSettings { discovery, token, streams }) = settings else { return Ok(()) };
@@ -72,12 +73,12 @@ impl Bridge {
         }
         let client = Client::new(&discovery)?.label(BUS_NAME).credentials(credentials);
         for stream in streams {
-            let Duty { mut capture, mut republish } =
+            let StreamBridge { mut capture, mut republish } =
                 before.remove(&stream.name).unwrap_or_default();
             capture.take_if(|_| stream.capture.is_empty());
             if capture.is_none() && !stream.capture.is_empty() {
-                let (handle, task) = Capture::new(self.hub.clone(), &stream.name)?;
-                self.capturing.spawn_local(task.run(client.clone()));
+                let (context, tasks) = (self.context.clone(), &mut self.capturing);
+                let handle = Capture::start(context, &stream.name, client.clone(), tasks)?;
                 if stream.is_replicated {
                     handle.lose(Cause::Takeover, None);
                 }
@@ -85,18 +86,18 @@ impl Bridge {
             }
             capture.iter_mut().try_for_each(|it| it.set_filters(&stream.capture))?;
             if stream.is_replicated && stream.republish && republish.is_none() {
-                republish::tell_of_takeover(&self.hub, &stream.name);
+                republish::report_takeover(&self.context, &stream.name);
             }
             republish = stream.republish.then(|| {
-                republish.unwrap_or_else(|| Republish::start(&self.hub, &client, &stream.name))
+                republish.unwrap_or_else(|| Republish::start(&self.context, &client, &stream.name))
             });
-            self.streams.insert(stream.name, Duty { capture, republish });
+            self.streams.insert(stream.name, StreamBridge { capture, republish });
         }
         Ok(())
     }
 
     /// Trusts the node's new certificate, if it has one.
-    pub fn secure(&mut self, security: &Security) -> Result<()> {
+    pub fn update_security(&mut self, security: &Security) -> Result<()> {
         let both = self.certificates.as_ref().zip(security.tls.as_ref());
         Ok(both.map_or(Ok(()), |(certificates, identity)| certificates.add(identity))?)
     }
@@ -107,10 +108,10 @@ impl Bridge {
     }
 
     pub fn stats(&self) -> Vec<BridgeStats> {
-        let describe = |(name, duty): (&String, &Duty)| BridgeStats {
+        let describe = |(name, bridge): (&String, &StreamBridge)| BridgeStats {
             name: name.clone(),
-            capture: duty.capture.as_ref().map(Capture::stats),
-            republish: duty.republish.as_ref().map(Republish::stats),
+            capture: bridge.capture.as_ref().map(Capture::stats),
+            republish: bridge.republish.as_ref().map(Republish::stats),
         };
         self.streams.iter().map(describe).collect()
     }

@@ -1,4 +1,4 @@
-//! Sending one stream's durable records on the bus, at the pace of its receivers.
+//! Republishes one stream's durable records on the bus, at the pace of the bus's receivers.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -11,44 +11,45 @@ use tp_proto::bus::republished::{Enclosed, enclose, trailer_subject};
 use tp_proto::bus::stats::RepublishStats;
 use tp_proto::wire::HEARTBEAT;
 
-use super::hold_up::{HoldUp, RETRY_TIME};
+use super::stall::{RETRY_TIME, Stall};
 use crate::advisory::Advisory;
-use crate::hub::Hub;
-use crate::rights::Granted;
+use crate::authorization::Permissions;
+use crate::context::DaemonContext;
 
-/// How much it sends before other tasks get a turn.
-const TURN_BYTES: usize = 64 << 10;
+/// How much it sends before yielding to other tasks.
+const YIELD_BYTES: usize = 64 << 10;
 
 /// Dropping it ends the republishing.
 pub(super) struct Republish {
-    shared: Rc<Shared>,
+    republisher: Rc<Republisher>,
     _task: JoinSet<()>,
 }
 
-struct Shared {
-    hub: Rc<Hub>,
+struct Republisher {
+    context: Rc<DaemonContext>,
     stream: String,
     stats: RefCell<RepublishStats>,
-    hold_up: RefCell<HoldUp>,
+    stall: RefCell<Stall>,
 }
 
 impl Republish {
     /// Begins at the stream's end.
-    pub fn start(hub: &Rc<Hub>, client: &Client, stream: &str) -> Self {
-        let (stats, hold_up) = Default::default();
-        let shared = Shared { hub: hub.clone(), stream: stream.to_owned(), stats, hold_up };
-        let (shared, mut task) = (Rc::new(shared), JoinSet::new());
-        task.spawn_local(shared.clone().run(client.clone()));
-        Self { shared, _task: task }
+    pub fn start(context: &Rc<DaemonContext>, client: &Client, stream: &str) -> Self {
+        let (stats, stall) = Default::default();
+        let republisher =
+            Republisher { context: context.clone(), stream: stream.to_owned(), stats, stall };
+        let (republisher, mut task) = (Rc::new(republisher), JoinSet::new());
+        task.spawn_local(republisher.clone().run(client.clone()));
+        Self { republisher, _task: task }
     }
 
     pub fn stats(&self) -> RepublishStats {
-        let error = self.shared.hold_up.borrow().reason(self.shared.hub.now());
-        RepublishStats { error, ..self.shared.stats.borrow().clone() }
+        let error = self.republisher.stall.borrow().reason(self.republisher.context.now());
+        RepublishStats { error, ..self.republisher.stats.borrow().clone() }
     }
 }
 
-impl Shared {
+impl Republisher {
     async fn run(self: Rc<Self>, client: Client) {
         let mut start = Start::Latest;
         loop {
@@ -65,20 +66,20 @@ impl Shared {
                 Err(error) => Err(error),
             };
             if let Err(error) = outcome {
-                self.hold_up.borrow_mut().explain(error, self.hub.now());
+                self.stall.borrow_mut().explain(error, self.context.now());
                 sleep(RETRY_TIME).await;
             }
         }
     }
 
     fn set_waiting(&self, is_waiting: bool) {
-        self.hold_up.borrow_mut().set_waiting(is_waiting, self.hub.now());
+        self.stall.borrow_mut().set_waiting(is_waiting, self.context.now());
     }
 
-    /// Ends without an error if the log has been replaced. Its past is then no news to send.
+    /// Returns `Ok` if the log has been replaced, since the new log's past must not be sent.
     async fn send_all(&self, subscriber: &mut Subscriber) -> Result<(), Error> {
         let (subject, mut spent) = (trailer_subject(&self.stream), 0);
-        let granted = Granted::new(&[">".to_owned(), subject.clone()]);
+        let granted = Permissions::new(&[">".to_owned(), subject.clone()]);
         loop {
             let Ok(step) = timeout(HEARTBEAT, subscriber.next_step()).await else {
                 self.set_waiting(!subscriber.is_connected());
@@ -99,11 +100,11 @@ impl Shared {
                 }
                 Step::Event(_) => continue,
             };
-            for bus_batch in bus_batches {
-                spent += bus_batch.bytes().len();
-                self.hub.until_room(&bus_batch).await;
-                match self.hub.publish(bus_batch, &granted) {
-                    Ok(mut filled) => self.hub.until_drained(&mut filled).await,
+            for batch in bus_batches {
+                spent += batch.bytes().len();
+                self.context.until_room(&batch).await;
+                match self.context.publish(batch, &granted) {
+                    Ok(mut filled) => self.context.until_drained(&mut filled).await,
                     Err(rejection) => {
                         tracing::error!(stream = self.stream, "cannot republish: {rejection:?}");
                     }
@@ -111,7 +112,7 @@ impl Shared {
             }
             self.stats.borrow_mut().messages += messages;
             self.stats.borrow_mut().skipped_messages += skipped;
-            if spent >= TURN_BYTES {
+            if spent >= YIELD_BYTES {
                 spent = 0;
                 yield_now().await;
             }
@@ -119,8 +120,9 @@ impl Shared {
     }
 }
 
-/// It begins at the stream's end, and the last node may not have got that far.
-pub(super) fn tell_of_takeover(hub: &Hub, stream: &str) {
+/// Reports a possible loss after a failover. Republishing begins at the stream's end, and the
+/// previous node may not have got that far.
+pub(super) fn report_takeover(context: &DaemonContext, stream: &str) {
     tracing::warn!(
         stream,
         "republishing may have missed messages: this node has only now taken over"
@@ -130,5 +132,5 @@ pub(super) fn tell_of_takeover(hub: &Hub, stream: &str) {
         .with("cause", "takeover")
         .with("lost", None::<u64>);
     let advisory = Advisory::new(format!("ERROR.SYSTEM.DATALOSS.REPUBLISH.{stream}"), fields);
-    hub.state().advise(&advisory, hub.now());
+    context.exchange().advise(&advisory, context.now());
 }

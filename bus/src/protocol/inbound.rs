@@ -1,4 +1,5 @@
-//! All the channels that a daemon receives, within one bound on their number and their memory.
+//! The table of all channels that a daemon receives. It dispatches datagrams and timers to them,
+//! and bounds their number and their memory.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,16 +9,16 @@ use tp_proto::batch::BatchDecoder;
 use tp_proto::bus::DaemonId;
 use tp_proto::bus::datagram::{Body, Head};
 
-use super::flow::Turn;
-use super::line::Line;
+use super::large_batches::LargeBatchQueue;
+use super::receiver::StepContext;
 use super::source::Source;
 use super::timers::Timers;
-use super::{Channel, Output, Parting, Peer, Settings, Throttle};
+use super::{Channel, Departure, Output, Peer, Settings, Throttle};
 
-/// Those that have gone are remembered until their place is needed, in case they come back.
+/// Sources that have gone are remembered until their place is needed, in case they come back.
 pub const MAX_SOURCES: usize = 4096;
 
-/// The memory for early datagrams and unfinished parcels. It has room for the largest of those.
+/// The memory for early datagrams and unfinished batches. It has room for the largest of those.
 pub const HELD_BYTES: usize = 24 << 20;
 
 /// A channel is busy if it brought data in this period or the last.
@@ -33,7 +34,7 @@ pub(super) struct Inbound {
     sources: BTreeMap<Key, Source>,
     timers: Timers<Key>,
     pub held_bytes: usize,
-    line: Line<Key>,
+    large_batches: LargeBatchQueue<Key>,
     /// When the last source to be forgotten was last heard. Asking for anything sent before that
     /// could deliver it twice.
     horizon: Option<Duration>,
@@ -50,9 +51,9 @@ impl Inbound {
             settings,
             throttle: Throttle::Only(BTreeSet::new()),
             sources: BTreeMap::new(),
-            timers: Timers::new(),
+            timers: Timers::default(),
             held_bytes: 0,
-            line: Line::new(),
+            large_batches: LargeBatchQueue::default(),
             horizon: None,
             busy: Default::default(),
             random: fastrand::Rng::with_seed(seed),
@@ -62,14 +63,14 @@ impl Inbound {
 
     /// The channel on which a daemon sends to everyone, if it has been joined.
     pub fn daemon(&self, id: DaemonId) -> Option<&Source> {
-        self.sources.get(&(id, 0)).filter(|source| source.flow.is_some())
+        self.sources.get(&(id, 0)).filter(|source| source.receiver.is_some())
     }
 
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
         self.sources.values()
     }
 
-    /// Takes what a sender says. Gives false if it cannot be that sender's.
+    /// Handles a sender's datagram. Returns false if it cannot be from that sender.
     pub fn handle(
         &mut self,
         peer: Peer,
@@ -80,8 +81,8 @@ impl Inbound {
     ) -> bool {
         let key = (peer.id, channel);
         // An address that has not answered has no claim on the id that it used.
-        let is_new =
-            self.sources.get(&key).is_none_or(|it| it.flow.is_none() && it.channel.peer != peer);
+        let is_unproven = |it: &Source| it.receiver.is_none() && it.channel.peer != peer;
+        let is_new = self.sources.get(&key).is_none_or(is_unproven);
         if is_new && matches!(body, Body::Data(_) | Body::Heartbeat(_)) {
             self.add(peer, channel, now, out);
         }
@@ -91,31 +92,33 @@ impl Inbound {
         match body {
             Body::Welcome(welcome) if !source.is_ours(welcome.nonce) => return false,
             Body::Resume(resume) if !source.is_ours(resume.nonce) => return false,
-            Body::Welcome(_) if source.flow.is_some() => {}
+            Body::Welcome(_) if source.receiver.is_some() => {}
             Body::Welcome(welcome) => {
                 self.replace_others(peer, source.first_heard, now, out);
-                let (is_forgetful, settings) = (self.horizon.is_some(), self.settings);
-                self.step(key, now, out, |it, turn| {
-                    it.handle_welcome(welcome, is_forgetful, &settings, turn)
+                let (may_have_forgotten, settings) = (self.horizon.is_some(), self.settings);
+                self.with_source(key, now, out, |it, cx| {
+                    it.handle_welcome(welcome, may_have_forgotten, &settings, cx)
                 });
             }
             _ => {
-                if matches!(body, Body::Data(_)) && source.flow.is_some() {
+                if matches!(body, Body::Data(_)) && source.receiver.is_some() {
                     self.count_busy(key, now);
                 }
-                self.step(key, now, out, |source, turn| source.handle(body, turn));
+                self.with_source(key, now, out, |source, cx| source.handle(body, cx));
                 self.keep_within_memory(now, out);
             }
         }
         true
     }
 
-    /// A sender that is let go is told of its room at once.
+    /// A sender that is no longer throttled is told its window at once.
     pub fn set_throttle(&mut self, throttle: Throttle, now: Duration, out: &mut Output) {
         let before = std::mem::replace(&mut self.throttle, throttle);
         let is_freed = |key: &&Key| before.covers(key.0) && !self.throttle.covers(key.0);
         for key in Vec::from_iter(self.sources.keys().filter(is_freed).copied()) {
-            self.step(key, now, out, |it, turn| it.flow.iter_mut().for_each(|it| it.plan(turn)));
+            self.with_source(key, now, out, |it, cx| {
+                it.receiver.iter_mut().for_each(|it| it.schedule_status(cx))
+            });
         }
     }
 
@@ -126,33 +129,33 @@ impl Inbound {
     pub fn advance(&mut self, now: Duration, out: &mut Output) {
         let horizon = self.horizon;
         for key in self.timers.take_due(now) {
-            self.step(key, now, out, |source, turn| source.advance(horizon, turn));
+            self.with_source(key, now, out, |source, cx| source.advance(horizon, cx));
         }
     }
 
-    /// Runs something on one source, and keeps its timer and the count of memory in step.
-    fn step(
+    /// Calls `action` on one source, and keeps its timer and the count of memory in step.
+    fn with_source(
         &mut self,
         key: Key,
         now: Duration,
         out: &mut Output,
-        action: impl FnOnce(&mut Source, &mut Turn<'_>),
+        action: impl FnOnce(&mut Source, &mut StepContext<'_>),
     ) {
         let Some(source) = self.sources.get_mut(&key) else { return };
         let busy = self.busy.1.len().max(self.busy.2).max(1) as u64;
         let before = source.held_bytes();
-        let is_waiting = self.line.must_wait(key, now);
-        let next = source.flow.as_mut().map(|flow| {
-            flow.set_waiting(is_waiting);
-            flow.is_throttled = self.throttle.covers(key.0);
-            flow.next()
+        let is_waiting = self.large_batches.must_wait(key, now);
+        let next = source.receiver.as_mut().map(|receiver| {
+            receiver.set_waiting(is_waiting);
+            receiver.is_throttled = self.throttle.covers(key.0);
+            receiver.next()
         });
         let Self { random, decoder, settings: Settings { datagram_bytes, .. }, .. } = self;
         let datagram_bytes = *datagram_bytes;
-        action(source, &mut Turn { now, busy, datagram_bytes, random, decoder, out });
-        if let Some(flow) = &source.flow {
-            let large = flow.large().filter(|_| source.gone.is_none());
-            self.line.update(key, large, is_waiting || Some(flow.next()) > next, now);
+        action(source, &mut StepContext { now, busy, datagram_bytes, random, decoder, out });
+        if let Some(receiver) = &source.receiver {
+            let large = receiver.large().filter(|_| source.gone.is_none());
+            self.large_batches.update(key, large, is_waiting || Some(receiver.next()) > next, now);
         }
         self.held_bytes = self.held_bytes + source.held_bytes() - before;
         self.timers.set(key, source.deadline());
@@ -167,17 +170,19 @@ impl Inbound {
         self.busy.1.insert(key);
     }
 
-    /// Makes room from one that never answered, or else from the one that went longest ago.
+    /// Adds a source. If the table is full, it evicts one that never answered, or else the one that
+    /// went longest ago.
     fn add(&mut self, peer: Peer, number: u32, now: Duration, out: &mut Output) {
         if self.sources.len() == MAX_SOURCES && !self.sources.contains_key(&(peer.id, number)) {
             let spare =
-                self.sources.iter().filter(|(_, it)| it.flow.is_none() || it.gone.is_some());
-            let Some((&key, _)) = spare.min_by_key(|(_, it)| (it.flow.is_some(), it.heard)) else {
+                self.sources.iter().filter(|(_, it)| it.receiver.is_none() || it.gone.is_some());
+            let Some((&key, _)) = spare.min_by_key(|(_, it)| (it.receiver.is_some(), it.heard))
+            else {
                 return;
             };
             self.timers.cancel(key);
             match self.sources.remove(&key) {
-                Some(forgotten) if forgotten.flow.is_some() => {
+                Some(forgotten) if forgotten.receiver.is_some() => {
                     self.horizon = self.horizon.max(Some(forgotten.heard));
                     self.held_bytes -= forgotten.held_bytes();
                 }
@@ -189,13 +194,13 @@ impl Inbound {
         let head = Head { from: self.id, to: Some(peer.id), channel: number };
         let (random, decoder) = (&mut self.random, &mut self.decoder);
         let datagram_bytes = self.settings.datagram_bytes;
-        let turn = &mut Turn { now, busy: 1, datagram_bytes, random, decoder, out };
+        let cx = &mut StepContext { now, busy: 1, datagram_bytes, random, decoder, out };
         let source =
-            Source::new(Channel { peer, is_direct: number != 0 }, head, &self.settings, turn);
+            Source::new(Channel { peer, is_direct: number != 0 }, head, &self.settings, cx);
         self.sources.insert((peer.id, number), source);
     }
 
-    /// One address has one daemon, so there is no use in waiting for an earlier one's repairs.
+    /// One address has one daemon, so there is no use in waiting for an earlier one's retransmits.
     /// A welcome can be late, so the earlier is the one that was heard first.
     fn replace_others(
         &mut self,
@@ -210,25 +215,25 @@ impl Inbound {
         let earlier: Vec<_> =
             self.sources.iter().filter(|(_, it)| is_earlier(it)).map(|(&key, _)| key).collect();
         for key in earlier {
-            self.step(key, now, out, |source, turn| source.part(Parting::Replaced, turn));
+            self.with_source(key, now, out, |source, cx| source.depart(Departure::Replaced, cx));
         }
     }
 
-    /// Whatever is let go is asked for again. First go the parcels that wait or have stalled, and
-    /// then early datagrams. The largest of the other parcels is spared, so that some always finish.
+    /// Frees memory until the bound is met. What is freed is asked for again. Batches that wait or
+    /// have stalled go first, and then early datagrams. The largest of the other batches is spared,
+    /// so that some batch always finishes.
     fn keep_within_memory(&mut self, now: Duration, out: &mut Output) {
         while self.held_bytes > HELD_BYTES {
-            let holders = self
-                .sources
-                .iter()
-                .filter_map(|(&key, it)| Some((key, it.flow.as_ref()?.held_bytes())));
+            let held =
+                |(&key, it): (&Key, &Source)| Some((key, it.receiver.as_ref()?.held_bytes()));
+            let holders = self.sources.iter().filter_map(held);
             let ranked =
                 holders.filter(|(_, held)| *held != (0, 0)).map(|(key, (early, partial))| {
-                    (self.line.is_idle(key, now), early, Reverse(partial), key)
+                    (self.large_batches.is_idle(key, now), early, Reverse(partial), key)
                 });
             let Some((_, early, _, key)) = ranked.max() else { return };
-            self.step(key, now, out, |source, _| {
-                source.flow.iter_mut().for_each(|it| it.shed(early == 0))
+            self.with_source(key, now, out, |source, _| {
+                source.receiver.iter_mut().for_each(|it| it.shed(early == 0))
             });
         }
     }

@@ -1,34 +1,34 @@
-//! Reliable multicast, as a state machine with no sockets and no clock.
+//! Reliable multicast over UDP, based on NAKs, as a state machine with no sockets and no clock.
 //!
 //! `publish` and `handle_datagram` take input. [`Protocol::advance`] does what is due by
-//! [`Protocol::deadline`]. `poll_*` give output, and are to be emptied after each of those. Time is
-//! the time since the daemon started.
+//! [`Protocol::deadline`]. The `poll_*` methods return output, and must be drained after each of
+//! those calls. Time is measured from the daemon's start.
 //!
 //! A daemon sends on one [channel](tp_proto::bus::datagram) to everyone, and on one to each daemon
-//! that it replies to. All work alike:
+//! that it replies to. All channels work alike:
 //!
 //! | Step | Sender | Receiver |
 //! |---|---|---|
-//! | Meeting | says where to begin (`sender`) | joins on first hearing it (`source`) |
-//! | Sending | cuts parcels into datagrams, and keeps them (`window`) | puts them together (`assembly`) |
-//! | Pace | stays within each receiver's room (`audience`) | reports progress and room (`flow`) |
-//! | Repair | resends within an allowance (`repairs`) | names its gaps (`gaps`) |
+//! | Joining | says where to begin (`sender`) | joins on first hearing it (`source`) |
+//! | Sending | splits batches into datagrams (`send_buffer`) | reassembles them (`batch_assembler`) |
+//! | Flow control | stays within each window (`flow_control`) | reports progress and window (`receiver`) |
+//! | Repair | retransmits within a budget (`retransmit_handler`) | sends NAKs (`loss_detector`) |
 //! | Loss | says where to resume, and so how many messages are gone | reports them, in order |
 
-mod assembly;
-mod audience;
-mod flow;
-mod fragments;
-mod gaps;
+mod batch_assembler;
+mod flow_control;
+mod fragmentation;
 mod inbound;
-mod line;
+mod large_batches;
+mod loss_detector;
 mod outbound;
-mod repairs;
+mod receiver;
+mod retransmit_handler;
+mod send_buffer;
 mod sender;
 mod source;
 mod stats;
 mod timers;
-mod window;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::net::SocketAddrV4;
@@ -40,18 +40,18 @@ use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::datagram::{self, Body, Head};
 use tp_proto::bus::stats::NetworkCounts;
 
-pub use self::audience::Fault;
+pub use self::flow_control::IsolationReason;
 use self::inbound::Inbound;
 pub use self::inbound::{HELD_BYTES, MAX_SOURCES};
 use self::outbound::Outbound;
-pub use self::repairs::{REPAIR_BURST, REPAIRS_PER_SECOND};
+pub use self::retransmit_handler::{REPAIR_BURST, REPAIRS_PER_SECOND};
 use self::source::Source;
 
-/// How much may wait for receivers' room before publishers wait too.
+/// How much may wait for the receivers' windows before publishers wait too.
 const BACKLOG_BYTES: usize = 1 << 20;
 
-/// How long a stopping daemon serves repairs: at least, so that a receiver which has only just
-/// heard of it can join, and at most.
+/// How long a stopping daemon goes on retransmitting. The minimum lets a receiver that has only
+/// just heard of it join.
 const LEAST_LINGER: Duration = Duration::from_millis(100);
 const MOST_LINGER: Duration = Duration::from_secs(5);
 
@@ -82,7 +82,7 @@ pub struct Peer {
     pub address: SocketAddrV4,
 }
 
-/// What something arrived on.
+/// The channel that a batch or a loss arrived on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Channel {
     pub peer: Peer,
@@ -90,9 +90,9 @@ pub struct Channel {
     pub is_direct: bool,
 }
 
-/// How a daemon came to be gone.
+/// Why a daemon is considered gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Parting {
+pub enum Departure {
     Stopped,
     /// It has not been heard for its reliability interval.
     Silent,
@@ -102,14 +102,15 @@ pub enum Parting {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
-    /// The channel's next parcel, which has been validated, and the number of its first message.
+    /// The channel's next batch, which has been validated, and the number of its first message.
     BusBatch(Channel, u64, BusBatch),
-    /// So many of its messages are missing at this point, or an unknown number may be.
+    /// This many of the channel's messages are missing at this point. With `None`, an unknown
+    /// number may be.
     Loss(Channel, Option<u64>),
     Arrived(Peer),
-    Left(Peer, Parting),
+    Left(Peer, Departure),
     /// A receiver is no longer waited for.
-    Isolated(Peer, Fault),
+    Isolated(Peer, IsolationReason),
     Readmitted(Peer),
 }
 
@@ -198,12 +199,12 @@ impl Protocol {
         self.outbound.backlog_bytes < BACKLOG_BYTES
     }
 
-    /// Takes up the size that the interface now carries. What has been sent keeps its size.
+    /// Sets the datagram size after a change of MTU. What has been sent keeps its size.
     pub fn set_datagram_bytes(&mut self, bytes: usize) {
         (self.inbound.settings.datagram_bytes, self.outbound.datagram_bytes) = (bytes, bytes);
     }
 
-    /// Gives these daemons next to no room, and the others their full room again.
+    /// Shrinks these daemons' windows to almost nothing, and restores those of the others.
     pub fn set_throttle(&mut self, throttle: Throttle, now: Duration) {
         if throttle != self.inbound.throttle {
             let now = self.tick(now);
@@ -211,9 +212,9 @@ impl Protocol {
         }
     }
 
-    /// Takes a parcel for everyone, or for one daemon. Gives false if that one has ended or was
-    /// never heard of, or if this one is stopping.
-    pub fn publish(&mut self, to: Option<DaemonId>, bus_batch: BusBatch, now: Duration) -> bool {
+    /// Queues a batch for everyone, or for one daemon. Returns false if that daemon has ended or
+    /// was never heard of, or if this one is stopping.
+    pub fn publish(&mut self, to: Option<DaemonId>, batch: BusBatch, now: Duration) -> bool {
         let now = self.tick(now);
         let peer = match to.map(|id| self.inbound.daemon(id)) {
             _ if self.stopping.is_some() => return false,
@@ -221,7 +222,7 @@ impl Protocol {
             Some(_) => return false,
             None => None,
         };
-        self.outbound.publish(peer, bus_batch, now);
+        self.outbound.publish(peer, batch, now);
         true
     }
 
@@ -244,7 +245,7 @@ impl Protocol {
         }) += 1;
     }
 
-    /// Gives false if it cannot be from that daemon.
+    /// Returns false if the datagram cannot be from that daemon.
     fn handle(&mut self, peer: Peer, channel: u32, body: &Body<'_>, now: Duration) -> bool {
         let out = &mut self.out;
         match body {
@@ -253,21 +254,21 @@ impl Protocol {
                 self.welcomed = if is_welcome { now } else { self.welcomed };
                 is_welcome
             }
-            // A status that outlives its daemon would have that waited for again.
+            // A late status from a daemon that has ended would make the sender wait for it again.
             Body::Status(_) if self.inbound.daemon(peer.id).is_some_and(Source::has_ended) => true,
             Body::Status(status) => self.outbound.handle_status(peer, channel, status, now, out),
             _ if self.stopping.is_none() => self.inbound.handle(peer, channel, body, now, out),
             _ if self.inbound.daemon(peer.id).is_some_and(|it| it.channel.peer != peer) => false,
-            // Two that stop together would each wait for the other's last word.
+            // Otherwise two that stop together would each wait for the other's final status.
             Body::Heartbeat(heartbeat) if heartbeat.is_last => {
-                self.outbound.dismiss(peer.id);
+                self.outbound.remove_receiver(peer.id);
                 true
             }
             _ => true,
         }
     }
 
-    /// Gives the time, which never runs backwards, though a caller may have read it a while ago.
+    /// Returns the time, which never runs backwards, though a caller may have read it a while ago.
     fn tick(&mut self, now: Duration) -> Duration {
         if now > self.now + STALL_TIME && self.deadline().is_some_and(|due| now > due + STALL_TIME)
         {
@@ -287,7 +288,7 @@ impl Protocol {
         let now = self.tick(now);
         match self.stopping {
             None => self.inbound.advance(now, &mut self.out),
-            Some(_) => self.outbound.bid_farewell(),
+            Some(_) => self.outbound.announce_stop(),
         }
         self.outbound.advance(
             now,
@@ -303,8 +304,8 @@ impl Protocol {
     pub fn poll_event(&mut self) -> Option<Event> {
         let event = self.out.events.pop_front()?;
         match event {
-            Event::Left(peer, Parting::Stopped | Parting::Replaced) => {
-                self.outbound.dismiss(peer.id)
+            Event::Left(peer, Departure::Stopped | Departure::Replaced) => {
+                self.outbound.remove_receiver(peer.id)
             }
             Event::Arrived(peer) => self.outbound.wake(peer.id),
             _ => {}
@@ -312,11 +313,11 @@ impl Protocol {
         Some(event)
     }
 
-    /// Takes and receives no more, and tells the others that no more is coming.
+    /// Stops accepting and receiving batches, and tells the other daemons that no more are coming.
     pub fn stop(&mut self, now: Duration) {
         let now = self.tick(now);
         self.stopping.get_or_insert(now);
-        self.outbound.bid_farewell();
+        self.outbound.announce_stop();
     }
 
     /// Whether a stopping daemon has lingered long enough.
@@ -335,7 +336,7 @@ impl Protocol {
 
     /// The daemons that are being heard.
     pub fn peers(&self) -> impl Iterator<Item = Peer> {
-        let here = self.inbound.sources().filter(|it| it.gone.is_none() && it.flow.is_some());
+        let here = self.inbound.sources().filter(|it| it.gone.is_none() && it.receiver.is_some());
         here.filter(|it| !it.channel.is_direct).map(|it| it.channel.peer)
     }
 }

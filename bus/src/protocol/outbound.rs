@@ -1,4 +1,5 @@
-//! All the channels that a daemon sends on, within one bound on what they keep.
+//! The table of all channels that a daemon sends on. It dispatches joins, statuses and timers to
+//! them, and bounds the memory that they keep for retransmits.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -9,7 +10,7 @@ use tp_proto::bus::DaemonId;
 use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::datagram::{Head, Join, Status};
 
-use super::repairs::Allowance;
+use super::retransmit_handler::RetransmitBudget;
 use super::sender::Sender;
 use super::timers::Timers;
 use super::{Output, Peer, Settings};
@@ -32,7 +33,7 @@ pub(super) struct Outbound {
     /// The first daemon that joined from each host. Any other may serve programs that it served.
     first_joiners: BTreeMap<Ipv4Addr, DaemonId>,
     timers: Timers<Key>,
-    allowance: Allowance,
+    budget: RetransmitBudget,
     pub kept_bytes: usize,
     pub backlog_bytes: usize,
     /// When `reliabilityBytes` last ended a datagram's time early, and how old that was.
@@ -43,7 +44,7 @@ impl Outbound {
     pub fn new(id: DaemonId, settings: Settings, secret: u64) -> Self {
         let head = Head { from: id, to: None, channel: 0 };
         let everyone = Sender::new(head, settings.everyone, settings, Duration::ZERO);
-        let mut timers = Timers::new();
+        let mut timers = Timers::default();
         timers.set(None, everyone.deadline());
         Self {
             id,
@@ -54,7 +55,7 @@ impl Outbound {
             last_channel: 0,
             first_joiners: BTreeMap::new(),
             timers,
-            allowance: Allowance::default(),
+            budget: RetransmitBudget::default(),
             kept_bytes: 0,
             backlog_bytes: 0,
             cut_short: None,
@@ -65,22 +66,22 @@ impl Outbound {
         self.senders.get(&None)
     }
 
-    pub fn publish(&mut self, to: Option<Peer>, bus_batch: BusBatch, now: Duration) {
+    pub fn publish(&mut self, to: Option<Peer>, batch: BusBatch, now: Duration) {
         let key = to.map(|peer| peer.id);
         if let Some(peer) = to.filter(|_| !self.senders.contains_key(&key)) {
             self.last_channel = self.last_channel.checked_add(1).unwrap_or(1);
             let head = Head { from: self.id, to: key, channel: self.last_channel };
             let mut sender = Sender::new(head, peer.address, self.settings, now);
-            if let Some(receiver) = sender.audience.admit(peer, FIRST_LIMIT, now) {
-                let known = self.everyone().and_then(|it| it.audience.receivers.get(&peer.id));
+            if let Some(receiver) = sender.flow_control.admit(peer, FIRST_LIMIT, now) {
+                let known = self.everyone().and_then(|it| it.flow_control.receivers.get(&peer.id));
                 receiver.datagram_bytes = known.and_then(|it| it.datagram_bytes);
             }
             self.senders.insert(key, sender);
         }
-        self.step(key, |sender, _| sender.window.push(bus_batch));
+        self.with_sender(key, |sender, _| sender.buffer.push(batch));
     }
 
-    /// Gives false if there is no such channel for this daemon.
+    /// Returns false if there is no such channel for this daemon.
     pub fn handle_join(
         &mut self,
         peer: Peer,
@@ -100,7 +101,7 @@ impl Outbound {
             .is_some()
     }
 
-    /// Gives false if it is not from a daemon that was welcomed at that address.
+    /// Returns false if it is not from a daemon that was welcomed at that address.
     pub fn handle_status(
         &mut self,
         peer: Peer,
@@ -111,7 +112,7 @@ impl Outbound {
     ) -> bool {
         let key = self.find(peer, channel).filter(|_| status.cookie == self.cookie(peer));
         key.map(|key| {
-            self.step(key, |it, allowance| it.handle_status(peer, status, now, allowance, out))
+            self.with_sender(key, |it, budget| it.handle_status(peer, status, now, budget, out))
         })
         .is_some()
     }
@@ -128,27 +129,27 @@ impl Outbound {
     }
 
     /// Waits no longer for a daemon that is known to have ended.
-    pub fn dismiss(&mut self, id: DaemonId) {
+    pub fn remove_receiver(&mut self, id: DaemonId) {
         for key in [None, Some(id)] {
-            self.step(key, |sender, _| _ = sender.audience.receivers.remove(&id));
+            self.with_sender(key, |sender, _| _ = sender.flow_control.receivers.remove(&id));
         }
     }
 
-    /// Takes up a daemon's channel again, which has rested while the daemon was gone.
+    /// Restarts the timer of a daemon's channel, which was idle while that daemon was gone.
     pub fn wake(&mut self, id: DaemonId) {
-        self.step(Some(id), |_, _| ());
+        self.with_sender(Some(id), |_, _| ());
     }
 
-    /// Holds the daemon's own stall against none of its receivers.
+    /// Keeps a stall of this daemon from counting as lag of its receivers.
     pub fn excuse_stall(&mut self, now: Duration) {
-        self.senders.values_mut().for_each(|sender| sender.audience.woke = now);
+        self.senders.values_mut().for_each(|sender| sender.flow_control.stall_ended = now);
     }
 
     pub fn deadline(&self) -> Option<Duration> {
         self.timers.next()
     }
 
-    /// `is_here` says whether a daemon is still heard, and gives `None` for one that is forgotten.
+    /// `is_here` says whether a daemon is still heard, or `None` if it has been forgotten.
     pub fn advance(
         &mut self,
         now: Duration,
@@ -157,11 +158,11 @@ impl Outbound {
     ) {
         let own_bytes = self.datagram_bytes;
         for key in self.timers.take_due(now) {
-            self.step(key, |sender, allowance| {
-                sender.window.datagram_bytes = sender.agreed_size(own_bytes);
-                sender.advance(now, allowance, out);
+            self.with_sender(key, |sender, budget| {
+                sender.buffer.datagram_bytes = sender.agreed_size(own_bytes);
+                sender.advance(now, budget, out);
             });
-            let is_empty = |it: &Sender| it.window.kept_bytes + it.window.backlog_bytes == 0;
+            let is_empty = |it: &Sender| it.buffer.kept_bytes + it.buffer.backlog_bytes == 0;
             if self.senders.get(&key).is_some_and(is_empty)
                 && key.is_some_and(|id| is_here(id) != Some(true))
             {
@@ -169,40 +170,36 @@ impl Outbound {
             }
         }
         while self.kept_bytes > self.settings.reliability_bytes {
-            let oldest = self
-                .senders
-                .iter()
-                .filter_map(|(&key, it)| Some((it.window.oldest_sent()?, key)))
-                .min();
-            let Some((sent, key)) = oldest else { break };
-            self.step(key, |sender, _| sender.window.forget_oldest());
+            let sent = |(&key, it): (&Key, &Sender)| Some((it.buffer.oldest_sent()?, key));
+            let Some((sent, key)) = self.senders.iter().filter_map(sent).min() else { break };
+            self.with_sender(key, |sender, _| sender.buffer.forget_oldest());
             self.cut_short = Some((now, now - sent));
         }
         if self.senders.len() > super::MAX_SOURCES {
             let forgotten = |key: &Key, _: &mut Sender| key.is_some_and(|id| is_here(id).is_none());
             for (key, sender) in self.senders.extract_if(.., forgotten) {
-                self.kept_bytes -= sender.window.kept_bytes;
-                self.backlog_bytes -= sender.window.backlog_bytes;
+                self.kept_bytes -= sender.buffer.kept_bytes;
+                self.backlog_bytes -= sender.buffer.backlog_bytes;
                 self.timers.cancel(key);
             }
         }
     }
 
-    /// Runs something on one sender, and keeps its timer and the counts of memory in step.
-    fn step(&mut self, key: Key, action: impl FnOnce(&mut Sender, &mut Allowance)) {
+    /// Calls `action` on one sender, and keeps its timer and the counts of memory in step.
+    fn with_sender(&mut self, key: Key, action: impl FnOnce(&mut Sender, &mut RetransmitBudget)) {
         let Some(sender) = self.senders.get_mut(&key) else { return };
-        let (kept, backlog) = (sender.window.kept_bytes, sender.window.backlog_bytes);
-        action(sender, &mut self.allowance);
-        self.kept_bytes = self.kept_bytes + sender.window.kept_bytes - kept;
-        self.backlog_bytes = self.backlog_bytes + sender.window.backlog_bytes - backlog;
+        let (kept, backlog) = (sender.buffer.kept_bytes, sender.buffer.backlog_bytes);
+        action(sender, &mut self.budget);
+        self.kept_bytes = self.kept_bytes + sender.buffer.kept_bytes - kept;
+        self.backlog_bytes = self.backlog_bytes + sender.buffer.backlog_bytes - backlog;
         self.timers.set(key, sender.deadline());
     }
 
     /// Sets what the last heartbeats say, which changes as replies are confirmed.
-    pub fn bid_farewell(&mut self) {
-        let owed =
-            self.senders.iter().filter_map(|(key, it)| key.filter(|_| it.is_owing())).collect();
-        self.step(None, |sender, _| sender.farewell = Some(owed));
+    pub fn announce_stop(&mut self) {
+        let owed = self.senders.iter().filter(|(_, it)| it.has_unconfirmed());
+        let owed = owed.filter_map(|(key, _)| *key).collect();
+        self.with_sender(None, |sender, _| sender.owed_at_stop = Some(owed));
     }
 
     pub fn is_finished(&self, stopped: Duration, now: Duration) -> bool {

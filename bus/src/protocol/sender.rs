@@ -1,4 +1,5 @@
-//! The sending end of one channel.
+//! The sending end of one channel. It sends data and heartbeats, welcomes receivers that join, and
+//! answers their NAKs with retransmits.
 
 use std::net::SocketAddrV4;
 use std::ops::Range;
@@ -7,10 +8,10 @@ use std::time::Duration;
 use tp_proto::bus::DaemonId;
 use tp_proto::bus::datagram::{Body, Head, Heartbeat, Join, MAX_OWED, Resume, Status, Welcome};
 
-use super::audience::{Audience, LAG_BUDGET, Receiver};
-use super::fragments;
-use super::repairs::{Allowance, Reach, Recent};
-use super::window::Window;
+use super::flow_control::{FlowControl, LAG_BUDGET, ReceiverState};
+use super::fragmentation::split;
+use super::retransmit_handler::{RecentRetransmits, RetransmitBudget, Target};
+use super::send_buffer::SendBuffer;
 use super::{Output, Peer, Settings, span};
 
 /// The pause before the first heartbeat after data. It then doubles, up to a tenth of the
@@ -18,8 +19,8 @@ use super::{Output, Peer, Settings, span};
 const FIRST_PAUSE: Duration = Duration::from_millis(4);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// The same while a status is wanted: receivers have no room, are slow to confirm, or have yet to
-/// hear of a stop.
+/// The same pauses while a status is needed: when receivers' windows are full, they are slow to
+/// confirm, or they have yet to hear of a stop.
 const FIRST_URGENT_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_URGENT_PAUSE: Duration = Duration::from_millis(25);
 
@@ -30,14 +31,14 @@ pub(super) struct Sender {
     pub head: Head,
     pub destination: SocketAddrV4,
     settings: Settings,
-    pub window: Window,
-    pub audience: Audience,
-    recent: Recent,
+    pub buffer: SendBuffer,
+    pub flow_control: FlowControl,
+    recent: RecentRetransmits,
     /// When data, and when a heartbeat, was last sent.
     sent: Duration,
-    beaten: Option<Duration>,
-    /// Set when the daemon stops: those that have yet to confirm what it sent to them alone.
-    pub farewell: Option<Vec<DaemonId>>,
+    last_heartbeat: Option<Duration>,
+    /// Once the daemon stops, those that have yet to confirm what it sent to them alone.
+    pub owed_at_stop: Option<Vec<DaemonId>>,
 }
 
 impl Sender {
@@ -46,125 +47,122 @@ impl Sender {
             head,
             destination,
             settings,
-            window: Window::new(head, settings.datagram_bytes),
-            audience: Audience::default(),
-            recent: Recent::default(),
+            buffer: SendBuffer::new(head, settings.datagram_bytes),
+            flow_control: FlowControl::default(),
+            recent: RecentRetransmits::default(),
             sent: now,
-            beaten: None,
-            farewell: None,
+            last_heartbeat: None,
+            owed_at_stop: None,
         }
     }
 
-    /// The first datagram that must wait. No more is in flight than the window can keep.
+    /// The first datagram that must wait. No more is in flight than the send buffer can keep.
     fn limit(&self) -> u64 {
-        let keepable = (self.settings.reliability_bytes / 4 / self.window.datagram_bytes) as u64;
-        self.audience.bounds().map_or(u64::MAX, |(limit, next)| limit.min(next + keepable))
+        let keepable = (self.settings.reliability_bytes / 4 / self.buffer.datagram_bytes) as u64;
+        self.flow_control.bounds().map_or(u64::MAX, |(limit, next)| limit.min(next + keepable))
     }
 
     /// The largest datagram that this daemon's interface and every receiver's can carry. So hosts
     /// can raise their MTUs one at a time. A receiver that has not said is sent nothing larger than
     /// this daemon began with.
     pub fn agreed_size(&self, own_bytes: usize) -> usize {
-        let size = |it: &Receiver| it.datagram_bytes.unwrap_or(self.settings.datagram_bytes);
-        self.audience.receivers.values().map(size).fold(own_bytes, usize::min)
+        let size = |it: &ReceiverState| it.datagram_bytes.unwrap_or(self.settings.datagram_bytes);
+        self.flow_control.receivers.values().map(size).fold(own_bytes, usize::min)
     }
 
     /// Sends a run of datagrams if it may, and whatever else is due.
-    pub fn advance(&mut self, now: Duration, allowance: &mut Allowance, out: &mut Output) {
-        let before = self.window.end.sequence;
-        if let Some(run) = self.window.cut(self.limit(), now) {
-            out.send_run(self.destination, self.window.datagram_bytes, run);
-            out.counts.sent += self.window.end.sequence - before;
-            allowance.earn(self.window.end.sequence - before, self.window.has_backlog(), now);
+    pub fn advance(&mut self, now: Duration, budget: &mut RetransmitBudget, out: &mut Output) {
+        let before = self.buffer.end.sequence;
+        if let Some(run) = self.buffer.packetize(self.limit(), now) {
+            out.send_run(self.destination, self.buffer.datagram_bytes, run);
+            out.counts.sent += self.buffer.end.sequence - before;
+            budget.earn(self.buffer.end.sequence - before, self.buffer.has_backlog(), now);
             self.sent = now;
         }
-        while self.window.oldest_sent().is_some_and(|sent| now - sent >= self.settings.reliability)
+        while self.buffer.oldest_sent().is_some_and(|sent| now - sent >= self.settings.reliability)
         {
-            self.window.forget_oldest();
+            self.buffer.forget_oldest();
         }
         if self.next_heartbeat().is_some_and(|due| due <= now) {
-            // A channel to one daemon rests, so silence there says nothing.
+            // A channel to one daemon goes idle, so silence there says nothing.
             if self.head.to.is_none() {
-                self.audience.forget_silent(self.settings.reliability.max(3 * LAG_BUDGET), now);
+                self.flow_control.forget_silent(self.settings.reliability.max(3 * LAG_BUDGET), now);
             }
-            self.audience.review(&self.window, now, out);
-            let farewell = self
-                .farewell
-                .as_ref()
-                .filter(|owed| owed.len() <= MAX_OWED && !self.window.has_backlog());
+            self.flow_control.review(&self.buffer, now, out);
+            let owed = self.owed_at_stop.as_ref().filter(|it| it.len() <= MAX_OWED);
+            let owed = owed.filter(|_| !self.buffer.has_backlog());
             let heartbeat = Heartbeat {
-                oldest: self.window.oldest(),
-                next: self.window.end.sequence,
+                oldest: self.buffer.oldest(),
+                next: self.buffer.end.sequence,
                 is_urgent: self.urgent_from().is_some_and(|time| time <= now),
-                is_last: farewell.is_some(),
-                owed: farewell.cloned().unwrap_or_default(),
+                is_last: owed.is_some(),
+                owed: owed.cloned().unwrap_or_default(),
             };
             out.send(self.destination, self.head, &Body::Heartbeat(heartbeat));
-            self.beaten = Some(now);
+            self.last_heartbeat = Some(now);
         }
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        if self.window.has_backlog() && self.window.end.sequence < self.limit() {
+        if self.buffer.has_backlog() && self.buffer.end.sequence < self.limit() {
             return Some(Duration::ZERO);
         }
-        let expiry = self.window.oldest_sent().map(|sent| sent + self.settings.reliability);
+        let expiry = self.buffer.oldest_sent().map(|sent| sent + self.settings.reliability);
         [self.next_heartbeat(), expiry].into_iter().flatten().min()
     }
 
-    /// From when a status is wanted, if it is.
+    /// From when a status is needed, if one is.
     fn urgent_from(&self) -> Option<Duration> {
-        let is_blocked = self.window.has_backlog() && self.window.end.sequence >= self.limit();
-        if is_blocked || self.farewell.is_some() {
+        let is_blocked = self.buffer.has_backlog() && self.buffer.end.sequence >= self.limit();
+        if is_blocked || self.owed_at_stop.is_some() {
             return Some(Duration::ZERO);
         }
-        Some(self.window.sent(self.audience.bounds()?.1)? + OVERDUE)
+        Some(self.buffer.sent(self.flow_control.bounds()?.1)? + OVERDUE)
     }
 
     /// Whether some receiver has yet to confirm something.
-    pub fn is_owing(&self) -> bool {
+    pub fn has_unconfirmed(&self) -> bool {
         let is_behind =
-            |it: &Receiver| self.window.has_backlog() || it.next < self.window.end.sequence;
-        self.audience.receivers.values().any(is_behind)
+            |it: &ReceiverState| self.buffer.has_backlog() || it.next < self.buffer.end.sequence;
+        self.flow_control.receivers.values().any(is_behind)
     }
 
-    /// A channel to one daemon rests once that has confirmed everything.
+    /// A channel to one daemon goes idle once that has confirmed everything.
     fn next_heartbeat(&self) -> Option<Duration> {
-        if self.head.to.is_some() && self.audience.bounds().is_some() && !self.is_owing() {
+        if self.head.to.is_some() && self.flow_control.bounds().is_some() && !self.has_unconfirmed()
+        {
             return None;
         }
-        let Some(beaten) = self.beaten else { return Some(self.sent) };
-        let after = |first, longest: Duration| match beaten.checked_sub(self.sent) {
-            Some(quiet) => beaten + quiet.clamp(first, longest),
+        let Some(last_heartbeat) = self.last_heartbeat else { return Some(self.sent) };
+        let after = |first, longest: Duration| match last_heartbeat.checked_sub(self.sent) {
+            Some(quiet) => last_heartbeat + quiet.clamp(first, longest),
             // Data that never pauses needs heartbeats only for the reviews that come with them.
-            None => (self.sent + first).min(beaten + OVERDUE / 2),
+            None => (self.sent + first).min(last_heartbeat + OVERDUE / 2),
         };
         let calm = after(FIRST_PAUSE, (self.settings.reliability / 10).min(LONGEST_PAUSE));
-        let urgent = self
-            .urgent_from()
-            .map(|time| time.max(after(FIRST_URGENT_PAUSE, LONGEST_URGENT_PAUSE)));
-        Some(urgent.map_or(calm, |urgent| urgent.min(calm)))
+        let urgent = after(FIRST_URGENT_PAUSE, LONGEST_URGENT_PAUSE);
+        Some(self.urgent_from().map_or(calm, |time| time.max(urgent).min(calm)))
     }
 
     /// Whether every receiver that is still heard has had everything, and knows that it has. One
     /// that had nothing to say before the stop is given a while from then.
     pub fn is_finished(&self, stopped: Duration, now: Duration) -> bool {
         let is_early = now - stopped < LAG_BUDGET;
-        let receivers = self.audience.receivers.values();
+        let receivers = self.flow_control.receivers.values();
         let mut heard = receivers
             .filter(|it| now - it.heard < 2 * LAG_BUDGET || (is_early && it.isolated.is_none()));
         let is_group = self.head.to.is_none();
-        !self.window.has_backlog()
+        !self.buffer.has_backlog()
             && heard
-                .all(|it| if is_group { it.is_done } else { it.next >= self.window.end.sequence })
+                .all(|it| if is_group { it.is_done } else { it.next >= self.buffer.end.sequence })
     }
 
     /// What a receiver should allow for, until it has seen how large the datagrams are.
     fn largest_size(&self) -> usize {
-        self.settings.datagram_bytes.max(self.window.datagram_bytes)
+        self.settings.datagram_bytes.max(self.buffer.datagram_bytes)
     }
 
-    /// Keeps nothing of the joiner, whose address is not yet proven.
+    /// Welcomes a joiner. No state is kept for it, since its address is not yet proven.
     pub fn handle_join(
         &self,
         peer: Peer,
@@ -177,7 +175,7 @@ impl Sender {
         let began = now.saturating_sub(Duration::from_micros(join.listened_micros));
         // What a successor has heard may be a repeat of something that its predecessor delivered.
         let first = if is_successor { u64::MAX } else { join.first };
-        let (place, has_lost) = self.window.place_for(began, first);
+        let (place, has_lost) = self.buffer.place_for(began, first);
         let has_lost = has_lost || (is_successor && join.first < place.sequence);
         let welcome = Welcome {
             nonce: join.nonce,
@@ -187,7 +185,11 @@ impl Sender {
             datagram_bytes: self.largest_size() as u16,
             has_lost,
         };
-        out.send(peer.address, Head { to: Some(peer.id), ..self.head }, &Body::Welcome(welcome));
+        self.send_to(peer, &Body::Welcome(welcome), out);
+    }
+
+    fn send_to(&self, peer: Peer, body: &Body<'_>, out: &mut Output) {
+        out.send(peer.address, Head { to: Some(peer.id), ..self.head }, body);
     }
 
     pub fn handle_status(
@@ -195,58 +197,49 @@ impl Sender {
         peer: Peer,
         status: &Status,
         now: Duration,
-        allowance: &mut Allowance,
+        budget: &mut RetransmitBudget,
         out: &mut Output,
     ) {
-        let Some(receiver) = self.audience.hear(peer, status, now) else { return };
+        let Some(receiver) = self.flow_control.handle_status(peer, status, now) else { return };
         let is_isolated = receiver.isolated.is_some();
-        if status.is_damaged || status.next < self.window.oldest() {
+        if status.is_damaged || status.next < self.buffer.oldest() {
             receiver.restart_probation(now);
-            // From far behind, it would only chase the old end of the window.
-            let near = self.window.end.sequence.saturating_sub(span(self.largest_size()) / 2);
-            let place = self.window.place_from(near.max(status.next + 1));
+            // From far behind, the receiver would only chase the oldest end of the buffer.
+            let near = self.buffer.end.sequence.saturating_sub(span(self.largest_size()) / 2);
+            let place = self.buffer.place_from(near.max(status.next + 1));
             let resume = Resume { nonce: status.nonce, serial: status.serial, place };
-            return out.send(
-                peer.address,
-                Head { to: Some(peer.id), ..self.head },
-                &Body::Resume(resume),
-            );
+            return self.send_to(peer, &Body::Resume(resume), out);
         }
         out.counts.naks_received += u64::from(!status.gaps.is_empty());
-        let wanted = status
-            .gaps
-            .iter()
-            .flat_map(Range::clone)
-            .take_while(|&it| it < self.window.end.sequence);
-        let mut runs: Vec<(Reach, Range<u64>)> = Vec::new();
+        let end = self.buffer.end.sequence;
+        let wanted = status.gaps.iter().flat_map(Range::clone).take_while(|&it| it < end);
+        let mut runs: Vec<(Target, Range<u64>)> = Vec::new();
         for sequence in wanted {
-            let Some(reach) = self.recent.reach(sequence, peer.id, now) else { continue };
-            let reach = if is_isolated { Reach::Asker } else { reach };
-            if !allowance.spend(is_isolated, now) {
+            let Some(target) = self.recent.target(sequence, peer.id, now) else {
+                continue;
+            };
+            let target = if is_isolated { Target::Requester } else { target };
+            if !budget.spend(is_isolated, now) {
                 out.counts.repairs_refused += 1;
                 break;
             }
             if !is_isolated {
-                self.recent.note(sequence, peer.id, reach);
+                self.recent.record(sequence, peer.id, target);
             }
             receiver.repairs += 1;
             match runs.last_mut() {
-                Some((same, run)) if *same == reach && run.end == sequence => run.end += 1,
-                _ => runs.push((reach, sequence..sequence + 1)),
+                Some((same, run)) if *same == target && run.end == sequence => run.end += 1,
+                _ => runs.push((target, sequence..sequence + 1)),
             }
         }
-        for (reach, mut run) in runs {
-            let to = if reach == Reach::Asker { peer.address } else { self.destination };
-            while let Some((bytes, datagram_bytes)) = self.window.get(run.clone()) {
+        for (target, mut run) in runs {
+            let to = if target == Target::Requester { peer.address } else { self.destination };
+            while let Some((bytes, datagram_bytes)) = self.buffer.get(run.clone()) {
                 let count = bytes.len().div_ceil(datagram_bytes) as u64;
                 match status.datagram_bytes.map(usize::from) {
                     Some(size) if size < datagram_bytes.min(bytes.len()) => {
-                        let head = Head { to: Some(peer.id), ..self.head };
-                        for part in
-                            bytes.chunks(datagram_bytes).flat_map(|it| fragments::split(it, size))
-                        {
-                            out.send(peer.address, head, &Body::Fragment(part));
-                        }
+                        let parts = bytes.chunks(datagram_bytes).flat_map(|it| split(it, size));
+                        parts.for_each(|it| self.send_to(peer, &Body::Fragment(it), out));
                     }
                     _ => out.send_run(to, datagram_bytes, bytes),
                 }

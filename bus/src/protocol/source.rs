@@ -1,7 +1,8 @@
-//! Another daemon's channel, from first hearing it until it has gone.
+//! The life cycle of a channel that another daemon sends on: joining it, watching for silence, and
+//! noticing that the daemon has gone.
 //!
-//! Nothing is taken from a channel until its sender has answered a join, which shows that it is a
-//! daemon at that address and says where to begin. What came meanwhile is then repaired.
+//! Nothing is accepted from a channel until its sender has answered a join, which shows that it is
+//! a daemon at that address and says where to begin. What was sent meanwhile is then retransmitted.
 
 use std::time::Duration;
 
@@ -9,8 +10,8 @@ use tp_proto::bus::datagram::{Body, Head, Heartbeat, Join, Welcome};
 use tp_proto::bus::{DaemonId, Scope};
 use tp_runtime::config::bus::RELIABILITY_RANGE;
 
-use super::flow::{Flow, Turn};
-use super::{Channel, Event, MOST_LINGER, Parting, Settings};
+use super::receiver::{Receiver, StepContext};
+use super::{Channel, Departure, Event, MOST_LINGER, Settings};
 
 /// The pause between joins doubles from the first to the longest.
 const FIRST_JOIN_PAUSE: Duration = Duration::from_millis(2);
@@ -24,16 +25,16 @@ const REPLACED_TIME: Duration = Duration::from_secs(2);
 
 pub(super) struct Source {
     pub channel: Channel,
-    /// For what is sent to it.
+    /// The head of the datagrams that are sent to it.
     head: Head,
     nonce: u64,
     pub first_heard: Duration,
     pub heard: Duration,
     /// Since when its heartbeats have shown a need for a welcome or a resume.
     stuck: Option<Duration>,
-    /// How long it may be silent: the time for which it can repair.
-    patience: Duration,
-    pub flow: Option<Flow>,
+    /// How long it may be silent, which is the time for which it can retransmit.
+    silence_timeout: Duration,
+    pub receiver: Option<Receiver>,
     /// Until it is joined: when to try, and the pause after that.
     join: (Duration, Duration),
     tries: u8,
@@ -42,27 +43,32 @@ pub(super) struct Source {
     first: u64,
     shown: u64,
     /// It stopped without ever sending anything.
-    was_mute: bool,
+    never_sent: bool,
     /// How and when it went.
-    pub gone: Option<(Parting, Duration)>,
+    pub gone: Option<(Departure, Duration)>,
 }
 
 impl Source {
-    pub fn new(channel: Channel, head: Head, settings: &Settings, turn: &mut Turn<'_>) -> Self {
+    pub fn new(
+        channel: Channel,
+        head: Head,
+        settings: &Settings,
+        cx: &mut StepContext<'_>,
+    ) -> Self {
         Self {
             channel,
             head,
-            nonce: turn.random.u64(..),
-            first_heard: turn.now,
-            heard: turn.now,
+            nonce: cx.random.u64(..),
+            first_heard: cx.now,
+            heard: cx.now,
             stuck: None,
-            patience: settings.reliability,
-            flow: None,
-            join: (turn.now, FIRST_JOIN_PAUSE),
+            silence_timeout: settings.reliability,
+            receiver: None,
+            join: (cx.now, FIRST_JOIN_PAUSE),
             tries: 0,
             first: u64::MAX,
             shown: 0,
-            was_mute: false,
+            never_sent: false,
             gone: None,
         }
     }
@@ -71,40 +77,41 @@ impl Source {
         nonce == self.nonce
     }
 
-    /// Whether its daemon is known to be no more, and not merely out of hearing.
+    /// Whether its daemon is known to have ended, and is not merely silent.
     pub fn has_ended(&self) -> bool {
-        matches!(self.gone, Some((Parting::Stopped | Parting::Replaced, _)))
+        matches!(self.gone, Some((Departure::Stopped | Departure::Replaced, _)))
     }
 
     pub fn held_bytes(&self) -> usize {
-        self.flow.as_ref().map(Flow::held_bytes).map_or(0, |(early, partial)| early + partial)
+        let (early, partial) = self.receiver.as_ref().map_or((0, 0), Receiver::held_bytes);
+        early + partial
     }
 
     /// Takes data, a fragment, a heartbeat or a resume.
-    pub fn handle(&mut self, body: &Body<'_>, turn: &mut Turn<'_>) {
-        if matches!(self.gone, Some((Parting::Replaced, when)) if turn.now - when < REPLACED_TIME) {
+    pub fn handle(&mut self, body: &Body<'_>, cx: &mut StepContext<'_>) {
+        if matches!(self.gone, Some((Departure::Replaced, when)) if cx.now - when < REPLACED_TIME) {
             return;
         }
-        (self.heard, self.tries) = (turn.now, JOIN_TRIES);
+        (self.heard, self.tries) = (cx.now, JOIN_TRIES);
         match body {
-            Body::Heartbeat(heartbeat) => self.watch_for_deafness(heartbeat, turn),
+            Body::Heartbeat(heartbeat) => self.detect_one_way_link(heartbeat, cx),
             Body::Resume(_) => self.stuck = None,
             _ => {}
         }
         let is_last = |it: &Heartbeat| it.is_last && !it.owed.contains(&self.head.from);
-        match (&mut self.flow, body) {
-            (Some(flow), Body::Data(data)) => flow.handle_data(*data, turn),
-            (Some(flow), Body::Heartbeat(heartbeat)) => {
+        match (&mut self.receiver, body) {
+            (Some(receiver), Body::Data(data)) => receiver.handle_data(*data, cx),
+            (Some(receiver), Body::Heartbeat(heartbeat)) => {
                 // No daemon lingers so long, so what said that it had stopped was forged.
                 if !heartbeat.is_last
-                    && self.gone.is_some_and(|(_, when)| turn.now - when > MOST_LINGER)
+                    && self.gone.is_some_and(|(_, when)| cx.now - when > MOST_LINGER)
                 {
-                    flow.reopen();
+                    receiver.reopen();
                 }
-                flow.handle_heartbeat(heartbeat, is_last(heartbeat), turn);
+                receiver.handle_heartbeat(heartbeat, is_last(heartbeat), cx);
             }
-            (Some(flow), Body::Fragment(fragment)) => flow.handle_fragment(*fragment, turn),
-            (Some(flow), Body::Resume(resume)) => flow.handle_resume(*resume, turn),
+            (Some(receiver), Body::Fragment(fragment)) => receiver.handle_fragment(*fragment, cx),
+            (Some(receiver), Body::Resume(resume)) => receiver.handle_resume(*resume, cx),
             (None, Body::Data(data)) => {
                 (self.first, self.shown) =
                     (self.first.min(data.sequence), self.shown.max(data.sequence + 1));
@@ -112,109 +119,112 @@ impl Source {
             (None, Body::Heartbeat(heartbeat)) => {
                 (self.first, self.shown) =
                     (self.first.min(heartbeat.next), self.shown.max(heartbeat.next));
-                self.was_mute |= is_last(heartbeat) && heartbeat.next == 0;
+                self.never_sent |= is_last(heartbeat) && heartbeat.next == 0;
             }
             _ => {}
         }
-        match (self.flow.as_ref().map(Flow::is_done), self.gone) {
-            (Some(true), Some((Parting::Stopped, _))) | (Some(false), None) => {}
-            (Some(true), _) => self.part(Parting::Stopped, turn),
-            (Some(false), Some(_)) => self.arrive(turn),
+        match (self.receiver.as_ref().map(Receiver::is_done), self.gone) {
+            (Some(true), Some((Departure::Stopped, _))) | (Some(false), None) => {}
+            (Some(true), _) => self.depart(Departure::Stopped, cx),
+            (Some(false), Some(_)) => self.arrive(cx),
             (None, _) => self.gone = None,
         }
     }
 
-    /// A sender that is heard but cannot hear, as behind a firewall, never says what was lost.
-    fn watch_for_deafness(&mut self, heartbeat: &Heartbeat, turn: &mut Turn<'_>) {
+    /// Reports a loss for a sender that is heard but cannot hear, as behind a firewall, since it
+    /// will never say what was lost.
+    fn detect_one_way_link(&mut self, heartbeat: &Heartbeat, cx: &mut StepContext<'_>) {
         let is_stuck =
-            self.flow.as_ref().map_or(heartbeat.next > 0, |flow| flow.is_stuck(heartbeat));
-        self.stuck = is_stuck.then(|| self.stuck.unwrap_or(turn.now));
-        if self.stuck.take_if(|since| turn.now - *since >= self.patience).is_some() {
-            turn.out.lose(self.channel, None);
+            self.receiver.as_ref().map_or(heartbeat.next > 0, |it| it.is_stuck(heartbeat));
+        self.stuck = is_stuck.then(|| self.stuck.unwrap_or(cx.now));
+        if self.stuck.take_if(|since| cx.now - *since >= self.silence_timeout).is_some() {
+            cx.out.lose(self.channel, None);
         }
     }
 
-    /// `is_forgetful` says that the daemon may have had and forgotten this channel.
+    /// `may_have_forgotten` says that the daemon may have had and forgotten this channel.
     pub fn handle_welcome(
         &mut self,
         welcome: &Welcome,
-        is_forgetful: bool,
+        may_have_forgotten: bool,
         settings: &Settings,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) {
         let scope =
             if self.channel.is_direct { Scope::Daemon(self.head.from) } else { Scope::Everywhere };
-        let flow = self.flow.insert(Flow::new(self.channel, scope, welcome, settings.buffer_bytes));
-        flow.expect(self.shown);
+        let receiver = Receiver::new(self.channel, scope, welcome, settings.buffer_bytes);
+        self.receiver.insert(receiver).expect(self.shown);
         let (shortest, longest) = RELIABILITY_RANGE.into_inner();
-        self.patience = Duration::from_micros(welcome.reliability_micros).clamp(shortest, longest);
-        (self.heard, self.stuck) = (turn.now, None);
-        self.arrive(turn);
-        if welcome.has_lost || (is_forgetful && welcome.place.message > 0) {
-            turn.out.lose(self.channel, None);
+        self.silence_timeout =
+            Duration::from_micros(welcome.reliability_micros).clamp(shortest, longest);
+        (self.heard, self.stuck) = (cx.now, None);
+        self.arrive(cx);
+        if welcome.has_lost || (may_have_forgotten && welcome.place.message > 0) {
+            cx.out.lose(self.channel, None);
         }
     }
 
-    fn arrive(&mut self, turn: &mut Turn<'_>) {
+    fn arrive(&mut self, cx: &mut StepContext<'_>) {
         self.gone = None;
         if !self.channel.is_direct {
-            turn.out.events.push_back(Event::Arrived(self.channel.peer));
+            cx.out.events.push_back(Event::Arrived(self.channel.peer));
         }
     }
 
-    /// Unless it stopped in good order, its last messages may never have come, and nothing can say
-    /// how many they were. A channel to this daemon alone is known to rest, so there it takes a gap.
-    pub fn part(&mut self, parting: Parting, turn: &mut Turn<'_>) {
-        let was_here = self.gone.replace((parting, turn.now)).is_none();
-        let may_have_lost = match &mut self.flow {
-            Some(flow) => {
-                let may_have_lost = !self.channel.is_direct || !flow.is_whole();
-                flow.shed(true);
+    /// Records that the daemon has gone. Unless it stopped cleanly, an unknown number of its last
+    /// messages may be lost, which is reported. A direct channel is normally idle, so there a loss
+    /// is reported only if it has a gap.
+    pub fn depart(&mut self, departure: Departure, cx: &mut StepContext<'_>) {
+        let was_here = self.gone.replace((departure, cx.now)).is_none();
+        let may_have_lost = match &mut self.receiver {
+            Some(receiver) => {
+                let may_have_lost = !self.channel.is_direct || !receiver.is_whole();
+                receiver.shed(true);
                 may_have_lost
             }
             None => {
-                turn.out.counts.rejected += u64::from(was_here);
-                !self.was_mute
+                cx.out.counts.rejected += u64::from(was_here);
+                !self.never_sent
             }
         };
-        if was_here && may_have_lost && parting != Parting::Stopped {
-            turn.out.lose(self.channel, None);
+        if was_here && may_have_lost && departure != Departure::Stopped {
+            cx.out.lose(self.channel, None);
         }
-        if was_here && self.flow.is_some() && !self.channel.is_direct {
-            turn.out.events.push_back(Event::Left(self.channel.peer, parting));
+        if was_here && self.receiver.is_some() && !self.channel.is_direct {
+            cx.out.events.push_back(Event::Left(self.channel.peer, departure));
         }
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        let silence = self.gone.is_none().then_some(self.heard + self.patience);
-        [self.next_word(), silence].into_iter().flatten().min()
+        let silence = self.gone.is_none().then_some(self.heard + self.silence_timeout);
+        [self.next_send(), silence].into_iter().flatten().min()
     }
 
-    fn next_word(&self) -> Option<Duration> {
-        match (&self.flow, self.gone) {
-            (Some(flow), None | Some((Parting::Stopped, _))) => flow.deadline(),
+    fn next_send(&self) -> Option<Duration> {
+        match (&self.receiver, self.gone) {
+            (Some(receiver), None | Some((Departure::Stopped, _))) => receiver.deadline(),
             (None, None) => (self.tries > 0).then_some(self.join.0),
             _ => None,
         }
     }
 
     /// Nothing that was sent before `horizon` may be asked for.
-    pub fn advance(&mut self, horizon: Option<Duration>, turn: &mut Turn<'_>) {
-        if self.gone.is_none() && turn.now >= self.heard + self.patience {
-            self.part(Parting::Silent, turn);
+    pub fn advance(&mut self, horizon: Option<Duration>, cx: &mut StepContext<'_>) {
+        if self.gone.is_none() && cx.now >= self.heard + self.silence_timeout {
+            self.depart(Departure::Silent, cx);
         }
-        if self.next_word().is_none_or(|due| due > turn.now) {
+        if self.next_send().is_none_or(|due| due > cx.now) {
             return;
         }
-        let body = match &mut self.flow {
-            Some(flow) => flow.poll_status(turn).map(Body::Status),
+        let body = match &mut self.receiver {
+            Some(receiver) => receiver.poll_status(cx).map(Body::Status),
             None => {
-                self.join = (turn.now + self.join.1, (self.join.1 * 2).min(LONGEST_JOIN_PAUSE));
+                self.join = (cx.now + self.join.1, (self.join.1 * 2).min(LONGEST_JOIN_PAUSE));
                 self.tries -= 1;
                 let (listened, first) = match horizon {
-                    Some(horizon) => (turn.now - horizon, u64::MAX),
+                    Some(horizon) => (cx.now - horizon, u64::MAX),
                     // All of a channel to this daemon was sent after it started.
-                    None => (turn.now, if self.channel.is_direct { 0 } else { self.first }),
+                    None => (cx.now, if self.channel.is_direct { 0 } else { self.first }),
                 };
                 Some(Body::Join(Join {
                     nonce: self.nonce,
@@ -224,7 +234,7 @@ impl Source {
             }
         };
         if let Some(body) = body {
-            turn.out.send(self.channel.peer.address, self.head, &body);
+            cx.out.send(self.channel.peer.address, self.head, &body);
         }
     }
 

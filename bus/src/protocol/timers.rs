@@ -1,18 +1,15 @@
-//! When each of many things next needs attention, so that a step costs nothing for those at rest.
+//! A queue of timers, one for each channel, so that idle channels cost no processor time.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+#[derive(Default)]
 pub(super) struct Timers<K> {
     by_key: BTreeMap<K, Duration>,
     by_time: BTreeSet<(Duration, K)>,
 }
 
 impl<K: Copy + Ord> Timers<K> {
-    pub fn new() -> Self {
-        Self { by_key: BTreeMap::new(), by_time: BTreeSet::new() }
-    }
-
     /// Only ever brings a timer forward. One that fires early is set again by its owner.
     pub fn set(&mut self, key: K, time: Option<Duration>) {
         if let Some(time) = time.filter(|time| self.by_key.get(&key).is_none_or(|set| time < set)) {

@@ -1,6 +1,6 @@
-//! What waits for a link, until the other end has confirmed it.
+//! A link's send queue, which keeps each fragment until the other end has confirmed it.
 //!
-//! Pieces that are dropped leave one note of the loss for each source, which goes out in their place.
+//! Fragments that are dropped leave one loss marker for each source, which is sent in their place.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
@@ -9,20 +9,20 @@ use std::time::Duration;
 use tp_proto::bus::DaemonId;
 use tp_proto::bus::route::{FragmentContent, RouteFragment};
 
-use super::inlet::MAX_LANES;
-use super::subjects::Subjects;
+use super::ingress::MAX_LANES;
+use crate::subject_set::SubjectSet;
 
-/// What an entry takes beyond its piece's bytes.
+/// What an entry takes beyond its fragment's bytes.
 const OVERHEAD_BYTES: usize = 320;
 
-/// Past this many notes of loss, one stands for them all.
+/// With more loss markers than this, one report of an unknown loss replaces them all.
 const MAX_LOSSES: usize = 4096;
 
 #[derive(Clone)]
 pub(super) struct Entry {
-    pub piece: RouteFragment,
+    pub fragment: RouteFragment,
     /// The subjects of its lane, if it has one.
-    pub lane: Option<Rc<Subjects>>,
+    pub lane: Option<Rc<SubjectSet>>,
     pub queued: Duration,
 }
 
@@ -41,8 +41,8 @@ pub(super) struct Backlog {
 
 impl Backlog {
     pub fn push(&mut self, entry: Entry) {
-        self.bytes += entry.piece.bytes() + OVERHEAD_BYTES;
-        self.messages += u64::from(entry.piece.count());
+        self.bytes += entry.fragment.bytes() + OVERHEAD_BYTES;
+        self.messages += u64::from(entry.fragment.count());
         self.entries.push_back(entry);
     }
 
@@ -58,7 +58,7 @@ impl Backlog {
         self.entries.front().map(|it| it.queued)
     }
 
-    /// Takes note that the other end has so many.
+    /// Releases the entries that the other end has received, counted from the session's start.
     pub fn confirm(&mut self, received: u64) {
         if received >= self.first {
             self.forget_losses();
@@ -66,36 +66,37 @@ impl Backlog {
         while self.first < received.min(self.next) && self.pop().is_some() {}
     }
 
-    /// The same on a new connection, which goes on from there.
+    /// As [`Self::confirm`], for a new connection, on which sending resumes from there.
     pub fn rewind(&mut self, received: u64) {
         self.confirm(received);
         self.next = self.next.min(received);
     }
 
-    /// Gives how many messages that was.
+    /// Replaces the oldest entry with a loss marker. Returns how many messages it held.
     pub fn drop_oldest(&mut self) -> u64 {
         let Some(mut entry) = self.pop() else { return 0 };
-        let (count, piece) = (entry.piece.count(), &mut entry.piece);
+        let (count, fragment) = (entry.fragment.count(), &mut entry.fragment);
         if self.losses.len() >= MAX_LOSSES || self.lanes.len() >= MAX_LANES / 2 {
             self.forget_losses();
-            (piece.to, piece.content, entry.lane) = (None, FragmentContent::Unknown, None);
+            (fragment.to, fragment.content, entry.lane) = (None, FragmentContent::Unknown, None);
         }
-        let lane = (piece.content != FragmentContent::Unknown).then_some(piece.lane);
-        let key = (piece.source, piece.to, lane);
+        let lane = (fragment.content != FragmentContent::Unknown).then_some(fragment.lane);
+        let key = (fragment.source, fragment.to, lane);
         if lane.is_some() {
-            piece.content = FragmentContent::Lost;
-            piece.from = self.losses.get(&key).map_or(piece.from, |it| it.piece.from);
+            fragment.content = FragmentContent::Lost;
+            fragment.from = self.losses.get(&key).map_or(fragment.from, |it| it.fragment.from);
         }
         self.share_lane(&entry);
         self.losses.insert(key, entry);
         count.into()
     }
 
-    /// The notes go out together, so they must agree on their lanes, even across a reload.
+    /// The loss markers are sent together, so they must agree on their lanes, even across a reload.
     fn share_lane(&mut self, entry: &Entry) {
         let Some(subjects) = &entry.lane else { return };
-        if self.lanes.insert(entry.piece.lane, subjects.id).is_some_and(|it| it != subjects.id) {
-            let alike = self.losses.values_mut().filter(|it| it.piece.lane == entry.piece.lane);
+        if self.lanes.insert(entry.fragment.lane, subjects.id).is_some_and(|it| it != subjects.id) {
+            let alike =
+                self.losses.values_mut().filter(|it| it.fragment.lane == entry.fragment.lane);
             alike.filter_map(|it| it.lane.as_mut()).for_each(|it| *it = subjects.clone());
         }
     }
@@ -114,17 +115,17 @@ impl Backlog {
         }
     }
 
-    /// The notes of loss, if they are what is to be sent next.
+    /// The loss markers, if they are what is to be sent next.
     pub fn losses(&self) -> Option<impl Iterator<Item = &Entry>> {
         (self.next < self.first).then(|| self.losses.values())
     }
 
-    /// What follows any notes of loss.
+    /// What follows any loss markers.
     pub fn unsent(&self) -> impl Iterator<Item = &Entry> {
         self.entries.range(self.next.saturating_sub(self.first) as usize..)
     }
 
-    /// Takes note that any notes of loss and so many entries have been sent. Gives the total.
+    /// Records that any loss markers and this many entries have been sent. Returns the total sent.
     pub fn mark_sent(&mut self, entries: usize) -> u64 {
         self.next = self.next.max(self.first) + entries as u64;
         self.next
@@ -136,8 +137,8 @@ impl Backlog {
             self.entries.shrink_to(2 * self.entries.len());
         }
         self.first += 1;
-        self.bytes -= entry.piece.bytes() + OVERHEAD_BYTES;
-        self.messages -= u64::from(entry.piece.count());
+        self.bytes -= entry.fragment.bytes() + OVERHEAD_BYTES;
+        self.messages -= u64::from(entry.fragment.count());
         Some(entry)
     }
 }

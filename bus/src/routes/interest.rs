@@ -1,45 +1,45 @@
-//! Who wants what, and what to ask of each edge for them.
+//! Interest, the filters that one daemon asks of another, and the updates that carry it.
 //!
-//! A want travels against the messages by every path, and is narrowed by each link. It keeps the
-//! routers that it has passed. It ends when it is back in its listener's network, or has passed too
-//! many, so none goes round a loop for long once its listener has left.
+//! Interest travels towards the senders by every path, and is narrowed by each link. Each entry has
+//! a *trail* of the routers that it has passed. It ends when it is back in its subscriber's network
+//! or has passed too many, so no entry goes round a loop for long once its subscriber has left.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use tp_proto::bus::route::{InterestEntry, InterestUpdate, MAX_HOPS};
 use tp_proto::subject::Filter;
 
-use super::subjects::Subjects;
+use crate::subject_set::SubjectSet;
 
 /// Past either of these, a daemon asks an edge for all that it allows.
-pub(super) const MAX_WANTS: usize = 65_536;
-const MAX_WANTS_BYTES: usize = 6 << 20;
+pub(super) const MAX_INTEREST: usize = 65_536;
+const MAX_INTEREST_BYTES: usize = 6 << 20;
 
 pub(super) const MAX_SIBLINGS: usize = 64;
 
 /// All that one daemon asks of another.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Interest {
-    pub wants: BTreeSet<InterestEntry>,
+    pub entries: BTreeSet<InterestEntry>,
     pub siblings: Vec<u64>,
 }
 
-/// A filter, and the trail of its want.
-pub(super) type Wish = (Filter, Vec<u64>);
+/// An interest entry with its filter parsed: the filter, and its trail.
+pub(super) type Subscription = (Filter, Vec<u64>);
 
 impl Interest {
     /// What to ask of an edge that allows these subjects. Over a link, `router` joins each trail.
     pub fn gather<'a>(
-        wishes: impl Iterator<Item = &'a Wish>,
-        allowed: &Subjects,
+        subscriptions: impl Iterator<Item = &'a Subscription>,
+        allowed: &SubjectSet,
         router: Option<u64>,
     ) -> BTreeSet<InterestEntry> {
-        let want = |filter: &Filter, trail: &[u64]| InterestEntry {
+        let entry = |filter: &Filter, trail: &[u64]| InterestEntry {
             filter: filter.to_string(),
             trail: trail.iter().copied().chain(router).collect(),
         };
         let (mut shortest, mut bytes) = (BTreeMap::<_, &[u64]>::new(), 0);
-        for (filter, trail) in wishes.filter(|(_, trail)| trail.len() < MAX_HOPS) {
+        for (filter, trail) in subscriptions.filter(|(_, trail)| trail.len() < MAX_HOPS) {
             for part in allowed.narrow(filter) {
                 let size = part.as_str().len() + 9 * trail.len() + 16;
                 let best = shortest.entry((part, trail.first())).or_insert_with(|| {
@@ -48,22 +48,22 @@ impl Interest {
                 });
                 *best = std::cmp::min_by_key(*best, trail.as_slice(), |it| (it.len(), *it));
             }
-            if shortest.len() > MAX_WANTS || bytes > MAX_WANTS_BYTES {
-                return allowed.filters().iter().map(|it| want(it, &[])).collect();
+            if shortest.len() > MAX_INTEREST || bytes > MAX_INTEREST_BYTES {
+                return allowed.filters().iter().map(|it| entry(it, &[])).collect();
             }
         }
-        shortest.iter().map(|((filter, _), trail)| want(filter, trail)).collect()
+        shortest.iter().map(|((filter, _), trail)| entry(filter, trail)).collect()
     }
 
-    /// The word that leads here from an earlier version, or from nothing.
+    /// The update that leads to this interest from an earlier version, or from nothing.
     pub fn difference(&self, earlier: Option<(&Self, u64)>, version: u64) -> InterestUpdate {
         let none = BTreeSet::new();
-        let before = earlier.map_or(&none, |(it, _)| &it.wants);
+        let before = earlier.map_or(&none, |(it, _)| &it.entries);
         InterestUpdate {
             base: earlier.map(|(_, base)| base),
             version,
-            added: self.wants.difference(before).cloned().collect(),
-            removed: before.difference(&self.wants).cloned().collect(),
+            added: self.entries.difference(before).cloned().collect(),
+            removed: before.difference(&self.entries).cloned().collect(),
             siblings: self.siblings.clone(),
         }
     }
@@ -71,32 +71,38 @@ impl Interest {
 
 /// What one daemon has asked of this one.
 #[derive(Default)]
-pub(super) struct Heard {
-    pub wishes: BTreeSet<Wish>,
+pub(super) struct RemoteInterest {
+    pub subscriptions: BTreeSet<Subscription>,
     pub siblings: Vec<u64>,
     pub version: u64,
 }
 
-impl Heard {
-    /// Gives false if the word does not follow from the last one, or is past the limits.
-    pub fn handle(&mut self, word: InterestUpdate) -> bool {
-        let wish = |InterestEntry { filter, trail }| {
+impl RemoteInterest {
+    /// Applies an update, or returns false if it is out of sequence or over the limits.
+    pub fn handle(&mut self, update: InterestUpdate) -> bool {
+        let parse = |InterestEntry { filter, trail }| {
             Some((filter.parse().ok()?, Some(trail).filter(|it| it.len() <= MAX_HOPS)?))
         };
-        let kept = word.base.map_or(0, |_| self.wishes.len().saturating_sub(word.removed.len()));
-        if word.base.is_some_and(|base| base != self.version)
-            || kept + word.added.len() > MAX_WANTS
-            || word.siblings.len() > MAX_SIBLINGS
+        let kept = update
+            .base
+            .map_or(0, |_| self.subscriptions.len().saturating_sub(update.removed.len()));
+        if update.base.is_some_and(|base| base != self.version)
+            || kept + update.added.len() > MAX_INTEREST
+            || update.siblings.len() > MAX_SIBLINGS
         {
             return false;
         }
-        if word.base.is_none() {
-            self.wishes.clear();
+        if update.base.is_none() {
+            self.subscriptions.clear();
         }
-        word.removed.into_iter().filter_map(wish).for_each(|it| _ = self.wishes.remove(&it));
-        let room = MAX_WANTS.saturating_sub(self.wishes.len());
-        self.wishes.extend(word.added.into_iter().filter_map(wish).take(room));
-        (self.version, self.siblings) = (word.version, word.siblings);
+        update
+            .removed
+            .into_iter()
+            .filter_map(parse)
+            .for_each(|it| _ = self.subscriptions.remove(&it));
+        let room = MAX_INTEREST.saturating_sub(self.subscriptions.len());
+        self.subscriptions.extend(update.added.into_iter().filter_map(parse).take(room));
+        (self.version, self.siblings) = (update.version, update.siblings);
         true
     }
 }
@@ -107,19 +113,24 @@ mod tests {
 
     #[test]
     fn each_network_is_asked_for_by_its_shortest_trail_within_what_the_link_allows() {
-        let wishes =
+        let subscriptions =
             [(">", vec![1, 5, 6]), ("FX.>", vec![1, 7]), ("*.EUR", vec![]), ("A", vec![2])];
-        let wishes = wishes.map(|(filter, trail)| (filter.parse().unwrap(), trail));
-        let wants = Interest::gather(wishes.iter(), &Subjects::parse(&["FX.>".into()]), Some(9));
-        let wants: Vec<_> = wants.iter().map(|it| (&*it.filter, &it.trail[..])).collect();
-        assert_eq!(wants, [("FX.>", &[1, 7, 9][..]), ("FX.EUR", &[9])]);
+        let subscriptions = subscriptions.map(|(filter, trail)| (filter.parse().unwrap(), trail));
+        let entries =
+            Interest::gather(subscriptions.iter(), &SubjectSet::parse(&["FX.>".into()]), Some(9));
+        let entries: Vec<_> = entries.iter().map(|it| (&*it.filter, &it.trail[..])).collect();
+        assert_eq!(entries, [("FX.>", &[1, 7, 9][..]), ("FX.EUR", &[9])]);
     }
 
     #[test]
     fn too_many_wants_become_all_that_the_link_allows() {
-        let wishes: Vec<Wish> =
-            (0..=MAX_WANTS).map(|it| (format!("A.{it}").parse().unwrap(), vec![])).collect();
-        let wants = Interest::gather(wishes.iter(), &Subjects::parse(&["A.>".into()]), None);
-        assert_eq!(Vec::from_iter(wants), [InterestEntry { filter: "A.>".into(), trail: vec![] }]);
+        let subscriptions: Vec<Subscription> =
+            (0..=MAX_INTEREST).map(|it| (format!("A.{it}").parse().unwrap(), vec![])).collect();
+        let entries =
+            Interest::gather(subscriptions.iter(), &SubjectSet::parse(&["A.>".into()]), None);
+        assert_eq!(
+            Vec::from_iter(entries),
+            [InterestEntry { filter: "A.>".into(), trail: vec![] }]
+        );
     }
 }

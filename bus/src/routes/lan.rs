@@ -1,7 +1,8 @@
-//! The edge that is a daemon's own network.
+//! Routing on a daemon's own network, between the routers and the other daemons there.
 //!
-//! Routers send beacons. Each daemon, router or not, sends its wants to each of them alone. Pieces,
-//! and the words that must stay in order with them, go to everyone.
+//! Routers announce themselves with beacons. Each daemon, router or not, sends its interest to each
+//! router by unicast. Fragments, and the route messages that must stay in order with them, are sent
+//! to everyone.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
@@ -12,119 +13,121 @@ use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::route::{CarrierPayload, FragmentContent, RouteFragment, RouteMessage};
 use tp_proto::wire::HEARTBEAT;
 
-use super::inlet::Inlet;
-use super::interest::{Heard, Interest, MAX_SIBLINGS, Wish};
-use super::outlet::{Declared, Outlet};
-use super::recent::Recent;
-use super::sieve::Sieve;
-use super::subjects::Subjects;
+use super::egress::{DeclaredLanes, Egress};
+use super::ingress::Ingress;
+use super::interest::{Interest, MAX_SIBLINGS, RemoteInterest, Subscription};
+use super::link_policy::all_routable;
+use super::lru_map::LruMap;
+use super::subject_filter::SubjectFilter;
 use super::{Action, Edge, Routes};
-use crate::protocol::{Channel, Event, Parting};
+use crate::protocol::{Channel, Departure, Event};
+use crate::subject_set::SubjectSet;
 
 pub(super) struct Lan {
-    pub all: Rc<Subjects>,
+    pub all: Rc<SubjectSet>,
     /// Each daemon that has ever been heard, with the number of its next message.
-    near: Recent<DaemonId, Option<u64>>,
-    routers: BTreeMap<DaemonId, Inlet>,
-    /// With whether each is owed word of what has been applied. The protocol bounds them.
-    askers: BTreeMap<DaemonId, (Heard, bool)>,
-    outlet: Outlet,
-    declared: Declared,
+    local: LruMap<DaemonId, Option<u64>>,
+    routers: BTreeMap<DaemonId, Ingress>,
+    /// The interest of each other daemon, and whether it has yet to be told that this has been
+    /// applied. The protocol bounds their number.
+    downstream: BTreeMap<DaemonId, (RemoteInterest, bool)>,
+    egress: Egress,
+    declared: DeclaredLanes,
     beacon_due: Duration,
 }
 
 impl Default for Lan {
     fn default() -> Self {
-        let (all, (near, routers, askers, declared, beacon_due)) =
-            (Subjects::all(), Default::default());
-        Self { outlet: Outlet::new(all.clone()), all, near, routers, askers, declared, beacon_due }
+        let (local, routers, downstream, declared, beacon_due) = Default::default();
+        let (all, egress) = (all_routable(), Egress::new(all_routable()));
+        Self { all, local, routers, downstream, egress, declared, beacon_due }
     }
 }
 
 impl Lan {
-    /// Nothing of such a daemon's is taken from a route, since the network itself brings it.
-    pub fn is_near(&self, id: DaemonId) -> bool {
-        self.near.get(&id).is_some()
+    /// Whether a daemon is on this network. Its messages are never taken from a route, since the
+    /// network itself brings them.
+    pub fn is_local(&self, id: DaemonId) -> bool {
+        self.local.get(&id).is_some()
     }
 
     pub fn has_edges(&self) -> bool {
-        !self.routers.is_empty() || !self.askers.is_empty()
+        !self.routers.is_empty() || !self.downstream.is_empty()
     }
 
-    pub fn is_wanting(&self) -> bool {
-        self.outlet.filters() > 0
+    pub fn has_interest(&self) -> bool {
+        self.egress.filters() > 0
     }
 
     pub fn routers(&self) -> impl Iterator<Item = DaemonId> {
         self.routers.keys().copied()
     }
 
-    pub fn inlet(&self, router: DaemonId) -> Option<&Inlet> {
+    pub fn ingress(&self, router: DaemonId) -> Option<&Ingress> {
         self.routers.get(&router)
     }
 
     /// What the other daemons have asked of this one.
-    pub fn wishes(&self) -> impl Iterator<Item = &Wish> {
-        self.askers.values().flat_map(|(heard, _)| &heard.wishes)
+    pub fn subscriptions(&self) -> impl Iterator<Item = &Subscription> {
+        self.downstream.values().flat_map(|(remote, _)| &remote.subscriptions)
     }
 
-    /// Serves those wishes from now on, and asks each router for these.
+    /// Serves the other daemons' interest from now on, and asks each router for `subscriptions`.
     pub fn apply<'a>(
         &mut self,
-        wishes: impl Iterator<Item = &'a Wish> + Clone,
+        subscriptions: impl Iterator<Item = &'a Subscription> + Clone,
         round: u64,
         actions: &mut VecDeque<Action>,
     ) {
-        self.outlet.set_wanted(self.wishes().map(|(filter, _)| filter.clone()).collect());
-        for (id, (heard, is_owed)) in &mut self.askers {
-            let applied = RouteMessage::Applied { daemon: id.0, version: heard.version, round };
-            actions.extend(std::mem::take(is_owed).then(|| say(None, &applied)));
+        self.egress.set_wanted(self.subscriptions().map(|(filter, _)| filter.clone()).collect());
+        for (id, (remote, is_owed)) in &mut self.downstream {
+            let applied = RouteMessage::Applied { daemon: id.0, version: remote.version, round };
+            actions.extend(std::mem::take(is_owed).then(|| send(None, &applied)));
         }
-        for (&id, inlet) in &mut self.routers {
-            let wants = Interest::gather(wishes.clone(), &self.all, None);
-            inlet.ask(Interest { wants, siblings: Vec::new() }, round);
-            actions.extend(
-                inlet.poll_wants().map(|it| say(Some(id), &RouteMessage::InterestUpdate(it))),
-            );
+        for (&id, ingress) in &mut self.routers {
+            let entries = Interest::gather(subscriptions.clone(), &self.all, None);
+            ingress.request(Interest { entries, siblings: Vec::new() }, round);
+            let update = ingress.poll_update().map(RouteMessage::InterestUpdate);
+            actions.extend(update.map(|it| send(Some(id), &it)));
         }
     }
 
-    /// Sends what the network wants of a piece that has come over a link.
+    /// Sends what the network wants of a fragment that has come over a link.
     pub fn offer(
         &mut self,
-        piece: &RouteFragment,
-        subjects: &Subjects,
-        sieve: &mut Sieve,
+        fragment: &RouteFragment,
+        subjects: &SubjectSet,
+        subject_filter: &mut SubjectFilter,
         actions: &mut VecDeque<Action>,
     ) {
-        if let Some((piece, lane)) = self.outlet.offer(piece, subjects, sieve) {
-            actions.extend(self.declared.declare(piece.lane, &lane).map(|it| say(None, &it)));
-            actions.push_back(Action::Send(None, piece.carrier(None)));
+        if let Some((fragment, lane)) = self.egress.offer(fragment, subjects, subject_filter) {
+            actions.extend(self.declared.declare(fragment.lane, &lane).map(|it| send(None, &it)));
+            actions.push_back(Action::Send(None, fragment.carrier(None)));
         }
     }
 }
 
-fn say(to: Option<DaemonId>, word: &RouteMessage) -> Action {
-    Action::Send(to, word.carrier(to))
+fn send(to: Option<DaemonId>, message: &RouteMessage) -> Action {
+    Action::Send(to, message.carrier(to))
 }
 
 impl Routes {
-    /// Takes what the protocol has to tell.
+    /// Handles an event of the multicast protocol.
     pub(crate) fn handle_event(&mut self, event: &Event, now: Duration) {
         match *event {
-            Event::BusBatch(channel, number, ref bus_batch) => {
+            Event::BusBatch(channel, number, ref batch) => {
                 let source = channel.peer.id;
                 if !channel.is_direct {
-                    let end = number.saturating_add(bus_batch.count().into());
-                    *self.lan.near.entry(source, || None) = Some(end);
-                    self.handle_sent(source, number, bus_batch, now);
+                    let end = number.saturating_add(batch.count().into());
+                    *self.lan.local.entry(source, || None) = Some(end);
+                    self.handle_sent(source, number, batch, now);
                 }
-                match bus_batch.cargo().and_then(CarrierPayload::decode) {
-                    Some(CarrierPayload::RouteMessage(word)) => {
-                        self.handle_lan_word(source, word, now)
+                match batch.cargo().and_then(CarrierPayload::decode) {
+                    Some(CarrierPayload::RouteMessage(message)) => {
+                        self.handle_lan_message(source, message, now)
                     }
-                    Some(CarrierPayload::RouteFragment(piece)) => {
-                        self.handle_lan_piece(source, piece, now)
+                    Some(CarrierPayload::RouteFragment(fragment)) => {
+                        self.handle_lan_fragment(source, fragment, now)
                     }
                     None => {}
                 }
@@ -133,17 +136,17 @@ impl Routes {
                 self.handle_loss(channel, count, now)
             }
             Event::Arrived(peer) => {
-                self.lan.near.entry(peer.id, || None);
+                self.lan.local.entry(peer.id, || None);
                 if !self.links.is_empty() {
-                    self.is_stirred = true;
-                    self.actions.push_back(say(None, &RouteMessage::Beacon(Some(peer.id.0))));
+                    self.is_dirty = true;
+                    self.actions.push_back(send(None, &RouteMessage::Beacon(Some(peer.id.0))));
                 }
             }
-            Event::Left(peer, parting) => {
-                self.is_stirred |= self.lan.askers.remove(&peer.id).is_some();
-                if let Some(inlet) = self.lan.routers.remove(&peer.id) {
-                    // The protocol has reported any other parting as a loss.
-                    let is_loss = inlet.was_served && parting == Parting::Stopped;
+            Event::Left(peer, departure) => {
+                self.is_dirty |= self.lan.downstream.remove(&peer.id).is_some();
+                if let Some(ingress) = self.lan.routers.remove(&peer.id) {
+                    // The protocol has reported any other departure as a loss.
+                    let is_loss = ingress.was_served && departure == Departure::Stopped;
                     self.close_edge(Edge::Lan(peer.id), peer.id, is_loss, now);
                 }
             }
@@ -151,60 +154,61 @@ impl Routes {
         }
     }
 
-    /// The part of another daemon's parcel that no route has brought, before the two had met.
-    pub(crate) fn unheard(
+    /// The part of another daemon's batch that no route delivered before that daemon was first
+    /// heard on this network.
+    pub(crate) fn undelivered_part(
         &mut self,
         source: DaemonId,
         number: u64,
-        bus_batch: &BusBatch,
+        batch: &BusBatch,
     ) -> Option<BusBatch> {
-        let Some(paths) = self.merge.get(source) else { return Some(bus_batch.clone()) };
-        let end = number.saturating_add(bus_batch.count().into());
-        self.sieve.part(bus_batch, |subject| !paths.has_passed(subject, end))
+        let Some(paths) = self.paths.get(source) else { return Some(batch.clone()) };
+        let end = number.saturating_add(batch.count().into());
+        self.subject_filter.select(batch, |subject| !paths.has_passed(subject, end))
     }
 
     fn handle_loss(&mut self, channel: Channel, count: Option<u64>, now: Duration) {
         let source = channel.peer.id;
-        let next = self.lan.near.entry(source, || None);
-        let stretch = next.zip(count).map(|(from, count)| from..from.saturating_add(count));
-        *next = stretch.as_ref().map(|it| it.end).or(*next);
-        let inlet = self.lan.routers.get_mut(&source);
-        // A router's channel holds the pieces of others, and words that are needed again.
-        let is_router = inlet.map(Inlet::tell_again).is_some();
-        self.is_stirred |= is_router;
-        if stretch.is_none() || is_router {
-            self.merge.handle_doubt(Edge::Lan(source), &[]);
-            self.spread_doubt(Edge::Lan(source), source, Vec::new(), now);
+        let next = self.lan.local.entry(source, || None);
+        let numbers = next.zip(count).map(|(from, count)| from..from.saturating_add(count));
+        *next = numbers.as_ref().map(|it| it.end).or(*next);
+        let ingress = self.lan.routers.get_mut(&source);
+        // A router's channel has others' fragments, and route messages that must be sent again.
+        let is_router = ingress.map(Ingress::resend_all).is_some();
+        self.is_dirty |= is_router;
+        if numbers.is_none() || is_router {
+            self.paths.handle_report(Edge::Lan(source), &[]);
+            self.originate_report(Edge::Lan(source), source, Vec::new(), now);
         }
-        if let Some(stretch) = stretch {
-            self.export(source, stretch, FragmentContent::Lost, now);
+        if let Some(numbers) = numbers {
+            self.export(source, numbers, FragmentContent::Lost, now);
         }
     }
 
-    fn handle_lan_word(&mut self, from: DaemonId, word: RouteMessage, now: Duration) {
-        match word {
-            RouteMessage::Beacon(asked)
-                if self.lan.inlet(from).is_some() || self.lan.routers.len() < MAX_SIBLINGS =>
+    fn handle_lan_message(&mut self, from: DaemonId, message: RouteMessage, now: Duration) {
+        match message {
+            RouteMessage::Beacon(requested)
+                if self.lan.ingress(from).is_some() || self.lan.routers.len() < MAX_SIBLINGS =>
             {
-                self.is_stirred |= self.lan.inlet(from).is_none();
-                let (inlet, is_asked) =
-                    (self.lan.routers.entry(from).or_default(), asked == Some(self.id.0));
-                if is_asked || (asked.is_none() && inlet.is_overdue()) {
-                    inlet.tell_again();
-                    self.is_stirred = true;
+                self.is_dirty |= self.lan.ingress(from).is_none();
+                let (ingress, is_asked) =
+                    (self.lan.routers.entry(from).or_default(), requested == Some(self.id.0));
+                if is_asked || (requested.is_none() && ingress.is_overdue()) {
+                    ingress.resend_all();
+                    self.is_dirty = true;
                 }
-                // The router had given this daemon up, and its wants too.
-                if is_asked && inlet.was_served {
-                    self.doubt_edge(Edge::Lan(from), from, now);
+                // The router had timed this daemon out, and dropped its interest.
+                if is_asked && ingress.was_served {
+                    self.report_edge_loss(Edge::Lan(from), from, now);
                 }
             }
-            RouteMessage::InterestUpdate(wants) if self.lan.is_near(from) => {
-                if wants.base.is_none() {
-                    self.lan.declared = Declared::default();
+            RouteMessage::InterestUpdate(update) if self.lan.is_local(from) => {
+                if update.base.is_none() {
+                    self.lan.declared = DeclaredLanes::default();
                 }
-                let (heard, is_owed) = self.lan.askers.entry(from).or_default();
-                *is_owed |= heard.handle(wants);
-                self.is_stirred = true;
+                let (remote, is_owed) = self.lan.downstream.entry(from).or_default();
+                *is_owed |= remote.handle(update);
+                self.is_dirty = true;
             }
             RouteMessage::Applied { daemon, version, round } if daemon == self.id.0 => {
                 self.lan.routers.entry(from).and_modify(|it| it.handle_applied(version, round));
@@ -217,23 +221,23 @@ impl Routes {
         }
     }
 
-    fn handle_lan_piece(&mut self, from: DaemonId, mut piece: RouteFragment, now: Duration) {
+    fn handle_lan_fragment(&mut self, from: DaemonId, mut fragment: RouteFragment, now: Duration) {
         let edge = Edge::Lan(from);
-        if !self.is_valid(&piece) {
+        if !self.is_valid(&fragment) {
             return;
         }
-        if piece.to.is_some() {
-            return self.handle_direct(edge, piece, now);
+        if fragment.to.is_some() {
+            return self.handle_direct(edge, fragment, now);
         }
-        let earlier = piece.trail.split_last().map_or(&[][..], |(_, earlier)| earlier);
-        if self.has_been_here(piece.source, earlier) {
+        let earlier = fragment.trail.split_last().map_or(&[][..], |(_, earlier)| earlier);
+        if self.has_been_here(fragment.source, earlier) {
             return;
         }
-        let Some(inlet) = self.lan.routers.get(&from) else { return };
-        if piece.content == FragmentContent::Unknown {
-            self.handle_doubt(edge, piece, now);
-        } else if let Some(subjects) = inlet.admit(&mut piece, self.round) {
-            self.handle_piece(edge, subjects, piece, now);
+        let Some(ingress) = self.lan.routers.get(&from) else { return };
+        if fragment.content == FragmentContent::Unknown {
+            self.handle_report(edge, fragment, now);
+        } else if let Some(subjects) = ingress.admit(&mut fragment, self.round) {
+            self.handle_fragment(edge, subjects, fragment, now);
         }
     }
 
@@ -243,7 +247,7 @@ impl Routes {
         }
         if now >= self.lan.beacon_due {
             self.lan.beacon_due = now + HEARTBEAT;
-            self.actions.push_back(say(None, &RouteMessage::Beacon(None)));
+            self.actions.push_back(send(None, &RouteMessage::Beacon(None)));
         }
         self.set_due(Some(self.lan.beacon_due));
     }

@@ -11,8 +11,8 @@ use tp_proto::bus::DaemonId;
 use tp_proto::bus::datagram::{self, Body};
 use tp_proto::bus::stats::NetworkStats;
 
+use crate::audit::{Account, Audit};
 use crate::daemon::{Daemon, Load};
-use crate::ledger::{Account, Ledger};
 use crate::network::{EVERYONE, Network};
 use crate::{millis, seconds};
 
@@ -27,7 +27,7 @@ pub const SETTINGS: Settings = Settings {
 
 pub struct Cluster {
     pub network: Network<Daemon>,
-    pub ledger: Rc<RefCell<Ledger>>,
+    pub audit: Rc<RefCell<Audit>>,
     /// For the daemons that are started from now on.
     pub settings: Settings,
     random: Rng,
@@ -40,7 +40,7 @@ impl Cluster {
         let mut random = Rng::with_seed(seed);
         Self {
             network: Network::new(hosts, random.u64(..)),
-            ledger: Rc::default(),
+            audit: Rc::default(),
             settings,
             random,
             used_hosts: BTreeSet::new(),
@@ -59,9 +59,9 @@ impl Cluster {
     pub fn start(&mut self, host: usize) {
         self.network.link(host).buffer_bytes = self.settings.buffer_bytes;
         let daemon =
-            Daemon::new(self.random.u64(..), self.settings, self.ledger.clone(), self.now());
+            Daemon::new(self.random.u64(..), self.settings, self.audit.clone(), self.now());
         if !self.used_hosts.insert(host) {
-            self.ledger.borrow_mut().successors.insert(daemon.id);
+            self.audit.borrow_mut().successors.insert(daemon.id);
         }
         self.network.replace(host, Some(daemon));
     }
@@ -99,7 +99,7 @@ impl Cluster {
         }
     }
 
-    /// Gives how long it took, to a hundredth or so.
+    /// Returns how long it took, to a hundredth or so.
     #[track_caller]
     pub fn run_until(&mut self, limit: Duration, is_done: impl Fn(&Self) -> bool) -> Duration {
         let began = self.now();
@@ -121,7 +121,7 @@ impl Cluster {
     fn find_debt(&self) -> Option<String> {
         let listeners: Vec<_> =
             self.daemons().filter(|it| !it.is_stopping).map(|it| it.id).collect();
-        self.ledger.borrow().find_debt(&listeners, |id| self.daemons().any(|it| it.id == id))
+        self.audit.borrow().find_debt(&listeners, |id| self.daemons().any(|it| it.id == id))
     }
 
     pub fn now(&self) -> Duration {
@@ -146,7 +146,7 @@ impl Cluster {
 
     /// What a host has had of all that a daemon sent to everyone.
     pub fn account(&self, host: usize, sender: DaemonId) -> Account {
-        self.ledger.borrow().account(self.id(host), (sender, None))
+        self.audit.borrow().account(self.id(host), (sender, None))
     }
 
     pub fn events(&self, host: usize) -> impl Iterator<Item = &Event> {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tp_bus::protocol::{Event, HELD_BYTES, Protocol, Settings};
+use tp_bus::protocol::{Event, HELD_BYTES, Protocol, Settings, Transmit};
 use tp_proto::batch::{BatchBuilder, Encoding, Entry};
 use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::datagram::{self, Body};
@@ -15,23 +15,23 @@ use tp_proto::bus::stats::NetworkStats;
 use tp_proto::bus::{DaemonId, Inbox};
 use tp_proto::time::Timestamp;
 
-use crate::ledger::Ledger;
+use crate::audit::Audit;
 use crate::network::{Datagram, Node};
 
-/// Parcels that a program hands in as fast as there is room.
+/// Batches that a program hands in as fast as there is room.
 #[derive(Clone, Copy, Debug)]
 pub struct Load {
     pub to: Option<DaemonId>,
-    pub bus_batches: u64,
-    /// In each parcel.
+    pub batches: u64,
+    /// In each batch.
     pub messages: u16,
     pub payload_bytes: usize,
 }
 
 impl Load {
-    /// For everyone, with one message in each parcel.
-    pub fn new(bus_batches: u64, payload_bytes: usize) -> Self {
-        Self { to: None, bus_batches, messages: 1, payload_bytes }
+    /// For everyone, with one message in each batch.
+    pub fn new(batches: u64, payload_bytes: usize) -> Self {
+        Self { to: None, batches, messages: 1, payload_bytes }
     }
 
     /// Each message has its number as its id, and a payload that differs from place to place.
@@ -55,21 +55,21 @@ pub struct Daemon {
     pub id: DaemonId,
     pub protocol: Protocol,
     pub loads: VecDeque<Load>,
-    /// All but its parcels, with their times.
+    /// All but its batches, with their times.
     pub events: Vec<(Duration, Event)>,
     pub is_stopping: bool,
     started: Duration,
-    ledger: Rc<RefCell<Ledger>>,
+    audit: Rc<RefCell<Audit>>,
 }
 
 impl Daemon {
-    pub fn new(seed: u64, settings: Settings, ledger: Rc<RefCell<Ledger>>, now: Duration) -> Self {
+    pub fn new(seed: u64, settings: Settings, audit: Rc<RefCell<Audit>>, now: Duration) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let id = DaemonId(random.u64(1..));
         let protocol = Protocol::new(id, settings, [random.u64(..), random.u64(..)]);
-        ledger.borrow_mut().start(id, now);
+        audit.borrow_mut().start(id, now);
         let (loads, events) = Default::default();
-        Self { id, protocol, loads, events, is_stopping: false, started: now, ledger }
+        Self { id, protocol, loads, events, is_stopping: false, started: now, audit }
     }
 
     pub fn stop(&mut self, now: Duration) {
@@ -90,15 +90,24 @@ impl Daemon {
     }
 
     fn publish(&mut self, now: Duration) {
-        let (mut ledger, load) = (self.ledger.borrow_mut(), &mut self.loads[0]);
-        let bus_batch = load.bus_batch(ledger.published(self.id, load.to));
+        let (mut audit, load) = (self.audit.borrow_mut(), &mut self.loads[0]);
+        let bus_batch = load.bus_batch(audit.published(self.id, load.to));
         let is_taken = self.protocol.publish(load.to, bus_batch.clone(), now - self.started);
         if is_taken {
-            ledger.publish(self.id, load.to, &bus_batch, now);
+            audit.publish(self.id, load.to, &bus_batch, now);
         }
-        load.bus_batches -= 1;
-        if load.bus_batches == 0 || !is_taken {
+        load.batches -= 1;
+        if load.batches == 0 || !is_taken {
             self.loads.pop_front();
+        }
+    }
+}
+
+/// Sends each datagram that the protocol has ready.
+pub fn send_all(protocol: &mut Protocol, send: &mut dyn FnMut(SocketAddrV4, Bytes)) {
+    while let Some(Transmit { to, mut bytes, datagram_bytes }) = protocol.poll_transmit() {
+        while !bytes.is_empty() {
+            send(to, bytes.split_to(bytes.len().min(datagram_bytes)));
         }
     }
 }
@@ -108,9 +117,9 @@ impl Node for Daemon {
         match datagram::decode(&it.bytes).expect("a daemon sent a malformed datagram") {
             (head, _) if head.to.is_some_and(|to| to != self.id) => {}
             (head, Body::Data(_) | Body::Heartbeat(_)) => {
-                self.ledger.borrow_mut().hear(self.id, head, now)
+                self.audit.borrow_mut().hear(self.id, head, now)
             }
-            (head, Body::Join(_)) => self.ledger.borrow_mut().join(head, now - it.sent),
+            (head, Body::Join(_)) => self.audit.borrow_mut().join(head, now - it.sent),
             _ => {}
         }
         self.protocol.handle_datagram(it.from, &it.bytes, now - self.started);
@@ -122,14 +131,9 @@ impl Node for Daemon {
             self.publish(now);
         }
         self.protocol.advance(now - self.started);
-        while let Some(mut transmit) = self.protocol.poll_transmit() {
-            while !transmit.bytes.is_empty() {
-                let length = transmit.bytes.len().min(transmit.datagram_bytes);
-                send(transmit.to, transmit.bytes.split_to(length));
-            }
-        }
+        send_all(&mut self.protocol, send);
         while let Some(event) = self.protocol.poll_event() {
-            self.ledger.borrow_mut().check(self.id, &event, now);
+            self.audit.borrow_mut().check(self.id, &event, now);
             if !matches!(event, Event::BusBatch(..)) {
                 self.events.push((now, event));
             }

@@ -1,6 +1,6 @@
-//! Faults of the network that have broken other reliable multicast protocols.
+//! Tests with the network faults that have broken other reliable multicast protocols.
 
-use tp_bus::protocol::{Event, Fault, Parting, Settings};
+use tp_bus::protocol::{Departure, Event, IsolationReason, Settings};
 use tp_proto::bus::MAX_MESSAGE_BYTES;
 use tp_proto::bus::datagram::Body;
 
@@ -71,7 +71,7 @@ fn a_last_datagram_is_repaired_though_nothing_follows_it() {
 fn the_others_regain_their_rate(
     slowness: u32,
     harm: impl FnOnce(&mut Cluster),
-    fault: Fault,
+    fault: IsolationReason,
 ) -> Cluster {
     let mut cluster = Cluster::new(4, Settings { reliability_bytes: 16 << 20, ..SETTINGS });
     cluster.network.link(0).send_time *= slowness;
@@ -99,8 +99,8 @@ fn the_others_regain_their_rate(
 #[test]
 fn a_receiver_that_loses_half_of_everything_does_not_slow_the_others() {
     let harm = |it: &mut Cluster| it.network.link(3).loss = 0.5;
-    the_others_regain_their_rate(3, harm, Fault::Repairs);
-    let mut cluster = the_others_regain_their_rate(10, harm, Fault::Repairs);
+    the_others_regain_their_rate(3, harm, IsolationReason::Repairs);
+    let mut cluster = the_others_regain_their_rate(10, harm, IsolationReason::Repairs);
     cluster.network.link(3).loss = 0.0;
     cluster.network.node_mut(0).unwrap().loads.clear();
     cluster.settle(seconds(3));
@@ -109,7 +109,7 @@ fn a_receiver_that_loses_half_of_everything_does_not_slow_the_others() {
 
 #[test]
 fn a_receiver_that_is_killed_does_not_slow_the_others() {
-    the_others_regain_their_rate(10, |it| it.kill(3), Fault::Lag);
+    the_others_regain_their_rate(10, |it| it.kill(3), IsolationReason::Lag);
 }
 
 #[test]
@@ -148,7 +148,7 @@ fn a_sender_that_restarts_again_and_again_is_heard_each_time() {
     }
     cluster.settle(millis(5));
     let replaced =
-        cluster.events(1).filter(|it| matches!(it, Event::Left(_, Parting::Replaced))).count();
+        cluster.events(1).filter(|it| matches!(it, Event::Left(_, Departure::Replaced))).count();
     assert_eq!((replaced, cluster.losses(1)), (restarts, vec![None; restarts]));
     assert_eq!((cluster.stats(1).peers.len(), cluster.daemon(1).protocol.held_bytes()), (1, 0));
 }

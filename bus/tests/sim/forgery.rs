@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tp_bus::protocol::{
-    Event, HELD_BYTES, MAX_SOURCES, Parting, Peer, Protocol, REPAIR_BURST, REPAIRS_PER_SECOND,
+    Departure, Event, HELD_BYTES, MAX_SOURCES, Peer, Protocol, REPAIR_BURST, REPAIRS_PER_SECOND,
 };
 use tp_proto::bus::DaemonId;
 use tp_proto::bus::bus_batch::{self, BusBatch};
@@ -42,7 +42,7 @@ fn welcome(nonce: u64) -> Body<'static> {
     })
 }
 
-/// A parcel as it lies in a channel.
+/// A batch as it lies in a channel.
 fn numbered(number: u64, bus_batch: &BusBatch) -> Vec<u8> {
     [&number.to_le_bytes()[..], bus_batch.bytes()].concat()
 }
@@ -66,7 +66,7 @@ impl Target {
         target
     }
 
-    /// Does all that is due, and gives the datagrams that it sends.
+    /// Does all that is due, and returns the datagrams that it sends.
     fn run(&mut self) -> Vec<Vec<u8>> {
         while self.protocol.deadline().is_some_and(|due| due <= self.now) {
             self.protocol.advance(self.now);
@@ -85,7 +85,7 @@ impl Target {
         self.run()
     }
 
-    /// Has it join a sender, and gives its nonce.
+    /// Has it join a sender, and returns its nonce.
     fn meet(&mut self, sender: Peer) -> u64 {
         let sent = self.feed(sender, &Body::Heartbeat(Heartbeat::default()));
         let nonce = sent.iter().find_map(|it| match datagram::decode(it) {
@@ -96,7 +96,7 @@ impl Target {
         nonce.unwrap()
     }
 
-    /// Has it welcome a receiver, and gives the cookie.
+    /// Has it welcome a receiver, and returns the cookie.
     fn admit(&mut self, receiver: Peer) -> u64 {
         let sent =
             self.feed(receiver, &Body::Join(Join { nonce: 1, listened_micros: 0, first: 0 }));
@@ -251,11 +251,11 @@ fn data_that_makes_no_sense_is_counted_and_its_channel_goes_on() {
 fn a_datagram_that_is_read_again_gives_none_of_its_bus_batches_twice() {
     let mut target = Target::new();
     target.meet(peer(1));
-    let bus_batches = [Load::new(1, 10).bus_batch(0), Load::new(1, 2000).bus_batch(1)];
-    let bytes = [numbered(0, &bus_batches[0]), numbered(1, &bus_batches[1])].concat();
+    let batches = [Load::new(1, 10).bus_batch(0), Load::new(1, 2000).bus_batch(1)];
+    let bytes = [numbered(0, &batches[0]), numbered(1, &batches[1])].concat();
     let first = Body::Data(Data { sequence: 0, start: Some(0), bytes: &bytes[..1432] });
     target.feed(peer(1), &first);
-    // The half of a parcel is let go when its sender falls silent.
+    // The half of a batch is let go when its sender falls silent.
     target.now += seconds(61);
     target.run();
     assert_eq!(target.protocol.held_bytes(), 0);
@@ -265,7 +265,7 @@ fn a_datagram_that_is_read_again_gives_none_of_its_bus_batches_twice() {
         .events
         .iter()
         .filter_map(|it| if let Event::BusBatch(_, _, it) = it { Some(it) } else { None });
-    assert!(given.eq(&bus_batches));
+    assert!(given.eq(&batches));
 }
 
 #[test]
@@ -277,7 +277,7 @@ fn a_forged_stop_is_undone_by_the_senders_own_heartbeats() {
     target.feed(peer(1), &Body::Heartbeat(Heartbeat::default()));
     assert_eq!(
         target.events[1..],
-        [Event::Left(peer(1), Parting::Stopped), Event::Arrived(peer(1))]
+        [Event::Left(peer(1), Departure::Stopped), Event::Arrived(peer(1))]
     );
 }
 

@@ -1,13 +1,13 @@
-//! Daemons that start and stop among others.
+//! Tests of daemons that start and stop while others are running.
 
-use tp_bus::protocol::{Event, Parting, Settings};
+use tp_bus::protocol::{Departure, Event, Settings};
 use tp_proto::bus::datagram::Body;
 
 use crate::cluster::{Cluster, SETTINGS};
 use crate::daemon::Load;
 use crate::{millis, seconds};
 
-fn partings(cluster: &Cluster, host: usize) -> Vec<Parting> {
+fn departures(cluster: &Cluster, host: usize) -> Vec<Departure> {
     cluster
         .events(host)
         .filter_map(|it| if let Event::Left(_, how) = it { Some(*how) } else { None })
@@ -63,8 +63,8 @@ fn a_stopping_daemon_lingers_to_serve_repairs() {
     for host in [1, 2] {
         assert_eq!(cluster.account(host, sender).delivered, 50);
         assert_eq!(
-            (partings(&cluster, host), cluster.losses(host)),
-            (vec![Parting::Stopped], vec![])
+            (departures(&cluster, host), cluster.losses(host)),
+            (vec![Departure::Stopped], vec![])
         );
     }
 }
@@ -89,7 +89,7 @@ fn a_stopping_daemon_takes_no_more() {
     cluster.publish(0, Load::new(1, 10));
     cluster.publish(1, Load { to: Some(sender), ..Load::new(1, 10) });
     cluster.run(seconds(1));
-    assert_eq!(cluster.ledger.borrow().published(sender, None), 0);
+    assert_eq!(cluster.audit.borrow().published(sender, None), 0);
     let (now, load) = (cluster.now(), Load { to: Some(sender), ..Load::new(1, 10) });
     assert!(!cluster.network.node_mut(1).unwrap().protocol.publish(
         load.to,
@@ -107,8 +107,8 @@ fn a_stop_does_not_look_clean_to_a_daemon_whose_reply_never_came() {
     cluster.run(millis(1));
     cluster.stop(0);
     cluster.run(seconds(10));
-    assert_eq!((partings(&cluster, 1), cluster.losses(1)), (vec![Parting::Silent], vec![None]));
-    assert_eq!((partings(&cluster, 2), cluster.losses(2)), (vec![Parting::Stopped], vec![]));
+    assert_eq!((departures(&cluster, 1), cluster.losses(1)), (vec![Departure::Silent], vec![None]));
+    assert_eq!((departures(&cluster, 2), cluster.losses(2)), (vec![Departure::Stopped], vec![]));
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn a_killed_senders_last_messages_are_reported_as_a_gap_of_unknown_size() {
     cluster.run(millis(1));
     cluster.kill(0);
     cluster.settle(seconds(61));
-    assert_eq!((partings(&cluster, 1), cluster.losses(1)), (vec![Parting::Silent], vec![None]));
+    assert_eq!((departures(&cluster, 1), cluster.losses(1)), (vec![Departure::Silent], vec![None]));
 }
 
 #[test]

@@ -1,12 +1,13 @@
 //! Real protocol state machines on a simulated network, with a virtual clock.
 //!
 //! `network` runs any state machine that exchanges datagrams. `cluster` puts a daemon on each of
-//! its hosts, and has the `ledger` check all that they deliver. `participants` runs the client's
-//! protocols over such daemons, `routes` joins several networks, and `sweep` runs seeds. The other modules are tests.
+//! its hosts, and has the `audit` check all that they deliver. `participants` runs the client's
+//! protocols over such daemons, `routes` joins several networks, and `sweep` runs seeds. The other
+//! modules are tests.
 
+mod audit;
 mod cluster;
 mod daemon;
-mod ledger;
 mod network;
 mod participants;
 mod routes;

@@ -155,7 +155,7 @@ impl<N: Node> Network<N> {
         self.hosts[host].node.as_mut()
     }
 
-    /// Starts or ends a host's process, and gives the one that was there.
+    /// Starts or ends a host's process, and returns the one that was there.
     pub fn replace(&mut self, host: usize, node: Option<N>) -> Option<N> {
         let it = &mut self.hosts[host];
         (it.sockets, it.busy_until) = (Default::default(), self.now);

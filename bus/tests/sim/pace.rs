@@ -1,4 +1,4 @@
-//! Flow control, and the bounds on what a sender keeps.
+//! Tests of flow control, and of the bounds on what a sender keeps.
 
 use std::time::Duration;
 
@@ -26,7 +26,7 @@ fn a_flat_out_publisher_waits_for_its_receivers() {
         let to = is_direct.then(|| cluster.id(1));
         cluster.publish(0, Load { to, ..Load::new(1000, 10_000) });
         cluster.run(seconds(1));
-        assert!(cluster.ledger.borrow().published(cluster.id(0), to) < 500);
+        assert!(cluster.audit.borrow().published(cluster.id(0), to) < 500);
         cluster.settle(seconds(3));
         assert_eq!((cluster.network.traffic.overflowed, cluster.losses(1)), (0, vec![]));
         assert!(!has_isolated(&cluster));

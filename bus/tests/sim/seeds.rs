@@ -1,4 +1,5 @@
-//! Histories that a seed chooses: the hosts, their settings and links, the traffic and the faults.
+//! Randomized tests of the multicast protocol. A seed chooses the hosts, their settings and links,
+//! the traffic and the faults.
 
 use std::time::Duration;
 
@@ -165,7 +166,7 @@ impl History {
 
     fn publish(&mut self, host: usize, to: Option<usize>) -> &'static str {
         let to = to.and_then(|to| self.cluster.network.node(to)).map(|daemon| daemon.id);
-        let (bus_batches, messages, payload_bytes) = match self.random.u8(..100) {
+        let (batches, messages, payload_bytes) = match self.random.u8(..100) {
             0..40 => (1, 1, 200),
             40..75 => (40, 5, 100),
             75..98 => (4, 2, 9000),
@@ -174,7 +175,7 @@ impl History {
         };
         let load = Load {
             to,
-            bus_batches: self.random.u64(1..=bus_batches),
+            batches: self.random.u64(1..=batches),
             messages: self.random.u16(1..=messages),
             payload_bytes: self.random.usize(..=payload_bytes),
         };
@@ -185,7 +186,7 @@ impl History {
 
     fn sum_up(&mut self) {
         let mut add = |name, count| *self.counts.entry(name).or_default() += count;
-        for (sender, account) in self.cluster.ledger.borrow().accounts() {
+        for (sender, account) in self.cluster.audit.borrow().accounts() {
             let is_running = self.cluster.daemons().any(|it| it.id == sender && !it.is_stopping);
             let warnings = account.warnings - u64::from(account.began_in_doubt);
             let is_needless = self.is_mild && account.lost + warnings * u64::from(is_running) > 0;

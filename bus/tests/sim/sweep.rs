@@ -1,4 +1,4 @@
-//! Running a history for many seeds.
+//! Runs a randomized test for many seeds.
 //!
 //! `TPO_BUS_SEED` is the first seed, and `TPO_BUS_SEEDS` is how many to run. One seed alone is
 //! traced.

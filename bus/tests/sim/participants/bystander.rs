@@ -1,4 +1,5 @@
-//! A program with no protocol of its own: an ordinary subscriber, or a party that says what it is told to.
+//! A simulated program with no protocol of its own: an ordinary subscriber, or a participant that
+//! sends what a test tells it to.
 
 use std::collections::VecDeque;
 use std::time::Duration;

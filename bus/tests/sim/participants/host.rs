@@ -11,6 +11,7 @@ use tp_bus::protocol::{Protocol, Settings};
 use tp_proto::bus::DaemonId;
 
 use super::process::Process;
+use crate::daemon::send_all;
 use crate::network::{Datagram, Node};
 
 /// Processes that keep each other busy for so many rounds, while no time passes, would never stop.
@@ -41,12 +42,7 @@ impl Daemon {
     fn advance(&mut self, time: Duration, send: &mut dyn FnMut(SocketAddrV4, Bytes)) {
         let uptime = time - self.started;
         self.protocol().advance(uptime);
-        while let Some(mut transmit) = self.protocol().poll_transmit() {
-            while !transmit.bytes.is_empty() {
-                let length = transmit.bytes.len().min(transmit.datagram_bytes);
-                send(transmit.to, transmit.bytes.split_to(length));
-            }
-        }
+        send_all(self.protocol(), send);
         self.exchange.take_events(uptime);
     }
 }
@@ -80,7 +76,7 @@ impl Host {
         self.processes.remove(&id);
     }
 
-    /// Gives whether any process did anything.
+    /// Returns whether any process did anything.
     fn run_processes(&mut self, time: Duration) -> bool {
         let mut is_busy = false;
         for process in self.processes.values_mut() {

@@ -1,4 +1,4 @@
-//! Notes that no sound party would say.
+//! Tests that the client's state machines survive malformed and extreme control messages.
 
 use fastrand::Rng;
 use tp_proto::bus::Inbox;
@@ -23,7 +23,7 @@ fn maybe(random: &mut Rng) -> Option<u64> {
     random.bool().then(|| number(random))
 }
 
-/// A note of any kind, with extreme numbers. It may be cut short.
+/// A control message of any kind, with extreme numbers. It may be cut short.
 fn note(ledger: u64, random: &mut Rng) -> Vec<u8> {
     let ([a, b, c], mut note) = ([(); 3].map(|()| number(random)), Vec::new());
     let body = match random.u8(..4) {
@@ -73,7 +73,7 @@ fn note(ledger: u64, random: &mut Rng) -> Vec<u8> {
     note
 }
 
-/// Has a party say such notes for two seconds, and die.
+/// Has a participant say such control messages for two seconds, and die.
 fn babble(world: &mut World, role: Role, name: &str, ledger: u64) {
     let (participant, babbler) =
         (Participant::new(role, name).unwrap(), world.start(2, Bystander::posing_as(role, name)));

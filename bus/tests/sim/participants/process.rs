@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use tp_bus::parts::{Client, Exchange, Granted, Next};
+use tp_bus::parts::{Client, Exchange, NextFrame, Permissions};
 use tp_client::bus::Machine;
 use tp_client::bus::certified::{Job, Outcome};
 use tp_log::Now;
@@ -40,7 +40,7 @@ pub trait Program {
         &[]
     }
 
-    /// Whether it joins as its machine's party.
+    /// Whether it joins as its machine's participant.
     fn is_participant(&self) -> bool {
         true
     }
@@ -53,16 +53,16 @@ pub trait Program {
         None
     }
 
-    /// Gives nothing if the process died at it.
+    /// Returns nothing if the process died at it.
     fn run(&mut self, _: Job) -> Option<Outcome> {
         unreachable!("it has no ledger")
     }
 }
 
 struct Line {
-    seat: u32,
+    client_id: u32,
     inbox: Inbox,
-    granted: Granted,
+    granted: Permissions,
     last_words: Option<BusBatch>,
     written: VecDeque<BusBatch>,
 }
@@ -121,7 +121,7 @@ impl Process {
             if let Some(words) = line.last_words {
                 exchange.publish(words, &line.granted, uptime).unwrap();
             }
-            exchange.clients.leave(line.seat);
+            exchange.clients.leave(line.client_id);
         }
     }
 
@@ -131,25 +131,26 @@ impl Process {
         }
         let (mut program, all) = (self.program.borrow_mut(), [">".to_owned()]);
         let inbox = Inbox { daemon, secret: self.random.u64(..), request: 0 };
-        let client = Client::new(ClientStats::default(), Granted::new(&all), inbox, Rc::default());
-        let (seat, mut granted) = (exchange.clients.join(client), Granted::new(&all));
+        let client =
+            Client::new(ClientStats::default(), Permissions::new(&all), inbox, Rc::default());
+        let (client_id, mut granted) = (exchange.clients.join(client), Permissions::new(&all));
         let filters = program.filters().iter().map(|it| it.parse().unwrap()).collect();
-        exchange.clients.listen(seat, filters).unwrap();
+        exchange.clients.subscribe(client_id, filters).unwrap();
         let participant = program.machine().participant().clone();
         if program.is_participant() {
-            exchange.clients.admit(seat, &participant).unwrap();
+            exchange.clients.admit(client_id, &participant).unwrap();
             granted.extend(&[participant.subject()]);
         }
         let last_words = program.machine().last_words();
         let last_words =
             last_words.map(|it| participant.enclose_bytes(Addressing::Plain, &[], 0, &it));
         program.machine().handle_connected(&all, self.now(time));
-        self.line = Some(Line { seat, inbox, granted, last_words, written: VecDeque::new() });
+        self.line = Some(Line { client_id, inbox, granted, last_words, written: VecDeque::new() });
         (self.due, self.has_connected) = (Some(time), true);
     }
 
-    /// Gives the machine one input, if there is any, and a turn if it is to have one. Gives whether
-    /// anything happened.
+    /// Returns the machine one input, if there is any, and a turn if it is to have one. Returns
+    /// whether anything happened.
     pub fn step(&mut self, mut daemon: Option<(&mut Exchange, Duration)>, time: Duration) -> bool {
         if time < self.stalled_until || !self.has_connected || self.has_ended {
             return false;
@@ -196,9 +197,9 @@ impl Process {
         let Some((line, (exchange, uptime))) = self.line.as_ref().zip(daemon.as_mut()) else {
             return false;
         };
-        let queue = &mut exchange.clients.client(line.seat).unwrap().queue;
+        let queue = &mut exchange.clients.client(line.client_id).unwrap().queue;
         match queue.next(*uptime) {
-            Some(Next::BusBatches(bus_batches)) => {
+            Some(NextFrame::BusBatches(bus_batches)) => {
                 queue.confirm();
                 for mut bytes in bus_batches {
                     program
@@ -208,7 +209,7 @@ impl Process {
                 true
             }
             // A machine only passes a loss on to its program.
-            Some(Next::Loss(_)) => true,
+            Some(NextFrame::Loss(_)) => true,
             None => false,
         }
     }
@@ -235,7 +236,7 @@ impl Process {
         assert!(self.due_turns < MOST_DUE_TURNS, "{:?} spins at {time:?}", machine.participant());
     }
 
-    /// Has the daemon take what was written, as far as it has room. Gives whether it took any.
+    /// Has the daemon take what was written, as far as it has room. Returns whether it took any.
     pub fn write(&mut self, exchange: &mut Exchange, uptime: Duration, time: Duration) -> bool {
         let Some(line) = &mut self.line else { return false };
         let waiting = line.written.len();

@@ -172,7 +172,7 @@ impl World {
         while self.network.step(end).is_some() {}
     }
 
-    /// Gives whether it was done in time.
+    /// Returns whether it was done in time.
     #[must_use]
     pub fn run_until(&mut self, limit: Duration, is_done: impl Fn() -> bool) -> bool {
         let began = self.time();

@@ -1,4 +1,4 @@
-//! Holding what a listener got against what was sent.
+//! Checks what a subscriber received across routes against what was published.
 
 use std::collections::BTreeMap;
 
@@ -81,7 +81,7 @@ pub fn audit(world: &World, listener: &Listener, is_early: bool, is_final: bool)
     Findings { delivered, losses, ..found }
 }
 
-/// Checks that each daemon's replies came once and in order, and gives how many came.
+/// Checks that each daemon's replies came once and in order, and returns how many came.
 pub fn audit_replies(requester: &Listener) -> u64 {
     let (mut last, mut count) = (BTreeMap::new(), 0);
     for heard in requester.log.borrow().iter() {

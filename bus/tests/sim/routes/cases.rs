@@ -1,6 +1,6 @@
-//! Single faults, each with the exact outcome.
+//! Tests of routing under single faults, each with its exact outcome.
 
-use tp_bus::parts::Terms;
+use tp_bus::parts::LinkPolicy;
 use tp_proto::bus::bus_batch::{Addressing, BusBatch};
 use tp_proto::bus::participant::{Participant, Role};
 use tp_proto::bus::{DaemonId, Inbox};
@@ -120,8 +120,9 @@ fn a_loss_that_a_faster_path_told_first_is_told_again_behind_the_slower_paths_me
 }
 
 #[test]
-fn a_report_of_a_loss_does_not_go_round_a_loop_whose_links_all_hold_pieces() {
-    // Each site takes FX the long way round, and the rest of a piece from the faster, direct link.
+fn a_report_of_a_loss_does_not_go_round_a_loop_whose_links_all_hold_fragments() {
+    // Each site takes FX the long way round, and the rest of a fragment from the faster, direct
+    // link.
     let mut plan = Plan::new(&[0, 1, 2].repeat(7), &[[0, 1], [1, 2], [2, 0]]);
     plan.routes
         .iter_mut()
@@ -257,8 +258,8 @@ fn what_a_reload_forbids_leaves_the_backlog_too() {
 /// Changes one end's filters while its link stays up.
 fn reload(world: &mut World, route: usize, end: usize, new: LinkFilters) {
     let (ends, time) = (world.plan.routes[route].ends, world.time());
-    let (peer, terms) = (world.id(ends[1 - end]).unwrap(), Terms::new(&new, None));
-    world.daemon(ends[end]).steer(time, |routes, _| routes.set_terms(peer, terms));
+    let (peer, policy) = (world.id(ends[1 - end]).unwrap(), LinkPolicy::new(&new, None));
+    world.daemon(ends[end]).with_routes(time, |routes, _| routes.set_policy(peer, policy));
     world.plan.routes[route].link_filters[end] = new;
 }
 
@@ -308,9 +309,10 @@ fn a_certified_listener_never_gets_a_note_without_what_another_route_allows() {
     let mut world = World::new(plan, ROOMY, 7);
     let (ordinary, certified) = (world.listen(5, "FX ORDER"), world.listen(5, "FX ORDER"));
     let listener = Participant::new(Role::Listener, "desk").unwrap();
-    world.daemon(5).admit(certified.seat, &listener);
-    let (sender, seat) = (Participant::new(Role::Sender, "s").unwrap(), world.listen(0, "").seat);
-    world.daemon(0).admit(seat, &sender);
+    world.daemon(5).admit(certified.client, &listener);
+    let (sender, client) =
+        (Participant::new(Role::Sender, "s").unwrap(), world.listen(0, "").client);
+    world.daemon(0).admit(client, &sender);
     world.run(millis(500));
     let send = |world: &mut World, host, bus_batch: BusBatch| {
         let time = world.time();

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use tp_bus::parts::{Client, Exchange, Granted, Next, Routes};
+use tp_bus::parts::{Client, Exchange, NextFrame, Permissions, Routes};
 use tp_bus::protocol::{Protocol, Settings};
 use tp_proto::batch::{BatchBuilder, BatchDecoder, Encoding, Entry};
 use tp_proto::bus::bus_batch::BusBatch;
@@ -17,6 +17,7 @@ use tp_proto::bus::{DaemonId, Inbox};
 use tp_proto::time::Timestamp;
 use tp_runtime::config::bus::BusSettings;
 
+use crate::daemon::send_all;
 use crate::network::{Datagram, Node};
 
 /// What a program has been given.
@@ -55,8 +56,8 @@ pub fn batch(source: DaemonId, messages: &[(u64, &str)], size: usize) -> (Vec<u8
     builder.finish()
 }
 
-fn anything() -> Granted {
-    Granted::new(&[">", "_CM.>"].map(String::from))
+fn anything() -> Permissions {
+    Permissions::new(&[">", "_CM.>"].map(String::from))
 }
 
 impl Daemon {
@@ -71,38 +72,39 @@ impl Daemon {
         let mut exchange = Exchange::new(id, Some(protocol));
         let (reliability, reliability_bytes) = (settings.reliability, backlog_bytes);
         let limits = BusSettings { reliability, reliability_bytes, ..BusSettings::default() };
-        exchange.steer(Duration::ZERO, |routes| routes.set_limits(&limits));
+        exchange.with_routes(Duration::ZERO, |routes| routes.set_limits(&limits));
         Self { id, exchange, started, programs: BTreeMap::new(), due: None }
     }
 
-    /// Runs something on the routes, with the daemon's own time.
-    pub fn steer<T>(
+    /// Calls `action` on the routes, with the daemon's own time.
+    pub fn with_routes<T>(
         &mut self,
         time: Duration,
         action: impl FnOnce(&mut Routes, Duration) -> T,
     ) -> T {
         let now = time - self.started;
-        self.exchange.steer(now, |routes| action(routes, now))
+        self.exchange.with_routes(now, |routes| action(routes, now))
     }
 
-    /// Gives its seat and its inbox.
+    /// Returns its client id and its inbox.
     pub fn join(&mut self, filters: &[String], log: Log, answers: bool) -> (u32, Inbox) {
         let inbox = Inbox { daemon: self.id, secret: Rc::as_ptr(&log) as u64, request: 0 };
         let clients = &mut self.exchange.clients;
-        let seat = clients.join(Client::new(Default::default(), anything(), inbox, Rc::default()));
-        clients.listen(seat, filters.iter().map(|it| it.parse().unwrap()).collect()).unwrap();
-        clients.client(seat).unwrap().has_asked = filters.is_empty();
-        self.programs.insert(seat, Program { log, answers });
-        (seat, inbox)
+        let client =
+            clients.join(Client::new(Default::default(), anything(), inbox, Rc::default()));
+        clients.subscribe(client, filters.iter().map(|it| it.parse().unwrap()).collect()).unwrap();
+        clients.client(client).unwrap().has_sent_request = filters.is_empty();
+        self.programs.insert(client, Program { log, answers });
+        (client, inbox)
     }
 
-    pub fn admit(&mut self, seat: u32, participant: &Participant) {
-        self.exchange.clients.admit(seat, participant).unwrap();
+    pub fn admit(&mut self, client: u32, participant: &Participant) {
+        self.exchange.clients.admit(client, participant).unwrap();
     }
 
-    pub fn leave(&mut self, seat: u32) {
-        self.exchange.clients.leave(seat);
-        self.programs.remove(&seat);
+    pub fn leave(&mut self, client: u32) {
+        self.exchange.clients.leave(client);
+        self.programs.remove(&client);
     }
 
     pub fn has_room(&self) -> bool {
@@ -115,13 +117,15 @@ impl Daemon {
 
     fn run_programs(&mut self, time: Duration) {
         let mut replies = Vec::new();
-        for (&seat, program) in &self.programs {
-            let (queue, mut log) =
-                (&mut self.exchange.clients.client(seat).unwrap().queue, program.log.borrow_mut());
+        for (&client, program) in &self.programs {
+            let (queue, mut log) = (
+                &mut self.exchange.clients.client(client).unwrap().queue,
+                program.log.borrow_mut(),
+            );
             while let Some(next) = queue.next(time - self.started) {
-                let bus_batches = match next {
-                    Next::BusBatches(bus_batches) => bus_batches,
-                    Next::Loss(loss) => {
+                let batches = match next {
+                    NextFrame::BusBatches(batches) => batches,
+                    NextFrame::Loss(loss) => {
                         assert!(!loss.is_slow);
                         log.push(Heard::Loss(loss.count));
                         continue;
@@ -129,7 +133,7 @@ impl Daemon {
                 };
                 queue.confirm();
                 for bus_batch in
-                    bus_batches.into_iter().map(|mut it| BusBatch::split_from(&mut it).unwrap())
+                    batches.into_iter().map(|mut it| BusBatch::split_from(&mut it).unwrap())
                 {
                     let reply = bus_batch.reply().filter(|_| program.answers);
                     for (source, id, subject) in messages(&bus_batch) {
@@ -146,7 +150,7 @@ impl Daemon {
     }
 }
 
-/// Each message's source, id and subject. A note has no source.
+/// Each message's source, id and subject. A control message has no source.
 pub fn messages(bus_batch: &BusBatch) -> Vec<(DaemonId, u64, String)> {
     let (mut decoder, batch) = (BatchDecoder::default(), bus_batch.batch());
     let entries = std::iter::from_fn(|| decoder.next(batch).unwrap()).map(|it| it.entry(batch));
@@ -170,12 +174,7 @@ impl Node for Daemon {
         self.run_programs(time);
         let protocol = self.exchange.protocol.as_mut().unwrap();
         protocol.advance(now);
-        while let Some(mut transmit) = protocol.poll_transmit() {
-            while !transmit.bytes.is_empty() {
-                let length = transmit.bytes.len().min(transmit.datagram_bytes);
-                send(transmit.to, transmit.bytes.split_to(length));
-            }
-        }
+        send_all(protocol, send);
         self.exchange.take_events(now);
         self.run_programs(time);
         self.due = self.exchange.routes_deadline();

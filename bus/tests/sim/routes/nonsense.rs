@@ -1,4 +1,5 @@
-//! A neighbour, or a daemon of the same network, that says what no sound one would.
+//! Tests that routing survives malformed input from a neighbour, or from a daemon of the same
+//! network.
 
 use fastrand::Rng;
 use tp_proto::bus::DaemonId;
@@ -22,7 +23,7 @@ fn texts(random: &mut Rng) -> Vec<String> {
     TEXTS.iter().chain(&["a..b"]).filter(|_| random.bool()).map(|it| it.to_string()).collect()
 }
 
-fn piece(random: &mut Rng, ids: &[DaemonId]) -> RouteFragment {
+fn fragment(random: &mut Rng, ids: &[DaemonId]) -> RouteFragment {
     let subjects: Vec<_> =
         (0..random.u64(1..4)).map(|id| (id, TEXTS[random.usize(1..3)])).collect();
     let odd = [(0, TEXTS[random.usize(4..8)])];
@@ -84,20 +85,25 @@ fn nonsense_harms_no_daemon() {
         let ids: Vec<_> = world.network.hosts().filter_map(|host| world.id(host)).collect();
         for _ in 0..20_000 {
             let (peer, time) = (ids[random.choice([2, 4]).unwrap()], world.time());
-            let (piece, word) = (piece(&mut random, &ids), word(&mut random, &ids));
+            let (fragment, word) = (fragment(&mut random, &ids), word(&mut random, &ids));
             match random.u8(..20) {
-                0 => _ = world.daemon(0).steer(time, |it, now| it.handle_word(peer, word, now)),
+                0 => {
+                    _ = world
+                        .daemon(0)
+                        .with_routes(time, |it, now| it.handle_message(peer, word, now))
+                }
                 1 | 2 => {
                     let to = random.bool().then_some(ids[0]);
-                    let carrier = if random.bool() { word.carrier(to) } else { piece.carrier(to) };
+                    let carrier =
+                        if random.bool() { word.carrier(to) } else { fragment.carrier(to) };
                     world.daemon(1).exchange.protocol.as_mut().unwrap().publish(to, carrier, time);
                 }
                 3 => world.run(millis(1)),
                 _ => {
                     let mut frame = 0u64.to_le_bytes().to_vec();
-                    piece.encode_head(&mut frame);
-                    frame.extend(piece.bus_batch().iter().flat_map(|it| it.bytes()));
-                    _ = world.daemon(0).exchange.handle_pieces(peer, frame.into(), time);
+                    fragment.encode_head(&mut frame);
+                    frame.extend(fragment.bus_batch().iter().flat_map(|it| it.bytes()));
+                    _ = world.daemon(0).exchange.handle_fragments(peer, frame.into(), time);
                 }
             }
         }

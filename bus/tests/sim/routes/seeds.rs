@@ -1,4 +1,4 @@
-//! Random networks, filters, traffic and faults.
+//! Randomized tests of routing. A seed chooses the networks, filters, traffic and faults.
 
 use super::audit::{audit, audit_replies};
 use super::daemon::Heard;
@@ -26,15 +26,15 @@ fn each_message_comes_once_and_in_order_or_its_gap_is_reported() {
     sweep(36, history);
 }
 
-/// In these histories, a router dies while a spare path holds the pieces from before that.
+/// In these histories, a router dies while a spare path holds the fragments from before that.
 #[test]
-fn a_loss_is_told_again_behind_the_pieces_that_its_report_has_overtaken() {
+fn a_loss_is_told_again_behind_the_fragments_that_its_report_has_overtaken() {
     assert!([416, 712, 826].iter().all(|&seed| history(seed, false)["missed"] > 0));
 }
 
 /// In these, a new listener has begun when a path that has yet to hear of it takes over.
 #[test]
-fn a_change_to_a_path_that_follows_older_wants_is_told_as_a_loss() {
+fn a_change_to_a_path_that_follows_older_interest_is_told_as_a_loss() {
     assert!([550, 707].iter().all(|&seed| history(seed, false)["missed"] > 0));
 }
 
@@ -101,7 +101,8 @@ fn history(seed: u64, is_traced: bool) -> Counts {
     heal(&mut world);
     for (listener, is_early, has_left) in &listeners {
         let found = audit(&world, listener, *is_early, !has_left && world.is_running(listener));
-        // With a spare path, a link that breaks while a new filter is on its way leaves a doubt.
+        // With a spare path, a link that breaks while a new filter is on its way leaves a loss
+        // report.
         let is_safe = harm == Harm::Gentle && (*is_early || world.plan.is_tree());
         assert!(!is_safe || found.missed == 0, "host {} missed some", listener.host);
         assert!(
@@ -205,7 +206,7 @@ fn heal(world: &mut World) {
     world.run(RELIABILITY + seconds(4));
 }
 
-/// Each listener gets all that is allowed from now on, so no want has been forgotten.
+/// Each listener gets all that is allowed from now on, so no interest has been forgotten.
 fn check_service(world: &mut World, listeners: &[Listener]) {
     let listeners: Vec<_> = listeners.iter().filter(|it| world.is_running(it)).collect();
     listeners.iter().for_each(|it| it.log.borrow_mut().clear());
@@ -223,7 +224,7 @@ fn check_service(world: &mut World, listeners: &[Listener]) {
     }
 }
 
-/// Once nobody listens, no want is left going round, and the links carry only keep-alives.
+/// Once nobody listens, no interest is left going round, and the links carry only keep-alives.
 fn check_silence(world: &mut World) {
     world.run(seconds(2));
     let before = world.frames_sent();

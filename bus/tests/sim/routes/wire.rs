@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use tp_bus::parts::{Outgoing, Shared};
+use tp_bus::parts::{LinkHandle, Outgoing};
 use tp_proto::bus::DaemonId;
 use tp_proto::bus::route::{RouteFragment, RouteMessage};
 use tp_proto::wire;
@@ -17,7 +17,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 struct Frame {
     arrives: Duration,
-    is_word: bool,
+    is_message: bool,
     bytes: Bytes,
 }
 
@@ -29,7 +29,7 @@ pub struct Way {
     /// The daemon that this end believes itself connected to, and the last that it was.
     pub peer: Option<DaemonId>,
     pub last_peer: Option<DaemonId>,
-    pub shared: Shared,
+    pub handle: LinkHandle,
     /// The frames that it has sent, other than keep-alives, and the messages in them.
     pub frames_sent: u64,
     pub messages_sent: u64,
@@ -65,18 +65,18 @@ impl Wire {
         let way = &mut self.ways[end];
         while let Some(peer) = way.peer
             && way.frames.iter().map(|it| it.bytes.len()).sum::<usize>() < BUFFER_BYTES
-            && let Some(outgoing) = daemon.steer(time, |it, now| it.poll_outgoing(peer, now))
+            && let Some(outgoing) = daemon.with_routes(time, |it, now| it.poll_outgoing(peer, now))
         {
             let mut bytes = Vec::new();
             match &outgoing {
-                Outgoing::RouteMessage(word) => wire::encode_into(word, &mut bytes),
-                Outgoing::Pieces(parts) => bytes = parts.concat(),
+                Outgoing::RouteMessage(message) => wire::encode_into(message, &mut bytes),
+                Outgoing::Fragments(parts) => bytes = parts.concat(),
             }
-            let (is_word, bytes) =
+            let (is_message, bytes) =
                 (matches!(outgoing, Outgoing::RouteMessage(_)), Bytes::from(bytes));
             way.frames_sent +=
                 u64::from(!matches!(outgoing, Outgoing::RouteMessage(RouteMessage::Received(_))));
-            for subject in subjects(bytes.clone()).filter(|_| !is_word) {
+            for subject in subjects(bytes.clone()).filter(|_| !is_message) {
                 way.messages_sent += 1;
                 assert!(
                     subject.starts_with('_') || route.allows(end, &subject),
@@ -87,34 +87,34 @@ impl Wire {
                 + Duration::from_secs_f64(bytes.len() as f64 / self.bytes_per_second);
             // Writes to a broken connection go nowhere.
             if self.broken.is_none() {
-                way.frames.push_back(Frame { arrives: way.free + self.delay, is_word, bytes });
+                way.frames.push_back(Frame { arrives: way.free + self.delay, is_message, bytes });
             }
         }
     }
 
-    /// Gives one end what has arrived from the other.
+    /// Returns one end what has arrived from the other.
     pub fn receive(&mut self, end: usize, daemon: &mut Daemon, time: Duration) {
         let Some(peer) = self.ways[end].peer.filter(|_| time >= self.stalled_until) else { return };
         let frames = &mut self.ways[1 - end].frames;
         while let Some(frame) =
-            frames.pop_front_if(|it| it.arrives <= time && (it.is_word || daemon.has_room()))
+            frames.pop_front_if(|it| it.arrives <= time && (it.is_message || daemon.has_room()))
         {
-            let handled = match frame.is_word {
-                true => daemon.steer(time, |it, now| {
-                    it.handle_word(peer, wire::decode(&frame.bytes).unwrap(), now)
+            let handled = match frame.is_message {
+                true => daemon.with_routes(time, |it, now| {
+                    it.handle_message(peer, wire::decode(&frame.bytes).unwrap(), now)
                 }),
-                false => daemon.exchange.handle_pieces(peer, frame.bytes, time - daemon.started),
+                false => daemon.exchange.handle_fragments(peer, frame.bytes, time - daemon.started),
             };
             handled.unwrap();
         }
     }
 }
 
-/// The subjects in a frame of pieces. It is read only as they are asked for.
+/// The subjects in a frame of fragments. It is read only as they are asked for.
 fn subjects(mut frame: Bytes) -> impl Iterator<Item = String> {
     frame.advance(frame.len().min(size_of::<u64>()));
-    let pieces = std::iter::from_fn(move || RouteFragment::split_from(&mut frame).ok());
-    pieces
+    let fragments = std::iter::from_fn(move || RouteFragment::split_from(&mut frame).ok());
+    fragments
         .flat_map(|it| it.bus_batch().map(messages).unwrap_or_default())
         .map(|(.., subject)| subject)
 }

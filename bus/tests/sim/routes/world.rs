@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
-use tp_bus::parts::Terms;
+use tp_bus::parts::LinkPolicy;
 use tp_bus::protocol::Settings;
 use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::{DaemonId, Inbox};
@@ -35,7 +35,7 @@ pub struct Listener {
     pub daemon: DaemonId,
     pub filters: Vec<String>,
     pub log: Log,
-    pub seat: u32,
+    pub client: u32,
     pub inbox: Inbox,
 }
 
@@ -131,8 +131,8 @@ impl World {
         let (filters, log) =
             (Vec::from_iter(filters.split_whitespace().map(String::from)), Log::default());
         let daemon = self.daemon(host);
-        let (seat, inbox) = daemon.join(&filters, log.clone(), answers);
-        Listener { host, daemon: daemon.id, filters, log, seat, inbox }
+        let (client, inbox) = daemon.join(&filters, log.clone(), answers);
+        Listener { host, daemon: daemon.id, filters, log, client, inbox }
     }
 
     pub fn is_running(&self, listener: &Listener) -> bool {
@@ -141,11 +141,11 @@ impl World {
 
     pub fn leave(&mut self, listener: &Listener) {
         if self.is_running(listener) {
-            self.daemon(listener.host).leave(listener.seat);
+            self.daemon(listener.host).leave(listener.client);
         }
     }
 
-    /// Publishes one parcel, unless the host has no daemon or no room.
+    /// Publishes one batch, unless the host has no daemon or no room.
     pub fn publish(
         &mut self,
         host: usize,
@@ -185,15 +185,15 @@ impl World {
             let Some(daemon) = self.network.node_mut(route.ends[end]) else { continue };
             let way = &mut wire.ways[end];
             if let Some(peer) = way.peer.take_if(|_| is_noticed[end] || is_made) {
-                daemon.steer(time, |routes, now| routes.handle_disconnected(peer, now));
+                daemon.with_routes(time, |routes, now| routes.handle_disconnected(peer, now));
             }
             if let Some(peer) = ids[1 - end].filter(|_| is_made) {
-                let (terms, session) =
-                    (Terms::new(&route.link_filters[end], None), self.random.u64(..));
+                let (policy, session) =
+                    (LinkPolicy::new(&route.link_filters[end], None), self.random.u64(..));
                 let former = way.last_peer.replace(peer).filter(|&it| it != peer);
-                daemon.steer(time, |routes, now| {
+                daemon.with_routes(time, |routes, now| {
                     former.inspect(|&it| routes.close(it, now));
-                    routes.handle_connected(peer, session, terms, way.shared.clone(), now);
+                    routes.handle_connected(peer, session, policy, way.handle.clone(), now);
                 });
                 way.peer = Some(peer);
             }

@@ -1,4 +1,4 @@
-//! Registration, names and ledgers' identities.
+//! Tests of certified delivery: registration, names, and the identities of ledgers.
 
 use tp_client::ErrorKind;
 use tp_client::bus::certified::Notice;

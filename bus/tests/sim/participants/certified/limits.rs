@@ -1,4 +1,4 @@
-//! Ledgers, disks and queues that fill.
+//! Tests of certified delivery when ledgers, disks and queues fill.
 
 use tp_client::bus::LossCause;
 use tp_client::bus::certified::Notice;
@@ -113,7 +113,7 @@ fn a_listener_that_takes_nothing_holds_only_so_much() {
 fn a_slow_listener_gets_a_backlog_that_is_larger_than_its_queues() {
     let mut stage = Stage::new();
     (stage.desk.store.disk, stage.desk.store.limit_bytes) = (None, 1 << 30);
-    stage.authenticator.pace = millis(20);
+    stage.gate.pace = millis(20);
     let (sender, listener) = (stage.expectant_sender(), stage.listener());
     stage.publish(&sender, 120, Draft { bytes: 256 << 10, ..Draft::SMALL });
     stage.settle(&sender);

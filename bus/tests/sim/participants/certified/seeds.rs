@@ -1,4 +1,5 @@
-//! Histories that a seed chooses: the senders and listeners, their traffic and the faults.
+//! Randomized tests of certified delivery. A seed chooses the senders and listeners, their traffic
+//! and the faults.
 
 use std::collections::BTreeSet;
 use std::time::Duration;

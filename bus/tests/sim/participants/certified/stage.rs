@@ -1,5 +1,5 @@
-//! The setting for tests of single cases: a sender, `desk`, on host 0, and a listener, `authenticator`, on
-//! host 1.
+//! The setup for single tests of certified delivery: a sender, `desk`, on host 0, and a listener,
+//! `gate`, on host 1.
 
 use super::listener::Listener;
 use super::sender::Sender;
@@ -10,16 +10,16 @@ use crate::{millis, seconds};
 pub struct Stage {
     pub world: World,
     pub desk: SenderPlan,
-    pub authenticator: ListenerPlan,
+    pub gate: ListenerPlan,
 }
 
 impl Stage {
     pub fn new() -> Self {
         let (mut world, audit) = (World::new(3, 0), SharedAudit::default());
         let desk = SenderPlan::new("desk", &mut world, &audit);
-        let authenticator = ListenerPlan::new("gate", &mut world, &audit);
-        audit.borrow_mut().listen("gate", authenticator.filter);
-        Self { world, desk, authenticator }
+        let gate = ListenerPlan::new("gate", &mut world, &audit);
+        audit.borrow_mut().listen("gate", gate.filter);
+        Self { world, desk, gate }
     }
 
     pub fn sender(&mut self) -> Started<Sender> {
@@ -36,7 +36,7 @@ impl Stage {
     }
 
     pub fn listener(&mut self) -> Started<Listener> {
-        let listener = self.authenticator.start(&mut self.world, 1).unwrap();
+        let listener = self.gate.start(&mut self.world, 1).unwrap();
         self.world.run(millis(1));
         listener
     }

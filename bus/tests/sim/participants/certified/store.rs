@@ -1,4 +1,4 @@
-//! Where a party's ledger lives from one run to the next.
+//! The simulated storage that keeps a participant's ledger from one run to the next.
 
 use anyhow::{Result, ensure};
 use tp_client::bus::certified::{Job, Ledger, Outcome};

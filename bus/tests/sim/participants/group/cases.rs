@@ -1,4 +1,4 @@
-//! Single things that happen to a group.
+//! Tests of single events in a fault-tolerant group.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! A program that works while it is told to, and one that watches.
+//! Simulated programs for group tests: a member that works while it is active, and a monitor.
 
 use std::ops::Range;
 use std::time::Duration;

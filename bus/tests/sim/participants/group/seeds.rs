@@ -1,4 +1,5 @@
-//! Histories that a seed chooses: rounds of faults, each followed by an orderly change.
+//! Randomized tests of fault-tolerant groups. A seed chooses rounds of faults, each followed by an
+//! orderly change.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! One group, with a monitor, and what can be required of it.
+//! A simulated fault-tolerant group with a monitor, and the checks that tests make of it.
 
 use std::collections::BTreeSet;
 use std::time::Duration;

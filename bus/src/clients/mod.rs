@@ -1,0 +1,204 @@
+//! The table of connected programs, with each one's subscription filters and queue. `fan_out` puts
+//! each batch into the right queues, and `backpressure` handles queues that fill.
+
+mod backpressure;
+mod drain_rate;
+mod fan_out;
+mod queue;
+
+use std::cmp::Reverse;
+use std::rc::Rc;
+use std::time::Duration;
+
+use foldhash::HashSet;
+use tokio::sync::Notify;
+use tp_proto::batch::BatchBuilder;
+use tp_proto::bus::participant::Participant;
+use tp_proto::bus::republished::is_trailer;
+use tp_proto::bus::stats::{BusTotals, ClientStats};
+use tp_proto::bus::{Inbox, is_reserved};
+use tp_proto::subject::Filter;
+use tp_proto::wire::{Code, Refusal};
+
+pub(crate) use self::backpressure::FullQueues;
+pub(crate) use self::drain_rate::CAPTURE_LIMIT;
+pub use self::fan_out::Recipients;
+use self::queue::MemoryMeter;
+pub use self::queue::{NextFrame, Queue};
+use crate::authorization::Permissions;
+use crate::subject_trie::SubjectTrie;
+
+/// The most elements in all filters together.
+const MAX_ELEMENTS: usize = 1_000_000;
+
+/// One program's connection.
+#[derive(Default)]
+pub struct Client {
+    /// The queue's counts in it are filled in only by [`Clients::stats`].
+    pub stats: ClientStats,
+    pub queue: Queue,
+    /// Tells its task that the queue has changed.
+    wake: Rc<Notify>,
+    pub(crate) granted: Permissions,
+    inbox: Inbox,
+    filters: HashSet<Filter>,
+    /// How many of the filters can match a message from another daemon.
+    remote_filters: usize,
+    pub has_sent_request: bool,
+    /// A capture is not given what a stream has republished.
+    pub is_capture: bool,
+    is_participant: bool,
+    /// How many dropped messages have been reported in an advisory.
+    reported_drops: u64,
+    /// The topic numbers that it matches in the batch being routed.
+    wanted: Vec<u16>,
+}
+
+impl Client {
+    pub fn new(stats: ClientStats, granted: Permissions, inbox: Inbox, wake: Rc<Notify>) -> Self {
+        Self { stats, wake, granted, inbox, ..Self::default() }
+    }
+
+    /// One of its filters that is only partly granted, if there is any.
+    pub fn too_wide(&self) -> Option<Filter> {
+        self.filters.iter().filter(|it| !self.granted.contains(it)).min().cloned()
+    }
+}
+
+/// All connected programs, by client id. The limit on connections bounds these tables.
+#[derive(Default)]
+pub struct Clients {
+    clients: Vec<Option<Client>>,
+    trie: SubjectTrie,
+    elements: usize,
+    /// Rises whenever a filter comes or goes.
+    pub changes: u64,
+    meter: MemoryMeter,
+    age: u64,
+    /// The queues that have been filled since this was last taken.
+    filled: FullQueues,
+    /// When a publisher was last told to wait.
+    last_wait: Option<Duration>,
+    /// The largest batch since this was last reset.
+    pub largest_bytes: usize,
+    pub totals: BusTotals,
+    builder: BatchBuilder,
+}
+
+impl Clients {
+    pub fn join(&mut self, client: Client) -> u32 {
+        let id = self.clients.iter().position(Option::is_none).unwrap_or_else(|| {
+            self.clients.push(None);
+            self.clients.len() - 1
+        });
+        self.trie.insert(&client.inbox.filter(), id as u32);
+        self.clients[id] = Some(client);
+        id as u32
+    }
+
+    /// Takes away all of a client's filters.
+    pub fn unsubscribe_all(&mut self, id: u32) {
+        let filters = self.client(id).map(|it| it.filters.iter().cloned().collect());
+        self.unsubscribe(id, filters.unwrap_or_default());
+    }
+
+    pub fn leave(&mut self, id: u32) {
+        self.unsubscribe_all(id);
+        if let Some(client) = self.clients.get_mut(id as usize).and_then(Option::take) {
+            self.trie.remove(&client.inbox.filter(), id);
+        }
+    }
+
+    pub fn client(&mut self, id: u32) -> Option<&mut Client> {
+        self.clients.get_mut(id as usize)?.as_mut()
+    }
+
+    /// Adds all of the filters, or none.
+    pub fn subscribe(&mut self, id: u32, filters: Vec<Filter>) -> Result<(), Refusal> {
+        let Some(Some(client)) = self.clients.get_mut(id as usize) else { return Ok(()) };
+        let new = filters.iter().filter(|filter| !client.filters.contains(*filter));
+        if self.elements + new.map(elements).sum::<usize>() > MAX_ELEMENTS {
+            return Err(Code::LIMIT.because(format!(
+                "the filters of all of the bus's subscribers may have {MAX_ELEMENTS} elements in \
+                 all; use wildcards, or end some subscribers"
+            )));
+        }
+        for filter in filters {
+            if !client.filters.contains(&filter) {
+                self.trie.insert(filter.as_str(), id);
+                self.elements += elements(&filter);
+                self.changes += 1;
+                client.remote_filters += usize::from(can_match_remote(&filter));
+                client.filters.insert(filter);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn unsubscribe(&mut self, id: u32, filters: Vec<Filter>) {
+        let Some(Some(client)) = self.clients.get_mut(id as usize) else { return };
+        for filter in filters {
+            if client.filters.remove(&filter) {
+                self.trie.remove(filter.as_str(), id);
+                self.elements -= elements(&filter);
+                self.changes += 1;
+                client.remote_filters -= usize::from(can_match_remote(&filter));
+            }
+        }
+    }
+
+    /// Every program's filters.
+    pub fn filters(&self) -> impl Iterator<Item = &Filter> {
+        self.clients.iter().flatten().flat_map(|it| &it.filters)
+    }
+
+    /// Subscribes a participant to the control messages for its role. Drops what was queued before,
+    /// since that came without them.
+    pub fn admit(&mut self, id: u32, participant: &Participant) -> Result<(), Refusal> {
+        let filters = participant.filters();
+        self.subscribe(id, filters.iter().flat_map(|it| it.parse()).collect())?;
+        if let Some(client) = self.client(id) {
+            client.granted.extend(&filters);
+            (client.queue, client.is_participant) = (Queue::default(), true);
+            client.wake.notify_one();
+        }
+        Ok(())
+    }
+
+    /// The name of each client that has lost messages since the last call, and how many.
+    pub fn take_slow(&mut self) -> Vec<(String, u64)> {
+        let slow =
+            self.clients.iter_mut().flatten().filter(|it| it.queue.dropped > it.reported_drops);
+        let take = |it: &mut Client| {
+            it.queue.dropped - std::mem::replace(&mut it.reported_drops, it.queue.dropped)
+        };
+        slow.map(|client| (client.stats.name.clone(), take(client))).collect()
+    }
+
+    pub fn queued_bytes(&self) -> u64 {
+        self.meter.bytes() as u64
+    }
+
+    pub fn stats(&self) -> Vec<ClientStats> {
+        let describe = |it: &Client| ClientStats {
+            filters: it.filters.len() as u64,
+            delivered: it.queue.delivered,
+            dropped: it.queue.dropped,
+            queued_bytes: it.queue.bytes() as u64,
+            lag: it.queue.lag(),
+            ..it.stats.clone()
+        };
+        let mut stats: Vec<_> = self.clients.iter().flatten().map(describe).collect();
+        stats.sort_by_cached_key(|it| (Reverse((it.queued_bytes, it.lag)), it.name.clone()));
+        stats
+    }
+}
+
+/// Whether it can match a message from another daemon.
+fn can_match_remote(filter: &Filter) -> bool {
+    !is_reserved(filter.as_str().as_bytes()) || is_trailer(filter.as_str().as_bytes())
+}
+
+fn elements(filter: &Filter) -> usize {
+    filter.as_str().split('.').count()
+}
