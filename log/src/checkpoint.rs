@@ -1,5 +1,5 @@
-//! The checkpoint file: a snapshot from the middle of the newest segment, which saves recovery
-//! from reading that segment up to there. One that is missing or unreadable costs only that time.
+//! Reads and writes the checkpoint file, which holds the log's state as of a record in the newest
+//! segment so that recovery can start there. A missing or unreadable one only slows recovery.
 //!
 //! It is a CRC-32C of the rest, the format version as a little-endian 32-bit number, and then CBOR.
 //! It is written only once the record that it follows is durable.
@@ -9,8 +9,9 @@ use tp_proto::position::{Position, StreamId};
 use tp_proto::record::{Anchor, checksum};
 use tp_proto::wire;
 
-use crate::error::{Context, LogError};
-use crate::segment::{DRAFT_SUFFIX, FORMAT_VERSION, write_draft};
+use crate::error::{Context, Result};
+use crate::files::{TEMP_SUFFIX, write_temp};
+use crate::segment::FORMAT_VERSION;
 use crate::state::State;
 use crate::storage::{Access, File, Storage};
 
@@ -23,7 +24,7 @@ const MAX_BYTES: usize = 1 << 30;
 pub(crate) struct Checkpoint<T = State> {
     #[n(0)]
     pub stream: StreamId,
-    /// The last record that the state takes in.
+    /// The last record that has been applied to the state.
     #[n(1)]
     pub anchor: Anchor,
     #[n(2)]
@@ -31,13 +32,13 @@ pub(crate) struct Checkpoint<T = State> {
 }
 
 impl Checkpoint {
-    /// How much of its segment it shows to have been synced, and the position that that reaches.
-    pub fn vouches_for(&self) -> (u64, Option<Position>) {
+    /// The offset up to which it proves its segment was synced, and the position at that point.
+    pub fn synced_extent(&self) -> (u64, Option<Position>) {
         (u64::from(self.anchor.offset) + 1, Some(self.state.head.next))
     }
 }
 
-/// A file's bytes: the checksum, the version, and `value`.
+/// Encodes `value` as a file's contents, after a checksum and the format version.
 pub(crate) fn seal(value: &impl Encode<()>) -> Vec<u8> {
     let mut bytes = [[0; 4], FORMAT_VERSION.to_le_bytes()].concat();
     wire::encode_into(value, &mut bytes);
@@ -46,12 +47,12 @@ pub(crate) fn seal(value: &impl Encode<()>) -> Vec<u8> {
     bytes
 }
 
-/// Gives the directory's checkpoint, if it has a whole one.
+/// Returns the directory's checkpoint, if it has an intact one.
 pub(crate) fn read(storage: &impl Storage) -> Option<Checkpoint> {
     read_sealed(storage, FILE)
 }
 
-/// Gives the value in a file that [`seal`] made, if that is there and whole.
+/// Decodes a file that [`seal`] encoded, if it exists and is intact.
 pub(crate) fn read_sealed<T: for<'a> Decode<'a, ()>>(
     storage: &impl Storage,
     name: &str,
@@ -66,9 +67,9 @@ pub(crate) fn read_sealed<T: for<'a> Decode<'a, ()>>(
     (known && u32::from_le_bytes(*sum) == checksum(rest)).then(|| wire::decode(body).ok())?
 }
 
-/// Replaces a file whole. The directory is not synced, since an old checkpoint would do too.
-pub(crate) fn write(storage: &impl Storage, name: &str, bytes: &[u8]) -> Result<(), LogError> {
-    let draft = [name, DRAFT_SUFFIX].concat();
-    write_draft(storage, &draft, &[bytes])?;
-    storage.rename(&draft, name).context("replace", &storage.path().join(name))
+/// Replaces a file atomically. The directory is not synced, since an old checkpoint is valid too.
+pub(crate) fn write(storage: &impl Storage, name: &str, bytes: &[u8]) -> Result<()> {
+    let temp_file = [name, TEMP_SUFFIX].concat();
+    write_temp(storage, &temp_file, &[bytes])?;
+    storage.rename(&temp_file, name).context("replace", &storage.path().join(name))
 }

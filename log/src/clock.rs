@@ -1,7 +1,8 @@
-//! A wall clock that is checked against the time since boot, so that a brief step does no harm.
+//! Filters out brief steps of the wall clock by comparing it with the time since boot, so that a
+//! wrong clock cannot trigger retention or a roll.
 //!
-//! When the two clocks disagree, the time goes on from where it was. A step is accepted only once
-//! it has lasted as long as it is large, or [`LONGEST_WAIT`] if that is less.
+//! When the two clocks disagree, time keeps advancing from the last accepted reading. A step is
+//! accepted only once it has lasted as long as it is large, or [`LONGEST_WAIT`] if that is less.
 
 use std::fmt;
 use std::time::Duration;
@@ -33,13 +34,14 @@ pub struct Now {
 }
 
 impl Now {
-    /// The timer time that has passed since `uptime`.
+    /// The time that has passed since `uptime`.
+    #[inline]
     pub fn since(self, uptime: Duration) -> Duration {
         self.uptime.saturating_sub(uptime)
     }
 }
 
-/// Every field that is a `Duration` is an uptime.
+/// The filtered wall clock. Each moment that is stored as a `Duration` is an uptime.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Clock {
     /// The last reading of the wall clock that was accepted, and when that was.
@@ -55,7 +57,7 @@ pub struct Clock {
     event: Option<ClockEvent>,
 }
 
-/// A large step forward. If the clock was behind until then, what it dated looks older than it is.
+/// A large step forward. If the clock was behind before it, older records seem older than they are.
 #[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
 pub struct Jump {
     /// The time just after it.
@@ -75,13 +77,13 @@ impl Jump {
         self.to.since(other.to) >= LARGE_STEP
     }
 
-    /// One that allows for an `earlier` step too, if things dated before that are still kept.
+    /// Adds an `earlier` jump's size to this one, if records from before that jump are still kept.
     pub fn including(self, earlier: Self, oldest: Timestamp) -> Self {
         let more = if oldest < earlier.to { earlier.seconds } else { 0 };
         Self { seconds: self.seconds.saturating_add(more), ..self }
     }
 
-    /// The latest date that shows a thing to be from before `time`, even if the clock was behind.
+    /// The latest timestamp that proves a record predates `time`, even if the clock was behind.
     pub fn surely_before(self, time: Timestamp) -> Timestamp {
         if time < self.to { time.minus(Duration::from_secs(self.seconds)) } else { time }
     }
@@ -108,7 +110,7 @@ impl Clock {
         }
     }
 
-    /// The time to go by.
+    /// Returns the current time, ignoring a step that has not yet been accepted.
     pub fn read(&mut self, now: Now) -> Timestamp {
         let expected = self.expected(now);
         let step = now.wall.since(expected).max(expected.since(now.wall));
@@ -141,7 +143,7 @@ impl Clock {
         self.jumped.map(|(to, size)| Jump::new(Timestamp::from_nanos(to), size))
     }
 
-    /// One that has yet to be accepted. A clock that is made now would accept it unawares.
+    /// A jump that has not been accepted yet. The next process's clock would accept it unnoticed.
     pub fn pending_jump(&self, now: Now) -> Option<Jump> {
         let size = now.wall.since(self.expected(now));
         (size >= LARGE_STEP).then(|| Jump::new(now.wall, size))
@@ -149,9 +151,9 @@ impl Clock {
 
     /// Whether something that seems to be `age` old may be deleted for that reason.
     ///
-    /// Once the clock has been steady for `age`, such a thing really is that old: either it was
-    /// there all that while, or this clock gave it its time.
-    pub fn is_sure_of(&self, age: Duration, now: Now) -> bool {
+    /// Once the clock has been steady for `age`, such a record really is that old: either it has
+    /// existed for all that time, or this clock gave it its timestamp.
+    pub fn trusts_age(&self, age: Duration, now: Now) -> bool {
         self.stepped_at.is_none() && now.since(self.steady_since) >= age.min(PROBATION)
     }
 
@@ -197,10 +199,10 @@ mod tests {
             assert_eq!(clock.read(now(wrong, 4000)), time(104_000));
             assert!(matches!(clock.poll_event(), Some(ClockEvent::Stepped { .. })));
             assert_eq!(clock.read(now(wrong + 899, 4899)), time(104_899));
-            assert!(!clock.is_sure_of(WEEK, now(0, 4899)) && clock.poll_event().is_none());
+            assert!(!clock.trusts_age(WEEK, now(0, 4899)) && clock.poll_event().is_none());
             assert_eq!(clock.read(now(104_900, 4900)), time(104_900));
             assert_eq!(clock.poll_event(), Some(ClockEvent::Returned));
-            assert!(clock.is_sure_of(WEEK, now(0, 4900)));
+            assert!(clock.trusts_age(WEEK, now(0, 4900)));
         }
     }
 
@@ -209,17 +211,17 @@ mod tests {
         let mut clock = Clock::new(now(0, 0));
         assert_eq!(clock.read(now(4005, 4000)), time(4000));
         assert_eq!(clock.read(now(4010, 4005)), time(4010));
-        assert!(clock.is_sure_of(WEEK, now(0, 4005)));
+        assert!(clock.trusts_age(WEEK, now(0, 4005)));
         assert_eq!(clock.read(now(900_000, 5000)), time(5005));
         assert_eq!(clock.read(now(900_900, 5900)), time(900_900));
         assert_eq!(clock.poll_event(), Some(ClockEvent::Accepted(time(900_900))));
-        assert!(!clock.is_sure_of(WEEK, now(0, 9499)) && clock.is_sure_of(WEEK, now(0, 9500)));
+        assert!(!clock.trusts_age(WEEK, now(0, 9499)) && clock.trusts_age(WEEK, now(0, 9500)));
     }
 
     #[test]
     fn a_new_clock_is_sure_only_of_ages_that_it_has_outlasted() {
         let clock = Clock::new(now(900_000, 50));
-        assert!(clock.is_sure_of(Duration::from_secs(10), now(0, 60)));
-        assert!(!clock.is_sure_of(Duration::from_secs(11), now(0, 60)));
+        assert!(clock.trusts_age(Duration::from_secs(10), now(0, 60)));
+        assert!(!clock.trusts_age(Duration::from_secs(11), now(0, 60)));
     }
 }

@@ -1,13 +1,13 @@
-//! What passes between the sequencer and the writer, and how a record gets its place in a segment.
+//! Defines what the sequencer hands to the writer, a [`Commit`] of records to append, and the
+//! [`CommitPoint`] with which the writer reports how far the log is written or synced.
 
 use tp_proto::position::Cursor;
-use tp_proto::record::{Anchor, Envelope, Kind, Record, envelope_checksum};
+use tp_proto::record::{Anchor, Record};
 
-use crate::segment::{HEADER_BYTES, Header};
-use crate::state::{self, State};
+use crate::segment::Header;
 
-/// Counts the records since the log was opened. A record is durable once [`CommitPoint::ticket`] has
-/// reached its own.
+/// A record's sequence number since the log was opened. The record is durable once the synced
+/// [`CommitPoint::ticket`] has reached it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(pub(crate) u64);
 
@@ -16,9 +16,8 @@ pub struct Ticket(pub(crate) u64);
 pub struct CommitPoint {
     pub ticket: Ticket,
     pub head: Cursor,
-    /// That record.
     pub anchor: Anchor,
-    /// The offset at which it ends.
+    /// The offset at which the `anchor` record ends.
     pub(crate) offset: u32,
 }
 
@@ -26,12 +25,13 @@ pub struct CommitPoint {
 #[derive(Debug)]
 pub struct Commit {
     pub(crate) steps: Vec<Step>,
-    /// Where the steps lead.
+    /// The end of the log after these steps.
     pub(crate) point: CommitPoint,
     pub(crate) reserve_bytes: u64,
 }
 
 impl Commit {
+    #[inline]
     pub fn point(&self) -> CommitPoint {
         self.point
     }
@@ -63,71 +63,4 @@ pub(crate) enum Step {
         header: Header,
         snapshot: Record,
     },
-}
-
-/// The end of a segment that is being written.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Tail {
-    pub header: Header,
-    place_key: u32,
-    /// Where its snapshot ends.
-    pub records_start: u32,
-    pub offset: u32,
-    pub last: Anchor,
-    /// How much of it is known to be synced.
-    pub synced: u32,
-}
-
-impl Tail {
-    /// Begins a segment with a snapshot of `state`.
-    pub fn begin(header: Header, state: &State) -> (Self, Record) {
-        let last = Anchor { segment: header.number, offset: 0, checksum: header.checksum() };
-        let mut tail = Self::resume(header, 0, HEADER_BYTES as u32, last);
-        let body = state::encode(state);
-        let envelope = Envelope {
-            position: header.start.next,
-            logged: state.logged,
-            ..Envelope::new(Kind::Snapshot, &body)
-        };
-        let snapshot = tail.place(envelope, |envelope| Record::new(envelope, &body));
-        tail.records_start = tail.offset;
-        (tail, snapshot)
-    }
-
-    /// Goes on with a segment that is synced up to `offset`.
-    pub fn resume(header: Header, records_start: u32, offset: u32, last: Anchor) -> Self {
-        Self { header, place_key: header.place_key(), records_start, offset, last, synced: offset }
-    }
-
-    /// Ties an envelope to the end of the segment, and moves on past the record made from it.
-    pub fn place(&mut self, envelope: Envelope, make: impl FnOnce(Envelope) -> Record) -> Record {
-        let record = make(Envelope {
-            previous: self.last.checksum,
-            place: self.place_key ^ self.offset,
-            synced: self.synced,
-            ..envelope
-        });
-        self.pass(&record);
-        record
-    }
-
-    /// Moves on past a record that belongs at the end.
-    #[inline]
-    pub fn pass(&mut self, record: &Record) {
-        let checksum = envelope_checksum(record.bytes());
-        self.last = Anchor { segment: self.header.number, offset: self.offset, checksum };
-        self.offset += record.bytes().len() as u32;
-    }
-
-    /// Where a record of this segment belongs.
-    pub fn offset_of(&self, record: &Record) -> u32 {
-        record.envelope().place ^ self.place_key
-    }
-
-    /// Whether a record of this size should go into a new segment. A segment takes at least one,
-    /// and at least as many bytes as its snapshot, so that snapshots never fill most of the log.
-    pub fn is_full(&self, record_bytes: usize, segment_size: u64) -> bool {
-        let limit = segment_size.max(2 * u64::from(self.records_start));
-        self.offset > self.records_start && u64::from(self.offset) + record_bytes as u64 > limit
-    }
 }

@@ -1,7 +1,7 @@
-//! [`Storage`] on a real file system.
+//! Implements [`Storage`] on a real file system directory, and sets its files' permissions.
 //!
-//! Once a directory is locked, its files are reached through its descriptor. So a writer never
-//! touches another directory that has been put in its place.
+//! Once a directory is locked, its files are opened relative to its descriptor. So a writer never
+//! touches another directory that has since been moved to the same path.
 
 use std::fs;
 use std::io::{self, IoSlice};
@@ -16,8 +16,7 @@ use rustix::buffer::spare_capacity;
 use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, openat, renameat, unlinkat};
 use tp_proto::stats::DiskStats;
 
-use crate::error::{Context, LogError};
-use crate::lock::Lock;
+use crate::error::{Context, Result};
 use crate::storage::{Access, File, Storage};
 
 /// The most slices that the kernel takes in one write.
@@ -29,7 +28,7 @@ const PRIVATE_FILE: u32 = 0o600;
 #[derive(Clone, Debug)]
 pub struct Directory {
     path: PathBuf,
-    /// Held open by a writer, so that a sync cannot fail for want of a descriptor.
+    /// Held open by a writer, so that an fsync cannot fail for lack of a file descriptor.
     handle: Option<Arc<fs::File>>,
 }
 
@@ -41,13 +40,13 @@ impl Directory {
 
     /// The same directory with a descriptor of its own, for another thread. The kernel reports a
     /// failed sync once to each descriptor.
-    pub fn reopen(&self) -> Result<Self, LogError> {
+    pub fn reopen(&self) -> Result<Self> {
         let handle = self.open_with(".", OFlags::RDONLY).context("open", &self.path)?;
         Ok(Self { path: self.path.clone(), handle: Some(Arc::new(handle)) })
     }
 
     /// Makes the directory if it is not there, durably.
-    pub fn create(&self) -> Result<(), LogError> {
+    pub fn create(&self) -> Result<()> {
         fs::create_dir_all(&self.path).context("create", &self.path)?;
         // An earlier process may have made these and died before it synced them.
         let path = self.path.canonicalize().context("open", &self.path)?;
@@ -66,7 +65,7 @@ impl Directory {
     }
 
     /// Makes the directory and its files private to their owner, or readable by one group too.
-    pub fn restrict(&self, group: Option<u32>) -> Result<(), LogError> {
+    pub fn restrict(&self, group: Option<u32>) -> Result<()> {
         let directory = fs::File::open(&self.path).context("open", &self.path)?;
         let mode = if group.is_some() { 0o750 } else { 0o700 };
         let action = if group.is_some() {
@@ -80,18 +79,10 @@ impl Directory {
         for name in self.list().context("list", &self.path)? {
             let path = self.path.join(name);
             if fs::symlink_metadata(&path).is_ok_and(|it| it.is_file()) {
-                let _ = fs::File::open(&path).and_then(|file| follow(&file, &directory));
+                let _ = fs::File::open(&path).and_then(|file| inherit_access(&file, &directory));
             }
         }
         Ok(())
-    }
-
-    /// Keeps any other writer out, for as long as the lock is held.
-    pub fn lock(&mut self) -> Result<Lock, LogError> {
-        let locked = Self::new(&self.path).reopen()?;
-        let lock = Lock::take(&locked)?;
-        *self = locked;
-        Ok(lock)
     }
 
     pub(crate) fn open_with(&self, name: &str, flags: OFlags) -> io::Result<fs::File> {
@@ -109,7 +100,7 @@ impl Directory {
 }
 
 /// Lets a file be read by its directory's group, if that may read the directory.
-fn follow(file: &fs::File, directory: &fs::Metadata) -> io::Result<()> {
+fn inherit_access(file: &fs::File, directory: &fs::Metadata) -> io::Result<()> {
     let group = (directory.mode() & 0o040 != 0).then(|| directory.gid());
     set_access(file, group, PRIVATE_FILE | (directory.mode() & 0o040))
 }
@@ -149,7 +140,8 @@ impl Storage for Directory {
         let file = self.open_with(name, flags)?;
         if access == Access::Create {
             // Where this fails the file stays private, and direct replay falls back to served.
-            let _ = fs::metadata(&self.path).and_then(|directory| follow(&file, &directory));
+            let _ =
+                fs::metadata(&self.path).and_then(|directory| inherit_access(&file, &directory));
         }
         Ok(file)
     }

@@ -1,11 +1,13 @@
-//! How the log fails.
+//! Defines the errors from opening, writing and reading a log, and the description of damaged data.
 
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 use tp_proto::position::{Cursor, Position};
 
-use crate::loss::LostSegment;
+use crate::lost_segment::LostSegment;
+
+pub(crate) type Result<T, E = LogError> = std::result::Result<T, E>;
 
 /// Why the log cannot be opened, written or read.
 #[derive(Debug, thiserror::Error)]
@@ -13,7 +15,7 @@ pub enum LogError {
     /// The same call may work later.
     #[error("cannot {action} {}: {cause}{}", path.display(), advice(cause))]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
-    /// The writer must not go on. Recovery rewrites what was in doubt.
+    /// An fsync failed, so the writer must stop. Recovery rewrites the records that it covered.
     #[error("cannot sync {}: {cause}; check the disk", path.display())]
     Sync { path: PathBuf, cause: io::Error },
     #[error(
@@ -27,14 +29,14 @@ pub enum LogError {
         path.display()
     )]
     NetworkFileSystem { path: PathBuf, name: &'static str },
-    /// The writer must not go on, and should [record](LostSegment::record) this.
+    /// The writer must stop, and should [record](LostSegment::record) how far it had synced.
     #[error(transparent)]
     Lost(#[from] LostSegment),
     #[error(
-        "{} has format version {found}, and this tpo reads up to {}; upgrade tpo",
-        path.display(), crate::segment::FORMAT_VERSION
+        "{} has format version {found}, and this tpo reads up to {supported}; upgrade tpo",
+        path.display()
     )]
-    NewerFormat { path: PathBuf, found: u32 },
+    NewerFormat { path: PathBuf, found: u32, supported: u32 },
     #[error(transparent)]
     Damaged(#[from] Damage),
     #[error("{} holds no log; give a stream's own directory, such as tpo-data/trades", .0.display())]
@@ -60,7 +62,7 @@ pub enum LogError {
 
 impl LogError {
     /// Whether a file is not there.
-    pub(crate) fn is_absence(&self) -> bool {
+    pub(crate) fn is_not_found(&self) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
     }
 }
@@ -76,20 +78,20 @@ fn advice(cause: &io::Error) -> &'static str {
     }
 }
 
-/// Synced data that is not as it was written.
+/// Synced data that is corrupt or missing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Damage {
     pub path: PathBuf,
     pub offset: u64,
-    /// The first position that it may have cost.
+    /// The first position that may be lost.
     pub from: Position,
-    /// The position after the last that it may have cost, if that is known.
+    /// The position after the last that may be lost, if that is known.
     pub until: Option<Position>,
     pub problem: String,
 }
 
 impl Damage {
-    /// Where it is and what it costs, without the advice.
+    /// Describes the location and the affected positions, without the advice.
     pub fn what(&self) -> String {
         let Self { path, offset, from, until, problem } = self;
         let cost = match until {
@@ -117,18 +119,18 @@ impl fmt::Display for Damage {
 
 impl std::error::Error for Damage {}
 
-/// Says what an I/O error was in the course of.
+/// Adds the action and the path to an I/O error.
 pub(crate) trait Context<T> {
-    fn context(self, action: &'static str, path: &Path) -> Result<T, LogError>;
-    fn sync_context(self, path: &Path) -> Result<T, LogError>;
+    fn context(self, action: &'static str, path: &Path) -> Result<T>;
+    fn sync_context(self, path: &Path) -> Result<T>;
 }
 
 impl<T> Context<T> for io::Result<T> {
-    fn context(self, action: &'static str, path: &Path) -> Result<T, LogError> {
+    fn context(self, action: &'static str, path: &Path) -> Result<T> {
         self.map_err(|cause| LogError::Io { action, path: path.to_owned(), cause })
     }
 
-    fn sync_context(self, path: &Path) -> Result<T, LogError> {
+    fn sync_context(self, path: &Path) -> Result<T> {
         self.map_err(|cause| LogError::Sync { path: path.to_owned(), cause })
     }
 }

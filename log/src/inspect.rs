@@ -1,5 +1,5 @@
-//! Reading a whole directory and checking everything in it. This changes nothing and takes no
-//! lock, so it is safe beside a running worker.
+//! Reads a whole log and checks every record, for `tpo log verify`, `dump` and `repair`. It changes
+//! nothing and takes no lock, so it is safe beside a running worker.
 
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -9,15 +9,15 @@ use tp_proto::record::{Kind, Record, Roll};
 use tp_proto::wire;
 
 use crate::checkpoint;
-use crate::error::{Damage, LogError};
+use crate::error::{Damage, Result};
+use crate::inventory::{Identity, Inventory, SegmentFile};
 use crate::ledger;
 use crate::salvage::Salvaged;
 use crate::segment::{self, HEADER_BYTES, SegmentName};
 use crate::state::{Change, State};
 use crate::storage::{Access, Storage};
-use crate::survey::{Identity, Survey, Surveyed};
 
-/// One thing that an inspection comes upon, in the order of the log.
+/// One thing that an inspection finds. Findings come in log order.
 pub enum Finding<'a> {
     /// What follows is in this file.
     Segment {
@@ -30,7 +30,7 @@ pub enum Finding<'a> {
         record: &'a Record,
     },
     Damage(Damage),
-    /// An unsynced tail, which the next start cuts. It is no damage.
+    /// An unsynced tail, which the next start truncates. It does not count as damage.
     Torn {
         path: &'a Path,
         offset: u64,
@@ -38,32 +38,37 @@ pub enum Finding<'a> {
     },
 }
 
-/// Shows `visit` all that a directory holds. `progress` hears the bytes read and the bytes in all.
+/// Calls `visit` for each finding. `progress` gets the bytes read and the total bytes.
 pub fn inspect(
     storage: &impl Storage,
     visit: &mut dyn FnMut(Finding<'_>) -> ControlFlow<()>,
     progress: &mut dyn FnMut(u64, u64),
-) -> Result<(), LogError> {
-    if let Some(damage) = crate::repair::unfinished(storage)? {
+) -> Result<()> {
+    if let Some(damage) = segment::unfinished_repair(storage)? {
         let _ = visit(Finding::Damage(damage));
     }
-    inspect_survey(storage, &Survey::take(storage)?, &mut |_, finding| visit(finding), progress)
+    inspect_inventory(
+        storage,
+        &Inventory::scan(storage)?,
+        &mut |_, finding| visit(finding),
+        progress,
+    )
 }
 
 /// Also tells `visit` the number of the segment that each finding belongs to.
-pub(crate) fn inspect_survey(
+pub(crate) fn inspect_inventory(
     storage: &impl Storage,
-    survey: &Survey,
+    inventory: &Inventory,
     visit: &mut dyn FnMut(u64, Finding<'_>) -> ControlFlow<()>,
     progress: &mut dyn FnMut(u64, u64),
-) -> Result<(), LogError> {
-    let total = survey.segments.iter().map(|segment| segment.bytes).sum();
-    let mut inspection = Inspection { storage, survey, visit, is_stopped: false };
+) -> Result<()> {
+    let total = inventory.segments.iter().map(|segment| segment.bytes).sum();
+    let mut inspection = Inspection { storage, inventory, visit, is_stopped: false };
     let (mut done, mut reached) = (0, (Position::FIRST, false));
-    for segment in &survey.segments {
+    for segment in &inventory.segments {
         reached = match inspection.segment(segment, &mut |at| progress(done + at, total)) {
-            // Retention has removed it since the survey.
-            Err(error) if error.is_absence() => continue,
+            // Retention has removed it since the directory was listed.
+            Err(error) if error.is_not_found() => continue,
             other => other?,
         };
         if inspection.is_stopped {
@@ -78,7 +83,7 @@ pub(crate) fn inspect_survey(
 
 struct Inspection<'a, S> {
     storage: &'a S,
-    survey: &'a Survey,
+    inventory: &'a Inventory,
     visit: &'a mut dyn FnMut(u64, Finding<'_>) -> ControlFlow<()>,
     is_stopped: bool,
 }
@@ -93,22 +98,22 @@ impl<S: Storage> Inspection<'_, S> {
         self.show(name.number, Finding::Damage(damage));
     }
 
-    /// Gives the position that it reaches, and whether it has an end record.
+    /// Inspects one segment. Returns the position after it, and whether it has an end record.
     fn segment(
         &mut self,
-        segment: &Surveyed,
+        segment: &SegmentFile,
         progress: &mut dyn FnMut(u64),
-    ) -> Result<(Position, bool), LogError> {
+    ) -> Result<(Position, bool)> {
         let (name, path) = (segment.name, &segment.name.path(self.storage));
-        let successor = self.survey.after(name.number).map(|next| next.name.first);
-        if self.survey.identity(segment) != Identity::Itself {
+        let successor = self.inventory.after(name.number).map(|next| next.name.first);
+        if self.inventory.identity(segment) != Identity::Itself {
             self.show_damage(name, successor, "it is another segment, or another stream's");
             return Ok((successor.unwrap_or(name.first), false));
         }
-        let mut salvage = self.survey.salvage(self.storage, segment)?;
+        let mut salvage = self.inventory.salvage(self.storage, segment)?;
         let start = salvage.scanner.header.start;
-        self.show(name.number, Finding::Segment { path, stream: self.survey.stream, start });
-        let mut reached = (salvage.scanner.place().next, false);
+        self.show(name.number, Finding::Segment { path, stream: self.inventory.stream, start });
+        let mut reached = (salvage.scanner.boundary().next, false);
         if segment.header.is_none() {
             let has_records = salvage.scanner.peek().is_ok();
             let until = if has_records { Some(reached.0) } else { successor };
@@ -128,11 +133,8 @@ impl<S: Storage> Inspection<'_, S> {
                     {
                         let (offset, from) = (offset.into(), record.envelope().position);
                         let damage = name.damage(self.storage, "a record cannot be understood");
-                        let until = Some(reached.0);
-                        self.show(
-                            name.number,
-                            Finding::Damage(Damage { offset, from, until, ..damage }),
-                        );
+                        let damage = Damage { offset, from, until: Some(reached.0), ..damage };
+                        self.show(name.number, Finding::Damage(damage));
                     }
                     progress(offset.into());
                 }
@@ -148,9 +150,9 @@ impl<S: Storage> Inspection<'_, S> {
         Ok(reached)
     }
 
-    /// Checks that the next segment follows on from one that reaches `first`.
+    /// Checks that the next segment continues from one that ends just before position `first`.
     fn join(&mut self, name: SegmentName, first: Position) {
-        let Some(next) = self.survey.after(name.number).map(|next| next.name) else { return };
+        let Some(next) = self.inventory.after(name.number).map(|next| next.name) else { return };
         if next.number - name.number > 1 {
             let missing = SegmentName { number: name.number + 1, first };
             self.show_damage(missing, Some(next.first), "the segment is missing");
@@ -161,25 +163,23 @@ impl<S: Storage> Inspection<'_, S> {
         }
     }
 
-    /// Checks that nothing says that the log went on beyond its last segment.
-    fn ending(&mut self, (first, has_end): (Position, bool)) -> Result<(), LogError> {
-        let last = self.survey.segments.last().map_or(0, |segment| segment.name.number);
+    /// Checks that no end record or checkpoint shows that segments are missing after the last.
+    fn ending(&mut self, (first, has_end): (Position, bool)) -> Result<()> {
+        let last = self.inventory.segments.last().map_or(0, |segment| segment.name.number);
         let next = SegmentName { number: last.saturating_add(1), first };
-        let ahead = self.survey.checkpoint.as_ref().filter(|it| it.anchor.segment > last);
+        let ahead = self.inventory.checkpoint.as_ref().filter(|it| it.anchor.segment > last);
         let until = ahead.map(|checkpoint| checkpoint.state.head.next);
         if has_end {
-            // A running worker may be making it, and the draft comes before the name.
-            let is_drafted = self.storage.open(&next.draft(), Access::Read).is_ok();
-            if !is_drafted && !segment::list(self.storage)?.iter().any(|it| it.number > last) {
+            // A running worker may be creating it, under its temporary name.
+            let has_temp_file = self.storage.open(&next.temp_file(), Access::Read).is_ok();
+            if !has_temp_file && !segment::list(self.storage)?.iter().any(|it| it.number > last) {
                 self.show_damage(next, until, "the segment is missing");
             }
         } else if ahead.is_some() {
             let path = self.storage.path().join(checkpoint::FILE);
             let problem = "it is ahead of the log, so segments are missing".into();
-            self.show(
-                last,
-                Finding::Damage(Damage { path, offset: 0, from: first, until, problem }),
-            );
+            let damage = Damage { path, offset: 0, from: first, until, problem };
+            self.show(last, Finding::Damage(damage));
         }
         Ok(())
     }

@@ -1,39 +1,25 @@
-//! A ledger: a log that belongs to one certified sender or listener of the bus.
+//! Defines how a log serves as the ledger of a certified sender or listener on the bus, and reads a
+//! summary of a ledger from its directory.
 //!
 //! | | A sender's | A listener's |
 //! |---|---|---|
 //! | Batches | Its messages, whose positions are their certified numbers. An envelope has no publisher, and its `number` is when their time limit passes, in nanoseconds, or 0 | None |
 //! | Names | Each registered listener, at the first number that it has not confirmed | Each sender's [key](sender_key), at the first number that is not confirmed |
 
-use std::fmt;
-
-use minicbor::{Decode, Encode};
 use tp_proto::position::{Position, StreamId};
 use tp_proto::record::{Envelope, Kind};
 use tp_proto::time::Timestamp;
 
-use crate::error::{Context, LogError};
+use crate::error::{LogError, Result};
+use crate::files::{TEMP_SUFFIX, list_files};
 use crate::recovery::replay::replay;
 use crate::scanner::Scanner;
-use crate::segment::{self, DRAFT_SUFFIX};
+use crate::segment;
+pub use crate::state::Owner;
 use crate::storage::{Access, Storage};
 use crate::{checkpoint, lock};
 
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
-pub struct Owner {
-    #[n(0)]
-    pub name: String,
-    #[n(1)]
-    pub is_sender: bool,
-}
-
-impl fmt::Display for Owner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {:?}", if self.is_sender { "sender" } else { "listener" }, self.name)
-    }
-}
-
-/// The name under which a listener keeps its place in one ledger of a sender's.
+/// The name under which a listener stores its position in one sender's ledger.
 pub fn sender_key(sender: &str, ledger: u64) -> String {
     format!("{sender} {}", StreamId(ledger))
 }
@@ -63,29 +49,29 @@ pub struct Summary {
     pub oldest: Position,
     pub next: Position,
     pub bytes: u64,
-    /// Each name, its place, and when that was stored.
+    /// Each name, its position, and when that was stored.
     pub places: Vec<(String, Position, Timestamp)>,
 }
 
 /// Changes nothing and takes no lock, so it is safe beside the ledger's owner.
-pub fn examine(storage: &impl Storage) -> Result<Contents, LogError> {
+pub fn examine(storage: &impl Storage) -> Result<Contents> {
     // The owner may begin one segment and remove the last between the listing and the opening.
     let mut examined = examine_once(storage);
     for _ in 0..10 {
-        if examined.as_ref().is_err_and(LogError::is_absence) {
+        if examined.as_ref().is_err_and(LogError::is_not_found) {
             examined = examine_once(storage);
         }
     }
     examined
 }
 
-fn examine_once(storage: &impl Storage) -> Result<Contents, LogError> {
+fn examine_once(storage: &impl Storage) -> Result<Contents> {
     let checkpoint = checkpoint::read(storage);
     let names = segment::list(storage)?;
     let (Some(oldest), Some(&newest)) = (names.first(), names.last()) else {
-        let files = storage.list().context("list", storage.path())?;
+        let files = list_files(storage)?;
         let is_harmless = |name: &str| matches!(name, "lost+found" | lock::FILE);
-        let is_blank = files.iter().all(|it| it.ends_with(DRAFT_SUFFIX) || is_harmless(it));
+        let is_blank = files.iter().all(|it| it.ends_with(TEMP_SUFFIX) || is_harmless(it));
         return Ok(if is_blank { Contents::Blank } else { Contents::Other });
     };
     let scanner = Scanner::open(storage, newest, Access::Read)?;

@@ -1,12 +1,13 @@
-//! A stream's files: segments, checkpoints, recovery and replay. No async, and no network.
+//! Stores a stream's messages in an append-only log of segment files, with checkpoints, crash
+//! recovery and replay. This crate has no async code and no networking.
 //!
-//! Writing is split between a part that decides and a part that does:
+//! The write path keeps decisions apart from I/O:
 //!
-//! - The [`Sequencer`] gives each record its position and its place in a file, and holds the state
-//!   that follows from all records so far. It does no I/O and reads no clock.
-//! - The [`Writer`] carries out the sequencer's [`Commit`]s and syncs them. It gives back the
+//! - The [`Sequencer`] assigns each record its position and file offset, and holds the state that
+//!   results from all records so far. It does no I/O and reads no clock.
+//! - The [`Writer`] writes the sequencer's [`Commit`]s and fsyncs them. It returns the
 //!   [`CommitPoint`] that is now durable, which is what an acknowledgement waits for.
-//! - [`Maintenance`] are the rest of the doing: checkpoints, and removing old segments.
+//! - [`Maintenance`] is the background I/O: writing checkpoints and removing old segments.
 //!
 //! [`open`] recovers a directory and returns both. A [`Reader`] replays it, from any process.
 //! [`inspect`] checks all of it, and [`repair`] makes a damaged one usable.
@@ -14,23 +15,25 @@
 //! A log can also be the [`ledger`] of a program on the bus.
 //! Everything reaches the disk through [`Storage`], so tests can stand a simulated disk in for it.
 
+mod bad_sectors;
 mod checkpoint;
+mod chunk;
 pub mod clock;
 mod commit;
 mod dedup;
 mod directory;
 mod error;
-mod forgiving;
+mod files;
 mod inspect;
-mod known;
+mod inventory;
 pub mod ledger;
 mod lock;
-mod loss;
+mod lost_segment;
 mod maintenance;
 mod memory;
 mod mirror;
+mod missing_log;
 mod open_segment;
-mod pieces;
 mod reader;
 mod recovery;
 mod repair;
@@ -38,26 +41,26 @@ mod reserve;
 mod salvage;
 mod scanner;
 mod segment;
+mod segment_list;
 mod sequencer;
 pub mod settings;
 mod state;
 mod storage;
-mod survey;
 mod system_time;
 mod writer;
 
+pub use chunk::{ChunkReader, LogChunk};
 pub use clock::Now;
 pub use commit::{Commit, CommitPoint, Ticket};
 pub use directory::Directory;
 pub use error::{Damage, LogError};
 pub use inspect::{Finding, describe, inspect};
-pub use known::{StreamMarker, find_missing_segment, has_log, make_way_for_new_log};
 pub use lock::Lock;
-pub use loss::LostSegment;
+pub use lost_segment::LostSegment;
 pub use maintenance::Maintenance;
 pub use memory::Memory;
-pub use mirror::{Copied, Mirror, RetentionPreview};
-pub use pieces::{ChunkReader, LogChunk};
+pub use mirror::{Mirror, ReplicatedBytes, RetentionPreview};
+pub use missing_log::{StreamMarker, find_missing_segment, has_log, make_way_for_new_log};
 pub use reader::Reader;
 pub use recovery::{Opened, TornTail, commit_now, open, open_held};
 pub use repair::{Repaired, repair};
@@ -67,5 +70,5 @@ pub use storage::{Access, File, Storage};
 pub use system_time::now;
 pub use writer::{Unsynced, Writer, Written};
 
-/// The name of a log event that is written however often it comes, since it records a deletion.
+/// The name of tracing events that record a deletion, and so are never rate-limited.
 pub const AUDIT_EVENT: &str = "audit";

@@ -1,4 +1,4 @@
-//! The lock that keeps a second writer out of a directory.
+//! Locks a log's directory, so that only one process writes to it.
 //!
 //! It is an `flock` on the directory itself, so no file can be deleted to break it. But the kernel
 //! does not pass a directory's lock on to a file server, so on a network file system two hosts
@@ -10,7 +10,7 @@ use std::fs::{File, TryLockError};
 use nix::sys::statfs::fstatfs;
 use rustix::fs::OFlags;
 
-use crate::error::{Context, LogError};
+use crate::error::{Context, LogError, Result};
 use crate::{Directory, Storage};
 
 pub(crate) const FILE: &str = "lock";
@@ -28,14 +28,16 @@ const NETWORK_TYPES: [(u32, &str); 7] = [
 const FUSE_TYPE: u32 = 0x6573_5546;
 const PLAN_9_TYPE: u32 = 0x0102_1997;
 
-/// The right to write a directory. The kernel ends it with the process, however that ends.
+/// The right to write a directory. The kernel releases it when the process ends for any reason.
 #[derive(Debug)]
 pub struct Lock {
     _files: Vec<File>,
 }
 
-impl Lock {
-    pub(crate) fn take(directory: &Directory) -> Result<Self, LogError> {
+impl Directory {
+    /// Keeps any other writer out, for as long as the lock is held.
+    pub fn lock(&mut self) -> Result<Lock> {
+        let directory = Self::new(self.path()).reopen()?;
         let path = directory.path();
         let mut files = vec![directory.open_with(".", OFlags::RDONLY).context("open", path)?];
         let described = fstatfs(&files[0]).map_err(Into::into).context("examine", path)?;
@@ -48,7 +50,10 @@ impl Lock {
             files.push(file.context("create", &path.join(FILE))?);
         }
         match files.iter().try_for_each(File::try_lock) {
-            Ok(()) => Ok(Self { _files: files }),
+            Ok(()) => {
+                *self = directory;
+                Ok(Lock { _files: files })
+            }
             Err(TryLockError::WouldBlock) => Err(LogError::Locked(path.into())),
             Err(TryLockError::Error(error)) => Err(error).context("lock", path),
         }

@@ -1,16 +1,17 @@
-//! Disk work that no acknowledgement waits for, so that it can have a thread of its own.
+//! Writes checkpoints and deletes the segments that retention has dropped. No acknowledgement waits
+//! for this work, so it can run on a background thread.
 //!
-//! The sequencer hands a chore out only once all that it depends on is durable.
+//! The sequencer hands out a task only once all the records that it depends on are durable.
 
 use crate::AUDIT_EVENT;
-
 use crate::checkpoint;
-use crate::error::{Context, LogError};
+use crate::error::{Context, LogError, Result};
+use crate::files::sync_directory;
 use crate::reserve::MARGIN_BYTES;
 use crate::segment;
 use crate::storage::Storage;
 
-/// What there is to do.
+/// The pending maintenance tasks.
 #[derive(Debug, Default)]
 pub struct Maintenance {
     pub(crate) checkpoint: Option<Vec<u8>>,
@@ -19,20 +20,22 @@ pub struct Maintenance {
 }
 
 impl Maintenance {
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.checkpoint.is_none() && self.keep_from.is_none()
     }
 
-    /// Adds newer chores, which take the place of older ones of their kind.
+    /// Merges in newer tasks, each of which replaces an older one of its kind.
     pub fn absorb(&mut self, newer: Self) {
         self.checkpoint = newer.checkpoint.or(self.checkpoint.take());
         self.keep_from = newer.keep_from.or(self.keep_from);
     }
 
-    /// After an [`LogError::Io`], what is left can be run again. Any other error is the log's end.
-    pub fn run(&mut self, storage: &impl Storage) -> Result<(), LogError> {
+    /// After a [`LogError::Io`], it can be run again to do the rest. Any other error is fatal.
+    pub fn run(&mut self, storage: &impl Storage) -> Result<()> {
         // Removal goes first, since it may make the room for the checkpoint.
-        let removed = self.keep_from.map_or(Ok(()), |number| remove_before(storage, number));
+        let removed =
+            self.keep_from.map_or(Ok(()), |number| remove_segments_before(storage, number));
         match removed {
             Ok(()) => self.keep_from = None,
             Err(LogError::Io { .. }) => {}
@@ -55,12 +58,12 @@ fn has_room(storage: &impl Storage, bytes: u64) -> bool {
 }
 
 /// Each removal is synced before the next, so a power cut cannot leave a hole among the segments.
-fn remove_before(storage: &impl Storage, number: u64) -> Result<(), LogError> {
+pub(crate) fn remove_segments_before(storage: &impl Storage, number: u64) -> Result<()> {
     let (names, mut removed) = (segment::list(storage)?, 0);
     let outcome = names.iter().take_while(|name| name.number < number).try_for_each(|name| {
         storage.remove(&name.file()).context("remove", &name.path(storage))?;
         removed += 1;
-        storage.sync().sync_context(storage.path())
+        sync_directory(storage)
     });
     if let Some(last) = names[..removed].last() {
         let (first, path) = (names[0], storage.path().display());

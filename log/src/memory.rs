@@ -1,4 +1,4 @@
-//! [`Storage`] in memory, which never fails.
+//! Implements [`Storage`] in memory, for tests and for ledgers that need not survive a restart.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, IoSlice};

@@ -1,29 +1,30 @@
-//! A log that is a copy of another node's, byte for byte. It only ever grows by records that follow
-//! its own last one, so a log with another history is never written to.
+//! Keeps a standby's log as a byte-for-byte copy of the leader's. It appends only records that
+//! chain on to its own last one, so a log with a different history is never written to.
 
-use std::collections::VecDeque;
-
-use crate::settings::StreamSettings;
 use bytes::Bytes;
 use tp_proto::position::{Bookmark, Cursor, Epoch, Position, StreamId};
-use tp_proto::record::{Anchor, Kind, Record, envelope_checksum};
+use tp_proto::record::{Anchor, Kind, Record};
 use tp_proto::stats::Positions;
 
-use crate::commit::{Commit, CommitPoint, Step, Tail, Ticket};
-use crate::error::Context;
+use crate::commit::{Commit, Step, Ticket};
+use crate::error::{Context, LogError, Result};
+use crate::files::sync_directory;
+use crate::maintenance::remove_segments_before;
 use crate::recovery::{self, Recovered};
 use crate::scanner::Scanner;
 use crate::segment::{self, HEADER_BYTES, Header};
-use crate::sequencer::{Closed, Sequencer};
+use crate::segment_list::{SegmentList, Tail};
+use crate::sequencer::Sequencer;
+use crate::settings::StreamSettings;
 use crate::state::State;
 use crate::writer::{Unsynced, Writer};
-use crate::{Access, LogError, Maintenance, Now, Storage, TornTail, checkpoint};
+use crate::{Access, Now, Storage, TornTail, checkpoint};
 
-/// The bytes of one or more [pieces](crate::LogChunk), of which only the first may open a segment.
-pub struct Copied {
+/// The bytes of one or more [chunks](crate::LogChunk), of which only the first may start a segment.
+pub struct ReplicatedBytes {
     pub stream: StreamId,
     pub bytes: Bytes,
-    pub opens: bool,
+    pub starts_segment: bool,
     /// The original's last record, as of these bytes.
     pub last: Anchor,
     /// The oldest segment that the original keeps.
@@ -34,17 +35,16 @@ pub struct Mirror<S: Storage> {
     storage: S,
     /// Names the file that a torn tail is saved in.
     epoch: Epoch,
-    /// Whether the stream has retention, without which nothing here is given up.
+    /// Whether the stream has retention. Without it, the mirror never deletes a segment.
     may_expire: bool,
     /// Whether the original's retention has removed all that this log holds.
     has_expired: bool,
     log: Option<Log<S>>,
-    is_in_doubt: bool,
+    is_poisoned: bool,
 }
 
 struct Log<S: Storage> {
-    closed: VecDeque<Closed>,
-    tail: Tail,
+    segments: SegmentList,
     next: Position,
     writer: Writer<S>,
     steps: Vec<Step>,
@@ -52,14 +52,14 @@ struct Log<S: Storage> {
 }
 
 /// The start of a segment, and the end of the one before it unless the original began here.
-struct Opening {
+struct SegmentStart {
     end: Option<Record>,
     header: Header,
     snapshot: Record,
 }
 
-/// What retention would do to a mirror's log if its worker ran the stream. It is that worker's
-/// sequencer, with no writer, so it follows the same rules and changes no file.
+/// Predicts what retention would remove if this standby became the leader. It is a sequencer with
+/// no writer, so it follows the same rules and changes no file.
 pub struct RetentionPreview(Sequencer);
 
 impl RetentionPreview {
@@ -79,9 +79,9 @@ impl<S: Storage + Clone> Mirror<S> {
         epoch: Epoch,
         may_expire: bool,
         progress: &mut dyn FnMut(u64, u64),
-    ) -> Result<(Self, Option<TornTail>), LogError> {
+    ) -> Result<(Self, Option<TornTail>)> {
         let mut mirror =
-            Self { storage, epoch, may_expire, has_expired: false, log: None, is_in_doubt: false };
+            Self { storage, epoch, may_expire, has_expired: false, log: None, is_poisoned: false };
         let (state, torn) = mirror.recover(progress)?.unzip();
         match state.and_then(|it| it.owner) {
             Some(owner) => Err(LogError::Ledger(mirror.storage.path().into(), owner.to_string())),
@@ -93,54 +93,43 @@ impl<S: Storage + Clone> Mirror<S> {
         self.may_expire
     }
 
-    /// Only a log that has expired gives way to a later segment that does not follow it. Otherwise
-    /// JetStream has lost what lay between, and this log may be the last that has it all.
+    /// Only an expired log is discarded for a later segment that does not follow it. Otherwise
+    /// JetStream has lost the records between, and this log may be the last complete copy.
     pub fn set_expired(&mut self, has_expired: bool) {
         self.has_expired = has_expired && self.may_expire;
     }
 
-    /// Whether it has failed to read its own files again, and so must not be used any more.
-    pub fn is_in_doubt(&self) -> bool {
-        self.is_in_doubt
+    /// Whether recovering its own files has failed, after which it must not be used.
+    pub fn is_poisoned(&self) -> bool {
+        self.is_poisoned
     }
 
-    /// Checks that its newest segment is still in its place. An error is the mirror's end.
-    pub fn check(&self) -> Result<(), LogError> {
+    /// Checks that the open segment is still the file at its path. An error is fatal.
+    pub fn check(&self) -> Result<()> {
         self.log.as_ref().map_or(Ok(()), |log| log.writer.check())
     }
 
     pub fn stream(&self) -> Option<StreamId> {
-        self.log.as_ref().map(|it| it.tail.header.stream)
+        self.log.as_ref().map(|it| it.segments.tail.header.stream)
     }
 
-    /// Its last record, or zeros.
+    /// Its last record, or the default anchor if there is no log.
     pub fn last(&self) -> Anchor {
-        self.log.as_ref().map(|it| it.tail.last).unwrap_or_default()
+        self.log.as_ref().map(|it| it.segments.tail.last).unwrap_or_default()
     }
 
     pub fn positions(&self) -> Positions {
-        let Some(log) = &self.log else {
-            return Positions { min: 1, next: 1, ..Positions::default() };
-        };
-        let min = log.closed.front().map_or(log.tail.header, |it| it.header).start.next.get();
-        Positions {
-            min,
-            current: log.next.before(),
-            next: log.next.get(),
-            durable: log.next.before(),
-        }
+        let empty = Positions { min: 1, next: 1, ..Positions::default() };
+        self.log.as_ref().map_or(empty, |log| log.segments.positions(log.next, log.next))
     }
 
     pub fn log_bytes(&self) -> u64 {
-        let size = |log: &Log<S>| {
-            log.closed.iter().map(|it| it.bytes).sum::<u64>() + u64::from(log.tail.offset)
-        };
-        self.log.as_ref().map_or(0, size)
+        self.log.as_ref().map_or(0, |log| log.segments.log_bytes())
     }
 
-    /// Writes all that it has taken. With no log, it makes an empty one, whose bytes depend on
-    /// nothing but its id.
-    pub fn begin(&mut self, stream: StreamId) -> Result<(), LogError> {
+    /// Writes any queued records. With no log, it creates an empty one, whose bytes depend only on
+    /// the stream's id.
+    pub fn begin(&mut self, stream: StreamId) -> Result<()> {
         if let Some(log) = &mut self.log {
             return log.write();
         }
@@ -149,40 +138,38 @@ impl<S: Storage + Clone> Mirror<S> {
     }
 
     /// Whether this could be the log of `stream` that has the record `anchor`.
-    pub fn agrees(&mut self, stream: StreamId, anchor: Anchor) -> Result<bool, LogError> {
+    pub fn agrees(&mut self, stream: StreamId, anchor: Anchor) -> Result<bool> {
         let Some(log) = &mut self.log else { return Ok(true) };
-        if log.tail.header.stream != stream {
+        if log.segments.tail.header.stream != stream {
             return Ok(false);
         }
         log.write()?;
-        let mut headers = log.closed.iter().map(|it| it.header).chain([log.tail.header]);
-        let is_within =
-            (anchor.segment, anchor.offset) <= (log.tail.last.segment, log.tail.last.offset);
-        match headers.find(|it| it.number == anchor.segment) {
-            Some(header) if is_within && anchor != log.tail.last => {
-                Ok(Scanner::open(&self.storage, header.name(), Access::Read)?
-                    .find(anchor)?
-                    .is_some())
+        let last = log.segments.tail.last;
+        let is_within = (anchor.segment, anchor.offset) <= (last.segment, last.offset);
+        match log.segments.headers().find(|it| it.number == anchor.segment) {
+            Some(header) if is_within && anchor != last => {
+                let scanner = Scanner::open(&self.storage, header.name(), Access::Read)?;
+                Ok(scanner.find(anchor)?.is_some())
             }
             _ => Ok(true),
         }
     }
 
     /// Whether it has that record of `stream`, or had it before retention.
-    pub fn holds(&mut self, stream: StreamId, anchor: Anchor) -> Result<bool, LogError> {
+    pub fn holds(&mut self, stream: StreamId, anchor: Anchor) -> Result<bool> {
         Ok(anchor <= self.last() && self.agrees(stream, anchor)?)
     }
 
-    /// Gives `None` if there is no log. It costs two recoveries.
+    /// Returns `None` if there is no log. It costs two recoveries.
     pub fn preview_retention(
         &mut self,
         settings: StreamSettings,
         now: Now,
-    ) -> Result<Option<RetentionPreview>, LogError> {
+    ) -> Result<Option<RetentionPreview>> {
         let Some(log) = &mut self.log else { return Ok(None) };
         log.write()?;
-        let ids = (log.tail.header.stream, self.epoch);
-        (self.log, self.is_in_doubt) = (None, true);
+        let ids = (log.segments.tail.header.stream, self.epoch);
+        (self.log, self.is_poisoned) = (None, true);
         let mut sequencer =
             recovery::open_held(self.storage.clone(), settings, ids, now, &mut |_, _| ())?
                 .sequencer;
@@ -193,17 +180,17 @@ impl<S: Storage + Clone> Mirror<S> {
         Ok(Some(RetentionPreview(sequencer)))
     }
 
-    /// Adds the records that it lacks. Gives false if they are of another history. After an
+    /// Adds the records that it lacks. Returns false if they are of another history. After an
     /// [`LogError::Io`], they can be given again.
-    pub fn copy(&mut self, copied: Copied) -> Result<bool, LogError> {
-        let Copied { stream, mut bytes, opens, last, keep_from } = copied;
+    pub fn copy(&mut self, replicated: ReplicatedBytes) -> Result<bool> {
+        let ReplicatedBytes { stream, mut bytes, starts_segment, last, keep_from } = replicated;
         if !self.agrees(stream, last)? {
             return Ok(false);
         }
         if last > self.last() {
-            let opening = opens.then(|| Opening::take(&mut bytes, self.storage.path()));
-            if let Some(opening) = opening.transpose()?
-                && !opening.map_or(Ok(false), |it| self.open_segment(it))?
+            let start = starts_segment.then(|| SegmentStart::take(&mut bytes, self.storage.path()));
+            if let Some(start) = start.transpose()?
+                && !start.map_or(Ok(false), |it| self.open_segment(it))?
             {
                 return Ok(false);
             }
@@ -217,51 +204,42 @@ impl<S: Storage + Clone> Mirror<S> {
     fn recover(
         &mut self,
         progress: &mut dyn FnMut(u64, u64),
-    ) -> Result<Option<(State, Option<TornTail>)>, LogError> {
-        (self.log, self.is_in_doubt) = (None, true);
+    ) -> Result<Option<(State, Option<TornTail>)>> {
+        (self.log, self.is_poisoned) = (None, true);
         let recovered = recovery::recover(self.storage.clone(), None, self.epoch, progress)?;
-        self.is_in_doubt = false;
-        Ok(recovered.map(|Recovered { state, closed, tail, writer, torn }| {
-            self.log = Some(Log {
-                closed,
-                tail,
-                next: state.head.next,
-                writer,
-                steps: Vec::new(),
-                unsynced: None,
-            });
+        self.is_poisoned = false;
+        Ok(recovered.map(|Recovered { state, segments, writer, torn }| {
+            let next = state.head.next;
+            self.log = Some(Log { segments, next, writer, steps: Vec::new(), unsynced: None });
             (state, torn)
         }))
     }
 
     fn open_segment(
         &mut self,
-        Opening { end, header, snapshot }: Opening,
-    ) -> Result<bool, LogError> {
+        SegmentStart { end, header, snapshot }: SegmentStart,
+    ) -> Result<bool> {
         if let Some(log) = &mut self.log {
-            let is_next = header.number == log.tail.header.number + 1;
+            let tail = log.segments.tail;
+            let is_next = header.number == tail.header.number + 1;
             match end {
-                _ if header.number <= log.tail.header.number => {
-                    return Ok(header == log.tail.header);
-                }
-                Some(end) if is_next && log.tail.offset_of(&end) <= log.tail.offset => {
+                _ if header.number <= tail.header.number => return Ok(header == tail.header),
+                Some(end) if is_next && tail.offset_of(&end) <= tail.offset => {
                     return log.rotate(end, header, snapshot);
                 }
-                _ if !std::mem::take(&mut self.has_expired) || !self.give_way_to(&snapshot)? => {
+                _ if !std::mem::take(&mut self.has_expired) || !self.discard_for(&snapshot)? => {
                     return Ok(false);
                 }
                 _ => {}
             }
         }
-        let name = header.name();
-        segment::write_draft(&self.storage, &name.draft(), &[&header.encode(), snapshot.bytes()])?;
-        segment::install(&self.storage, name)?;
+        segment::create(&self.storage, header, &snapshot)?;
         self.recover(&mut |_, _| ()).map(|_| true)
     }
 
-    /// The original's retention has removed all that this log holds, and more. It follows suit if
-    /// the snapshot shows that the original once had it all.
-    fn give_way_to(&mut self, snapshot: &Record) -> Result<bool, LogError> {
+    /// Deletes this log, which the original's retention has passed, but only if the snapshot shows
+    /// that the original once held all of it. Returns whether it did.
+    fn discard_for(&mut self, snapshot: &Record) -> Result<bool> {
         let stream = self.stream().unwrap_or_default();
         let (Some((own, _)), Ok(later)) =
             (self.recover(&mut |_, _| ())?, State::from_snapshot(snapshot))
@@ -269,100 +247,79 @@ impl<S: Storage + Clone> Mirror<S> {
             return Ok(false);
         };
         let had_it = |&(epoch, _): &(Epoch, Cursor)| {
-            later
-                .end_of_epoch(&Bookmark { stream, epoch, cursor: own.head })
-                .is_some_and(|end| end >= own.head)
+            later.end_of_epoch(&Bookmark { stream, epoch, cursor: own.head }) >= Some(own.head)
         };
         if !own.epochs.back().is_none_or(had_it) {
             return Ok(false);
         }
         if self.storage.open(checkpoint::FILE, Access::Read).is_ok() {
             self.storage.remove(checkpoint::FILE).context("remove", self.storage.path())?;
-            self.storage.sync().sync_context(self.storage.path())?;
+            sync_directory(&self.storage)?;
         }
-        let removed =
-            Maintenance { keep_from: Some(u64::MAX), ..Maintenance::default() }.run(&self.storage);
+        let removed = remove_segments_before(&self.storage, u64::MAX);
         self.recover(&mut |_, _| ())?;
         removed.map(|()| true)
     }
 
-    fn retain(&mut self, keep_from: u64) -> Result<(), LogError> {
+    fn retain(&mut self, keep_from: u64) -> Result<()> {
         let Some(log) = &mut self.log else { return Ok(()) };
-        let keep_from = keep_from.min(log.tail.header.number);
-        if log.closed.front().is_some_and(|it| it.header.number < keep_from) {
-            Maintenance { keep_from: Some(keep_from), ..Maintenance::default() }
-                .run(&self.storage)?;
-            log.closed.retain(|it| it.header.number >= keep_from);
+        let keep_from = keep_from.min(log.segments.tail.header.number);
+        if log.segments.oldest().number < keep_from {
+            remove_segments_before(&self.storage, keep_from)?;
+            log.segments.drop_oldest_while(|_, next| next.number <= keep_from);
         }
         Ok(())
     }
 }
 
 impl<S: Storage> Log<S> {
-    fn append(&mut self, mut bytes: Bytes, last: Anchor) -> Result<bool, LogError> {
-        while last.segment == self.tail.header.number
+    fn append(&mut self, mut bytes: Bytes, last: Anchor) -> Result<bool> {
+        while last.segment == self.segments.tail.header.number
             && let Ok(record) = Record::split_from(&mut bytes)
         {
-            if self.tail.offset_of(&record) >= self.tail.offset {
+            if self.segments.tail.offset_of(&record) >= self.segments.tail.offset {
                 if !self.take(&record)? {
                     break;
                 }
                 self.steps.push(Step::Append(record));
             }
         }
-        self.write().map(|()| self.tail.last == last)
+        self.write().map(|()| self.segments.tail.last == last)
     }
 
-    fn rotate(&mut self, end: Record, header: Header, snapshot: Record) -> Result<bool, LogError> {
+    fn rotate(&mut self, end: Record, header: Header, snapshot: Record) -> Result<bool> {
         if !self.take(&end)? {
             return Ok(false);
         }
-        self.closed.push_back(Closed { header: self.tail.header, bytes: self.tail.offset.into() });
-        let last = Anchor {
-            segment: header.number,
-            offset: HEADER_BYTES as u32,
-            checksum: envelope_checksum(snapshot.bytes()),
-        };
-        let offset = last.offset + snapshot.bytes().len() as u32;
-        self.tail = Tail::resume(header, offset, offset, last);
+        self.segments.rotate(Tail::after_snapshot(header, &snapshot));
         self.steps.push(Step::Rotate { end, header, snapshot });
         self.write().map(|()| true)
     }
 
-    /// Moves past a record, if it is the next.
-    fn take(&mut self, record: &Record) -> Result<bool, LogError> {
+    /// Advances the tail past a record, if that is the next one.
+    fn take(&mut self, record: &Record) -> Result<bool> {
         let envelope = record.envelope();
-        if self.tail.offset_of(record) != self.tail.offset
-            || envelope.previous != self.tail.last.checksum
-        {
+        let tail = &self.segments.tail;
+        if tail.offset_of(record) != tail.offset || envelope.previous != tail.last.checksum {
             return Ok(false);
         }
-        // Recovery believes what an envelope says is synced, so that must be true here too.
-        if envelope.synced > self.tail.synced {
+        // Recovery trusts an envelope's `synced` offset, so this copy must be synced that far.
+        if envelope.synced > self.segments.tail.synced {
             self.write()?;
             self.unsynced.take().map(Unsynced::sync).transpose()?;
-            self.tail.synced = self.tail.offset;
+            self.segments.tail.synced = self.segments.tail.offset;
         }
-        self.tail.pass(record);
+        self.segments.tail.advance(record);
         self.next = envelope.next();
         Ok(true)
     }
 
     /// What cannot be written stays with the writer, for the next call.
-    fn write(&mut self) -> Result<(), LogError> {
+    fn write(&mut self) -> Result<()> {
         if !self.steps.is_empty() {
-            let Tail { last: anchor, offset, .. } = self.tail;
-            let point = CommitPoint {
-                ticket: Ticket::default(),
-                head: Cursor::at(self.next),
-                anchor,
-                offset,
-            };
-            self.writer.push(Commit {
-                steps: std::mem::take(&mut self.steps),
-                point,
-                reserve_bytes: crate::reserve::size_for(0),
-            });
+            let point = self.segments.tail.commit_point(Ticket::default(), Cursor::at(self.next));
+            let steps = std::mem::take(&mut self.steps);
+            self.writer.push(Commit { steps, point, reserve_bytes: crate::reserve::size_for(0) });
         }
         let written = self.writer.write()?;
         self.unsynced = written.unsynced.or(self.unsynced.take());
@@ -370,9 +327,9 @@ impl<S: Storage> Log<S> {
     }
 }
 
-impl Opening {
-    /// Gives `None` if `bytes` do not begin with one.
-    fn take(bytes: &mut Bytes, path: &std::path::Path) -> Result<Option<Self>, LogError> {
+impl SegmentStart {
+    /// Splits a segment start off the front of `bytes`, if they begin with one.
+    fn take(bytes: &mut Bytes, path: &std::path::Path) -> Result<Option<Self>> {
         let has_end = Header::decode(bytes, path)?.is_none();
         let end = has_end.then(|| Record::split_from(bytes).ok()).flatten();
         let Some(header) = Header::decode(bytes, path)? else { return Ok(None) };

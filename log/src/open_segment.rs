@@ -1,5 +1,5 @@
-//! The segment that is being written. A sync counts only if this is still the file at its path, and
-//! still holds what was synced before.
+//! Appends to and fsyncs the newest segment file. An fsync counts only if this is still the file at
+//! the segment's path, and it still holds what was synced before.
 
 use std::io::{self, IoSlice};
 use std::path::PathBuf;
@@ -7,9 +7,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tp_proto::position::Position;
 
+use crate::checkpoint;
 use crate::commit::CommitPoint;
-use crate::error::{Context, LogError};
-use crate::loss::{Cause, LostSegment, Synced};
+use crate::error::{Context, LogError, Result};
+use crate::files::sync_directory;
+use crate::lost_segment::{self, LossCause, LostSegment, SyncPoint};
 use crate::segment::Header;
 use crate::storage::{File, Storage};
 
@@ -17,10 +19,10 @@ use crate::storage::{File, Storage};
 pub(crate) struct OpenSegment<F> {
     pub file: F,
     pub path: PathBuf,
-    /// The kernel reports a failed write-back to only one caller, and then forgets it. So syncs
-    /// take turns, and after one has failed all do.
+    /// The kernel reports a failed write-back to only one caller, and then forgets it. So this
+    /// mutex serializes fsyncs, and after one has failed, all later ones fail too.
     has_failed: Mutex<bool>,
-    synced: Mutex<Synced>,
+    synced: Mutex<SyncPoint>,
     last_bytes: Mutex<LastBytes>,
 }
 
@@ -52,14 +54,14 @@ impl<F: File> OpenSegment<F> {
         (last_record, offset): (&[u8], u32),
         next: Position,
     ) -> Arc<Self> {
-        let synced = Synced { stream: header.stream, segment: header.number, offset, next };
+        let synced = SyncPoint { stream: header.stream, segment: header.number, offset, next };
         let (path, synced) = (header.name().path(storage), Mutex::new(synced));
         let last_bytes = Mutex::new(LastBytes::of(last_record, offset.into()));
         Arc::new(Self { file, path, has_failed: Mutex::new(false), synced, last_bytes })
     }
 
-    /// Writes records at `offset`, which is the end of the file. Gives the new end.
-    pub fn append(&self, offset: u64, records: &mut [IoSlice<'_>]) -> Result<u64, LogError> {
+    /// Writes records at `offset`, which is the end of the file. Returns the new end.
+    pub fn append(&self, offset: u64, records: &mut [IoSlice<'_>]) -> Result<u64> {
         let Some(last) = records.last() else { return Ok(offset) };
         let end = offset + records.iter().map(|it| it.len() as u64).sum::<u64>();
         let last_bytes = LastBytes::of(last, end);
@@ -69,24 +71,24 @@ impl<F: File> OpenSegment<F> {
         Ok(end)
     }
 
-    fn check_last_bytes(&self) -> Result<(), LogError> {
+    fn check_last_bytes(&self) -> Result<()> {
         let (LastBytes { offset, bytes }, mut found) = (*lock(&self.last_bytes), Vec::new());
         self.file.read_at(offset, bytes.len(), &mut found).sync_context(&self.path)?;
-        if found == bytes { Ok(()) } else { Err(self.lost(Cause::Overwritten)) }
+        if found == bytes { Ok(()) } else { Err(self.lost(LossCause::Overwritten)) }
     }
 
     /// Checks that the path still leads to this file, and that it has at least `size` bytes.
-    pub fn check(&self, size: u64) -> Result<(), LogError> {
+    pub fn check(&self, size: u64) -> Result<()> {
         match self.file.size_at(&self.path) {
             Ok(Some(found)) if found >= size => Ok(()),
-            Ok(Some(_)) => Err(self.lost(Cause::Truncated)),
-            Ok(None) => Err(self.lost(Cause::Replaced)),
-            Err(error) => Err(self.lost(Cause::Unreachable(error))),
+            Ok(Some(_)) => Err(self.lost(LossCause::Truncated)),
+            Ok(None) => Err(self.lost(LossCause::Replaced)),
+            Err(error) => Err(self.lost(LossCause::Unreachable(error))),
         }
     }
 
-    /// Makes all that has been written durable, which reaches at least to `point`.
-    pub fn sync(&self, point: Option<CommitPoint>) -> Result<(), LogError> {
+    /// Fsyncs everything written so far, which includes `point`.
+    pub fn sync(&self, point: Option<CommitPoint>) -> Result<()> {
         let mut has_failed = lock(&self.has_failed);
         let result = match *has_failed {
             true => Err(io::Error::other("an earlier sync failed")),
@@ -102,13 +104,25 @@ impl<F: File> OpenSegment<F> {
         self.check(point.map_or(synced.offset, |it| it.offset).into())?;
         self.check_last_bytes()?;
         if let Some(CommitPoint { offset, head, .. }) = point {
-            *lock(&self.synced) = Synced { offset, next: head.next, ..synced };
+            *lock(&self.synced) = SyncPoint { offset, next: head.next, ..synced };
         }
         Ok(())
     }
 
-    fn lost(&self, cause: Cause) -> LogError {
+    fn lost(&self, cause: LossCause) -> LogError {
         LostSegment { path: self.path.clone(), cause, synced: *lock(&self.synced) }.into()
+    }
+}
+
+impl LostSegment {
+    /// Writes the file `synced`, unless the segment is gone, which recovery detects by itself.
+    /// Errors are ignored, since the directory may be gone too.
+    pub fn record(&self, storage: &impl Storage) {
+        if !matches!(self.cause, LossCause::Unreachable(_)) {
+            let written =
+                checkpoint::write(storage, lost_segment::FILE, &checkpoint::seal(&self.synced));
+            let _ = written.and_then(|()| sync_directory(storage));
+        }
     }
 }
 

@@ -1,4 +1,5 @@
-//! Replaying a log, in the worker or in a subscriber's own process.
+//! Reads a log's records in order from any position, to replay them to a subscriber. It runs in the
+//! worker or in the subscriber's own process.
 //!
 //! A reader takes no lock. It is told how far the log is durable and never goes past that, so it
 //! does not meet a half-written record, and anything wrong that it does meet is damage.
@@ -7,8 +8,8 @@ use tp_proto::position::{Cursor, StreamId};
 use tp_proto::record::{Anchor, Envelope, Kind, Record};
 use tp_proto::time::Timestamp;
 
-use crate::error::{Damage, LogError};
-use crate::scanner::{Place, Scanner};
+use crate::error::{Damage, LogError, Result};
+use crate::scanner::{Boundary, Scanner};
 use crate::segment::{self, SegmentName};
 use crate::storage::{Access, Storage};
 
@@ -19,18 +20,18 @@ pub struct Reader<S: Storage> {
     scanner: Option<Scanner<S::File>>,
     /// Where the last read began and ended in that segment, so that neither going on nor reading
     /// the same again needs a seek.
-    known: Vec<(Cursor, Place)>,
+    recent_boundaries: Vec<(Cursor, Boundary)>,
 }
 
 impl<S: Storage> Reader<S> {
     /// Does no I/O yet.
     pub fn new(storage: S, stream: StreamId) -> Self {
-        Self { storage, stream, scanner: None, known: Vec::new() }
+        Self { storage, stream, scanner: None, recent_boundaries: Vec::new() }
     }
 
-    /// Checks that these files hold a record that the worker has written, and so are its log and
-    /// not a copy of it that has since gone another way.
-    pub fn check_anchor(&self, anchor: Anchor) -> Result<(), LogError> {
+    /// Checks that these files hold a record that the worker has written, which shows that they are
+    /// its log and not a copy that has since diverged.
+    pub fn check_anchor(&self, anchor: Anchor) -> Result<()> {
         let names = segment::list(&self.storage)?;
         match names.into_iter().find(|name| name.number == anchor.segment) {
             Some(name) if self.open(name)?.find(anchor)?.is_some() => Ok(()),
@@ -38,36 +39,31 @@ impl<S: Storage> Reader<S> {
         }
     }
 
-    /// Gives the next records that a subscriber at `from` needs, checked: about `max_bytes` of
+    /// Returns the next records that a subscriber at `from` needs, checked: about `max_bytes` of
     /// them, and at least one. `until` must be beyond `from`, and durable.
-    pub fn read(
-        &mut self,
-        from: Cursor,
-        until: Cursor,
-        max_bytes: usize,
-    ) -> Result<Vec<Record>, LogError> {
+    pub fn read(&mut self, from: Cursor, until: Cursor, max_bytes: usize) -> Result<Vec<Record>> {
         let (mut scanner, first) = self.seek(from)?;
-        self.known = vec![(from, scanner.place())];
-        let start = scanner.place().offset;
+        self.recent_boundaries = vec![(from, scanner.boundary())];
+        let start = scanner.boundary().offset;
         let mut records = vec![scanner.take(first)?];
-        let mut reached = (first.end().unwrap_or(from), scanner.place());
+        let mut reached = (first.end().unwrap_or(from), scanner.boundary());
         while reached.0 < until {
             // An error is met again by the next read, once these records have been delivered.
             let Ok(envelope) = scanner.peek() else { break };
-            let bytes = (scanner.place().offset - start) as usize + envelope.record_bytes();
+            let bytes = (scanner.boundary().offset - start) as usize + envelope.record_bytes();
             match envelope.end() {
                 _ if bytes > max_bytes || envelope.kind == Kind::End => break,
                 None => scanner.skip(&envelope),
                 Some(end) => {
                     let Ok(record) = scanner.take(envelope) else { break };
                     records.push(record);
-                    reached = (end, scanner.place());
+                    reached = (end, scanner.boundary());
                 }
             }
         }
         // What was read ahead may reach past `until`, where the file is still changing.
         scanner.go_to(reached.1);
-        self.known.push(reached);
+        self.recent_boundaries.push(reached);
         self.scanner = Some(scanner);
         Ok(records)
     }
@@ -79,14 +75,9 @@ impl<S: Storage> Reader<S> {
         Some((scanner.path.file_name()?.to_str()?.to_owned(), offset.into()))
     }
 
-    /// Gives the cursor before the first record after `from` that was logged at `time` or later,
+    /// Returns the cursor before the first record after `from` that was logged at `time` or later,
     /// or else `until`. Only envelopes are read.
-    pub fn find_time(
-        &mut self,
-        from: Cursor,
-        until: Cursor,
-        time: Timestamp,
-    ) -> Result<Cursor, LogError> {
+    pub fn find_time(&mut self, from: Cursor, until: Cursor, time: Timestamp) -> Result<Cursor> {
         self.find(from, until, |envelope| envelope.logged >= time)
     }
 
@@ -96,7 +87,7 @@ impl<S: Storage> Reader<S> {
         mut from: Cursor,
         until: Cursor,
         mut is_it: impl FnMut(&Envelope) -> bool,
-    ) -> Result<Cursor, LogError> {
+    ) -> Result<Cursor> {
         let mut at = None;
         while from < until {
             let (mut scanner, envelope) = match at {
@@ -112,12 +103,13 @@ impl<S: Storage> Reader<S> {
         Ok(from)
     }
 
-    /// Gives a scanner that has just peeked at the first record needed from `from`.
-    fn seek(&mut self, from: Cursor) -> Result<(Scanner<S::File>, Envelope), LogError> {
-        let known = self.known.iter().rfind(|(it, _)| it.next == from.next && *it <= from);
-        let scanner = match (self.scanner.take(), known) {
-            (Some(mut scanner), Some(&(_, place))) => {
-                scanner.go_to(place);
+    /// Returns a scanner that has just peeked at the first record needed from `from`.
+    fn seek(&mut self, from: Cursor) -> Result<(Scanner<S::File>, Envelope)> {
+        let recent_boundaries =
+            self.recent_boundaries.iter().rfind(|(it, _)| it.next == from.next && *it <= from);
+        let scanner = match (self.scanner.take(), recent_boundaries) {
+            (Some(mut scanner), Some(&(_, boundary))) => {
+                scanner.go_to(boundary);
                 scanner
             }
             _ => self.open_at(from, None)?,
@@ -129,7 +121,7 @@ impl<S: Storage> Reader<S> {
         &self,
         mut scanner: Scanner<S::File>,
         from: Cursor,
-    ) -> Result<(Scanner<S::File>, Envelope), LogError> {
+    ) -> Result<(Scanner<S::File>, Envelope)> {
         loop {
             let envelope = scanner.peek()?;
             match envelope.end() {
@@ -145,11 +137,7 @@ impl<S: Storage> Reader<S> {
     }
 
     /// Opens the segment `wanted`, or else the one that holds `from`.
-    fn open_at(
-        &self,
-        from: Cursor,
-        wanted: Option<SegmentName>,
-    ) -> Result<Scanner<S::File>, LogError> {
+    fn open_at(&self, from: Cursor, wanted: Option<SegmentName>) -> Result<Scanner<S::File>> {
         let candidates = match wanted {
             Some(name) => vec![name],
             None => segment::list(&self.storage)?,
@@ -159,7 +147,7 @@ impl<S: Storage> Reader<S> {
             match self.open(name) {
                 Ok(scanner) if scanner.header.start <= from => return Ok(scanner),
                 Ok(_) => {}
-                Err(error) if error.is_absence() => break,
+                Err(error) if error.is_not_found() => break,
                 Err(error) => return Err(error),
             }
         }
@@ -169,12 +157,12 @@ impl<S: Storage> Reader<S> {
         }
     }
 
-    /// Tells the old end of the log being removed, which is no fault, from a hole in its middle.
-    fn explain_absence(&self, from: Cursor, wanted: SegmentName) -> Result<LogError, LogError> {
+    /// Distinguishes removal by retention, which is normal, from a segment missing in the middle.
+    fn explain_absence(&self, from: Cursor, wanted: SegmentName) -> Result<LogError> {
         // The oldest segment may be removed between the listing and the opening.
         for name in segment::list(&self.storage)? {
             match self.open(name) {
-                Err(error) if error.is_absence() => {}
+                Err(error) if error.is_not_found() => {}
                 Ok(oldest) if oldest.header.start > from => {
                     return Ok(LogError::Removed { oldest: oldest.header.start });
                 }
@@ -186,7 +174,7 @@ impl<S: Storage> Reader<S> {
             .into())
     }
 
-    fn open(&self, name: SegmentName) -> Result<Scanner<S::File>, LogError> {
+    fn open(&self, name: SegmentName) -> Result<Scanner<S::File>> {
         let scanner = Scanner::open(&self.storage, name, Access::Read)?;
         if scanner.header.stream != self.stream {
             return Err(name.damage(&self.storage, "it belongs to another stream").into());

@@ -1,8 +1,8 @@
-//! A file that only holds space, to be given up when the disk is full.
+//! Reserves disk space in a placeholder file, which the writer deletes when the disk is full.
 //!
-//! Freeing space takes some. A segment can be removed only once the next has its snapshot, and a
-//! worker can start only once its epoch is logged. So the reserve holds room for one snapshot, and
-//! for some small records.
+//! Freeing space needs space. A segment can be removed only once the next has its snapshot, and a
+//! worker can start only once its epoch is logged. So the reserve has room for one snapshot and
+//! some small records.
 
 use crate::storage::{Access, File, Storage};
 
@@ -34,13 +34,13 @@ pub(crate) struct Reserve {
 }
 
 impl Reserve {
-    /// Gives whether that freed anything.
+    /// Returns whether that freed anything.
     pub fn release(&mut self, storage: &impl Storage) -> bool {
         self.held_bytes = 0;
         storage.remove(FILE).is_ok()
     }
 
-    /// Holds just `bytes`, if that leaves some room. Failing only means trying again next time.
+    /// Resizes the reserve to `bytes`, if that leaves some room. The next call retries a failure.
     pub fn hold<S: Storage>(&mut self, storage: &S, bytes: u64) {
         if bytes == self.held_bytes {
             return;

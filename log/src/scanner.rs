@@ -1,4 +1,5 @@
-//! Walking the records of one segment.
+//! Reads the records of one segment file in order, and checks each one's checksum, offset and link
+//! to the record before it.
 //!
 //! There is no index. A seek hops from envelope to envelope, so its cost is bounded by the size of
 //! a segment, whatever the size of the log, and there is no second file to go stale.
@@ -10,7 +11,8 @@ use bytes::{Buf, Bytes};
 use tp_proto::position::Position;
 use tp_proto::record::{Anchor, ENVELOPE_BYTES, Envelope, Record, envelope_checksum};
 
-use crate::error::{Context, Damage, LogError};
+use crate::bad_sectors;
+use crate::error::{Context, Damage, Result};
 use crate::segment::{HEADER_BYTES, Header, SegmentName};
 use crate::storage::{Access, File, Storage};
 
@@ -21,9 +23,9 @@ const READ_AHEAD_BYTES: usize = 64 << 10;
 /// How much is read at a time when copying or searching.
 const CHUNK_BYTES: usize = 1 << 20;
 
-/// A place between two records.
+/// The boundary between two records.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Place {
+pub(crate) struct Boundary {
     pub offset: u32,
     /// The record before it.
     pub last: Anchor,
@@ -36,10 +38,12 @@ pub(crate) struct Scanner<F> {
     pub path: PathBuf,
     pub header: Header,
     place_key: u32,
-    place: Place,
-    /// The file's bytes from `place` on, as far as they have been read.
+    boundary: Boundary,
+    /// The file's bytes from `boundary` on, as far as they have been read.
     buffer: Bytes,
     read_ahead: usize,
+    /// Whether bad sectors read as zeros.
+    is_salvaging: bool,
 }
 
 impl<F: File> Scanner<F> {
@@ -48,24 +52,24 @@ impl<F: File> Scanner<F> {
         storage: &S,
         name: SegmentName,
         access: Access,
-    ) -> Result<Self, LogError> {
+    ) -> Result<Self> {
         let path = name.path(storage);
         let file = storage.open(&name.file(), access).context("open", &path)?;
         let header = Header::read(storage, name, &file)?;
-        Ok(Self::new(file, path, header))
+        Ok(Self { is_salvaging: false, ..Self::for_salvage(file, path, header) })
     }
 
-    /// Stands at the snapshot of a segment that has, or should have, this header.
-    pub fn new(file: F, path: PathBuf, header: Header) -> Self {
-        let last = Anchor { segment: header.number, offset: 0, checksum: header.checksum() };
-        let place = Place { offset: HEADER_BYTES as u32, last, next: header.start.next };
-        let place_key = header.place_key();
-        Self { file, path, header, place_key, place, buffer: Bytes::new(), read_ahead: 0 }
+    /// Starts at the snapshot of a segment that should have this header. Bad sectors read as zeros.
+    pub fn for_salvage(file: F, path: PathBuf, header: Header) -> Self {
+        let (last, place_key) = (header.anchor(), header.place_key());
+        let boundary = Boundary { offset: HEADER_BYTES as u32, last, next: header.start.next };
+        let buffer = Bytes::new();
+        Self { file, path, header, place_key, boundary, buffer, read_ahead: 0, is_salvaging: true }
     }
 
-    /// Works out the place key from the records alone, for when no header can give it: that of the
-    /// first envelope which is followed by its own successor, or ends the file.
-    pub fn find_place_key(&self) -> Result<Option<u32>, LogError> {
+    /// Derives the place key from the records, when no header can give it. It uses the first
+    /// envelope that is followed by its own successor, or that ends the file.
+    pub fn find_place_key(&self) -> Result<Option<u32>> {
         let size = self.size()?.min(u32::MAX.into());
         for start in (HEADER_BYTES as u64..size).step_by(CHUNK_BYTES) {
             let bytes = self.read(start, (size - start).min(CHUNK_BYTES as u64 + 63) as usize)?;
@@ -91,36 +95,36 @@ impl<F: File> Scanner<F> {
         self.place_key = key;
     }
 
-    pub fn place(&self) -> Place {
-        self.place
+    pub fn boundary(&self) -> Boundary {
+        self.boundary
     }
 
-    /// Moves to a place that this segment is known to have, and forgets what was read ahead.
-    pub fn go_to(&mut self, place: Place) {
-        (self.place, self.buffer) = (place, Bytes::new());
+    /// Moves to a known boundary of this segment, and discards the read-ahead buffer.
+    pub fn go_to(&mut self, boundary: Boundary) {
+        (self.boundary, self.buffer) = (boundary, Bytes::new());
     }
 
     /// Moves to an envelope that [`Self::search`] has found.
     pub fn go_before(&mut self, offset: u32, envelope: &Envelope) {
-        let last = Anchor { checksum: envelope.previous, ..self.place.last };
-        self.go_to(Place { offset, last, next: envelope.position });
+        let last = Anchor { checksum: envelope.previous, ..self.boundary.last };
+        self.go_to(Boundary { offset, last, next: envelope.position });
     }
 
     /// Reads the next envelope and checks that it belongs here, without moving past it.
-    pub fn peek(&mut self) -> Result<Envelope, LogError> {
+    pub fn peek(&mut self) -> Result<Envelope> {
         self.fill(ENVELOPE_BYTES)?;
         if self.buffer.is_empty() {
             return Err(self.damage("the file ends early").into());
         }
         let envelope = Envelope::decode(&self.buffer).map_err(|error| self.damage(error))?;
-        let belongs = self.fits(&envelope, self.place.offset)
-            && envelope.previous == self.place.last.checksum
-            && envelope.position == self.place.next;
+        let belongs = self.fits(&envelope, self.boundary.offset)
+            && envelope.previous == self.boundary.last.checksum
+            && envelope.position == self.boundary.next;
         if belongs { Ok(envelope) } else { Err(self.damage("a record is out of place").into()) }
     }
 
     /// Reads and checks the record that [`Self::peek`] has just given, and moves past it.
-    pub fn take(&mut self, envelope: Envelope) -> Result<Record, LogError> {
+    pub fn take(&mut self, envelope: Envelope) -> Result<Record> {
         self.fill(envelope.record_bytes())?;
         let bytes = self.buffer.slice(..envelope.record_bytes().min(self.buffer.len()));
         let record = Record::checked(envelope, bytes)
@@ -129,17 +133,22 @@ impl<F: File> Scanner<F> {
         Ok(record)
     }
 
+    pub fn next_record(&mut self) -> Result<Record> {
+        self.peek().and_then(|envelope| self.take(envelope))
+    }
+
     /// Moves past the record that [`Self::peek`] has just given, without reading its body.
     pub fn skip(&mut self, envelope: &Envelope) {
-        let (offset, checksum) = (self.place.offset, envelope_checksum(&self.buffer));
-        self.place = self.after(envelope, Anchor { segment: self.header.number, offset, checksum });
+        let (offset, checksum) = (self.boundary.offset, envelope_checksum(&self.buffer));
+        self.boundary =
+            self.after(envelope, Anchor { segment: self.header.number, offset, checksum });
         let bytes = envelope.record_bytes();
         self.buffer.advance(bytes.min(self.buffer.len()));
         self.read_ahead = if bytes <= SMALL_RECORD_BYTES { READ_AHEAD_BYTES } else { 0 };
     }
 
-    /// The place after the record that `anchor` names, if this segment has that record.
-    pub fn find(&self, anchor: Anchor) -> Result<Option<Place>, LogError> {
+    /// The boundary after the record that `anchor` names, if this segment has that record.
+    pub fn find(&self, anchor: Anchor) -> Result<Option<Boundary>> {
         let bytes = self.read(anchor.offset.into(), ENVELOPE_BYTES)?;
         let envelope = Envelope::decode(&bytes).ok().filter(|envelope| {
             self.fits(envelope, anchor.offset) && envelope_checksum(&bytes) == anchor.checksum
@@ -147,9 +156,9 @@ impl<F: File> Scanner<F> {
         Ok(envelope.map(|envelope| self.after(&envelope, anchor)))
     }
 
-    /// Looks at every offset from `from` to `size` for an envelope that was written there, and gives the
-    /// first, with its offset. This finds the way on after damage.
-    pub fn search(&self, from: u32, size: u64) -> Result<Option<(u32, Envelope)>, LogError> {
+    /// Tries every offset from `from` to `size`, and returns the first envelope that was written
+    /// for its offset. This finds the next record after damage.
+    pub fn search(&self, from: u32, size: u64) -> Result<Option<(u32, Envelope)>> {
         const PLACE_AT: usize = 56;
         let (mut start, mut length) = (from, 4 * ENVELOPE_BYTES);
         loop {
@@ -172,13 +181,17 @@ impl<F: File> Scanner<F> {
     }
 
     /// Reads any part of the file.
-    pub fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>, LogError> {
+    pub fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.file.read_at(offset, length, &mut bytes).context("read", &self.path)?;
-        Ok(bytes)
+        self.read_into(offset, length, &mut bytes).map(|()| bytes)
     }
 
-    pub fn is_zeros(&self, from: u64, until: u64) -> Result<bool, LogError> {
+    fn read_into(&self, offset: u64, length: usize, bytes: &mut Vec<u8>) -> Result<()> {
+        let read = if self.is_salvaging { bad_sectors::read_at } else { F::read_at };
+        read(&self.file, offset, length, bytes).context("read", &self.path)
+    }
+
+    pub fn is_zeros(&self, from: u64, until: u64) -> Result<bool> {
         for offset in (from..until).step_by(CHUNK_BYTES) {
             let length = (until - offset).min(CHUNK_BYTES as u64) as usize;
             if self.read(offset, length)?.iter().fold(0, |any, byte| any | byte) != 0 {
@@ -189,7 +202,7 @@ impl<F: File> Scanner<F> {
     }
 
     /// Copies the segment from the offset `from` on into a file of its own, and syncs that.
-    pub fn copy_to(&self, storage: &impl Storage, from: u64, name: &str) -> Result<(), LogError> {
+    pub fn copy_to(&self, storage: &impl Storage, from: u64, name: &str) -> Result<()> {
         let (path, size) = (storage.path().join(name), self.size()?);
         let copy = storage.open(name, Access::Create).context("create", &path)?;
         let copied = (from..size).step_by(CHUNK_BYTES).try_for_each(|offset| {
@@ -201,13 +214,13 @@ impl<F: File> Scanner<F> {
             .inspect_err(|_| _ = storage.remove(name))
     }
 
-    pub fn size(&self) -> Result<u64, LogError> {
+    pub fn size(&self) -> Result<u64> {
         self.file.size().context("read", &self.path)
     }
 
-    /// Damage at the present place.
+    /// Describes damage at the current offset.
     pub fn damage(&self, problem: impl ToString) -> Damage {
-        let Place { offset, next: from, .. } = self.place;
+        let Boundary { offset, next: from, .. } = self.boundary;
         let (path, problem) = (self.path.clone(), problem.to_string());
         Damage { path, offset: offset.into(), from, until: None, problem }
     }
@@ -217,25 +230,29 @@ impl<F: File> Scanner<F> {
             && u64::from(offset) + envelope.record_bytes() as u64 <= u32::MAX.into()
     }
 
-    fn after(&self, envelope: &Envelope, last: Anchor) -> Place {
-        Place { offset: last.offset + envelope.record_bytes() as u32, last, next: envelope.next() }
+    fn after(&self, envelope: &Envelope, last: Anchor) -> Boundary {
+        Boundary {
+            offset: last.offset + envelope.record_bytes() as u32,
+            last,
+            next: envelope.next(),
+        }
     }
 
-    /// Reads until the buffer has `wanted` bytes or the file ends. The next envelope comes along.
-    fn fill(&mut self, wanted: usize) -> Result<(), LogError> {
+    /// Reads until the buffer has `wanted` bytes or the file ends. It reads the next envelope too.
+    fn fill(&mut self, wanted: usize) -> Result<()> {
         let have = self.buffer.len();
         if have >= wanted {
             return Ok(());
         }
-        let offset = u64::from(self.place.offset) + have as u64;
+        let offset = u64::from(self.boundary.offset) + have as u64;
         let mut length = (wanted + ENVELOPE_BYTES).max(self.read_ahead) - have;
         if length > CHUNK_BYTES {
-            // A length gets no more memory than the file has bytes.
+            // A corrupt length must not allocate more memory than the file has bytes.
             length = length.min(self.size()?.saturating_sub(offset) as usize);
         }
         let mut bytes = Vec::with_capacity(have + length);
         bytes.extend_from_slice(&self.buffer);
-        self.file.read_at(offset, length, &mut bytes).context("read", &self.path)?;
+        self.read_into(offset, length, &mut bytes)?;
         self.buffer = bytes.into();
         Ok(())
     }

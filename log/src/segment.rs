@@ -1,4 +1,5 @@
-//! A segment file: a 64-byte header, a snapshot record, and then the records that follow from it.
+//! Defines a segment file's name and header, and lists and creates segments. A segment is a 64-byte
+//! header, a snapshot record, and then the records that follow that snapshot.
 //!
 //! Its name is `<number>-<first position>.log`, so a listing is the index. Numbers count from 1
 //! with none left out. A segment that has a successor finishes with an end record. The header, in
@@ -15,23 +16,24 @@
 //! | 48 | 8 | the `logged` time of the newest message or roll before it |
 //! | 56 | 8 | zero |
 
-use std::io::IoSlice;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut};
 use tp_proto::position::{Cursor, Position, StreamId};
-use tp_proto::record::{checksum, envelope_checksum};
+use tp_proto::record::{Anchor, Record, checksum, envelope_checksum};
 use tp_proto::time::Timestamp;
 
-use crate::error::{Context, Damage, LogError};
-use crate::storage::{Access, File, Storage};
+use crate::error::{Context, Damage, LogError, Result};
+use crate::files::{TEMP_SUFFIX, list_files, sync_directory, write_temp};
+use crate::storage::{File, Storage};
 
 pub(crate) const FORMAT_VERSION: u32 = 1;
 pub(crate) const HEADER_BYTES: usize = 64;
 const MAGIC: &[u8; 8] = b"tpo-log\n";
 
-/// What a file has on the end of its name until it is whole.
-pub(crate) const DRAFT_SUFFIX: &str = ".tmp";
+/// A repair adds this prefix to a misnamed segment, until the segment's own name is free.
+pub(crate) const MISPLACED: &str = "misplaced-";
 
 /// What a segment's file name says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,8 +54,8 @@ impl SegmentName {
         format!("{:010}-{:020}.log", self.number, self.first.get())
     }
 
-    pub fn draft(self) -> String {
-        self.file() + DRAFT_SUFFIX
+    pub fn temp_file(self) -> String {
+        self.file() + TEMP_SUFFIX
     }
 
     pub fn path(self, storage: &impl Storage) -> PathBuf {
@@ -68,8 +70,8 @@ impl SegmentName {
 }
 
 /// The segments in a directory, oldest first.
-pub(crate) fn list(storage: &impl Storage) -> Result<Vec<SegmentName>, LogError> {
-    let files = storage.list().context("list", storage.path())?;
+pub(crate) fn list(storage: &impl Storage) -> Result<Vec<SegmentName>> {
+    let files = list_files(storage)?;
     let mut names: Vec<_> = files.iter().filter_map(|name| SegmentName::parse(name)).collect();
     names.sort_unstable();
     Ok(names)
@@ -105,13 +107,10 @@ impl Header {
     }
 
     /// Reads and checks the header of the segment that is open as `file`.
-    pub fn read<S: Storage>(
-        storage: &S,
-        name: SegmentName,
-        file: &S::File,
-    ) -> Result<Self, LogError> {
-        let path = name.path(storage);
-        let problem = match Self::decode(&read_header(file, &path)?, &path)? {
+    pub fn read<S: Storage>(storage: &S, name: SegmentName, file: &S::File) -> Result<Self> {
+        let (path, mut bytes) = (name.path(storage), Vec::new());
+        file.read_at(0, HEADER_BYTES, &mut bytes).context("read", &path)?;
+        let problem = match Self::decode(&bytes, &path)? {
             Some(header) if header.name() == name => return Ok(header),
             Some(_) => "its header is that of another segment",
             None => "its header is missing or fails its checksum",
@@ -119,15 +118,19 @@ impl Header {
         Err(name.damage(storage, problem).into())
     }
 
-    /// Gives `None` if the header of the file at `path` is not whole.
-    pub fn decode(bytes: &[u8], path: &Path) -> Result<Option<Self>, LogError> {
+    /// Returns `None` if the header of the file at `path` is not intact.
+    pub fn decode(bytes: &[u8], path: &Path) -> Result<Option<Self>> {
         let Some(mut input) = bytes.get(..HEADER_BYTES) else { return Ok(None) };
         if input.get_u32_le() != checksum(input) || input.get_u64().to_be_bytes() != *MAGIC {
             return Ok(None);
         }
         let found = input.get_u32_le();
         if found > FORMAT_VERSION {
-            return Err(LogError::NewerFormat { path: path.to_owned(), found });
+            return Err(LogError::NewerFormat {
+                path: path.into(),
+                found,
+                supported: FORMAT_VERSION,
+            });
         }
         let (stream, number) = (StreamId(input.get_u64_le()), input.get_u64_le());
         let (next, roll) = (Position::new(input.get_u64_le()), input.get_u64_le());
@@ -140,42 +143,39 @@ impl Header {
         bytes.get(16..24).map(|mut id| StreamId(id.get_u64_le()))
     }
 
-    /// What the first record names as its `previous`.
-    pub fn checksum(&self) -> u32 {
-        envelope_checksum(&self.encode())
+    /// Stands in for a previous record, for the segment's first record to link to.
+    pub fn anchor(&self) -> Anchor {
+        Anchor { segment: self.number, offset: 0, checksum: envelope_checksum(&self.encode()) }
     }
 
-    /// A record's `place` is this, exclusive-or its offset.
+    /// An envelope's `place` is this key XOR its offset, which ties it to one spot in one log.
     pub fn place_key(&self) -> u32 {
         checksum(&[self.stream.0.to_le_bytes(), self.number.to_le_bytes()].concat())
     }
 }
 
-pub(crate) fn read_header(file: &impl File, path: &Path) -> Result<Vec<u8>, LogError> {
-    let mut bytes = Vec::new();
-    file.read_at(0, HEADER_BYTES, &mut bytes).context("read", path).map(|()| bytes)
+/// Durably creates a segment that holds only its header and snapshot.
+pub(crate) fn create(storage: &impl Storage, header: Header, snapshot: &Record) -> Result<()> {
+    write_temp(storage, &header.name().temp_file(), &[&header.encode(), snapshot.bytes()])?;
+    install(storage, header.name())
 }
 
-/// Writes and syncs a whole file under a name that nothing reads yet.
-pub(crate) fn write_draft<S: Storage>(
-    storage: &S,
-    name: &str,
-    parts: &[&[u8]],
-) -> Result<S::File, LogError> {
-    let path = storage.path().join(name);
-    let file = storage.open(name, Access::Create).context("create", &path)?;
-    let mut parts: Vec<_> = parts.iter().map(|part| IoSlice::new(part)).collect();
-    if let Err(error) = file.write_at(0, &mut parts) {
-        // Half a draft would hold space that the log needs more.
-        let _ = storage.remove(name);
-        return Err(error).context("write", &path);
-    }
-    file.sync().sync_context(&path)?;
-    Ok(file)
+/// Durably renames a segment from its temporary name to its real one.
+pub(crate) fn install(storage: &impl Storage, name: SegmentName) -> Result<()> {
+    storage.rename(&name.temp_file(), &name.file()).context("create", &name.path(storage))?;
+    sync_directory(storage)
 }
 
-/// Gives a drafted segment its real name, durably.
-pub(crate) fn install(storage: &impl Storage, name: SegmentName) -> Result<(), LogError> {
-    storage.rename(&name.draft(), &name.file()).context("create", &name.path(storage))?;
-    storage.sync().sync_context(storage.path())
+/// The segments that a repair has taken out and not yet put back, with their true names.
+pub(crate) fn misplaced(storage: &impl Storage) -> Result<BTreeSet<(String, SegmentName)>> {
+    let own_name =
+        |file: &str| SegmentName::parse(file.strip_prefix(MISPLACED)?.rsplit_once('.')?.0);
+    let files = list_files(storage)?.into_iter();
+    Ok(files.filter_map(|file| own_name(&file).map(|name| (file, name))).collect())
+}
+
+/// Reports an interrupted repair as damage, since the log could look complete without the segment.
+pub(crate) fn unfinished_repair(storage: &impl Storage) -> Result<Option<Damage>> {
+    let first = misplaced(storage)?.pop_first();
+    Ok(first.map(|(_, name)| name.damage(storage, "a repair was cut off while moving it")))
 }

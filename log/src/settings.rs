@@ -1,4 +1,4 @@
-//! A stream's settings, with their defaults and bounds.
+//! Defines a stream's settings from `ems.yaml`, with their defaults and bounds.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;

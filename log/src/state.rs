@@ -1,4 +1,5 @@
-//! What follows from all of a log's records. A snapshot is this, in CBOR.
+//! Holds the state that results from applying all of a log's records: publishers, dedup groups,
+//! subscriber cursors, epochs and rolls. A snapshot or checkpoint is this state in CBOR.
 //!
 //! The state changes only by applying a record, in the same way while writing and in recovery. So
 //! the log is the only truth, and a snapshot merely saves reading it from the start.
@@ -6,7 +7,6 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 
-use crate::clock::Jump;
 use minicbor::{Decode, Encode, decode};
 use tp_proto::bus::control_message::Stamp;
 use tp_proto::position::{Bookmark, Cursor, Epoch, PublisherId};
@@ -14,14 +14,14 @@ use tp_proto::record::{Envelope, Kind, Record, Roll};
 use tp_proto::time::Timestamp;
 use tp_proto::wire::{self, GroupSpec, Tally};
 
-use crate::dedup::{Groups, Sifted};
-use crate::ledger::Owner;
+use crate::clock::Jump;
+use crate::dedup::{DedupOutcome, Groups};
 
 /// How many starts of a worker are remembered. A bookmark older than those gives a reset.
 const MAX_EPOCHS: usize = 4096;
 
-/// The most that a snapshot takes for an epoch, for the numbers of a publisher or a name, and for
-/// all that it has only one of.
+/// Upper bounds on the snapshot bytes for an epoch, for a publisher or name without its text, and
+/// for the fixed fields.
 const MAX_EPOCH_BYTES: usize = 29;
 const MAX_ENTRY_BYTES: usize = 96;
 const MAX_FIXED_BYTES: usize = 512;
@@ -42,7 +42,7 @@ pub(crate) struct State {
     #[n(4)]
     pub groups: Groups,
     #[n(5)]
-    pub names: BTreeMap<String, Named>,
+    pub names: BTreeMap<String, NamedCursor>,
     /// Just after the newest roll, or the start if there has been none.
     #[n(6)]
     pub last_roll: Cursor,
@@ -67,12 +67,12 @@ pub(crate) struct State {
 }
 
 #[derive(Debug, Encode, Decode)]
-pub(crate) struct Named {
+pub(crate) struct NamedCursor {
     #[n(0)]
     pub cursor: Cursor,
     #[n(1)]
     pub updated: Timestamp,
-    /// Only a listener's ledger has these.
+    /// Only a listener's ledger stores a stamp.
     #[n(2)]
     pub stamp: Option<Stamp>,
 }
@@ -89,6 +89,21 @@ pub(crate) struct Publisher {
     /// The user that opened it, on a node with users.
     #[n(3)]
     pub owner: Option<String>,
+}
+
+/// The certified sender or listener that a [ledger](crate::ledger) belongs to.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Owner {
+    #[n(0)]
+    pub name: String,
+    #[n(1)]
+    pub is_sender: bool,
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?}", if self.is_sender { "sender" } else { "listener" }, self.name)
+    }
 }
 
 /// The body of a [`Kind::Change`] record, in CBOR.
@@ -184,7 +199,7 @@ impl State {
         is_here.then_some(state).ok_or(decode::Error::message("it is of another position"))
     }
 
-    /// The most that all but the dedup groups take in a snapshot.
+    /// An upper bound on a snapshot's size, without the dedup groups.
     pub fn max_bytes_without_groups(&self) -> u64 {
         let publisher = |it: &Publisher| {
             let group = it.group.as_ref().map_or(0, |group| group.name.len());
@@ -196,10 +211,14 @@ impl State {
     }
 
     /// Applies a record read back from the log.
-    pub fn replay(&mut self, record: &Record, sifted: &mut Sifted) -> Result<(), decode::Error> {
+    pub fn replay(
+        &mut self,
+        record: &Record,
+        dedup: &mut DedupOutcome,
+    ) -> Result<(), decode::Error> {
         let (envelope, body) = (record.envelope(), record.body());
         match envelope.kind {
-            Kind::Batch => self.sift(envelope.publisher, body, envelope.logged, sifted),
+            Kind::Batch => self.dedup(envelope.publisher, body, envelope.logged, dedup),
             Kind::Snapshot => *self = Self::from_snapshot(record)?,
             Kind::Change => self.change(&wire::decode(body)?, envelope.logged),
             Kind::Roll => self.roll(&wire::decode(body)?),
@@ -210,11 +229,17 @@ impl State {
     }
 
     /// Passes a batch through its publisher's group, if it has one.
-    pub fn sift(&mut self, id: PublisherId, batch: &[u8], logged: Timestamp, sifted: &mut Sifted) {
-        sifted.clear();
+    pub fn dedup(
+        &mut self,
+        id: PublisherId,
+        batch: &[u8],
+        logged: Timestamp,
+        dedup: &mut DedupOutcome,
+    ) {
+        dedup.clear();
         if let Some(Publisher { group: Some(spec), tally, .. }) = self.publishers.get_mut(&id) {
-            self.groups.sift(spec, batch, logged, sifted);
-            tally.late = tally.late.saturating_add(sifted.late.into());
+            self.groups.dedup(spec, batch, logged, dedup);
+            tally.late = tally.late.saturating_add(dedup.late.into());
         }
     }
 
@@ -271,10 +296,8 @@ impl State {
             Change::ResetGroup { group, origin } => self.groups.reset(group, origin.as_deref()),
             Change::ExpireWatermarks(before) => self.groups.expire(*before),
             Change::Commit { name, cursor, stamp } => {
-                self.names.insert(
-                    name.clone(),
-                    Named { cursor: *cursor, updated: logged, stamp: *stamp },
-                );
+                let named = NamedCursor { cursor: *cursor, updated: logged, stamp: *stamp };
+                self.names.insert(name.clone(), named);
             }
             Change::ForgetNames(names) => {
                 for name in names {

@@ -1,4 +1,4 @@
-//! What the log asks of a disk.
+//! Defines the traits through which the log reaches a disk, and the fault model that it assumes.
 //!
 //! The log assumes only this. Bytes are durable once their file has been synced, and a name once
 //! the directory has been. A rename happens whole or not at all. A write that is cut off may leave

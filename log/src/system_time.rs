@@ -1,8 +1,9 @@
-//! Reading this machine's clocks, for those who drive a sequencer.
+//! Reads the wall clock and the time since boot, for callers that pass the time to a sequencer.
 
-use crate::clock::Now;
 use nix::time::{ClockId, clock_gettime};
 use tp_proto::time::Timestamp;
+
+use crate::clock::Now;
 
 /// The uptime counts from boot, so all processes agree on it. It runs on while the machine is
 /// suspended, so waking up is not taken for a step of the wall clock.

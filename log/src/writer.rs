@@ -1,12 +1,12 @@
-//! Carrying out commits. Writing and syncing are separate calls, so that one thread can write the
-//! next batches while another syncs the last.
+//! Writes the sequencer's commits to segment files. Write and fsync are separate calls, so that one
+//! thread can write the next batches while another syncs the last.
 //!
 //! A new segment is made in three steps, so that recovery can tell a segment that was never made
 //! from one that has gone missing:
 //!
-//! 1. The segment is written and synced as a draft.
+//! 1. The segment is written and synced under a temporary name.
 //! 2. The old segment gets its end record, and is synced. From here, the new one counts as made.
-//! 3. The draft is renamed.
+//! 3. The temporary file is renamed.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
@@ -15,11 +15,13 @@ use std::sync::Arc;
 use tp_proto::position::Position;
 use tp_proto::record::Record;
 
-use crate::commit::{Commit, CommitPoint, Step, Tail};
-use crate::error::{Context, LogError};
+use crate::commit::{Commit, CommitPoint, Step};
+use crate::error::{Context, LogError, Result};
+use crate::files::{sync_directory, write_temp};
 use crate::open_segment::OpenSegment;
 use crate::reserve::Reserve;
 use crate::segment::{self, HEADER_BYTES, Header};
+use crate::segment_list::Tail;
 use crate::storage::{File, Storage};
 
 /// What a write achieved.
@@ -30,7 +32,7 @@ pub struct Written<F> {
     pub blocked: Option<LogError>,
 }
 
-/// A point that is in the file. Syncing it covers all earlier ones.
+/// A commit point that is written but not synced. Syncing it covers all earlier ones.
 pub struct Unsynced<F> {
     segment: Arc<OpenSegment<F>>,
     point: CommitPoint,
@@ -41,36 +43,31 @@ impl<F: File> Unsynced<F> {
         self.point
     }
 
-    /// Gives the point, now durable. An error is the log's end.
-    pub fn sync(self) -> Result<CommitPoint, LogError> {
+    /// Fsyncs the segment, and returns the point, which is now durable. An error is fatal.
+    pub fn sync(self) -> Result<CommitPoint> {
         self.segment.sync(Some(self.point)).map(|()| self.point)
     }
 }
 
 enum Work {
     Step(Step),
-    Reach(CommitPoint),
+    Point(CommitPoint),
 }
 
-/// The doing half of an open log.
+/// The I/O side of an open log.
 pub struct Writer<S: Storage> {
     storage: S,
     segment: Arc<OpenSegment<S::File>>,
     offset: u64,
-    /// The next segment, between the steps that make it.
-    draft: Option<S::File>,
+    /// The next segment's file, while a rotation is in progress.
+    temp_file: Option<S::File>,
     queue: VecDeque<Work>,
     reserve: Reserve,
     reserve_bytes: u64,
 }
 
 impl<S: Storage> Writer<S> {
-    pub(crate) fn resume(
-        storage: S,
-        file: S::File,
-        tail: &Tail,
-        next: Position,
-    ) -> Result<Self, LogError> {
+    pub(crate) fn resume(storage: S, file: S::File, tail: &Tail, next: Position) -> Result<Self> {
         let (mut last, length) = (Vec::new(), (tail.offset - tail.last.offset) as usize);
         let read = file.read_at(tail.last.offset.into(), length, &mut last);
         read.context("read", &tail.header.name().path(&storage))?;
@@ -79,7 +76,7 @@ impl<S: Storage> Writer<S> {
             storage,
             segment,
             offset: tail.offset.into(),
-            draft: None,
+            temp_file: None,
             queue: VecDeque::new(),
             reserve: Reserve::default(),
             reserve_bytes: 0,
@@ -93,17 +90,18 @@ impl<S: Storage> Writer<S> {
     /// Queues a commit. Commits must come in the order in which the sequencer gave them.
     pub fn push(&mut self, commit: Commit) {
         self.queue.extend(commit.steps.into_iter().map(Work::Step));
-        self.queue.push_back(Work::Reach(commit.point));
+        self.queue.push_back(Work::Point(commit.point));
         self.reserve_bytes = commit.reserve_bytes;
     }
 
-    /// Checks that the open segment is still in its place. An error is the log's end.
-    pub fn check(&self) -> Result<(), LogError> {
+    /// Checks that the open segment is still the file at its path. An error is fatal.
+    pub fn check(&self) -> Result<()> {
         self.segment.check(self.offset)
     }
 
-    /// Writes what is queued. An error is the log's end.
-    pub fn write(&mut self) -> Result<Written<S::File>, LogError> {
+    /// Writes what is queued. An error is fatal; one that can be retried is in
+    /// [`Written::blocked`].
+    pub fn write(&mut self) -> Result<Written<S::File>> {
         self.check()?;
         let mut reached = None;
         let mut result = self.write_queue(&mut reached);
@@ -123,7 +121,7 @@ impl<S: Storage> Writer<S> {
         Ok(Written { unsynced, blocked })
     }
 
-    fn write_queue(&mut self, reached: &mut Option<CommitPoint>) -> Result<(), LogError> {
+    fn write_queue(&mut self, reached: &mut Option<CommitPoint>) -> Result<()> {
         loop {
             self.write_run(reached)?;
             let Some(Work::Step(Step::Rotate { end, header, snapshot })) = self.queue.front()
@@ -136,13 +134,13 @@ impl<S: Storage> Writer<S> {
     }
 
     /// Writes everything up to the next rotation, in one call.
-    fn write_run(&mut self, reached: &mut Option<CommitPoint>) -> Result<(), LogError> {
+    fn write_run(&mut self, reached: &mut Option<CommitPoint>) -> Result<()> {
         let (mut parts, mut point, mut taken) = (Vec::new(), *reached, 0);
         for work in &self.queue {
             match work {
                 Work::Step(Step::Append(record)) => parts.push(IoSlice::new(record.bytes())),
                 Work::Step(Step::Rotate { .. }) => break,
-                Work::Reach(next) => point = Some(*next),
+                Work::Point(next) => point = Some(*next),
             }
             taken += 1;
         }
@@ -153,19 +151,19 @@ impl<S: Storage> Writer<S> {
     }
 
     /// Can be called again after an I/O error in any of its steps.
-    fn rotate(&mut self, end: &Record, header: Header, snapshot: &Record) -> Result<(), LogError> {
+    fn rotate(&mut self, end: &Record, header: Header, snapshot: &Record) -> Result<()> {
         let name = header.name();
-        if self.draft.is_none() {
+        if self.temp_file.is_none() {
             let parts = [&header.encode()[..], snapshot.bytes()];
-            self.draft = Some(segment::write_draft(&self.storage, &name.draft(), &parts)?);
-            self.storage.sync().sync_context(self.storage.path())?;
+            self.temp_file = Some(write_temp(&self.storage, &name.temp_file(), &parts)?);
+            sync_directory(&self.storage)?;
         }
         self.segment.append(self.offset, &mut [IoSlice::new(end.bytes())])?;
         self.segment.sync(None)?;
         segment::install(&self.storage, name)?;
         // No later sync looks at the old segment, though it may acknowledge what that holds.
         self.check()?;
-        if let Some(file) = self.draft.take() {
+        if let Some(file) = self.temp_file.take() {
             self.offset = (HEADER_BYTES + snapshot.bytes().len()) as u64;
             let synced = (&snapshot.bytes()[..], self.offset as u32);
             self.segment = OpenSegment::new(&self.storage, file, header, synced, header.start.next);

@@ -1,4 +1,4 @@
-//! Deciding whether JetStream has room for a batch.
+//! Decides whether JetStream has enough storage for a batch, so that publishers get backpressure.
 //!
 //! Publishers must stop short of a storage limit. Past it, no lease can be written, and nor can the
 //! start of a new segment, without which retention cannot remove the old one. A server of a cluster
@@ -10,7 +10,7 @@ use std::fmt;
 use serde::Deserialize;
 use tp_proto::stats::StorageStats;
 
-use crate::monitor::Varz;
+use crate::varz::Varz;
 
 const RESERVE_DIVISOR: u64 = 16;
 const MAX_RESERVE_BYTES: u64 = 1 << 30;
@@ -25,12 +25,12 @@ pub const ADVICE: &str =
 /// One limit on what JetStream stores for a stream.
 #[derive(Clone, Debug)]
 pub struct Limit {
-    /// The setting, and where it is.
+    /// Names the NATS setting that imposes it.
     name: String,
     pub stats: StorageStats,
 }
 
-/// JetStream's answer about an account, or one tier of it.
+/// JetStream's report on an account, or on one tier of it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Account {
@@ -60,18 +60,15 @@ impl Limit {
         Self::new(format!("max_bytes of its stream {stream}"), used_bytes, max_bytes)
     }
 
-    /// The figures are for one replica. An account's use counts them all, and so does its limit,
-    /// unless that is a tier's.
+    /// The result is for one replica. An account's usage counts all replicas, and so does its
+    /// limit, unless that is a tier's.
     pub fn of_account(account: &Account, replicas: usize) -> Option<Self> {
         let (name, copies) =
             ("the account's limit for each replica".into(), replicas.max(1) as u64);
-        match account.tiers.get(&format!("R{copies}")) {
+        let Account { storage, limits, tiers } = account;
+        match tiers.get(&format!("R{copies}")) {
             Some(tier) => Self::new(name, tier.storage / copies, tier.limits.max_storage),
-            None => Self::new(
-                name,
-                account.storage / copies,
-                account.limits.max_storage / copies as i64,
-            ),
+            None => Self::new(name, storage / copies, limits.max_storage / copies as i64),
         }
     }
 
@@ -86,12 +83,12 @@ impl Limit {
         self.stats.used_bytes > self.stats.limit_bytes
     }
 
-    /// Whether newer figures have neither this limit nor a nearer one.
+    /// Whether a newer measurement has neither this limit nor a tighter one.
     pub fn is_missed_by(&self, newer: &[Self]) -> bool {
         newer.iter().all(|it| it.name != self.name && it.room_bytes() > self.room_bytes())
     }
 
-    /// `unmeasured` is what has been admitted, and may not be in these figures.
+    /// `unmeasured` is the bytes already admitted that this measurement may not include.
     pub fn admit(&self, bytes: u64, unmeasured: u64) -> Admission {
         match self.room_bytes() {
             room if bytes > room => Admission::Full,
@@ -112,7 +109,7 @@ pub enum Admission {
     Full,
 }
 
-/// Says that it has been reached.
+/// The message for a limit that has been reached.
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (name, StorageStats { used_bytes, limit_bytes }) = (&self.name, self.stats);

@@ -1,34 +1,37 @@
-//! Which entries count. Every reader that goes through them in order comes to the same answer.
+//! Decides which JetStream entries are part of the log, which fences off a deposed leader. An entry
+//! counts only if it links to the last valid one, so all readers come to the same result.
 //!
 //! An expected sequence is not enough once entries are pipelined: when a deposed worker's entry
 //! n + 1 loses to its successor's, its n + 2 still finds the sequence that it expects.
 
 use bytes::Bytes;
+use tp_proto::record::Anchor;
 
-use crate::ReplicationError;
-use crate::entry::{Entry, Heading, Link, Settled, Term};
+use crate::entry::{Committed, Entry, EntryHeader, Link, Term};
+use crate::error::ReplicationError::{Fatal, Lost};
+use crate::error::Result;
 
 /// The largest snapshot, and the largest batch.
 const MAX_UNIT_BYTES: usize = (1 << 30) + (257 << 20);
 
 pub struct Unit {
-    /// That of its last entry.
-    pub heading: Heading,
+    /// The header of its last entry.
+    pub heading: EntryHeader,
     pub first_sequence: u64,
     pub bytes: Bytes,
 }
 
 #[derive(Debug, Default)]
 pub struct Chain {
-    /// The last sequence that has been judged.
+    /// The last sequence that has been handled, whether or not its entry was valid.
     pub seen: u64,
     pub tip: Link,
     /// There is none before the first claim.
     pub term: Option<Term>,
-    pub settled: Settled,
+    pub committed: Committed,
     /// The oldest segment to keep, which each worker passes on to the next.
     pub keep_from: u64,
-    /// What has come of the present unit, and where that began.
+    /// The bytes so far of a unit that spans several entries, and its first sequence.
     parts: Vec<u8>,
     first_sequence: u64,
 }
@@ -39,35 +42,32 @@ impl Chain {
         Self { seen, ..Self::default() }
     }
 
-    /// Stands after an entry that is known to be settled.
+    /// Starts after an entry that is known to be committed.
     pub fn after(entry: &Entry) -> Self {
         let mut chain = Self::default();
         chain.accept(&entry.heading, entry.link());
         chain
     }
 
-    /// Stands before the stream's oldest entry. Trimming leaves one that is on the chain.
+    /// Starts before the stream's oldest entry. Trimming always leaves one that is on the chain.
     pub fn before(entry: &Entry) -> Option<Self> {
-        let Heading { sequence, previous: tip, term, settled, is_first, opens, is_claim, .. } =
-            entry.heading;
-        let can_begin = (is_first && opens) || (is_claim && tip == Link::default());
-        can_begin.then(|| Self {
-            seen: sequence - 1,
-            tip,
-            term: Some(term),
-            settled,
-            ..Self::default()
-        })
+        let EntryHeader { sequence, previous: tip, term, committed, .. } = entry.heading;
+        let EntryHeader { is_first, starts_segment, is_claim, .. } = entry.heading;
+        let can_begin = (is_first && starts_segment) || (is_claim && tip == Link::default());
+        can_begin.then(|| Self { tip, term: Some(term), committed, ..Self::empty(sequence - 1) })
     }
 
-    /// Judges whatever is at the next sequence, and gives any unit that it completes.
-    pub fn handle(&mut self, entry: Option<Entry>) -> Result<Option<Unit>, ReplicationError> {
+    /// The last record that is committed.
+    pub fn last_record(&self) -> Anchor {
+        self.committed.log_end.last
+    }
+
+    /// Handles the message at the next sequence, and returns any unit that it completes.
+    pub fn handle(&mut self, entry: Option<Entry>) -> Result<Option<Unit>> {
         self.seen += 1;
         let Some(entry @ Entry { heading, .. }) = entry else { return Ok(None) };
-        if heading.settled.sequence > self.tip.sequence {
-            return Err(ReplicationError::Lost(
-                "JetStream's entries are not those that were read before".into(),
-            ));
+        if heading.committed.sequence > self.tip.sequence {
+            return Err(Lost("JetStream's entries are not those that were read before".into()));
         }
         let is_same_term = self.term.is_some_and(|it| it.epoch == heading.term.epoch);
         if heading.previous != self.tip || !(heading.is_claim || is_same_term) {
@@ -80,9 +80,7 @@ impl Chain {
         let mut bytes = entry.body();
         if !(heading.is_first && heading.is_last) {
             if self.parts.len() + bytes.len() > MAX_UNIT_BYTES {
-                return Err(ReplicationError::Fatal(
-                    "JetStream holds a record that is too large".into(),
-                ));
+                return Err(Fatal("JetStream holds a record that is too large".into()));
             }
             self.parts.extend_from_slice(&bytes);
             bytes =
@@ -91,12 +89,12 @@ impl Chain {
         Ok(heading.is_last.then_some(Unit { heading, first_sequence: self.first_sequence, bytes }))
     }
 
-    /// Moves on to an entry that follows the tip. Its writer knows that from JetStream's answer.
-    pub fn accept(&mut self, heading: &Heading, link: Link) {
+    /// Advances to an entry that follows the tip. Its writer knows that from JetStream's ack.
+    pub fn accept(&mut self, heading: &EntryHeader, link: Link) {
         (self.seen, self.tip, self.term) = (link.sequence, link, Some(heading.term));
         self.keep_from = heading.keep_from;
         if heading.is_last {
-            self.settled = Settled { sequence: link.sequence, reach: heading.reach };
+            self.committed = Committed { sequence: link.sequence, log_end: heading.log_end };
         }
     }
 }

@@ -1,16 +1,16 @@
-//! Deciding whether the servers that keep a stream have been shown to sync each write.
+//! Checks that the NATS servers which hold the stream are configured to fsync each write.
 //!
-//! Any of them may be one of the majority that commits an entry, so all that are up must be shown.
+//! Any of them may be in the majority that commits an entry, so every one that is up must pass.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use async_nats::jetstream::stream::ClusterInfo;
 
-use crate::monitor::{Reports, Varz};
+use crate::varz::{Reports, Varz};
 
-/// How long a report holds good. It outlasts the time in which JetStream misses a dead server.
-const TRUST_TIME: Duration = Duration::from_secs(10);
+/// How long a report stays valid. It is longer than JetStream takes to notice a dead server.
+const REPORT_LIFETIME: Duration = Duration::from_secs(10);
 
 /// A leader hears from each of its followers every second.
 const SILENCE_TIME: Duration = Duration::from_secs(3);
@@ -41,9 +41,9 @@ pub fn peers(cluster: Option<&ClusterInfo>, connected: &str) -> Vec<Peer> {
 
 /// The last report of each of the stream's servers, and when it came.
 #[derive(Default)]
-pub struct Evidence(BTreeMap<String, (Instant, Varz)>);
+pub struct SyncEvidence(BTreeMap<String, (Instant, Varz)>);
 
-impl Evidence {
+impl SyncEvidence {
     /// `connected` is the name and the id of the server that the client is connected to. A report
     /// with another id is from before its restart, or from another server of that name.
     pub fn update(&mut self, peers: &[Peer], new: &[Varz], connected: (&str, &str), now: Instant) {
@@ -51,7 +51,7 @@ impl Evidence {
         self.0.retain(|name, (came, Varz { server_id, .. })| {
             let is_replaced =
                 name == connected.0 && !server_id.is_empty() && server_id != connected.1;
-            !is_replaced && now - *came < TRUST_TIME && peers.iter().any(|it| it.name == *name)
+            !is_replaced && now - *came < REPORT_LIFETIME && peers.iter().any(|it| it.name == *name)
         });
     }
 
@@ -104,7 +104,7 @@ mod tests {
 
     /// Server a is up, and is the one that the client is connected to.
     fn judge(
-        evidence: &mut Evidence,
+        evidence: &mut SyncEvidence,
         servers: &[Varz],
         (is_b_up, run_of_a): (bool, &str),
         now: Instant,
@@ -118,7 +118,7 @@ mod tests {
     fn every_server_that_is_up_or_answers_must_sync_its_raft_log() {
         let judge = |b: Option<Varz>, is_b_up| {
             let servers = Vec::from_iter([report("a", "2.11.0", true)].into_iter().chain(b));
-            judge(&mut Evidence::default(), &servers, (is_b_up, "first run"), Instant::now())
+            judge(&mut SyncEvidence::default(), &servers, (is_b_up, "first run"), Instant::now())
         };
         assert_eq!(judge(Some(report("b", "2.10.23", true)), true), Ok(()));
         assert_eq!(judge(Some(report("b", "2.15.0-dev", true)), true), Ok(()));
@@ -134,11 +134,11 @@ mod tests {
     fn a_report_holds_for_a_while_but_not_across_a_restart() {
         let both = [report("a", "2.11.0", true), report("b", "2.11.0", true)];
         for (run, later, holds) in [
-            ("first run", TRUST_TIME / 2, true),
-            ("first run", TRUST_TIME, false),
+            ("first run", REPORT_LIFETIME / 2, true),
+            ("first run", REPORT_LIFETIME, false),
             ("second run", Duration::ZERO, false),
         ] {
-            let (mut evidence, now) = (Evidence::default(), Instant::now());
+            let (mut evidence, now) = (SyncEvidence::default(), Instant::now());
             assert_eq!(judge(&mut evidence, &both, (true, "first run"), now), Ok(()));
             assert_eq!(judge(&mut evidence, &[], (true, run), now + later).is_ok(), holds);
         }

@@ -1,15 +1,15 @@
-//! One message in JetStream.
+//! Encodes and decodes an entry, the JetStream message that carries part of the log.
 //!
 //! | Bytes | Field |
 //! |---|---|
 //! | 4 | CRC-32C of all the rest, little-endian |
 //! | 1 | format version |
-//! | 1 | the length of the heading |
-//! | that many | the [`Heading`], in CBOR |
+//! | 1 | the length of the header |
+//! | that many | the [`EntryHeader`], in CBOR |
 //! | the rest | bytes of the log |
 //!
-//! A *unit* is some whole records of one segment, and counts only once all of it has come. It is
-//! one entry, unless it is too large for that.
+//! A *unit* is a run of whole records from one segment, which is applied only once all of it has
+//! arrived. It is one entry, unless it is too large for that.
 
 use bytes::Bytes;
 use minicbor::{Decode, Encode};
@@ -17,7 +17,8 @@ use tp_proto::position::{Epoch, StreamId};
 use tp_proto::record::{Anchor, checksum};
 use tp_proto::wire;
 
-use crate::ReplicationError;
+use crate::error::ReplicationError::Fatal;
+use crate::error::Result;
 
 const VERSION: u8 = 1;
 
@@ -30,9 +31,9 @@ pub struct Link {
     pub checksum: u32,
 }
 
-/// How far a log goes.
+/// The end of a log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub struct Reach {
+pub struct LogEnd {
     /// Its last record. A log with none has zeros.
     #[n(0)]
     pub last: Anchor,
@@ -43,28 +44,29 @@ pub struct Reach {
 
 /// The end of a unit that is known to be on the chain.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub struct Settled {
+pub struct Committed {
     #[n(0)]
     pub sequence: u64,
     #[n(1)]
-    pub reach: Reach,
+    pub log_end: LogEnd,
 }
 
-/// What a worker claims with, and repeats in each entry for readers that start later.
+/// One worker's period as leader. Its claim announces this, and each entry repeats it for readers
+/// that start later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Term {
     #[n(0)]
     pub stream: StreamId,
     #[n(1)]
     pub epoch: Epoch,
-    /// The end of its log as it claimed. It may have to upload that, and meanwhile a node with less
-    /// must not take over.
+    /// The end of its log when it claimed. It may have to upload that much, and meanwhile a node
+    /// with a shorter log must not take over.
     #[n(2)]
-    pub goal: Anchor,
+    pub upload_end: Anchor,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-pub struct Heading {
+pub struct EntryHeader {
     /// The sequence that it was written for. Anywhere else it is void.
     #[n(0)]
     pub sequence: u64,
@@ -82,14 +84,14 @@ pub struct Heading {
     pub is_last: bool,
     /// Whether its unit begins a segment, and so holds a snapshot.
     #[n(6)]
-    pub opens: bool,
-    /// The log after its unit.
+    pub starts_segment: bool,
+    /// The end of the log after its unit.
     #[n(7)]
-    pub reach: Reach,
-    /// The latest that its writer knew of. This is true even of an entry that is off the chain, so
-    /// any entry gives a reader a sound place to start.
+    pub log_end: LogEnd,
+    /// The latest commit that its writer knew of. This is valid even in an entry that is off the
+    /// chain, so any entry gives a reader a safe starting point.
     #[n(8)]
-    pub settled: Settled,
+    pub committed: Committed,
     /// The oldest segment that retention has kept.
     #[n(9)]
     pub keep_from: u64,
@@ -97,7 +99,7 @@ pub struct Heading {
 
 #[derive(Clone, Debug)]
 pub struct Entry {
-    pub heading: Heading,
+    pub heading: EntryHeader,
     pub checksum: u32,
     /// All of it, as it is stored.
     pub bytes: Bytes,
@@ -105,7 +107,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn new(heading: Heading, body: &[&[u8]]) -> Self {
+    pub fn new(heading: EntryHeader, body: &[&[u8]]) -> Self {
         let mut bytes = Vec::with_capacity(262 + body.iter().map(|it| it.len()).sum::<usize>());
         bytes.extend([0, 0, 0, 0, VERSION, 0]);
         wire::encode_into(&heading, &mut bytes);
@@ -117,8 +119,8 @@ impl Entry {
         Self { heading, checksum, bytes: bytes.into(), body_start }
     }
 
-    /// Gives `None` for anything but an entry that was written for `sequence`.
-    pub fn decode(sequence: u64, bytes: Bytes) -> Result<Option<Self>, ReplicationError> {
+    /// Returns `None` for anything but an entry that was written for `sequence`.
+    pub fn decode(sequence: u64, bytes: Bytes) -> Result<Option<Self>> {
         let Some((sum, rest @ [version, length, ..])) = bytes.split_first_chunk() else {
             return Ok(None);
         };
@@ -127,12 +129,12 @@ impl Entry {
             return Ok(None);
         }
         if *version > VERSION {
-            return Err(ReplicationError::Fatal(format!(
+            return Err(Fatal(format!(
                 "its entries in JetStream have format version {version}, and this tpo knows only \
                  {VERSION}; upgrade this node"
             )));
         }
-        let heading = bytes.get(6..body_start).and_then(|it| wire::decode::<Heading>(it).ok());
+        let heading = bytes.get(6..body_start).and_then(|it| wire::decode::<EntryHeader>(it).ok());
         let heading = heading.filter(|it| it.sequence == sequence);
         Ok(heading.map(|heading| Self { heading, checksum: sum, bytes, body_start }))
     }

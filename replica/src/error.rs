@@ -1,8 +1,10 @@
-//! What can go wrong, sorted by what the worker does about it.
+//! Defines replication errors, classified by how the worker must react to them.
 
 use std::fmt::Display;
 
 use tp_log::LogError;
+
+pub(crate) type Result<T, E = ReplicationError> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReplicationError {
@@ -21,7 +23,7 @@ pub enum ReplicationError {
 }
 
 impl ReplicationError {
-    pub(crate) fn away(error: impl Display) -> Self {
+    pub(crate) fn unavailable(error: impl Display) -> Self {
         Self::Transient(format!("JetStream is not answering, or has no quorum ({error})"))
     }
 }

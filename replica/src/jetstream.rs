@@ -1,4 +1,5 @@
-//! The calls to NATS.
+//! Wraps the NATS client. It connects, creates the stream and the lease's bucket, reads, appends
+//! and trims entries, and reads and writes the lease.
 //!
 //! Entries are read by their sequence, and not through a consumer, which would be one more thing
 //! to restore after each fault.
@@ -17,19 +18,21 @@ use futures_util::{StreamExt, stream};
 use tokio::time::timeout;
 use tp_runtime::config::jetstream::{Replication, SignIn};
 
+use crate::capacity;
 use crate::entry::Entry;
-use crate::settings::Layout;
-use crate::{ReplicationError, capacity};
+use crate::error::ReplicationError::{self, Fatal, Full, Lost, Transient};
+use crate::error::Result;
+use crate::stream_config::Layout;
 
-const ANSWER_TIME: Duration = Duration::from_secs(2);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// A server that misses a few of these is left for another.
-const PING_TIME: Duration = Duration::from_secs(2);
+/// The client moves to another server if one misses a few pings.
+const PING_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Larger entries gain nothing, and hold up the servers' own heartbeats.
 const MAX_ENTRY_BYTES: usize = 256 << 10;
 
-/// For an entry's heading, and NATS's own headers.
+/// Room for an entry's header, and for NATS's own headers.
 const OVERHEAD_BYTES: usize = 512;
 
 const READS_AHEAD: usize = 16;
@@ -40,7 +43,7 @@ const LEASE_KEY: &str = "lease";
 pub struct Span {
     pub first: u64,
     pub last: u64,
-    /// When the stream was made, which tells it from an earlier one of its name.
+    /// The stream's creation time, which distinguishes it from an earlier one with the same name.
     pub created: i128,
 }
 
@@ -52,13 +55,13 @@ pub struct JetStream {
     bucket: kv::Store,
 }
 
-pub async fn connect(settings: &Replication, label: &str) -> Result<Client, ReplicationError> {
+pub async fn connect(settings: &Replication, label: &str) -> Result<Client> {
     let mut options = ConnectOptions::new()
         .name(label)
         // Only the listed servers have been checked for TLS, so those that gossip names are not called.
         .ignore_discovered_servers()
-        .connection_timeout(ANSWER_TIME)
-        .ping_interval(PING_TIME)
+        .connection_timeout(REQUEST_TIMEOUT)
+        .ping_interval(PING_INTERVAL)
         .reconnect_delay_callback(|attempts| Duration::from_millis(50 * attempts.min(10) as u64));
     options = match &settings.sign_in {
         SignIn::None => options,
@@ -67,9 +70,7 @@ pub async fn connect(settings: &Replication, label: &str) -> Result<Client, Repl
             options.user_and_password(user.clone(), password.reveal().into())
         }
         SignIn::Credentials(text) => options.credentials(text.reveal()).map_err(|error| {
-            ReplicationError::Fatal(format!(
-                "jetstream.credentialsFile is not a NATS .creds file: {error}"
-            ))
+            Fatal(format!("jetstream.credentialsFile is not a NATS .creds file: {error}"))
         })?,
     };
     if let Some(ca) = &settings.ca {
@@ -79,36 +80,31 @@ pub async fn connect(settings: &Replication, label: &str) -> Result<Client, Repl
         options = options.add_client_certificate(cert.clone(), key.clone()).require_tls(true);
     }
     options.connect(&settings.servers).await.map_err(|error| {
-        ReplicationError::Transient(format!(
-            "cannot connect to NATS at {}: {error}",
-            settings.servers.join(", ")
-        ))
+        Transient(format!("cannot connect to NATS at {}: {error}", settings.servers.join(", ")))
     })
 }
 
 pub fn context(client: Client) -> Context {
     let mut context = jetstream::new(client);
-    context.set_timeout(ANSWER_TIME);
+    context.set_timeout(REQUEST_TIMEOUT);
     context
 }
 
 impl JetStream {
-    /// Makes whatever is missing.
-    pub async fn open(client: Client, layout: &Layout) -> Result<Self, ReplicationError> {
+    /// Opens the stream of entries and the lease's bucket, creating them if necessary.
+    pub async fn open(client: Client, layout: &Layout) -> Result<Self> {
         let (context, Layout { name, subject, replicas }) = (context(client), layout);
         let cannot_make = |error: &dyn std::fmt::Display| {
-            ReplicationError::Transient(format!(
-                "cannot make {name} in JetStream, with {replicas} replicas: {error}"
-            ))
+            Transient(format!("cannot make {name} in JetStream, with {replicas} replicas: {error}"))
         };
         let entries = context.get_or_create_stream(layout.for_entries());
         let entries = entries.await.map_err(|error| cannot_make(&error))?;
-        layout.check_entries(&entries.cached_info().config).map_err(ReplicationError::Fatal)?;
+        layout.check_entries(&entries.cached_info().config).map_err(Fatal)?;
         // `create_key_value` asks about the account first, and cannot read the answer of NATS 2.9.
         let leases = context.get_or_create_stream(layout.for_lease());
         let leases = leases.await.map_err(|error| cannot_make(&error))?;
-        layout.check_lease(&leases.cached_info().config).map_err(ReplicationError::Fatal)?;
-        let bucket = context.get_key_value(name).await.map_err(ReplicationError::away)?;
+        layout.check_lease(&leases.cached_info().config).map_err(Fatal)?;
+        let bucket = context.get_key_value(name).await.map_err(ReplicationError::unavailable)?;
         Ok(Self { context, entries, subject: subject.clone(), bucket })
     }
 
@@ -121,40 +117,37 @@ impl JetStream {
         self.context.client().max_payload().saturating_sub(OVERHEAD_BYTES).clamp(1, MAX_ENTRY_BYTES)
     }
 
-    pub async fn span(&self) -> Result<Span, ReplicationError> {
+    pub async fn span(&self) -> Result<Span> {
         let stream =
             self.context.get_stream(self.name()).await.map_err(|error| {
                 match is_absent(&error) {
-                    true => {
-                        ReplicationError::Lost(format!("{} has gone from JetStream", self.name()))
-                    }
-                    false => ReplicationError::away(error),
+                    true => Lost(format!("{} has gone from JetStream", self.name())),
+                    false => ReplicationError::unavailable(error),
                 }
             })?;
         let info = stream.cached_info();
         if !has_leader(info) {
-            return Err(ReplicationError::away("its stream has no leader"));
+            return Err(ReplicationError::unavailable("its stream has no leader"));
         }
         let (first, last) = (info.state.first_sequence.max(1), info.state.last_sequence);
         Ok(Span { first, last, created: info.created.unix_timestamp_nanos() })
     }
 
     /// Any server may give an entry, which is quicker. Only the leader can say that there is none.
-    pub async fn read(&self, sequence: u64) -> Result<Option<Entry>, ReplicationError> {
+    pub async fn read(&self, sequence: u64) -> Result<Option<Entry>> {
         if self.entries.cached_info().config.allow_direct
             && let Ok(Ok(message)) =
-                timeout(ANSWER_TIME / 2, self.entries.direct_get(sequence)).await
+                timeout(REQUEST_TIMEOUT / 2, self.entries.direct_get(sequence)).await
             && let Some(entry) = Entry::decode(sequence, message.payload)?
         {
             return Ok(Some(entry));
         }
         let message =
             self.entries.get_raw_message(sequence).await.map_err(|error| match error.kind() {
-                LastRawMessageErrorKind::NoMessageFound => ReplicationError::Lost(format!(
-                    "entry {sequence} is missing from {} in JetStream",
-                    self.name()
-                )),
-                _ => ReplicationError::away(error),
+                LastRawMessageErrorKind::NoMessageFound => {
+                    Lost(format!("entry {sequence} is missing from {} in JetStream", self.name()))
+                }
+                _ => ReplicationError::unavailable(error),
             })?;
         Entry::decode(sequence, message.payload)
     }
@@ -162,53 +155,51 @@ impl JetStream {
     pub fn read_all(
         &self,
         sequences: RangeInclusive<u64>,
-    ) -> impl stream::Stream<Item = Result<Option<Entry>, ReplicationError>> + Unpin {
+    ) -> impl stream::Stream<Item = Result<Option<Entry>>> + Unpin {
         stream::iter(sequences).map(|sequence| self.read(sequence)).buffered(READS_AHEAD)
     }
 
-    /// Sends an entry. What this gives then succeeds only if the entry is committed in its place.
-    pub async fn append(
-        &self,
-        entry: &Entry,
-    ) -> Result<impl Future<Output = Result<(), ReplicationError>> + use<>, ReplicationError> {
+    /// Sends an entry. The returned future succeeds only if it is committed at its own sequence.
+    pub async fn append(&self, entry: &Entry) -> Result<impl Future<Output = Result<()>> + use<>> {
         let sequence = entry.heading.sequence;
         let message = PublishMessage::build()
             .payload(entry.bytes.clone())
             .expected_last_sequence(sequence - 1);
-        let answer = self
+        let ack = self
             .context
             .send_publish(self.subject.clone(), message)
             .await
-            .map_err(ReplicationError::away)?;
+            .map_err(ReplicationError::unavailable)?;
         Ok(async move {
-            let refused = |cause: String| {
-                ReplicationError::Transient(format!("JetStream has not committed a write: {cause}"))
-            };
-            let answer = answer.await;
-            match answer
-                .map_err(|it| full(&it).unwrap_or_else(|| refused(it.to_string())))?
-                .sequence
-            {
+            let refused =
+                |cause: String| Transient(format!("JetStream has not committed a write: {cause}"));
+            let ack = ack.await;
+            match ack.map_err(|it| full(&it).unwrap_or_else(|| refused(it.to_string())))?.sequence {
                 given if given == sequence => Ok(()),
                 given => Err(refused(format!("it got sequence {given}, and not {sequence}"))),
             }
         })
     }
 
-    /// Until the middle of 2023, a server of a cluster that restarted took each trim in its Raft log
-    /// for a purge of all that the stream had held at the time.
+    /// Whether trimming is safe. Until mid-2023, a clustered server that restarted replayed each
+    /// trim in its Raft log as a purge of all that the stream had held at the time.
     pub fn can_trim(&self) -> bool {
         self.entries.cached_info().config.num_replicas == 1
             || self.context.client().is_server_compatible(2, 10, 0)
     }
 
     /// Removes the entries before `sequence`.
-    pub async fn trim(&self, sequence: u64) -> Result<(), ReplicationError> {
-        self.entries.purge().sequence(sequence).await.map(drop).map_err(ReplicationError::away)
+    pub async fn trim(&self, sequence: u64) -> Result<()> {
+        self.entries
+            .purge()
+            .sequence(sequence)
+            .await
+            .map(drop)
+            .map_err(ReplicationError::unavailable)
     }
 
     /// The lease's revision and value, from the leader. One that has never been held has revision 0.
-    pub async fn read_lease(&self) -> Result<(u64, Bytes), ReplicationError> {
+    pub async fn read_lease(&self) -> Result<(u64, Bytes)> {
         let subject = format!("{}{LEASE_KEY}", self.bucket.prefix);
         match self.bucket.stream.get_last_raw_message_by_subject(&subject).await {
             Ok(message) => Ok((message.sequence, message.payload)),
@@ -217,17 +208,18 @@ impl JetStream {
                 LastRawMessageErrorKind::JetStream(it)
                     if it.error_code() == ErrorCode::STREAM_NOT_FOUND =>
                 {
-                    ReplicationError::Lost("the lease's bucket has gone from JetStream".into())
+                    Lost("the lease's bucket has gone from JetStream".into())
                 }
-                _ => ReplicationError::away(error),
+                _ => ReplicationError::unavailable(error),
             }),
         }
     }
 
-    /// Replaces that revision, and gives the new one.
-    pub async fn write_lease(&self, revision: u64, value: Bytes) -> Result<u64, ReplicationError> {
+    /// Writes the lease if it is still at `revision`, and returns the new revision.
+    pub async fn write_lease(&self, revision: u64, value: Bytes) -> Result<u64> {
         let written = self.bucket.update(LEASE_KEY, value, revision).await;
-        written.map_err(|error| full(&error).unwrap_or_else(|| ReplicationError::away(error)))
+        written
+            .map_err(|error| full(&error).unwrap_or_else(|| ReplicationError::unavailable(error)))
     }
 }
 
@@ -235,7 +227,7 @@ pub fn has_leader(info: &Info) -> bool {
     info.cluster.as_ref().is_none_or(|it| it.replicas.is_empty() || it.leader.is_some())
 }
 
-/// Names the limit, if it is one that has refused a write.
+/// Returns a [`Full`] error if a storage limit is what refused the write.
 fn full(error: &(dyn Error + 'static)) -> Option<ReplicationError> {
     let mut causes = std::iter::successors(Some(error), |&it| it.source());
     let refusal: &jetstream::Error = causes.find_map(|it| it.downcast_ref())?;
@@ -249,7 +241,7 @@ fn full(error: &(dyn Error + 'static)) -> Option<ReplicationError> {
         }
         _ => return None,
     };
-    Some(ReplicationError::Full(format!(
+    Some(Full(format!(
         "JetStream's storage is full: it has reached {limit}, and says \"{refusal}\"; {}",
         capacity::ADVICE
     )))

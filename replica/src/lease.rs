@@ -1,24 +1,26 @@
-//! The lease, which is one key that its holder keeps rewriting.
+//! Elects the leader with a lease: one key in a JetStream bucket, which its holder keeps rewriting.
 //!
-//! A standby takes it once it has seen it stand still for long enough, by its own clock. Time in
-//! which it could not see the key does not count, since the holder could not write then either.
+//! A standby takes the lease once it has seen the key unchanged for the lease time, by its own
+//! clock. Time in which it could not read the key does not count, since the holder could not write
+//! then either.
 
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::ReplicationError;
+use crate::error::ReplicationError::{self, Full, Lost};
+use crate::error::Result;
 use crate::jetstream::JetStream;
 
-const RENEWALS_A_LEASE: u32 = 4;
+const RENEWALS_PER_LEASE: u32 = 4;
 
 /// The lease's value, as JSON. One that has been given up is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Holder {
     /// The host and the directory.
     pub node: String,
-    /// Tells that directory from any other, though hosts have the same name.
+    /// Identifies that directory, even among hosts with the same name.
     pub lock: String,
     pub epoch: u64,
     /// Until it has claimed: the segment and the offset of its log's last record.
@@ -26,7 +28,7 @@ pub struct Holder {
 }
 
 impl Holder {
-    /// A value that makes no sense here may be a later version's, and so is somebody's.
+    /// A value that cannot be parsed may be from a later version, so it counts as held.
     pub fn read(value: &[u8]) -> Option<Self> {
         (!value.is_empty()).then(|| serde_json::from_slice(value).unwrap_or_default())
     }
@@ -34,15 +36,15 @@ impl Holder {
 
 /// What a standby has seen of the lease.
 #[derive(Default)]
-pub struct Watch {
-    /// A revision, and since when it has stood.
+pub struct Observer {
+    /// The latest revision, and when it was first seen.
     still: Option<(u64, Instant)>,
     /// The revision that this worker first saw.
     first: Option<u64>,
 }
 
-impl Watch {
-    pub fn handle_blindness(&mut self) {
+impl Observer {
+    pub fn restart_timer(&mut self) {
         self.still = None;
     }
 
@@ -82,59 +84,53 @@ impl Lease {
         holder: Holder,
         revision: u64,
         time: Duration,
-    ) -> Result<Self, ReplicationError> {
-        let mut lease = Self {
-            jetstream,
-            holder,
-            revision,
-            time,
-            tried: Instant::now(),
-            renewed: Instant::now(),
-        };
+    ) -> Result<Self> {
+        let now = Instant::now();
+        let mut lease = Self { jetstream, holder, revision, time, tried: now, renewed: now };
         lease.renew().await.map(|()| lease)
     }
 
-    /// Renews it until another has it. `report` hears how each try went, and whether a standby may
-    /// have taken it by now.
+    /// Renews the lease until it is lost. `report` gets each attempt's error, and whether a standby
+    /// may have taken the lease by now.
     pub async fn keep(
         &mut self,
         mut report: impl FnMut(Option<ReplicationError>, bool),
     ) -> ReplicationError {
         loop {
-            tokio::time::sleep_until((self.tried + self.time / RENEWALS_A_LEASE).into()).await;
+            tokio::time::sleep_until((self.tried + self.time / RENEWALS_PER_LEASE).into()).await;
             match self.renew().await {
-                Err(lost @ ReplicationError::Lost(_)) => return lost,
+                Err(lost @ Lost(_)) => return lost,
                 // It has just read the lease back as its own, and nobody else can write one either.
-                Err(full @ ReplicationError::Full(_)) => report(Some(full), false),
+                Err(full @ Full(_)) => report(Some(full), false),
                 result => report(result.err(), self.renewed.elapsed() >= self.time),
             }
         }
     }
 
-    pub async fn renew(&mut self) -> Result<(), ReplicationError> {
+    pub async fn renew(&mut self) -> Result<()> {
         self.tried = Instant::now();
         self.write(serde_json::to_vec(&self.holder).unwrap_or_default().into()).await?;
         self.renewed = self.tried;
         Ok(())
     }
 
-    pub async fn give_up(&mut self) -> Result<(), ReplicationError> {
+    pub async fn release(&mut self) -> Result<()> {
         self.write(Bytes::new()).await
     }
 
-    async fn write(&mut self, value: Bytes) -> Result<(), ReplicationError> {
+    async fn write(&mut self, value: Bytes) -> Result<()> {
         if let Ok(revision) = self.jetstream.write_lease(self.revision, value.clone()).await {
             self.revision = revision;
             return Ok(());
         }
-        // An earlier write may have been committed, and its answer lost.
+        // An earlier write may have been committed, and its ack lost.
         let (revision, found) = self.jetstream.read_lease().await?;
         match Holder::read(&found) {
             Some(other) if other.epoch != self.holder.epoch && revision != self.revision => {
-                Err(ReplicationError::Lost(format!("{} has taken the lease", other.node)))
+                Err(Lost(format!("{} has taken the lease", other.node)))
             }
             None if revision != self.revision => {
-                Err(ReplicationError::Lost("the lease has been given up or wiped".into()))
+                Err(Lost("the lease has been given up or wiped".into()))
             }
             _ => self.jetstream.write_lease(revision, value).await.map(|it| self.revision = it),
         }
@@ -153,16 +149,16 @@ mod tests {
 
     #[test]
     fn it_is_free_once_it_has_been_seen_to_stand_still() {
-        let (mut watch, began) = (Watch::default(), Instant::now());
+        let (mut watch, began) = (Observer::default(), Instant::now());
         let (other, own) = (holder("a", 1, None), holder("b", 2, Some((9, 9))));
-        let is_free = |watch: &mut Watch, revision, seconds| {
+        let is_free = |watch: &mut Observer, revision, seconds| {
             let now = began + Duration::from_secs(seconds);
             watch.is_free((revision, Some(&other)), &own, true, (now, LEASE))
         };
         assert!(
             !is_free(&mut watch, 1, 0) && !is_free(&mut watch, 2, 3) && !is_free(&mut watch, 2, 6)
         );
-        watch.handle_blindness();
+        watch.restart_timer();
         assert!(!is_free(&mut watch, 2, 20) && is_free(&mut watch, 2, 24));
     }
 
@@ -170,7 +166,12 @@ mod tests {
     fn it_is_free_at_once_to_its_own_node_and_to_a_longer_log() {
         let own = holder("b", 2, Some((3, 64)));
         let is_free = |other: Option<Holder>, is_ahead| {
-            Watch::default().is_free((1, other.as_ref()), &own, is_ahead, (Instant::now(), LEASE))
+            Observer::default().is_free(
+                (1, other.as_ref()),
+                &own,
+                is_ahead,
+                (Instant::now(), LEASE),
+            )
         };
         assert!(is_free(None, false) && is_free(Some(holder("b", 1, None)), false));
         assert!(is_free(Holder::read(b""), false) && !is_free(Holder::read(b"[2]"), true));

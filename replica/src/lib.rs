@@ -4,29 +4,29 @@
 //! and appends those to one JetStream stream. It writes a record to its own log only once that has
 //! been committed, and [standbys](stand_by) copy the same records into theirs.
 //!
-//! Each entry names its predecessor, and only those on that [chain] count. A worker takes over by
-//! adding a claim to the chain, which leaves nothing for the last one's entries to follow. That is
-//! all that safety rests on. The [lease] only says when to try.
+//! Each entry links to its predecessor, and only entries on that [chain] count. A worker takes over
+//! by appending a claim to the chain, after which the old leader's entries no longer link. Safety
+//! depends only on that. The [lease] just says when to try.
 //!
 //! A commit is only as safe as JetStream's settings, so an [`Inspector`] keeps checking those.
 
 mod capacity;
 pub mod chain;
+mod chain_search;
+mod divergence;
 mod durability;
 pub mod entry;
 mod error;
-mod fork;
-mod inspection;
+mod health_check;
 mod jetstream;
-mod lead;
+mod leader;
 mod lease;
-mod monitor;
 pub mod outbox;
-mod search;
-mod settings;
 mod standby;
+mod stream_config;
+mod varz;
 
 pub use error::ReplicationError;
-pub use inspection::Inspector;
-pub use lead::Leader;
+pub use health_check::Inspector;
+pub use leader::Leader;
 pub use standby::{Candidate, stand_by};

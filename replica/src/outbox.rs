@@ -1,28 +1,29 @@
-//! The records that are not yet known to be committed, and cutting them into entries.
+//! Buffers the leader's log chunks until JetStream has committed them, and packs them into entries.
+//! After a failure it rewinds, so that they are retransmitted.
 
 use std::collections::VecDeque;
 
 use tp_log::LogChunk;
 
 use crate::chain::Chain;
-use crate::entry::{Entry, Heading, Link, Reach, Term};
+use crate::entry::{Entry, EntryHeader, Link, LogEnd, Term};
 
 pub struct Outbox {
     term: Term,
     /// The most of the log that one entry holds.
     limit_bytes: usize,
-    pieces: VecDeque<LogChunk>,
+    chunks: VecDeque<LogChunk>,
     bytes: usize,
-    /// How many pieces have been sent whole, and how many bytes of the next.
+    /// How many chunks have been sent completely, and how many bytes of the next.
     sent: usize,
     sent_bytes: usize,
     /// The chain as it will be if all that has been sent is committed.
     tip: Link,
     sequence: u64,
-    reach: Reach,
+    log_end: LogEnd,
     /// The oldest segment to keep, and what the last entry said of that.
     pub keep_from: u64,
-    told: u64,
+    sent_keep_from: u64,
 }
 
 impl Outbox {
@@ -30,15 +31,15 @@ impl Outbox {
         Self {
             term,
             limit_bytes,
-            pieces: VecDeque::new(),
+            chunks: VecDeque::new(),
             bytes: 0,
             sent: 0,
             sent_bytes: 0,
             tip: chain.tip,
             sequence: chain.seen,
-            reach: chain.settled.reach,
+            log_end: chain.committed.log_end,
             keep_from: chain.keep_from,
-            told: 0,
+            sent_keep_from: 0,
         }
     }
 
@@ -46,54 +47,55 @@ impl Outbox {
         self.bytes
     }
 
-    pub fn push(&mut self, piece: LogChunk) {
-        self.bytes += piece.len();
-        self.pieces.push_back(piece);
+    pub fn push(&mut self, chunk: LogChunk) {
+        self.bytes += chunk.len();
+        self.chunks.push_back(chunk);
     }
 
-    /// Lets go of what the chain has, and gives its size.
-    pub fn settle(&mut self, chain: &Chain) -> usize {
+    /// Drops the chunks that are committed, and returns their size.
+    pub fn release_committed(&mut self, chain: &Chain) -> usize {
         let before = self.bytes;
-        while let Some(piece) = self.pieces.pop_front_if(|it| it.last <= chain.settled.reach.last) {
-            (self.bytes, self.sent) = (self.bytes - piece.len(), self.sent.saturating_sub(1));
+        while let Some(chunk) = self.chunks.pop_front_if(|it| it.last <= chain.last_record()) {
+            (self.bytes, self.sent) = (self.bytes - chunk.len(), self.sent.saturating_sub(1));
         }
         before - self.bytes
     }
 
-    /// After a failure, goes on from what has been read back and settled.
+    /// Resumes from the end of `chain` after a failure. Call [`Self::release_committed`] first.
     pub fn rewind(&mut self, chain: &Chain) {
-        (self.sent, self.sent_bytes, self.told) = (0, 0, 0);
-        (self.tip, self.sequence, self.reach) = (chain.tip, chain.seen, chain.settled.reach);
+        (self.sent, self.sent_bytes, self.sent_keep_from) = (0, 0, 0);
+        (self.tip, self.sequence, self.log_end) = (chain.tip, chain.seen, chain.committed.log_end);
     }
 
     pub fn claim(&mut self, chain: &Chain) -> Entry {
-        let heading = Heading { is_claim: true, ..self.heading(chain) };
-        self.note(Entry::new(heading, &[]))
+        let heading = EntryHeader { is_claim: true, ..self.heading(chain) };
+        self.record_sent(Entry::new(heading, &[]))
     }
 
-    /// The next entry to send, which follows the last whether or not that has been answered.
+    /// The next entry to send. It links to the last one sent, whether or not that is acknowledged.
     pub fn poll_entry(&mut self, chain: &Chain) -> Option<Entry> {
         let mut heading = self.heading(chain);
-        let Some(first) = self.pieces.get(self.sent) else {
-            return (self.told < self.keep_from).then(|| self.note(Entry::new(heading, &[])));
+        let Some(first) = self.chunks.get(self.sent) else {
+            return (self.sent_keep_from < self.keep_from)
+                .then(|| self.record_sent(Entry::new(heading, &[])));
         };
         let (mut count, mut size) = (1, first.len());
         // A segment begins a unit, so that JetStream can be trimmed to there.
-        for piece in self.pieces.range(self.sent + 1..).take_while(|it| !it.opens) {
-            if size + piece.len() > self.limit_bytes {
+        for chunk in self.chunks.range(self.sent + 1..).take_while(|it| !it.starts_segment) {
+            if size + chunk.len() > self.limit_bytes {
                 break;
             }
-            (count, size) = (count + 1, size + piece.len());
+            (count, size) = (count + 1, size + chunk.len());
         }
         let (last, range) = (
-            &self.pieces[self.sent + count - 1],
+            &self.chunks[self.sent + count - 1],
             self.sent_bytes..size.min(self.sent_bytes + self.limit_bytes),
         );
-        heading.reach = Reach { last: last.last, positions: last.next.before() };
-        (heading.opens, heading.is_first, heading.is_last) =
-            (first.opens, range.start == 0, range.end == size);
+        heading.log_end = LogEnd { last: last.last, positions: last.next.before() };
+        (heading.starts_segment, heading.is_first, heading.is_last) =
+            (first.starts_segment, range.start == 0, range.end == size);
         let (mut body, mut at) = (Vec::new(), 0);
-        for part in self.pieces.range(self.sent..self.sent + count).flat_map(|it| it.parts()) {
+        for part in self.chunks.range(self.sent..self.sent + count).flat_map(|it| it.parts()) {
             let within = |offset: usize| offset.clamp(at, at + part.len()) - at;
             body.push(&part[within(range.start)..within(range.end)]);
             at += part.len();
@@ -101,30 +103,30 @@ impl Outbox {
         let entry = Entry::new(heading, &body);
         (self.sent, self.sent_bytes) =
             if heading.is_last { (self.sent + count, 0) } else { (self.sent, range.end) };
-        Some(self.note(entry))
+        Some(self.record_sent(entry))
     }
 
-    /// That of an empty unit.
-    fn heading(&self, chain: &Chain) -> Heading {
-        Heading {
+    /// The header for an empty unit at the next sequence.
+    fn heading(&self, chain: &Chain) -> EntryHeader {
+        EntryHeader {
             sequence: self.sequence + 1,
             previous: self.tip,
             term: self.term,
             is_claim: false,
             is_first: true,
             is_last: true,
-            opens: false,
-            reach: self.reach,
-            settled: chain.settled,
+            starts_segment: false,
+            log_end: self.log_end,
+            committed: chain.committed,
             keep_from: self.keep_from,
         }
     }
 
-    fn note(&mut self, entry: Entry) -> Entry {
-        (self.tip, self.sequence, self.told) =
+    fn record_sent(&mut self, entry: Entry) -> Entry {
+        (self.tip, self.sequence, self.sent_keep_from) =
             (entry.link(), entry.heading.sequence, self.keep_from);
         if entry.heading.is_last {
-            self.reach = entry.heading.reach;
+            self.log_end = entry.heading.log_end;
         }
         entry
     }

@@ -1,4 +1,5 @@
-//! Following JetStream into the local log, until it is time to take over.
+//! Runs a standby. It copies entries from JetStream into the local log, watches the lease, and
+//! takes over as leader when the lease is free.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -8,25 +9,28 @@ use futures_util::StreamExt;
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tp_log::settings::StreamSettings;
-use tp_log::{ChunkReader, Copied, Directory, LogError, Mirror, RetentionPreview};
+use tp_log::{ChunkReader, Directory, LogError, Mirror, ReplicatedBytes, RetentionPreview};
 use tp_proto::position::{Epoch, StreamId};
 use tp_proto::record::Anchor;
 use tp_proto::stats::{ReplicaRole, StandbyStatus};
 use tp_runtime::config::jetstream::Replication;
 
 use crate::chain::{Chain, Unit};
-use crate::entry::Term;
+use crate::entry::{EntryHeader, Term};
+use crate::error::ReplicationError::{self, Fatal, Full, Lost, Transient};
+use crate::error::Result;
 use crate::jetstream::{self, JetStream, Span};
-use crate::lease::{Holder, Lease, Watch};
+use crate::leader::Sender;
+use crate::lease::{Holder, Lease, Observer};
 use crate::outbox::Outbox;
-use crate::settings::Layout;
-use crate::{Inspector, Leader, ReplicationError, fork, search};
+use crate::stream_config::Layout;
+use crate::{Inspector, Leader, chain_search, divergence};
 
-const POLL_TIME: Duration = Duration::from_millis(100);
-const RETRY_TIME: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const RETRY_DELAY: Duration = Duration::from_millis(250);
 
-/// Trouble that ends sooner is not worth an operator's attention.
-const QUIET_TIME: Duration = Duration::from_secs(2);
+/// An error that clears within this time is not reported to the operator.
+const GRACE_PERIOD: Duration = Duration::from_secs(2);
 
 /// How long a node with a longer log has to come forward, when JetStream lacks records. The running
 /// worker must first notice that, end, and recover.
@@ -45,7 +49,7 @@ pub struct Candidate {
     pub replication: Replication,
     /// Names the host and the directory.
     pub node: String,
-    /// Tells the directory from any other, though hosts have the same name.
+    /// Identifies the directory, even among hosts with the same name.
     pub lock: String,
     pub directory: Directory,
     pub epoch: Epoch,
@@ -54,17 +58,8 @@ pub struct Candidate {
     pub standby_status: watch::Sender<StandbyStatus>,
 }
 
-impl Candidate {
-    pub(crate) fn layout(&self) -> Layout {
-        Layout::new(&self.replication.prefix, &self.stream, self.settings.replicas.into())
-    }
-}
-
 /// Returns once the worker has claimed the stream, and JetStream and its log hold the same.
-pub async fn stand_by(
-    candidate: Candidate,
-    mirror: Mirror<Directory>,
-) -> Result<Leader, ReplicationError> {
+pub async fn stand_by(candidate: Candidate, mirror: Mirror<Directory>) -> Result<Leader> {
     candidate
         .standby_status
         .send_modify(|it| (it.positions, it.log_bytes) = (mirror.positions(), mirror.log_bytes()));
@@ -76,21 +71,17 @@ pub async fn stand_by(
         has_opened: false,
         refusal: None,
         preview: None,
-        watch: Watch::default(),
+        watch: Observer::default(),
         worked: Instant::now(),
     };
     loop {
-        let trouble = match standby.attempt().await {
-            Err(
-                trouble @ (ReplicationError::Transient(_)
-                | ReplicationError::Full(_)
-                | ReplicationError::Lost(_)),
-            ) => trouble,
+        let error = match standby.attempt().await {
+            Err(error @ (Transient(_) | Full(_) | Lost(_))) => error,
             ended => return ended,
         };
-        standby.watch.handle_blindness();
-        standby.note_trouble(trouble);
-        sleep(RETRY_TIME).await;
+        standby.watch.restart_timer();
+        standby.report_error(error);
+        sleep(RETRY_DELAY).await;
     }
 }
 
@@ -103,12 +94,12 @@ struct Standby {
     refusal: Option<(u64, ReplicationError)>,
     /// What retention would keep of the log that ends at this record.
     preview: Option<(Anchor, RetentionPreview)>,
-    watch: Watch,
+    watch: Observer,
     worked: Instant,
 }
 
-/// A reader's place in JetStream.
-struct Place {
+/// A standby's read position in JetStream.
+struct Follower {
     jetstream: JetStream,
     inspector: Inspector,
     created: i128,
@@ -116,38 +107,35 @@ struct Place {
 }
 
 impl Standby {
-    async fn attempt(&mut self) -> Result<Leader, ReplicationError> {
-        let mut place = self.find_place().await?;
-        let (revision, holder) = self.wait_for_lease(&mut place).await?;
-        let jetstream = place.jetstream.clone();
-        let outcome = self.take_over(place, revision, holder).await;
-        if let Err(full @ ReplicationError::Full(_)) = &outcome {
+    async fn attempt(&mut self) -> Result<Leader> {
+        let mut follower = self.start_following().await?;
+        let (revision, holder) = self.wait_for_lease(&mut follower).await?;
+        let jetstream = follower.jetstream.clone();
+        let outcome = self.take_over(follower, revision, holder).await;
+        if let Err(full @ Full(_)) = &outcome {
             self.refusal = Some((revision, full.clone()));
             self.make_room(&jetstream).await?;
         }
         outcome
     }
 
-    /// Follows until the lease is free. Gives its revision, and the value to replace that with.
-    async fn wait_for_lease(
-        &mut self,
-        place: &mut Place,
-    ) -> Result<(u64, Holder), ReplicationError> {
+    /// Follows until the lease is free. Returns its revision, and the value to replace that with.
+    async fn wait_for_lease(&mut self, follower: &mut Follower) -> Result<(u64, Holder)> {
         loop {
-            self.on_disk(|it| it.check()).await?;
-            let is_level = self.follow(place).await?;
-            // One more copy does no harm, so it goes on following a JetStream that is not fit.
-            if let Err(unfit) = place.inspector.check().await {
-                self.note_trouble(unfit);
-                sleep(POLL_TIME).await;
+            self.mirror_io(|it| it.check()).await?;
+            let is_caught_up = self.follow(follower).await?;
+            // An extra copy does no harm, so it keeps following a JetStream that fails its checks.
+            if let Err(unfit) = follower.inspector.check().await {
+                self.report_error(unfit);
+                sleep(POLL_INTERVAL).await;
                 continue;
             }
-            if !is_level {
-                self.note_role(ReplicaRole::Standby);
+            if !is_caught_up {
+                self.report_role(ReplicaRole::Standby);
                 continue;
             }
-            let (revision, value) = place.jetstream.read_lease().await?;
-            let (last, goal) = (self.last(), place.chain.term.map(|it| it.goal));
+            let (revision, value) = follower.jetstream.read_lease().await?;
+            let (last, upload_end) = (self.last(), follower.chain.term.map(|it| it.upload_end));
             let Candidate { node, lock, epoch, replication, .. } = &self.candidate;
             let own = Holder {
                 node: node.clone(),
@@ -155,39 +143,41 @@ impl Standby {
                 epoch: epoch.0,
                 offer: Some((last.segment, last.offset)),
             };
-            let (holder, is_ahead) = (Holder::read(&value), last > place.chain.settled.reach.last);
+            let (holder, is_ahead) = (Holder::read(&value), last > follower.chain.last_record());
             let times = (Instant::now(), replication.lease);
             match self.watch.is_free((revision, holder.as_ref()), &own, is_ahead, times) {
-                true if goal.is_none_or(|goal| goal <= last) => return Ok((revision, own)),
-                true => self.note_unfinished_upload(place.jetstream.name()),
+                true if upload_end.is_none_or(|end| end <= last) => {
+                    return Ok((revision, own));
+                }
+                true => self.report_unfinished_upload(follower.jetstream.name()),
                 false => match &self.refusal {
-                    Some((at, full)) if *at == revision => self.note_trouble(full.clone()),
-                    _ => self.note_role(ReplicaRole::Standby),
+                    Some((at, full)) if *at == revision => self.report_error(full.clone()),
+                    _ => self.report_role(ReplicaRole::Standby),
                 },
             }
-            sleep(POLL_TIME).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 
     async fn take_over(
         &mut self,
-        mut place: Place,
+        mut follower: Follower,
         revision: u64,
         holder: Holder,
-    ) -> Result<Leader, ReplicationError> {
-        let (time, settled) = (self.candidate.replication.lease, place.chain.settled.reach.last);
-        let bidding_time = if self.last() > settled {
-            // A claim that it could not make good would hold up every other node.
+    ) -> Result<Leader> {
+        let (time, committed) = (self.candidate.replication.lease, follower.chain.last_record());
+        let bidding_time = if self.last() > committed {
+            // Check that the upload is possible, since a claim without one blocks every other node.
             let directory = self.candidate.directory.clone();
-            self.on_disk(move |_| ChunkReader::open(directory, settled).map(drop)).await?;
+            self.mirror_io(move |_| ChunkReader::open(directory, committed).map(drop)).await?;
             Some(BIDDING_TIME)
         } else {
-            (revision == 0 || place.chain.term.is_none()).then_some(NEW_BIDDING_TIME)
+            (revision == 0 || follower.chain.term.is_none()).then_some(NEW_BIDDING_TIME)
         };
-        let mut lease = Lease::take(place.jetstream.clone(), holder, revision, time).await?;
+        let mut lease = Lease::take(follower.jetstream.clone(), holder, revision, time).await?;
         if let Some(bidding_time) = bidding_time {
             tracing::info!("waiting {bidding_time:?}, in case another node has a longer log");
-            self.note_role(ReplicaRole::Starting);
+            self.report_role(ReplicaRole::Starting);
             tokio::select! {
                 () = sleep(bidding_time) => lease.renew().await?,
                 lost = lease.keep(|_, _| ()) => return Err(lost),
@@ -195,55 +185,55 @@ impl Standby {
         }
         lease.holder.offer = None;
         let (term, outbox) = tokio::select! {
-            claimed = self.claim(&mut place) => claimed?,
+            claimed = self.claim(&mut follower) => claimed?,
             lost = lease.keep(|_, _| ()) => return Err(lost),
         };
-        self.on_disk(move |it| it.begin(term.stream)).await?;
-        let standby_status = self.candidate.standby_status.clone();
-        let mut leader = Leader::new(
-            (place.jetstream, place.inspector),
-            lease,
-            (term, place.chain, outbox),
-            standby_status,
-        );
+        self.mirror_io(move |it| it.begin(term.stream)).await?;
+        let Follower { jetstream, inspector, chain, .. } = follower;
+        let sender = Sender { jetstream, inspector, term, chain, outbox };
+        let mut leader =
+            Leader { lease, sender, standby_status: self.candidate.standby_status.clone() };
         leader.upload(self.candidate.directory.clone(), self.last()).await?;
         Ok(leader)
     }
 
     /// Trims a full JetStream as far as retention would, if this worker could run. That needs no
     /// lease, since a purge adds nothing to the chain.
-    async fn make_room(&mut self, jetstream: &JetStream) -> Result<(), ReplicationError> {
+    async fn make_room(&mut self, jetstream: &JetStream) -> Result<()> {
         if !self.with_mirror(Mirror::may_expire) || !jetstream.can_trim() {
             return Ok(());
         }
         let (last, now) = (self.last(), tp_log::now());
         if self.preview.as_ref().is_none_or(|it| it.0 != last) {
             let settings = self.candidate.settings.clone();
-            let preview = self.on_disk(move |it| it.preview_retention(settings, now)).await?;
+            let preview = self.mirror_io(move |it| it.preview_retention(settings, now)).await?;
             self.preview = preview.map(|it| (last, it));
         }
         match self.preview.as_mut().map(|it| it.1.keep_from(now)) {
-            Some(segment) if segment > last.segment => search::trim_to_end(jetstream, last).await,
-            Some(segment @ 2..) => search::trim(jetstream, segment).await,
+            Some(segment) if segment > last.segment => {
+                chain_search::trim_to_end(jetstream, last).await
+            }
+            Some(segment @ 2..) => chain_search::trim(jetstream, segment).await,
             _ => Ok(()),
         }
     }
 
-    async fn find_place(&mut self) -> Result<Place, ReplicationError> {
-        let Candidate { replication, node, .. } = &self.candidate;
+    async fn start_following(&mut self) -> Result<Follower> {
+        let Candidate { stream, settings, replication, node, standby_status, .. } = &self.candidate;
+        let layout = Layout::new(&replication.prefix, stream, settings.replicas.into());
         let (client, inspector) = match self.connection.clone() {
             Some(connection) => connection,
             None => {
                 let client = jetstream::connect(replication, &format!("tpo on {node}")).await?;
-                let inspector = Inspector::spawn(client.clone(), &self.candidate);
+                let status = standby_status.clone();
+                let inspector =
+                    Inspector::spawn(client.clone(), layout.clone(), replication, status);
                 self.connection.insert((client, inspector)).clone()
             }
         };
-        let jetstream = match JetStream::open(client, &self.candidate.layout()).await {
+        let jetstream = match JetStream::open(client, &layout).await {
             // Settings that have changed under a worker only degrade it.
-            Err(ReplicationError::Fatal(unfit)) if self.has_opened => {
-                Err(ReplicationError::Transient(unfit))
-            }
+            Err(Fatal(unfit)) if self.has_opened => Err(Transient(unfit)),
             opened => opened,
         }?;
         self.has_opened = true;
@@ -254,86 +244,84 @@ impl Standby {
         let has_expired =
             newest.map(|it| it.heading.keep_from).filter(|&it| it > last.segment.max(1));
         if let Some(segment) = has_expired.filter(|_| self.with_mirror(Mirror::may_expire)) {
-            span.first = search::opening(&jetstream, span, segment).await?;
+            span.first = chain_search::segment_start(&jetstream, span, segment).await?;
         }
-        let chain = search::locate(&jetstream, span, last).await?;
-        self.on_disk(move |it| {
+        let chain = chain_search::locate(&jetstream, span, last).await?;
+        self.mirror_io(move |it| {
             it.set_expired(has_expired.is_some());
             Ok(())
         })
         .await?;
-        let place = Place { jetstream, inspector, created: span.created, chain };
-        let settled = place.chain.settled.reach.last;
-        if let Some(term) = place.chain.term
-            && !self.on_disk(move |it| it.agrees(term.stream, settled)).await?
+        let follower = Follower { jetstream, inspector, created: span.created, chain };
+        let committed = follower.chain.last_record();
+        if let Some(term) = follower.chain.term
+            && !self.mirror_io(move |it| it.agrees(term.stream, committed)).await?
         {
-            return Err(self.other_history(&place.jetstream, term.stream).await);
+            return Err(self.divergence_error(&follower.jetstream, term.stream).await);
         }
-        Ok(place)
+        Ok(follower)
     }
 
-    /// Copies some more entries, and gives whether they were all that there were.
-    async fn follow(&mut self, place: &mut Place) -> Result<bool, ReplicationError> {
-        let Span { last, created, .. } = place.jetstream.span().await?;
-        if created != place.created || last < place.chain.seen {
-            return Err(ReplicationError::Lost("JetStream has gone backwards".into()));
+    /// Copies up to [`ROUND_ENTRIES`] entries, and returns whether it has caught up.
+    async fn follow(&mut self, follower: &mut Follower) -> Result<bool> {
+        let Span { last, created, .. } = follower.jetstream.span().await?;
+        if created != follower.created || last < follower.chain.seen {
+            return Err(Lost("JetStream has gone backwards".into()));
         }
         let (jetstream, until) =
-            (place.jetstream.clone(), last.min(place.chain.seen + ROUND_ENTRIES));
-        let newest = if last > place.chain.seen { jetstream.read(last).await? } else { None };
-        let newest = newest.map_or(0, |it| it.heading.reach.positions);
-        let mut entries = jetstream.read_all(place.chain.seen + 1..=until);
+            (follower.jetstream.clone(), last.min(follower.chain.seen + ROUND_ENTRIES));
+        let newest = if last > follower.chain.seen { jetstream.read(last).await? } else { None };
+        let newest = newest.map_or(0, |it| it.heading.log_end.positions);
+        let mut entries = jetstream.read_all(follower.chain.seen + 1..=until);
         loop {
             let (positions, log_bytes) = self.with_mirror(|it| (it.positions(), it.log_bytes()));
-            let behind =
-                if place.chain.seen < last { newest.saturating_sub(positions.current) } else { 0 };
+            let is_behind = follower.chain.seen < last;
+            let behind = if is_behind { newest.saturating_sub(positions.current) } else { 0 };
             self.candidate.standby_status.send_if_modified(|it| {
                 (it.positions, it.log_bytes, it.replica.lag) = (positions, log_bytes, behind);
                 false
             });
             let Some(entry) = entries.next().await else { break };
-            if let Some(Unit { heading, bytes, .. }) = place.chain.handle(entry?)? {
-                let (stream, last, opens, keep_from) =
-                    (heading.term.stream, heading.reach.last, heading.opens, heading.keep_from);
-                let copied = Copied { stream, bytes, opens, last, keep_from };
-                if !self.on_disk(|it| it.copy(copied)).await? {
-                    return Err(self.other_history(&jetstream, stream).await);
+            if let Some(Unit { heading, bytes, .. }) = follower.chain.handle(entry?)? {
+                let EntryHeader { term, log_end, starts_segment, keep_from, .. } = heading;
+                let (stream, last) = (term.stream, log_end.last);
+                let replicated = ReplicatedBytes { stream, bytes, starts_segment, last, keep_from };
+                if !self.mirror_io(|it| it.copy(replicated)).await? {
+                    return Err(self.divergence_error(&jetstream, stream).await);
                 }
             }
         }
         Ok(until == last)
     }
 
-    /// The last worker may still be writing, until it finds that it has lost the lease.
-    async fn claim(&mut self, place: &mut Place) -> Result<(Term, Outbox), ReplicationError> {
+    /// Appends a claim. It retries, since the old leader may write until it finds its lease gone.
+    async fn claim(&mut self, follower: &mut Follower) -> Result<(Term, Outbox)> {
         loop {
-            while !self.follow(place).await? {}
-            let (goal, known) = (self.last(), place.chain.term);
-            if known.is_some_and(|it| it.goal > goal) {
-                return Err(ReplicationError::Lost(
-                    "another node has begun to upload its log".into(),
-                ));
+            while !self.follow(follower).await? {}
+            let (upload_end, known) = (self.last(), follower.chain.term);
+            if known.is_some_and(|it| it.upload_end > upload_end) {
+                return Err(Lost("another node has begun to upload its log".into()));
             }
             let stream = self.with_mirror(|it| it.stream()).or(known.map(|it| it.stream));
-            let fresh = || self.candidate.fresh.clone().map_err(ReplicationError::Fatal);
-            let term =
-                Term { stream: stream.map_or_else(fresh, Ok)?, epoch: self.candidate.epoch, goal };
-            let mut outbox = Outbox::new(term, place.jetstream.limit_bytes(), &place.chain);
-            let claim = outbox.claim(&place.chain);
-            match place.jetstream.append(&claim).await?.await {
+            let fresh = || self.candidate.fresh.clone().map_err(Fatal);
+            let stream = stream.map_or_else(fresh, Ok)?;
+            let term = Term { stream, epoch: self.candidate.epoch, upload_end };
+            let mut outbox = Outbox::new(term, follower.jetstream.limit_bytes(), &follower.chain);
+            let claim = outbox.claim(&follower.chain);
+            match follower.jetstream.append(&claim).await?.await {
                 Ok(()) => {
-                    place.chain.accept(&claim.heading, claim.link());
+                    follower.chain.accept(&claim.heading, claim.link());
                     return Ok((term, outbox));
                 }
-                Err(trouble) if place.jetstream.span().await?.last == place.chain.seen => {
-                    return Err(trouble);
+                Err(error) if follower.jetstream.span().await?.last == follower.chain.seen => {
+                    return Err(error);
                 }
                 Err(_) => {}
             }
         }
     }
 
-    fn note_role(&mut self, role: ReplicaRole) {
+    fn report_role(&mut self, role: ReplicaRole) {
         self.worked = Instant::now();
         let stream_id = self.with_mirror(|it| it.stream()).map(|it| it.to_string());
         self.candidate.standby_status.send_if_modified(|it| {
@@ -342,25 +330,25 @@ impl Standby {
         });
     }
 
-    fn note_trouble(&self, trouble: ReplicationError) {
-        tracing::debug!("{trouble}");
-        if self.worked.elapsed() < QUIET_TIME {
+    fn report_error(&self, error: ReplicationError) {
+        tracing::debug!("{error}");
+        if self.worked.elapsed() < GRACE_PERIOD {
             return;
         }
-        let trouble = match &self.connection {
-            Some((_, inspector)) => inspector.explain(trouble),
-            None => trouble,
+        let error = match &self.connection {
+            Some((_, inspector)) => inspector.explain(error),
+            None => error,
         };
         self.candidate.standby_status.send_if_modified(|it| {
-            let is_new = it.degraded.replace(trouble.to_string()).is_none();
+            let is_new = it.degraded.replace(error.to_string()).is_none();
             if is_new {
-                tracing::error!("cannot stand by for the stream: {trouble}");
+                tracing::error!("cannot stand by for the stream: {error}");
             }
             is_new
         });
     }
 
-    fn note_unfinished_upload(&self, name: &str) {
+    fn report_unfinished_upload(&self, name: &str) {
         let reason = format!(
             "the node that was uploading its log has gone, and this one has only a part; start that \
              node, or delete {name} in JetStream to go on with the part"
@@ -369,13 +357,13 @@ impl Standby {
     }
 
     /// `stream` is the id of JetStream's history.
-    async fn other_history(&self, jetstream: &JetStream, stream: StreamId) -> ReplicationError {
-        let holds = |anchor| self.on_disk(move |it| it.holds(stream, anchor));
-        // The fork is what matters, even if JetStream fails to say where it is.
-        let shared = fork::shared_positions(jetstream, holds).await.unwrap_or_default();
+    async fn divergence_error(&self, jetstream: &JetStream, stream: StreamId) -> ReplicationError {
+        let holds = |anchor| self.mirror_io(move |it| it.holds(stream, anchor));
+        // Report the divergence even if JetStream fails to show where it begins.
+        let shared = divergence::shared_positions(jetstream, holds).await.unwrap_or_default();
         let directory = tp_log::Storage::path(&self.candidate.directory);
         let own = self.with_mirror(Mirror::positions);
-        ReplicationError::Fatal(fork::describe(directory, jetstream.name(), own, shared))
+        Fatal(divergence::describe(directory, jetstream.name(), own, shared))
     }
 
     fn last(&self) -> Anchor {
@@ -386,20 +374,18 @@ impl Standby {
         look(&self.mirror.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    async fn on_disk<T: Send + 'static>(
+    async fn mirror_io<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Mirror<Directory>) -> Result<T, LogError> + Send + 'static,
-    ) -> Result<T, ReplicationError> {
+    ) -> Result<T> {
         let mirror = self.mirror.clone();
         let work = move || {
             let mut mirror = mirror.lock().unwrap_or_else(PoisonError::into_inner);
-            work(&mut mirror).map_err(|error| match mirror.is_in_doubt() {
-                true => ReplicationError::Fatal(error.to_string()),
+            work(&mut mirror).map_err(|error| match mirror.is_poisoned() {
+                true => Fatal(error.to_string()),
                 false => error.into(),
             })
         };
-        tokio::task::spawn_blocking(work)
-            .await
-            .map_err(|error| ReplicationError::Fatal(error.to_string()))?
+        tokio::task::spawn_blocking(work).await.map_err(|error| Fatal(error.to_string()))?
     }
 }

@@ -1,4 +1,5 @@
-//! Workers that all believe that they run, with their entries delayed, lost and interleaved.
+//! Tests that the chain fences off deposed leaders, with several workers that all believe they
+//! lead, and whose entries are delayed, lost and interleaved.
 
 use std::collections::VecDeque;
 
@@ -47,7 +48,7 @@ struct Worker {
 
 impl Worker {
     fn claim(store: &mut Store, epoch: u64) -> Self {
-        let term = Term { stream: StreamId(1), epoch: Epoch(epoch), goal: Anchor::default() };
+        let term = Term { stream: StreamId(1), epoch: Epoch(epoch), upload_end: Anchor::default() };
         let mut chain = Chain::default();
         let log = store.read(&mut chain);
         let mut outbox = Outbox::new(term, 200, &chain);
@@ -78,7 +79,7 @@ impl Worker {
         store.read(&mut self.chain);
         self.is_deposed = self.chain.term != Some(self.term);
         if !self.is_deposed {
-            self.acknowledged += self.outbox.settle(&self.chain);
+            self.acknowledged += self.outbox.release_committed(&self.chain);
             self.outbox.rewind(&self.chain);
         }
     }
@@ -100,7 +101,7 @@ fn what_any_worker_acknowledges_is_in_every_readers_log_wherever_that_starts() {
                     let is_committed = random.u8(..20) > 0 && store.append(&entry);
                     if is_awaited && is_committed {
                         worker.chain.accept(&entry.heading, entry.link());
-                        worker.acknowledged += worker.outbox.settle(&worker.chain);
+                        worker.acknowledged += worker.outbox.release_committed(&worker.chain);
                     } else if is_awaited {
                         worker.read_back(&store);
                     }
@@ -124,9 +125,9 @@ fn what_any_worker_acknowledges_is_in_every_readers_log_wherever_that_starts() {
         for sequence in 1..=store.0.len() as u64 {
             chain.handle(Some(entry(sequence))).unwrap();
             off_chain += usize::from(chain.tip.sequence != sequence);
-            if let settled @ 1.. = entry(sequence).heading.settled.sequence {
+            if let committed @ 1.. = entry(sequence).heading.committed.sequence {
                 assert!(
-                    log.ends_with(&store.read(&mut Chain::after(&entry(settled)))),
+                    log.ends_with(&store.read(&mut Chain::after(&entry(committed)))),
                     "seed {seed}"
                 );
             }

@@ -1,14 +1,15 @@
-//! Checking that what a group would drop as a duplicate is the message that it stored.
+//! Checks that a message about to be dropped as a duplicate has the same contents as the one that
+//! was stored under its id.
 //!
-//! A source that numbers from 1 again, or a twin that formats its ticks another way, differs on
-//! nearly every id. Its batch is refused. A twin that differs on the odd id is only counted, since
-//! ending it would cost the feed its redundancy.
+//! A source that restarts its ids, or a twin feed that formats its ticks differently, mismatches on
+//! nearly every id, and its batch is refused. An occasional mismatch is only counted, since
+//! disconnecting that twin would cost the feed its redundancy.
 
 use tp_proto::batch::Slot;
 use tp_proto::wire::{Code, GroupSpec, Refusal};
 
 use super::fingerprint::Fingerprint;
-use super::{Groups, Sifted};
+use super::{DedupOutcome, Groups};
 
 /// A publisher is refused once this many of the ids that could be compared have differed in a row.
 const MAX_STREAK: u64 = 8;
@@ -23,20 +24,20 @@ pub(crate) struct Agreement {
 
 impl Groups {
     /// Compares a valid batch with what is stored. A publisher `is_starting` until it has stored an
-    /// id above a watermark, which shows that it counts as the group does.
+    /// id above a watermark, which shows that it numbers its messages as the group does.
     pub fn compare(
         &mut self,
         spec: &GroupSpec,
         batch: &[u8],
         so_far: Agreement,
         is_starting: bool,
-        work: &mut Sifted,
+        scratch: &mut DedupOutcome,
     ) -> Result<Agreement, Refusal> {
         let Some(group) = self.by_name.get_mut(&spec.name) else { return Ok(so_far) };
         let (mut agreement, mut first_different) = (so_far, None);
-        work.clear();
-        while let Ok(Some(slot)) = work.decoder.next(batch) {
-            let Some(source) = work.find(group, spec, &slot, batch) else { continue };
+        scratch.clear();
+        while let Ok(Some(slot)) = scratch.decoder.next(batch) {
+            let Some(source) = scratch.find(group, spec, &slot, batch) else { continue };
             let (lowest, highest) = group.ids(source.index);
             if slot.id > highest {
                 continue;

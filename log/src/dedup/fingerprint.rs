@@ -1,7 +1,7 @@
-//! Fingerprints of stored messages, by which a reused id is told from a true duplicate.
+//! Hashes stored messages, so that deduplication can tell a reused id from a true duplicate.
 //!
-//! The state keeps those of each source's lowest and highest id, and of a sample of the ids between.
-//! So they outlast restarts and retention. Those of all recent messages are kept in memory too.
+//! Snapshots hold the fingerprints of each source's lowest and highest id, and a sample of those
+//! between, so these survive restarts and retention. Recent ones are also cached in memory.
 
 use std::num::NonZeroU32;
 
@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 const RECENT_BITS: u32 = 17;
 
-/// Stands for a message's topic and payload. Its time is left out, since twins each give their own.
+/// A hash of a message's topic and payload. The time is left out, since each twin sets its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 #[cbor(transparent)]
 pub(super) struct Fingerprint(#[n(0)] NonZeroU32);
@@ -30,7 +30,7 @@ pub(super) fn is_sampled(distance: u64) -> bool {
     distance.leading_zeros() + distance.trailing_zeros() >= u64::BITS - 4
 }
 
-/// Tells one watermark from all others of the stream, until any are cleared.
+/// Identifies a watermark within the stream. It is valid until any watermark is cleared.
 pub(super) fn source_hash(group: &str, index: usize) -> u64 {
     xxh3_64_with_seed(group.as_bytes(), index as u64)
 }
@@ -38,16 +38,16 @@ pub(super) fn source_hash(group: &str, index: usize) -> u64 {
 /// The fingerprints of the stream's recent messages, in 1 MiB. Consecutive ids of a source take
 /// consecutive slots, and a newer message overwrites an older.
 #[derive(Debug, Default)]
-pub(super) struct Recent(Vec<Option<(u32, Fingerprint)>>);
+pub(super) struct RecentFingerprints(Vec<Option<(u32, Fingerprint)>>);
 
-impl Recent {
+impl RecentFingerprints {
     #[inline]
-    pub fn insert(&mut self, source: u64, id: u64, print: Fingerprint) {
+    pub fn insert(&mut self, source: u64, id: u64, fingerprint: Fingerprint) {
         if self.0.is_empty() {
             self.0.resize(1 << RECENT_BITS, None);
         }
         let (slot, tag) = locate(source, id);
-        self.0[slot] = Some((tag, print));
+        self.0[slot] = Some((tag, fingerprint));
     }
 
     #[inline]
@@ -57,7 +57,7 @@ impl Recent {
     }
 }
 
-/// A message's slot, and what tells it from the others that share that slot.
+/// Returns a message's slot, and the tag that distinguishes it from others in that slot.
 #[inline]
 fn locate(source: u64, id: u64) -> (usize, u32) {
     let sum = source.wrapping_add(id);

@@ -1,4 +1,5 @@
-//! One group's watermarks.
+//! Holds one dedup group's watermarks, the highest id stored for each source, and classifies each
+//! incoming id as new, late, duplicate or unverifiable.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,7 @@ use tp_proto::time::Timestamp;
 use tp_proto::wire::GroupSpec;
 
 use super::fingerprint::{Fingerprint, is_sampled};
-use super::skipped::Skipped;
+use super::skipped::SkippedRanges;
 
 /// Between the origin and the topic in a key. Neither can hold a control character.
 pub(super) const SEPARATOR: u8 = 0;
@@ -28,10 +29,10 @@ pub(crate) struct Group {
     #[n(0)]
     pub per_topic: bool,
     #[n(1)]
-    marks: Marks,
-    /// Refers to watermarks by their index in `marks`.
+    entries: Watermarks,
+    /// Refers to watermarks by their index in `entries`.
     #[n(2)]
-    skipped: Skipped,
+    skipped: SkippedRanges,
     #[n(3)]
     pub duplicates: u64,
     #[n(4)]
@@ -51,10 +52,11 @@ pub(crate) struct Group {
 }
 
 #[derive(Debug, Default)]
-struct Marks(IndexMap<Box<[u8]>, Mark, foldhash::fast::RandomState>);
+struct Watermarks(IndexMap<Box<[u8]>, Entry, foldhash::fast::RandomState>);
 
+/// One source's watermark, `id`.
 #[derive(Debug, Encode, Decode)]
-struct Mark {
+struct Entry {
     #[n(0)]
     id: u64,
     #[n(1)]
@@ -78,7 +80,7 @@ impl Group {
     }
 
     pub fn watermark_count(&self) -> usize {
-        self.marks.0.len()
+        self.entries.0.len()
     }
 
     pub(super) fn range_count(&self) -> usize {
@@ -90,78 +92,79 @@ impl Group {
     }
 
     pub(super) fn key_bytes(&self) -> usize {
-        self.marks.0.keys().map(|key| key.len()).sum()
+        self.entries.0.keys().map(|key| key.len()).sum()
     }
 
     /// The lowest and the highest id that the watermark at `index` has stored.
     #[inline]
     pub(super) fn ids(&self, index: usize) -> (u64, u64) {
-        let mark = &self.marks.0[index];
-        (mark.lowest, mark.id)
+        let entry = &self.entries.0[index];
+        (entry.lowest, entry.id)
     }
 
     /// Keeps the fingerprint of a message that has just been stored, if its id is one to remember.
     #[inline]
-    pub(super) fn remember(&mut self, index: usize, id: u64, print: Fingerprint, may_sample: bool) {
-        let mark = &mut self.marks.0[index];
-        if id == mark.id {
-            mark.last = Some(print);
+    pub(super) fn remember(&mut self, index: usize, id: u64, hash: Fingerprint, may_sample: bool) {
+        let entry = &mut self.entries.0[index];
+        if id == entry.id {
+            entry.last = Some(hash);
         }
-        if id == mark.lowest {
-            mark.first = Some(print);
-        } else if may_sample && is_sampled(id - mark.lowest) {
-            self.samples.insert((index, id), print);
+        if id == entry.lowest {
+            entry.first = Some(hash);
+        } else if may_sample && is_sampled(id - entry.lowest) {
+            self.samples.insert((index, id), hash);
         }
     }
 
     /// The fingerprint of a stored message, if it was kept.
     pub(super) fn fingerprint(&self, index: usize, id: u64) -> Option<Fingerprint> {
-        match &self.marks.0[index] {
-            mark if id == mark.lowest => mark.first,
-            mark if id == mark.id => mark.last,
+        match &self.entries.0[index] {
+            entry if id == entry.lowest => entry.first,
+            entry if id == entry.id => entry.last,
             _ => self.samples.get(&(index, id)).copied(),
         }
     }
 
     pub(super) fn find(&self, key: &[u8]) -> Option<usize> {
-        self.marks.0.get_index_of(key)
+        self.entries.0.get_index_of(key)
     }
 
-    /// Takes the first id of a source, and gives the index of its watermark.
+    /// Creates the watermark for a source's first id, and returns its index.
     pub(super) fn begin(&mut self, key: &[u8], id: u64, now: Timestamp) -> usize {
-        let mark = Mark { id, updated: now, forgotten: None, lowest: id, first: None, last: None };
-        self.marks.0.insert_full(key.into(), mark).0
+        let entry =
+            Entry { id, updated: now, forgotten: None, lowest: id, first: None, last: None };
+        self.entries.0.insert_full(key.into(), entry).0
     }
 
-    /// Judges an id against the watermark at `index`, keeping at most `ranges` skipped ranges.
+    /// Classifies an id and updates its watermark, keeping at most `ranges` skipped ranges.
     #[inline]
-    pub(super) fn judge(
+    pub(super) fn classify(
         &mut self,
         index: usize,
         id: u64,
         now: Timestamp,
         ranges: usize,
     ) -> Verdict {
-        let mark = &mut self.marks.0[index];
-        let verdict = if id > mark.id {
-            let expected = std::mem::replace(&mut mark.id, id) + 1;
-            mark.updated = now;
+        let entry = &mut self.entries.0[index];
+        let verdict = if id > entry.id {
+            let expected = std::mem::replace(&mut entry.id, id) + 1;
+            entry.updated = now;
             if id == expected {
                 return Verdict::New;
             }
             self.skipped.add(index, expected, id - 1);
             Verdict::New
-        } else if id < mark.lowest {
-            let above = std::mem::replace(&mut mark.lowest, id);
-            mark.updated = now;
+        } else if id < entry.lowest {
+            let above = std::mem::replace(&mut entry.lowest, id);
+            entry.updated = now;
             if id + 1 < above {
                 self.skipped.add(index, id + 1, above - 1);
             }
             Verdict::Late
         } else if self.skipped.fill(index, id) {
-            mark.updated = now;
+            entry.updated = now;
             Verdict::Late
-        } else if mark.forgotten >= Some(id) {
+        } else if entry.forgotten >= Some(id) {
             return Verdict::Unverifiable;
         } else {
             return Verdict::Duplicate;
@@ -172,29 +175,29 @@ impl Group {
 
     fn forget_beyond(&mut self, ranges: usize) {
         while let Some((index, last)) = self.skipped.forget_oldest_beyond(ranges) {
-            if let Some((_, mark)) = self.marks.0.get_index_mut(index) {
-                mark.forgotten = mark.forgotten.max(Some(last));
+            if let Some((_, entry)) = self.entries.0.get_index_mut(index) {
+                entry.forgotten = entry.forgotten.max(Some(last));
             }
         }
     }
 
     /// How many watermarks pass a test of their origin and the time that they were last used.
     pub fn count(&self, test: impl Fn(&[u8], Timestamp) -> bool) -> usize {
-        self.marks.0.iter().filter(|(key, mark)| test(split(key).0, mark.updated)).count()
+        self.entries.0.iter().filter(|(key, entry)| test(split(key).0, entry.updated)).count()
     }
 
     /// Keeps the watermarks that pass such a test, with their skipped ranges.
     pub(super) fn retain(&mut self, test: impl Fn(&[u8], Timestamp) -> bool) {
         let (mut new_indexes, mut kept) = (Vec::new(), 0..);
-        self.marks.0.retain(|key, mark| {
-            let keep = test(split(key).0, mark.updated);
+        self.entries.0.retain(|key, entry| {
+            let keep = test(split(key).0, entry.updated);
             new_indexes.push(if keep { kept.next() } else { None });
             keep
         });
-        self.marks.0.shrink_to_fit();
+        self.entries.0.shrink_to_fit();
         self.skipped.renumber(&new_indexes);
-        let renumber = |((index, id), print): ((usize, u64), _)| {
-            Some((((*new_indexes.get(index)?)?, id), print))
+        let renumber = |((index, id), hash): ((usize, u64), _)| {
+            Some((((*new_indexes.get(index)?)?, id), hash))
         };
         self.samples = std::mem::take(&mut self.samples).into_iter().filter_map(renumber).collect();
     }
@@ -202,13 +205,13 @@ impl Group {
     /// The watermarks from the `start`th on, in the order in which they were made.
     pub fn watermarks(&self, start: usize) -> impl Iterator<Item = Watermark> {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        self.marks.0.get_range(start..).into_iter().flatten().map(move |(key, mark)| {
+        self.entries.0.get_range(start..).into_iter().flatten().map(move |(key, entry)| {
             let (origin, topic) = split(key);
             Watermark {
                 origin: text(origin),
                 topic: topic.map(text),
-                id: mark.id,
-                updated: mark.updated,
+                id: entry.id,
+                updated: entry.updated,
             }
         })
     }
@@ -233,18 +236,18 @@ fn split(key: &[u8]) -> (&[u8], Option<&[u8]>) {
 }
 
 /// A CBOR map from byte strings, whose order matters.
-impl<C> Encode<C> for Marks {
+impl<C> Encode<C> for Watermarks {
     fn encode<W: encode::Write>(
         &self,
         out: &mut Encoder<W>,
         context: &mut C,
     ) -> Result<(), encode::Error<W::Error>> {
         out.map(self.0.len() as u64)?;
-        self.0.iter().try_for_each(|(key, mark)| mark.encode(out.bytes(key)?, context))
+        self.0.iter().try_for_each(|(key, entry)| entry.encode(out.bytes(key)?, context))
     }
 }
 
-impl<'b, C> Decode<'b, C> for Marks {
+impl<'b, C> Decode<'b, C> for Watermarks {
     fn decode(input: &mut Decoder<'b>, context: &mut C) -> Result<Self, decode::Error> {
         let count = input.map()?.ok_or(decode::Error::message("a map has no length"))?;
         let entries = (0..count).map(|_| Ok((input.bytes()?.into(), input.decode_with(context)?)));
@@ -257,13 +260,12 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::state::encode;
 
     const NOW: Timestamp = Timestamp::from_nanos(0);
 
     fn offer(group: &mut Group, key: &[u8], id: u64, ranges: usize) -> Verdict {
         match group.find(key) {
-            Some(index) => group.judge(index, id, NOW, ranges),
+            Some(index) => group.classify(index, id, NOW, ranges),
             None => {
                 group.begin(key, id, NOW);
                 Verdict::New
@@ -286,7 +288,7 @@ mod tests {
                 }
                 assert!(group.range_count() <= ranges);
                 match random.u8(..50) {
-                    0 => group = minicbor::decode(&encode(&group)).unwrap(),
+                    0 => group = minicbor::decode(&minicbor::to_vec(&group).unwrap()).unwrap(),
                     1 => {
                         group.retain(|origin, _| origin != key);
                         stored.retain(|&(origin, _)| origin != key);

@@ -1,6 +1,7 @@
-//! Dedup groups: which ids each has stored.
+//! Deduplicates messages by id. Publishers in one dedup group, such as redundant (twin) feeds,
+//! share a record of which ids have been stored.
 //!
-//! A group has one watermark for each origin, or each origin and topic. An id is judged so:
+//! A group has one watermark for each origin, or for each origin and topic. Ids are classified so:
 //!
 //! | The id is | Verdict |
 //! |---|---|
@@ -29,28 +30,28 @@ use tp_proto::time::Timestamp;
 use tp_proto::wire::{Code, GroupSpec, Refusal};
 
 pub(crate) use self::compare::Agreement;
-use self::fingerprint::{Fingerprint, Recent, source_hash};
+use self::fingerprint::{Fingerprint, RecentFingerprints, source_hash};
 pub(crate) use self::group::Group;
 use self::group::Verdict;
 
 /// The most groups in a stream.
 const MAX_GROUPS: usize = 16_384;
 
-/// How many skipped ranges a group remembers. Once a stream's groups have too many in all, each
-/// keeps to what it has, but may have a few.
+/// How many skipped ranges a group remembers. Once the stream's total is at its limit, a group
+/// cannot grow beyond its present count, or `MIN_RANGES` if that is more.
 const MIN_RANGES: usize = 64;
 const MAX_RANGES: usize = 65_536;
 const MAX_RANGES_IN_ALL: usize = 32 * MAX_RANGES;
 
 /// The most bytes in the origins and topics of a stream's watermarks. This keeps a snapshot within
-/// what a segment's offsets can reach.
+/// a segment's 32-bit offsets.
 const MAX_KEY_BYTES: usize = 512 << 20;
 const LONGEST_KEY_BYTES: usize = 255 + 1 + 255;
 
 /// Past this many sampled fingerprints in a stream, a source has only its first and its last.
 const MAX_SAMPLES: usize = 1 << 18;
 
-/// The most that a snapshot takes for each of these, beside a watermark's key.
+/// Upper bounds on the snapshot bytes for each item, not counting a watermark's key.
 const GROUP_BYTES: usize = 330;
 const WATERMARK_BYTES: usize = 50;
 const RANGE_BYTES: usize = 34;
@@ -70,7 +71,7 @@ pub(crate) struct Groups {
     #[cbor(skip)]
     key_bytes: usize,
     #[cbor(skip)]
-    recent: Recent,
+    recent: RecentFingerprints,
 }
 
 /// The totals are counted afresh, so that they cannot disagree with the groups.
@@ -86,9 +87,9 @@ impl<'b, C> Decode<'b, C> for Groups {
     }
 }
 
-/// What became of one batch, and the working memory for finding that out.
+/// Which messages of one batch were dropped or late, with scratch buffers that are reused.
 #[derive(Default)]
-pub(crate) struct Sifted {
+pub(crate) struct DedupOutcome {
     /// The offsets of the messages that were dropped, in order.
     pub dropped: Vec<u16>,
     pub unverifiable: u16,
@@ -97,17 +98,17 @@ pub(crate) struct Sifted {
     key: Vec<u8>,
     origin: Option<Span>,
     /// The watermarks found for that origin, by topic number.
-    found: Vec<Option<Source>>,
+    found: Vec<Option<WatermarkRef>>,
 }
 
 /// A watermark's index in its group, and its [`source_hash`].
 #[derive(Clone, Copy)]
-struct Source {
+struct WatermarkRef {
     index: usize,
     hash: u64,
 }
 
-impl Sifted {
+impl DedupOutcome {
     pub fn clear(&mut self) {
         self.dropped.clear();
         (self.unverifiable, self.late) = (0, 0);
@@ -123,7 +124,7 @@ impl Sifted {
         spec: &GroupSpec,
         slot: &Slot,
         batch: &[u8],
-    ) -> Option<Source> {
+    ) -> Option<WatermarkRef> {
         if self.origin.replace(slot.origin) != Some(slot.origin) {
             self.found.clear();
         }
@@ -133,13 +134,13 @@ impl Sifted {
         }
         if self.found[number].is_none() {
             make_key(&mut self.key, slot, batch, spec.per_topic);
-            self.found[number] = group.find(&self.key).map(|index| Source::new(spec, index));
+            self.found[number] = group.find(&self.key).map(|index| WatermarkRef::new(spec, index));
         }
         self.found[number]
     }
 }
 
-impl Source {
+impl WatermarkRef {
     fn new(spec: &GroupSpec, index: usize) -> Self {
         Self { index, hash: source_hash(&spec.name, index) }
     }
@@ -162,7 +163,7 @@ impl Groups {
         self.watermarks
     }
 
-    /// The most that they take in a snapshot.
+    /// An upper bound on the groups' size in a snapshot.
     pub fn max_bytes(&self) -> u64 {
         let watermarks = self.key_bytes + self.watermarks * WATERMARK_BYTES;
         let ids = self.ranges * RANGE_BYTES + self.samples * SAMPLE_BYTES;
@@ -216,8 +217,14 @@ impl Groups {
         Ok(())
     }
 
-    /// Judges each message of a valid batch, and takes note of those that are to be stored.
-    pub fn sift(&mut self, spec: &GroupSpec, batch: &[u8], logged: Timestamp, out: &mut Sifted) {
+    /// Classifies each message of a valid batch, and records the ids that are to be stored.
+    pub fn dedup(
+        &mut self,
+        spec: &GroupSpec,
+        batch: &[u8],
+        logged: Timestamp,
+        out: &mut DedupOutcome,
+    ) {
         if !batch.is_empty() && !self.by_name.contains_key(&spec.name) {
             self.by_name.insert(spec.name.clone(), Group::new(spec));
         }
@@ -230,17 +237,17 @@ impl Groups {
         let other_samples = self.samples - group.sample_count();
         while let Ok(Some(slot)) = out.decoder.next(batch) {
             let (source, verdict) = match out.find(group, spec, &slot, batch) {
-                Some(source) => (source, group.judge(source.index, slot.id, logged, max_ranges)),
+                Some(source) => (source, group.classify(source.index, slot.id, logged, max_ranges)),
                 None => {
                     self.key_bytes += out.key.len();
-                    (Source::new(spec, group.begin(&out.key, slot.id, logged)), Verdict::New)
+                    (WatermarkRef::new(spec, group.begin(&out.key, slot.id, logged)), Verdict::New)
                 }
             };
             if matches!(verdict, Verdict::New | Verdict::Late) {
-                let print = Fingerprint::of(slot.topic.of(batch), slot.payload.of(batch));
+                let fingerprint = Fingerprint::of(slot.topic.of(batch), slot.payload.of(batch));
                 let may_sample = other_samples + group.sample_count() < MAX_SAMPLES;
-                group.remember(source.index, slot.id, print, may_sample);
-                self.recent.insert(source.hash, slot.id, print);
+                group.remember(source.index, slot.id, fingerprint, may_sample);
+                self.recent.insert(source.hash, slot.id, fingerprint);
             }
             match verdict {
                 Verdict::New => {}
@@ -290,8 +297,8 @@ impl Groups {
         self.ranges = self.by_name.values().map(Group::range_count).sum();
         self.samples = self.by_name.values().map(Group::sample_count).sum();
         self.key_bytes = self.by_name.values().map(Group::key_bytes).sum();
-        // It knows watermarks by their indexes, which may have changed.
-        self.recent = Recent::default();
+        // The cache is keyed by watermark index, and those may have changed.
+        self.recent = RecentFingerprints::default();
     }
 }
 

@@ -1,4 +1,5 @@
-//! The ranges of ids that a group has jumped over, by watermark and by age.
+//! Tracks the gaps in a dedup group's ids, so that a late message can still fill one. Gaps are
+//! indexed by watermark for lookup, and by age so that the oldest can be evicted.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,12 +18,12 @@ struct Range {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Skipped {
+pub(super) struct SkippedRanges {
     ranges: BTreeMap<Start, Range>,
     by_age: BTreeSet<(u64, Start)>,
 }
 
-impl Skipped {
+impl SkippedRanges {
     pub fn len(&self) -> usize {
         self.ranges.len()
     }
@@ -32,7 +33,7 @@ impl Skipped {
         self.insert((index, first), Range { last, age });
     }
 
-    /// Takes `id` out of the range that holds it. Gives false if none does.
+    /// Takes `id` out of the range that holds it. Returns false if none does.
     pub fn fill(&mut self, index: usize, id: u64) -> bool {
         let found = self.ranges.range(..=(index, id)).next_back();
         let Some((&start, &range)) = found.filter(|(start, it)| start.0 == index && id <= it.last)
@@ -50,7 +51,7 @@ impl Skipped {
         true
     }
 
-    /// If there are more than `limit`, forgets one, and gives its watermark's index and last id.
+    /// If there are more than `limit`, forgets one, and returns its watermark's index and last id.
     pub fn forget_oldest_beyond(&mut self, limit: usize) -> Option<(usize, u64)> {
         if self.len() <= limit {
             return None;
@@ -59,7 +60,7 @@ impl Skipped {
         self.ranges.remove(&start).map(|range| (start.0, range.last))
     }
 
-    /// Follows watermarks to their new indexes, and drops the ranges of those that have none.
+    /// Updates the watermark indexes after a removal, and drops the ranges of removed watermarks.
     pub fn renumber(&mut self, new_indexes: &[Option<usize>]) {
         for ((index, first), range) in std::mem::take(self).ranges {
             if let Some(&Some(index)) = new_indexes.get(index) {
@@ -75,7 +76,7 @@ impl Skipped {
 }
 
 /// Only `ranges` is stored.
-impl<C> Encode<C> for Skipped {
+impl<C> Encode<C> for SkippedRanges {
     fn encode<W: encode::Write>(
         &self,
         out: &mut Encoder<W>,
@@ -85,7 +86,7 @@ impl<C> Encode<C> for Skipped {
     }
 }
 
-impl<'b, C> Decode<'b, C> for Skipped {
+impl<'b, C> Decode<'b, C> for SkippedRanges {
     fn decode(input: &mut Decoder<'b>, context: &mut C) -> Result<Self, decode::Error> {
         let ranges: BTreeMap<Start, Range> = input.decode_with(context)?;
         let by_age = ranges.iter().map(|(&start, range)| (range.age, start)).collect();

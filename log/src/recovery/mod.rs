@@ -1,39 +1,39 @@
-//! Opening a directory, however its last writer ended.
+//! Opens a log and recovers its state, whether the last writer stopped cleanly or crashed.
 //!
-//! Recovery checks every segment's header, and reads the newest segment from its last snapshot
-//! until something is not a record that belongs there. What it does next depends on whether the
-//! log had recorded that place as synced, in a checkpoint or in any later envelope:
+//! Recovery checks every segment's header, and replays the newest segment from its last snapshot
+//! until it meets an invalid record. What it does next depends on whether a checkpoint or any later
+//! envelope records that offset as synced:
 //!
 //! | The records stop | And then | Recovery |
 //! |---|---|---|
-//! | at an end record | the next segment's draft is there | finishes making it, and reads that |
+//! | at an end record | the next segment's temporary file is there | finishes making it, and reads that |
 //! | at an end record | there is no next segment | refuses: it has gone missing |
-//! | before the recorded place | anything | refuses: synced data is damaged |
+//! | before the synced offset | anything | refuses: synced data is damaged |
 //! | at or after it | nothing, or zeros | goes on from there |
 //! | at or after it | other bytes | saves them to a file, cuts them off, and reports a torn tail |
 //!
-//! Records past the recorded place are written again and synced before anything is served. A sync
+//! Records past the synced offset are written again and synced before anything is served. A sync
 //! may have failed on them, which leaves them readable from the cache but not on the disk.
 
 pub(crate) mod replay;
-mod tail;
+mod torn_tail;
 
 use std::collections::VecDeque;
 
-use crate::settings::StreamSettings;
 use tp_proto::position::{Cursor, Epoch, StreamId};
 
 use self::replay::{Replayed, replay};
-pub use self::tail::TornTail;
+pub use self::torn_tail::TornTail;
 use crate::Now;
-use crate::checkpoint::{self, Checkpoint};
-use crate::commit::Tail;
-use crate::error::{Context, Damage, LogError};
-use crate::loss::{self, Synced};
-use crate::repair;
+use crate::checkpoint;
+use crate::error::{Context, Damage, LogError, Result};
+use crate::files::{TEMP_SUFFIX, list_files, sync_directory};
+use crate::lost_segment;
 use crate::scanner::Scanner;
-use crate::segment::{self, DRAFT_SUFFIX, Header, SegmentName};
-use crate::sequencer::{Closed, Sequencer};
+use crate::segment::{self, Header, SegmentName};
+use crate::segment_list::{ClosedSegment, SegmentList, Tail};
+use crate::sequencer::Sequencer;
+use crate::settings::StreamSettings;
 use crate::state::State;
 use crate::storage::{Access, Storage};
 use crate::writer::Writer;
@@ -42,24 +42,24 @@ use crate::writer::Writer;
 pub struct Opened<S: Storage> {
     pub sequencer: Sequencer,
     pub writer: Writer<S>,
-    /// What was cut off, if anything.
+    /// The torn tail that was truncated, if any.
     pub torn: Option<TornTail>,
 }
 
 /// Recovers the log in `storage`, whose lock the caller holds, or makes one with the id `fresh`.
-/// A damaged log is left as it was found. `progress` hears the bytes read and the bytes to read.
+/// A damaged log is left as it was found. `progress` gets the bytes read and the bytes to read.
 pub fn open<S: Storage>(
     storage: S,
     settings: StreamSettings,
     ids: (StreamId, Epoch),
     now: Now,
     progress: &mut dyn FnMut(u64, u64),
-) -> Result<Opened<S>, LogError> {
+) -> Result<Opened<S>> {
     let Opened { mut sequencer, mut writer, torn } =
         open_held(storage, settings, ids, now, progress)?;
     commit_now(&mut sequencer, &mut writer)?;
     // This records that the epoch is synced, and leaves an idle stream nothing to write later.
-    sequencer.settle(now);
+    sequencer.flush_idle_work(now);
     match commit_now(&mut sequencer, &mut writer) {
         Ok(()) | Err(LogError::Io { .. }) => {}
         Err(error) => return Err(error),
@@ -74,84 +74,82 @@ pub fn open_held<S: Storage>(
     (fresh, epoch): (StreamId, Epoch),
     now: Now,
     progress: &mut dyn FnMut(u64, u64),
-) -> Result<Opened<S>, LogError> {
+) -> Result<Opened<S>> {
     let absent = LogError::NoLog(storage.path().into());
-    let Recovered { state, closed, tail, writer, torn } =
+    let Recovered { state, segments, writer, torn } =
         recover(storage, Some((fresh, now)), epoch, progress)?.ok_or(absent)?;
-    let sequencer = Sequencer::resume(settings, state, closed, tail, epoch, now);
+    let sequencer = Sequencer::resume(settings, state, segments, epoch, now);
     Ok(Opened { sequencer, writer, torn })
 }
 
 pub(crate) struct Recovered<S: Storage> {
     pub state: State,
-    pub closed: VecDeque<Closed>,
-    pub tail: Tail,
+    pub segments: SegmentList,
     pub writer: Writer<S>,
     pub torn: Option<TornTail>,
 }
 
-/// With no log, and no `fresh` id to make one with, this gives `None`.
+/// With no log, and no `fresh` id to make one with, this returns `None`.
 pub(crate) fn recover<S: Storage>(
     storage: S,
     fresh: Option<(StreamId, Now)>,
     epoch: Epoch,
     progress: &mut dyn FnMut(u64, u64),
-) -> Result<Option<Recovered<S>>, LogError> {
-    if let Some(damage) = repair::unfinished(&storage)? {
+) -> Result<Option<Recovered<S>>> {
+    if let Some(damage) = segment::unfinished_repair(&storage)? {
         return Err(damage.into());
     }
-    let (checkpoint, before_loss) = (checkpoint::read(&storage), Synced::read(&storage));
+    let (checkpoint, sync_point) =
+        (checkpoint::read(&storage), checkpoint::read_sealed(&storage, lost_segment::FILE));
     let mut names = segment::list(&storage)?;
     if names.is_empty() {
-        refuse_lone_checkpoint(&storage, checkpoint.as_ref())?;
+        if let Some(checkpoint) = checkpoint {
+            let (path, until) =
+                (storage.path().join(checkpoint::FILE), Some(checkpoint.state.head.next));
+            let problem = "its segments are all missing".into();
+            return Err(Damage { path, offset: 0, from: Cursor::START.next, until, problem }.into());
+        }
         let Some((stream, now)) = fresh else { return Ok(None) };
         names.push(create(&storage, stream, now)?);
     }
     let (mut closed, mut scanner) = check_headers(&storage, &names)?;
-    // Several segments that agree outweigh a stray checkpoint, but one alone may be the stray.
+    // Several segments outvote another stream's checkpoint, but a single one does not.
     if closed.is_empty() && checkpoint.as_ref().is_some_and(|it| it.stream != scanner.header.stream)
     {
-        return Err(LogError::ConflictingSegments {
-            one: scanner.path,
-            other: checkpoint::FILE.to_owned(),
-        });
+        let (one, other) = (scanner.path, checkpoint::FILE.to_owned());
+        return Err(LogError::ConflictingSegments { one, other });
     }
     let mut checkpoint = checkpoint.filter(|it| it.stream == scanner.header.stream);
     let (replayed, torn) = loop {
         let own = checkpoint.take_if(|it| it.anchor.segment == scanner.header.number);
-        let replayed = replay(scanner, own, before_loss, progress)?;
-        let (header, bytes) = (replayed.scanner.header, replayed.scanner.place().offset.into());
-        let name = SegmentName {
-            number: header.number.saturating_add(1),
-            first: replayed.state.head.next,
-        };
-        let drafted = replayed.ended && storage.open(&name.draft(), Access::Read).is_ok();
+        let replayed = replay(scanner, own, sync_point, progress)?;
+        let (header, bytes) = (replayed.scanner.header, replayed.scanner.boundary().offset.into());
+        let first = replayed.state.head.next;
+        let name = SegmentName { number: header.number.saturating_add(1), first };
+        let has_temp_file = replayed.ended && storage.open(&name.temp_file(), Access::Read).is_ok();
         let ahead = checkpoint.as_ref().is_some_and(|it| it.anchor.segment >= name.number);
-        if (replayed.ended || ahead) && !drafted {
+        if (replayed.ended || ahead) && !has_temp_file {
             return Err(name.damage(&storage, "the segment is missing").into());
         }
-        let torn = tail::settle(&storage, &replayed, epoch)?;
+        let torn = torn_tail::cut_and_resync(&storage, &replayed, epoch)?;
         if !replayed.ended {
             break (replayed, torn);
         }
-        closed.push_back(Closed { header, bytes });
+        closed.push_back((header, bytes));
         segment::install(&storage, name)?;
         scanner = Scanner::open(&storage, name, Access::Write)?;
     };
-    remove_drafts(&storage)?;
+    remove_temp_files(&storage)?;
 
     let Replayed { scanner, state, records_start, .. } = replayed;
-    let place = scanner.place();
-    let tail = Tail::resume(scanner.header, records_start, place.offset, place.last);
+    let boundary = scanner.boundary();
+    let tail = Tail::resume(scanner.header, records_start, boundary.offset, boundary.last);
     let writer = Writer::resume(storage, scanner.file, &tail, state.head.next)?;
-    Ok(Some(Recovered { state, closed, tail, writer, torn }))
+    Ok(Some(Recovered { state, segments: SegmentList { closed, tail }, writer, torn }))
 }
 
-/// Does all of a sequencer's work on this thread: writes, syncs, and does the chores.
-pub fn commit_now<S: Storage>(
-    sequencer: &mut Sequencer,
-    writer: &mut Writer<S>,
-) -> Result<(), LogError> {
+/// Does all of a sequencer's pending I/O on this thread: the write, the fsync and maintenance.
+pub fn commit_now<S: Storage>(sequencer: &mut Sequencer, writer: &mut Writer<S>) -> Result<()> {
     sequencer.poll_commit().into_iter().for_each(|commit| writer.push(commit));
     let written = writer.write()?;
     if let Some(unsynced) = written.unsynced {
@@ -163,41 +161,19 @@ pub fn commit_now<S: Storage>(
     }
 }
 
-fn refuse_lone_checkpoint(
-    storage: &impl Storage,
-    checkpoint: Option<&Checkpoint>,
-) -> Result<(), LogError> {
-    if let Some(checkpoint) = checkpoint {
-        return Err(LogError::Damaged(Damage {
-            path: storage.path().join(checkpoint::FILE),
-            offset: 0,
-            from: Cursor::START.next,
-            until: Some(checkpoint.state.head.next),
-            problem: "its segments are all missing".into(),
-        }));
-    }
-    Ok(())
-}
-
 /// Makes the first segment of a new stream.
-pub(crate) fn create(
-    storage: &impl Storage,
-    stream: StreamId,
-    now: Now,
-) -> Result<SegmentName, LogError> {
+pub(crate) fn create(storage: &impl Storage, stream: StreamId, now: Now) -> Result<SegmentName> {
     let state = State { logged: now.wall, ..State::default() };
     let header = Header { stream, number: 1, start: state.head, logged: state.newest };
     let (_, snapshot) = Tail::begin(header, &state);
-    segment::write_draft(storage, &header.name().draft(), &[&header.encode(), snapshot.bytes()])?;
-    segment::install(storage, header.name())?;
-    Ok(header.name())
+    segment::create(storage, header, &snapshot).map(|()| header.name())
 }
 
 /// Checks that the segments are one unbroken run of one stream's, and opens the newest.
 fn check_headers<S: Storage>(
     storage: &S,
     names: &[SegmentName],
-) -> Result<(VecDeque<Closed>, Scanner<S::File>), LogError> {
+) -> Result<(VecDeque<ClosedSegment>, Scanner<S::File>)> {
     let (&newest, older) = names.split_last().ok_or(LogError::OtherLog(storage.path().into()))?;
     let scanner = Scanner::open(storage, newest, Access::Write)?;
     let mut closed = VecDeque::new();
@@ -213,21 +189,22 @@ fn check_headers<S: Storage>(
             let next = next.file();
             return Err(damaged(format!("{next} does not follow it, so a segment is missing")));
         }
-        closed.push_back(Closed { header: old.header, bytes: old.size()? });
+        closed.push_back((old.header, old.size()?));
     }
     Ok((closed, scanner))
 }
 
-/// Clears away files that were never finished, and the record of a loss that has been made good.
-/// The sync also covers any rename that the last writer made and did not live to sync.
-fn remove_drafts(storage: &impl Storage) -> Result<(), LogError> {
-    for name in storage.list().context("list", storage.path())? {
-        let drafted = name.strip_suffix(DRAFT_SUFFIX);
-        let is_ours =
-            |it| matches!(it, checkpoint::FILE | loss::FILE) || SegmentName::parse(it).is_some();
-        if drafted.is_some_and(is_ours) || name == loss::FILE {
+/// Removes unfinished temporary files, and the `synced` file, which recovery has now satisfied. The
+/// fsync also covers any rename that the last writer made just before it crashed.
+fn remove_temp_files(storage: &impl Storage) -> Result<()> {
+    for name in list_files(storage)? {
+        let stem = name.strip_suffix(TEMP_SUFFIX);
+        let is_ours = |it| {
+            matches!(it, checkpoint::FILE | lost_segment::FILE) || SegmentName::parse(it).is_some()
+        };
+        if stem.is_some_and(is_ours) || name == lost_segment::FILE {
             storage.remove(&name).context("remove", &storage.path().join(&name))?;
         }
     }
-    storage.sync().sync_context(storage.path())
+    sync_directory(storage)
 }

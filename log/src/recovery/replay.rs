@@ -1,13 +1,13 @@
-//! Rebuilding the state from the newest segment, and finding where its records stop.
+//! Replays the newest segment during recovery, to rebuild the state and find the last valid record.
 
 use std::collections::VecDeque;
 
 use tp_proto::record::{Kind, Record};
 
 use crate::checkpoint::Checkpoint;
-use crate::dedup::Sifted;
-use crate::error::{Damage, LogError};
-use crate::loss::Synced;
+use crate::dedup::DedupOutcome;
+use crate::error::{Damage, Result};
+use crate::lost_segment::SyncPoint;
 use crate::salvage::{Salvage, Salvaged};
 use crate::scanner::Scanner;
 use crate::state::State;
@@ -15,7 +15,7 @@ use crate::storage::File;
 
 /// A segment, read as far as its records go.
 pub(crate) struct Replayed<F> {
-    /// Stands where they stop.
+    /// Positioned after the last valid record.
     pub scanner: Scanner<F>,
     pub state: State,
     /// Where its snapshot ends.
@@ -31,29 +31,30 @@ pub(crate) struct Replayed<F> {
 pub(crate) fn replay<F: File>(
     mut scanner: Scanner<F>,
     checkpoint: Option<Checkpoint>,
-    before_loss: Option<Synced>,
+    sync_point: Option<SyncPoint>,
     progress: &mut dyn FnMut(u64, u64),
-) -> Result<Replayed<F>, LogError> {
+) -> Result<Replayed<F>> {
     let first = scanner.peek()?;
     if first.kind != Kind::Snapshot {
         return Err(scanner.damage("it does not begin with a snapshot").into());
     }
-    let records_start = scanner.place().offset + first.record_bytes() as u32;
+    let records_start = scanner.boundary().offset + first.record_bytes() as u32;
     let (size, mut state) = (scanner.size()?, State::default());
-    let by_checkpoint = checkpoint.as_ref().map(Checkpoint::vouches_for);
-    let by_loss = before_loss.map(|it| it.vouches_for(&scanner.header));
-    let (mut synced, reaches) = by_checkpoint.max(by_loss).unwrap_or_default();
+    let by_checkpoint = checkpoint.as_ref().map(Checkpoint::synced_extent);
+    let by_sync_point =
+        sync_point.map(|it| it.synced_extent(scanner.header.stream, scanner.header.number));
+    let (mut synced, reaches) = by_checkpoint.max(by_sync_point).unwrap_or_default();
     if let Some(checkpoint) = checkpoint
-        && let Some(place) = scanner.find(checkpoint.anchor)?
-        && u64::from(place.offset) <= size
-        && place.next == checkpoint.state.head.next
+        && let Some(boundary) = scanner.find(checkpoint.anchor)?
+        && u64::from(boundary.offset) <= size
+        && boundary.next == checkpoint.state.head.next
     {
-        scanner.go_to(place);
+        scanner.go_to(boundary);
         state = checkpoint.state;
     }
-    let start = u64::from(scanner.place().offset);
+    let start = u64::from(scanner.boundary().offset);
     let mut salvage = Salvage::new(scanner, synced, reaches)?;
-    let (mut unproven, mut sifted) = (VecDeque::new(), Sifted::default());
+    let (mut unproven, mut dedup) = (VecDeque::new(), DedupOutcome::default());
     let (mut ended, mut is_torn) = (false, false);
     while let Some(salvaged) = salvage.next()? {
         let (offset, record) = match salvaged {
@@ -64,7 +65,7 @@ pub(crate) fn replay<F: File>(
                 break;
             }
         };
-        state.replay(&record, &mut sifted).map_err(|error| Damage {
+        state.replay(&record, &mut dedup).map_err(|error| Damage {
             offset: offset.into(),
             ..salvage.scanner.damage(format!("a record cannot be understood ({error})"))
         })?;

@@ -1,6 +1,6 @@
-//! Making a damaged log usable again. It cannot bring lost bytes back.
+//! Implements `tpo log repair`, which makes a damaged log usable. It cannot restore lost bytes.
 //!
-//! Each damaged segment is copied aside, and replaced by one that has all of its whole records at
+//! Each damaged segment is copied aside, and replaced by one that has all of its intact records at
 //! their positions, and a hole record wherever positions are lost. Each missing one is made anew.
 //! Every replacement is one rename of a synced file, so a repair that is cut off leaves a log that
 //! is partly repaired, and running it again does the rest.
@@ -15,20 +15,18 @@ use tp_proto::position::{Cursor, Position};
 use tp_proto::record::Kind;
 
 use self::rebuild::{Plan, rebuild};
-use crate::dedup::Sifted;
-use crate::error::{Context, Damage, LogError};
-use crate::inspect::{Finding, inspect_survey};
+use crate::dedup::DedupOutcome;
+use crate::error::{Context, Damage, LogError, Result};
+use crate::files::{list_files, sync_directory};
+use crate::inspect::{Finding, inspect_inventory};
+use crate::inventory::{Identity, Inventory, SegmentFile};
 use crate::salvage::Salvaged;
-use crate::segment::{self, SegmentName};
+use crate::segment::{self, MISPLACED, SegmentName};
 use crate::state::State;
 use crate::storage::Storage;
-use crate::survey::{Identity, Survey, Surveyed};
-use crate::{checkpoint, loss};
+use crate::{checkpoint, lost_segment};
 
 const DAMAGED: &str = "damaged-";
-
-/// Comes before the true name of a segment that had another, until that one turns out to be free.
-const MISPLACED: &str = "misplaced-";
 
 /// The most missing segments in a row that are made anew. A larger jump is a stray file's name.
 const MAX_MISSING: u64 = 100_000;
@@ -45,56 +43,54 @@ pub struct Repaired {
     pub warnings: Vec<String>,
 }
 
-/// Repairs the log in `storage`, whose lock the caller holds. `progress` hears the bytes done and
-/// the bytes in all, once for the inspection and once for each segment that is replaced.
-pub fn repair(
-    storage: &impl Storage,
-    progress: &mut dyn FnMut(u64, u64),
-) -> Result<Repaired, LogError> {
+/// Repairs the log in `storage`, whose lock the caller holds. `progress` gets the bytes done and
+/// the total bytes, once for the inspection and once for each segment that is replaced.
+pub fn repair(storage: &impl Storage, progress: &mut dyn FnMut(u64, u64)) -> Result<Repaired> {
     let mut repaired = Repaired::default();
-    // An earlier run's renames must not be undone from under this one's.
-    storage.sync().sync_context(storage.path())?;
-    match Survey::take(storage) {
-        Ok(survey) => take_out_strays(storage, &survey, &mut repaired)?,
-        // Every segment may be waiting to be put back.
+    // Sync an earlier run's renames first, so that a crash cannot undo them but keep this run's.
+    sync_directory(storage)?;
+    match Inventory::scan(storage) {
+        Ok(inventory) => move_strays_aside(storage, &inventory, &mut repaired)?,
+        // An interrupted repair may have moved every segment aside.
         Err(LogError::NoLog(_)) => {}
         Err(error) => return Err(error),
     }
-    put_back(storage, &mut repaired)?;
-    let (survey, mut damaged) = (Survey::take(storage)?, BTreeSet::new());
-    let mut note = |number, finding: Finding<'_>| {
+    restore_misplaced(storage, &mut repaired)?;
+    let (inventory, mut damaged) = (Inventory::scan(storage)?, BTreeSet::new());
+    let mut collect = |number, finding: Finding<'_>| {
         if let Finding::Damage(damage) = finding {
             damaged.insert(number);
             repaired.damage.push(damage);
         }
         ControlFlow::Continue(())
     };
-    inspect_survey(storage, &survey, &mut note, progress)?;
+    inspect_inventory(storage, &inventory, &mut collect, progress)?;
     if !damaged.is_empty() {
-        Repair { storage, survey: &survey, repaired: &mut repaired, progress }.run(&damaged)?;
+        Repair { storage, inventory: &inventory, repaired: &mut repaired, progress }
+            .run(&damaged)?;
     }
     Ok(repaired)
 }
 
-/// Frees the names that files have no right to.
-fn take_out_strays(
+/// Renames the files whose contents belong to another segment or another stream.
+fn move_strays_aside(
     storage: &impl Storage,
-    survey: &Survey,
+    inventory: &Inventory,
     repaired: &mut Repaired,
-) -> Result<(), LogError> {
+) -> Result<()> {
     // A segment from far outside the log would bring a long run of missing ones with it.
     let is_near = |name: SegmentName| {
-        let ends = survey.segments.first().zip(survey.segments.last());
+        let ends = inventory.segments.first().zip(inventory.segments.last());
         ends.is_some_and(|(first, last)| {
             (first.name.number.saturating_sub(1)..=last.name.number.saturating_add(1))
                 .contains(&name.number)
         })
     };
-    // A file with no header is known only while its true name is listed, so it goes first.
-    let mut segments = survey.segments.clone();
+    // A file with no header can be identified only while its true name is listed, so it goes first.
+    let mut segments = inventory.segments.clone();
     segments.sort_by_key(|segment| segment.header.is_some());
     for segment in &segments {
-        let new_name = match survey.identity(segment) {
+        let new_name = match inventory.identity(segment) {
             Identity::Itself => continue,
             Identity::Other(name) if is_near(name) => unused(storage, MISPLACED, name)?,
             Identity::Other(_) | Identity::Foreign => unused(storage, DAMAGED, segment.name)?,
@@ -107,9 +103,9 @@ fn take_out_strays(
     Ok(())
 }
 
-/// Gives swapped segments their own names, and sets aside those that are copies.
-fn put_back(storage: &impl Storage, repaired: &mut Repaired) -> Result<(), LogError> {
-    for (file, name) in misplaced(storage)? {
+/// Returns swapped segments their own names, and sets aside those that are copies.
+fn restore_misplaced(storage: &impl Storage, repaired: &mut Repaired) -> Result<()> {
+    for (file, name) in segment::misplaced(storage)? {
         if repaired.damage.is_empty() {
             repaired.damage.push(name.damage(storage, "an earlier repair had moved it"));
         }
@@ -126,14 +122,14 @@ fn put_back(storage: &impl Storage, repaired: &mut Repaired) -> Result<(), LogEr
 
 struct Repair<'a, S> {
     storage: &'a S,
-    survey: &'a Survey,
+    inventory: &'a Inventory,
     repaired: &'a mut Repaired,
     progress: &'a mut dyn FnMut(u64, u64),
 }
 
 impl<S: Storage> Repair<'_, S> {
-    fn run(mut self, damaged: &BTreeSet<u64>) -> Result<(), LogError> {
-        let (segments, checkpoint) = (&self.survey.segments, self.survey.checkpoint.as_ref());
+    fn run(mut self, damaged: &BTreeSet<u64>) -> Result<()> {
+        let (segments, checkpoint) = (&self.inventory.segments, self.inventory.checkpoint.as_ref());
         if let Some(pair) = segments.windows(2).find(|pair| !can_follow(pair[0].name, pair[1].name))
         {
             let (one, other) = (pair[0].name.path(self.storage), pair[1].name.file());
@@ -168,25 +164,25 @@ impl<S: Storage> Repair<'_, S> {
         }
     }
 
-    /// Gives the state at the end of the new segment.
+    /// Returns the state at the end of the new segment.
     fn replace(
         &mut self,
         name: SegmentName,
-        old: Option<&Surveyed>,
+        old: Option<&SegmentFile>,
         carried: Option<State>,
         is_last: bool,
-    ) -> Result<State, LogError> {
+    ) -> Result<State> {
         let state = match old.map(|old| self.snapshot(old)).transpose()?.flatten().or(carried) {
             Some(state) => state,
             None => self.state_before(name, old)?,
         };
         let name = old.map_or(SegmentName { first: state.head.next, ..name }, |old| old.name);
-        let next = self.survey.after(name.number);
+        let next = self.inventory.after(name.number);
         let later = next.map(|next| self.snapshot(next)).transpose()?.flatten();
-        let checkpoint = (self.survey.checkpoint.as_ref())
+        let checkpoint = (self.inventory.checkpoint.as_ref())
             .filter(|it| is_last && it.anchor.segment >= name.number);
         let plan = Plan {
-            stream: self.survey.stream,
+            stream: self.inventory.stream,
             name,
             successor: next.map(|it| {
                 (it.name.number, it.header.map_or(Cursor::at(it.name.first), |it| it.start))
@@ -195,19 +191,20 @@ impl<S: Storage> Repair<'_, S> {
             later_roll: later.as_ref().or(checkpoint.map(|it| &it.state)).map(|it| it.last_roll),
             checkpoint,
         };
-        let salvage = old.map(|old| self.survey.salvage(self.storage, old)).transpose()?;
+        let salvage = old.map(|old| self.inventory.salvage(self.storage, old)).transpose()?;
         let aside = salvage.is_some().then(|| unused(self.storage, DAMAGED, name)).transpose()?;
         if let Some((salvage, aside)) = salvage.as_ref().zip(aside.as_ref()) {
             salvage.scanner.copy_to(self.storage, 0, aside)?;
-            self.storage.sync().sync_context(self.storage.path())?;
+            sync_directory(self.storage)?;
         }
-        let draft = name.file() + ".repair";
-        let rebuilt = rebuild(self.storage, &draft, &plan, state, salvage, self.progress);
+        let temp_file = name.file() + ".repair";
+        let rebuilt = rebuild(self.storage, &temp_file, &plan, state, salvage, self.progress);
         // The original is still in place, and on a tight disk these would spoil the next try.
-        let clear_up = || aside.iter().chain([&draft]).for_each(|it| _ = self.storage.remove(it));
+        let clear_up =
+            || aside.iter().chain([&temp_file]).for_each(|it| _ = self.storage.remove(it));
         let (state, holes) = rebuilt.inspect_err(|_| clear_up())?;
         self.repaired.kept.extend(aside.map(|aside| self.storage.path().join(aside)));
-        rename(self.storage, &draft, &name.file())?;
+        rename(self.storage, &temp_file, &name.file())?;
         self.repaired.holes.extend(holes);
         if is_last {
             self.finish_last(state.owner.is_some())?;
@@ -215,16 +212,16 @@ impl<S: Storage> Repair<'_, S> {
         Ok(state)
     }
 
-    /// The checkpoint and the record of a loss pointed into the file that has been replaced, which
-    /// now holds what they knew.
-    fn finish_last(&mut self, is_ledger: bool) -> Result<(), LogError> {
+    /// Removes the checkpoint and the `synced` file, whose offsets refer to the file that was
+    /// replaced. The new file holds what they recorded.
+    fn finish_last(&mut self, is_ledger: bool) -> Result<()> {
         let stale = [
-            self.survey.before_loss.is_some().then_some(loss::FILE),
-            self.survey.checkpoint.is_some().then_some(checkpoint::FILE),
+            self.inventory.sync_point.is_some().then_some(lost_segment::FILE),
+            self.inventory.checkpoint.is_some().then_some(checkpoint::FILE),
         ];
         for name in stale.into_iter().flatten() {
             self.storage.remove(name).context("remove", &self.storage.path().join(name))?;
-            self.storage.sync().sync_context(self.storage.path())?;
+            sync_directory(self.storage)?;
         }
         let outcome = match is_ledger {
             true => {
@@ -243,9 +240,9 @@ impl<S: Storage> Repair<'_, S> {
         Ok(())
     }
 
-    /// A segment's own snapshot, if that is whole.
-    fn snapshot(&self, segment: &Surveyed) -> Result<Option<State>, LogError> {
-        Ok(match self.survey.salvage(self.storage, segment)?.next()? {
+    /// A segment's own snapshot, if that is intact.
+    fn snapshot(&self, segment: &SegmentFile) -> Result<Option<State>> {
+        Ok(match self.inventory.salvage(self.storage, segment)?.next()? {
             Some(Salvaged::Record { record, .. }) if record.envelope().kind == Kind::Snapshot => {
                 State::from_snapshot(&record).ok().filter(|it| it.head.next == segment.name.first)
             }
@@ -253,50 +250,35 @@ impl<S: Storage> Repair<'_, S> {
         })
     }
 
-    /// Replays the segment before `name`, which is whole. With none, there is only the position.
-    fn state_before(&self, name: SegmentName, old: Option<&Surveyed>) -> Result<State, LogError> {
+    /// Replays the segment before `name`, which is intact. With none, there is only the position.
+    fn state_before(&self, name: SegmentName, old: Option<&SegmentFile>) -> Result<State> {
         let start = old.and_then(|it| it.header).map_or(Cursor::at(name.first), |it| it.start);
-        let (mut state, mut sifted) =
-            (State { head: start, ..State::default() }, Sifted::default());
-        if let Some(previous) = self.survey.segments.iter().rfind(|it| it.name.number < name.number)
+        let (mut state, mut dedup) =
+            (State { head: start, ..State::default() }, DedupOutcome::default());
+        if let Some(previous) =
+            self.inventory.segments.iter().rfind(|it| it.name.number < name.number)
         {
-            let mut salvage = self.survey.salvage(self.storage, previous)?;
+            let mut salvage = self.inventory.salvage(self.storage, previous)?;
             while let Some(Salvaged::Record { record, .. }) = salvage.next()? {
-                let _ = state.replay(&record, &mut sifted);
+                let _ = state.replay(&record, &mut dedup);
             }
         }
         Ok(state)
     }
 }
 
-/// The segments that a repair has taken out and not yet put back, with their true names.
-pub(crate) fn misplaced(
-    storage: &impl Storage,
-) -> Result<BTreeSet<(String, SegmentName)>, LogError> {
-    let own_name =
-        |file: &str| SegmentName::parse(file.strip_prefix(MISPLACED)?.rsplit_once('.')?.0);
-    let files = storage.list().context("list", storage.path())?.into_iter();
-    Ok(files.filter_map(|file| own_name(&file).map(|name| (file, name))).collect())
-}
-
-/// The damage that an unfinished repair amounts to, since the log could pass for whole without it.
-pub(crate) fn unfinished(storage: &impl Storage) -> Result<Option<Damage>, LogError> {
-    let first = misplaced(storage)?.pop_first();
-    Ok(first.map(|(_, name)| name.damage(storage, "a repair was cut off while moving it")))
-}
-
 fn can_follow(earlier: SegmentName, later: SegmentName) -> bool {
     (1..=MAX_MISSING).contains(&(later.number - earlier.number)) && earlier.first <= later.first
 }
 
-fn rename(storage: &impl Storage, from: &str, to: &str) -> Result<(), LogError> {
+fn rename(storage: &impl Storage, from: &str, to: &str) -> Result<()> {
     storage.rename(from, to).context("rename", &storage.path().join(from))?;
-    storage.sync().sync_context(storage.path())
+    sync_directory(storage)
 }
 
 /// A name for a copy of a segment, which overwrites no earlier copy.
-fn unused(storage: &impl Storage, prefix: &str, name: SegmentName) -> Result<String, LogError> {
-    let taken = storage.list().context("list", storage.path())?;
+fn unused(storage: &impl Storage, prefix: &str, name: SegmentName) -> Result<String> {
+    let taken = list_files(storage)?;
     let mut names = (1..).map(|copy: u64| format!("{prefix}{}.{copy}", name.file()));
     Ok(names.find(|name| !taken.contains(name)).unwrap_or_default())
 }

@@ -1,4 +1,5 @@
-//! Writing one segment anew from what is left of it.
+//! Rewrites one damaged or missing segment for a repair. It copies the intact records, and writes a
+//! hole record for each run of lost positions.
 
 use std::io::IoSlice;
 use std::ops::Range;
@@ -8,11 +9,11 @@ use tp_proto::position::{Cursor, Position, StreamId};
 use tp_proto::record::{Envelope, Kind, Record, Roll};
 
 use crate::checkpoint::Checkpoint;
-use crate::commit::Tail;
-use crate::dedup::Sifted;
-use crate::error::{Context, LogError};
+use crate::dedup::DedupOutcome;
+use crate::error::{Context, Result};
 use crate::salvage::{Salvage, Salvaged};
 use crate::segment::{HEADER_BYTES, Header, SegmentName};
+use crate::segment_list::Tail;
 use crate::state::{self, State};
 use crate::storage::{Access, File, Storage};
 
@@ -27,33 +28,33 @@ pub(super) struct Plan<'a> {
     pub is_last: bool,
     /// The newest roll that a later snapshot knows of.
     pub later_roll: Option<Cursor>,
-    /// One from this segment, or from beyond it. Its state takes in records that are now lost.
+    /// A checkpoint from this segment or a later one. Its state includes records that are now lost.
     pub checkpoint: Option<&'a Checkpoint>,
 }
 
-/// Writes and syncs the file `draft`. Gives the state at its end, and its new holes.
+/// Writes and syncs the file `temp_file`. Returns the state at its end, and its new holes.
 pub(super) fn rebuild<S: Storage>(
     storage: &S,
-    draft: &str,
+    temp_file: &str,
     plan: &Plan<'_>,
     mut state: State,
     salvage: Option<Salvage<impl File>>,
     progress: &mut dyn FnMut(u64, u64),
-) -> Result<(State, Vec<Range<Position>>), LogError> {
+) -> Result<(State, Vec<Range<Position>>)> {
     if state.head.next != plan.name.first {
         state.head = Cursor::at(plan.name.first);
     }
     let (stream, number) = (plan.stream, plan.name.number);
     let header = Header { stream, number, start: state.head, logged: state.newest };
     let (tail, snapshot) = Tail::begin(header, &state);
-    let path = storage.path().join(draft);
+    let path = storage.path().join(temp_file);
     let mut output = Output {
-        file: storage.open(draft, Access::Create).context("create", &path)?,
+        file: storage.open(temp_file, Access::Create).context("create", &path)?,
         path,
         buffer: [&header.encode()[..], snapshot.bytes()].concat(),
         tail,
         state,
-        sifted: Sifted::default(),
+        dedup: DedupOutcome::default(),
         holes: Vec::new(),
         plan,
         checkpoint: plan.checkpoint,
@@ -62,11 +63,11 @@ pub(super) fn rebuild<S: Storage>(
     if let Some(salvage) = salvage {
         has_end |= output.copy(salvage, progress)?;
     }
-    output.pass_checkpoint(None)?;
+    output.insert_checkpoint(None)?;
     match plan.successor {
-        Some((next, start)) if next == number + 1 => output.catch_up(start)?,
+        Some((next, start)) if next == number + 1 => output.fill_gap(start)?,
         // Of several missing segments, the first takes the hole.
-        Some((_, start)) if is_missing => output.catch_up(Cursor::at(start.next))?,
+        Some((_, start)) if is_missing => output.fill_gap(Cursor::at(start.next))?,
         _ => {}
     }
     output.add(Envelope::new(if has_end { Kind::End } else { Kind::SyncMark }, &[]), &[])?;
@@ -81,20 +82,20 @@ struct Output<'a, F> {
     buffer: Vec<u8>,
     tail: Tail,
     state: State,
-    sifted: Sifted,
+    dedup: DedupOutcome,
     holes: Vec<Range<Position>>,
     plan: &'a Plan<'a>,
-    /// Until its place has been passed.
+    /// The checkpoint, until it has been inserted.
     checkpoint: Option<&'a Checkpoint>,
 }
 
 impl<F: File> Output<'_, F> {
-    /// Takes over every whole record. Gives whether the old file had its end record.
+    /// Copies every intact record. Returns whether the old file had its end record.
     fn copy(
         &mut self,
         mut salvage: Salvage<impl File>,
         progress: &mut dyn FnMut(u64, u64),
-    ) -> Result<bool, LogError> {
+    ) -> Result<bool> {
         let (size, limit) = (salvage.scanner.size()?, self.plan.successor.map(|it| it.1.next));
         let is_within = |position| limit.is_none_or(|limit| position <= limit);
         let mut reaches = self.state.head.next;
@@ -111,11 +112,11 @@ impl<F: File> Output<'_, F> {
             if !is_within(envelope.next()) {
                 break;
             }
-            self.pass_checkpoint(Some((offset, envelope.position)))?;
+            self.insert_checkpoint(Some((offset, envelope.position)))?;
             if envelope.position < self.state.head.next {
                 continue;
             }
-            self.catch_up(Cursor::at(envelope.position))?;
+            self.fill_gap(Cursor::at(envelope.position))?;
             match envelope.kind {
                 Kind::End => return Ok(true),
                 Kind::SyncMark => {}
@@ -124,13 +125,13 @@ impl<F: File> Output<'_, F> {
             }
             progress(offset.into(), size);
         }
-        self.pass_checkpoint(None)?;
-        self.catch_up(Cursor::at(reaches)).map(|()| false)
+        self.insert_checkpoint(None)?;
+        self.fill_gap(Cursor::at(reaches)).map(|()| false)
     }
 
     /// Writes the checkpoint's state as a snapshot, if it belongs before the old file's record at
     /// this offset and position, or else at the end.
-    fn pass_checkpoint(&mut self, before: Option<(u32, Position)>) -> Result<(), LogError> {
+    fn insert_checkpoint(&mut self, before: Option<(u32, Position)>) -> Result<()> {
         let number = self.plan.name.number;
         let is_due = |it: &mut &Checkpoint| {
             before
@@ -140,31 +141,27 @@ impl<F: File> Output<'_, F> {
             && self.state.head <= state.head
             && before.is_none_or(|(_, position)| state.head.next <= position)
         {
-            self.catch_up(state.head)?;
+            self.fill_gap(state.head)?;
             let body = state::encode(state);
             self.add(Envelope::new(Kind::Snapshot, &body), &body)?;
         }
         Ok(())
     }
 
-    /// Stands in for what is lost between the end so far and `target`.
-    fn catch_up(&mut self, target: Cursor) -> Result<(), LogError> {
+    /// Writes a hole and a roll, as needed, for what is lost between the end so far and `target`.
+    fn fill_gap(&mut self, target: Cursor) -> Result<()> {
         let from = self.state.head.next;
         if from < target.next {
-            self.keep(
-                self.stamp(Envelope {
-                    number: target.next.since(from),
-                    ..Envelope::new(Kind::Hole, &[])
-                }),
-                &[],
-            )?;
+            let hole =
+                Envelope { number: target.next.since(from), ..Envelope::new(Kind::Hole, &[]) };
+            self.keep(self.stamp(hole), &[])?;
             self.holes.push(from..target.next);
         }
         self.add_roll(target)
     }
 
-    /// Stands in for the roll that ends at `end`, if that belongs here and has been lost.
-    fn add_roll(&mut self, end: Cursor) -> Result<(), LogError> {
+    /// Writes a substitute for the roll that ends at `end`, if that belongs here and has been lost.
+    fn add_roll(&mut self, end: Cursor) -> Result<()> {
         if end.next != self.state.head.next || end <= self.state.head {
             return Ok(());
         }
@@ -172,14 +169,14 @@ impl<F: File> Output<'_, F> {
         self.add(Envelope { number: end.roll, ..Envelope::new(Kind::Roll, &body) }, &body)
     }
 
-    fn keep(&mut self, envelope: Envelope, body: &[u8]) -> Result<(), LogError> {
+    fn keep(&mut self, envelope: Envelope, body: &[u8]) -> Result<()> {
         if let Some(roll) = self.plan.later_roll.filter(|_| envelope.next() > envelope.position) {
             self.add_roll(roll)?;
         }
         self.append(envelope, body)
     }
 
-    fn add(&mut self, envelope: Envelope, body: &[u8]) -> Result<(), LogError> {
+    fn add(&mut self, envelope: Envelope, body: &[u8]) -> Result<()> {
         self.append(self.stamp(envelope), body)
     }
 
@@ -187,19 +184,19 @@ impl<F: File> Output<'_, F> {
         Envelope { position: self.state.head.next, logged: self.state.logged, ..envelope }
     }
 
-    fn append(&mut self, envelope: Envelope, body: &[u8]) -> Result<(), LogError> {
+    fn append(&mut self, envelope: Envelope, body: &[u8]) -> Result<()> {
         // Nothing reads this file until all of it is synced.
         self.tail.synced = self.tail.offset;
         let mut tail = self.tail;
-        let record = tail.place(envelope, |envelope| Record::new(envelope, body));
-        if self.state.replay(&record, &mut self.sifted).is_ok() {
+        let record = tail.append(envelope, |envelope| Record::new(envelope, body));
+        if self.state.replay(&record, &mut self.dedup).is_ok() {
             self.tail = tail;
             self.buffer.extend_from_slice(record.bytes());
         }
         if self.buffer.len() >= BUFFER_BYTES { self.flush() } else { Ok(()) }
     }
 
-    fn flush(&mut self) -> Result<(), LogError> {
+    fn flush(&mut self) -> Result<()> {
         let offset = u64::from(self.tail.offset) - self.buffer.len() as u64;
         self.file
             .write_at(offset, &mut [IoSlice::new(&self.buffer)])

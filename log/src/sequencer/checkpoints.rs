@@ -1,4 +1,4 @@
-//! When to take a checkpoint.
+//! Decides when the sequencer takes a checkpoint, and encodes it.
 //!
 //! A checkpoint is the whole state, so those of a large state are spaced by how much is logged.
 //! They then add at most half to the bytes that are written, and recovery still reads no more than
@@ -21,16 +21,20 @@ impl Sequencer {
     }
 
     pub(super) fn is_checkpoint_worthwhile(&self) -> bool {
-        let (size, grown) = (self.state_bytes(), self.tail.offset - self.checkpointed_offset);
+        let (size, grown) =
+            (self.state_bytes(), self.segments.tail.offset - self.checkpointed_offset);
         self.checkpointed.0 < self.ticket
             && (size <= SMALL_STATE_BYTES || u64::from(grown) >= LOG_BYTES_PER_STATE_BYTE * size)
     }
 
     pub(super) fn take_checkpoint(&mut self, now: Now) {
-        let checkpoint =
-            Checkpoint { stream: self.stream(), anchor: self.tail.last, state: &self.state };
+        let checkpoint = Checkpoint {
+            stream: self.stream(),
+            anchor: self.segments.tail.last,
+            state: &self.state,
+        };
         self.checkpoint = Some((self.ticket, checkpoint::seal(&checkpoint)));
         self.checkpointed = (self.ticket, now.uptime);
-        self.checkpointed_offset = self.tail.offset;
+        self.checkpointed_offset = self.segments.tail.offset;
     }
 }

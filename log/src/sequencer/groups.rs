@@ -1,4 +1,4 @@
-//! Showing and clearing dedup groups.
+//! Implements the sequencer's side of `tpo dedup`, which lists and resets dedup groups.
 
 use tp_proto::admin::Watermark;
 use tp_proto::stats::GroupStats;
@@ -25,7 +25,7 @@ impl Sequencer {
         self.watermark_resets
     }
 
-    /// Clears a group's watermarks, or those of one origin, and gives their number.
+    /// Clears a group's watermarks, or those of one origin, and returns their number.
     pub fn reset_group(
         &mut self,
         group: String,

@@ -1,4 +1,5 @@
-//! What a log does as a [ledger](crate::ledger), where one program is its only publisher.
+//! Adds the sequencer operations that only a [ledger](crate::ledger) uses: storing a certified
+//! sender's batches, storing confirmed positions, and dropping segments that are confirmed.
 
 use tp_proto::bus::control_message::Stamp;
 use tp_proto::position::{Cursor, Position};
@@ -8,8 +9,8 @@ use tp_proto::wire::Refusal;
 
 use super::Sequencer;
 use crate::Now;
-use crate::ledger::Owner;
-use crate::state::Change;
+use crate::segment::Header;
+use crate::state::{Change, Owner};
 
 impl Sequencer {
     /// Whose ledger this is. A stream's log has no owner.
@@ -21,7 +22,7 @@ impl Sequencer {
         self.change(&Change::Claim(owner), now);
     }
 
-    /// Appends a valid batch, and gives its record.
+    /// Appends a valid batch, and returns its record.
     pub fn append_batch(
         &mut self,
         batch: &[u8],
@@ -35,7 +36,7 @@ impl Sequencer {
         self.append(envelope, now, |envelope| Record::new(envelope, batch))
     }
 
-    /// Stores a name's place, which need not be one in this log.
+    /// Stores a name's position, which may refer to another log.
     pub fn keep_place(
         &mut self,
         name: &str,
@@ -46,7 +47,7 @@ impl Sequencer {
         self.store_name(name, Cursor::at(next), stamp, now)
     }
 
-    /// The stamp that was kept with a name's place.
+    /// The stamp that was stored with a name's position.
     pub fn stamp_of(&self, name: &str) -> Option<Stamp> {
         self.state.names.get(name)?.stamp
     }
@@ -58,19 +59,16 @@ impl Sequencer {
         epochs.get(later.checked_sub(1)?).map(|(epoch, _)| epoch.0)
     }
 
-    /// Lets go of the segments that hold nothing from `position` on. If that is all of them and
-    /// room `is_short`, the newest is closed, so that a later call can let go of it too.
+    /// Drops the segments that hold nothing from `position` on. If that is all of them and space
+    /// `is_short`, it closes the open segment, so that a later call can drop that too.
     pub fn release(&mut self, position: Position, is_short: bool, now: Now) {
-        if is_short && position >= self.head().next && self.tail.header.start < self.head() {
+        if is_short && position >= self.head().next && self.segments.tail.header.start < self.head()
+        {
             self.rotate(now);
         }
-        while !self.closed.is_empty() {
-            let next = self.closed.get(1).map_or(self.tail.header, |closed| closed.header);
-            if next.start.next > position || next.number > self.durable.anchor.segment {
-                break;
-            }
-            self.closed.pop_front();
-            self.keep_from = Some(next.number);
-        }
+        let synced_segment = self.durable.anchor.segment;
+        let may_drop =
+            |_, next: Header| next.start.next <= position && next.number <= synced_segment;
+        self.keep_from = self.segments.drop_oldest_while(may_drop).or(self.keep_from);
     }
 }

@@ -1,4 +1,4 @@
-//! Named subscribers, whose places are kept in the log.
+//! Stores the cursors of named (durable) subscribers in the log, so that they can resume.
 
 use tp_proto::admin::NameStats;
 use tp_proto::bus::control_message::Stamp;
@@ -20,7 +20,7 @@ impl Sequencer {
         self.store_name(name, self.committed_at(name).unwrap_or(start), None, now)
     }
 
-    /// Takes note that a name is in use, until [`Self::detach_name`].
+    /// Records that a name is in use, until [`Self::detach_name`].
     pub fn attach_name(&mut self, name: &str) {
         self.attached_names.insert(name.to_owned());
     }
@@ -29,15 +29,15 @@ impl Sequencer {
         self.attached_names.remove(name);
     }
 
-    /// Stores a name's place. A bookmark from a history that this log does not share counts only
-    /// as far as the two do agree, so that the name skips nothing of this one.
+    /// Stores a name's cursor. A bookmark from a diverged history counts only up to where the two
+    /// diverge, so that the subscriber skips nothing in this log.
     pub fn commit_name(
         &mut self,
         name: &str,
         bookmark: &Bookmark,
         now: Now,
     ) -> Result<(), Refusal> {
-        self.store_name(name, self.vouch(bookmark).0, None, now)
+        self.store_name(name, self.check_bookmark(bookmark).0, None, now)
     }
 
     pub fn remove_name(&mut self, name: String, now: Now) -> Result<(), Refusal> {

@@ -1,8 +1,8 @@
-//! Taking batches from publishers, each exactly once.
+//! Validates publishers' batches and appends each to the log exactly once.
 //!
-//! A publisher numbers its batches from 1, and the state holds the last number of each. A batch is
-//! accepted only as the next in line, so a resend is recognised and nothing overtakes. Only then
-//! does it meet its dedup group.
+//! A publisher numbers its batches from 1, and the state holds the last number of each. Only the
+//! next number is accepted, so a resend is recognised and batches stay in order. An accepted batch
+//! then goes through the publisher's dedup group.
 
 use std::time::Duration;
 
@@ -35,8 +35,8 @@ pub struct Accepted {
 }
 
 impl Sequencer {
-    /// Whether a user may take up a publisher. One that was opened before the node had users is
-    /// nobody's, and is treated as forgotten.
+    /// Checks that a user may resume a publisher. One that was opened before the node had users has
+    /// no owner, and is treated as forgotten.
     pub fn check_owner(&self, user: Option<&str>, id: PublisherId) -> Result<(), Refusal> {
         match self.state.publishers.get(&id).map(|it| it.owner.as_deref()) {
             Some(None) if user.is_some() => {
@@ -76,7 +76,7 @@ impl Sequencer {
         Ok(accepted)
     }
 
-    /// Takes note that a publisher has no connection any more.
+    /// Records that a publisher has disconnected.
     pub fn detach_publisher(&mut self, id: PublisherId) {
         self.attached.remove(&id);
     }
@@ -89,8 +89,8 @@ impl Sequencer {
         self.ticket
     }
 
-    /// Takes one batch in its publisher's envelope. A refused batch changes nothing.
-    /// That is so if any of its topics is not `allowed`.
+    /// Appends one batch, which comes in its publisher's envelope. It is refused if any of its
+    /// topics is not `allowed`. A refused batch changes nothing.
     pub fn publish(
         &mut self,
         allowed: Option<&Filters>,
@@ -98,9 +98,9 @@ impl Sequencer {
         record: Vec<u8>,
         now: Now,
     ) -> Result<Accepted, Refusal> {
-        let envelope = Envelope::decode(&record).map_err(garbled)?;
+        let envelope = Envelope::decode(&record).map_err(corrupt_batch)?;
         let body = record.get(ENVELOPE_BYTES..).unwrap_or_default();
-        envelope.check(body).map_err(garbled)?;
+        envelope.check(body).map_err(corrupt_batch)?;
         if envelope.kind != Kind::Batch || envelope.publisher != id {
             return Err(Code::INVALID.because("that record is not a batch of this publisher's"));
         }
@@ -145,7 +145,7 @@ impl Sequencer {
         if !spec.trust_ids {
             let so_far = self.attached.get(&id).copied().unwrap_or_default();
             let is_starting = tally.stored == tally.late;
-            let agreement = groups.compare(spec, batch, so_far, is_starting, &mut self.sifted)?;
+            let agreement = groups.compare(spec, batch, so_far, is_starting, &mut self.dedup)?;
             self.attached.entry(id).and_modify(|it| *it = agreement);
         }
         Ok(())
@@ -155,8 +155,8 @@ impl Sequencer {
     /// envelope, which holds its number and its counts.
     fn store(&mut self, envelope: Envelope, record: Vec<u8>, now: Now) {
         let (body, logged) = (&record[ENVELOPE_BYTES..], self.logged(now));
-        self.state.sift(envelope.publisher, body, logged, &mut self.sifted);
-        let (dropped, unverifiable) = (self.sifted.dropped.len() as u16, self.sifted.unverifiable);
+        self.state.dedup(envelope.publisher, body, logged, &mut self.dedup);
+        let (dropped, unverifiable) = (self.dedup.dropped.len() as u16, self.dedup.unverifiable);
         let count = envelope.count - dropped;
         let envelope =
             Envelope { count, duplicates: dropped - unverifiable, unverifiable, ..envelope };
@@ -164,7 +164,7 @@ impl Sequencer {
             self.append(envelope, now, |envelope| Record::restamp(envelope, record));
             return;
         }
-        let mut dropped = self.sifted.dropped.iter().peekable();
+        let mut dropped = self.dedup.dropped.iter().peekable();
         self.decoder.restart();
         while count > 0
             && let Ok(Some(slot)) = self.decoder.next(body)
@@ -222,6 +222,6 @@ impl Sequencer {
 }
 
 /// The publisher still has the good bytes, so it can send them again.
-fn garbled(error: RecordError) -> Refusal {
+fn corrupt_batch(error: RecordError) -> Refusal {
     Code::TRY_AGAIN.because(format!("a batch was garbled on its way here: {error}"))
 }

@@ -1,14 +1,15 @@
-//! Letting go of old things: segments by `retention`, and watermarks and names by `dedupExpiry`.
+//! Decides which old segments `retention` removes, and which unused watermarks and subscriber names
+//! `dedupExpiry` removes.
 
 use std::time::Duration;
 
-use crate::AUDIT_EVENT;
-use crate::clock::Jump;
-use crate::settings::{Retention, SEGMENT_SIZE_RANGE};
 use tp_proto::time::Timestamp;
 
 use super::Sequencer;
+use crate::AUDIT_EVENT;
 use crate::Now;
+use crate::clock::Jump;
+use crate::settings::{Retention, SEGMENT_SIZE_RANGE};
 use crate::state::Change;
 
 /// Only whole segments are removed, so a segment spans no more than this part of a limit.
@@ -21,16 +22,16 @@ impl Sequencer {
         share.unwrap_or(u64::MAX).max(*SEGMENT_SIZE_RANGE.start()).min(self.settings.segment_size)
     }
 
-    /// Stores a step of the clock, so that no later run takes what came before it for older than it is.
+    /// Stores a forward clock jump, so that no later run overestimates the age of older records.
     pub(super) fn store_jump(&mut self, jump: Option<Jump>, now: Now) {
         let stored = self.state.jump;
         let Some(jump) = jump.filter(|it| stored.is_none_or(|old| it.follows(old))) else { return };
-        let oldest = self.closed.front().map_or(self.tail.header, |closed| closed.header).logged;
+        let oldest = self.segments.oldest().logged;
         self.state.jump = Some(stored.map_or(jump, |old| jump.including(old, oldest)));
         self.rotate(now);
     }
 
-    /// What is dated no later than this is at least `age` old at `time`.
+    /// The latest timestamp that is certainly at least `age` old at `time`.
     pub(super) fn cutoff(&self, time: Timestamp, age: Duration) -> Timestamp {
         let then = time.minus(age);
         self.state.jump.map_or(then, |jump| jump.surely_before(then))
@@ -43,34 +44,26 @@ impl Sequencer {
         {
             self.rotate(now);
         }
-        let age = age.filter(|&age| self.clock.is_sure_of(age, now));
+        let age = age.filter(|&age| self.clock.trusts_age(age, now));
         let cutoff = age.map(|age| self.cutoff(time, age));
         let mut excess = size.map_or(0, |size| self.log_bytes().saturating_sub(size));
-        while let Some(oldest) = self.closed.front() {
-            let next = self.closed.get(1).map_or(self.tail.header, |closed| closed.header);
+        let keep_from = self.segments.drop_oldest_while(|bytes, next| {
             let is_unread = || {
-                let former = self.former_cursors.iter().map(|&(_, cursor)| cursor);
-                self.state
-                    .names
-                    .values()
-                    .map(|named| named.cursor)
-                    .chain(former)
-                    .any(|it| it < next.start)
+                let present = self.state.names.values().map(|named| named.cursor);
+                let former = self.replaced_cursors.iter().map(|&(_, cursor)| cursor);
+                present.chain(former).any(|it| it < next.start)
             };
             let has_aged = cutoff.is_some_and(|cutoff| next.logged <= cutoff);
-            // The next segment's snapshot is all that will be left of this one.
-            let is_replaced = next.number <= self.durable.anchor.segment;
-            if !is_replaced || (excess == 0 && (!has_aged || (keep_unread && is_unread()))) {
-                break;
-            }
-            excess = excess.saturating_sub(oldest.bytes);
-            self.closed.pop_front();
-            self.keep_from = Some(next.number);
-        }
+            let is_due = excess > 0 || (has_aged && !(keep_unread && is_unread()));
+            excess = excess.saturating_sub(bytes);
+            // Only the next segment's snapshot will be left of this one, so that must be durable.
+            is_due && next.number <= self.durable.anchor.segment
+        });
+        self.keep_from = keep_from.or(self.keep_from);
     }
 
     pub(super) fn expire(&mut self, time: Timestamp, now: Now) {
-        let expiry = self.settings.dedup_expiry.filter(|&it| self.clock.is_sure_of(it, now));
+        let expiry = self.settings.dedup_expiry.filter(|&it| self.clock.trusts_age(it, now));
         let Some(expiry) = expiry else { return };
         if now.since(self.expired) < (expiry / 8).min(Duration::from_secs(3600)) {
             return;
@@ -87,11 +80,8 @@ impl Sequencer {
         for (name, named) in &self.state.names {
             match self.attached_names.contains(name) {
                 true if named.updated < time.minus(expiry / 4) => {
-                    renewals.push(Change::Commit {
-                        name: name.clone(),
-                        cursor: named.cursor,
-                        stamp: named.stamp,
-                    });
+                    let (name, cursor, stamp) = (name.clone(), named.cursor, named.stamp);
+                    renewals.push(Change::Commit { name, cursor, stamp });
                 }
                 false if named.updated < before => forgotten.push(name.clone()),
                 _ => {}

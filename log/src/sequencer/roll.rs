@@ -1,11 +1,10 @@
-//! The end of the day.
+//! Appends the roll records that end a day, on the stream's schedule or on request.
 //!
 //! The state holds the date of the last day that was ended, not a time. So each date gets one roll,
 //! however the clock or the schedule is moved, and days missed while down get theirs afterwards.
 
 use std::time::Duration;
 
-use crate::settings::RollSchedule;
 use jiff::civil::Date;
 use tp_proto::position::Cursor;
 use tp_proto::record::{Envelope, Kind, Record, Roll};
@@ -13,10 +12,11 @@ use tp_proto::time::Timestamp;
 
 use super::Sequencer;
 use crate::Now;
+use crate::settings::RollSchedule;
 use crate::state::{self, Change};
 
 impl Sequencer {
-    /// Ends the day now, apart from any schedule. Gives the cursor just after the marker.
+    /// Ends the day now, apart from any schedule. Returns the cursor just after the marker.
     pub fn roll(&mut self, now: Now) -> Cursor {
         self.roll_if_due(now);
         self.append_roll(&Roll { date: None }, now);
@@ -26,7 +26,7 @@ impl Sequencer {
     /// If the last thing that retention has removed is a roll, gives a marker to stand in for it,
     /// which has its number and its time but not its date.
     pub fn removed_roll(&self) -> Option<Record> {
-        let header = self.closed.front().map_or(self.tail.header, |closed| closed.header);
+        let header = self.segments.oldest();
         let (Cursor { next: position, roll: number }, logged) = (header.start, header.logged);
         let body = state::encode(&Roll { date: None });
         let envelope = Envelope { position, number, logged, ..Envelope::new(Kind::Roll, &body) };
@@ -69,7 +69,7 @@ impl Sequencer {
 
     /// A marker comes before any message of its segment, so each day has segments of its own.
     fn append_roll(&mut self, roll: &Roll, now: Now) {
-        if self.tail.header.start.next < self.state.head.next {
+        if self.segments.tail.header.start.next < self.state.head.next {
             self.rotate(now);
         }
         let body = state::encode(roll);

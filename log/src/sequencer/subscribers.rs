@@ -1,4 +1,4 @@
-//! Where subscribers begin.
+//! Resolves a subscriber's requested start, such as a position, time or bookmark, to a log cursor.
 
 use tp_proto::position::{Bookmark, Cursor};
 use tp_proto::time::Timestamp;
@@ -7,11 +7,11 @@ use tp_proto::wire::{Code, Refusal, Start};
 use super::Sequencer;
 
 impl Sequencer {
-    /// Finds a start in a log whose visible part stops at `end`. With the cursor comes the reason
-    /// for a reset, if the start is a bookmark that this log cannot vouch for.
+    /// Resolves a start in a log whose visible part stops at `end`. It also returns the reason for
+    /// a reset, if the start is a bookmark that is not in this log's history.
     ///
-    /// Two starts need the records themselves, and get only a place to search from: a time, which
-    /// lies at or after the cursor, and the last N, which lie before it.
+    /// Two kinds of start need the records themselves, so the cursor is only where to search from:
+    /// forwards for a time, and backwards for the last N.
     pub fn locate(
         &self,
         start: Start,
@@ -35,20 +35,22 @@ impl Sequencer {
                 )));
             }
             Start::Position(position) => Cursor::at(position),
-            Start::Bookmark(bookmark) => return Ok(self.vouch(&bookmark)),
+            Start::Bookmark(bookmark) => return Ok(self.check_bookmark(&bookmark)),
             _ => return Err(Code::INVALID.because("this worker does not know that kind of start")),
         };
         Ok((cursor, None))
     }
 
-    /// The start of the newest segment that has only earlier records before it. If retention has
-    /// removed that one, nothing says where it began, so all that is gone counts as wanted.
+    /// The start of the newest segment whose predecessors were all logged before `time`. If
+    /// retention has removed it, its start is unknown, so this returns the stream's very start.
     fn segment_at(&self, time: Timestamp) -> Cursor {
-        let headers = self.closed.iter().map(|closed| &closed.header).chain([&self.tail.header]);
-        headers.rev().find(|header| header.logged < time).map_or(Cursor::START, |it| it.start)
+        self.segments
+            .headers()
+            .rfind(|header| header.logged < time)
+            .map_or(Cursor::START, |it| it.start)
     }
 
-    pub(super) fn vouch(&self, bookmark: &Bookmark) -> (Cursor, Option<String>) {
+    pub(super) fn check_bookmark(&self, bookmark: &Bookmark) -> (Cursor, Option<String>) {
         let reset = |cursor, why: &str| (cursor, Some(why.to_owned()));
         if bookmark.stream != self.stream() {
             return reset(self.oldest(), "the stream's log has been wiped or replaced");

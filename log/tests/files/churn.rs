@@ -1,4 +1,4 @@
-//! The state stays bounded however many publishers come and go.
+//! Tests that the log's state stays bounded, however many publishers come and go.
 
 use std::fs;
 use std::ops::Range;
@@ -10,7 +10,7 @@ use tp_proto::wire::Code;
 
 use crate::{FEED, Log, at, batch};
 
-/// Each publisher sends one message and leaves. Gives the size of the checkpoint after a stop.
+/// Each publisher sends one message and leaves. Returns the size of the checkpoint after a stop.
 fn churn(path: &Path, ids: Range<u64>, closes: bool) -> u64 {
     let mut log = Log::try_open(path, StreamSettings::default()).unwrap();
     log.opened.sequencer.open_publisher(None, FEED, false, None, at(0)).unwrap();

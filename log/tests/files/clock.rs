@@ -1,3 +1,5 @@
+//! Tests that retention does not remove messages early after the wall clock is corrected.
+
 use tp_log::settings::Retention;
 
 use super::*;

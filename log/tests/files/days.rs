@@ -1,3 +1,5 @@
+//! Tests that each day gets exactly one scheduled roll, across clock changes and downtime.
+
 use tp_log::settings::RollSchedule;
 use tp_proto::record::Roll;
 

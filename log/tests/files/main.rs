@@ -1,4 +1,4 @@
-//! The log on a real file system.
+//! Tests the log on a real file system. This file has the helpers that the other modules share.
 
 mod churn;
 mod clock;

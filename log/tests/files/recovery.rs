@@ -1,3 +1,5 @@
+//! Tests how a log opens after a torn write, corruption or a missing file.
+
 use tp_proto::record::checksum;
 
 use super::*;

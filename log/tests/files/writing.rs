@@ -1,3 +1,5 @@
+//! Tests writing and reading a log across restarts: resends, bookmarks, timestamps and locking.
+
 use tp_proto::position::{Bookmark, Position};
 use tp_proto::wire::{Code, Start};
 

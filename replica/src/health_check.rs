@@ -1,5 +1,5 @@
-//! Checking every second that JetStream is still fit to commit through: that its stream has the
-//! right settings, that its servers [sync](crate::durability), and that it has [room](crate::capacity).
+//! Runs a task that checks every second whether JetStream is safe to commit to: its streams have
+//! the right settings, its servers [fsync](crate::durability), and it has [space](crate::capacity).
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -11,31 +11,34 @@ use async_nats::jetstream::stream::Info;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use tp_proto::stats::StandbyStatus;
+use tp_runtime::config::jetstream::Replication;
 
 use crate::capacity::{self, Account, Admission, Limit};
-use crate::durability::{self, Evidence, Peer};
-use crate::monitor::Monitors;
-use crate::settings::Layout;
-use crate::{Candidate, ReplicationError, jetstream};
+use crate::durability::{self, Peer, SyncEvidence};
+use crate::error::ReplicationError::{self, Fatal, Full, Transient};
+use crate::error::Result;
+use crate::jetstream;
+use crate::stream_config::Layout;
+use crate::varz::Monitors;
 
 const PERIOD: Duration = Duration::from_secs(1);
 
-/// The least time between two inspections, however often they are asked for.
+/// The least time between two checks, however often they are requested.
 const PAUSE: Duration = Duration::from_millis(10);
 
 /// How long a limit still counts when its server does not answer.
-const MEMORY_TIME: Duration = Duration::from_secs(10);
+const LIMIT_LIFETIME: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
-struct Inspection {
+struct CheckResult {
     began: Instant,
     /// [`Counters::stored_bytes`] just before `limit` was read.
     stored_bytes: u64,
     /// Which of the client's connections the verdict is for. A new one may be to a server that has
     /// restarted with other settings.
     connection: Option<u64>,
-    verdict: Result<(), ReplicationError>,
-    /// The one that leaves the least room.
+    verdict: Result<()>,
+    /// The storage limit that leaves the least room.
     limit: Option<Limit>,
 }
 
@@ -45,7 +48,7 @@ struct Counters {
     stored_bytes: AtomicU64,
     /// When a batch last did not fit, and its size.
     refused: Mutex<Option<(Instant, u64)>>,
-    hurry: Notify,
+    check_now: Notify,
 }
 
 impl Counters {
@@ -54,17 +57,22 @@ impl Counters {
     }
 }
 
-/// A handle on the task that inspects. That ends when the last handle is dropped.
+/// A handle on the health check task, which ends when the last handle is dropped.
 #[derive(Clone)]
 pub struct Inspector {
     client: Client,
-    latest: watch::Receiver<Inspection>,
+    latest: watch::Receiver<CheckResult>,
     counters: Arc<Counters>,
 }
 
 impl Inspector {
-    pub(crate) fn spawn(client: Client, candidate: &Candidate) -> Self {
-        let (sender, latest) = watch::channel(Inspection {
+    pub(crate) fn spawn(
+        client: Client,
+        layout: Layout,
+        replication: &Replication,
+        standby_status: watch::Sender<StandbyStatus>,
+    ) -> Self {
+        let (sender, latest) = watch::channel(CheckResult {
             began: Instant::now(),
             stored_bytes: 0,
             connection: None,
@@ -74,27 +82,27 @@ impl Inspector {
         let counters = Arc::<Counters>::default();
         let task = Task {
             context: jetstream::context(client.clone()),
-            layout: candidate.layout(),
-            monitors: Monitors::new(client.clone(), candidate.replication.clone()),
-            evidence: (!candidate.replication.allow_unsynced).then(Evidence::default),
+            layout,
+            monitors: Monitors::new(client.clone(), replication.clone()),
+            evidence: (!replication.allow_unsynced).then(SyncEvidence::default),
             peers: Vec::new(),
             measured: Instant::now(),
             counters: counters.clone(),
         };
-        tokio::spawn(task.run(sender, candidate.standby_status.clone()));
+        tokio::spawn(task.run(sender, standby_status));
         Self { client, latest, counters }
     }
 
     /// Whether JetStream has room for a batch, beside the bytes that are on their way to it.
     pub fn has_room(&self, bytes: u64, uncommitted_bytes: u64) -> bool {
-        let (latest, Counters { stored_bytes, hurry, .. }) =
+        let (latest, Counters { stored_bytes, check_now, .. }) =
             (self.latest.borrow(), &*self.counters);
         let Some(limit) = latest.limit.as_ref().filter(|_| bytes > 0) else { return true };
         let unmeasured = uncommitted_bytes + (stored_bytes.load(Relaxed) - latest.stored_bytes);
         let admission = limit.admit(bytes, unmeasured);
         match admission {
             Admission::Fits => {}
-            Admission::MeasureAgain => hurry.notify_one(),
+            Admission::MeasureAgain => check_now.notify_one(),
             Admission::Full => *self.counters.refused() = Some((Instant::now(), bytes)),
         }
         admission == Admission::Fits
@@ -105,7 +113,7 @@ impl Inspector {
     }
 
     /// Succeeds if what JetStream commits may be relied on. It waits only after a new connection.
-    pub(crate) async fn check(&self) -> Result<(), ReplicationError> {
+    pub(crate) async fn check(&self) -> Result<()> {
         let is_current = || self.latest.borrow().connection == Some(connection(&self.client));
         if !is_current() {
             self.refresh().await;
@@ -113,37 +121,37 @@ impl Inspector {
         self.latest.borrow().verdict.clone()?;
         is_current()
             .then_some(())
-            .ok_or_else(|| ReplicationError::away("its settings cannot be read"))
+            .ok_or_else(|| ReplicationError::unavailable("its settings cannot be read"))
     }
 
-    /// Waits for an inspection that begins after this call.
+    /// Waits for a check that begins after this call.
     pub(crate) async fn refresh(&self) {
         let asked = Instant::now();
-        self.counters.hurry.notify_one();
+        self.counters.check_now.notify_one();
         let _ = self.latest.clone().wait_for(|it| it.began >= asked).await;
     }
 
-    /// Tells `report` after each inspection why publishers must wait, if they must.
+    /// Calls `report` after each check, with the reason why publishers must wait, if there is one.
     pub(crate) async fn watch(
         &self,
         mut report: impl FnMut(Option<ReplicationError>),
     ) -> ReplicationError {
         let mut latest = self.latest.clone();
         while latest.changed().await.is_ok() {
-            let Inspection { verdict, limit, .. } = latest.borrow_and_update().clone();
+            let CheckResult { verdict, limit, .. } = latest.borrow_and_update().clone();
             // A publisher that is still waiting asks again many times in a period.
             let waiting = self.counters.refused().filter(|(when, _)| when.elapsed() < PERIOD);
             let wanted = waiting.map_or(1, |(_, bytes)| bytes);
             let full = limit.filter(|it| it.room_bytes() < wanted);
-            report(verdict.err().or(full.map(|it| ReplicationError::Full(it.to_string()))));
+            report(verdict.err().or(full.map(|it| Full(it.to_string()))));
         }
-        ReplicationError::Fatal("the task that inspects JetStream has failed".into())
+        Fatal("the task that inspects JetStream has failed".into())
     }
 
-    /// A cluster that is past its storage limit only seems to have lost its quorum.
-    pub(crate) fn explain(&self, trouble: ReplicationError) -> ReplicationError {
+    /// Replaces `error` with the real cause if storage is full, which looks like a lost quorum.
+    pub(crate) fn explain(&self, error: ReplicationError) -> ReplicationError {
         let passed = self.latest.borrow().limit.clone().filter(Limit::is_passed);
-        passed.map_or(trouble, |it| ReplicationError::Full(it.to_string()))
+        passed.map_or(error, |it| Full(it.to_string()))
     }
 }
 
@@ -156,8 +164,8 @@ struct Task {
     layout: Layout,
     monitors: Monitors,
     /// There is none with `allowUnsynced`.
-    evidence: Option<Evidence>,
-    /// As JetStream last gave them.
+    evidence: Option<SyncEvidence>,
+    /// The stream's servers, as JetStream last listed them.
     peers: Vec<Peer>,
     /// When the nearest limit was last read.
     measured: Instant,
@@ -167,24 +175,24 @@ struct Task {
 impl Task {
     async fn run(
         mut self,
-        latest: watch::Sender<Inspection>,
+        latest: watch::Sender<CheckResult>,
         standby_status: watch::Sender<StandbyStatus>,
     ) {
         while !latest.is_closed() {
             let last = latest.borrow().clone();
-            let inspection = self.inspect(last).await;
+            let result = self.inspect(last).await;
             standby_status.send_if_modified(|it| {
-                it.replica.storage = inspection.limit.as_ref().map(|it| it.stats);
+                it.replica.storage = result.limit.as_ref().map(|it| it.stats);
                 false
             });
-            latest.send_replace(inspection);
+            latest.send_replace(result);
             sleep(PAUSE).await;
-            let _ = timeout(PERIOD, self.counters.hurry.notified()).await;
+            let _ = timeout(PERIOD, self.counters.check_now.notified()).await;
         }
     }
 
     /// While JetStream does not answer, the last verdict stands.
-    async fn inspect(&mut self, last: Inspection) -> Inspection {
+    async fn inspect(&mut self, last: CheckResult) -> CheckResult {
         let (began, stored_bytes) = (Instant::now(), self.counters.stored_bytes.load(Relaxed));
         let (client, lease_stream) = (self.context.client(), self.layout.lease_stream());
         let (connection, server) = (connection(&client), client.server_info());
@@ -197,7 +205,7 @@ impl Task {
             self.peers = durability::peers(entries.cluster.as_ref(), &server.server_name);
         }
         let up = Vec::from_iter(self.peers.iter().filter(|it| it.is_up).map(|it| it.name.clone()));
-        let reports = self.monitors.ask(&up).await;
+        let reports = self.monitors.fetch_reports(&up).await;
 
         let is_peer =
             |name: &str| self.peers.is_empty() || self.peers.iter().any(|it| it.name == name);
@@ -211,7 +219,7 @@ impl Task {
                 .chain(account.ok().and_then(Result::ok).and_then(of_account)),
         );
         let (limit, stored_bytes) = match &last.limit {
-            Some(old) if old.is_missed_by(&limits) && self.measured.elapsed() < MEMORY_TIME => {
+            Some(old) if old.is_missed_by(&limits) && self.measured.elapsed() < LIMIT_LIFETIME => {
                 (last.limit.clone(), last.stored_bytes)
             }
             _ => {
@@ -221,7 +229,7 @@ impl Task {
         };
 
         let Some(entries) = entries else {
-            return Inspection { began, stored_bytes, limit, ..last };
+            return CheckResult { began, stored_bytes, limit, ..last };
         };
         let synced = self.evidence.as_mut().map_or(Ok(()), |evidence| {
             let connected = (server.server_name.as_str(), server.server_id.as_str());
@@ -231,8 +239,8 @@ impl Task {
         let verdict = (self.layout.check_entries(&entries.config))
             .and(lease.map_or(Ok(()), |it| self.layout.check_lease(&it.config)))
             .and(synced)
-            .map_err(ReplicationError::Transient);
-        Inspection { began, stored_bytes, connection: Some(connection), verdict, limit }
+            .map_err(Transient);
+        CheckResult { began, stored_bytes, connection: Some(connection), verdict, limit }
     }
 
     /// Only a stream's leader knows which of its servers are up.

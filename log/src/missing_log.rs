@@ -1,21 +1,22 @@
-//! What a log root remembers of its streams, so that one whose directory has gone does not start
-//! again empty.
+//! Detects a log or a segment that has gone missing, so that a stream whose directory was deleted
+//! or is not mounted does not silently start again empty.
 //!
-//! The file `.streams/NAME` holds the id of the log that the stream last had.
+//! The marker file `.streams/NAME` in the log root holds the id of the stream's last log.
 
 use std::io;
 use std::path::Path;
 
 use tp_proto::position::StreamId;
 
-use crate::error::{Context, Damage, LogError};
+use crate::error::{Context, Damage, LogError, Result};
+use crate::files::{sync_directory, write_temp};
 use crate::storage::{Access, File, Storage};
 use crate::{Directory, checkpoint, segment};
 
 /// No stream's name begins with a dot.
 const FOLDER: &str = ".streams";
 
-/// A log root's memory of one stream.
+/// The file in the log root which records that a stream has had a log.
 #[derive(Clone)]
 pub struct StreamMarker {
     folder: Directory,
@@ -28,7 +29,7 @@ impl StreamMarker {
     }
 
     /// The id of the stream's last log, as text. There is none if it has never had one here.
-    pub fn id(&self) -> Result<Option<String>, LogError> {
+    pub fn id(&self) -> Result<Option<String>> {
         let mut bytes = Vec::new();
         let file = self.folder.open(&self.stream, Access::Read);
         match file.and_then(|file| file.read_at(0, 16, &mut bytes)) {
@@ -39,15 +40,15 @@ impl StreamMarker {
     }
 
     /// Stores the id of the log that the stream has now, durably.
-    pub fn remember(&self, id: StreamId) -> Result<(), LogError> {
+    pub fn remember(&self, id: StreamId) -> Result<()> {
         if self.id()? == Some(id.to_string()) {
             return Ok(());
         }
         self.folder.create()?;
-        let draft = format!(".{}", self.stream);
-        segment::write_draft(&self.folder, &draft, &[format!("{id}\n").as_bytes()])?;
-        self.folder.rename(&draft, &self.stream).context("write in", self.folder.path())?;
-        self.folder.sync().sync_context(self.folder.path())
+        let temp_file = format!(".{}", self.stream);
+        write_temp(&self.folder, &temp_file, &[format!("{id}\n").as_bytes()])?;
+        self.folder.rename(&temp_file, &self.stream).context("write in", self.folder.path())?;
+        sync_directory(&self.folder)
     }
 }
 
@@ -56,9 +57,9 @@ fn is_absent(error: &io::Error) -> bool {
 }
 
 /// Whether a directory is there and holds any segment, whole or not.
-pub fn has_log(storage: &impl Storage) -> Result<bool, LogError> {
+pub fn has_log(storage: &impl Storage) -> Result<bool> {
     match segment::list(storage) {
-        Ok(segments) => Ok(!segments.is_empty() || !crate::repair::misplaced(storage)?.is_empty()),
+        Ok(segments) => Ok(!segments.is_empty() || !segment::misplaced(storage)?.is_empty()),
         Err(LogError::Io { cause, .. }) if is_absent(&cause) => Ok(false),
         Err(error) => Err(error),
     }
@@ -77,12 +78,12 @@ pub fn find_missing_segment(storage: &impl Storage) -> Option<Damage> {
 }
 
 /// Renames a checkpoint that has outlived all its segments, since recovery would refuse it.
-pub fn make_way_for_new_log(storage: &impl Storage) -> Result<(), LogError> {
+pub fn make_way_for_new_log(storage: &impl Storage) -> Result<()> {
     match checkpoint::read(storage) {
         Some(old) if !has_log(storage)? => {
             let aside = format!("{}-{}", checkpoint::FILE, old.stream);
             storage.rename(checkpoint::FILE, &aside).context("rename a file in", storage.path())?;
-            storage.sync().sync_context(storage.path())
+            sync_directory(storage)
         }
         _ => Ok(()),
     }

@@ -1,4 +1,4 @@
-//! Finding where a local log parts from JetStream's history, and telling the operator.
+//! Finds where a local log diverges from JetStream's history, and explains that to the operator.
 
 use std::path::Path;
 
@@ -6,28 +6,29 @@ use futures_util::StreamExt;
 use tp_proto::record::Anchor;
 use tp_proto::stats::Positions;
 
+use crate::chain_search;
+use crate::error::Result;
 use crate::jetstream::JetStream;
-use crate::{ReplicationError, search};
 
-/// How many positions the two share, if JetStream still has the last that they do. `holds` says
+/// Counts the positions that the two share, if JetStream still has the last of them. `holds` says
 /// whether the local log has a record.
-pub async fn shared_positions<F: Future<Output = Result<bool, ReplicationError>>>(
+pub async fn shared_positions<F: Future<Output = Result<bool>>>(
     jetstream: &JetStream,
     holds: impl Fn(Anchor) -> F,
-) -> Result<Option<u64>, ReplicationError> {
+) -> Result<Option<u64>> {
     let span = jetstream.span().await?;
-    let mut chain = search::locate_last(jetstream, span, &holds).await?;
-    if !holds(chain.settled.reach.last).await? {
+    let mut chain = chain_search::locate_last(jetstream, span, &holds).await?;
+    if !holds(chain.last_record()).await? {
         return Ok(None);
     }
-    let mut shared = chain.settled.reach.positions;
+    let mut shared = chain.committed.log_end.positions;
     let mut entries = jetstream.read_all(chain.seen + 1..=span.last);
     while let Some(entry) = entries.next().await {
         if let Some(unit) = chain.handle(entry?)? {
-            if !holds(unit.heading.reach.last).await? {
+            if !holds(unit.heading.log_end.last).await? {
                 break;
             }
-            shared = unit.heading.reach.positions;
+            shared = unit.heading.log_end.positions;
         }
     }
     Ok(Some(shared))

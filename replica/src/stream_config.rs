@@ -1,13 +1,14 @@
-//! The settings that JetStream's stream and bucket are made with, and those that they must not have.
+//! Defines the settings with which the JetStream stream and lease bucket are created, and rejects
+//! existing ones whose settings could lose messages.
 
 use async_nats::jetstream::stream::{
     Config, DiscardPolicy, PersistenceMode, RetentionPolicy, StorageType,
 };
 
-/// What one stream has in JetStream.
+/// The names and replica count of one tpo stream's resources in JetStream.
 #[derive(Clone)]
 pub struct Layout {
-    /// That of the stream of entries, and of the lease's bucket.
+    /// The name of the stream of entries, and of the lease's bucket.
     pub name: String,
     pub subject: String,
     pub replicas: usize,

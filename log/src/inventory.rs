@@ -1,4 +1,5 @@
-//! What a directory seems to hold, judged without trusting any one file.
+//! Lists a possibly damaged log's segment files for verification and repair. It works out which
+//! stream and segment each file really belongs to, without trusting any one name or header.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -6,33 +7,33 @@ use std::collections::BTreeMap;
 use tp_proto::position::{Cursor, StreamId};
 use tp_proto::time::Timestamp;
 
+use crate::bad_sectors;
 use crate::checkpoint::{self, Checkpoint};
-use crate::error::{Context, LogError};
-use crate::forgiving::Forgiving;
-use crate::loss::Synced;
+use crate::error::{Context, LogError, Result};
+use crate::lost_segment::{self, SyncPoint};
 use crate::salvage::Salvage;
 use crate::scanner::Scanner;
 use crate::segment::{self, HEADER_BYTES, Header, SegmentName};
 use crate::storage::{Access, File, Storage};
 
-pub(crate) struct Survey {
+pub(crate) struct Inventory {
     /// The id that most of the files agree on.
     pub stream: StreamId,
     /// Oldest first.
-    pub segments: Vec<Surveyed>,
-    /// Only one of that stream's.
+    pub segments: Vec<SegmentFile>,
+    /// The checkpoint, if it belongs to `stream`.
     pub checkpoint: Option<Checkpoint>,
-    /// Whether any whole header or checkpoint gives the id.
+    /// Whether any intact header or checkpoint gives the stream's id.
     is_identified: bool,
-    /// What a writer knew when its segment was taken from it.
-    pub before_loss: Option<Synced>,
+    /// Left by a writer whose open segment was truncated or replaced.
+    pub sync_point: Option<SyncPoint>,
 }
 
 /// A file with a segment's name.
 #[derive(Clone, Copy)]
-pub(crate) struct Surveyed {
+pub(crate) struct SegmentFile {
     pub name: SegmentName,
-    /// If it is whole. It may be another segment's.
+    /// The header, if it is intact. It may be another segment's.
     pub header: Option<Header>,
     /// With no header, the place key that its records have, if it has any.
     key: Option<u32>,
@@ -48,43 +49,47 @@ pub(crate) enum Identity {
     Foreign,
 }
 
-impl Survey {
-    pub fn take(storage: &impl Storage) -> Result<Self, LogError> {
+impl Inventory {
+    pub fn scan(storage: &impl Storage) -> Result<Self> {
         // Read first, so that a running worker cannot put it ahead of the listing.
-        let (checkpoint, before_loss) = (checkpoint::read(storage), Synced::read(storage));
+        let (checkpoint, sync_point) =
+            (checkpoint::read(storage), checkpoint::read_sealed(storage, lost_segment::FILE));
         let (mut segments, mut voters, mut hints) = (Vec::new(), Vec::new(), Vec::new());
         for name in segment::list(storage)? {
             let (file, path) = match open(storage, name) {
-                Err(error) if error.is_absence() => continue,
+                Err(error) if error.is_not_found() => continue,
                 other => (other?, name.path(storage)),
             };
-            let start = segment::read_header(&file, &path)?;
+            let mut start = Vec::new();
+            bad_sectors::read_at(&file, 0, HEADER_BYTES, &mut start).context("read", &path)?;
             let (header, bytes) =
                 (Header::decode(&start, &path)?, file.size().context("read", &path)?);
             let mut key = None;
             if let Some(header) = header {
                 voters.push((header.stream, name.file()));
             } else {
-                let hint = guess(Header::unchecked_stream(&start).unwrap_or_default(), name);
-                key = Scanner::new(file, path, hint).find_place_key()?;
+                let hint =
+                    assumed_header(Header::unchecked_stream(&start).unwrap_or_default(), name);
+                key = Scanner::for_salvage(file, path, hint).find_place_key()?;
                 hints.push((hint, key));
             }
-            segments.push(Surveyed { name, header, key, bytes });
+            segments.push(SegmentFile { name, header, key, bytes });
         }
         voters.extend(checkpoint.as_ref().map(|it| (it.stream, checkpoint::FILE.to_owned())));
-        let elected = elect(storage, voters)?;
+        let elected = majority_stream(storage, voters)?;
         let confirmed = hints.iter().find(|(hint, key)| Some(hint.place_key()) == *key);
-        // With the id lost, any other will do, and gives subscribers a reset.
+        // If the id is lost, any different one will do. Subscribers then get a reset.
         let made_up = hints.first().map(|(hint, _)| StreamId(!hint.stream.0));
         let stream = (elected.or(confirmed.map(|(hint, _)| hint.stream)).or(made_up))
             .ok_or_else(|| LogError::NoLog(storage.path().to_owned()))?;
         let checkpoint = checkpoint.filter(|it| it.stream == stream);
-        Ok(Self { stream, segments, checkpoint, is_identified: elected.is_some(), before_loss })
+        Ok(Self { stream, segments, checkpoint, is_identified: elected.is_some(), sync_point })
     }
 
-    pub fn identity(&self, segment: &Surveyed) -> Identity {
-        let has_key =
-            |name: &SegmentName| Some(guess(self.stream, *name).place_key()) == segment.key;
+    pub fn identity(&self, segment: &SegmentFile) -> Identity {
+        let has_key = |name: &SegmentName| {
+            Some(assumed_header(self.stream, *name).place_key()) == segment.key
+        };
         let name = match segment.header {
             Some(header) if header.stream != self.stream => return Identity::Foreign,
             Some(header) => Some(header.name()),
@@ -94,31 +99,32 @@ impl Survey {
         name.filter(|&name| name != segment.name).map_or(Identity::Itself, Identity::Other)
     }
 
-    /// The segment after the one with this number that is there.
-    pub fn after(&self, number: u64) -> Option<&Surveyed> {
+    /// The first existing segment with a higher number.
+    pub fn after(&self, number: u64) -> Option<&SegmentFile> {
         self.segments.get(self.segments.partition_point(|it| it.name.number <= number))
     }
 
-    /// Opens a segment that is itself.
+    /// Opens a segment whose identity is [`Identity::Itself`], to read its intact records.
     pub fn salvage<S: Storage>(
         &self,
         storage: &S,
-        segment: &Surveyed,
-    ) -> Result<Salvage<Forgiving<S::File>>, LogError> {
+        segment: &SegmentFile,
+    ) -> Result<Salvage<S::File>> {
         let number = segment.name.number;
         let by_later_files = match (self.after(number), &self.checkpoint) {
             (Some(next), _) => {
                 (u64::MAX, (next.name.number - 1 == number).then_some(next.name.first))
             }
-            (None, Some(it)) if it.anchor.segment == number => it.vouches_for(),
+            (None, Some(it)) if it.anchor.segment == number => it.synced_extent(),
             (None, Some(it)) if it.anchor.segment > number => (u64::MAX, None),
             _ => (0, None),
         };
-        let header = segment.header.unwrap_or(guess(self.stream, segment.name));
-        let by_loss = self.before_loss.map(|it| it.vouches_for(&header));
-        let (synced, reaches) = by_later_files.max(by_loss.unwrap_or_default());
+        let header = segment.header.unwrap_or(assumed_header(self.stream, segment.name));
+        let by_sync_point =
+            self.sync_point.map(|it| it.synced_extent(header.stream, header.number));
+        let (synced, reaches) = by_later_files.max(by_sync_point.unwrap_or_default());
         let mut scanner =
-            Scanner::new(open(storage, segment.name)?, segment.name.path(storage), header);
+            Scanner::for_salvage(open(storage, segment.name)?, segment.name.path(storage), header);
         if let Some(key) = segment.key.filter(|_| !self.is_identified) {
             scanner.set_place_key(key);
         }
@@ -130,20 +136,20 @@ impl Survey {
     }
 }
 
-fn open<S: Storage>(storage: &S, name: SegmentName) -> Result<Forgiving<S::File>, LogError> {
-    storage.open(&name.file(), Access::Read).map(Forgiving).context("open", &name.path(storage))
+fn open<S: Storage>(storage: &S, name: SegmentName) -> Result<S::File> {
+    storage.open(&name.file(), Access::Read).context("open", &name.path(storage))
 }
 
-/// What stands in for a header that is lost.
-fn guess(stream: StreamId, SegmentName { number, first }: SegmentName) -> Header {
+/// A substitute for a lost header.
+fn assumed_header(stream: StreamId, SegmentName { number, first }: SegmentName) -> Header {
     Header { stream, number, start: Cursor::at(first), logged: Timestamp::default() }
 }
 
-/// Gives the id that most files have. Only the operator can break a tie.
-fn elect(
+/// Returns the id that most files have. Only the operator can break a tie.
+fn majority_stream(
     storage: &impl Storage,
     voters: Vec<(StreamId, String)>,
-) -> Result<Option<StreamId>, LogError> {
+) -> Result<Option<StreamId>> {
     let mut votes = BTreeMap::new();
     for (stream, file) in voters {
         votes.entry(stream).or_insert((0, file)).0 += 1;
@@ -152,10 +158,8 @@ fn elect(
     ranked.sort_by_key(|(_, (count, _))| Reverse(*count));
     match &ranked[..] {
         [(_, (most, one)), (_, (next, other)), ..] if most == next => {
-            Err(LogError::ConflictingSegments {
-                one: storage.path().join(one),
-                other: other.clone(),
-            })
+            let (one, other) = (storage.path().join(one), other.clone());
+            Err(LogError::ConflictingSegments { one, other })
         }
         _ => Ok(ranked.first().map(|(stream, _)| *stream)),
     }

@@ -1,4 +1,5 @@
-//! Making the end of a recovered segment safe to build on.
+//! Makes the end of a recovered segment safe to append to. It saves and truncates a partly written
+//! (torn) tail, and rewrites and fsyncs the records that may not have reached the disk.
 
 use std::fmt;
 use std::io::IoSlice;
@@ -7,7 +8,7 @@ use std::path::PathBuf;
 use tp_proto::position::{Epoch, Position};
 
 use super::replay::Replayed;
-use crate::error::{Context, LogError};
+use crate::error::{Context, Result};
 use crate::scanner::Scanner;
 use crate::storage::{File, Storage};
 
@@ -36,18 +37,18 @@ impl fmt::Display for TornTail {
 }
 
 /// Writes the unproven records again, cuts off whatever follows them, and syncs.
-pub(super) fn settle<S: Storage>(
+pub(super) fn cut_and_resync<S: Storage>(
     storage: &S,
     replayed: &Replayed<S::File>,
     epoch: Epoch,
-) -> Result<Option<TornTail>, LogError> {
+) -> Result<Option<TornTail>> {
     let scanner @ Scanner { file, path, .. } = &replayed.scanner;
-    let (offset, size) = (u64::from(scanner.place().offset), scanner.size()?);
+    let (offset, size) = (u64::from(scanner.boundary().offset), scanner.size()?);
     let torn = replayed.is_torn.then(|| {
         let name = format!("torn-{:010}-{offset}-{epoch}", scanner.header.number);
         let saved =
             scanner.copy_to(storage, offset, &name).ok().map(|()| storage.path().join(name));
-        let next = scanner.place().next;
+        let next = scanner.boundary().next;
         TornTail { path: path.clone(), offset, bytes: size - offset, next, saved }
     });
     if size > offset {

@@ -1,4 +1,4 @@
-//! Asking NATS servers how they are set up.
+//! Fetches each NATS server's `varz` monitoring report, over HTTP or through NATS itself.
 //!
 //! Neither a server's greeting nor the JetStream API says whether it syncs, or how much storage it
 //! has. Both are in its `varz` report. A server gives that on its monitoring port, and to an account
@@ -28,7 +28,7 @@ use tp_runtime::config::jetstream::Replication;
 
 const SYSTEM_SUBJECT: &str = "$SYS.REQ.SERVER.PING.VARZ";
 const DEFAULT_PORT: u16 = 8222;
-const ANSWER_TIME: Duration = Duration::from_secs(1);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_REPORT_BYTES: usize = 1 << 20;
 const MAX_REPORTS: usize = 1024;
 
@@ -88,19 +88,19 @@ impl Monitors {
     }
 
     /// Asks through NATS itself if there are no monitors, and then waits only for those `wanted`.
-    pub async fn ask(&mut self, wanted: &[String]) -> Reports {
+    pub async fn fetch_reports(&mut self, wanted: &[String]) -> Reports {
         let (mut reports, replication) = (Reports::default(), &self.replication);
         if replication.monitors.is_empty() {
-            let asking = ask_system(&self.client, wanted, &mut reports.servers);
-            let _ = timeout(ANSWER_TIME, asking).await;
+            let asking = request_from_system(&self.client, wanted, &mut reports.servers);
+            let _ = timeout(REQUEST_TIMEOUT, asking).await;
         }
         let mut requests = Vec::new();
         for (url, connection) in replication.monitors.iter().zip(&mut self.connections) {
-            requests.push(timeout(ANSWER_TIME, fetch(url, connection, replication)));
+            requests.push(timeout(REQUEST_TIMEOUT, fetch(url, connection, replication)));
         }
-        let answers = join_all(requests).await;
-        for (url, answer) in replication.monitors.iter().zip(answers) {
-            match answer.unwrap_or_else(|_| Err("no answer".into())) {
+        let responses = join_all(requests).await;
+        for (url, response) in replication.monitors.iter().zip(responses) {
+            match response.unwrap_or_else(|_| Err("no answer".into())) {
                 Ok(report) => reports.servers.push(report),
                 Err(error) => reports.failures.push(format!("{url}: {error}")),
             }
@@ -109,23 +109,23 @@ impl Monitors {
     }
 }
 
-async fn ask_system(
+async fn request_from_system(
     client: &Client,
     wanted: &[String],
     reports: &mut Vec<Varz>,
 ) -> Result<(), Failure> {
     #[derive(Deserialize)]
-    struct Answer {
+    struct Response {
         data: Varz,
     }
     let inbox = client.new_inbox();
-    let mut answers = client.subscribe(inbox.clone()).await?;
+    let mut responses = client.subscribe(inbox.clone()).await?;
     client.publish_with_reply(SYSTEM_SUBJECT, inbox, Bytes::new()).await?;
     while reports.len() < MAX_REPORTS
-        && let Some(answer) = answers.next().await
-        && answer.status != Some(StatusCode::NO_RESPONDERS)
+        && let Some(response) = responses.next().await
+        && response.status != Some(StatusCode::NO_RESPONDERS)
     {
-        reports.extend(serde_json::from_slice(&answer.payload).ok().map(|it: Answer| it.data));
+        reports.extend(serde_json::from_slice(&response.payload).ok().map(|it: Response| it.data));
         let has = |name: &String| reports.iter().any(|it| it.server_name == *name);
         if !wanted.is_empty() && wanted.iter().all(has) {
             break;
@@ -134,7 +134,7 @@ async fn ask_system(
     Ok(())
 }
 
-/// Leaves a connection in `kept` only after a whole exchange.
+/// Fetches one report. The connection stays in `kept` only after a complete exchange.
 async fn fetch(
     url: &str,
     kept: &mut Option<SendRequest<Empty<Bytes>>>,
