@@ -1,4 +1,5 @@
-//! Harming synced data, and checking that this is noticed and that a repair loses nothing else.
+//! Corrupts a simulated log's synced data, and checks that the damage is detected and that a repair
+//! loses nothing else.
 
 use std::ops::{ControlFlow, Range};
 
@@ -9,9 +10,9 @@ use tp_proto::position::{Cursor, Position};
 use crate::disk::{Disk, Fault};
 use crate::world::World;
 
-/// What can happen to one segment.
+/// The ways in which one segment can be corrupted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Harm {
+pub enum Damage {
     /// The bit with this number, counted from the file's start, is flipped.
     Flip(usize),
     /// Only this many bytes are left.
@@ -29,48 +30,53 @@ pub enum Harm {
     SwappedAndFlipped,
 }
 
-/// Ends a history with some harm to a segment.
-pub(crate) fn strike(world: &mut World) -> Result<()> {
+/// Stops the worker, corrupts a random segment, and checks the repair.
+pub(crate) fn corrupt_at_random(world: &mut World) -> Result<()> {
     world.stop()?;
     let segments = world.disk.segments();
     // Half of the time it is the newest, which is the one that recovery reads.
     let index = world.random.usize(..2 * segments.len()).min(segments.len() - 1);
     let size = world.disk.get(&segments[index]).map_or(1, |bytes| bytes.len());
-    let harm = match world.random.u8(..10) {
-        0 => Harm::Cut(world.random.usize(..size)),
-        1 if index > 0 => Harm::Missing,
-        2 if index > 0 => Harm::Swapped,
-        3 if index > 0 => Harm::Foreign,
-        4 => Harm::Wiped(world.random.usize(..size.div_ceil(512).max(2) - 1)),
-        5 if index > 0 => Harm::SwappedAndFlipped,
-        _ => Harm::Flip(world.random.usize(..8 * size)),
+    let damage = match world.random.u8(..10) {
+        0 => Damage::Cut(world.random.usize(..size)),
+        1 if index > 0 => Damage::Missing,
+        2 if index > 0 => Damage::Swapped,
+        3 if index > 0 => Damage::Foreign,
+        4 => Damage::Wiped(world.random.usize(..size.div_ceil(512).max(2) - 1)),
+        5 if index > 0 => Damage::SwappedAndFlipped,
+        _ => Damage::Flip(world.random.usize(..8 * size)),
     };
     // With no checkpoint, only later envelopes can prove that a record was synced.
-    let is_vouched_for = matches!(harm, Harm::Flip(bit) if bit / 8 + 64 < size);
-    let keeps_checkpoint = !is_vouched_for || world.random.bool();
-    survive(world, index, harm, keeps_checkpoint)
+    let is_proven_synced = matches!(damage, Damage::Flip(bit) if bit / 8 + 64 < size);
+    let keeps_checkpoint = !is_proven_synced || world.random.bool();
+    corrupt_and_repair(world, index, damage, keeps_checkpoint)
 }
 
-/// Harms the `index`th segment of a world that has been stopped, repairs it, and carries on.
-pub fn survive(world: &mut World, index: usize, harm: Harm, keeps_checkpoint: bool) -> Result<()> {
+/// Corrupts the `index`th segment of a stopped world, repairs it, and carries on.
+pub fn corrupt_and_repair(
+    world: &mut World,
+    index: usize,
+    damage: Damage,
+    keeps_checkpoint: bool,
+) -> Result<()> {
     ensure!(world.disk.get("checkpoint").is_some(), "a stop left no checkpoint");
-    // Harm comes to a disk at rest.
+    // Corruption is applied only to a fully synced disk.
     world.disk.sync()?;
     let first = world.disk.segments().swap_remove(0);
-    let destroyed = inflict(world, index, harm)?;
+    let destroyed = corrupt(world, index, damage)?;
     if !keeps_checkpoint {
         world.disk.put("checkpoint", None);
     }
-    ensure!(damage_count(&world.disk)? > 0, "{harm:?} in segment {index} was not noticed");
+    ensure!(damage_count(&world.disk)? > 0, "{damage:?} in segment {index} was not noticed");
     check_is_never_silent(world, &world.disk.fork())?;
 
     world.model.destroyed.push(destroyed);
     repair_through_crashes(world, keeps_checkpoint)?;
-    ensure!(damage_count(&world.disk)? == 0, "damage is left after a repair of {harm:?}");
-    ensure!(world.disk.segments()[0] == first, "a repair of {harm:?} dropped {first}");
+    ensure!(damage_count(&world.disk)? == 0, "damage is left after a repair of {damage:?}");
+    ensure!(world.disk.segments()[0] == first, "a repair of {damage:?} dropped {first}");
     if keeps_checkpoint {
         world.run(60)?;
-        return world.settle();
+        return world.drain();
     }
     // Changes of state may be lost with it, so only the messages are held to the model.
     let disk = world.disk.clone();
@@ -85,42 +91,44 @@ pub fn survive(world: &mut World, index: usize, harm: Harm, keeps_checkpoint: bo
     world.model.read(&disk, sequencer.stream(), sequencer.oldest().min(end)..end)
 }
 
-/// Gives the positions that the harm destroys.
-fn inflict(world: &mut World, index: usize, harm: Harm) -> Result<Range<Position>> {
+/// Returns the positions that the corruption destroys.
+fn corrupt(world: &mut World, index: usize, damage: Damage) -> Result<Range<Position>> {
     let (disk, segments) = (world.disk.clone(), world.disk.segments());
     let name = &segments[index];
     let mut bytes = disk.get(name).unwrap_or_default();
-    let (what, hit) = match harm {
-        Harm::Flip(bit) => ("bit flipped", bit / 8..bit / 8 + 1),
-        Harm::Cut(size) => ("segment cut short", size..usize::MAX),
-        Harm::Missing => ("segment missing", 0..usize::MAX),
-        Harm::Swapped => ("segments swapped", 0..0),
-        Harm::Wiped(sector) => ("sector zeroed", sector * 512..sector * 512 + 512),
-        Harm::Unreadable(at) => ("sector unreadable", at / 4096 * 4096..at / 4096 * 4096 + 4096),
-        Harm::SwappedAndFlipped => ("segments swapped, and a header damaged", 0..0),
-        Harm::Foreign => ("segment from another stream", 0..usize::MAX),
+    let (what, hit) = match damage {
+        Damage::Flip(bit) => ("bit flipped", bit / 8..bit / 8 + 1),
+        Damage::Cut(size) => ("segment cut short", size..usize::MAX),
+        Damage::Missing => ("segment missing", 0..usize::MAX),
+        Damage::Swapped => ("segments swapped", 0..0),
+        Damage::Wiped(sector) => ("sector zeroed", sector * 512..sector * 512 + 512),
+        Damage::Unreadable(at) => ("sector unreadable", at / 4096 * 4096..at / 4096 * 4096 + 4096),
+        Damage::SwappedAndFlipped => ("segments swapped, and a header damaged", 0..0),
+        Damage::Foreign => ("segment from another stream", 0..usize::MAX),
     };
     disk.count(what);
     let destroyed = positions_in(&disk, name, hit)?;
-    match harm {
-        Harm::Flip(bit) => bytes[bit / 8] ^= 1 << (bit % 8),
-        Harm::Cut(size) => bytes.truncate(size),
-        Harm::Wiped(sector) => bytes.iter_mut().skip(sector * 512).take(512).for_each(|it| *it = 0),
-        Harm::Missing | Harm::Unreadable(_) => {}
-        Harm::Swapped | Harm::SwappedAndFlipped => {
-            bytes[20] ^= u8::from(harm == Harm::SwappedAndFlipped);
+    match damage {
+        Damage::Flip(bit) => bytes[bit / 8] ^= 1 << (bit % 8),
+        Damage::Cut(size) => bytes.truncate(size),
+        Damage::Wiped(sector) => {
+            bytes.iter_mut().skip(sector * 512).take(512).for_each(|it| *it = 0)
+        }
+        Damage::Missing | Damage::Unreadable(_) => {}
+        Damage::Swapped | Damage::SwappedAndFlipped => {
+            bytes[20] ^= u8::from(damage == Damage::SwappedAndFlipped);
             let other = disk.get(&segments[index - 1]).unwrap_or_default();
             disk.put(&segments[index - 1], Some(std::mem::replace(&mut bytes, other)));
         }
-        Harm::Foreign => {
+        Damage::Foreign => {
             let other = Disk::new(0);
             world.open(&other)?;
             bytes = other.get(&other.segments()[0]).unwrap_or_default();
         }
     }
-    disk.put(name, (harm != Harm::Missing).then_some(bytes));
-    if let Harm::Unreadable(at) = harm {
-        disk.spoil(name, at);
+    disk.put(name, (damage != Damage::Missing).then_some(bytes));
+    if let Damage::Unreadable(at) = damage {
+        disk.make_unreadable(name, at);
     }
     Ok(destroyed)
 }
@@ -196,7 +204,8 @@ fn damage_count(disk: &Disk) -> Result<usize> {
     Ok(count)
 }
 
-fn inspect(disk: &Disk, mut visit: impl FnMut(Finding<'_>)) -> Result<(), LogError> {
+/// Calls `visit` for every finding in the log.
+pub fn inspect(disk: &Disk, mut visit: impl FnMut(Finding<'_>)) -> Result<(), LogError> {
     let mut each = |finding: Finding<'_>| {
         visit(finding);
         ControlFlow::Continue(())

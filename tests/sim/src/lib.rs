@@ -17,8 +17,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 
-pub use crate::damage::{Harm, survive};
-pub use crate::disk::{Disk, Fault, Meddling};
+pub use crate::damage::{Damage, corrupt_and_repair, inspect};
+pub use crate::disk::{Disk, Fault, Tampering};
 pub use crate::world::World;
 
 /// How often each thing has happened.
@@ -29,8 +29,8 @@ pub fn run(seed: u64) -> Result<Counts> {
     let mut world = World::new(seed);
     let history = |world: &mut World| {
         world.run_with_faults()?;
-        world.settle()?;
-        damage::strike(world)
+        world.drain()?;
+        damage::corrupt_at_random(world)
     };
     let replay = format!("replay it with `cargo run -p tp-sim -- --from {seed} --seeds 1 --trace`");
     history(&mut world).with_context(|| format!("seed {seed} failed; {replay}"))?;

@@ -1,4 +1,4 @@
-//! Runs many seeds, and prints how often each fault fired.
+//! Runs the log simulation for many seeds from the command line, and prints each fault's count.
 
 use anyhow::{Result, anyhow};
 use clap::Parser;

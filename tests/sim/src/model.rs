@@ -1,4 +1,5 @@
-//! What the log must hold: everything that has ever been seen to be durable.
+//! The simulation's reference model. It records every message seen to be durable, and checks that
+//! the log never loses, changes, repeats or reorders one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;

@@ -1,4 +1,4 @@
-//! The real publisher window, with queues in place of its socket.
+//! Simulates a publisher with the client's real send window, and queues in place of its socket.
 
 use std::collections::VecDeque;
 
@@ -11,7 +11,7 @@ use tp_proto::record::Record;
 use tp_proto::time::Timestamp;
 use tp_proto::wire::GroupSpec;
 
-use crate::model::{Key, Model, TWINS, payload};
+use crate::model::{Model, TWINS, payload};
 use crate::worker::{Sent, Worker};
 
 pub struct Publisher {
@@ -42,17 +42,15 @@ impl Publisher {
     fn new(origin: u8, group: Option<GroupSpec>, gap: u64, last_id: u64, random: &mut Rng) -> Self {
         let window = Window::new(PublisherId(random.u64(..)), random.usize(50..2000));
         let window = group.clone().into_iter().fold(window, Window::in_group);
-        let in_flight = VecDeque::new();
-        let last_acknowledged = last_id;
         Self {
             window,
             origin,
             group,
             gap,
             last_id,
-            in_flight,
+            in_flight: VecDeque::new(),
             acknowledged: 0,
-            last_acknowledged,
+            last_acknowledged: last_id,
             link: None,
         }
     }
@@ -74,7 +72,7 @@ impl Publisher {
         let id = (self.last_id + 1..).find(|id| id % self.gap != 0).unwrap_or(u64::MAX);
         let (topic, origin) = (&[b'A' + (id % 3) as u8], &[self.origin]);
         let (time, encoding, payload) =
-            (Timestamp::default(), Encoding::RAW, &payload(self.key(id)));
+            (Timestamp::default(), Encoding::RAW, &payload((self.origin, id)));
         if let Pushed::Began | Pushed::Joined =
             self.window.push(&Entry { topic, origin, id, time, encoding, payload })?
         {
@@ -116,13 +114,9 @@ impl Publisher {
         Ok(())
     }
 
-    /// Gives whether it had a connection.
+    /// Returns whether it had a connection.
     pub fn disconnect(&mut self) -> bool {
         self.window.handle_disconnect("the connection was cut");
         self.link.take().is_some()
-    }
-
-    fn key(&self, id: u64) -> Key {
-        (self.origin, id)
     }
 }

@@ -1,4 +1,5 @@
-//! The real sequencer, writer and chores, with each of a worker's threads taking single steps.
+//! Simulates a worker with the real sequencer, writer and maintenance. The work of each of its
+//! threads is a separate step, so that the simulation can interleave them.
 
 use std::collections::VecDeque;
 
@@ -35,13 +36,8 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(Opened { sequencer, writer, .. }: Opened<Disk>) -> Self {
-        Self {
-            sequencer,
-            writer,
-            unsynced: VecDeque::new(),
-            maintenance: Maintenance::default(),
-            links: Vec::new(),
-        }
+        let (unsynced, maintenance, links) = Default::default();
+        Self { sequencer, writer, unsynced, maintenance, links }
     }
 
     pub fn connect(&mut self, open: Request) -> usize {

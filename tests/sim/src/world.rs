@@ -1,4 +1,5 @@
-//! One stream, its publishers and its disk, and the choice of what happens next.
+//! Drives the simulation. It holds one stream with its publishers and disk, and picks each next
+//! step or fault at random.
 
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use tp_proto::position::{Bookmark, Cursor, Epoch, StreamId};
 use tp_proto::time::Timestamp;
 use tp_proto::wire::{GroupSpec, Start};
 
-use crate::disk::{Disk, Fault, Meddling};
+use crate::disk::{Disk, Fault, Tampering};
 use crate::model::Model;
 use crate::publisher::Publisher;
 use crate::worker::Worker;
@@ -29,7 +30,7 @@ pub struct World {
     publishers: Vec<Publisher>,
     next_origin: u8,
     now: Now,
-    /// A subscriber's place, which no restart may reset.
+    /// A subscriber's bookmark, which no restart may reset.
     bookmark: Option<Bookmark>,
     /// Its newest commit that is known to be durable, and one that is on its way.
     committed: Option<Cursor>,
@@ -84,13 +85,13 @@ impl World {
     }
 
     /// Ends the faults, and checks that everything is acknowledged and outlasts a power cut.
-    pub fn settle(&mut self) -> Result<()> {
+    pub fn drain(&mut self) -> Result<()> {
         self.disk.heal();
         for _ in 0..20 {
             self.round()?;
             if self.worker.is_some() && self.publishers.iter().all(Publisher::is_idle) {
                 self.disk.strike(Fault::PowerCut);
-                self.bury();
+                self.drop_worker();
                 self.start()?;
                 ensure!(self.worker.is_some(), "the log does not open on a healthy disk");
                 return Ok(());
@@ -104,7 +105,7 @@ impl World {
         self.flush()?;
         self.worker.iter_mut().for_each(|worker| worker.sequencer.finish(self.now));
         self.flush()?;
-        self.bury();
+        self.drop_worker();
         Ok(())
     }
 
@@ -121,7 +122,7 @@ impl World {
     fn fault(&mut self) {
         let publisher = self.random.usize(..self.publishers.len());
         match self.random.u8(..21) {
-            0..8 if !self.disk.has_traps() => {
+            0..8 if !self.disk.has_scheduled_faults() => {
                 // Faults come in runs, so that some fall within the recovery from the last.
                 for _ in 0..self.random.u8(1..4) {
                     use Fault::*;
@@ -146,17 +147,17 @@ impl World {
                 let wall = self.now.wall;
                 self.now.wall = if self.random.bool() { wall.plus(step) } else { wall.minus(step) };
             }
-            18 | 19 => self.spoil_checkpoint(),
-            20 if !self.disk.has_traps() => {
-                use Meddling::*;
+            18 | 19 => self.damage_checkpoint(),
+            20 if !self.disk.has_scheduled_faults() => {
+                use Tampering::*;
                 let how = [Delete, DeleteDirectory, Truncate, Replace][self.random.usize(..4)];
-                self.disk.set_trap(self.random.u64(..12), Fault::Meddling(how));
+                self.disk.set_trap(self.random.u64(..12), Fault::Tampering(how));
             }
             _ => {}
         }
     }
 
-    fn spoil_checkpoint(&mut self) {
+    fn damage_checkpoint(&mut self) {
         let Some(present) = self.disk.get("checkpoint") else { return };
         let torn = present[..self.random.usize(..=present.len())].to_vec();
         let (name, spoilt) = match (self.old_checkpoint.replace(present), self.random.bool()) {
@@ -170,7 +171,7 @@ impl World {
 
     fn step(&mut self) -> Result<()> {
         if self.disk.is_down() {
-            self.bury();
+            self.drop_worker();
         }
         let Some(worker) = &mut self.worker else { return self.start() };
         let publisher = &mut self.publishers[self.random.usize(..4)];
@@ -208,7 +209,7 @@ impl World {
     /// Moves everything along once.
     fn round(&mut self) -> Result<()> {
         if self.disk.is_down() {
-            self.bury();
+            self.drop_worker();
         }
         let Some(worker) = &mut self.worker else { return self.start() };
         for publisher in &mut self.publishers {
@@ -233,10 +234,10 @@ impl World {
         let durable = worker.sequencer.durable();
         let outcome = work(worker);
         if self.disk.is_down() || matches!(outcome, Err(LogError::Sync { .. })) {
-            self.bury();
+            self.drop_worker();
             return Ok(());
         }
-        if self.disk.is_meddled_with() {
+        if self.disk.is_tampered_with() {
             // Whatever became durable there now would be acknowledged, and gone after a restart.
             let reached = worker.sequencer.durable();
             let is_safe = reached == durable || self.disk.has_spared(reached.anchor.segment);
@@ -245,7 +246,7 @@ impl World {
                 Err(LogError::Lost(_)) => self.disk.count("meddling noticed"),
                 other => return Ok(other?),
             }
-            self.bury();
+            self.drop_worker();
             return Ok(());
         }
         outcome?;
@@ -263,17 +264,17 @@ impl World {
         Ok(())
     }
 
-    fn bury(&mut self) {
+    fn drop_worker(&mut self) {
         (self.worker, self.committing) = (None, None);
         self.publishers.iter_mut().for_each(|publisher| _ = publisher.disconnect());
     }
 
     /// Tries to start a worker, and checks all that it has recovered.
     pub(crate) fn start(&mut self) -> Result<()> {
-        self.disk.undo_meddling();
+        self.disk.undo_tampering();
         self.disk.restart();
         let opened = self.open(&self.disk.clone());
-        let is_undisturbed = !self.disk.is_down() && !self.disk.is_meddled_with();
+        let is_undisturbed = !self.disk.is_down() && !self.disk.is_tampered_with();
         let opened = match opened {
             Ok(opened) if is_undisturbed => opened,
             Err(error @ LogError::Damaged(_)) if is_undisturbed => return Err(error.into()),

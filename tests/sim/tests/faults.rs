@@ -1,10 +1,9 @@
-//! The quick set of seeds, and faults that are tried at every place where they can fall.
-
-use std::ops::ControlFlow;
+//! Runs the log simulation for a quick set of seeds, and injects each fault at every I/O step or
+//! byte where it can occur.
 
 use tp_log::settings::{Retention, StreamSettings};
 use tp_log::{Finding, LogError};
-use tp_sim::{Counts, Disk, Fault, Harm, Meddling, World, survive};
+use tp_sim::{Counts, Damage, Disk, Fault, Tampering, World, corrupt_and_repair};
 
 const HISTORY_STEPS: usize = 250;
 
@@ -30,7 +29,7 @@ fn at_every_step(first: Fault, then: &[(u64, Fault)]) -> Counts {
         let mut world = busy_world(1);
         world.disk.set_trap(step, first);
         then.iter().for_each(|&(later, fault)| world.disk.set_trap(later, fault));
-        let outcome = world.run(HISTORY_STEPS).and_then(|()| world.settle());
+        let outcome = world.run(HISTORY_STEPS).and_then(|()| world.drain());
         outcome.unwrap_or_else(|error| panic!("{first:?} at {step}, then {then:?}: {error:#}"));
         tp_sim::add(&mut counts, world.disk.counts());
     }
@@ -42,24 +41,21 @@ fn stopped_world(segment_size: u64, steps: usize) -> World {
     let mut world = World::new(3);
     world.settings = StreamSettings { segment_size, ..StreamSettings::default() };
     world.rolls_by_hand = segment_size < 1 << 20;
-    world.run(steps).and_then(|()| world.settle()).and_then(|()| world.stop()).unwrap();
+    world.run(steps).and_then(|()| world.drain()).and_then(|()| world.stop()).unwrap();
     world
 }
 
 /// Where each record of the newest segment ends, and the position after it.
 fn record_ends(disk: &Disk) -> Vec<(usize, u64)> {
     let mut ends = Vec::new();
-    let mut visit = |finding: Finding<'_>| {
-        match finding {
-            Finding::Segment { .. } => ends.clear(),
-            Finding::Record { offset, record } => {
-                ends.push((offset as usize + record.bytes().len(), record.envelope().next().get()));
-            }
-            _ => {}
+    let visit = |finding: Finding<'_>| match finding {
+        Finding::Segment { .. } => ends.clear(),
+        Finding::Record { offset, record } => {
+            ends.push((offset as usize + record.bytes().len(), record.envelope().next().get()));
         }
-        ControlFlow::Continue(())
+        _ => {}
     };
-    tp_log::inspect(disk, &mut visit, &mut |_, _| {}).unwrap();
+    tp_sim::inspect(disk, visit).unwrap();
     ends
 }
 
@@ -135,7 +131,7 @@ fn a_disk_can_fill_at_any_moment_and_writing_resumes_once_there_is_room() {
         world.run(steps).unwrap();
         world.disk.put("reserve", None);
         world.disk.fill(steps as u64 % 90);
-        world.run(60).and_then(|()| world.settle()).unwrap();
+        world.run(60).and_then(|()| world.drain()).unwrap();
         tp_sim::add(&mut counts, world.disk.counts());
     }
     assert!(counts["write met a full disk"] > 0);
@@ -190,7 +186,7 @@ fn a_checkpoint_that_is_ahead_of_the_log_shows_a_loss_which_repair_makes_a_hole(
         disk.put(&name, disk.get(&name).map(|bytes| bytes[..cut].to_vec()));
         assert!(matches!(world.open(&disk), Err(LogError::Damaged(_))), "cut at {cut}");
         let newest = world.disk.segments().len() - 1;
-        survive(&mut world, newest, Harm::Cut(cut), true).unwrap();
+        corrupt_and_repair(&mut world, newest, Damage::Cut(cut), true).unwrap();
     }
 }
 
@@ -200,9 +196,9 @@ fn a_bit_flipped_in_any_byte_is_noticed_and_costs_only_its_own_record() {
     let sizes = world.disk.segments().into_iter().map(|it| world.disk.get(&it).unwrap().len());
     for (index, size) in sizes.enumerate().rev().take(2) {
         for byte in 0..size {
-            let harm = Harm::Flip(8 * byte + byte % 8);
-            let outcome = survive(&mut stopped_world(700, 60), index, harm, true);
-            outcome.unwrap_or_else(|error| panic!("{harm:?} of {index}: {error:#}"));
+            let damage = Damage::Flip(8 * byte + byte % 8);
+            let outcome = corrupt_and_repair(&mut stopped_world(700, 60), index, damage, true);
+            outcome.unwrap_or_else(|error| panic!("{damage:?} of {index}: {error:#}"));
         }
     }
 }
@@ -212,19 +208,24 @@ fn a_segment_that_is_missing_swapped_empty_half_made_or_foreign_costs_only_itsel
     let count = stopped_world(700, 150).disk.segments().len();
     assert!(count > 3);
     for index in 1..count {
-        for harm in [Harm::Missing, Harm::Swapped, Harm::Cut(0), Harm::Cut(100), Harm::Foreign] {
-            let outcome = survive(&mut stopped_world(700, 150), index, harm, true);
-            outcome.unwrap_or_else(|error| panic!("{harm:?} of {index}: {error:#}"));
+        for damage in
+            [Damage::Missing, Damage::Swapped, Damage::Cut(0), Damage::Cut(100), Damage::Foreign]
+        {
+            let outcome = corrupt_and_repair(&mut stopped_world(700, 150), index, damage, true);
+            outcome.unwrap_or_else(|error| panic!("{damage:?} of {index}: {error:#}"));
         }
     }
 }
 
 #[test]
 fn a_sector_that_is_zeroed_or_cannot_be_read_costs_only_the_records_in_it() {
-    for harm in [Harm::Unreadable(10), Harm::Unreadable(5000), Harm::Wiped(0), Harm::Wiped(3)] {
+    for damage in
+        [Damage::Unreadable(10), Damage::Unreadable(5000), Damage::Wiped(0), Damage::Wiped(3)]
+    {
         let mut world = stopped_world(1 << 20, 800);
         assert!(world.disk.get(&world.disk.segments()[0]).unwrap().len() > 4096);
-        survive(&mut world, 0, harm, true).unwrap_or_else(|error| panic!("{harm:?}: {error:#}"));
+        corrupt_and_repair(&mut world, 0, damage, true)
+            .unwrap_or_else(|error| panic!("{damage:?}: {error:#}"));
     }
 }
 
@@ -232,7 +233,7 @@ fn a_sector_that_is_zeroed_or_cannot_be_read_costs_only_the_records_in_it() {
 fn a_log_that_has_lost_its_id_keeps_its_messages() {
     let mut world = stopped_world(1 << 20, 60);
     assert_eq!(world.disk.segments().len(), 1);
-    survive(&mut world, 0, Harm::Wiped(0), false).unwrap();
+    corrupt_and_repair(&mut world, 0, Damage::Wiped(0), false).unwrap();
 }
 
 #[test]
@@ -250,9 +251,9 @@ fn an_only_segment_from_another_stream_is_neither_served_nor_repaired_in() {
 
 #[test]
 fn nothing_becomes_durable_once_another_program_has_meddled_with_the_segment_at_any_step() {
-    use Meddling::*;
+    use Tampering::*;
     for how in [Delete, DeleteDirectory, Truncate, Replace] {
-        let counts = at_every_step(Fault::Meddling(how), &[]);
+        let counts = at_every_step(Fault::Tampering(how), &[]);
         assert!(counts["meddling noticed"] > 50, "{how:?}: {counts:?}");
     }
 }

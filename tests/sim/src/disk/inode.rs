@@ -1,4 +1,5 @@
-//! One simulated file: what the cache shows, and what the platter holds.
+//! Simulates one file as a page cache over a disk, so that a power cut can lose or tear the sectors
+//! that were not synced.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -29,13 +30,13 @@ impl Inode {
 
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {
         let end = offset + bytes.len();
-        self.soil(offset.min(self.cache.len())..end);
+        self.mark_dirty(offset.min(self.cache.len())..end);
         self.cache.resize(self.cache.len().max(end), 0);
         self.cache[offset..end].copy_from_slice(bytes);
     }
 
     pub fn truncate(&mut self, size: usize) {
-        self.soil(size.min(self.cache.len())..size.max(self.cache.len()));
+        self.mark_dirty(size.min(self.cache.len())..size.max(self.cache.len()));
         self.cache.resize(size, 0);
         self.allocated = 0;
     }
@@ -90,7 +91,7 @@ impl Inode {
         self.cache.clone_from(&self.platter);
     }
 
-    fn soil(&mut self, range: Range<usize>) {
+    fn mark_dirty(&mut self, range: Range<usize>) {
         if !range.is_empty() {
             self.dirty.extend(range.start / SECTOR_BYTES..range.end.div_ceil(SECTOR_BYTES));
         }

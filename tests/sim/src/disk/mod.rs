@@ -1,4 +1,5 @@
-//! A directory on a disk that keeps only what [`Storage`] promises.
+//! Simulates a directory on a faulty disk, which guarantees only what [`Storage`] requires. It
+//! injects power cuts, failed fsyncs, a full disk, and tampering by other programs.
 
 mod inode;
 
@@ -29,12 +30,12 @@ pub enum Fault {
     /// A few calls fail and do nothing, as on a read-only disk or with no descriptors left.
     Refusal,
     /// Another program interferes with the newest segment, just before the step.
-    Meddling(Meddling),
+    Tampering(Tampering),
 }
 
 /// What another program can do to a segment while it is being written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Meddling {
+pub enum Tampering {
     Delete,
     DeleteDirectory,
     /// Cuts it to half of its size.
@@ -44,24 +45,24 @@ pub enum Meddling {
 }
 
 /// A change of names: the one that goes, and the one that comes with its inode.
-type Naming = (Option<String>, Option<(String, usize)>);
+type NameChange = (Option<String>, Option<(String, usize)>);
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct State {
     random: Rng,
     inodes: Vec<Inode>,
     names: BTreeMap<String, usize>,
     durable_names: BTreeMap<String, usize>,
-    unsynced_names: Vec<Naming>,
+    unsynced_names: Vec<NameChange>,
     capacity: u64,
     steps: u64,
     /// Each fires that many steps after the one before.
-    traps: VecDeque<(u64, Fault)>,
+    scheduled_faults: VecDeque<(u64, Fault)>,
     refusals: u8,
     /// The fault that has ended the process, until the restart.
     down: Option<Fault>,
-    /// The disk as it was before any meddling, which is what an operator would put back.
-    unmeddled: Option<Box<State>>,
+    /// The disk as it was before any tampering, which is what an operator would restore.
+    before_tampering: Option<Box<State>>,
     counts: Counts,
 }
 
@@ -73,20 +74,9 @@ pub struct OpenFile(Disk, usize);
 
 impl Disk {
     pub fn new(seed: u64) -> Self {
-        Self(Rc::new(RefCell::new(State {
-            random: Rng::with_seed(seed),
-            inodes: Vec::new(),
-            names: BTreeMap::new(),
-            durable_names: BTreeMap::new(),
-            unsynced_names: Vec::new(),
-            capacity: SIZE_BYTES,
-            steps: 0,
-            traps: VecDeque::new(),
-            refusals: 0,
-            down: None,
-            unmeddled: None,
-            counts: Counts::new(),
-        })))
+        let state =
+            State { random: Rng::with_seed(seed), capacity: SIZE_BYTES, ..State::default() };
+        Self(Rc::new(RefCell::new(state)))
     }
 
     /// Another disk that holds the same.
@@ -96,11 +86,11 @@ impl Disk {
 
     /// Sets a fault to fire `steps` I/O steps after the last that is set.
     pub fn set_trap(&self, steps: u64, fault: Fault) {
-        self.state().traps.push_back((steps, fault));
+        self.state().scheduled_faults.push_back((steps, fault));
     }
 
-    pub fn has_traps(&self) -> bool {
-        !self.state().traps.is_empty()
+    pub fn has_scheduled_faults(&self) -> bool {
+        !self.state().scheduled_faults.is_empty()
     }
 
     /// Leaves only `bytes` free.
@@ -116,7 +106,7 @@ impl Disk {
     /// Ends every fault that is set or lasting.
     pub fn heal(&self) {
         let mut state = self.state();
-        (state.traps, state.refusals, state.capacity) = (VecDeque::new(), 0, SIZE_BYTES);
+        (state.scheduled_faults, state.refusals, state.capacity) = (VecDeque::new(), 0, SIZE_BYTES);
     }
 
     /// Ends the process now, between two I/O steps.
@@ -136,22 +126,22 @@ impl Disk {
         }
     }
 
-    pub fn is_meddled_with(&self) -> bool {
-        self.state().unmeddled.is_some()
+    pub fn is_tampered_with(&self) -> bool {
+        self.state().before_tampering.is_some()
     }
 
-    /// Whether a segment is older than the one that was meddled with, and is still there.
+    /// Whether a segment is older than the one that was tampered with, and is still there.
     pub fn has_spared(&self, segment: u64) -> bool {
         let is_next = |name: &String| name.starts_with(&format!("{:010}-", segment + 1));
         let state = self.state();
-        let before = state.unmeddled.iter().flat_map(|before| before.names.keys());
+        let before = state.before_tampering.iter().flat_map(|before| before.names.keys());
         before.filter(|name| name.ends_with(".log")).any(is_next) && !state.names.is_empty()
     }
 
-    /// Puts every file back as it was before the meddling.
-    pub fn undo_meddling(&self) {
+    /// Puts every file back as it was before the tampering.
+    pub fn undo_tampering(&self) {
         let state = &mut *self.state();
-        if let Some(before) = state.unmeddled.take() {
+        if let Some(before) = state.before_tampering.take() {
             (state.inodes, state.names) = (before.inodes, before.names);
             state.durable_names = before.durable_names;
             state.unsynced_names = before.unsynced_names;
@@ -180,14 +170,14 @@ impl Disk {
     pub fn put(&self, name: &str, bytes: Option<Vec<u8>>) {
         let mut state = self.state();
         let inode = bytes.map(|bytes| (name.to_owned(), state.add(Inode::holding(bytes))));
-        let naming = (Some(name.to_owned()), inode);
-        apply(&mut state.names, &naming);
-        apply(&mut state.durable_names, &naming);
+        let change = (Some(name.to_owned()), inode);
+        apply(&mut state.names, &change);
+        apply(&mut state.durable_names, &change);
         state.unsynced_names.retain(|(_, to)| to.as_ref().is_none_or(|(to, _)| to != name));
     }
 
     /// Makes every read that takes in one byte of a file fail.
-    pub fn spoil(&self, name: &str, offset: usize) {
+    pub fn make_unreadable(&self, name: &str, offset: usize) {
         let state = &mut *self.state();
         state.inodes[state.names[name]].bad_byte = Some(offset);
     }
@@ -209,7 +199,7 @@ impl Disk {
     /// Takes an I/O step other than a sync. One that kills the process may still have been done.
     fn step(&self) -> io::Result<RefMut<'_, State>> {
         let mut state = self.alive()?;
-        state.spring_trap(false);
+        state.fire_due_fault(false);
         if state.refusals > 0 {
             state.refusals -= 1;
             count(&mut state.counts, "call refused");
@@ -236,17 +226,17 @@ impl State {
         self.capacity.saturating_sub(self.used())
     }
 
-    /// Gives whether this step is a sync that is to fail.
-    fn spring_trap(&mut self, is_sync: bool) -> bool {
+    /// Returns whether this step is a sync that is to fail.
+    fn fire_due_fault(&mut self, is_sync: bool) -> bool {
         self.steps += 1;
-        match self.traps.front_mut() {
+        match self.scheduled_faults.front_mut() {
             Some((steps @ 1.., _)) => *steps -= 1,
             Some((0, Fault::FailedSync)) if !is_sync => {}
             Some(&mut (0, fault)) => {
-                self.traps.pop_front();
+                self.scheduled_faults.pop_front();
                 match fault {
                     Fault::Refusal => self.refusals = self.random.u8(1..4),
-                    Fault::Meddling(how) => self.meddle(how),
+                    Fault::Tampering(how) => self.tamper(how),
                     _ => self.go_down(fault),
                 }
                 return fault == Fault::FailedSync;
@@ -256,25 +246,27 @@ impl State {
         false
     }
 
-    fn meddle(&mut self, how: Meddling) {
+    fn tamper(&mut self, how: Tampering) {
         let newest = self.names.iter().rfind(|(name, _)| name.ends_with(".log"));
-        let Some((name, &inode)) = newest.filter(|_| self.unmeddled.is_none()) else { return };
+        let Some((name, &inode)) = newest.filter(|_| self.before_tampering.is_none()) else {
+            return;
+        };
         let (name, half) = (name.clone(), self.inodes[inode].cache.len() / 2);
-        self.unmeddled = Some(Box::new(self.clone()));
+        self.before_tampering = Some(Box::new(self.clone()));
         let what = match how {
-            Meddling::Delete => {
+            Tampering::Delete => {
                 self.rename((Some(name), None));
                 "open segment deleted"
             }
-            Meddling::DeleteDirectory => {
+            Tampering::DeleteDirectory => {
                 self.names.clear();
                 "directory deleted"
             }
-            Meddling::Truncate => {
+            Tampering::Truncate => {
                 self.inodes[inode].truncate(half);
                 "open segment truncated"
             }
-            Meddling::Replace => {
+            Tampering::Replace => {
                 let copy = self.add(Inode::holding(self.inodes[inode].cache[..half].to_vec()));
                 self.rename((None, Some((name, copy))));
                 "open segment replaced"
@@ -287,7 +279,7 @@ impl State {
         let name = match fault {
             Fault::PowerCut => "power cut",
             Fault::FailedSync => "sync failed",
-            Fault::Kill | Fault::Refusal | Fault::Meddling(_) => "worker killed",
+            Fault::Kill | Fault::Refusal | Fault::Tampering(_) => "worker killed",
         };
         count(&mut self.counts, name);
         // After a failed sync the process lives, and it is the log that must refuse to go on.
@@ -296,15 +288,15 @@ impl State {
         }
     }
 
-    fn rename(&mut self, naming: Naming) {
-        apply(&mut self.names, &naming);
-        self.unsynced_names.push(naming);
+    fn rename(&mut self, change: NameChange) {
+        apply(&mut self.names, &change);
+        self.unsynced_names.push(change);
     }
 
     fn lose_power(&mut self) {
-        for naming in std::mem::take(&mut self.unsynced_names) {
+        for change in std::mem::take(&mut self.unsynced_names) {
             match self.random.bool() {
-                true => apply(&mut self.durable_names, &naming),
+                true => apply(&mut self.durable_names, &change),
                 false => count(&mut self.counts, "power cut forgot a directory entry"),
             }
         }
@@ -315,7 +307,7 @@ impl State {
     }
 }
 
-fn apply(names: &mut BTreeMap<String, usize>, (from, to): &Naming) {
+fn apply(names: &mut BTreeMap<String, usize>, (from, to): &NameChange) {
     from.iter().for_each(|name| _ = names.remove(name));
     names.extend(to.clone());
 }
@@ -377,7 +369,7 @@ impl Storage for Disk {
 
     fn sync(&self) -> io::Result<()> {
         let state = &mut *self.alive()?;
-        if state.spring_trap(true) || state.down.is_some() {
+        if state.fire_due_fault(true) || state.down.is_some() {
             return Err(io::Error::other("the sync failed"));
         }
         state.unsynced_names.clear();
@@ -438,7 +430,7 @@ impl File for OpenFile {
 
     fn sync(&self) -> io::Result<()> {
         let state = &mut *self.0.alive()?;
-        if state.spring_trap(true) {
+        if state.fire_due_fault(true) {
             state.inodes[self.1].sync(|| state.random.bool());
         } else if state.down.is_none() {
             state.inodes[self.1].sync(|| true);
