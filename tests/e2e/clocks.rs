@@ -87,6 +87,8 @@ fn a_brief_step_of_the_clock_is_logged_and_leaves_no_mark_even_on_a_worker_start
 fn starting_with_the_clock_far_ahead_removes_nothing_however_often() {
     let mut node = Node::start("streams: [{name: s, retention: {age: 7d}}]");
     node.run(&["pub", "s", "A", "one"]).success();
+    // Later messages then go into another segment, and cannot keep this one alive.
+    node.run(&["stream", "roll", "s"]).success();
     let clock = WallClock::new();
     clock.set("+30d");
     for _ in 0..2 {
