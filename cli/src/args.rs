@@ -1,4 +1,4 @@
-//! Options that several verbs share. Durations and sizes are spelled as in `ems.yaml`.
+//! Command-line options that several commands share, and the parsers of durations and sizes.
 
 use std::time::Duration;
 
@@ -33,7 +33,7 @@ impl StreamArgs {
     }
 }
 
-/// The options of a command that puts a question to a stream's worker.
+/// The options of a command that sends an admin request to a stream's worker.
 #[derive(Args, Clone, Debug)]
 pub struct AdminArgs {
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! `tpo check`: validates an ems.yaml, and prints the settings in effect as another.
+//! `tpo check` validates an `ems.yaml`, and prints the settings in effect in the same format.
 
 use std::io::{self, Write};
 use std::path::PathBuf;

@@ -1,4 +1,4 @@
-//! `tpo completions`: prints a shell's completion script.
+//! `tpo completions` prints a shell's completion script.
 
 use std::io::{self, Write};
 use std::process::ExitCode;

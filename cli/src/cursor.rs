@@ -1,4 +1,4 @@
-//! `tpo cursor`: shows and removes a stream's named subscribers.
+//! `tpo cursor` lists a stream's named subscribers and their positions, and removes them.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -9,9 +9,9 @@ use tp_client::NamedSubscriber;
 
 use crate::args::AdminArgs;
 use crate::failure::{classify, note};
-use crate::render::table;
+use crate::render::{cells, table};
 
-const COLUMNS: [&str; 5] = ["NAME", "NEXT", "LAG", "CONNECTED", "UPDATED"];
+const COLUMNS: &str = "NAME, NEXT, LAG, CONNECTED, UPDATED";
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -57,8 +57,7 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
 
 fn row(named: &NamedSubscriber) -> [String; 5] {
     let NamedSubscriber { name, next, lag, is_connected, updated, .. } = named;
-    let connected = if *is_connected { "yes" } else { "no" };
-    [name.clone(), next.to_string(), lag.to_string(), connected.into(), updated.to_string()]
+    cells![name, next, lag, if *is_connected { "yes" } else { "no" }, updated]
 }
 
 fn object(named: &NamedSubscriber) -> Value {

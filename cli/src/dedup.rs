@@ -1,5 +1,6 @@
-//! `tpo dedup`: shows and clears a stream's watermarks.
+//! `tpo dedup` lists a stream's deduplication groups and their watermarks, and resets them.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
@@ -10,20 +11,12 @@ use tp_client::{Admin, DedupGroup, ErrorKind, Timestamp, Watermark};
 
 use crate::args::AdminArgs;
 use crate::failure::{classify, note};
-use crate::render::table;
+use crate::render::{cells, counted, or_dash, table};
 
-const GROUP_COLUMNS: [&str; 8] = [
-    "GROUP",
-    "IDS PER",
-    "WATERMARKS",
-    "SKIPPED",
-    "DUPLICATES",
-    "LATE",
-    "UNVERIFIABLE",
-    "DISAGREEMENTS",
-];
+const GROUP_COLUMNS: &str =
+    "GROUP, IDS PER, WATERMARKS, SKIPPED, DUPLICATES, LATE, UNVERIFIABLE, DISAGREEMENTS";
 
-const WATERMARK_COLUMNS: [&str; 5] = ["GROUP", "ORIGIN", "TOPIC", "ID", "UPDATED"];
+const WATERMARK_COLUMNS: &str = "GROUP, ORIGIN, TOPIC, ID, UPDATED";
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -64,8 +57,8 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
         Action::Reset { stream, group, origin } => {
             let mut admin = stream.admin()?;
             let count = admin.reset_group(&group, origin.as_deref()).await.map_err(classify)?;
-            let watermarks = if count == 1 { "watermark" } else { "watermarks" };
-            note(format_args!("cleared {count} {watermarks} of group {group:?}"));
+
+            note(format_args!("cleared {} of group {group:?}", counted(count, "watermark")));
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -78,7 +71,7 @@ async fn list(admin: &mut Admin, only: Option<&str>) -> anyhow::Result<Vec<Liste
     for group in groups {
         match admin.watermarks(&group.name).await {
             Ok(watermarks) => listed.push((group, watermarks)),
-            // It has been reset, or has expired, since the first answer.
+            // The group has been reset, or has expired, since it was listed.
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => return Err(error.into()),
         }
@@ -102,23 +95,14 @@ fn print_tables(groups: &[Listed]) -> io::Result<()> {
 }
 
 fn group_row(group: &DedupGroup) -> [String; 8] {
+    let DedupGroup { name, watermarks, skipped, duplicates, late, unverifiable, .. } = group;
     let per = if group.per_topic { "topic" } else { "origin" };
-    let counts =
-        [group.watermarks, group.skipped, group.duplicates, group.late, group.unverifiable];
-    let [watermarks, skipped, duplicates, late, unverifiable] = counts.map(|it| it.to_string());
-    let (name, disagreements) = (group.name.clone(), group.disagreements.to_string());
-    [name, per.into(), watermarks, skipped, duplicates, late, unverifiable, disagreements]
+    cells![name, per, watermarks, skipped, duplicates, late, unverifiable, group.disagreements]
 }
 
 fn watermark_row(group: &DedupGroup, watermark: &Watermark) -> [String; 5] {
     let Watermark { origin, topic, id, updated, .. } = watermark;
-    let topic = topic.as_deref().unwrap_or("-");
-    [group.name.clone(), origin.clone(), topic.into(), id.to_string(), updated.to_string()]
-}
-
-#[derive(Serialize)]
-struct ListJson<'a> {
-    groups: Vec<GroupJson<'a>>,
+    cells![group.name, origin, or_dash(topic.as_ref()), id, updated]
 }
 
 #[derive(Serialize)]
@@ -169,8 +153,9 @@ fn group_json((group, watermarks): &Listed) -> GroupJson<'_> {
 }
 
 fn print_json(groups: &[Listed]) -> io::Result<()> {
+    let groups = Vec::from_iter(groups.iter().map(group_json));
     let mut out = BufWriter::new(io::stdout().lock());
-    serde_json::to_writer(&mut out, &ListJson { groups: groups.iter().map(group_json).collect() })?;
+    serde_json::to_writer(&mut out, &BTreeMap::from([("groups", groups)]))?;
     writeln!(out)?;
     out.flush()
 }

@@ -1,9 +1,9 @@
-//! How a verb's error becomes a message and an exit status.
+//! Turns a command's error into a message on standard error and an exit status.
 //!
-//! Verbs write with `writeln!` and pass its error up, since `println!` panics on a closed pipe.
+//! Commands write with `writeln!` and return its error, since `println!` panics on a closed pipe.
 
 use std::error::Error;
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -11,7 +11,8 @@ use tp_client::ErrorKind;
 use tp_discovery::ResolveError;
 
 /// Bad usage or configuration, which exits with 2 rather than 1.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct Usage(pub String);
 
 impl Usage {
@@ -20,20 +21,12 @@ impl Usage {
     }
 }
 
-impl Display for Usage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl Error for Usage {}
-
 /// Writes a line for the user to standard error, if that is still open.
 pub fn note(message: impl Display) {
     let _ = tp_runtime::logging::Stderr.write_all(format!("{message}\n").as_bytes());
 }
 
-/// Tells the user what went wrong, and gives the exit status.
+/// Prints the error, and returns the exit status.
 pub fn report(error: &anyhow::Error) -> ExitCode {
     if is_closed_output(error) {
         return ExitCode::SUCCESS;
@@ -42,8 +35,8 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     if is_usage(error) { ExitCode::from(2) } else { ExitCode::FAILURE }
 }
 
-/// Only a bare I/O error counts. A broken pipe inside another error is a lost connection, and to
-/// pass over that would report success for messages that were never stored.
+/// Only a bare I/O error counts. A broken pipe inside another error is a lost connection, and
+/// ignoring that would report success for messages that were never stored.
 fn is_closed_output(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
@@ -55,10 +48,22 @@ fn is_usage(error: &anyhow::Error) -> bool {
     error.is::<Usage>() || error.chain().any(is_bad_address)
 }
 
-/// Makes a fault in what was typed exit with 2.
+/// Turns an invalid argument into a [`Usage`] error, which exits with 2.
 pub fn classify(error: tp_client::Error) -> anyhow::Error {
     match error.kind() {
         ErrorKind::Invalid => Usage::new(error).into(),
         _ => error.into(),
     }
+}
+
+/// Fails a subscriber that has reported `losses`, even if its output closed, which is no error.
+pub fn check_lossless(
+    printed: anyhow::Result<()>,
+    is_lossless: bool,
+    losses: &str,
+) -> anyhow::Result<()> {
+    if !is_lossless && printed.as_ref().err().is_none_or(|error| error.is::<io::Error>()) {
+        anyhow::bail!("messages may have been missed: see the {losses} above");
+    }
+    printed
 }

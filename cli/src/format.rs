@@ -1,10 +1,10 @@
-//! How a message is printed, whether it comes from a stream or from the bus.
+//! Formats a message from a stream or the bus as text, JSON, raw bytes or CSV, for `--format`.
 
 use std::io::{self, BufWriter, StdoutLock, Write};
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use tp_client::{Encoding, Fields, Message, bus};
-use tp_table::{Exporter, Heading};
+use tp_table::{Exporter, MessageHeader};
 
 use crate::failure::{Usage, note};
 use crate::render::{Json, write_escaped};
@@ -73,7 +73,7 @@ impl Formatter {
             Format::Json => serde_json::to_writer(&mut *out, &Object(message))?,
             Format::Raw => out.write_all(message.payload())?,
             Format::Csv => {
-                let notes = self.csv.write(out, &message.heading(), &as_fields(message))?;
+                let notes = self.csv.write(out, &message.header(), &as_fields(message))?;
                 notes.into_iter().for_each(note_on_csv);
                 return Ok(());
             }
@@ -93,7 +93,7 @@ fn note_on_csv(text: String) {
     note(format_args!("csv: {text}"));
 }
 
-/// Any other payload is one field, named as in JSON.
+/// A payload that is not typed fields becomes one field, named as in the JSON format.
 fn as_fields(message: &impl Printable) -> Fields {
     fields_of(message).unwrap_or_else(|| match text_of(message) {
         Some(text) => Fields::new().with("payload", text),
@@ -101,11 +101,11 @@ fn as_fields(message: &impl Printable) -> Fields {
     })
 }
 
-/// A payload, behind a header that differs between streams and the bus.
+/// A message from a stream or from the bus, whose headers differ.
 pub trait Printable {
     fn encoding(&self) -> Encoding;
     fn payload(&self) -> &[u8];
-    fn heading(&self) -> Heading<'_>;
+    fn header(&self) -> MessageHeader<'_>;
     fn serialize_header<M: SerializeMap>(&self, object: &mut M) -> Result<(), M::Error>;
 }
 
@@ -118,8 +118,12 @@ impl Printable for Message {
         self.payload()
     }
 
-    fn heading(&self) -> Heading<'_> {
-        Heading { position: Some(self.position().get()), time: self.time(), topic: self.topic() }
+    fn header(&self) -> MessageHeader<'_> {
+        MessageHeader {
+            position: Some(self.position().get()),
+            time: self.time(),
+            topic: self.topic(),
+        }
     }
 
     fn serialize_header<M: SerializeMap>(&self, object: &mut M) -> Result<(), M::Error> {
@@ -141,8 +145,8 @@ impl Printable for bus::Message {
         self.payload()
     }
 
-    fn heading(&self) -> Heading<'_> {
-        Heading { position: None, time: self.time(), topic: self.subject() }
+    fn header(&self) -> MessageHeader<'_> {
+        MessageHeader { position: None, time: self.time(), topic: self.subject() }
     }
 
     fn serialize_header<M: SerializeMap>(&self, object: &mut M) -> Result<(), M::Error> {
@@ -163,7 +167,7 @@ fn fields_of(message: &impl Printable) -> Option<Fields> {
 }
 
 fn write_text(out: &mut impl Write, message: &impl Printable) -> io::Result<()> {
-    let Heading { position, time, topic } = message.heading();
+    let MessageHeader { position, time, topic } = message.header();
     position.map_or(Ok(()), |position| write!(out, "{position} "))?;
     write!(out, "{time} {topic} ")?;
     if let Some(text) = text_of(message) {

@@ -1,4 +1,4 @@
-//! The `tpo` command, one module a verb.
+//! The `tpo` command line. This file parses the arguments and runs the subcommand's module.
 //!
 //! Data goes to standard output and everything else to standard error. The exit status is 0 when
 //! done, 1 when failed, and 2 for bad usage or configuration.
@@ -32,8 +32,9 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{Parser, Subcommand};
+use futures_util::FutureExt;
 
-pub use crate::bus::ft::keeper::{NAME as KEEPER_NAME, main as keeper_main};
+pub use crate::bus::ft::watchdog::{NAME as WATCHDOG_NAME, main as watchdog_main};
 use crate::failure::Usage;
 
 /// A tickerplant and message bus. Streams put messages into one order, store them, and serve them
@@ -41,16 +42,16 @@ use crate::failure::Usage;
 #[derive(Parser)]
 #[command(name = "tpo", version)]
 struct Cli {
-    // Lets `--discovery` stand before the verb: clap hands the value on to the verb's `NodeArgs`.
+    // Allows `--discovery` before the subcommand: clap passes the value on to its `NodeArgs`.
     #[arg(long, global = true, hide = true)]
     discovery: Option<String>,
 
     #[command(subcommand)]
-    verb: Verb,
+    command: Command,
 }
 
 #[derive(Subcommand)]
-enum Verb {
+enum Command {
     /// Write a first ems.yaml, and with --secure a certificate and a user too
     Init(init::Args),
     /// Run a node in the foreground
@@ -93,24 +94,25 @@ enum Verb {
     Man(man::Args),
 }
 
-impl Verb {
+impl Command {
+    /// Each future is boxed, so that the compiler does not optimize them all as one function.
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Init(args) => init::run(args),
-            Self::Start(args) => start::run(args).await,
+            Self::Start(args) => start::run(args).boxed_local().await,
             Self::Check(args) => check::run(args),
-            Self::Reload(args) => reload::run(args).await,
-            Self::Status(args) => status::run(args).await,
-            Self::Pub(args) => publish::run(args).await,
-            Self::Sub(args) => subscribe::run(args).await,
-            Self::Import(args) => import::run(*args).await,
+            Self::Reload(args) => reload::run(args).boxed_local().await,
+            Self::Status(args) => status::run(args).boxed_local().await,
+            Self::Pub(args) => publish::run(args).boxed_local().await,
+            Self::Sub(args) => subscribe::run(args).boxed_local().await,
+            Self::Import(args) => import::run(*args).boxed_local().await,
             Self::Sample(args) => sample::run(args),
-            Self::Bus(action) => bus::run(action).await,
-            Self::Stream(action) => stream::run(action).await,
-            Self::Dedup(action) => dedup::run(action).await,
-            Self::Cursor(action) => cursor::run(action).await,
+            Self::Bus(action) => bus::run(action).boxed_local().await,
+            Self::Stream(action) => stream::run(action).boxed_local().await,
+            Self::Dedup(action) => dedup::run(action).boxed_local().await,
+            Self::Cursor(action) => cursor::run(action).boxed_local().await,
             Self::Log(action) => log::run(action),
-            Self::Bench(args) => bench::run(args).await,
+            Self::Bench(args) => bench::run(args).boxed_local().await,
             Self::Completions(args) => completions::run(args),
             Self::Man(args) => man::run(args),
         }
@@ -125,13 +127,13 @@ pub fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {
-    let is_node = matches!(cli.verb, Verb::Start(_));
+    let is_node = matches!(cli.command, Command::Start(_));
     if is_node && cli.discovery.is_some() {
         let advice = "--discovery is for clients; set a node's address in ems.yaml, as in \
                       `discovery: {listen: 127.0.0.1:7301}`";
         return Err(Usage::new(advice).into());
     }
-    if let Verb::Start(args) = &cli.verb {
+    if let Command::Start(args) = &cli.command {
         // The supervisor runs under the same limits as its workers.
         tp_runtime::allocator::tune_allocator();
         tp_runtime::logging::init_server(args.log_format);
@@ -139,7 +141,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         tp_runtime::logging::init("warn", Default::default());
     }
     let runtime = tokio::runtime::Runtime::new().context("cannot start the async runtime")?;
-    let outcome = runtime.block_on(cli.verb.run());
+    let outcome = runtime.block_on(cli.command.run());
     // A thread that is blocked on standard input must not hold up the exit.
     runtime.shutdown_background();
     outcome

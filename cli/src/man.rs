@@ -1,4 +1,4 @@
-//! `tpo man`: writes a manual page for each verb, for packagers.
+//! `tpo man` writes a manual page for each subcommand, for packagers.
 
 use std::fs;
 use std::path::PathBuf;

@@ -1,4 +1,5 @@
-//! The options that say which node a command talks to, and how it signs in.
+//! The options that select a node and authenticate to it, and a helper that sends an admin request
+//! to every listed node.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -51,44 +52,46 @@ impl NodeArgs {
     }
 }
 
-pub type Admin = AdminClient<NodeChannel>;
+pub type NodeAdmin = AdminClient<NodeChannel>;
 
-/// How long a node has to show that it is there, and then to stop and start its workers.
-const GREETING_TIME: Duration = Duration::from_secs(3);
-const COMMAND_TIME: Duration = Duration::from_secs(90);
+/// How long a node has to respond at all, and then to stop and start its workers.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(90);
 
-/// Gives a command to every listed node. Each answer comes behind a prefix for its lines, which
-/// names the node if there are several. Nodes that are silent are noted, and make the flag false.
+/// Sends a request to every listed node. Returns each response with a prefix for its output lines,
+/// which names the node if there are several, and whether all nodes responded. It warns about those
+/// that did not.
 pub async fn command_all<T, F>(
     resolver: &Resolver,
-    command: impl Fn(Admin) -> F,
+    command: impl Fn(NodeAdmin) -> F,
 ) -> Result<(Vec<(String, Result<T, Status>)>, bool), ResolveError>
 where
     F: Future<Output = Result<Response<T>, Status>>,
 {
     let (nodes, command) = (resolver.nodes(), &command);
     let each = nodes.iter().map(|node| async move {
-        node.greet(GREETING_TIME).await?;
-        let call =
-            |channel| async { Ok(command(Admin::new(channel)).await.map(Response::into_inner)) };
+        node.greet(PROBE_TIMEOUT).await?;
+        let call = |channel| async {
+            Ok(command(NodeAdmin::new(channel)).await.map(Response::into_inner))
+        };
         let prefix = if nodes.len() > 1 { format!("{node}: ") } else { String::new() };
-        node.call(COMMAND_TIME, call).await.map(|answer| (prefix, answer))
+        node.call(COMMAND_TIMEOUT, call).await.map(|response| (prefix, response))
     });
-    let (mut answers, mut silent) = (Vec::new(), Vec::new());
-    for answer in join_all(each).await {
-        match answer {
-            Ok(answer) => answers.push(answer),
-            Err(silence) => silent.push(silence),
+    let (mut responses, mut unreachable) = (Vec::new(), Vec::new());
+    for response in join_all(each).await {
+        match response {
+            Ok(response) => responses.push(response),
+            Err(failure) => unreachable.push(failure),
         }
     }
-    if answers.is_empty() {
-        return Err(ResolveError::unanswered(silent));
+    if responses.is_empty() {
+        return Err(ResolveError::unanswered(unreachable));
     }
-    silent.iter().for_each(|silence| note(format_args!("tpo: {}", silence.warning())));
-    Ok((answers, silent.is_empty()))
+    unreachable.iter().for_each(|failure| note(format_args!("tpo: {}", failure.warning())));
+    Ok((responses, unreachable.is_empty()))
 }
 
-/// Says what state a command has left a stream in, and gives the exit status for that.
+/// Prints the state that a command has left a stream in, and returns the matching exit status.
 pub fn report_state(prefix: &str, stream: &StreamState) -> u8 {
     let StreamState { name, state, error } = stream;
     match error {

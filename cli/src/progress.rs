@@ -1,4 +1,4 @@
-//! A progress bar on standard error, for work that turns out to be long.
+//! Draws a progress bar on standard error, once an operation has run for half a second.
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};

@@ -1,4 +1,4 @@
-//! `tpo reload`: has each listed node read its `ems.yaml` again.
+//! `tpo reload` asks each listed node to read its `ems.yaml` again, and prints what changed.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -18,14 +18,14 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let resolver = args.node.resolver()?;
     let reload =
-        |mut admin: crate::node::Admin| async move { admin.reload(ReloadRequest {}).await };
-    let (answers, all_answered) = command_all(&resolver, reload).await?;
+        |mut admin: crate::node::NodeAdmin| async move { admin.reload(ReloadRequest {}).await };
+    let (responses, all_answered) = command_all(&resolver, reload).await?;
     let mut worst = u8::from(!all_answered);
-    for (prefix, answer) in answers {
-        match answer {
+    for (prefix, response) in responses {
+        match response {
             Ok(reloaded) => {
                 for line in &reloaded.changes {
-                    // The exit status matters more than a reader that has gone.
+                    // Ignore a closed standard output, so that the exit status is still reported.
                     let _ = writeln!(io::stdout(), "{prefix}{line}");
                 }
                 let named = |BusState { state, error }| StreamState {

@@ -1,7 +1,9 @@
-//! How the commands show text that others have written, and tables.
+//! Helpers for terminal output, which escape untrusted text and lay out tables.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 
+use comfy_table::{Table, presets};
 pub use tp_proto::fields::Json;
 
 /// Whether a character could move the cursor, command the terminal or reorder the line.
@@ -32,32 +34,48 @@ fn write_safely<W: Write>(
     out.write_all(&text.as_bytes()[written..])
 }
 
-/// Clients choose their own names, and must not drive the operator's terminal with them.
+/// Replaces unsafe characters. Clients choose their own names, and must not control the operator's
+/// terminal with them.
 pub fn printable(text: &str) -> String {
     text.replace(is_unsafe, "\u{fffd}")
 }
 
-pub fn table<const N: usize>(
-    columns: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-) -> String {
-    let rows = rows.map(|row| row.map(|cell| printable(&cell)));
-    let rows: Vec<_> = std::iter::once(columns.map(String::from)).chain(rows).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|n| rows.iter().map(|row| row[n].chars().count()).max().unwrap_or(0));
-    let mut text = String::new();
+/// Lays out left-aligned columns, two spaces apart, with unsafe characters replaced. `columns` is
+/// a comma-separated list of their headings.
+pub fn table<const N: usize>(columns: &str, rows: impl Iterator<Item = [String; N]>) -> String {
+    debug_assert_eq!(columns.split(", ").count(), N);
+    layout(columns, &mut rows.map(Vec::from))
+}
+
+/// The body of [`table`], kept apart so that it is compiled only once.
+fn layout(columns: &str, rows: &mut dyn Iterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(columns.split(", "));
     for row in rows {
-        let mut line = String::new();
-        for (cell, width) in row.iter().zip(widths) {
-            line += cell;
-            line += &" ".repeat(width + 2 - cell.chars().count());
-        }
-        text += line.trim_end();
-        text.push('\n');
+        table.add_row(row.iter().map(|cell| printable(cell)));
     }
-    text
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt() + "\n"
+}
+
+/// Makes a row for [`table`] from values that implement `Display`.
+macro_rules! cells {
+    ($($cell:expr),* $(,)?) => { [$($cell.to_string()),*] };
+}
+pub(crate) use cells;
+
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".to_owned(), |it| it.to_string())
 }
 
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[test]
+fn wide_characters_line_up() {
+    let rows = [cells!["東京", 1], cells![" a", ""]];
+    assert_eq!(table("A, B", rows.into_iter()), "A     B\n東京  1\n a\n");
 }

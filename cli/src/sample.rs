@@ -1,4 +1,4 @@
-//! `tpo sample`: made-up trades, to try `tpo import` on.
+//! `tpo sample` prints made-up trades as CSV, to try `tpo import` on.
 
 use std::io::Write;
 use std::process::ExitCode;

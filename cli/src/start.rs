@@ -1,4 +1,4 @@
-//! `tpo start`: runs a node in the foreground.
+//! `tpo start` loads the configuration and runs a node in the foreground.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;

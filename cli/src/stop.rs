@@ -1,4 +1,5 @@
-//! What ends a subscribing command from outside: a signal, or a reader that has gone.
+//! Tells a long-running command when to stop: on a signal, or when the reader of its standard
+//! output has closed the pipe.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -11,17 +12,17 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::sync::watch;
 use tp_runtime::process::stop_signal;
 
-/// How long a reader has to take the last output, after a signal.
-pub const FLUSH_TIME: Duration = Duration::from_secs(1);
+/// How long the last output may take to be written, after a signal.
+pub const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Stop {
+pub enum StopReason {
     Signal,
     OutputClosed,
 }
 
-/// Is raised when it is time to stop.
-pub type StopFlag = watch::Receiver<Option<Stop>>;
+/// Changes to `Some` when it is time to stop.
+pub type StopFlag = watch::Receiver<Option<StopReason>>;
 
 /// After a signal, the command has `grace` in which to end.
 pub fn watch_for_stop(grace: Duration) -> anyhow::Result<StopFlag> {
@@ -30,7 +31,7 @@ pub fn watch_for_stop(grace: Duration) -> anyhow::Result<StopFlag> {
     let watch = move || {
         // Otherwise `tpo sub | head -1` would last until the stream's next message.
         if is_output_closed(PollTimeout::NONE) {
-            on_close.send_replace(Some(Stop::OutputClosed));
+            on_close.send_replace(Some(StopReason::OutputClosed));
         }
     };
     std::thread::Builder::new().spawn(watch).context("cannot watch the output")?;
@@ -43,27 +44,28 @@ pub fn watch_for_signal(grace: Duration) -> anyhow::Result<StopFlag> {
     raise_on_signal(on_signal, grace).map(|()| stop)
 }
 
-fn raise_on_signal(flag: watch::Sender<Option<Stop>>, grace: Duration) -> anyhow::Result<()> {
+fn raise_on_signal(flag: watch::Sender<Option<StopReason>>, grace: Duration) -> anyhow::Result<()> {
     let signal = stop_signal().context("cannot watch for signals")?;
     tokio::spawn(async move {
         signal.await;
-        flag.send_replace(Some(Stop::Signal));
-        // The command is still here only if it is blocked in a write, which nothing else can end.
+        flag.send_replace(Some(StopReason::Signal));
+        // The command is still running only if it is blocked in a write, which nothing else ends.
         tokio::time::sleep(grace).await;
         std::process::exit(1);
     });
     Ok(())
 }
 
-/// A script must not take part of a range for all of it.
-pub fn ending(stop: &StopFlag, is_bounded: bool) -> anyhow::Result<ExitCode> {
-    if is_bounded && *stop.borrow() == Some(Stop::Signal) {
+/// Fails if a signal interrupted a bounded read, so that a script cannot mistake part of the output
+/// for all of it.
+pub fn exit_status(stop: &StopFlag, is_bounded: bool) -> anyhow::Result<ExitCode> {
+    if is_bounded && *stop.borrow() == Some(StopReason::Signal) {
         bail!("interrupted before the end, so the output is not complete");
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// Whether it is, or comes to be within `wait`.
+/// Whether standard output is closed, or closes within `wait`.
 pub fn is_output_closed(wait: PollTimeout) -> bool {
     let stdout = io::stdout();
     loop {

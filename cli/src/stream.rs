@@ -1,18 +1,18 @@
-//! `tpo stream`: acts on one stream of a running node.
+//! `tpo stream` stops, starts, restarts, resets or rolls one stream of a running node.
 
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::Subcommand;
-use tonic::{Code, Response, Status};
+use tonic::Code;
 use tp_discovery::grpc::admin::{
-    ResetStreamRequest, RestartStreamRequest, StartStreamRequest, StopStreamRequest, StreamState,
+    ResetStreamRequest, RestartStreamRequest, StartStreamRequest, StopStreamRequest,
 };
 use tp_orchestrator::StreamStatus;
 
 use crate::args::AdminArgs;
 use crate::failure::note;
-use crate::node::{Admin, NodeArgs, command_all, report_state};
+use crate::node::{NodeAdmin, NodeArgs, command_all, report_state};
 use crate::status::gather;
 
 #[derive(Subcommand)]
@@ -37,72 +37,54 @@ pub struct Target {
     node: NodeArgs,
 }
 
-pub async fn run(mut action: Action) -> anyhow::Result<ExitCode> {
-    if let Action::Stop(target) | Action::Restart(target) = &mut action {
-        target.spare_standbys().await?;
-    }
-    match action {
-        Action::Stop(it) => {
-            it.direct(async |mut node, name| node.stop_stream(StopStreamRequest { name }).await)
-                .await
-        }
-        Action::Start(it) => {
-            it.direct(async |mut node, name| node.start_stream(StartStreamRequest { name }).await)
-                .await
-        }
-        Action::Restart(it) => {
-            it.direct(async |mut node, name| {
-                node.restart_stream(RestartStreamRequest { name }).await
-            })
-            .await
-        }
-        Action::Reset(it) => {
-            it.direct(async |mut node, name| node.reset_stream(ResetStreamRequest { name }).await)
-                .await
-        }
+pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
+    let (stream, node) = match &action {
+        Action::Stop(it) | Action::Restart(it) => (&it.stream, it.without_standbys().await?),
+        Action::Start(it) | Action::Reset(it) => (&it.stream, it.node.clone()),
         Action::Roll(stream) => {
             let rolled = stream.admin()?.roll().await?;
-            note(format_args!(
-                "roll {}: the new day starts at position {}",
-                rolled.number, rolled.next
-            ));
-            Ok(ExitCode::SUCCESS)
+            let (number, next) = (rolled.number, rolled.next);
+            note(format_args!("roll {number}: the new day starts at position {next}"));
+            return Ok(ExitCode::SUCCESS);
+        }
+    };
+    let resolver = node.resolver()?;
+    // This refuses an unknown name, and one that means different streams on two nodes.
+    resolver.resolve(stream).await?;
+    let call = async |mut node: NodeAdmin| {
+        let name = stream.clone();
+        match action {
+            Action::Stop(_) => node.stop_stream(StopStreamRequest { name }).await,
+            Action::Start(_) => node.start_stream(StartStreamRequest { name }).await,
+            Action::Restart(_) => node.restart_stream(RestartStreamRequest { name }).await,
+            Action::Reset(_) => node.reset_stream(ResetStreamRequest { name }).await,
+            Action::Roll(_) => unreachable!("a roll is sent to the worker, above"),
+        }
+    };
+    let mut worst = None;
+    for (prefix, response) in command_all(&resolver, &call).await?.0 {
+        match response {
+            Ok(stream) => worst = worst.max(Some(report_state(&prefix, &stream))),
+            Err(status) if status.code() == Code::NotFound => {}
+            Err(status) => anyhow::bail!("{prefix}{}", status.message()),
         }
     }
+    worst.map(ExitCode::from).context("the stream's node has gone; see `tpo status`")
 }
 
 impl Target {
-    /// Of several nodes that share a replicated stream, leaves only the one that runs it.
-    async fn spare_standbys(&mut self) -> anyhow::Result<()> {
-        let resolver = self.node.resolver()?;
+    /// If several of the nodes share a replicated stream, selects only the one that runs it.
+    async fn without_standbys(&self) -> anyhow::Result<NodeArgs> {
+        let (resolver, mut nodes) = (self.node.resolver()?, self.node.clone());
         if resolver.nodes().len() > 1 {
             let (status, _) = gather(&resolver, Some(&self.stream)).await?;
             let runs_it =
                 |it: &StreamStatus| it.stats.replica.is_some() && it.process.endpoint.is_some();
             if let Some(node) = status.streams.into_iter().find(runs_it).and_then(|it| it.node) {
                 note(format_args!("{} is replicated, and runs on {node}", self.stream));
-                self.node.discovery = node;
+                nodes.discovery = node;
             }
         }
-        Ok(())
-    }
-
-    async fn direct(
-        self,
-        call: impl AsyncFn(Admin, String) -> Result<Response<StreamState>, Status>,
-    ) -> anyhow::Result<ExitCode> {
-        let resolver = self.node.resolver()?;
-        // This refuses an unknown name, and one that means different streams on two nodes.
-        resolver.resolve(&self.stream).await?;
-        let (answers, _) = command_all(&resolver, |node| call(node, self.stream.clone())).await?;
-        let mut worst = None;
-        for (prefix, answer) in answers {
-            match answer {
-                Ok(stream) => worst = worst.max(Some(report_state(&prefix, &stream))),
-                Err(status) if status.code() == Code::NotFound => {}
-                Err(status) => anyhow::bail!("{prefix}{}", status.message()),
-            }
-        }
-        worst.map(ExitCode::from).context("the stream's node has gone; see `tpo status`")
+        Ok(nodes)
     }
 }

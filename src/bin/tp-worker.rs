@@ -1,4 +1,5 @@
-//! A worker that serves one directory alone, with no supervisor and no discovery.
+//! The standalone `tp-worker` program, which serves one stream's directory with no supervisor and
+//! no discovery.
 
 fn main() -> std::process::ExitCode {
     tp_worker::main()

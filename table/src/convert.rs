@@ -1,16 +1,16 @@
-//! A cell as the value of its column's type.
+//! Converts a cell to a value of its column's type, or explains why it does not fit.
 
 use tp_proto::fields::{Value, Writer};
 use tp_proto::time::Timestamp;
 
-use crate::cell::{self, Kind};
-use crate::error::{Fault, show};
-use crate::guess::Tally;
-use crate::number::{Decimal, Number};
-use crate::rows::{Cell, Form};
+use crate::error::{RowError, quote};
+use crate::infer::ColumnStats;
+use crate::number::{DecimalMark, Number};
+use crate::rows::{Cell, CellForm};
 use crate::schema::{Column, Schema};
+use crate::{ColumnType, cell};
 
-/// Text is only ever borrowed.
+/// A converted cell. Text is borrowed, to avoid a copy.
 pub(crate) enum Typed<'a> {
     Text(&'a str),
     Other(Value),
@@ -18,10 +18,10 @@ pub(crate) enum Typed<'a> {
 
 impl Typed<'_> {
     #[inline]
-    pub fn write(&self, out: &mut Writer<'_>) -> Result<(), Fault> {
+    pub fn write(&self, out: &mut Writer<'_>) -> Result<(), RowError> {
         match self {
             Self::Text(text) => out.text(text),
-            Self::Other(value) => out.value(value).map_err(Fault::new)?,
+            Self::Other(value) => out.value(value).map_err(RowError::new)?,
         }
         Ok(())
     }
@@ -35,30 +35,30 @@ pub(crate) struct Converter {
 
 impl Converter {
     #[inline]
-    pub fn convert<'a>(&mut self, cell: Cell<'a>, line: u64) -> Result<Typed<'a>, Fault> {
-        if cell.form == Form::Null {
+    pub fn convert<'a>(&mut self, cell: Cell<'a>, line: u64) -> Result<Typed<'a>, RowError> {
+        if cell.form == CellForm::Null {
             return Ok(Typed::Other(Value::Null));
         }
         let Column { kind, is_declared, .. } = self.schema.columns[cell.column];
-        let kind = kind.unwrap_or_else(|| self.settle(cell, line));
-        // What is written as text becomes something else only on the user's word.
-        let is_loose = is_declared || matches!(cell.form, Form::Any | Form::Literal);
+        let kind = kind.unwrap_or_else(|| self.infer_late(cell, line));
+        // A cell that is marked as text is parsed as another type only if the user declared it.
+        let may_parse = is_declared || matches!(cell.form, CellForm::Any | CellForm::Literal);
         let value = match kind {
-            Kind::Text if is_declared || cell.form != Form::Nested => {
+            ColumnType::Text if is_declared || cell.form != CellForm::Nested => {
                 return Ok(Typed::Text(cell.text));
             }
-            Kind::Json if cell.form == Form::String => return Ok(Typed::Text(cell.text)),
-            Kind::Json => {
-                Some(cell::nested(cell.text, 1).map_err(|why| Fault::at(cell.column, why))?)
+            ColumnType::Json if cell.form == CellForm::String => return Ok(Typed::Text(cell.text)),
+            ColumnType::Json => {
+                Some(cell::nested(cell.text, 1).map_err(|why| RowError::at(cell.column, why))?)
             }
-            Kind::Time if is_loose || cell.form == Form::String => {
+            ColumnType::Time if may_parse || cell.form == CellForm::String => {
                 Some(self.time(cell, is_declared)?.into())
             }
-            Kind::Bool if is_loose => cell::boolean(cell.text).map(Value::Bool),
-            Kind::Int if is_loose => {
+            ColumnType::Bool if may_parse => cell::boolean(cell.text).map(Value::Bool),
+            ColumnType::Int if may_parse => {
                 self.number(cell, is_declared)?.and_then(Number::whole).map(cell::integer)
             }
-            Kind::Float if is_loose => {
+            ColumnType::Float if may_parse => {
                 let number =
                     self.number(cell, is_declared)?.filter(|it| it.is_exact || is_declared);
                 if number.is_some_and(|it| !it.is_exact) {
@@ -68,49 +68,49 @@ impl Converter {
             }
             _ => None,
         };
-        value.map(Typed::Other).ok_or_else(|| misfit(cell, kind))
+        value.map(Typed::Other).ok_or_else(|| mismatch(cell, kind))
     }
 
     /// A column that was empty in the first rows takes the type of its first value.
     #[cold]
-    fn settle(&mut self, cell: Cell<'_>, line: u64) -> Kind {
-        let mut tally = Tally::default();
-        tally.add(cell, line, &self.schema.clock, None);
-        let kind = tally.kind(self.schema.decimal.unwrap_or(Decimal::Point));
-        *self.schema.columns[cell.column].kind.insert(kind.map_or(Kind::Text, |it| it.0))
+    fn infer_late(&mut self, cell: Cell<'_>, line: u64) -> ColumnType {
+        let mut stats = ColumnStats::default();
+        stats.add(cell, line, &self.schema.time_parser, None);
+        let kind = stats.kind(self.schema.decimal.unwrap_or(DecimalMark::Point));
+        *self.schema.columns[cell.column].kind.insert(kind.map_or(ColumnType::Text, |it| it.0))
     }
 
     #[inline]
-    pub fn number(&self, cell: Cell<'_>, is_declared: bool) -> Result<Option<Number>, Fault> {
-        let Schema { decimal, has_open_points, .. } = self.schema;
-        let is_open = || {
-            Decimal::Comma.is_in(cell.text)
-                || (has_open_points
-                    && Decimal::Point.is_in(cell.text)
-                    && cell::number(cell, Decimal::Comma).is_some())
+    pub fn number(&self, cell: Cell<'_>, is_declared: bool) -> Result<Option<Number>, RowError> {
+        let Schema { decimal, has_ambiguous_points, .. } = self.schema;
+        let is_ambiguous = || {
+            DecimalMark::Comma.is_in(cell.text)
+                || (has_ambiguous_points
+                    && DecimalMark::Point.is_in(cell.text)
+                    && cell::number(cell, DecimalMark::Comma).is_some())
         };
-        if decimal.is_none() && is_open() {
+        if decimal.is_none() && is_ambiguous() {
             let advice = "is the first number with a mark; pass --decimal point or --decimal comma";
-            return Err(Fault::at(cell.column, format_args!("{} {advice}", show(cell.text))));
+            return Err(RowError::at(cell.column, format_args!("{} {advice}", quote(cell.text))));
         }
-        let number = cell::number(cell, self.schema.decimal.unwrap_or(Decimal::Point));
+        let number = cell::number(cell, self.schema.decimal.unwrap_or(DecimalMark::Point));
         Ok(number.filter(|it| is_declared || !it.is_code))
     }
 
     #[inline]
-    pub fn time(&self, cell: Cell<'_>, is_declared: bool) -> Result<Timestamp, Fault> {
-        let reading = self.schema.clock.read(cell.text, is_declared);
-        reading
-            .map(|(time, _)| time)
-            .map_err(|fault| Fault::at(cell.column, format_args!("{} {fault}", show(cell.text))))
+    pub fn time(&self, cell: Cell<'_>, is_declared: bool) -> Result<Timestamp, RowError> {
+        let reading = self.schema.time_parser.read(cell.text, is_declared);
+        reading.map(|(time, _)| time).map_err(|error| {
+            RowError::at(cell.column, format_args!("{} {error}", quote(cell.text)))
+        })
     }
 }
 
 #[cold]
-fn misfit(cell: Cell<'_>, kind: Kind) -> Fault {
+fn mismatch(cell: Cell<'_>, kind: ColumnType) -> RowError {
     let advice = "mend it, or see --types and --null";
-    Fault::at(
+    RowError::at(
         cell.column,
-        format_args!("{} does not fit the column's type, {kind}; {advice}", show(cell.text)),
+        format_args!("{} does not fit the column's type, {kind}; {advice}", quote(cell.text)),
     )
 }

@@ -1,4 +1,4 @@
-//! What can be wrong with a table, or with what was said about it.
+//! The errors of reading a table: those that end the read, and those that affect only one row.
 
 use std::{fmt, io};
 
@@ -10,17 +10,17 @@ pub enum Error {
     /// The options do not suit this table.
     #[error("{0}")]
     Usage(String),
-    /// It is no table, or it leaves open a question that a flag must settle.
+    /// The input is not a table, or has an ambiguity that a flag must resolve.
     #[error("{0}")]
     Content(String),
 }
 
-/// A row that gives no message. The rows after it can still be read.
+/// A row that cannot be converted to a message. The rows after it can still be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BadRow {
     /// The line on which it begins, counting from 1.
     pub line: u64,
-    /// The place and the name of the column at fault.
+    /// The index and the name of the column at fault.
     pub column: Option<(usize, String)>,
     pub cause: String,
 }
@@ -37,12 +37,12 @@ impl fmt::Display for BadRow {
 
 /// The cause of a bad row, before it is given a line and a column's name.
 #[derive(Debug)]
-pub(crate) struct Fault {
+pub(crate) struct RowError {
     pub column: Option<usize>,
     pub cause: String,
 }
 
-impl Fault {
+impl RowError {
     pub fn new(cause: impl fmt::Display) -> Self {
         Self { column: None, cause: cause.to_string() }
     }
@@ -57,8 +57,8 @@ impl Fault {
     }
 }
 
-/// A cell's text, quoted and short enough for a message.
-pub(crate) fn show(text: &str) -> String {
+/// Quotes a cell's text, and shortens it for an error message.
+pub(crate) fn quote(text: &str) -> String {
     match text.char_indices().nth(60) {
         Some((end, _)) => format!("{:?}…", &text[..end]),
         None => format!("{text:?}"),

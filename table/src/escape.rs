@@ -1,7 +1,7 @@
-//! Keeping a spreadsheet from running text as a formula.
+//! Decides which CSV cells need escaping, so that a spreadsheet does not run them as formulas.
 //!
-//! Such text gains an apostrophe. So does the same text behind any apostrophes of its own, which
-//! makes taking one off the exact reverse.
+//! An export puts an apostrophe before such text. It does so even if the text already begins with
+//! apostrophes, so that an import can always remove exactly one.
 
 pub(crate) fn is_needed(text: &str) -> bool {
     let text = text.trim_start_matches('\'').trim_start_matches([' ', '\n']);

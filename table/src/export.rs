@@ -1,8 +1,9 @@
-//! Messages as CSV that reads back as the same fields.
+//! Writes messages as CSV that can be imported again as the same fields.
 //!
-//! The columns are the message's header, the fields of the first message or those asked for, and,
-//! unless some were asked for, one for any other fields. Text is quoted wherever it could be
-//! taken for null or for another type, and a table with these first columns is read that way.
+//! The columns are the message header, then the chosen fields. If none were chosen, they are the
+//! first message's fields and a last column for any others. Text is quoted wherever it could be
+//! mistaken for null or another type. An import recognises the header columns, and then treats
+//! quoted cells as text.
 
 use std::io::{self, Write};
 
@@ -11,66 +12,59 @@ use foldhash::HashMap;
 use tp_proto::fields::{Fields, Json, Value};
 use tp_proto::time::Timestamp;
 
-use crate::error::show;
+use crate::error::quote;
 use crate::escape;
-use crate::guess::looks_typed;
+use crate::infer::looks_typed;
 
-pub(crate) const HEADING: [&str; 3] = ["_position", "_time", "_topic"];
+pub(crate) const HEADER_COLUMNS: [&str; 3] = ["_position", "_time", "_topic"];
 pub(crate) const OTHER: &str = "_other";
 
-/// What a row keeps of a message's header.
-pub struct Heading<'a> {
-    /// The bus has none.
+/// The parts of a message's header that are exported.
+pub struct MessageHeader<'a> {
+    /// A bus message has no position.
     pub position: Option<u64>,
     pub time: Timestamp,
     pub topic: &'a str,
 }
 
+#[derive(Default)]
 pub struct Exporter {
     names: Vec<String>,
-    /// Each name's place, once the header is written.
-    places: Option<HashMap<String, usize>>,
+    /// Each column's index, once the header row is written.
+    indexes: Option<HashMap<String, usize>>,
     is_chosen: bool,
     has_escapes: bool,
     /// The first field that had no column, and how many messages have had one.
     others: Option<(String, u64)>,
-    /// Whether there has been a field whose type a cell cannot show.
+    /// Whether a list, nested fields or bytes have been written, whose type a cell cannot show.
     has_flattened: bool,
 }
 
 impl Exporter {
     /// With no `columns`, the first message gives them.
     pub fn new(columns: Vec<String>, has_escapes: bool) -> Self {
-        let is_chosen = !columns.is_empty();
-        Self {
-            names: columns,
-            places: None,
-            is_chosen,
-            has_escapes,
-            others: None,
-            has_flattened: false,
-        }
+        Self { is_chosen: !columns.is_empty(), names: columns, has_escapes, ..Self::default() }
     }
 
-    /// Gives anything that the user should be told at once.
+    /// Writes one row, and returns any warnings for the user.
     pub fn write(
         &mut self,
         out: &mut impl Write,
-        heading: &Heading<'_>,
+        header: &MessageHeader<'_>,
         fields: &Fields,
     ) -> io::Result<Vec<String>> {
         self.begin(out, fields)?;
         let (mut cells, mut others, mut notes) =
             (vec![None; self.names.len()], Vec::new(), Vec::new());
         for (name, value) in fields.iter() {
-            match self.places.as_ref().and_then(|it| it.get(name)) {
-                Some(&place) if cells[place].is_none() => cells[place] = Some(value),
+            match self.indexes.as_ref().and_then(|it| it.get(name)) {
+                Some(&index) if cells[index].is_none() => cells[index] = Some(value),
                 _ => others.push((name.to_owned(), value.clone())),
             }
         }
-        heading.position.map_or(Ok(()), |position| write!(out, "{position}"))?;
-        write!(out, ",{},", heading.time)?;
-        self.write_text(out, heading.topic)?;
+        header.position.map_or(Ok(()), |position| write!(out, "{position}"))?;
+        write!(out, ",{},", header.time)?;
+        self.write_text(out, header.topic)?;
         for (name, value) in self.names.iter().zip(cells) {
             out.write_all(b",")?;
             let value = value.unwrap_or(&Value::Null);
@@ -82,17 +76,17 @@ impl Exporter {
                 notes.push(format!(
                     "lists and nested fields are written as JSON, which `tpo import --types \
                      NAME=json` reads back, and bytes as base64; the first is in {}",
-                    show(name)
+                    quote(name)
                 ));
             }
         }
         if let Some((name, _)) = others.first() {
-            let (name, count) = self.others.get_or_insert_with(|| (show(name), 0));
+            let (name, count) = self.others.get_or_insert_with(|| (quote(name), 0));
             *count += 1;
             if *count == 1 {
                 notes.push(format!(
                     "the field {name} has no column; such fields {}",
-                    fate(self.is_chosen)
+                    describe_others(self.is_chosen)
                 ));
             }
         }
@@ -105,36 +99,36 @@ impl Exporter {
         out.write_all(b"\n").map(|()| notes)
     }
 
-    /// Writes the header if no message has, and gives anything that the user should be told.
+    /// Writes the header row if there was no message, and returns any final warning.
     pub fn finish(&mut self, out: &mut impl Write) -> io::Result<Option<String>> {
         self.begin(out, &Fields::new())?;
         Ok(self.others.as_ref().map(|(name, count)| {
             let messages = if *count == 1 { "message" } else { "messages" };
             format!(
                 "{count} {messages} had other fields, such as {name}, which {}",
-                fate(self.is_chosen)
+                describe_others(self.is_chosen)
             )
         }))
     }
 
     fn begin(&mut self, out: &mut impl Write, first: &Fields) -> io::Result<()> {
-        if self.places.is_some() {
+        if self.indexes.is_some() {
             return Ok(());
         }
         let mut wanted = std::mem::take(&mut self.names);
         if !self.is_chosen {
             // A name that would not read back as itself is left to the last column.
-            let is_plain = |it: &&str| {
-                !it.is_empty() && it.trim() == *it && *it != OTHER && !HEADING.contains(it)
+            let is_simple = |it: &&str| {
+                !it.is_empty() && it.trim() == *it && *it != OTHER && !HEADER_COLUMNS.contains(it)
             };
-            wanted.extend(first.iter().map(|(name, _)| name).filter(is_plain).map(String::from));
+            wanted.extend(first.iter().map(|(name, _)| name).filter(is_simple).map(String::from));
         }
-        let mut places = HashMap::default();
+        let mut indexes = HashMap::default();
         wanted.retain(|name| {
-            !places.contains_key(name) && places.insert(name.clone(), places.len()).is_none()
+            !indexes.contains_key(name) && indexes.insert(name.clone(), indexes.len()).is_none()
         });
-        (self.names, self.places) = (wanted, Some(places));
-        out.write_all(HEADING.join(",").as_bytes())?;
+        (self.names, self.indexes) = (wanted, Some(indexes));
+        out.write_all(HEADER_COLUMNS.join(",").as_bytes())?;
         for name in self.names.iter().map(String::as_str).chain((!self.is_chosen).then_some(OTHER))
         {
             out.write_all(b",")?;
@@ -172,7 +166,7 @@ impl Exporter {
     }
 }
 
-fn fate(is_chosen: bool) -> &'static str {
+fn describe_others(is_chosen: bool) -> &'static str {
     match is_chosen {
         true => "are left out, as --columns asks",
         false => "are in the column _other, as JSON; --columns chooses the columns",

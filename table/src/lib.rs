@@ -1,35 +1,37 @@
-//! Tables as people save them, to typed fields and back.
+//! Reads CSV and JSON tables as messages with typed fields, and writes messages as CSV.
 //!
-//! A [`Table`] turns bytes into rows of cells, having found the encoding, the separator and the
-//! header. From its rows comes a [`Schema`], which gives each column one type. [`Messages`] then
-//! makes a topic and a payload of each row. An [`Exporter`] writes messages as CSV that reads back
-//! as the same fields.
+//! A [`Table`] decodes the input, detects its separator and header, and splits it into rows of
+//! cells. A [`Schema`] is inferred from the rows, and gives each column one type. [`Messages`] then
+//! converts each row to a topic and a payload. An [`Exporter`] writes messages as CSV that reads
+//! back as the same fields.
 //!
-//! Whatever the input cannot settle is an error that names the flag of `tpo import` that does.
+//! Ambiguous input is an error that names the `tpo import` flag which resolves it.
 
 mod cell;
+mod column_type;
 mod convert;
 mod decode;
 mod error;
 mod escape;
 mod export;
-mod guess;
-mod layout;
-mod maker;
+mod fast_path;
+mod infer;
+mod message_builder;
 mod messages;
 mod number;
 mod options;
-mod plain;
 mod rows;
 mod schema;
+mod sniff;
 mod table;
 mod time;
 
-pub use cell::Kind;
+pub use column_type::ColumnType;
 pub use error::{BadRow, Error};
-pub use export::{Exporter, Heading};
-pub use messages::{Message, Messages, Next};
-pub use number::Decimal;
+pub use export::{Exporter, MessageHeader};
+pub use message_builder::Message;
+pub use messages::{Messages, Next};
+pub use number::DecimalMark;
 pub use options::{Format, Options, Types};
 pub use schema::Schema;
 pub use table::Table;

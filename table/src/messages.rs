@@ -1,38 +1,25 @@
-//! A table's messages, one after another.
+//! Iterates over a table's rows as messages. It tries the fast path for each row, and falls back to
+//! the general parser.
 
-use tp_proto::time::Timestamp;
-
-use crate::decode::Charset;
-use crate::maker::Maker;
-use crate::plain::Plain;
-use crate::rows::{Rows, Step, Syntax};
+use crate::fast_path::FastPath;
+use crate::message_builder::{Message, MessageBuilder};
+use crate::rows::{RowReader, Step, Syntax};
 use crate::{BadRow, Error, Options, Schema, Table};
 
-#[derive(Debug, Default)]
-pub struct Message {
-    pub line: u64,
-    pub topic: String,
-    /// From the id field, or else the row's number. Bad rows count, and empty ones do not.
-    pub id: u64,
-    pub time: Option<Timestamp>,
-    /// Typed fields, encoded.
-    pub payload: Vec<u8>,
-}
-
 pub enum Next {
-    /// [`Messages::message`] is the next.
+    /// The next message is in [`Messages::message`].
     Message,
     Bad(BadRow),
-    /// The source has nothing for now.
+    /// The source has no data yet.
     Idle,
     End,
 }
 
 pub struct Messages {
-    rows: Rows,
+    rows: RowReader,
     header: Vec<u8>,
-    maker: Maker,
-    plain: Option<Plain>,
+    builder: MessageBuilder,
+    fast_path: Option<FastPath>,
 }
 
 impl Messages {
@@ -43,47 +30,49 @@ impl Messages {
         options: &Options,
         limit_bytes: usize,
     ) -> Result<Self, Error> {
-        let plain = match &table.rows.syntax {
-            Syntax::Delimited(it) if it.dialect.is_usual() && !table.is_export() => {
-                Plain::new(&schema, it.dialect.separator)
+        let fast_path = match &table.rows.syntax {
+            Syntax::Delimited(it) if it.dialect.allows_fast_path() && !table.is_export() => {
+                FastPath::new(&schema, it.dialect.separator)
             }
             _ => None,
         };
-        let maker = Maker::new(&table, schema, options, limit_bytes)?;
-        Ok(Self { rows: table.rows, header: table.header, maker, plain })
+        let builder = MessageBuilder::new(&table, schema, options, limit_bytes)?;
+        Ok(Self { rows: table.rows, header: table.header, builder, fast_path })
     }
 
     #[inline]
     pub fn read(&mut self) -> Result<Next, Error> {
-        let (maker, input) = (&mut self.maker, self.rows.unread());
-        let Some(length) = self.plain.as_mut().and_then(|it| maker.make_plain(it, input)) else {
-            return self.read_any();
+        let (builder, input) = (&mut self.builder, self.rows.unread());
+        let Some(length) = self.fast_path.as_mut().and_then(|it| builder.build_fast(it, input))
+        else {
+            return self.read_general();
         };
-        maker.rows += 1;
-        maker.message.line = self.rows.pass_line(length);
+        builder.rows += 1;
+        builder.message.line = self.rows.pass_line(length);
         Ok(Next::Message)
     }
 
-    fn read_any(&mut self) -> Result<Next, Error> {
+    fn read_general(&mut self) -> Result<Next, Error> {
         let result = match self.rows.next()? {
             Step::Row(result) => result,
             Step::Idle => return Ok(Next::Idle),
             Step::End => return Ok(Next::End),
         };
-        let Rows { row, names, .. } = &self.rows;
-        self.maker.rows += 1;
-        Ok(match result.and_then(|()| self.maker.make(row, names)) {
+        let RowReader { row, names, .. } = &self.rows;
+        self.builder.rows += 1;
+        Ok(match result.and_then(|()| self.builder.build(row, names)) {
             Ok(()) => Next::Message,
-            Err(fault) => Next::Bad(fault.locate(row.line, names)),
+            Err(error) => Next::Bad(error.locate(row.line, names)),
         })
     }
 
     pub fn has_times(&self) -> bool {
-        self.maker.time.is_some()
+        self.builder.time.is_some()
     }
 
+    #[inline]
     pub fn message(&self) -> &Message {
-        &self.maker.message
+        &self.builder.message
     }
 
     /// The last row as it was written, with no line end.
@@ -91,22 +80,19 @@ impl Messages {
         without_line_end(self.rows.raw())
     }
 
-    /// The same for the header. It is empty if there is none.
+    /// The header row as it was written. It is empty if there is none.
     pub fn raw_header(&self) -> &[u8] {
         without_line_end(&self.header)
     }
 
-    /// What the user should know of the rows so far.
-    pub fn notes(&self) -> Vec<String> {
-        let rounded = self.maker.converter.rounded.map(|(count, line)| {
+    /// A warning about the rows so far, if any numbers were rounded.
+    pub fn notes(&self) -> Option<String> {
+        self.builder.converter.rounded.map(|(count, line)| {
             format!(
                 "a float cannot hold every digit of {count} of the numbers, which are rounded; the \
                  first is on line {line}, and --types could make its column text"
             )
-        });
-        let guessed = (self.rows.charset == Charset::Guessed(encoding_rs::WINDOWS_1252))
-            .then(|| "it is not UTF-8, so it is read as Windows-1252; see --encoding".into());
-        rounded.into_iter().chain(guessed).collect()
+        })
     }
 }
 

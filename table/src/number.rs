@@ -1,4 +1,4 @@
-//! Numbers, with either decimal mark, and with or without marks between the thousands.
+//! Parses numbers with a decimal point or comma, and with or without thousands separators.
 
 use std::str::FromStr;
 
@@ -9,12 +9,12 @@ pub(crate) const POWERS_OF_TEN: [f64; SAFE_DIGITS + 1] =
     [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Decimal {
+pub enum DecimalMark {
     Point,
     Comma,
 }
 
-impl FromStr for Decimal {
+impl FromStr for DecimalMark {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -26,8 +26,8 @@ impl FromStr for Decimal {
     }
 }
 
-impl Decimal {
-    /// Its mark, and the other one, which may then stand between thousands.
+impl DecimalMark {
+    /// Returns the decimal mark, and the other mark, which may then separate thousands.
     fn marks(self) -> (char, char) {
         if self == Self::Point { ('.', ',') } else { (',', '.') }
     }
@@ -42,9 +42,10 @@ pub(crate) struct Number {
     /// Its value, if it is written as an integer and 64 bits hold it.
     pub int: Option<i128>,
     pub float: f64,
-    /// Whether `float` gives back every digit.
+    /// Whether `float` preserves every digit.
     pub is_exact: bool,
-    /// Whether it is more likely a code, which as a number would lose its zeros, plus or length.
+    /// Whether it is probably an identifier, which as a number would lose its leading zeros, its
+    /// plus sign or some digits.
     pub is_code: bool,
 }
 
@@ -57,25 +58,25 @@ impl Number {
 }
 
 #[inline]
-pub(crate) fn parse(text: &str, decimal: Decimal) -> Option<Number> {
-    match short(text.as_bytes(), Some(decimal.marks().0 as u8)) {
+pub(crate) fn parse(text: &str, decimal: DecimalMark) -> Option<Number> {
+    match parse_short(text.as_bytes(), Some(decimal.marks().0 as u8)) {
         Some((number, length)) if length == text.len() => {
             let (int, float) = (number.int().map(i128::from), number.float());
             Some(Number { int, float, is_exact: true, is_code: false })
         }
-        _ => long(text, decimal),
+        _ => parse_long(text, decimal),
     }
 }
 
-/// Nearly every number: a few digits, and perhaps a mark between them.
+/// The common form of a number: up to 15 digits, perhaps with a decimal mark.
 #[derive(Clone, Copy)]
-pub(crate) struct Short {
+pub(crate) struct ShortNumber {
     is_negative: bool,
     digits: i64,
     places: usize,
 }
 
-impl Short {
+impl ShortNumber {
     #[inline]
     pub fn int(self) -> Option<i64> {
         (self.places == 0).then_some(if self.is_negative { -self.digits } else { self.digits })
@@ -89,9 +90,9 @@ impl Short {
     }
 }
 
-/// The number that begins `text`, and its length.
+/// Parses the number at the start of `text`, and also returns its length.
 #[inline]
-pub(crate) fn short(text: &[u8], mark: Option<u8>) -> Option<(Short, usize)> {
+pub(crate) fn parse_short(text: &[u8], mark: Option<u8>) -> Option<(ShortNumber, usize)> {
     let body = text.strip_prefix(b"-").unwrap_or(text);
     let (mut value, whole) = digits(body, 0);
     let (sign, mut places) = (text.len() - body.len(), 0);
@@ -99,7 +100,7 @@ pub(crate) fn short(text: &[u8], mark: Option<u8>) -> Option<(Short, usize)> {
         (value, places) = digits(&body[whole + 1..], value);
     }
     let is_short = whole > 0 && whole + places <= SAFE_DIGITS && (whole == 1 || body[0] != b'0');
-    let number = Short { is_negative: sign == 1, digits: value as i64, places };
+    let number = ShortNumber { is_negative: sign == 1, digits: value as i64, places };
     is_short.then_some((number, sign + whole + places + usize::from(places > 0)))
 }
 
@@ -113,7 +114,7 @@ pub(crate) fn digits(text: &[u8], mut value: u64) -> (u64, usize) {
     (value, count)
 }
 
-fn long(text: &str, decimal: Decimal) -> Option<Number> {
+fn parse_long(text: &str, decimal: DecimalMark) -> Option<Number> {
     let text = text.trim();
     let body = text.strip_prefix(['-', '\u{2212}', '+']).unwrap_or(text);
     let sign = if body.len() < text.len() && !text.starts_with('+') { "-" } else { "" };
@@ -144,7 +145,7 @@ fn long(text: &str, decimal: Decimal) -> Option<Number> {
         && !exponent.is_empty()
         && !exponent.contains(['+', '-']);
     let is_code = is_padded || is_lettered || (is_integer && (int.is_none() || is_telephone));
-    let is_exact = gives_back(float, digits.trim_matches('0'));
+    let is_exact = round_trips(float, digits.trim_matches('0'));
     float.is_finite().then_some(Number { int, float, is_exact, is_code })
 }
 
@@ -162,7 +163,7 @@ fn ungroup(whole: &str, mark: char) -> Option<String> {
 }
 
 /// Whether `float` prints with these significant digits, at its shortest or at their length.
-fn gives_back(float: f64, digits: &str) -> bool {
+fn round_trips(float: f64, digits: &str) -> bool {
     let has_them = |printed: String| {
         let mantissa = printed.bytes().take_while(|&it| it != b'e');
         mantissa.filter(u8::is_ascii_digit).eq(digits.bytes())
@@ -181,7 +182,7 @@ mod tests {
 
     #[test]
     fn a_float_is_exact_only_if_it_keeps_every_digit() {
-        let is_exact = |text| parse(text, Decimal::Point).unwrap().is_exact;
+        let is_exact = |text| parse(text, DecimalMark::Point).unwrap().is_exact;
         for text in ["74.93588199999998", "0.10000000000000001", "1.000000000000000056e-01", "0e9"]
         {
             assert!(is_exact(text), "{text}");
@@ -194,7 +195,7 @@ mod tests {
     #[test]
     fn what_only_resembles_a_number_is_none() {
         for text in ["", "-", ".", "1e", "1e999", "1,23", "0,123", "1.2.3", "--1", "1 2", "INF"] {
-            assert_eq!(parse(text, Decimal::Point), None, "{text}");
+            assert_eq!(parse(text, DecimalMark::Point), None, "{text}");
         }
     }
 
@@ -207,7 +208,7 @@ mod tests {
 
         #[test]
         fn the_short_way_agrees_with_the_long_one(text in r"-?[0-9]{0,8}\.?[0-9]{0,8}") {
-            prop_assert_eq!(parse(&text, Decimal::Point), long(&text, Decimal::Point));
+            prop_assert_eq!(parse(&text, DecimalMark::Point), parse_long(&text, DecimalMark::Point));
         }
     }
 }

@@ -1,11 +1,12 @@
-//! What the user says about a table. Each of these overrides a guess.
+//! The user's options for reading a table. Most override something that is otherwise inferred.
 
 use std::str::FromStr;
 
 use encoding_rs::Encoding;
 use jiff::tz::TimeZone;
 
-use crate::{ClockChange, DateOrder, Decimal, Kind, Template, TimeFormat};
+use crate::time::TimeParser;
+use crate::{ClockChange, ColumnType, DateOrder, DecimalMark, Template, TimeFormat};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -22,7 +23,7 @@ pub struct Options {
     pub types: Types,
     /// Cells that mean null, besides the empty one.
     pub nulls: Vec<String>,
-    pub decimal: Option<Decimal>,
+    pub decimal: Option<DecimalMark>,
     pub date_order: Option<DateOrder>,
     pub time_format: Option<TimeFormat>,
     pub zone: Option<TimeZone>,
@@ -34,6 +35,13 @@ pub struct Options {
     pub dedup: bool,
     /// They must do so only within each topic.
     pub per_topic: bool,
+}
+
+impl Options {
+    pub(crate) fn time_parser(&self) -> TimeParser {
+        let (format, zone) = (self.time_format.clone(), self.zone.clone());
+        TimeParser { order: self.date_order, format, zone, change: self.clock_change }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +66,7 @@ impl FromStr for Format {
 
 /// Types for some columns by name, or for all of them in order.
 #[derive(Clone, Debug, Default)]
-pub struct Types(pub(crate) Vec<(Option<String>, Kind)>);
+pub struct Types(pub(crate) Vec<(Option<String>, ColumnType)>);
 
 impl FromStr for Types {
     type Err = String;

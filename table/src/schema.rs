@@ -1,60 +1,62 @@
-//! A table's types and spellings, from its flags and then from its rows.
+//! Infers a table's schema from the user's options and its rows: each column's type, the decimal
+//! mark and the date order.
 
 use std::fmt;
 
-use crate::decode::Charset;
-use crate::error::show;
-use crate::export::HEADING;
-use crate::guess::{Example, Tally};
-use crate::rows::{Rows, Step, Syntax};
+use encoding_rs::Encoding;
+
+use crate::error::quote;
+use crate::export::HEADER_COLUMNS;
+use crate::infer::{ColumnStats, Example};
+use crate::rows::{RowReader, Step, Syntax};
 use crate::table::FIRST_ROWS;
-use crate::time::{Clock, TimeFault};
-use crate::{DateOrder, Decimal, Error, Kind, Options, Table};
+use crate::time::{TimeError, TimeParser};
+use crate::{ColumnType, DateOrder, DecimalMark, Error, Options, Table};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Column {
     pub name: String,
-    /// There is none until it has had a value.
-    pub kind: Option<Kind>,
+    /// This is `None` until the column has had a value.
+    pub kind: Option<ColumnType>,
     /// Whether a flag gave it its type.
     pub is_declared: bool,
 }
 
-/// All that must be settled before the first message.
+/// Everything that must be decided before the first row is converted.
 #[derive(Clone, Debug)]
 pub struct Schema {
     pub(crate) columns: Vec<Column>,
-    /// There is none if no number has had a mark.
-    pub(crate) decimal: Option<Decimal>,
-    /// Whether a point is as likely to stand between thousands, as it is among semicolons.
-    pub(crate) has_open_points: bool,
-    pub(crate) clock: Clock,
+    /// This is `None` if no number has had a decimal mark.
+    pub(crate) decimal: Option<DecimalMark>,
+    /// Whether a point could as well be a thousands separator, as in a semicolon-separated file.
+    pub(crate) has_ambiguous_points: bool,
+    pub(crate) time_parser: TimeParser,
     syntax: String,
-    charset: Charset,
+    encoding: &'static Encoding,
     notes: Vec<String>,
 }
 
 impl Schema {
-    /// From the rows that `table` has read ahead, which it will still give.
+    /// Infers the schema from the rows that `table` has buffered, without consuming them.
     pub fn from_first_rows(table: &Table, options: &Options) -> Result<Self, Error> {
-        let (mut rows, mut survey) = (table.rows.preview(), Survey::new(table, options));
-        survey.read(&mut rows, FIRST_ROWS)?;
-        survey.conclude(&rows)
+        let (mut rows, mut inference) = (table.rows.preview(), Inference::new(table, options));
+        inference.read(&mut rows, FIRST_ROWS)?;
+        inference.finish(&rows)
     }
 
-    /// From all of its rows.
+    /// Infers the schema from all the rows.
     pub fn scan(mut table: Table, options: &Options) -> Result<Self, Error> {
-        let mut survey = Survey::new(&table, options);
-        survey.read(&mut table.rows, usize::MAX)?;
-        survey.conclude(&table.rows)
+        let mut inference = Inference::new(&table, options);
+        inference.read(&mut table.rows, usize::MAX)?;
+        inference.finish(&table.rows)
     }
 
-    /// Whether the flags leave no column's type to a guess.
+    /// Whether the options give every column's type.
     pub fn is_declared(&self) -> bool {
         self.columns.iter().all(|it| it.is_declared)
     }
 
-    /// The guesses that the user might not expect.
+    /// Warnings about inferences that the user might not expect.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
@@ -62,20 +64,14 @@ impl Schema {
 
 impl fmt::Display for Schema {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "encoding: {}\n{}", self.charset.name(), self.syntax)?;
+        writeln!(f, "encoding: {}\n{}", self.encoding.name(), self.syntax)?;
         if let Some(decimal) = self.decimal {
-            writeln!(
-                f,
-                "decimal mark: {}",
-                if decimal == Decimal::Point { "point" } else { "comma" }
-            )?;
+            let mark = if decimal == DecimalMark::Point { "point" } else { "comma" };
+            writeln!(f, "decimal mark: {mark}")?;
         }
-        if let Some(order) = self.clock.order {
-            writeln!(
-                f,
-                "date order: {}",
-                if order == DateOrder::DayFirst { "dmy" } else { "mdy" }
-            )?;
+        if let Some(order) = self.time_parser.order {
+            let order = if order == DateOrder::DayFirst { "dmy" } else { "mdy" };
+            writeln!(f, "date order: {order}")?;
         }
         write!(f, "columns:")?;
         self.columns.iter().try_for_each(|Column { name, kind, .. }| match kind {
@@ -85,7 +81,7 @@ impl fmt::Display for Schema {
     }
 }
 
-/// The column that `flag` names. The letter case matters only between columns that differ in it.
+/// Finds the column that `flag` names. Case matters only between names that are otherwise equal.
 pub(crate) fn find(names: &[String], wanted: &str, flag: &str) -> Result<usize, Error> {
     let folded = wanted.trim().to_lowercase();
     let alike: Vec<_> = (0..names.len()).filter(|&it| names[it].to_lowercase() == folded).collect();
@@ -96,11 +92,11 @@ pub(crate) fn find(names: &[String], wanted: &str, flag: &str) -> Result<usize, 
 }
 
 pub(crate) fn list(names: &[String]) -> String {
-    let shown: Vec<_> = names.iter().take(40).map(|it| show(it)).collect();
+    let shown: Vec<_> = names.iter().take(40).map(|it| quote(it)).collect();
     format!("the columns are {}{}", shown.join(", "), if names.len() > 40 { ", …" } else { "" })
 }
 
-/// The column of the header's time, or that of its date and that of its time of day.
+/// Finds the column of `--time-field`, or its separate columns for the date and the time of day.
 pub(crate) fn time_columns(
     names: &[String],
     wanted: &str,
@@ -112,19 +108,19 @@ pub(crate) fn time_columns(
     }
 }
 
-struct Survey<'a> {
+struct Inference<'a> {
     options: &'a Options,
-    clock: Clock,
+    time_parser: TimeParser,
     separator: Option<u8>,
     is_export: bool,
     other_column: Option<usize>,
     header_line: Option<u64>,
     notes: Vec<String>,
-    tallies: Vec<Tally>,
-    declared: Vec<Option<Kind>>,
+    column_stats: Vec<ColumnStats>,
+    declared: Vec<Option<ColumnType>>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> Inference<'a> {
     fn new(table: &Table, options: &'a Options) -> Self {
         let title = table.header_line.filter(|_| table.has_title).map(|line| {
             format!(
@@ -133,32 +129,37 @@ impl<'a> Survey<'a> {
         });
         Self {
             options,
-            clock: Clock::new(options),
+            time_parser: options.time_parser(),
             separator: table.separator(),
             is_export: table.is_export(),
             other_column: table.other_column(),
             header_line: table.header_line,
             notes: Vec::from_iter(title),
-            tallies: Vec::new(),
+            column_stats: Vec::new(),
             declared: Vec::new(),
         }
     }
 
-    fn read(&mut self, rows: &mut Rows, limit: usize) -> Result<(), Error> {
+    fn read(&mut self, rows: &mut RowReader, limit: usize) -> Result<(), Error> {
         for _ in 0..limit {
             match rows.next()? {
                 Step::Row(Ok(())) => {}
                 Step::Row(Err(_)) => continue,
                 Step::Idle | Step::End => break,
             }
-            if self.tallies.len() < rows.names.len() {
-                // In JSON, a key that a flag names may be yet to come.
+            if self.column_stats.len() < rows.names.len() {
+                // In JSON, a key that a flag names may first appear in a later row.
                 self.declare(&rows.names)
                     .or_else(|error| self.separator.map_or(Ok(()), |_| Err(error)))?;
             }
             for cell in rows.row.cells() {
                 let declared = self.declared[cell.column];
-                self.tallies[cell.column].add(cell, rows.row.line, &self.clock, declared);
+                self.column_stats[cell.column].add(
+                    cell,
+                    rows.row.line,
+                    &self.time_parser,
+                    declared,
+                );
             }
         }
         Ok(())
@@ -166,79 +167,86 @@ impl<'a> Survey<'a> {
 
     /// Applies every flag that it can, and fails if there is one that it cannot.
     fn declare(&mut self, names: &[String]) -> Result<(), Error> {
-        self.tallies.resize_with(names.len(), Tally::default);
+        self.column_stats.resize_with(names.len(), ColumnStats::default);
         self.declared = vec![None; names.len()];
-        let mut wishes = Vec::new();
+        let mut declarations = Vec::new();
         if self.is_export {
-            wishes.extend([Kind::Int, Kind::Time, Kind::Text].into_iter().enumerate().map(Ok));
-            wishes.extend(self.other_column.map(|column| Ok((column, Kind::Json))));
+            declarations.extend(
+                [ColumnType::Int, ColumnType::Time, ColumnType::Text]
+                    .into_iter()
+                    .enumerate()
+                    .map(Ok),
+            );
+            declarations.extend(self.other_column.map(|column| Ok((column, ColumnType::Json))));
         }
         match self.options.time_field.as_ref().map(|it| time_columns(names, it)) {
             Some(Ok((_, Some(_)))) | None => {}
-            Some(found) => wishes.push(found.map(|(column, _)| (column, Kind::Time))),
+            Some(found) => declarations.push(found.map(|(column, _)| (column, ColumnType::Time))),
         }
         let types = &self.options.types.0;
-        wishes.extend(types.iter().enumerate().map(|(index, (name, kind))| match name {
+        declarations.extend(types.iter().enumerate().map(|(index, (name, kind))| match name {
             Some(name) => Ok((find(names, name, "--types")?, *kind)),
             None if types.len() == names.len() => Ok((index, *kind)),
             None => {
                 Err(Error::Usage(format!("--types has {} types; {}", types.len(), list(names))))
             }
         }));
-        for &(column, kind) in wishes.iter().flatten() {
+        for &(column, kind) in declarations.iter().flatten() {
             self.declared[column] = Some(kind);
         }
-        wishes.into_iter().try_for_each(|wish| wish.map(drop))
+        declarations.into_iter().try_for_each(|declaration| declaration.map(drop))
     }
 
-    fn conclude(mut self, rows: &Rows) -> Result<Schema, Error> {
+    fn finish(mut self, rows: &RowReader) -> Result<Schema, Error> {
         let names = &rows.names;
         if !names.is_empty() {
             self.declare(names)?;
         }
         let decimal =
             self.options.decimal.map_or_else(|| self.decimal(names), |it| Ok(Some(it)))?;
-        self.clock.order =
-            self.clock.order.map_or_else(|| self.date_order(names), |it| Ok(Some(it)))?;
+        self.time_parser.order =
+            self.time_parser.order.map_or_else(|| self.date_order(names), |it| Ok(Some(it)))?;
         let mut columns = Vec::new();
-        for ((name, tally), declared) in names.iter().zip(&self.tallies).zip(&self.declared) {
-            let guess = tally.kind(decimal.unwrap_or(Decimal::Point));
-            if let (None, Some((_, Some((kind, misfit))))) = (declared, guess) {
+        for ((name, stats), declared) in names.iter().zip(&self.column_stats).zip(&self.declared) {
+            let guess = stats.kind(decimal.unwrap_or(DecimalMark::Point));
+            if let (None, Some((_, Some((kind, mismatch))))) = (declared, guess) {
                 self.notes.push(format!(
-                    "column {} is text, since {misfit} would not be kept whole as {kind}; if that \
+                    "column {} is text, since {mismatch} would not be kept whole as {kind}; if that \
                      is not what you want, see --types, --null and --rejects",
-                    show(name)
+                    quote(name)
                 ));
             }
-            if let (None, None, Some((Kind::Text, None))) = (declared, decimal, guess)
-                && tally.with_comma.is_whole_column()
+            if let (None, None, Some((ColumnType::Text, None))) = (declared, decimal, guess)
+                && stats.with_comma.is_whole_column()
             {
                 self.notes.push(format!(
                     "column {} is text, and would be numbers with --decimal comma",
-                    show(name)
+                    quote(name)
                 ));
             }
             let kind = declared.or(guess.map(|(kind, _)| kind));
             columns.push(Column { name: name.clone(), kind, is_declared: declared.is_some() });
         }
         if self.is_export {
-            self.notes
-                .push(format!("{} are an export's header, and not fields", HEADING.join(", ")));
+            self.notes.push(format!(
+                "{} are an export's header, and not fields",
+                HEADER_COLUMNS.join(", ")
+            ));
         }
-        let (syntax, charset) = (self.describe(rows), rows.charset);
-        let has_open_points = self.has_open_points();
+        let (syntax, encoding) = (self.describe(rows), rows.encoding);
+        let has_ambiguous_points = self.has_ambiguous_points();
         Ok(Schema {
             columns,
             decimal,
-            has_open_points,
+            has_ambiguous_points,
             syntax,
-            charset,
-            clock: self.clock,
+            encoding,
+            time_parser: self.time_parser,
             notes: self.notes,
         })
     }
 
-    fn describe(&self, rows: &Rows) -> String {
+    fn describe(&self, rows: &RowReader) -> String {
         let separator = match &rows.syntax {
             Syntax::Json(json) => return format!("format: {}", json.describe()),
             Syntax::Delimited(syntax) => match syntax.dialect.separator {
@@ -256,51 +264,56 @@ impl<'a> Survey<'a> {
     fn example(
         &self,
         names: &[String],
-        kinds: &[Kind],
-        could_be: impl Fn(&Tally) -> bool,
-        pick: impl Fn(&Tally) -> &Example,
+        kinds: &[ColumnType],
+        could_be: impl Fn(&ColumnStats) -> bool,
+        pick: impl Fn(&ColumnStats) -> &Example,
     ) -> Option<String> {
-        names.iter().zip(&self.tallies).zip(&self.declared).find_map(|((name, tally), declared)| {
-            let counts = declared.map_or_else(|| could_be(tally), |it| kinds.contains(&it));
-            let example = pick(tally).0.as_ref().filter(|_| counts)?;
-            Some(format!("{example}, in column {},", show(name)))
-        })
+        names.iter().zip(&self.column_stats).zip(&self.declared).find_map(
+            |((name, stats), declared)| {
+                let counts = declared.map_or_else(|| could_be(stats), |it| kinds.contains(&it));
+                let example = pick(stats).0.as_ref().filter(|_| counts)?;
+                Some(format!("{example}, in column {},", quote(name)))
+            },
+        )
     }
 
     /// Semicolons are the separator of the countries that put a point between thousands.
-    fn has_open_points(&self) -> bool {
+    fn has_ambiguous_points(&self) -> bool {
         self.separator == Some(b';')
     }
 
-    fn decimal(&self, names: &[String]) -> Result<Option<Decimal>, Error> {
-        let kinds = [Kind::Int, Kind::Float];
-        let has_points = |it: &Tally| it.with_point.is_whole_column();
-        let has_commas = |it: &Tally| it.with_comma.is_whole_column();
+    fn decimal(&self, names: &[String]) -> Result<Option<DecimalMark>, Error> {
+        let kinds = [ColumnType::Int, ColumnType::Float];
+        let has_points = |it: &ColumnStats| it.with_point.is_whole_column();
+        let has_commas = |it: &ColumnStats| it.with_comma.is_whole_column();
         let point = self.example(names, &kinds, has_points, |it| &it.with_point.proof);
         let comma = self.example(names, &kinds, has_commas, |it| &it.with_comma.proof);
-        let open_point = self.example(names, &kinds, has_points, |it| &it.open_point);
-        let open_comma = self.example(names, &kinds, has_commas, |it| &it.open_comma);
-        let open = open_comma.or(open_point.clone().filter(|_| self.has_open_points()));
-        let question = match (point, comma, open) {
+        let ambiguous_point = self.example(names, &kinds, has_points, |it| &it.ambiguous_point);
+        let ambiguous_comma = self.example(names, &kinds, has_commas, |it| &it.ambiguous_comma);
+        let ambiguous =
+            ambiguous_comma.or(ambiguous_point.clone().filter(|_| self.has_ambiguous_points()));
+        let question = match (point, comma, ambiguous) {
             (Some(point), Some(comma), _) => {
                 format!("{point} has a decimal point, and {comma} has a decimal comma")
             }
-            (Some(_), None, _) => return Ok(Some(Decimal::Point)),
-            (None, Some(_), _) => return Ok(Some(Decimal::Comma)),
-            (None, None, Some(open)) => format!("{open} could have decimals or thousands"),
-            (None, None, None) => return Ok(open_point.map(|_| Decimal::Point)),
+            (Some(_), None, _) => return Ok(Some(DecimalMark::Point)),
+            (None, Some(_), _) => return Ok(Some(DecimalMark::Comma)),
+            (None, None, Some(ambiguous)) => {
+                format!("{ambiguous} could have decimals or thousands")
+            }
+            (None, None, None) => return Ok(ambiguous_point.map(|_| DecimalMark::Point)),
         };
         Err(Error::Content(format!("{question}; pass --decimal point or --decimal comma")))
     }
 
     fn date_order(&self, names: &[String]) -> Result<Option<DateOrder>, Error> {
-        let example = |pick: fn(&Tally) -> &Example| {
-            self.example(names, &[Kind::Time], Tally::is_all_times, pick)
+        let example = |pick: fn(&ColumnStats) -> &Example| {
+            self.example(names, &[ColumnType::Time], ColumnStats::is_all_times, pick)
         };
         match (
             example(|it| &it.day_first),
             example(|it| &it.month_first),
-            example(|it| &it.open_date),
+            example(|it| &it.ambiguous_date),
         ) {
             (Some(day), Some(month), _) => Err(Error::Content(format!(
                 "{day} has the day first, and {month} has the month first; mend the file, or pass \
@@ -308,8 +321,8 @@ impl<'a> Survey<'a> {
             ))),
             (Some(_), None, _) => Ok(Some(DateOrder::DayFirst)),
             (None, Some(_), _) => Ok(Some(DateOrder::MonthFirst)),
-            (None, None, Some(open)) => {
-                Err(Error::Content(format!("{open} {}", TimeFault::NeedsOrder)))
+            (None, None, Some(ambiguous)) => {
+                Err(Error::Content(format!("{ambiguous} {}", TimeError::NeedsOrder)))
             }
             (None, None, None) => Ok(None),
         }

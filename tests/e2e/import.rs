@@ -199,13 +199,22 @@ fn a_dry_run_needs_no_node_and_checks_every_row() {
         run(tpo(&arguments).current_dir(folder.path()))
     };
     assert_eq!(
-        dry_run(b"sym;price\r\ncaf\xe9;1,5\r\n").success(),
-        "encoding: windows-1252\nformat: CSV\nseparator: semicolon (;)\nheader: line 1\n\
+        dry_run("sym;price\r\ncafé;1,5\r\n".as_bytes()).success(),
+        "encoding: UTF-8\nformat: CSV\nseparator: semicolon (;)\nheader: line 1\n\
          decimal mark: comma\ncolumns:\n  sym: text\n  price: float\nfirst messages:\n  \
          1 T.café {\"sym\":\"café\",\"price\":1.5}\nrows: 1 good, 0 bad\n"
     );
     dry_run((sample(5000) + "x,y\n").as_bytes()).failure(1, &["line 5002", "--rejects"]);
     dry_run(b"a,b\n1,2\n").failure(2, &["--topic", r#"the columns are "a", "b""#]);
+}
+
+#[test]
+fn a_polish_file_is_refused_until_its_encoding_is_named() {
+    let (node, polish) = (node(), b"sym,city\nA,\xa3\xf3d\x9f\n");
+    let import = ["import", "s", "--topic", "T", "--encoding", "windows-1250"];
+    node.run_with_input(&import[..4], polish).failure(1, &["line 2", "--encoding"]);
+    node.run_with_input(&import, polish).success();
+    assert_eq!(stored(&node, "s", "/payload/city"), ["Łódź"]);
 }
 
 #[test]

@@ -85,6 +85,14 @@ fn lines_are_read_as_people_save_them() {
 }
 
 #[test]
+fn utf16_with_a_mark_is_decoded_up_to_a_malformed_line() {
+    let node = Node::start(ONE_STREAM);
+    let input = b"\xff\xfe\x41\x01\r\0\n\0x\0\0\xd8\n\0";
+    node.run_with_input(&["pub", "s", "A"], input).failure(1, &["line 2 is not valid UTF-16"]);
+    assert_eq!(replay(&node, &[]), "Ł\n".as_bytes());
+}
+
+#[test]
 fn a_line_is_delivered_while_the_input_stays_open_and_an_absent_worker_ends_the_wait() {
     let mut node = Node::start(ONE_STREAM);
     let subscriber = follow(&node, &["--format", "raw"]);

@@ -1,12 +1,13 @@
-//! `tpo bus`: publishes, subscribes, requests and replies through a node's bus daemon, and has
-//! the commands of certified delivery and of fault-tolerant groups.
+//! `tpo bus` groups the commands that use the message bus. This file dispatches them, and has the
+//! options that select a bus daemon.
 
 mod bench;
 mod certified;
-mod child;
 pub mod ft;
+mod printer;
 mod publish;
 mod reply;
+mod reply_command;
 mod request;
 mod stall;
 mod subscribe;
@@ -15,13 +16,15 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Subcommand;
+use futures_util::FutureExt;
 use tp_client::Client;
 use tp_client::bus::BusBuilder;
-use tp_proto::bus::Scope;
+use tp_proto::bus::{MAX_MESSAGE_BYTES, Scope};
 use tp_proto::subject::Subject;
 
 use crate::failure::{Usage, classify};
 use crate::node::NodeArgs;
+use crate::publish::input::SizeLimit;
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -43,13 +46,13 @@ pub enum Action {
 
 pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
     match action {
-        Action::Pub(args) => publish::run(args).await,
-        Action::Sub(args) => subscribe::run(args).await,
-        Action::Request(args) => request::run(args).await,
-        Action::Reply(args) => reply::run(args).await,
+        Action::Pub(args) => publish::run(args).boxed_local().await,
+        Action::Sub(args) => subscribe::run(args).boxed_local().await,
+        Action::Request(args) => request::run(args).boxed_local().await,
+        Action::Reply(args) => reply::run(args).boxed_local().await,
         Action::Ledger(args) => certified::ledger::run(&args),
-        Action::Ft(args) => ft::run(args).await,
-        Action::Bench(args) => bench::run(args).await,
+        Action::Ft(args) => ft::run(args).boxed_local().await,
+        Action::Bench(args) => bench::run(args).boxed_local().await,
     }
 }
 
@@ -65,7 +68,7 @@ struct DaemonArgs {
 }
 
 impl DaemonArgs {
-    /// With no `timeout`, an absent daemon is waited for for ever.
+    /// With no `timeout`, the client waits for an absent daemon for ever.
     fn builder(&self, timeout: Option<Duration>) -> anyhow::Result<BusBuilder> {
         Ok(self.builder_of(self.client()?, timeout))
     }
@@ -95,4 +98,9 @@ pub fn bus_builder(client: &Client, daemon: Option<&str>, timeout: Option<Durati
 fn check_subject(subject: &str) -> Result<(), Usage> {
     Subject::check(subject.as_bytes()).map_err(Usage::new)?;
     Scope::of(subject.as_bytes()).map(drop).map_err(Usage::new)
+}
+
+fn size_limit() -> SizeLimit {
+    let description = format!("the bus's limit of {MAX_MESSAGE_BYTES} bytes; split it");
+    SizeLimit { bytes: MAX_MESSAGE_BYTES, description }
 }

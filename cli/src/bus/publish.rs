@@ -1,4 +1,4 @@
-//! `tpo bus pub`: publishes arguments, or lines of standard input.
+//! `tpo bus pub` publishes its arguments, or the lines of standard input, to a subject on the bus.
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -7,14 +7,14 @@ use std::time::Duration;
 use anyhow::bail;
 use tp_client::bus::Bus;
 use tp_client::{Error, Payload};
-use tp_proto::bus::MAX_MESSAGE_BYTES;
 
 use super::certified::{self, SenderArgs};
-use super::stall::StallWatch;
-use super::{DaemonArgs, check_subject};
+use super::stall::StallDetector;
+use super::{DaemonArgs, check_subject, size_limit};
 use crate::args::parse_duration;
 use crate::failure::{classify, note};
-use crate::publish::input::{Outlet, Stop, publish_input};
+use crate::publish::input::{Abort, Sink, publish_input};
+use crate::render::counted;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -42,26 +42,18 @@ pub struct Args {
     daemon: DaemonArgs,
 }
 
-struct BusOutlet<'a> {
+struct BusSink<'a> {
     bus: Bus,
     subject: &'a str,
     published: u64,
-    watch: &'a StallWatch,
+    watch: &'a StallDetector,
 }
 
-impl Outlet for BusOutlet<'_> {
+impl Sink for BusSink<'_> {
     type Error = Error;
 
-    fn limit(&self) -> usize {
-        MAX_MESSAGE_BYTES
-    }
-
-    fn describe_limit(&self) -> String {
-        describe_limit()
-    }
-
-    async fn publish(&mut self, payload: Payload<'_>) -> Result<(), Stop<Error>> {
-        self.watch.time(self.bus.publish(self.subject, payload)).await.map_err(Stop::Outlet)?;
+    async fn publish(&mut self, payload: Payload<'_>) -> Result<(), Abort<Error>> {
+        self.watch.time(self.bus.publish(self.subject, payload)).await.map_err(Abort::Sink)?;
         self.published += 1;
         Ok(())
     }
@@ -69,10 +61,6 @@ impl Outlet for BusOutlet<'_> {
     async fn flush(&self) -> Result<(), Error> {
         self.watch.time(self.bus.flush()).await
     }
-}
-
-pub fn describe_limit() -> String {
-    format!("the bus's limit of {MAX_MESSAGE_BYTES} bytes; split it")
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -88,26 +76,25 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         builder = builder.origin(origin);
     }
     let bus = builder.connect().await.map_err(classify)?;
-    let watch = StallWatch::default();
-    let outlet = BusOutlet { bus, subject: &args.subject, published: 0, watch: &watch };
+    let watch = StallDetector::default();
+    let sink = BusSink { bus, subject: &args.subject, published: 0, watch: &watch };
     tokio::select! {
         biased;
-        ended = publish_all(outlet, &args.messages) => ended,
+        ended = publish_all(sink, &args.messages) => ended,
         error = watch.run(args.timeout) => Err(error),
     }
 }
 
-async fn publish_all(mut outlet: BusOutlet<'_>, messages: &[OsString]) -> anyhow::Result<ExitCode> {
-    let fault = match publish_input(&mut outlet, messages).await {
+async fn publish_all(mut sink: BusSink<'_>, messages: &[OsString]) -> anyhow::Result<ExitCode> {
+    let fault = match publish_input(&mut sink, size_limit(), messages).await {
         Ok(()) => None,
-        Err(Stop::Input(fault)) => Some(fault),
-        Err(Stop::Outlet(error)) => return Err(error.into()),
+        Err(Abort::Input(fault)) => Some(fault),
+        Err(Abort::Sink(error)) => return Err(error.into()),
     };
-    outlet.flush().await?;
-    match (fault, outlet.published) {
+    sink.flush().await?;
+    match (fault, sink.published) {
         (Some(fault), count) => bail!("{fault:#}. It was not sent; sent before it: {count}"),
-        (None, 1) => note("1 message sent"),
-        (None, count) => note(format_args!("{count} messages sent")),
+        (None, count) => note(format_args!("{} sent", counted(count, "message"))),
     }
     Ok(ExitCode::SUCCESS)
 }

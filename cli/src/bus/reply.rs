@@ -1,4 +1,4 @@
-//! `tpo bus reply`: answers requests, one at a time and in order.
+//! `tpo bus reply` answers bus requests one at a time, with a fixed text or a program's output.
 
 use std::borrow::Cow;
 use std::ffi::OsString;
@@ -9,12 +9,13 @@ use anyhow::bail;
 use tp_client::bus::{Event, Message};
 use tp_client::{Error, ErrorKind};
 
-use super::subscribe::{note_loss, subscribe};
-use super::{DaemonArgs, child};
+use super::printer::note_loss;
+use super::subscribe::subscribe;
+use super::{DaemonArgs, reply_command};
 use crate::args::parse_duration;
 use crate::failure::{classify, note};
 use crate::publish::input::payload;
-use crate::stop::{FLUSH_TIME, watch_for_signal};
+use crate::stop::{FLUSH_TIMEOUT, watch_for_signal};
 
 #[derive(clap::Args)]
 #[command(override_usage = "tpo bus reply [OPTIONS] <FILTER> (<TEXT> | -- <COMMAND>...)")]
@@ -53,12 +54,12 @@ impl Args {
         let Some((program, arguments)) = self.command.split_first() else {
             return Ok(self.text.as_deref().unwrap_or_default().as_encoded_bytes().into());
         };
-        Ok(child::answer(program, arguments, request, self.command_timeout).await?.into())
+        Ok(reply_command::answer(program, arguments, request, self.command_timeout).await?.into())
     }
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut stop = watch_for_signal(FLUSH_TIME)?;
+    let mut stop = watch_for_signal(FLUSH_TIMEOUT)?;
     tokio::select! {
         served = serve(&args) => served?,
         _ = stop.changed() => if let Some(count) = args.count {
@@ -78,10 +79,10 @@ async fn serve(args: &Args) -> anyhow::Result<()> {
             Event::Message(request) if request.reply_subject().is_some() => {
                 match args.answer(&request).await {
                     Ok(answer) => {
-                        outlast_restart(bus.reply(&request, payload(&answer)).await)?;
+                        tolerate_restart(bus.reply(&request, payload(&answer)).await)?;
                         left -= 1;
                     }
-                    Err(error) if child::cannot_ever_run(&error) => return Err(error),
+                    Err(error) if reply_command::cannot_ever_run(&error) => return Err(error),
                     Err(error) => {
                         note(format_args!("no reply to {}: {error:#}", request.subject()))
                     }
@@ -91,11 +92,11 @@ async fn serve(args: &Args) -> anyhow::Result<()> {
             _ => {}
         }
     }
-    Ok(outlast_restart(bus.flush().await)?)
+    Ok(tolerate_restart(bus.flush().await)?)
 }
 
-/// Replies that went with a daemon are their requesters' to ask for again.
-fn outlast_restart(sent: Result<(), Error>) -> Result<(), Error> {
+/// A lost connection is only a warning. Requesters must retry if their replies were lost with it.
+fn tolerate_restart(sent: Result<(), Error>) -> Result<(), Error> {
     match sent {
         Err(error) if error.kind() == ErrorKind::Disconnected => {
             note(format_args!("tpo: warning: {error}"));

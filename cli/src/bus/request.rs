@@ -1,4 +1,4 @@
-//! `tpo bus request`: sends a request, and prints its first reply or all of them.
+//! `tpo bus request` sends a request on the bus, and prints its first reply or all of them.
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -7,13 +7,13 @@ use std::time::Duration;
 use anyhow::ensure;
 use tp_client::bus::Event;
 
-use super::subscribe::Printer;
+use super::printer::Printer;
 use super::{DaemonArgs, check_subject};
 use crate::args::parse_duration;
 use crate::failure::classify;
 use crate::format::Format;
 use crate::publish::input::payload;
-use crate::stop::{FLUSH_TIME, ending, watch_for_stop};
+use crate::stop::{FLUSH_TIMEOUT, exit_status, watch_for_stop};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,17 +42,17 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     check_subject(&args.subject)?;
-    let mut stop = watch_for_stop(FLUSH_TIME)?;
+    let mut stop = watch_for_stop(FLUSH_TIMEOUT)?;
     let mut printer = Printer::new(args.format.into());
     let printed = tokio::select! {
-        printed = ask(&args, &mut printer) => printed,
+        printed = send_request(&args, &mut printer) => printed,
         _ = stop.changed() => Ok(()),
     };
     printer.finish(printed)?;
-    ending(&stop, true)
+    exit_status(&stop, true)
 }
 
-async fn ask(args: &Args, printer: &mut Printer) -> anyhow::Result<()> {
+async fn send_request(args: &Args, printer: &mut Printer) -> anyhow::Result<()> {
     let Args { subject, timeout, .. } = args;
     let bus = args.daemon.builder(Some(*timeout))?.connect().await.map_err(classify)?;
     let request = payload(args.message.as_encoded_bytes());

@@ -1,11 +1,11 @@
-//! The options of `tpo import`.
+//! The command-line options of `tpo import`, and the parsers of their values.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use encoding_rs::Encoding;
 use jiff::tz::TimeZone;
-use tp_table::{ClockChange, DateOrder, Decimal, Format, Options, Template, TimeFormat, Types};
+use tp_table::{ClockChange, DateOrder, DecimalMark, Format, Options, Template, TimeFormat, Types};
 
 use crate::args::{StreamArgs, parse_duration};
 
@@ -51,7 +51,7 @@ pub struct Args {
     pub ids: IdArgs,
 
     #[command(flatten, next_help_heading = "Overriding a guess")]
-    spelling: SpellingArgs,
+    parsing: ParseArgs,
 }
 
 #[derive(clap::Args)]
@@ -82,7 +82,7 @@ pub struct IdArgs {
 }
 
 #[derive(clap::Args)]
-struct SpellingArgs {
+struct ParseArgs {
     /// Such as sym=text,price=float, from text, int, float, bool, time and json. With every column
     /// typed, the file is not scanned first
     #[arg(long, value_name = "COLUMN=TYPE,…")]
@@ -96,7 +96,7 @@ struct SpellingArgs {
     #[arg(long, value_name = "csv|json")]
     format: Option<Format>,
 
-    /// Such as utf-8, utf-16, windows-1252 or shift_jis
+    /// For a file with no byte-order mark, such as windows-1250, utf-16le or shift_jis [default: utf-8]
     #[arg(long, value_name = "NAME", value_parser = parse_encoding)]
     encoding: Option<&'static Encoding>,
 
@@ -114,7 +114,7 @@ struct SpellingArgs {
 
     /// The mark before a number's decimals
     #[arg(long, value_name = "point|comma")]
-    decimal: Option<Decimal>,
+    decimal: Option<DecimalMark>,
 
     /// How to read a date such as 01/02/2026
     #[arg(long, value_name = "dmy|mdy")]
@@ -144,22 +144,22 @@ struct SpellingArgs {
 
 impl Args {
     pub fn options(&self) -> Options {
-        let Self { ids, spelling, .. } = self;
+        let Self { ids, parsing, .. } = self;
         Options {
-            format: spelling.format,
-            encoding: spelling.encoding,
-            separator: spelling.separator,
-            no_quotes: spelling.no_quotes,
-            no_escape: spelling.no_escape,
-            header_line: spelling.header_line,
-            columns: spelling.columns.iter().map(|it| it.trim().to_owned()).collect(),
-            types: spelling.types.clone().unwrap_or_default(),
-            nulls: spelling.nulls.clone(),
-            decimal: spelling.decimal,
-            date_order: spelling.date_order,
-            time_format: spelling.time_format.clone(),
-            zone: spelling.zone.clone(),
-            clock_change: spelling.clock_change,
+            format: parsing.format,
+            encoding: parsing.encoding,
+            separator: parsing.separator,
+            no_quotes: parsing.no_quotes,
+            no_escape: parsing.no_escape,
+            header_line: parsing.header_line,
+            columns: parsing.columns.iter().map(|it| it.trim().to_owned()).collect(),
+            types: parsing.types.clone().unwrap_or_default(),
+            nulls: parsing.nulls.clone(),
+            decimal: parsing.decimal,
+            date_order: parsing.date_order,
+            time_format: parsing.time_format.clone(),
+            zone: parsing.zone.clone(),
+            clock_change: parsing.clock_change,
             topic: self.topic.clone(),
             time_field: self.time_field.clone(),
             id_field: ids.id_field.clone(),
@@ -169,7 +169,7 @@ impl Args {
     }
 
     pub fn has_types(&self) -> bool {
-        self.spelling.types.is_some()
+        self.parsing.types.is_some()
     }
 }
 

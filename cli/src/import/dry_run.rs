@@ -1,4 +1,4 @@
-//! `tpo import --dry-run`, which needs no node.
+//! `tpo import --dry-run` shows how a file is read and checks every row, without a node.
 
 use std::io::{self, Write};
 use std::process::ExitCode;

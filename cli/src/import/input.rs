@@ -1,4 +1,4 @@
-//! The file or pipe that is imported.
+//! Opens and reads the file or pipe that `tpo import` imports, and tracks the progress through it.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Read, Seek};
@@ -19,10 +19,10 @@ const IDLE_MILLIS: u8 = 100;
 
 #[derive(Clone)]
 pub struct Input {
-    /// What messages call it.
+    /// Its name in error messages.
     pub name: String,
     file: Arc<File>,
-    /// Only what can be read again has one.
+    /// This is `None` for a pipe or standard input, which cannot be read twice.
     pub size: Option<u64>,
     read_bytes: Arc<AtomicU64>,
 }
@@ -51,14 +51,15 @@ impl Input {
         Ok(Self { name, file: Arc::new(file), size, read_bytes: Arc::default() })
     }
 
-    /// Starts from the top, if it can. Whatever was begun before must not be read any further.
+    /// Opens the table, rewinding a file first. Tables opened earlier share the file offset, and
+    /// must not be read any further.
     pub fn begin(&self, options: &Options, progress: Option<Progress>) -> anyhow::Result<Table> {
         if self.size.is_some() {
-            (&*self.file).rewind().map_err(|error| self.blame(Error::Read(error)))?;
+            (&*self.file).rewind().map_err(|error| self.explain(Error::Read(error)))?;
         }
         self.read_bytes.store(0, Relaxed);
         let reader = Reader { input: self.clone(), progress, was_idle: false };
-        Table::open(reader, options).map_err(|error| self.blame(error))
+        Table::open(reader, options).map_err(|error| self.explain(error))
     }
 
     pub fn read_bytes(&self) -> u64 {
@@ -71,7 +72,7 @@ impl Input {
         own.is_ok_and(|own| path.metadata().is_ok_and(|other| identity(other) == own))
     }
 
-    pub fn blame(&self, error: Error) -> anyhow::Error {
+    pub fn explain(&self, error: Error) -> anyhow::Error {
         match error {
             Error::Usage(_) => Usage(format!("{}: {error}", self.name)).into(),
             _ => anyhow!("{}: {error}", self.name),
@@ -86,7 +87,7 @@ struct Reader {
 }
 
 impl Read for Reader {
-    /// A pipe that runs dry says so at once, so that the rows before are not held back.
+    /// An empty pipe returns `WouldBlock` at once, so that the rows already read are not held back.
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let Input { file, size, read_bytes, .. } = &self.input;
         if size.is_none() {

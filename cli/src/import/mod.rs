@@ -1,15 +1,15 @@
-//! `tpo import`: publishes a table's rows as typed fields.
+//! `tpo import` publishes the rows of a CSV or JSON file as messages with typed fields.
 //!
-//! What is published cannot be taken back, so a file is read three times: for its types, for bad
+//! Publishing cannot be undone, so a file is read three times: to infer its types, to check for bad
 //! rows, and to publish. A pipe, or a file whose types are all given, is read once.
 
 mod args;
-mod chunk;
+mod dedup_check;
 mod dry_run;
-mod earlier;
 mod input;
 mod origin;
 mod pace;
+mod read_ahead;
 mod rows;
 mod send;
 
@@ -22,7 +22,7 @@ use tp_table::{Messages, Options, Schema, Table};
 
 pub use self::args::Args;
 use self::input::Input;
-use self::rows::{Policy, Rejects, Rows, Step};
+use self::rows::{OnBadRow, Rejects, Rows, Step};
 use self::send::Sender;
 use crate::failure::{Usage, note};
 use crate::progress::Progress;
@@ -37,26 +37,26 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         ))
         .into());
     }
-    let mut job = Job {
+    let mut import = Import {
         args: &args,
         input: &input,
         options,
         limit_bytes: *MAX_MESSAGE_SIZE_RANGE.end() as usize,
     };
     if args.dry_run {
-        return job.dry_run();
+        return import.dry_run();
     }
     let client = args.stream.client()?;
     let builder =
         client.publisher(&args.stream.name).timeout(args.timeout).per_topic(ids.per_topic);
     let builder = builder.trust_ids(ids.trust_ids).reset_at_roll(ids.reset_at_roll);
     let publisher = connect(builder, ids.origin.as_deref(), ids.dedup.as_deref()).await?;
-    job.limit_bytes = publisher.max_message_size() as usize;
+    import.limit_bytes = publisher.max_message_size() as usize;
     let progress = Progress::of_rows("importing");
-    match job.prepare(&progress) {
+    match import.prepare(&progress) {
         Ok((rows, total)) => {
             let sender = Sender::new(&args, &input, (&client, &publisher), progress, total);
-            sender.run(chunk::read_ahead(rows)?).await
+            sender.run(read_ahead::spawn(rows)?).await
         }
         Err(error) => {
             let _ = publisher.close().await;
@@ -73,45 +73,49 @@ fn warn(input: &Input, text: impl Display) {
     note(format_args!("tpo: note: {}: {text}", input.name));
 }
 
-struct Job<'a> {
+struct Import<'a> {
     args: &'a Args,
     input: &'a Input,
     options: Options,
     limit_bytes: usize,
 }
 
-impl Job<'_> {
+impl Import<'_> {
     fn dry_run(&self) -> anyhow::Result<ExitCode> {
         let progress = Progress::new("checking");
-        let (schema, unread) = self.survey(Some(progress.clone()))?;
+        let (schema, unread) = self.infer_schema(Some(progress.clone()))?;
         dry_run::describe(&schema)?;
         let table = unread.map_or_else(|| self.begin(Some(progress.clone())), Ok)?;
-        let rows = self.rows(table, schema, Policy::Count, progress)?;
+        let rows = self.rows(table, schema, OnBadRow::Count, progress)?;
         dry_run::check(rows, self.input, self.args.rejects.is_some())
     }
 
-    /// Gives the rows to publish, and their number if they have been counted.
+    /// Returns the rows to publish, and their number if they have been counted.
     fn prepare(&self, progress: &Progress) -> anyhow::Result<(Rows, Option<u64>)> {
-        let (schema, unread) = self.survey(None)?;
+        let (schema, unread) = self.infer_schema(None)?;
         let is_checked = unread.is_none() && self.args.rejects.is_none();
         let total = is_checked.then(|| self.count(schema.clone())).transpose()?;
         let table = unread.map_or_else(|| self.begin(None), Ok)?;
-        let rows = self.rows(table, schema, Policy::Stop, progress.clone())?;
+        let rows = self.rows(table, schema, OnBadRow::Stop, progress.clone())?;
         Ok((rows, total))
     }
 
-    /// Also gives the table, if its types were settled without reading through it.
-    fn survey(&self, progress: Option<Progress>) -> anyhow::Result<(Schema, Option<Table>)> {
+    /// Also returns the unread table, if the schema needed no scan.
+    fn infer_schema(&self, progress: Option<Progress>) -> anyhow::Result<(Schema, Option<Table>)> {
         let (table, is_pipe) = (self.begin(progress)?, self.input.size.is_none());
         let (schema, unread) = match Schema::from_first_rows(&table, &self.options) {
             Ok(schema) if is_pipe || (self.args.has_types() && schema.is_declared()) => {
                 (schema, Some(table))
             }
-            Err(error) if is_pipe => return Err(self.input.blame(error)),
-            // Later rows may settle what the first ones leave open.
+            Err(error) if is_pipe => return Err(self.input.explain(error)),
+            // Later rows may resolve what is ambiguous in the first ones.
             _ => {
                 let table = self.begin(Some(Progress::new("scanning")))?;
-                (Schema::scan(table, &self.options).map_err(|error| self.input.blame(error))?, None)
+                (
+                    Schema::scan(table, &self.options)
+                        .map_err(|error| self.input.explain(error))?,
+                    None,
+                )
             }
         };
         schema.notes().iter().for_each(|text| warn(self.input, text));
@@ -121,7 +125,7 @@ impl Job<'_> {
     fn count(&self, schema: Schema) -> anyhow::Result<u64> {
         let progress = Progress::new("checking");
         let mut rows =
-            self.rows(self.begin(Some(progress.clone()))?, schema, Policy::Stop, progress)?;
+            self.rows(self.begin(Some(progress.clone()))?, schema, OnBadRow::Stop, progress)?;
         while !matches!(rows.next()?, Step::End) {}
         Ok(rows.good)
     }
@@ -130,16 +134,16 @@ impl Job<'_> {
         self.input.begin(&self.options, progress)
     }
 
-    /// Bad rows go to `--rejects`, and without that meet `policy`.
+    /// Bad rows go to the `--rejects` file if there is one. Otherwise `policy` applies.
     fn rows(
         &self,
         table: Table,
         schema: Schema,
-        policy: Policy,
+        policy: OnBadRow,
         progress: Progress,
     ) -> anyhow::Result<Rows> {
         let messages = Messages::new(table, schema, &self.options, self.limit_bytes);
-        let messages = messages.map_err(|error| self.input.blame(error))?;
+        let messages = messages.map_err(|error| self.input.explain(error))?;
         if self.args.speed.is_some() && !messages.has_times() {
             return Err(Usage::new(
                 "--speed needs the rows' times; name their column with --time-field",
@@ -148,7 +152,7 @@ impl Job<'_> {
         }
         let path = self.args.rejects.as_ref().filter(|_| !self.args.dry_run);
         let rejects = path.map(|path| Rejects::create(path, self.input));
-        let policy = rejects.transpose()?.map_or(policy, Policy::Keep);
+        let policy = rejects.transpose()?.map_or(policy, OnBadRow::Keep);
         Ok(Rows::new(messages, self.input, policy, progress))
     }
 }

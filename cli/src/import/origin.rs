@@ -1,10 +1,10 @@
-//! The origin of a table whose ids are its row numbers.
+//! Chooses the dedup origin for an imported file whose message ids are its row numbers.
 //!
-//! Row 1 of one table is no duplicate of row 1 of another, so each table has an origin of its own:
-//! its file's name, `#`, and a fingerprint of its first message. A later run looks for that among
-//! the group's origins, and so knows the table though it has been renamed or has grown. If bad rows
-//! came first, mending them will change the fingerprint. Then the origin ends in `+`, and the name
-//! will do. A wrong match is found out when the rows are compared.
+//! Row 1 of one table is not a duplicate of row 1 of another, so each table has its own origin: the
+//! file's name, `#`, and a fingerprint of its first message. A later run looks for the fingerprint
+//! among the group's origins, so it recognises a table that has been renamed or has grown. If the
+//! table begins with bad rows, fixing them changes the fingerprint. Such an origin ends in `+`, and
+//! matches by name alone. The dedup check catches a wrong match.
 
 use std::path::Path;
 
@@ -14,8 +14,8 @@ use tp_table::Message;
 
 const NAME_CHARS: usize = 48;
 
-/// Either half will do. The first outlasts saving the table in another way, and the second
-/// outlasts a change of its types.
+/// A match of either checksum is enough. `message` survives saving the table in another format, and
+/// `text` survives a change of its column types.
 #[derive(Clone, Copy)]
 pub struct Fingerprint {
     message: u32,
@@ -37,18 +37,18 @@ impl Fingerprint {
         both.is_some_and(|both| (both >> 32) as u32 == self.message || both as u32 == self.text)
     }
 
-    /// Also gives whether the group has another table of this name.
+    /// Returns the origin, and whether the group has a different table with this file name.
     pub fn origin(self, file: &Path, known: &[Watermark]) -> (String, bool) {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         let name =
             String::from_iter(name.chars().filter(|it| !it.is_control()).take(NAME_CHARS)) + "#";
         let origins = || known.iter().map(|it| &it.origin);
-        let mut namesakes = origins().filter(|it| it.starts_with(&name));
-        let mended = namesakes.clone().filter(|it| it.ends_with('+')).min();
-        if let Some(origin) = origins().filter(|it| self.is_in(it)).min().or(mended) {
+        let mut same_name = origins().filter(|it| it.starts_with(&name));
+        let provisional = same_name.clone().filter(|it| it.ends_with('+')).min();
+        if let Some(origin) = origins().filter(|it| self.is_in(it)).min().or(provisional) {
             return (origin.clone(), false);
         }
         let end = if self.follows_bad_rows { "+" } else { "" };
-        (format!("{name}{:08x}{:08x}{end}", self.message, self.text), namesakes.next().is_some())
+        (format!("{name}{:08x}{:08x}{end}", self.message, self.text), same_name.next().is_some())
     }
 }

@@ -1,10 +1,11 @@
-//! When each row is due. Times count from the first row, so that lateness never adds up.
+//! Computes when each row is due under `tpo import --rate` or `--speed`. Times count from the first
+//! row, so delays do not accumulate.
 
 use std::time::Duration;
 
 use tp_client::Timestamp;
 
-const FAR: Duration = Duration::from_secs(100 * 365 * 86_400);
+const MAX_DELAY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 pub enum Pace {
     Rate { per_second: f64, rows: u64 },
@@ -28,7 +29,7 @@ impl Pace {
             }
             (Self::Speed { .. }, None) => 0.0,
         };
-        Duration::try_from_secs_f64(seconds).map_or(FAR, |it| it.min(FAR))
+        Duration::try_from_secs_f64(seconds).map_or(MAX_DELAY, |it| it.min(MAX_DELAY))
     }
 }
 
@@ -46,7 +47,7 @@ mod tests {
         assert_eq!(millis(Pace::new(None, Some(2.0)).unwrap(), [5, 9, 1, 6]), [0, 2000, 0, 500]);
         assert_eq!(
             millis(Pace::new(None, Some(1e-300)).unwrap(), [0, 1, 1, 1])[1],
-            FAR.as_millis()
+            MAX_DELAY.as_millis()
         );
     }
 }

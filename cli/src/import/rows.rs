@@ -1,4 +1,5 @@
-//! Going through a table's rows, and what becomes of the bad ones.
+//! Iterates over the rows of `tpo import`, and handles a bad row by stopping, counting it, or
+//! writing it to the `--rejects` file.
 
 use std::fs::File;
 use std::io::Write;
@@ -11,16 +12,17 @@ use super::input::Input;
 use crate::failure::Usage;
 use crate::progress::Progress;
 
-/// How many bad rows are described, when they do not stop the import.
-const DESCRIBED: u64 = 100;
+/// How many bad rows are reported, when they do not stop the import.
+const MAX_REPORTED_ROWS: u64 = 100;
 
-pub enum Policy {
+pub enum OnBadRow {
     Stop,
     Count,
     Keep(Rejects),
 }
 
-/// The header and the bad rows as they were written, so that they can be mended and imported.
+/// The `--rejects` file. It holds the header and the bad rows as they were written, so that they
+/// can be fixed and imported.
 pub struct Rejects {
     path: PathBuf,
     file: File,
@@ -39,7 +41,7 @@ impl Rejects {
     }
 
     fn write(&mut self, line: &[u8]) -> anyhow::Result<()> {
-        // A bare I/O error would pass for a closed standard output.
+        // A bare I/O error would be mistaken for a closed standard output.
         let written = self.file.write_all(&[line, b"\n"].concat()).map_err(anyhow::Error::msg);
         written.with_context(|| format!("cannot write to {}", self.path.display()))
     }
@@ -56,19 +58,19 @@ pub struct Rows {
     pub good: u64,
     pub bad: u64,
     input: Input,
-    policy: Policy,
+    policy: OnBadRow,
     progress: Progress,
 }
 
 impl Rows {
-    pub fn new(messages: Messages, input: &Input, policy: Policy, progress: Progress) -> Self {
+    pub fn new(messages: Messages, input: &Input, policy: OnBadRow, progress: Progress) -> Self {
         Self { messages, good: 0, bad: 0, input: input.clone(), policy, progress }
     }
 
     #[inline]
     pub fn next(&mut self) -> anyhow::Result<Step> {
         loop {
-            match self.messages.read().map_err(|error| self.input.blame(error))? {
+            match self.messages.read().map_err(|error| self.input.explain(error))? {
                 Next::Message => {
                     self.good += 1;
                     return Ok(Step::Message);
@@ -83,9 +85,11 @@ impl Rows {
     fn reject(&mut self, row: &BadRow) -> anyhow::Result<()> {
         let name = &self.input.name;
         match &mut self.policy {
-            Policy::Stop => bail!("{name}: {row}. With --rejects FILE, bad rows are set aside"),
-            Policy::Count => {}
-            Policy::Keep(rejects) => {
+            OnBadRow::Stop => {
+                bail!("{name}: {row}. With --rejects FILE, bad rows are set aside")
+            }
+            OnBadRow::Count => {}
+            OnBadRow::Keep(rejects) => {
                 if self.bad == 0 && !self.messages.raw_header().is_empty() {
                     rejects.write(self.messages.raw_header())?;
                 }
@@ -93,16 +97,16 @@ impl Rows {
             }
         }
         self.bad += 1;
-        if self.bad <= DESCRIBED {
+        if self.bad <= MAX_REPORTED_ROWS {
             self.progress.note(format_args!("bad row: {name}: {row}"));
         }
         Ok(())
     }
 
-    /// What the user should know of the rows so far.
+    /// Warnings about the rows so far.
     pub fn notes(&self) -> Vec<String> {
-        let mut notes = self.messages.notes();
-        if let (Policy::Keep(rejects), 1..) = (&self.policy, self.bad) {
+        let mut notes = Vec::from_iter(self.messages.notes());
+        if let (OnBadRow::Keep(rejects), 1..) = (&self.policy, self.bad) {
             notes.push(format!(
                 "{} rejected, and written to {}",
                 rows_were(self.bad),

@@ -1,4 +1,4 @@
-//! Publishing a table's messages, at their pace, and saying what became of them.
+//! Publishes the messages of `tpo import` at the requested pace, and prints a summary.
 
 use std::process::ExitCode;
 
@@ -8,10 +8,10 @@ use tokio::time::{Instant, sleep_until};
 use tp_client::{Client, Encoding, Header, Payload, PublishError, Publisher, Totals};
 
 use super::Args;
-use super::chunk::{Chunk, Row};
-use super::earlier::{Earlier, Verdict};
+use super::dedup_check::{Comparison, DedupCheck};
 use super::input::Input;
 use super::pace::Pace;
+use super::read_ahead::{Chunk, Row};
 use super::rows::rows_were;
 use crate::failure::note;
 use crate::progress::Progress;
@@ -27,7 +27,7 @@ pub struct Sender<'a> {
     /// How many messages there are, if the table has been scanned.
     total: Option<u64>,
     origin: String,
-    earlier: Option<Earlier>,
+    dedup_check: Option<DedupCheck>,
     pace: Option<Pace>,
     began: Option<Instant>,
     notes: Vec<String>,
@@ -42,7 +42,7 @@ impl<'a> Sender<'a> {
         total: Option<u64>,
     ) -> Self {
         let (origin, pace) = (publisher.origin().into(), Pace::new(args.rate, args.speed));
-        let (earlier, began, notes) = Default::default();
+        let (dedup_check, began, notes) = Default::default();
         Self {
             args,
             input,
@@ -51,7 +51,7 @@ impl<'a> Sender<'a> {
             progress,
             total,
             origin,
-            earlier,
+            dedup_check,
             pace,
             began,
             notes,
@@ -70,7 +70,7 @@ impl<'a> Sender<'a> {
         };
         self.progress.clear();
         let totals = publisher.totals();
-        for text in self.notes.iter().cloned().chain(self.doubt(&totals)) {
+        for text in self.notes.iter().cloned().chain(self.unverified_note(&totals)) {
             super::warn(self.input, text);
         }
         if let Err(error) = closed {
@@ -86,13 +86,13 @@ impl<'a> Sender<'a> {
 
     async fn send(&mut self, mut chunks: mpsc::Receiver<Chunk>) -> anyhow::Result<()> {
         let mut chunk = self.receive(&mut chunks).await?;
-        self.look_back(&chunk);
+        self.start_dedup_check(&chunk);
         loop {
             self.notes = std::mem::take(&mut chunk.notes);
             let share = self.input.size.map(|it| it as f64 / self.input.read_bytes() as f64);
             let total = self.total.or(share.map(|it| (chunk.count as f64 * it.max(1.0)) as u64));
             for row in chunk.rows() {
-                let is_stored = self.earlier.is_some() && self.is_stored(row).await?;
+                let is_stored = self.dedup_check.is_some() && self.is_stored(row).await?;
                 if self.pace.is_some() && !is_stored {
                     self.wait_for(row, total).await?;
                 }
@@ -113,7 +113,7 @@ impl<'a> Sender<'a> {
         self.unless_failed(chunks.recv()).await?.context("the table's reader has gone")
     }
 
-    /// A wait can be long, so a failure cannot be left for the next row to notice.
+    /// Awaits `wait`, but returns early if the publisher fails, since the next row may be far off.
     async fn unless_failed<T>(&self, wait: impl Future<Output = T>) -> Result<T, PublishError> {
         tokio::select! {
             biased;
@@ -122,14 +122,14 @@ impl<'a> Sender<'a> {
         }
     }
 
-    /// Settles the origin, and finds what the group has of it.
-    fn look_back(&mut self, first: &Chunk) {
+    /// Chooses the origin, and prepares to compare rows with what the group has stored from it.
+    fn start_dedup_check(&mut self, first: &Chunk) {
         let Args { ids, file, stream, timeout, .. } = self.args;
         let Some(watermarks) = self.publisher.watermarks() else { return };
         if let (None, None, Some(fingerprint)) = (&ids.origin, &ids.id_field, first.fingerprint) {
-            let has_namesake;
-            (self.origin, has_namesake) = fingerprint.origin(file, &watermarks);
-            if has_namesake {
+            let is_name_reused;
+            (self.origin, is_name_reused) = fingerprint.origin(file, &watermarks);
+            if is_name_reused {
                 let text =
                     "an earlier file of this name began with another row, so this is another table";
                 super::warn(self.input, text);
@@ -137,16 +137,16 @@ impl<'a> Sender<'a> {
         }
         let stream = self.client.subscriber(&stream.name).until_end(true).timeout(*timeout);
         let stream = (!ids.trust_ids).then_some(stream);
-        self.earlier = Earlier::new(&self.origin, ids.per_topic, &watermarks, stream);
+        self.dedup_check = DedupCheck::new(&self.origin, ids.per_topic, &watermarks, stream);
     }
 
     async fn is_stored(&mut self, row: Row<'_>) -> anyhow::Result<bool> {
-        let Some(earlier) = &mut self.earlier else { return Ok(false) };
-        let position = match earlier.judge(row).await {
-            Verdict::Differs(position) => position,
-            verdict => return Ok(verdict != Verdict::New),
+        let Some(dedup_check) = &mut self.dedup_check else { return Ok(false) };
+        let position = match dedup_check.compare(row).await {
+            Comparison::Differs(position) => position,
+            comparison => return Ok(comparison != Comparison::New),
         };
-        let how = earlier.difference(row, position).await.map(|it| format!(": {it}"));
+        let how = dedup_check.difference(row, position).await.map(|it| format!(": {it}"));
         bail!(
             "{}: line {} would be dropped as a duplicate of id {} from origin {:?}, but differs \
              from that message, at position {position}{}. If this is another table, give it an \
@@ -169,15 +169,16 @@ impl<'a> Sender<'a> {
         Ok(())
     }
 
-    fn doubt(&self, totals: &Totals) -> Option<String> {
-        let (same, trouble) = self.earlier.as_ref().map_or((0, None), |it| (it.same, it.trouble()));
+    fn unverified_note(&self, totals: &Totals) -> Option<String> {
+        let (same, read_error) =
+            self.dedup_check.as_ref().map_or((0, None), |it| (it.same, it.read_error()));
         let count = (totals.duplicates + totals.unverifiable).saturating_sub(same);
         (count > 0 && !self.args.ids.trust_ids).then(|| {
             format!(
                 "{} dropped as duplicates by id alone ({}). That is right for a twin of the feed or \
                  table that origin {:?} came from; import any other again with an --origin of its own",
                 rows_were(count),
-                trouble.unwrap_or("no stored message was found to compare"),
+                read_error.unwrap_or("no stored message was found to compare"),
                 self.origin
             )
         })

@@ -1,4 +1,4 @@
-//! `tpo init`: writes a first ems.yaml and, on request, the files that secure it.
+//! `tpo init` writes a starter `ems.yaml` and, with `--secure`, its certificates and token.
 
 mod secrets;
 
@@ -73,7 +73,7 @@ pub struct Args {
     hosts: Vec<String>,
 }
 
-/// A name, the contents and a mode.
+/// A file's name, contents and permissions.
 type NewFile = (&'static str, String, u32);
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {

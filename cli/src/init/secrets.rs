@@ -1,4 +1,4 @@
-//! Makes a private CA, a node's certificate, and tokens.
+//! Generates the private CA, the node's TLS certificate and the token for `tpo init --secure`.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -24,7 +24,7 @@ pub struct Certificates {
 
 /// The node's certificate is for these names or addresses, and for loopback.
 pub fn certify(hosts: &[String]) -> anyhow::Result<Certificates> {
-    // A name of its own lets a client trust the CAs of several nodes at once.
+    // A unique name lets a client trust the CAs of several nodes at once.
     let mut ca = params(&format!("tpo CA {:08x}", fastrand::u32(..)), Vec::new(), CA_DAYS)?;
     ca.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     ca.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
@@ -57,7 +57,7 @@ fn params(subject: &str, hosts: Vec<String>, days: u32) -> anyhow::Result<Certif
     Ok(params)
 }
 
-/// One line, as a token's file holds it.
+/// Returns a random token as the one line of a token file.
 pub fn token() -> anyhow::Result<String> {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes).map_err(|error| anyhow!("cannot get random bytes: {error}"))?;

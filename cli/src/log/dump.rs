@@ -1,4 +1,4 @@
-//! `tpo log dump`: prints the part of a log that was asked for, going on past damage.
+//! `tpo log dump` prints a range of a log's records and messages, and continues past any damage.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::ops::{ControlFlow, RangeInclusive};
@@ -10,7 +10,7 @@ use tp_proto::batch::BatchDecoder;
 use tp_proto::position::Position;
 use tp_proto::record::{Kind, Record};
 
-use super::lines::{Format, Line};
+use super::dump_format::{Format, Line};
 use super::{Target, damaged, explain};
 use crate::failure::Usage;
 use crate::progress::Progress;
@@ -60,7 +60,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             })
         },
         &mut |done, all| {
-            // A bar would be torn by lines that go to the same screen.
+            // Output to the same terminal would garble a progress bar.
             if !is_shown {
                 progress.update(done, all);
             }
@@ -80,7 +80,7 @@ struct Dump<'a, W> {
     wanted: RangeInclusive<u64>,
     progress: &'a Progress,
     segment: PathBuf,
-    /// The present segment's line, held back until one of its records is wanted.
+    /// The current segment's line, held back until one of its records is printed.
     heading: Option<Line<'static>>,
     damaged_places: u64,
 }
@@ -113,7 +113,7 @@ impl<W: Write> Dump<'_, W> {
         Ok(ControlFlow::Continue(()))
     }
 
-    /// Something that covers no position goes with the message that follows it.
+    /// A record that covers no position is treated like the message that follows it.
     fn is_wanted(&self, first: Position, next: Option<Position>) -> bool {
         let last = next.map_or(u64::MAX, Position::before).max(first.get());
         first.get() <= *self.wanted.end() && last >= *self.wanted.start()

@@ -1,7 +1,8 @@
-//! `tpo log`: works on a stream's directory, with no server.
+//! `tpo log` groups the commands that verify, dump and repair a stream's log files with no server.
+//! This file dispatches them, and has their shared error messages.
 
 mod dump;
-mod lines;
+mod dump_format;
 pub mod owner;
 mod repair;
 mod verify;
@@ -58,18 +59,18 @@ fn explain(error: LogError, path: &Path) -> anyhow::Error {
     error.into()
 }
 
-/// What can be listed of a directory.
+/// Lists a directory, ignoring errors.
 fn entries(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// Such as `4 to 6 (3 positions)`.
+/// Formats a range, such as `4 to 6 (3 positions)`.
 fn span(range: &Range<Position>) -> String {
     let count = counted(range.end.since(range.start), "position");
     format!("{} to {} ({count})", range.start, range.end.before())
 }
 
-/// What to do about damage, as the last line of a command that has listed it.
+/// The final error of a command that has found damage, which says what to do about it.
 fn damaged(path: &Path, places: u64) -> anyhow::Error {
     let (path, places) = (path.display(), counted(places, "place"));
     anyhow!(

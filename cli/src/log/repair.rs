@@ -1,4 +1,4 @@
-//! `tpo log repair`: mends a stopped stream's log, and says what that cost.
+//! `tpo log repair` repairs a stopped stream's log, and reports the damage and what was lost.
 
 use std::io::{self, Write};
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! `tpo log verify`: reads a whole log, and sums it up.
+//! `tpo log verify` checks every record of a log, and summarizes its contents and any damage.
 
 use std::io::{self, Write};
 use std::ops::{ControlFlow, Range};
@@ -37,7 +37,7 @@ pub fn run(path: &Path) -> anyhow::Result<ExitCode> {
     drop(progress);
 
     let written = summary.write(&mut io::stdout().lock());
-    // The verdict comes first, so that a closed pipe cannot pass a damaged log.
+    // Report damage before a write error, since a closed pipe would exit with success.
     if summary.damaged_places > 0 {
         return Err(damaged(path, summary.damaged_places));
     }

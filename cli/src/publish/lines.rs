@@ -1,7 +1,4 @@
-//! Splits input into lines as people save them: a byte-order mark, CRLF and a missing final newline
-//! change nothing.
-
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+//! Splits chunks of input into lines of limited length, ended by LF, CRLF or the end of input.
 
 /// A line that is over the limit. Its end may not have been read.
 #[derive(Debug, PartialEq, Eq)]
@@ -15,13 +12,13 @@ pub struct Lines {
     start: usize,
     /// How far `buffer` is known to hold no further newline.
     searched: usize,
-    is_first: bool,
+
     has_ended: bool,
 }
 
 impl Lines {
     pub fn new(limit: usize) -> Self {
-        Self { limit, buffer: Vec::new(), start: 0, searched: 0, is_first: true, has_ended: false }
+        Self { limit, buffer: Vec::new(), start: 0, searched: 0, has_ended: false }
     }
 
     pub fn feed(&mut self, chunk: &[u8]) {
@@ -40,26 +37,19 @@ impl Lines {
         let newline = memchr::memchr(b'\n', &self.buffer[self.searched..]);
         let end = newline.map_or(self.buffer.len(), |offset| self.searched + offset);
         let mut line = &self.buffer[self.start..end];
-        if self.is_first {
-            line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
-        }
+
         if newline.is_some() {
             line = line.strip_suffix(b"\r").unwrap_or(line);
         } else if !self.has_ended || line.is_empty() {
             self.searched = end;
-            // What is over may yet turn out to be a carriage return, or the start of the mark.
-            let is_hopeless = line.len() > self.limit + BYTE_ORDER_MARK.len();
+            // One byte over the limit may yet turn out to be the carriage return of a CRLF.
+            let is_hopeless = line.len() > self.limit + 1;
             return if is_hopeless { Err(TooLong) } else { Ok(None) };
         }
         let next = end + usize::from(newline.is_some());
-        (self.start, self.searched, self.is_first) = (next, next, false);
+        (self.start, self.searched) = (next, next);
         if line.len() > self.limit { Err(TooLong) } else { Ok(Some(line)) }
     }
-}
-
-/// Whether input begins with UTF-16's byte-order mark and a plain character.
-pub fn looks_like_utf16(start: &[u8]) -> bool {
-    matches!(start, [0xff, 0xfe, b'\t'..=b'~', 0, ..] | [0xfe, 0xff, 0, b'\t'..=b'~', ..])
 }
 
 #[cfg(test)]
@@ -86,11 +76,11 @@ mod tests {
     }
 
     #[test]
-    fn marks_and_line_endings_change_nothing() {
-        for input in ["a\n\nb\n", "a\n\nb", "a\r\n\r\nb\r\n", "\u{feff}a\r\n\nb"] {
+    fn line_endings_change_nothing() {
+        for input in ["a\n\nb\n", "a\n\nb", "a\r\n\r\nb\r\n"] {
             assert_eq!(split(input, 1).unwrap(), ["a", "", "b"], "{input:?}");
         }
-        assert!(split("", 1).unwrap().is_empty() && split("\u{feff}", 1).unwrap().is_empty());
+        assert!(split("", 1).unwrap().is_empty());
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! `tpo pub`: publishes arguments, or lines of standard input.
+//! `tpo pub` publishes its arguments, or the lines of standard input, to a stream.
 
 pub mod input;
 mod lines;
@@ -11,9 +11,10 @@ use anyhow::anyhow;
 use tp_client::{Header, Payload, PublishError, Publisher, PublisherBuilder, Totals};
 use tp_proto::subject::Subject;
 
-use self::input::{Outlet, Stop, publish_input};
+use self::input::{Abort, Sink, SizeLimit, publish_input};
 use crate::args::{StreamArgs, parse_duration};
 use crate::failure::{Usage, classify, note};
+use crate::render::counted;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,33 +58,24 @@ pub struct Args {
 }
 
 /// Publishes to one topic, with consecutive ids.
-struct StreamOutlet<'a> {
+struct StreamSink<'a> {
     publisher: &'a Publisher,
     topic: &'a str,
-    /// There is none after the largest.
+    /// This is `None` once the ids have overflowed.
     next_id: Option<u64>,
 }
 
-impl Outlet for StreamOutlet<'_> {
+impl Sink for StreamSink<'_> {
     type Error = PublishError;
 
-    fn limit(&self) -> usize {
-        self.publisher.max_message_size() as usize
-    }
-
-    fn describe_limit(&self) -> String {
-        let advice = "split it, or raise maxMessageSize in ems.yaml";
-        format!("the stream's limit of {} bytes; {advice}", self.limit())
-    }
-
-    async fn publish(&mut self, payload: Payload<'_>) -> Result<(), Stop<PublishError>> {
+    async fn publish(&mut self, payload: Payload<'_>) -> Result<(), Abort<PublishError>> {
         let id = self.next_id.ok_or_else(|| {
             let largest = u64::MAX;
-            Stop::Input(anyhow!("the next message's id would pass {largest}; lower --first-id"))
+            Abort::Input(anyhow!("the next message's id would pass {largest}; lower --first-id"))
         })?;
         self.next_id = id.checked_add(1);
         let header = Header::new().id(id);
-        self.publisher.publish_with(self.topic, payload, header).await.map_err(Stop::Outlet)
+        self.publisher.publish_with(self.topic, payload, header).await.map_err(Abort::Sink)
     }
 
     async fn flush(&self) -> Result<(), PublishError> {
@@ -98,11 +90,15 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let builder = builder.trust_ids(args.trust_ids).reset_at_roll(args.reset_at_roll);
     let publisher = connect(builder, args.origin.as_deref(), args.dedup.as_deref()).await?;
     let next_id = Some(args.first_id);
-    let mut outlet = StreamOutlet { publisher: &publisher, topic: &args.topic, next_id };
-    let (closed, fault) = match publish_input(&mut outlet, &args.messages).await {
+    let mut sink = StreamSink { publisher: &publisher, topic: &args.topic, next_id };
+    let bytes = publisher.max_message_size() as usize;
+    let advice = "split it, or raise maxMessageSize in ems.yaml";
+    let description = format!("the stream's limit of {bytes} bytes; {advice}");
+    let limit = SizeLimit { bytes, description };
+    let (closed, fault) = match publish_input(&mut sink, limit, &args.messages).await {
         Ok(()) => (publisher.close().await, None),
-        Err(Stop::Input(fault)) => (publisher.close().await, Some(fault)),
-        Err(Stop::Outlet(error)) => (Err(error), None),
+        Err(Abort::Input(fault)) => (publisher.close().await, Some(fault)),
+        Err(Abort::Sink(error)) => (Err(error), None),
     };
     let totals = closed.map_err(|error| match publisher.acknowledges() {
         true => anyhow!("{error}; the first {} were acknowledged", publisher.totals().acknowledged),
@@ -136,12 +132,11 @@ pub async fn connect(
 
 pub fn summary(totals: &Totals, acknowledges: bool) -> String {
     let Totals { published, stored, duplicates, late, unverifiable, .. } = totals;
-    let messages = if *published == 1 { "message" } else { "messages" };
+    let messages = counted(*published, "message");
     match acknowledges {
         true => {
-            let mut text = format!(
-                "{published} {messages} acknowledged: {stored} new, {duplicates} duplicates"
-            );
+            let mut text =
+                format!("{messages} acknowledged: {stored} new, {duplicates} duplicates");
             if *unverifiable > 0 {
                 text += &format!(", {unverifiable} unverifiable (dropped, too old to check)");
             }
@@ -150,8 +145,8 @@ pub fn summary(totals: &Totals, acknowledges: bool) -> String {
             }
             text
         }
-        false => format!(
-            "{published} {messages} sent, with no acknowledgements: this stream has tpPubAck: false"
-        ),
+        false => {
+            format!("{messages} sent, with no acknowledgements: this stream has tpPubAck: false")
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The bus's part of a status, as text.
+//! Formats the tables of `tpo status` for a bus daemon, its network, its peers and its clients.
 
 use std::time::Duration;
 
@@ -6,42 +6,22 @@ use bytesize::ByteSize;
 use tp_orchestrator::{BusStatus, NodeStatus};
 use tp_proto::bus::stats::{ClientStats, NetworkStats, PeerStats};
 
-use super::forwarding;
-use super::table::trouble;
-use crate::render::{printable, table};
+use super::{forwarding, problem};
 
-const BUS_COLUMNS: [&str; 10] = [
-    "BUS",
-    "STATE",
-    "ENDPOINT",
-    "PID",
-    "RESTARTS",
-    "MSG/S",
-    "PUBLISHED",
-    "RECEIVED",
-    "DELIVERED",
-    "DROPPED",
-];
+use crate::render::{cells, or_dash, printable, table};
 
-const NETWORK_COLUMNS: [&str; 9] = [
-    "INTERFACE",
-    "ADDRESS",
-    "SENDS TO",
-    "RELIABILITY",
-    "KEPT",
-    "SENT",
-    "REPAIRS",
-    "LOSSES",
-    "REJECTED",
-];
+const BUS_COLUMNS: &str =
+    "BUS, STATE, ENDPOINT, PID, RESTARTS, MSG/S, PUBLISHED, RECEIVED, DELIVERED, DROPPED";
 
-const PEER_COLUMNS: [&str; 7] =
-    ["PEER", "DAEMON", "RECEIVED", "LOST", "LAG", "REPAIRS", "ISOLATED"];
+const NETWORK_COLUMNS: &str =
+    "INTERFACE, ADDRESS, SENDS TO, RELIABILITY, KEPT, SENT, REPAIRS, LOSSES, REJECTED";
 
-const CLIENT_COLUMNS: [&str; 8] =
-    ["BUS CLIENT", "ADDRESS", "FILTERS", "PUBLISHED", "DELIVERED", "DROPPED", "QUEUED", "LAG"];
+const PEER_COLUMNS: &str = "PEER, DAEMON, RECEIVED, LOST, LAG, REPAIRS, ISOLATED";
 
-/// The tables of each bus in turn, but none that would be empty.
+const CLIENT_COLUMNS: &str =
+    "BUS CLIENT, ADDRESS, FILTERS, PUBLISHED, DELIVERED, DROPPED, QUEUED, LAG";
+
+/// Returns the non-empty tables of each bus.
 pub fn tables(status: &NodeStatus) -> Vec<String> {
     let mut parts = Vec::new();
     for bus in status.buses() {
@@ -63,83 +43,64 @@ pub fn tables(status: &NodeStatus) -> Vec<String> {
     parts
 }
 
-/// What a bus is called. Among several, that is by its node.
+/// Names a bus, by its node if there are several.
 pub fn name(bus: &BusStatus) -> String {
     bus.node.as_ref().map_or_else(|| "the bus".to_owned(), |node| format!("the bus of {node}"))
 }
 
-/// A line on each thing that is wrong with the bus, or last was.
+/// Returns a line for each current problem of the bus, or its last error.
 pub fn remarks(bus: &BusStatus) -> impl Iterator<Item = String> {
-    let troubles =
-        trouble("daemon", &bus.process).into_iter().chain(forwarding::troubles(&bus.stats));
-    troubles.map(|it| printable(&format!("{}: {it}", name(bus))) + "\n")
+    let problems =
+        problem("daemon", &bus.process).into_iter().chain(forwarding::problems(&bus.stats));
+    problems.map(|it| printable(&format!("{}: {it}", name(bus))) + "\n")
 }
 
 fn bus_row(bus: &BusStatus) -> [String; 10] {
     let (process, stats) = (&bus.process, &bus.stats);
-    let figure = |it: u64| if bus.id.is_some() { it.to_string() } else { "-".to_owned() };
+    let stat = |it: u64| or_dash(bus.id.is_some().then_some(it));
     let reach = match &stats.network {
         Some(_) => "network",
         None if process.stale => "-",
         None if stats.route_endpoint.is_some() || !stats.links.is_empty() => "routes",
         None => "this host",
     };
-    [
-        bus.node.clone().unwrap_or_else(|| reach.to_owned()),
-        process.state.as_str().to_owned(),
-        process.endpoint.clone().unwrap_or_else(|| "-".to_owned()),
-        process.pid.map_or_else(|| "-".to_owned(), |pid| pid.to_string()),
-        process.restarts.to_string(),
-        figure(stats.messages_per_second),
-        figure(stats.totals.published),
-        figure(stats.totals.received),
-        figure(stats.totals.delivered),
-        figure(stats.totals.dropped),
+    cells![
+        bus.node.as_deref().unwrap_or(reach),
+        process.state.as_str(),
+        or_dash(process.endpoint.as_ref()),
+        or_dash(process.pid),
+        process.restarts,
+        stat(stats.messages_per_second),
+        stat(stats.totals.published),
+        stat(stats.totals.received),
+        stat(stats.totals.delivered),
+        stat(stats.totals.dropped),
     ]
 }
 
 fn network_row(network: &NetworkStats) -> [String; 9] {
-    [
-        network.interface.clone(),
-        network.address.clone(),
-        network.sends_to.clone(),
-        format!("{:?}", Duration::from_millis(network.reliability_millis)),
-        ByteSize(network.kept_bytes).to_string(),
-        network.counts.sent.to_string(),
-        network.counts.repairs.to_string(),
-        network.counts.losses.to_string(),
-        network.counts.rejected.to_string(),
-    ]
+    let NetworkStats { interface, address, sends_to, counts, .. } = network;
+    let reliability = format!("{:?}", Duration::from_millis(network.reliability_millis));
+    let (kept, sent) = (ByteSize(network.kept_bytes), counts.sent);
+    let (repairs, losses, rejected) = (counts.repairs, counts.losses, counts.rejected);
+    cells![interface, address, sends_to, reliability, kept, sent, repairs, losses, rejected]
 }
 
 fn peer_row(peer: &PeerStats) -> [String; 7] {
-    [
-        peer.address.clone(),
-        peer.id.clone(),
-        peer.received.to_string(),
-        peer.lost.to_string(),
-        peer.lag.to_string(),
-        peer.repairs.to_string(),
-        peer.isolated.clone().unwrap_or_else(|| "-".to_owned()),
-    ]
+    let PeerStats { address, id, received, lost, lag, repairs, isolated, .. } = peer;
+    cells![address, id, received, lost, lag, repairs, or_dash(isolated.as_ref())]
 }
 
 fn client_row(client: &ClientStats, is_stale: bool) -> [String; 8] {
-    [
-        client.name.clone(),
-        client.address.clone(),
-        client.filters.to_string(),
-        client.published.to_string(),
-        client.delivered.to_string(),
-        client.dropped.to_string(),
-        ByteSize(client.queued_bytes).to_string(),
-        client.lag.filter(|_| !is_stale).map_or_else(|| "unknown".to_owned(), |it| it.to_string()),
-    ]
+    let ClientStats { name, address, filters, published, delivered, dropped, .. } = client;
+    let lag = client.lag.filter(|_| !is_stale).map_or("unknown".into(), |it| it.to_string());
+    let queued = ByteSize(client.queued_bytes);
+    cells![name, address, filters, published, delivered, dropped, queued, lag]
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::table::render;
+
     use super::*;
 
     #[test]
@@ -156,7 +117,7 @@ mod tests {
             peers: vec![peer("a:1", None), peer("b:1", Some("it lags"))],
             ..NetworkStats::default()
         });
-        let text = render(&NodeStatus { bus: Some(bus), ..NodeStatus::default() });
+        let text = tables(&NodeStatus { bus: Some(bus), ..NodeStatus::default() }).join("\n");
         let lines: Vec<_> = text.lines().collect();
         assert!(lines[0].starts_with("BUS ") && lines[4].contains(" 2.5s "), "{text}");
         let peers = [

@@ -1,17 +1,16 @@
-//! A bus's links, and what it captures and republishes, as text.
+//! Formats the forwarding part of `tpo status`: a bus daemon's links to other daemons, and the
+//! streams that it captures into or republishes.
 
 use bytesize::ByteSize;
 use tp_proto::bus::stats::{BridgeStats, BusStats, LinkState, LinkStats};
 
-use crate::render::table;
+use crate::render::{cells, or_dash, table};
 
-const LINK_COLUMNS: [&str; 8] =
-    ["LINK", "STATE", "BACKLOG", "SENT", "RECEIVED", "DROPPED", "CONNECTIONS", "DAEMON"];
+const LINK_COLUMNS: &str = "LINK, STATE, BACKLOG, SENT, RECEIVED, DROPPED, CONNECTIONS, DAEMON";
 
-const STREAM_COLUMNS: [&str; 6] =
-    ["BUS STREAM", "CAPTURED", "LOSSES", "LOST", "REPUBLISHED", "SKIPPED"];
+const STREAM_COLUMNS: &str = "BUS STREAM, CAPTURED, LOSSES, LOST, REPUBLISHED, SKIPPED";
 
-/// None that would be empty. Links that are down come first, the failed before the rest.
+/// Returns the non-empty tables. Failed links come first, then the others that are down.
 pub fn tables(stats: &BusStats) -> Vec<String> {
     let mut links: Vec<_> = stats.links.iter().collect();
     links.sort_by_key(|link| (link.state != LinkState::Failed, link.state == LinkState::Up));
@@ -29,23 +28,23 @@ pub fn tables(stats: &BusStats) -> Vec<String> {
     parts
 }
 
-/// Why each link is down, and each capture or republishing is held up.
-pub fn troubles(stats: &BusStats) -> impl Iterator<Item = String> {
+/// Describes why each link is down, and why each capture or republishing is blocked.
+pub fn problems(stats: &BusStats) -> impl Iterator<Item = String> {
     let links = stats.links.iter().filter_map(|link| {
         Some(format!("link {}: {}: {}", link.neighbour, link.state.as_str(), link.error.as_ref()?))
     });
-    let streams = stats.streams.iter().flat_map(held_up);
+    let streams = stats.streams.iter().flat_map(bridge_errors);
     links.chain(streams.map(|(what, error)| format!("{what}: {error}")))
 }
 
-/// The same in few words, for a verdict.
-pub fn faults(stats: &BusStats) -> impl Iterator<Item = String> {
+/// Like [`problems`], but without the causes, for the one-line health summary.
+pub fn short_problems(stats: &BusStats) -> impl Iterator<Item = String> {
     let down = stats.links.iter().filter(|link| link.state != LinkState::Up);
     let links = down.map(|link| format!("link {} is {}", link.neighbour, link.state.as_str()));
-    links.chain(stats.streams.iter().flat_map(held_up).map(|(what, _)| what))
+    links.chain(stats.streams.iter().flat_map(bridge_errors).map(|(what, _)| what))
 }
 
-fn held_up(stream: &BridgeStats) -> impl Iterator<Item = (String, &String)> {
+fn bridge_errors(stream: &BridgeStats) -> impl Iterator<Item = (String, &String)> {
     let errors = [
         ("capture into", stream.capture.as_ref().and_then(|it| it.error.as_ref())),
         ("republishing", stream.republish.as_ref().and_then(|it| it.error.as_ref())),
@@ -59,28 +58,27 @@ fn held_up(stream: &BridgeStats) -> impl Iterator<Item = (String, &String)> {
 fn link_row(link: &LinkStats) -> [String; 8] {
     let amount = |messages, bytes| format!("{messages} ({})", ByteSize(bytes));
     let counts = &link.counts;
-    [
-        link.neighbour.clone(),
-        link.state.as_str().to_owned(),
+    cells![
+        link.neighbour,
+        link.state.as_str(),
         amount(counts.backlog_messages, counts.backlog_bytes),
         amount(counts.sent_messages, counts.sent_bytes),
         amount(counts.received_messages, counts.received_bytes),
-        counts.dropped_messages.to_string(),
-        counts.connections.to_string(),
-        link.daemon.clone().unwrap_or_else(|| "-".to_owned()),
+        counts.dropped_messages,
+        counts.connections,
+        or_dash(link.daemon.as_ref()),
     ]
 }
 
 fn stream_row(stream: &BridgeStats) -> [String; 6] {
-    let figure = |it: Option<u64>| it.map_or_else(|| "-".to_owned(), |it| it.to_string());
     let (capture, republish) = (stream.capture.as_ref(), stream.republish.as_ref());
     [
         stream.name.clone(),
-        figure(capture.map(|it| it.messages)),
-        figure(capture.map(|it| it.losses)),
-        figure(capture.map(|it| it.lost_messages)),
-        figure(republish.map(|it| it.messages)),
-        figure(republish.map(|it| it.skipped_messages)),
+        or_dash(capture.map(|it| it.messages)),
+        or_dash(capture.map(|it| it.losses)),
+        or_dash(capture.map(|it| it.lost_messages)),
+        or_dash(republish.map(|it| it.messages)),
+        or_dash(republish.map(|it| it.skipped_messages)),
     ]
 }
 
@@ -89,7 +87,7 @@ mod tests {
     use tp_orchestrator::NodeStatus;
     use tp_proto::bus::stats::{CaptureStats, LinkCounts};
 
-    use super::super::table::render;
+    use super::super::snapshot;
     use super::*;
 
     #[test]
@@ -136,7 +134,7 @@ mod tests {
             "the bus: link b:1: failed: no\u{fffd}",
             "the bus: capture into s is held up: the disk is full",
         ];
-        let text = render(&status);
+        let text = snapshot(&status, false).unwrap();
         assert_eq!(text.lines().skip(3).collect::<Vec<_>>(), wanted);
         assert!(text.lines().nth(1).unwrap().starts_with("routes "), "{text}");
     }

@@ -1,9 +1,10 @@
-//! `tpo status`: the state and figures of every stream and bus on the listed nodes.
+//! `tpo status` fetches the state and statistics of every stream and bus on the listed nodes, and
+//! prints them as tables or JSON.
 
 mod bus;
 mod forwarding;
 mod screen;
-pub mod table;
+mod text;
 mod watch;
 
 use std::io::{self, Write};
@@ -15,15 +16,15 @@ use tonic::{Code, Status};
 use tp_discovery::grpc::admin::StatusRequest;
 use tp_discovery::grpc::admin::admin_client::AdminClient;
 use tp_discovery::{NoAnswer, NodeAddress, ResolveError, Resolver};
-use tp_orchestrator::{BusStatus, NodeStatus, StreamStatus};
+use tp_orchestrator::{BusStatus, NodeStatus, ProcessStatus, State, StreamStatus};
 
 use crate::failure::note;
 use crate::node::NodeArgs;
 
 /// This leaves a node time to give up on a hung worker.
-const ANSWER_TIME: Duration = Duration::from_secs(3);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(3);
 
-const MAX_ANSWER_BYTES: usize = 256 << 20;
+const MAX_RESPONSE_BYTES: usize = 256 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,14 +45,14 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.watch {
         return watch::run(&resolver, &args).await.map(|()| ExitCode::SUCCESS);
     }
-    let (status, silent) = gather(&resolver, args.stream.as_deref()).await?;
-    // A node that is down may have any streams, but not one that another has answered for.
-    let is_partial = !silent.is_empty() && args.stream.is_none();
-    for silence in silent {
-        note(format_args!("tpo: {}", silence.warning()));
+    let (status, unreachable) = gather(&resolver, args.stream.as_deref()).await?;
+    // An unreachable node may have other streams, which matters only if all were asked for.
+    let is_partial = !unreachable.is_empty() && args.stream.is_none();
+    for failure in unreachable {
+        note(format_args!("tpo: {}", failure.warning()));
     }
     match io::stdout().write_all(snapshot(&status, args.json)?.as_bytes()) {
-        // The exit status still tells of the node's health, as in `tpo status | head -1`.
+        // The exit status must still reflect the node's health, as in `tpo status | head -1`.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
         other => other?,
     }
@@ -74,42 +75,44 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn snapshot(status: &NodeStatus, json: bool) -> serde_json::Result<String> {
-    Ok(if json { serde_json::to_string(status)? + "\n" } else { table::render(status) })
+    Ok(if json { serde_json::to_string(status)? + "\n" } else { text::render(status) })
 }
 
-/// Joins the nodes' answers. One node is enough, and the silent ones are given too.
+/// Merges the nodes' statuses, and lists the nodes that did not respond. It fails if none did.
 pub async fn gather(
     resolver: &Resolver,
     stream: Option<&str>,
 ) -> Result<(NodeStatus, Vec<NoAnswer>), ResolveError> {
-    let (mut streams, mut buses, mut silent) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut streams, mut buses, mut unreachable) = (Vec::new(), Vec::new(), Vec::new());
     let nodes = resolver.nodes();
-    for (node, answer) in nodes.iter().zip(join_all(nodes.iter().map(|it| ask(it, stream))).await) {
-        match answer {
+    for (node, response) in
+        nodes.iter().zip(join_all(nodes.iter().map(|it| request_status(it, stream))).await)
+    {
+        match response {
             Ok(status) => {
                 let node = (nodes.len() > 1).then(|| node.to_string());
                 let placed = |it| StreamStatus { node: node.clone(), ..it };
                 streams.extend(status.streams.into_iter().map(placed));
                 buses.extend(status.bus.map(|bus| BusStatus { node, ..bus }));
             }
-            Err(silence) => silent.push(silence),
+            Err(failure) => unreachable.push(failure),
         }
     }
-    if silent.len() == nodes.len() {
-        return Err(ResolveError::unanswered(silent));
+    if unreachable.len() == nodes.len() {
+        return Err(ResolveError::unanswered(unreachable));
     }
     if let (Some(stream), []) = (stream, &streams[..]) {
         // This fails, and lists the streams that there are.
         resolver.resolve(stream).await?;
     }
     let mut buses = buses.into_iter();
-    Ok((NodeStatus { streams, bus: buses.next(), other_buses: buses.collect() }, silent))
+    Ok((NodeStatus { streams, bus: buses.next(), other_buses: buses.collect() }, unreachable))
 }
 
-async fn ask(node: &NodeAddress, stream: Option<&str>) -> Result<NodeStatus, NoAnswer> {
+async fn request_status(node: &NodeAddress, stream: Option<&str>) -> Result<NodeStatus, NoAnswer> {
     let request = StatusRequest { name: stream.unwrap_or_default().to_owned() };
     let call = |channel| async {
-        let mut client = AdminClient::new(channel).max_decoding_message_size(MAX_ANSWER_BYTES);
+        let mut client = AdminClient::new(channel).max_decoding_message_size(MAX_RESPONSE_BYTES);
         match client.status(request).await {
             Ok(response) => serde_json::from_str::<NodeStatus>(&response.get_ref().json)
                 .map_err(|error| Status::internal(error.to_string())),
@@ -117,5 +120,17 @@ async fn ask(node: &NodeAddress, stream: Option<&str>) -> Result<NodeStatus, NoA
             Err(status) => Err(status),
         }
     };
-    node.call(ANSWER_TIME, call).await
+    node.call(RESPONSE_TIMEOUT, call).await
+}
+
+/// Describes what is wrong with a worker or a daemon, or else its last error.
+fn problem(noun: &str, process: &ProcessStatus) -> Option<String> {
+    match (process.state, &process.last_error) {
+        (State::Running, _) if process.stale => {
+            Some(format!("the {noun} did not answer in time, so its figures are old"))
+        }
+        (State::Running | State::Standby, Some(error)) => Some(format!("last error: {error}")),
+        (state, Some(error)) => Some(format!("{}: {error}", state.as_str())),
+        (_, None) => None,
+    }
 }

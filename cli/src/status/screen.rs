@@ -1,20 +1,20 @@
-//! What `tpo status --watch` draws, fitted to a window.
+//! Builds the full-screen view of `tpo status --watch`, with a health summary and sparklines, and
+//! fits it to the terminal's size.
 
 use std::collections::{HashMap, VecDeque};
 
 use tp_orchestrator::{NodeStatus, ProcessStatus, State, StreamStatus};
 
-use super::table::{clients, latency, remarks, stream_table};
+use super::text::{clients, latency, remarks, stream_table};
 use super::{bus, forwarding};
-use crate::render::printable;
+use crate::render::{cells, printable};
 
-const COLUMNS: [&str; 9] =
-    ["STREAM", "STATE", "RESTARTS", "CURRENT", "MSG/S", "", "ACK P50", "P99", ""];
+const COLUMNS: &str = "STREAM, STATE, RESTARTS, CURRENT, MSG/S, , ACK P50, P99, ";
 
 /// How many samples a chart holds.
 const CHART_WIDTH: usize = 8;
 
-/// A longer name would push the figures beside it out of the window.
+/// A longer name would push the columns beside it out of the window.
 const MAX_NAME_CHARS: usize = 24;
 
 // Parameters of the escape sequence that sets the style of text.
@@ -26,7 +26,7 @@ const BAD: &str = "1;31";
 
 #[derive(Default)]
 pub struct Screen {
-    /// The last answer, with the streams in trouble first.
+    /// The last status received, with the unhealthy streams first.
     status: NodeStatus,
     is_lost: bool,
     warnings: Vec<String>,
@@ -35,13 +35,13 @@ pub struct Screen {
 }
 
 impl Screen {
-    /// With no status, the old figures stay, dimmed.
+    /// If there is no status, the previous one stays on the screen, dimmed.
     pub fn update(&mut self, status: Option<NodeStatus>, warnings: Vec<String>) {
         (self.is_lost, self.warnings) = (status.is_none(), warnings);
         let Some(mut status) = status else { return };
         status
             .streams
-            .sort_by_key(|stream| (!stream.process.state.is_faulty(), is_well(&stream.process)));
+            .sort_by_key(|stream| (!stream.process.state.is_faulty(), is_healthy(&stream.process)));
         let mut old = std::mem::take(&mut self.history);
         for StreamStatus { name, stats, .. } in &mut status.streams {
             let mut samples = old.remove(name).unwrap_or_else(|| [(0, 0); CHART_WIDTH].into());
@@ -62,7 +62,7 @@ impl Screen {
     pub fn lines(&self, width: usize, height: usize) -> Vec<String> {
         let mut lines: Vec<_> = self.warnings.iter().map(|text| (BAD, printable(text))).collect();
         if !self.is_lost {
-            lines.push(self.verdict());
+            lines.push(self.health_summary());
         }
         let mut parts =
             vec![stream_table(&self.status, COLUMNS, |it| self.row(it)), remarks(&self.status)];
@@ -77,40 +77,41 @@ impl Screen {
         lines.iter().take(height).map(paint).collect()
     }
 
-    fn verdict(&self) -> (&'static str, String) {
+    fn health_summary(&self) -> (&'static str, String) {
         let (status, all) = (&self.status, self.status.streams.len());
         let streams = || status.streams.iter().map(|stream| &stream.process);
-        let unwell = streams().filter(|it| !is_well(it)).count();
-        let mut faults = Vec::from_iter((unwell > 0).then(|| format!("{unwell} of {all} streams")));
-        for it in status.buses().filter(|it| !is_well(&it.process)) {
+        let unhealthy = streams().filter(|it| !is_healthy(it)).count();
+        let mut short_problems =
+            Vec::from_iter((unhealthy > 0).then(|| format!("{unhealthy} of {all} streams")));
+        for it in status.buses().filter(|it| !is_healthy(&it.process)) {
             let state = match it.process.state {
                 State::Running => "not answering",
                 state => state.as_str(),
             };
-            faults.push(format!("{} is {state}", bus::name(it)));
+            short_problems.push(format!("{} is {state}", bus::name(it)));
         }
-        faults.extend(status.buses().flat_map(|it| forwarding::faults(&it.stats)));
-        if faults.is_empty() {
+        short_problems.extend(status.buses().flat_map(|it| forwarding::short_problems(&it.stats)));
+        if short_problems.is_empty() {
             let running = streams().filter(|it| it.state == State::Running).count();
-            let well = match (all, &status.bus) {
+            let healthy = match (all, &status.bus) {
                 (0, Some(_)) => "the bus is running".to_owned(),
                 (_, Some(_)) => format!("{running} of {all} streams running, and the bus"),
                 (_, None) => format!("{running} of {all} streams running"),
             };
-            return (GOOD, format!("well: {well}"));
+            return (GOOD, format!("well: {healthy}"));
         }
         let style = if status.is_faulty() || status.has_failed_link() { BAD } else { WARN };
-        (style, printable(&format!("not well: {}", faults.join("; "))))
+        (style, printable(&format!("not well: {}", short_problems.join("; "))))
     }
 
     fn row(&self, stream: &StreamStatus) -> [String; 9] {
         let (stats, samples) = (&stream.stats, &self.history[&stream.name]);
-        [
+        cells![
             clip(&stream.name, MAX_NAME_CHARS),
-            stream.process.state.as_str().to_owned(),
-            stream.process.restarts.to_string(),
-            stats.positions.current.to_string(),
-            stats.messages_per_second.to_string(),
+            stream.process.state.as_str(),
+            stream.process.restarts,
+            stats.positions.current,
+            stats.messages_per_second,
             chart(samples.iter().map(|(rate, _)| *rate)),
             latency(stats.ack_latency.p50_micros),
             latency(stats.ack_latency.p99_micros),
@@ -119,7 +120,7 @@ impl Screen {
     }
 }
 
-fn is_well(process: &ProcessStatus) -> bool {
+fn is_healthy(process: &ProcessStatus) -> bool {
     matches!(process.state, State::Stopped | State::Standby)
         || (process.state == State::Running && !process.stale)
 }
@@ -192,7 +193,7 @@ mod tests {
         status.bus.get_or_insert_default().process.state = State::Failed;
         let mut screen = Screen::default();
         screen.update(Some(status), Vec::new());
-        assert_eq!(screen.verdict(), (BAD, "not well: the bus is failed".to_owned()));
+        assert_eq!(screen.health_summary(), (BAD, "not well: the bus is failed".to_owned()));
     }
 
     #[test]
@@ -208,7 +209,7 @@ mod tests {
             bus.stats.links =
                 vec![LinkStats { neighbour: "a:1".into(), state, ..Default::default() }];
             screen.update(Some(status), Vec::new());
-            assert_eq!(screen.verdict(), (style, text.to_owned()));
+            assert_eq!(screen.health_summary(), (style, text.to_owned()));
         }
     }
 

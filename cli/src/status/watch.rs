@@ -1,4 +1,5 @@
-//! `tpo status --watch`: asks every second, and outlasts the node.
+//! `tpo status --watch` polls the nodes every second, and redraws the terminal or prints a
+//! snapshot. It keeps trying while a node is down.
 
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
@@ -37,7 +38,9 @@ async fn follow(resolver: &Resolver, args: &Args) -> anyhow::Result<()> {
     loop {
         ticks.tick().await;
         let (status, warnings) = match gather(resolver, args.stream.as_deref()).await {
-            Ok((status, silent)) => (Some(status), silent.iter().map(NoAnswer::warning).collect()),
+            Ok((status, unreachable)) => {
+                (Some(status), unreachable.iter().map(NoAnswer::warning).collect())
+            }
             Err(error @ ResolveError::Denied { .. }) => return Err(error.into()),
             Err(ResolveError::Unreachable { nodes }) if has_answered => (
                 None,
@@ -73,7 +76,7 @@ impl Output {
                 *noted = warnings;
                 let Some(status) = status else { return Ok(()) };
                 let text = snapshot(&status, *json)? + if *json { "" } else { "\n" };
-                // A reader that has stalled must not keep a signal from being seen.
+                // A blocked write to standard output must not delay the handling of a signal.
                 tokio::task::spawn_blocking(move || write(&text)).await?
             }
         }

@@ -1,29 +1,29 @@
-//! `tpo sub`: prints a stream's messages, and reports its events on standard error.
+//! `tpo sub` prints a stream's messages, and reports gaps and other events on standard error.
 
-mod keeper;
+mod committer;
 mod range;
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, StdoutLock, Write};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use tp_client::{Event, Message, Start, Subscriber, SubscriberBuilder, Timestamp};
 
-use self::keeper::Keeper;
+use self::committer::BackgroundCommitter;
 use self::range::{Until, parse_from, parse_since, parse_until};
 use crate::args::{StreamArgs, parse_duration};
 use crate::bus::bus_builder;
-use crate::failure::{classify, note};
+use crate::failure::{check_lossless, classify, note};
 use crate::format::{FormatArgs, Formatter, buffered_stdout};
-use crate::stop::{FLUSH_TIME, Stop, StopFlag, ending, watch_for_stop};
+use crate::stop::{FLUSH_TIMEOUT, StopFlag, StopReason, exit_status, watch_for_stop};
 
 const BOUNDED_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How long the worker has to take the last commit, after a signal.
-const COMMIT_TIME: Duration = Duration::from_secs(5);
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// How often a named subscriber flushes at the least, so that there is a place to commit.
+/// The longest that a named subscriber goes without flushing, so that there is progress to commit.
 const FLUSH_PERIOD: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
@@ -125,11 +125,11 @@ impl Args {
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (builder, format) = (args.builder()?, args.format.formatter()?);
     let is_bounded = args.until_end || args.until.is_some() || args.count.is_some();
-    let grace = if args.name.is_some() { FLUSH_TIME + COMMIT_TIME } else { FLUSH_TIME };
+    let grace = if args.name.is_some() { FLUSH_TIMEOUT + COMMIT_TIMEOUT } else { FLUSH_TIMEOUT };
     let mut stop = watch_for_stop(grace)?;
     let subscriber = tokio::select! {
         subscriber = builder.connect() => subscriber.map_err(classify)?,
-        _ = stop.changed() => return ending(&stop, is_bounded),
+        _ = stop.changed() => return exit_status(&stop, is_bounded),
     };
     let next = subscriber.bookmark().next();
     note(format_args!("subscribed to {} from position {next}", args.stream.name));
@@ -140,52 +140,54 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if (args.until_end || is_past) && args.start() == Start::Latest {
         note("the latest position is the end; add --from earliest to print what is stored");
     }
-    let keeper = subscriber.committer().ok().map(|committer| {
-        Keeper::start(committer, subscriber.bookmark(), args.start() == Start::Committed)
+    let committer = subscriber.committer().ok().map(|committer| {
+        BackgroundCommitter::start(
+            committer,
+            subscriber.bookmark(),
+            args.start() == Start::Committed,
+        )
     });
     let (out, flushed) = (buffered_stdout(), Instant::now());
-    let mut printer = Printer { subscriber, out, format, stop, keeper, flushed, is_whole: true };
+    let mut printer =
+        Printer { subscriber, out, format, stop, committer, flushed, is_lossless: true };
     let mut printed = printer.print(args.count.unwrap_or(u64::MAX)).await;
-    // After a failed write, the subscriber's place is beyond what the output holds.
+    // After a failed write, the position is ahead of the output, and must not be committed.
     if !printed.as_ref().is_err_and(|error| error.is::<io::Error>()) {
         let ended = printer.format.finish(&mut printer.out).and_then(|()| printer.flush());
         printed = printed.and(ended.map_err(Into::into));
     }
-    if let Some(keeper) = printer.keeper.take() {
-        printed = printed.and(commit_last(keeper, printer.stop.clone()).await);
+    if let Some(committer) = printer.committer.take() {
+        printed = printed.and(commit_last(committer, printer.stop.clone()).await);
     }
-    // A closed pipe must not hide a loss, as it would if it were passed up.
-    if !printer.is_whole && printed.as_ref().err().is_none_or(|error| error.is::<io::Error>()) {
-        bail!("messages may have been missed: see the gaps and resets above");
-    }
-    printed.and_then(|()| ending(&printer.stop, is_bounded))
+    check_lossless(printed, printer.is_lossless, "gaps and resets")?;
+    exit_status(&printer.stop, is_bounded)
 }
 
-async fn commit_last(keeper: Keeper, mut stop: StopFlag) -> anyhow::Result<()> {
+async fn commit_last(committer: BackgroundCommitter, mut stop: StopFlag) -> anyhow::Result<()> {
     const FAILURE: &str = "cannot commit, so the name's next run may repeat some messages";
     let out_of_time = async {
-        let _ = stop.wait_for(|stop| *stop == Some(Stop::Signal)).await;
-        tokio::time::sleep(COMMIT_TIME).await;
+        let _ = stop.wait_for(|stop| *stop == Some(StopReason::Signal)).await;
+        tokio::time::sleep(COMMIT_TIMEOUT).await;
     };
     tokio::select! {
-        committed = keeper.finish() => committed.context(FAILURE),
+        committed = committer.finish() => committed.context(FAILURE),
         () = out_of_time => bail!("{FAILURE}: the worker has not answered"),
     }
 }
 
-struct Printer<W: Write> {
+struct Printer {
     subscriber: Subscriber,
-    out: BufWriter<W>,
+    out: BufWriter<StdoutLock<'static>>,
     format: Formatter,
     stop: StopFlag,
     /// Only a named subscriber has one.
-    keeper: Option<Keeper>,
+    committer: Option<BackgroundCommitter>,
     flushed: Instant,
     /// Whether there has been no gap and no reset.
-    is_whole: bool,
+    is_lossless: bool,
 }
 
-impl<W: Write> Printer<W> {
+impl Printer {
     async fn print(&mut self, mut count: u64) -> anyhow::Result<()> {
         while count > 0 && matches!(self.stop.has_changed(), Ok(false)) {
             let event = match self.subscriber.try_next()? {
@@ -196,7 +198,7 @@ impl<W: Write> Printer<W> {
                 Some(Event::Message(message)) => {
                     self.write(&message)?;
                     count -= 1;
-                    if self.keeper.is_some() && self.flushed.elapsed() >= FLUSH_PERIOD {
+                    if self.committer.is_some() && self.flushed.elapsed() >= FLUSH_PERIOD {
                         self.flush()?;
                     }
                 }
@@ -224,8 +226,8 @@ impl<W: Write> Printer<W> {
     fn flush(&mut self) -> io::Result<()> {
         self.out.flush()?;
         self.subscriber.set_buffered(None);
-        if let Some(keeper) = &self.keeper {
-            keeper.flushed(self.subscriber.bookmark());
+        if let Some(committer) = &self.committer {
+            committer.flushed(self.subscriber.bookmark());
             self.flushed = Instant::now();
         }
         Ok(())
@@ -237,16 +239,16 @@ impl<W: Write> Printer<W> {
             tokio::select! {
                 event = self.subscriber.next() => return Ok(event?),
                 _ = self.stop.changed() => return Ok(None),
-                // The place also moves over messages that do not match.
-                () = tokio::time::sleep(FLUSH_PERIOD), if self.keeper.is_some() => {}
+                // The bookmark also advances over messages that do not match the filters.
+                () = tokio::time::sleep(FLUSH_PERIOD), if self.committer.is_some() => {}
             }
         }
     }
 
-    /// Whoever reads an event on standard error has been given all the messages before it.
+    /// Flushes first, so that the event is reported after all the messages before it.
     fn report(&mut self, event: Event) -> io::Result<()> {
         self.out.flush()?;
-        self.is_whole &= !matches!(event, Event::Gap(_) | Event::Reset(_));
+        self.is_lossless &= !matches!(event, Event::Gap(_) | Event::Reset(_));
         match event {
             Event::CaughtUp => {
                 note(format_args!(

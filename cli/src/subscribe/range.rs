@@ -1,15 +1,15 @@
-//! Reads where `tpo sub` is to start and end. A time that could mean two moments is refused, since
-//! a wrong guess would silently print the wrong hours.
+//! Parses the `--from`, `--since` and `--until` options of `tpo sub`. An ambiguous time is refused,
+//! since a wrong guess would silently print the wrong hours.
 
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::AmbiguousOffset;
 use jiff::{Span, SpanRelativeTo, ZonedDateTime, civil};
 use tp_client::{Position, Start, Timestamp};
 
-const SPELLING: &str = "2026-01-05T09:30:00Z, 2026-01-05T09:30:00-05:00 or \
+const TIME_EXAMPLES: &str = "2026-01-05T09:30:00Z, 2026-01-05T09:30:00-05:00 or \
                         '2026-01-05T09:30[America/New_York]'";
 
-/// The last thing wanted.
+/// The last position or time to print.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Until {
     Position(Position),
@@ -36,7 +36,7 @@ pub fn parse_since(text: &str, now: Timestamp) -> Result<Timestamp, String> {
         ));
     }
     match text.parse::<Span>() {
-        // 09:30:00 would pass for nine and a half hours.
+        // 09:30:00 would otherwise parse as nine and a half hours.
         Ok(span) if !text.contains(':') => (span
             .to_duration(SpanRelativeTo::days_are_24_hours())
             .ok())
@@ -60,12 +60,13 @@ fn is_number(text: &str) -> bool {
 }
 
 fn parse_time(text: &str, alternative: &str) -> Result<Timestamp, String> {
-    let ambiguous = |cause| Err(format!("the time is ambiguous: {cause}; write it as {SPELLING}"));
+    let ambiguous =
+        |cause| Err(format!("the time is ambiguous: {cause}; write it as {TIME_EXAMPLES}"));
     let Ok(pieces) = Pieces::parse(text) else {
         if text.parse::<civil::Time>().is_ok() {
             return ambiguous("it has no date");
         }
-        return Err(format!("write {alternative}, or a time such as {SPELLING}"));
+        return Err(format!("write {alternative}, or a time such as {TIME_EXAMPLES}"));
     };
     let zone = pieces.to_time_zone().map_err(|error| error.to_string())?;
     let moment = match (pieces.time(), pieces.offset(), zone) {
@@ -92,7 +93,7 @@ fn parse_time(text: &str, alternative: &str) -> Result<Timestamp, String> {
     nearest(moment)
 }
 
-/// No message is logged outside the range of a [`Timestamp`], so its ends serve for all beyond.
+/// Clamps to the range of a [`Timestamp`], outside which no message is logged.
 fn nearest(moment: Result<jiff::Timestamp, jiff::Error>) -> Result<Timestamp, String> {
     let nanos = moment.map_err(|error| error.to_string())?.as_nanosecond();
     Ok(Timestamp::from_nanos(nanos.clamp(i64::MIN.into(), i64::MAX.into()) as i64))

@@ -1,15 +1,16 @@
-//! Splitting CSV and its kin.
+//! Splits CSV and other delimited text into rows of cells.
 //!
-//! `csv_core` finds some meaning in any input. So it is given one cell at a time, and a cell whose
-//! quotes it would have had to mend makes its row bad.
+//! `csv_core` accepts any input, even with malformed quotes. So it is given one cell at a time, and
+//! a cell with malformed quotes makes its row bad.
 
 use std::mem::take;
 
 use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
+use encoding_rs::Encoding;
 
-use super::{Form, MAX_COLUMNS, Row, Span, Split};
-use crate::decode::Charset;
-use crate::error::Fault;
+use super::{CellForm, MAX_COLUMNS, Row, Span, Split};
+use crate::decode::check_row;
+use crate::error::RowError;
 use crate::{Options, escape};
 
 pub(crate) struct Delimited {
@@ -31,7 +32,7 @@ pub(crate) struct Dialect {
     pub width: Option<usize>,
 }
 
-/// A `Reader`'s own clone leaves out its tables.
+/// `Reader::clone` does not copy the parser's state tables, so build a new one.
 impl Clone for Delimited {
     fn clone(&self) -> Self {
         Self::in_dialect(self.dialect.clone())
@@ -59,29 +60,27 @@ impl Delimited {
     pub fn split(
         &mut self,
         input: &[u8],
-        is_all: bool,
-        charset: &mut Charset,
+        is_eof: bool,
+        encoding: &'static Encoding,
         row: &mut Row,
     ) -> Split {
         let is_blank = |byte: &u8| matches!(byte, b'\r' | b'\n') || self.is_padding(*byte);
         let blanks = input.iter().take_while(|it| is_blank(it)).count();
         match input[..blanks].iter().rposition(|&it| it != b' ') {
-            Some(end) => return Split::Gap(end + 1),
+            Some(end) => return Split::Skip(end + 1),
             None if blanks == input.len() => return Split::More,
             None => {}
         }
-        let Some((length, mut result)) = self.cut(input, is_all, row) else { return Split::More };
-        match charset.recode(&input[..length]) {
-            Ok(None) => {}
-            Ok(Some(text)) => _ = self.cut(text.as_bytes(), true, row),
-            Err(fault) => result = Err(fault),
-        }
+        let Some((length, mut result)) = self.split_cells(input, is_eof, row) else {
+            return Split::More;
+        };
+        result = check_row(&input[..length], encoding).and(result);
         if result.is_ok() {
             let text = &self.scratch[..row.spans.last().map_or(0, |it| it.text.end)];
             row.text.clear();
             row.text.push_str(str::from_utf8(text).unwrap_or_default());
             if row.text.bytes().all(|it| it == b'\t') {
-                return Split::Gap(length);
+                return Split::Skip(length);
             }
             result = self.dialect.finish(row);
         }
@@ -92,14 +91,14 @@ impl Delimited {
         byte == b' ' && self.dialect.separator != b' '
     }
 
-    /// Finds the cells of the row that begins `input`, and gives its length if it is all there. A
-    /// quoted cell is marked as text for now.
-    fn cut(
+    /// Finds the cells of the row at the start of `input`, and returns its length if it is
+    /// complete. A quoted cell is marked as text until [`Dialect::finish`].
+    fn split_cells(
         &mut self,
         input: &[u8],
-        is_all: bool,
+        is_eof: bool,
         row: &mut Row,
-    ) -> Option<(usize, Result<(), Fault>)> {
+    ) -> Option<(usize, Result<(), RowError>)> {
         self.scratch.resize(self.scratch.len().max(input.len() + 1), 0);
         self.reader.reset();
         row.spans.clear();
@@ -112,7 +111,7 @@ impl Delimited {
                     read += taken;
                     (record_end, &rest[..taken - 1], length)
                 }
-                (_, taken, length) if is_all => {
+                (_, taken, length) if is_eof => {
                     read += taken;
                     (true, &rest[..taken], length)
                 }
@@ -124,18 +123,18 @@ impl Delimited {
             let column = row.spans.len();
             let is_quoted = self.dialect.has_quotes && raw.first() == Some(&b'"');
             if is_quoted && let Err(why) = check_quotes(raw, &out[..length]) {
-                result = result.and(Err(Fault::at(column, why)));
+                result = result.and(Err(RowError::at(column, why)));
                 // The lines that a stray quote has swallowed are rows of their own.
                 if let Some(end) = memchr::memchr2(b'\n', b'\r', raw) {
                     return Some((input.len() - rest.len() + end + 1, result));
                 }
             }
             if column < MAX_COLUMNS {
-                let form = if is_quoted { Form::Text } else { Form::Any };
+                let form = if is_quoted { CellForm::Text } else { CellForm::Any };
                 row.spans.push(Span { column, text: written..written + length, form });
                 written += length;
             } else {
-                result = Err(Fault::new(format_args!("it has over {MAX_COLUMNS} cells")));
+                result = Err(RowError::new(format_args!("it has over {MAX_COLUMNS} cells")));
             }
             if is_last {
                 return Some((read, result));
@@ -144,7 +143,7 @@ impl Delimited {
     }
 }
 
-/// A sound cell differs from its text by the outer quotes, and by one more for each within.
+/// A valid quoted cell exceeds its text by the two outer quotes, and by one for each quote within.
 fn check_quotes(raw: &[u8], text: &[u8]) -> Result<(), &'static str> {
     let within = memchr::memchr_iter(b'"', text).count();
     if raw.ends_with(b"\"") && raw.len() == text.len() + within + 2 {
@@ -155,37 +154,37 @@ fn check_quotes(raw: &[u8], text: &[u8]) -> Result<(), &'static str> {
 }
 
 impl Dialect {
-    /// Whether a cell means what it says, and quotes around it add nothing.
-    pub fn is_usual(&self) -> bool {
+    /// Whether no text stands for null, and quotes do not affect a cell's type.
+    pub fn allows_fast_path(&self) -> bool {
         self.has_quotes && self.nulls.is_empty() && !self.quotes_text
     }
 
-    /// Gives the cells their forms, and the row its width.
+    /// Sets each cell's form, and checks the number of cells.
     #[inline]
-    fn finish(&self, row: &mut Row) -> Result<(), Fault> {
+    fn finish(&self, row: &mut Row) -> Result<(), RowError> {
         let mut spans = take(&mut row.spans);
         for span in &mut spans {
             let text = row.text.get(span.text.clone()).unwrap_or_default();
             span.form = if self.has_escapes && escape::is_escaped(text) {
                 span.text.start += 1;
-                Form::Text
-            } else if span.form == Form::Text && self.quotes_text {
-                Form::Text
+                CellForm::Text
+            } else if span.form == CellForm::Text && self.quotes_text {
+                CellForm::Text
             } else if text.is_empty() || self.nulls.iter().any(|it| it == text) {
-                Form::Null
+                CellForm::Null
             } else {
-                Form::Any
+                CellForm::Any
             };
         }
         row.spans = spans;
         let (Some(width), cells) = (self.width, row.spans.len()) else { return Ok(()) };
         let counts = || format!("the row has {cells} cells, and the header has {width}");
         if cells < width {
-            return Err(Fault::at(cells, format_args!("it is missing: {}", counts())));
+            return Err(RowError::at(cells, format_args!("it is missing: {}", counts())));
         }
         if row.spans.drain(width..).any(|it| !it.text.is_empty()) {
             let advice = "put quotes around a cell that holds the separator";
-            return Err(Fault::new(format_args!(
+            return Err(RowError::new(format_args!(
                 "column {} is one too many: {}; {advice}",
                 width + 1,
                 counts()

@@ -1,24 +1,25 @@
-//! Splitting JSON into objects, and those into cells. A number keeps its spelling, so that it is
-//! judged as one in CSV would be.
+//! Splits JSON Lines or a JSON array into rows, one for each object. Numbers stay as written, so
+//! that their types are inferred as in CSV.
 
 use std::borrow::Cow;
 use std::fmt;
 
+use encoding_rs::Encoding;
 use foldhash::HashMap;
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{Form, MAX_COLUMNS, Row, Span, Split};
+use super::{CellForm, MAX_COLUMNS, Row, Span, Split};
 use crate::Options;
-use crate::decode::Charset;
-use crate::error::{Fault, show};
+use crate::decode::check_row;
+use crate::error::{RowError, quote};
 
-/// What the keys of all rows may add up to.
+/// The limit on the total length of all distinct keys.
 const MAX_NAME_BYTES: usize = 4 << 20;
 
 #[derive(Clone)]
 pub(crate) struct Json {
-    place: Place,
+    state: State,
     nulls: Vec<String>,
     /// Each key's column, and the last row that had it.
     columns: HashMap<String, (usize, u64)>,
@@ -27,7 +28,7 @@ pub(crate) struct Json {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum State {
     /// Each line is one row, so a broken one harms no other.
     Lines,
     /// Objects follow one another, over any number of lines.
@@ -38,7 +39,7 @@ enum Place {
 }
 
 impl Json {
-    /// Whether input that begins so is JSON, and not a title in brackets.
+    /// Whether `head` is the start of JSON, and not a title in brackets.
     pub fn begins(head: &[u8]) -> bool {
         let mut marks = head.iter().filter(|it| !it.is_ascii_whitespace());
         matches!(
@@ -49,94 +50,97 @@ impl Json {
 
     pub fn new(head: &[u8], options: &Options) -> Self {
         let first_line = head.trim_ascii_start().split(|&it| it == b'\n').next();
-        let place = match first_line.unwrap_or_default().trim_ascii_end() {
-            [b'[', ..] => Place::BeforeArray,
-            [b'{'] => Place::Objects,
-            _ => Place::Lines,
+        let state = match first_line.unwrap_or_default().trim_ascii_end() {
+            [b'[', ..] => State::BeforeArray,
+            [b'{'] => State::Objects,
+            _ => State::Lines,
         };
         let nulls = options.nulls.clone();
-        Self { place, nulls, columns: HashMap::default(), name_bytes: 0, rows: 0 }
+        Self { state, nulls, columns: HashMap::default(), name_bytes: 0, rows: 0 }
     }
 
     pub fn describe(&self) -> &'static str {
-        match self.place {
-            Place::Lines | Place::Objects => "JSON Lines",
+        match self.state {
+            State::Lines | State::Objects => "JSON Lines",
             _ => "a JSON array",
         }
     }
 
-    /// After an error, there is no telling where the next row begins.
+    /// An error ends the table, because the start of the next row cannot be found.
     pub fn split(
         &mut self,
         input: &[u8],
-        is_all: bool,
-        charset: &mut Charset,
+        is_eof: bool,
+        encoding: &'static Encoding,
         names: &mut Vec<String>,
         row: &mut Row,
     ) -> Result<Split, String> {
         let blanks = input.len() - input.trim_ascii_start().len();
-        let is_in_array = matches!(self.place, Place::BeforeItem | Place::AfterItem);
-        let length = match (self.place, input.first()) {
-            _ if blanks > 0 => return Ok(Split::Gap(blanks)),
-            (_, None) if is_all && is_in_array => {
+        let is_in_array = matches!(self.state, State::BeforeItem | State::AfterItem);
+        let length = match (self.state, input.first()) {
+            _ if blanks > 0 => return Ok(Split::Skip(blanks)),
+            (_, None) if is_eof && is_in_array => {
                 return Err("the array has no closing ]; the file may be cut short".into());
             }
             (_, None) => return Ok(Split::More),
-            (Place::BeforeArray, Some(b'[')) | (Place::AfterItem, Some(b',')) => {
-                self.place = Place::BeforeItem;
-                return Ok(Split::Gap(1));
+            (State::BeforeArray, Some(b'[')) | (State::AfterItem, Some(b',')) => {
+                self.state = State::BeforeItem;
+                return Ok(Split::Skip(1));
             }
             (_, Some(b']')) if is_in_array => {
-                self.place = Place::BeforeArray;
-                return Ok(Split::Gap(1));
+                self.state = State::BeforeArray;
+                return Ok(Split::Skip(1));
             }
-            (Place::BeforeArray, _) => return Err("more follows the end of the array".into()),
-            (Place::AfterItem, _) => return Err("a comma is missing between two items".into()),
-            (Place::Lines, _) => {
-                memchr::memchr2(b'\n', b'\r', input).or(is_all.then_some(input.len()))
+            (State::BeforeArray, _) => return Err("more follows the end of the array".into()),
+            (State::AfterItem, _) => return Err("a comma is missing between two items".into()),
+            (State::Lines, _) => {
+                memchr::memchr2(b'\n', b'\r', input).or(is_eof.then_some(input.len()))
             }
-            _ => value_length(input, is_all)?,
+            _ => value_length(input, is_eof)?,
         };
         let Some(length) = length else { return Ok(Split::More) };
         if is_in_array {
-            self.place = Place::AfterItem;
+            self.state = State::AfterItem;
         }
-        let result = charset.recode(&input[..length]).and_then(|recoded| {
-            let text = recoded.as_deref().or_else(|| str::from_utf8(&input[..length]).ok());
-            self.read(text.unwrap_or_default(), names, row)
-        });
+        let result =
+            check_row(&input[..length], encoding).and_then(|text| self.read(text, names, row));
         Ok(Split::Row(length, result))
     }
 
-    fn read(&mut self, text: &str, names: &mut Vec<String>, row: &mut Row) -> Result<(), Fault> {
+    fn read(&mut self, text: &str, names: &mut Vec<String>, row: &mut Row) -> Result<(), RowError> {
         row.text.clear();
         row.spans.clear();
         self.rows += 1;
-        for (name, value) in members(text).map_err(Fault::new)? {
+        for (name, value) in members(text).map_err(RowError::new)? {
             let (column, start) = (self.column(&name, names)?, row.text.len());
             let (text, form) = match value.as_bytes().first() {
-                Some(b'"') => (string(value).map_err(|why| Fault::at(column, why))?, Form::String),
-                Some(b'n') => ("".into(), Form::Null),
-                Some(b'[' | b'{') => (value.into(), Form::Nested),
-                _ => (value.into(), Form::Literal),
+                Some(b'"') => {
+                    (string(value).map_err(|why| RowError::at(column, why))?, CellForm::String)
+                }
+                Some(b'n') => ("".into(), CellForm::Null),
+                Some(b'[' | b'{') => (value.into(), CellForm::Nested),
+                _ => (value.into(), CellForm::Literal),
             };
             row.text.push_str(&text);
-            let form = if self.nulls.iter().any(|it| *it == text) { Form::Null } else { form };
+            let form = if self.nulls.iter().any(|it| *it == text) { CellForm::Null } else { form };
             row.spans.push(Span { column, text: start..row.text.len(), form });
         }
         Ok(())
     }
 
-    fn column(&mut self, name: &str, names: &mut Vec<String>) -> Result<usize, Fault> {
+    fn column(&mut self, name: &str, names: &mut Vec<String>) -> Result<usize, RowError> {
         if let Some((column, last_row)) = self.columns.get_mut(name) {
             return match std::mem::replace(last_row, self.rows) == self.rows {
-                true => Err(Fault::at(*column, "the object has this key twice; keep one")),
+                true => Err(RowError::at(*column, "the object has this key twice; keep one")),
                 false => Ok(*column),
             };
         }
         if names.len() == MAX_COLUMNS || self.name_bytes + name.len() > MAX_NAME_BYTES {
             let limit = format!("a table has at most {MAX_COLUMNS} keys, of 4 MiB in all");
-            return Err(Fault::new(format_args!("the key {} is too much: {limit}", show(name))));
+            return Err(RowError::new(format_args!(
+                "the key {} is too much: {limit}",
+                quote(name)
+            )));
         }
         self.name_bytes += name.len();
         self.columns.insert(name.into(), (names.len(), self.rows));
@@ -145,11 +149,11 @@ impl Json {
     }
 }
 
-fn value_length(input: &[u8], is_all: bool) -> Result<Option<usize>, String> {
+fn value_length(input: &[u8], is_eof: bool) -> Result<Option<usize>, String> {
     let mut values = serde_json::Deserializer::from_slice(input).into_iter::<IgnoredAny>();
     match values.next() {
-        Some(Err(error)) if !error.is_eof() || is_all => Err(malformed(error)),
-        Some(Ok(_)) if is_all || values.byte_offset() < input.len() || input.ends_with(b"}") => {
+        Some(Err(error)) if !error.is_eof() || is_eof => Err(malformed(error)),
+        Some(Ok(_)) if is_eof || values.byte_offset() < input.len() || input.ends_with(b"}") => {
             Ok(Some(values.byte_offset()))
         }
         _ => Ok(None),
@@ -174,7 +178,7 @@ pub(crate) fn items(json: &str) -> Result<Vec<&str>, String> {
 /// An object's keys in order, and each value as it was written.
 pub(crate) fn members(json: &str) -> Result<Vec<(Cow<'_, str>, &str)>, String> {
     if !json.starts_with('{') {
-        return Err(format!(r#"{} is not a JSON object, such as {{"sym": "IBM"}}"#, show(json)));
+        return Err(format!(r#"{} is not a JSON object, such as {{"sym": "IBM"}}"#, quote(json)));
     }
     serde_json::from_str::<Members<'_>>(json).map(|it| it.0).map_err(malformed)
 }

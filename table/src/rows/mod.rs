@@ -1,4 +1,5 @@
-//! Rows of cells, from a buffer that holds little more than the longest of them.
+//! Buffers decoded input and splits it into rows of cells, as CSV or JSON, while counting lines.
+//! The buffer holds little more than the longest row.
 
 pub(crate) mod delimited;
 pub(crate) mod json;
@@ -6,21 +7,23 @@ pub(crate) mod json;
 use std::io::{self, ErrorKind, Read};
 use std::ops::Range;
 
+use encoding_rs::Encoding;
+
 use self::delimited::Delimited;
 use self::json::Json;
 use crate::Error;
-use crate::decode::{Charset, Source};
-use crate::error::Fault;
+use crate::decode::{Source, invalidate_replacements};
+use crate::error::RowError;
 
 pub(crate) const MAX_COLUMNS: usize = 16_384;
 const MAX_ROW_BYTES: usize = 16 << 20;
 const READ_BYTES: usize = 256 << 10;
 
-/// What the way in which a cell was written says about its type.
+/// What a cell's syntax says about its type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Form {
+pub(crate) enum CellForm {
     Null,
-    /// Nothing.
+    /// It could be of any type.
     Any,
     /// It is text.
     Text,
@@ -36,14 +39,14 @@ pub(crate) enum Form {
 pub(crate) struct Span {
     pub column: usize,
     pub text: Range<usize>,
-    pub form: Form,
+    pub form: CellForm,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cell<'a> {
     pub column: usize,
     pub text: &'a str,
-    pub form: Form,
+    pub form: CellForm,
 }
 
 #[derive(Debug, Default)]
@@ -64,7 +67,7 @@ impl Row {
     pub fn cell(&self, column: usize) -> Cell<'_> {
         let is_it = |span: &&Span| span.column == column;
         let span = self.spans.get(column).filter(is_it).or_else(|| self.spans.iter().find(is_it));
-        span.map_or(Cell { column, text: "", form: Form::Null }, |span| self.cell_at(span))
+        span.map_or(Cell { column, text: "", form: CellForm::Null }, |span| self.cell_at(span))
     }
 
     #[inline]
@@ -76,12 +79,12 @@ impl Row {
 
 /// What the front of the input holds.
 pub(crate) enum Split {
-    /// Too little to tell.
+    /// More input is needed.
     More,
-    /// So many bytes that are no row.
-    Gap(usize),
-    /// A row of so many bytes.
-    Row(usize, Result<(), Fault>),
+    /// This many bytes that are not a row, such as blank lines.
+    Skip(usize),
+    /// A row of this many bytes.
+    Row(usize, Result<(), RowError>),
 }
 
 #[derive(Clone)]
@@ -91,22 +94,22 @@ pub(crate) enum Syntax {
 }
 
 pub(crate) enum Step {
-    /// [`Rows::row`] holds the next, or at least its line.
-    Row(Result<(), Fault>),
-    /// The source has nothing for now.
+    /// The next row is in [`RowReader::row`]. After an error, only its line number is valid.
+    Row(Result<(), RowError>),
+    /// The source has no data yet.
     Idle,
     End,
 }
 
 /// Input that has been read and not yet split.
-pub(crate) struct Window {
+pub(crate) struct ReadBuffer {
     source: Source,
     bytes: Vec<u8>,
     unread: Range<usize>,
     pub has_ended: bool,
 }
 
-impl Window {
+impl ReadBuffer {
     pub fn new(source: Source) -> Self {
         Self { source, bytes: Vec::new(), unread: 0..0, has_ended: false }
     }
@@ -116,7 +119,7 @@ impl Window {
         &self.bytes[self.unread.clone()]
     }
 
-    /// Gives false if the source has nothing for now.
+    /// Reads more input. Returns false if the source has no data yet.
     pub fn fill(&mut self) -> Result<bool, Error> {
         if self.unread.start > 0 {
             self.bytes.copy_within(self.unread.clone(), 0);
@@ -134,70 +137,83 @@ impl Window {
         Ok(true)
     }
 
-    /// A copy of what is unread, to which no more will come.
+    /// Copies the unread bytes into a buffer that never gets any more.
     pub fn preview(&self) -> Self {
-        let (bytes, unread) = (self.unread().to_vec(), 0..self.unread.len());
-        Self { source: Box::new(Silence), bytes, unread, has_ended: self.has_ended }
+        self.with_bytes(self.unread().to_vec())
+    }
+
+    /// Like [`Self::preview`], but with invalid UTF-8 replaced. It is only for measuring rows.
+    pub fn lossy_preview(&self) -> Self {
+        self.with_bytes(String::from_utf8_lossy(self.unread()).into_owned().into())
+    }
+
+    fn with_bytes(&self, bytes: Vec<u8>) -> Self {
+        Self {
+            source: Box::new(NoMoreInput),
+            unread: 0..bytes.len(),
+            bytes,
+            has_ended: self.has_ended,
+        }
     }
 }
 
-struct Silence;
+struct NoMoreInput;
 
-impl Read for Silence {
+impl Read for NoMoreInput {
     fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
         Err(ErrorKind::WouldBlock.into())
     }
 }
 
-pub(crate) struct Rows {
-    window: Window,
+pub(crate) struct RowReader {
+    buffer: ReadBuffer,
     pub syntax: Syntax,
-    pub charset: Charset,
-    /// The names of the columns. JSON's grow as its keys are met.
+    pub encoding: &'static Encoding,
+    /// The names of the columns. For JSON, the list grows as new keys are seen.
     pub names: Vec<String>,
     pub row: Row,
-    /// Where the row is in the window.
+    /// Where the row is in the buffer.
     raw: Range<usize>,
     line: u64,
     /// Whether the last byte was a carriage return, with which a line feed makes one line end.
     is_after_return: bool,
 }
 
-impl Rows {
-    pub fn new(window: Window, syntax: Syntax, charset: Charset) -> Self {
+impl RowReader {
+    pub fn new(buffer: ReadBuffer, syntax: Syntax, encoding: &'static Encoding) -> Self {
         let (names, row) = Default::default();
-        Self { window, syntax, charset, names, row, raw: 0..0, line: 1, is_after_return: false }
+        Self { buffer, syntax, encoding, names, row, raw: 0..0, line: 1, is_after_return: false }
     }
 
-    /// The rows that have been read ahead, which this one will still give.
+    /// Returns a reader of the buffered rows, without consuming them from this one.
     pub fn preview(&self) -> Self {
-        let (window, syntax, names) =
-            (self.window.preview(), self.syntax.clone(), self.names.clone());
-        Self { window, syntax, names, row: Row::default(), raw: 0..0, ..*self }
+        let (buffer, syntax, names) =
+            (self.buffer.preview(), self.syntax.clone(), self.names.clone());
+        Self { buffer, syntax, names, row: Row::default(), raw: 0..0, ..*self }
     }
 
     /// The row as it was written.
     pub fn raw(&self) -> &[u8] {
-        &self.window.bytes[self.raw.clone()]
+        &self.buffer.bytes[self.raw.clone()]
     }
 
-    /// Passes over what lies before `line`, whatever it holds, as far as it has been read.
+    /// Skips the buffered input before `line`, whatever it holds.
     pub fn skip_to(&mut self, line: u64) {
-        while self.line < line && !self.window.unread.is_empty() {
+        while self.line < line && !self.buffer.unread.is_empty() {
             self.consume(1);
         }
     }
 
     #[inline]
     pub fn unread(&self) -> &[u8] {
-        self.window.unread()
+        self.buffer.unread()
     }
 
-    /// Passes a row that the caller has read, and that is one whole line.
+    /// Consumes a one-line row that the caller has parsed, and returns its line number.
     #[inline]
     pub fn pass_line(&mut self, length: usize) -> u64 {
-        self.raw = self.window.unread.start..self.window.unread.start + length;
-        (self.window.unread.start, self.is_after_return) = (self.raw.end, false);
+        self.raw = self.buffer.unread.start..self.buffer.unread.start + length;
+        (self.buffer.unread.start, self.is_after_return) = (self.raw.end, false);
         self.line += 1;
         self.line - 1
     }
@@ -206,36 +222,43 @@ impl Rows {
         loop {
             self.row.line = self.line;
             match self.split()? {
-                Split::Gap(length) => self.consume(length),
+                Split::Skip(length) => self.consume(length),
                 Split::Row(length, result) => {
-                    let unread = self.window.unread();
+                    let unread = self.buffer.unread();
                     let length = length
                         + usize::from(unread[length.saturating_sub(1)..].starts_with(b"\r\n"));
                     self.consume(length);
+                    if result.is_err() {
+                        invalidate_replacements(
+                            &mut self.buffer.bytes[self.raw.clone()],
+                            self.encoding,
+                        );
+                    }
                     return Ok(Step::Row(result));
                 }
-                Split::More if self.window.has_ended => return Ok(Step::End),
-                Split::More if self.read_on()? => {}
+                Split::More if self.buffer.has_ended => return Ok(Step::End),
+                Split::More if self.read_more()? => {}
                 Split::More => return Ok(Step::Idle),
             }
         }
     }
 
     fn split(&mut self) -> Result<Split, Error> {
-        let Self { window, syntax, charset, names, row, line, .. } = self;
+        let Self { buffer, syntax, encoding, names, row, line, .. } = self;
         match syntax {
             Syntax::Delimited(syntax) => {
-                Ok(syntax.split(window.unread(), window.has_ended, charset, row))
+                Ok(syntax.split(buffer.unread(), buffer.has_ended, encoding, row))
             }
             Syntax::Json(syntax) => syntax
-                .split(window.unread(), window.has_ended, charset, names, row)
+                .split(buffer.unread(), buffer.has_ended, encoding, names, row)
                 .map_err(|cause| Error::Content(format!("line {line}: {cause}"))),
         }
     }
 
-    /// A row is split afresh after each read, so a long one doubles its share before the next try.
-    fn read_on(&mut self) -> Result<bool, Error> {
-        let held = self.window.unread.len();
+    /// A row is split from its start after each read. To keep that linear, a long row's buffered
+    /// part is doubled before the next try.
+    fn read_more(&mut self) -> Result<bool, Error> {
+        let held = self.buffer.unread.len();
         if held > MAX_ROW_BYTES {
             return Err(Error::Content(format!(
                 "line {}: the row is over 16 MiB; look for a quote that is never closed",
@@ -243,15 +266,15 @@ impl Rows {
             )));
         }
         let wanted = if held < READ_BYTES { held } else { (2 * held).min(MAX_ROW_BYTES) };
-        while self.window.unread.len() <= wanted && !self.window.has_ended && self.window.fill()? {}
-        Ok(self.window.unread.len() > held || self.window.has_ended)
+        while self.buffer.unread.len() <= wanted && !self.buffer.has_ended && self.buffer.fill()? {}
+        Ok(self.buffer.unread.len() > held || self.buffer.has_ended)
     }
 
     #[inline]
     fn consume(&mut self, length: usize) {
-        self.raw = self.window.unread.start..self.window.unread.start + length;
-        self.window.unread.start += length;
-        let raw = &self.window.bytes[self.raw.clone()];
+        self.raw = self.buffer.unread.start..self.buffer.unread.start + length;
+        self.buffer.unread.start += length;
+        let raw = &self.buffer.bytes[self.raw.clone()];
         for at in memchr::memchr2_iter(b'\n', b'\r', raw) {
             let follows_return = if at == 0 { self.is_after_return } else { raw[at - 1] == b'\r' };
             self.line += u64::from(raw[at] == b'\r' || !follows_return);

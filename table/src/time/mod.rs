@@ -1,6 +1,7 @@
-//! From a written time to the one moment that it means.
+//! Converts a cell's date and time to a timestamp, applying the date order, the time zone and
+//! `--time-format`. An ambiguous time is an error.
 
-mod spelling;
+mod parts;
 
 use std::str::FromStr;
 
@@ -10,8 +11,7 @@ use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use jiff::{SignedDuration, civil};
 use tp_proto::time::Timestamp;
 
-use self::spelling::Day;
-use crate::Options;
+use self::parts::Day;
 
 const NANOS_PER_SECOND: i128 = 1_000_000_000;
 
@@ -84,11 +84,11 @@ impl FromStr for TimeFormat {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum TimeFault {
+pub(crate) enum TimeError {
     #[error("is not a time in a known spelling; describe it with --time-format")]
     Unknown,
     #[error("is not a time as --time-format describes it")]
-    OffPattern,
+    PatternMismatch,
     #[error(
         "is a number of no clear unit; pass --time-format s, ms, us, ns or excel, or a pattern"
     )]
@@ -96,7 +96,7 @@ pub(crate) enum TimeFault {
     #[error("could have the day or the month first; pass --date-order dmy or --date-order mdy")]
     NeedsOrder,
     #[error("is no date with the day and the month in this table's order; see --date-order")]
-    OffOrder,
+    OrderMismatch,
     #[error(
         "is repeated or skipped by a clock change in that --zone; pass --clock-change earlier or \
          --clock-change later"
@@ -106,53 +106,44 @@ pub(crate) enum TimeFault {
     OutOfRange,
 }
 
-/// A moment, and the order of day and month if the date could be read in only one.
+/// A timestamp, and the order of day and month if the date is valid in only one.
 pub(crate) type Reading = (Timestamp, Option<DateOrder>);
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Clock {
+pub(crate) struct TimeParser {
     pub order: Option<DateOrder>,
-    format: Option<TimeFormat>,
-    zone: Option<TimeZone>,
-    change: Option<ClockChange>,
+    pub format: Option<TimeFormat>,
+    pub zone: Option<TimeZone>,
+    pub change: Option<ClockChange>,
 }
 
-impl Clock {
-    pub fn new(options: &Options) -> Self {
-        let (format, zone) = (options.time_format.clone(), options.zone.clone());
-        Self { order: options.date_order, format, zone, change: options.clock_change }
-    }
-
-    pub fn has_format(&self) -> bool {
-        self.format.is_some()
-    }
-
+impl TimeParser {
     /// Numbers and `--time-format` count only in a column that `is_declared` to hold times.
     #[inline]
-    pub fn read(&self, text: &str, is_declared: bool) -> Result<Reading, TimeFault> {
+    pub fn read(&self, text: &str, is_declared: bool) -> Result<Reading, TimeError> {
         let text = text.trim_ascii();
         let format = self.format.as_ref().filter(|_| is_declared);
         if let Some(result) = format.and_then(|format| self.read_as(text, format)) {
             return result.map(|time| (time, None));
         }
-        // Another column may have another spelling, but never one that could mean something else.
+        // Another column may use a standard format, unless it could be confused with the pattern.
         let is_rival = matches!(format, Some(TimeFormat::Pattern(it)) if it.starts_with("%Y") && it.find("%d") < it.find("%m"));
-        let spelled = spelling::read(text, is_declared && format.is_none()).filter(|_| !is_rival);
-        let spelled = spelled.filter(|it| format.is_none() || matches!(it.day, Day::Known { .. }));
-        let dated = spelled.ok_or(TimeFault::Unknown).and_then(|spelled| {
-            let (date, order) = self.date(spelled.year, spelled.day)?;
-            Ok((self.moment(date.to_datetime(spelled.time), spelled.offset)?, order))
+        let parsed = parts::read(text, is_declared && format.is_none()).filter(|_| !is_rival);
+        let parsed = parsed.filter(|it| format.is_none() || matches!(it.day, Day::Known { .. }));
+        let dated = parsed.ok_or(TimeError::Unknown).and_then(|parsed| {
+            let (date, order) = self.date(parsed.year, parsed.day)?;
+            Ok((self.moment(date.to_datetime(parsed.time), parsed.offset)?, order))
         });
         match dated {
-            Err(TimeFault::Unknown) if format.is_some() => Err(TimeFault::OffPattern),
-            Err(fault @ (TimeFault::Unknown | TimeFault::OutOfRange)) if is_declared => {
-                split_number(text).map_or(Err(fault), guess_epoch).map(|time| (time, None))
+            Err(TimeError::Unknown) if format.is_some() => Err(TimeError::PatternMismatch),
+            Err(error @ (TimeError::Unknown | TimeError::OutOfRange)) if is_declared => {
+                split_number(text).map_or(Err(error), guess_epoch).map(|time| (time, None))
             }
             dated => dated,
         }
     }
 
-    fn read_as(&self, text: &str, format: &TimeFormat) -> Option<Result<Timestamp, TimeFault>> {
+    fn read_as(&self, text: &str, format: &TimeFormat) -> Option<Result<Timestamp, TimeError>> {
         Some(match format {
             TimeFormat::Epoch(unit) => in_range(scale(split_number(text)?, *unit)),
             TimeFormat::Serial => {
@@ -174,23 +165,23 @@ impl Clock {
     }
 
     #[inline]
-    fn date(&self, year: i16, day: Day) -> Result<(Date, Option<DateOrder>), TimeFault> {
+    fn date(&self, year: i16, day: Day) -> Result<(Date, Option<DateOrder>), TimeError> {
         let date = |month, day| Date::new(year, month, day).ok();
         let (first, second) = match day {
             Day::Known { month, day } => {
-                return Ok((date(month, day).ok_or(TimeFault::Unknown)?, None));
+                return Ok((date(month, day).ok_or(TimeError::Unknown)?, None));
             }
             Day::Either(first, second) => (first, second),
         };
         match (date(second, first), date(first, second), self.order) {
-            (None, None, _) => Err(TimeFault::Unknown),
+            (None, None, _) => Err(TimeError::Unknown),
             (Some(date), _, Some(DateOrder::DayFirst)) => Ok((date, None)),
             (_, Some(date), Some(DateOrder::MonthFirst)) => Ok((date, None)),
-            (_, _, Some(_)) => Err(TimeFault::OffOrder),
+            (_, _, Some(_)) => Err(TimeError::OrderMismatch),
             (Some(date), None, None) => Ok((date, Some(DateOrder::DayFirst))),
             (None, Some(date), None) => Ok((date, Some(DateOrder::MonthFirst))),
             (Some(date), _, None) if first == second => Ok((date, None)),
-            _ => Err(TimeFault::NeedsOrder),
+            _ => Err(TimeError::NeedsOrder),
         }
     }
 
@@ -199,13 +190,13 @@ impl Clock {
         &self,
         local: civil::DateTime,
         offset: Option<Offset>,
-    ) -> Result<Timestamp, TimeFault> {
+    ) -> Result<Timestamp, TimeError> {
         let offset = match (offset, &self.zone) {
             (None, Some(zone)) => match zone.to_ambiguous_timestamp(local).offset() {
                 AmbiguousOffset::Unambiguous { offset } => offset,
                 AmbiguousOffset::Fold { before, after }
                 | AmbiguousOffset::Gap { before, after } => {
-                    match self.change.ok_or(TimeFault::NeedsChoice)? {
+                    match self.change.ok_or(TimeError::NeedsChoice)? {
                         ClockChange::Earlier => before.max(after),
                         ClockChange::Later => before.min(after),
                     }
@@ -217,11 +208,11 @@ impl Clock {
     }
 }
 
-fn in_range(nanos: Option<i128>) -> Result<Timestamp, TimeFault> {
-    nanos.and_then(|it| it.try_into().ok()).map(Timestamp::from_nanos).ok_or(TimeFault::OutOfRange)
+fn in_range(nanos: Option<i128>) -> Result<Timestamp, TimeError> {
+    nanos.and_then(|it| it.try_into().ok()).map(Timestamp::from_nanos).ok_or(TimeError::OutOfRange)
 }
 
-/// A decimal number as a fraction, which loses nothing where a float would.
+/// Parses a decimal number as an exact fraction, since a float would lose digits.
 fn split_number(text: &str) -> Option<(i128, i128)> {
     let (whole, fraction) = text.split_once(['.', ',']).unwrap_or((text, ""));
     let divisor = 10i128.checked_pow(fraction.len().try_into().ok()?)?;
@@ -238,8 +229,8 @@ fn scale((digits, divisor): (i128, i128), unit: i128) -> Option<i128> {
     digits.checked_mul(unit).filter(|it| it % divisor == 0).map(|it| it / divisor)
 }
 
-fn guess_epoch(number: (i128, i128)) -> Result<Timestamp, TimeFault> {
+fn guess_epoch(number: (i128, i128)) -> Result<Timestamp, TimeError> {
     let mut readings =
         [1, 1000, 1_000_000, NANOS_PER_SECOND].into_iter().filter_map(|it| scale(number, it));
-    in_range(Some(readings.find(|it| LIKELY_NANOS.contains(it)).ok_or(TimeFault::NeedsUnit)?))
+    in_range(Some(readings.find(|it| LIKELY_NANOS.contains(it)).ok_or(TimeError::NeedsUnit)?))
 }

@@ -1,15 +1,16 @@
 //! What is exported reads back as the same messages.
 
 use proptest::prelude::*;
-use tp_table::{Exporter, Heading};
+use tp_table::{Exporter, MessageHeader};
 
 use super::*;
 
 fn export(mut exporter: Exporter, rows: &[Fields]) -> (String, Vec<String>) {
     let (mut out, mut notes) = (Vec::new(), Vec::new());
-    let heading = Heading { position: Some(7), time: Timestamp::from_nanos(1), topic: "A.B%2E" };
+    let header =
+        MessageHeader { position: Some(7), time: Timestamp::from_nanos(1), topic: "A.B%2E" };
     for fields in rows {
-        notes.extend(exporter.write(&mut out, &heading, fields).unwrap());
+        notes.extend(exporter.write(&mut out, &header, fields).unwrap());
     }
     notes.extend(exporter.finish(&mut out).unwrap());
     (String::from_utf8(out).unwrap(), notes)
@@ -18,9 +19,8 @@ fn export(mut exporter: Exporter, rows: &[Fields]) -> (String, Vec<String>) {
 #[test]
 fn formulas_are_escaped_unless_asked_and_numbers_never() {
     let rows = [Fields::new().with("=a", "=1+1").with("b", -5).with("c", -2.0).with("d", "@x")];
-    let heading = "7,1970-01-01T00:00:00.000000001Z,A.B%2E";
-    let escaped =
-        format!("_position,_time,_topic,'=a,b,c,d,_other\n{heading},'=1+1,-5,-2.0,'@x,\n");
+    let header = "7,1970-01-01T00:00:00.000000001Z,A.B%2E";
+    let escaped = format!("_position,_time,_topic,'=a,b,c,d,_other\n{header},'=1+1,-5,-2.0,'@x,\n");
     assert_eq!(export(Exporter::new(Vec::new(), true), &rows).0, escaped);
     assert_eq!(export(Exporter::new(Vec::new(), false), &rows).0, escaped.replace('\'', ""));
     assert_eq!(

@@ -114,26 +114,59 @@ fn a_table_with_no_header_needs_its_columns_named() {
 fn encodings_and_gzip() {
     let wide =
         |text: &str, order: fn(u16) -> [u8; 2]| Vec::from_iter(text.encode_utf16().flat_map(order));
-    let (marked, western) = (format!("\u{feff}{CLEAN}"), encoding_rs::WINDOWS_1252.encode(CLEAN).0);
+    let marked = format!("\u{feff}{CLEAN}");
     for bytes in [
         marked.clone().into_bytes(),
         wide(&marked, u16::to_le_bytes),
         wide(&marked, u16::to_be_bytes),
-        wide(CLEAN, u16::to_le_bytes),
-        western.to_vec(),
     ] {
         is_clean(&bytes, &flags());
         is_clean([gzip(&bytes[..33]), gzip(&bytes[33..])].concat(), &flags());
     }
-    assert!(read(&western, &flags()).notes[0].contains("Windows-1252"));
 
-    let russian = encoding_rs::WINDOWS_1251.encode("a,b\nМосква,1\n").0;
-    read(&russian, &options()).fails(&["line 2", "--encoding"]);
-    let named = Options { encoding: Some(encoding_rs::WINDOWS_1251), ..options() };
-    assert_eq!(read(&russian, &named).column("a"), ["Москва".into()]);
-    read(b"a\ncaf\xc3\xa9\ncaf\xe9\n", &options()).fails(&["line 3", "not UTF-8"]);
-    read(b"\xff\xfea\0\n\0\0\xd8x\0\n\0", &options()).fails(&["line 2", "not valid UTF-16LE"]);
     read(&gzip(CLEAN.as_bytes())[..60], &flags()).fails(&["cannot read"]);
+    is_clean(&marked, &named("windows-1250"));
+    for (label, order) in
+        [("utf-16le", u16::to_le_bytes as fn(_) -> _), ("utf-16be", u16::to_be_bytes)]
+    {
+        is_clean(wide(CLEAN, order), &named(label));
+        for text in [CLEAN, "{\"a\":1}\n", "中\n1\n"] {
+            read(wide(text, order), &options()).fails(&["line 1", "NUL", "--encoding"]);
+        }
+    }
+}
+
+fn named(label: &str) -> Options {
+    Options { encoding: encoding_rs::Encoding::for_label(label.as_bytes()), ..flags() }
+}
+
+#[test]
+fn a_legacy_encoding_must_be_named() {
+    for (label, word) in [("cp1250", "Łódź"), ("cp1251", "Москва"), ("cp1252", "café")] {
+        let named = Options { encoding: named(label).encoding, ..options() };
+        let encode = |text: String| named.encoding.unwrap().encode(&text).0.into_owned();
+        for text in [format!("a,b\n{word},1\n"), format!("\n{{\"a\":\"{word}\"}}")] {
+            let bytes = encode(text);
+            read(&bytes, &options()).fails(&["line 2", "not valid UTF-8", "--encoding"]);
+            assert_eq!(read_as(&bytes, &named, true).column("a"), [word.into()]);
+        }
+        read(encode(format!("{word},b\nx,y\n")), &options()).fails(&["line 1", "--encoding"]);
+    }
+}
+
+#[test]
+fn a_replacement_character_is_data_only_in_utf8() {
+    assert_eq!(read("a\n\u{fffd}\0\n", &options()).column("a"), ["\u{fffd}\0".into()]);
+    for (bytes, encoding) in [
+        (&b"\xff\xfea\0\n\0\0\xd8x\0\n\0"[..], None),
+        (b"\xff\xfea\0\n\0x\0y", None),
+        (b"\xef\xbb\xbfa\nx\xe9\n", None),
+        (b"a\nx\x81\n", Some(encoding_rs::SHIFT_JIS)),
+    ] {
+        let outcome = read(bytes, &Options { encoding, ..options() });
+        outcome.fails(&["line 2", "not valid", "--encoding"]);
+        assert_eq!(outcome.messages, []);
+    }
 }
 
 #[test]

@@ -1,4 +1,5 @@
-//! The options that make a command a certified sender or listener.
+//! The command-line options that make `tpo bus pub` a certified sender, or `tpo bus sub` a
+//! certified listener.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -20,7 +21,7 @@ pub struct ParticipantArgs {
 }
 
 impl ParticipantArgs {
-    /// The listener confirms nothing by itself.
+    /// Builds a listener whose messages the caller must confirm explicitly.
     pub fn listener(&self, bus: BusBuilder, name: &str) -> ListenerBuilder {
         let builder = bus.certified_listener(name).explicit(true);
         self.ledger.iter().fold(builder, ListenerBuilder::ledger)
@@ -55,7 +56,8 @@ impl SenderArgs {
     }
 }
 
-/// Less would more likely be a size that lacks its unit, or 0 for no limit.
+/// A value under 64 KiB is refused, because it is probably a size that lacks its unit, or a 0 that
+/// was meant as "no limit".
 fn parse_limit(text: &str) -> Result<u64, &'static str> {
     let bytes = parse_size(text).ok().filter(|&bytes| bytes >= 64 << 10);
     bytes.map(|bytes| bytes as u64).ok_or("write a size of at least 64KiB, such as 500MiB or 2GiB")

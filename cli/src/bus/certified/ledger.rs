@@ -1,4 +1,5 @@
-//! `tpo bus ledger`: shows a sender's or a listener's ledger, with no node and no lock.
+//! `tpo bus ledger` prints the state of a certified sender's or listener's ledger. It reads the
+//! files directly, and needs neither a running node nor the ledger's lock.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -10,11 +11,11 @@ use serde_json::{Value, json};
 use tp_log::Directory;
 use tp_log::ledger::{Contents, Summary, examine};
 
-use super::removal::remove_listener;
-use crate::render::table;
+use super::remove_listener::remove_listener;
+use crate::render::{cells, table};
 
-const LISTENER_COLUMNS: [&str; 4] = ["LISTENER", "UNCONFIRMED", "NEXT", "UPDATED"];
-const SENDER_COLUMNS: [&str; 4] = ["SENDER", "LEDGER ID", "CONFIRMED TO", "UPDATED"];
+const LISTENER_COLUMNS: &str = "LISTENER, UNCONFIRMED, NEXT, UPDATED";
+const SENDER_COLUMNS: &str = "SENDER, LEDGER ID, CONFIRMED TO, UPDATED";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -67,9 +68,9 @@ fn senders_text(ledger: &Summary) -> String {
         true => format!("{oldest} to {}", next.before()),
         false => format!("none; next is {next}"),
     };
-    let rows = places.iter().map(|(name, place, updated)| {
-        [name.clone(), next.since(*place).to_string(), place.to_string(), updated.to_string()]
-    });
+    let rows = places
+        .iter()
+        .map(|(name, place, updated)| cells![name, next.since(*place), place, updated]);
     let listeners = match places.is_empty() {
         true => "no listener is registered\n".into(),
         false => table(LISTENER_COLUMNS, rows),
@@ -83,7 +84,7 @@ fn senders_text(ledger: &Summary) -> String {
 fn listeners_text(ledger: &Summary) -> String {
     let rows = ledger.places.iter().map(|(key, place, updated)| {
         let (sender, id) = split_key(key);
-        [sender.into(), id.into(), place.before().to_string(), updated.to_string()]
+        cells![sender, id, place.before(), updated]
     });
     let senders = match ledger.places.is_empty() {
         true => "nothing is confirmed yet\n".into(),

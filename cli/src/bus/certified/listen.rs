@@ -1,4 +1,5 @@
-//! `tpo bus sub --certified`: prints messages, and confirms each only once it has been written.
+//! `tpo bus sub --certified` prints certified messages, and confirms each one to its sender only
+//! after writing it to standard output.
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -8,16 +9,16 @@ use nix::poll::PollTimeout;
 use tp_client::bus::certified::{Listener, ListenerBuilder};
 use tp_client::bus::{Event, LossCause, Message};
 
-use crate::bus::subscribe::{Printer, note_subscribed};
+use crate::bus::printer::{Printer, note_subscribed};
 use crate::failure::{classify, note};
 use crate::format::Formatter;
-use crate::stop::{StopFlag, ending, is_output_closed, watch_for_stop};
+use crate::stop::{StopFlag, exit_status, is_output_closed, watch_for_stop};
 
-/// How long a backlog is printed for between confirmations, each of which waits for a sync.
+/// Each confirmation waits for an fsync, so a backlog is printed for this long between them.
 const BATCH_TIME: Duration = Duration::from_millis(50);
 
 /// How long the last output and its confirmation may take after a signal.
-const CLOSING_TIME: Duration = Duration::from_secs(10);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn listen(
     builder: ListenerBuilder,
@@ -25,27 +26,27 @@ pub async fn listen(
     count: Option<u64>,
     format: Formatter,
 ) -> anyhow::Result<ExitCode> {
-    let mut stop = watch_for_stop(CLOSING_TIME)?;
+    let mut stop = watch_for_stop(CLOSE_TIMEOUT)?;
     let listener = tokio::select! {
         listener = builder.subscribe(filters) => listener.map_err(classify)?,
-        _ = stop.changed() => return ending(&stop, count.is_some()),
+        _ = stop.changed() => return exit_status(&stop, count.is_some()),
     };
     note_subscribed(filters);
-    let mut follower = Follower { listener, printer: Printer::new(format), latest: Vec::new() };
-    let printed = follower.follow(count.unwrap_or(u64::MAX), &mut stop).await;
-    let closed = follower.listener.close().await;
-    follower.printer.finish(closed.map_err(Into::into).and(printed))?;
-    ending(&stop, count.is_some())
+    let mut listening = ListenLoop { listener, printer: Printer::new(format), latest: Vec::new() };
+    let printed = listening.follow(count.unwrap_or(u64::MAX), &mut stop).await;
+    let closed = listening.listener.close().await;
+    listening.printer.finish(closed.map_err(Into::into).and(printed))?;
+    exit_status(&stop, count.is_some())
 }
 
-struct Follower {
+struct ListenLoop {
     listener: Listener,
     printer: Printer,
-    /// The last unconfirmed message from each sender's ledger, which stands for all before it.
+    /// The last unconfirmed message of each ledger. Confirming it confirms all before it.
     latest: Vec<Message>,
 }
 
-impl Follower {
+impl ListenLoop {
     async fn follow(&mut self, count: u64, stop: &mut StopFlag) -> anyhow::Result<()> {
         while self.printer.messages < count && matches!(stop.has_changed(), Ok(false)) {
             let first = tokio::select! {
@@ -61,7 +62,7 @@ impl Follower {
                 self.print(event)?;
             }
             self.printer.flush()?;
-            // A reader that has gone may have left any of the batch unread.
+            // If standard output has closed, any of the batch may be unread, so confirm none of it.
             if is_output_closed(PollTimeout::ZERO) {
                 break;
             }

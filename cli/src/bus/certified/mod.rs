@@ -1,10 +1,10 @@
-//! Certified delivery: `tpo bus pub` and `tpo bus sub` with `--certified`, and `tpo bus ledger`.
+//! The commands for certified delivery: `--certified` on `pub` and `sub`, and `tpo bus ledger`.
 
 mod args;
 pub mod ledger;
 mod listen;
 mod publish;
-mod removal;
+mod remove_listener;
 mod reporter;
 
 pub use self::args::{ParticipantArgs, SenderArgs};

@@ -1,4 +1,5 @@
-//! `tpo bus pub --certified`: stores its input in a ledger, and stays until that is confirmed.
+//! `tpo bus pub --certified` stores its input in a ledger, sends it, and waits until every
+//! registered listener has confirmed it.
 
 use std::cell::Cell;
 use std::ffi::OsString;
@@ -10,55 +11,52 @@ use anyhow::{anyhow, bail};
 use tokio::time::{Instant, sleep};
 use tp_client::bus::certified::{Debt, Sender, SenderBuilder};
 use tp_client::{Error, ErrorKind, Payload};
-use tp_proto::bus::{MAX_MESSAGE_BYTES, is_reserved};
+use tp_proto::bus::is_reserved;
 
 use super::reporter::{Reporter, list};
-use crate::bus::publish::describe_limit;
+use crate::bus::size_limit;
 use crate::failure::{Usage, classify, note};
-use crate::publish::input::{Outlet, Stop, publish_input};
+use crate::publish::input::{Abort, Sink, publish_input};
 use crate::render::counted;
 use crate::stop::watch_for_signal;
 
-/// How long the last sync, and the parting from a stalled daemon, may take after a signal.
-const CLOSING_TIME: Duration = Duration::from_secs(30);
+/// How long the last fsync and disconnecting from a stalled daemon may take after a signal.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A disk may be full of confirmed messages, which take the ledger a few syncs to let go of.
-const FULL_DISK_TIME: Duration = Duration::from_secs(3);
+/// A disk may be full of confirmed messages, which the ledger takes a few fsyncs to delete.
+const FULL_DISK_TIMEOUT: Duration = Duration::from_secs(3);
 const FULL_DISK_PAUSE: Duration = Duration::from_millis(50);
 
-struct LedgerOutlet<'a> {
+struct LedgerSink<'a> {
     sender: &'a Sender,
     subject: &'a str,
     /// How long a message waits for space on the disk, and whether that wait has been reported.
-    patience: Duration,
-    has_told: bool,
+    full_disk_timeout: Duration,
+    has_warned: bool,
 }
 
-impl Outlet for LedgerOutlet<'_> {
+impl Sink for LedgerSink<'_> {
     type Error = Error;
 
-    fn limit(&self) -> usize {
-        MAX_MESSAGE_BYTES
-    }
-
-    fn describe_limit(&self) -> String {
-        describe_limit()
-    }
-
-    async fn publish(&mut self, payload: Payload<'_>) -> Result<(), Stop<Error>> {
+    async fn publish(&mut self, payload: Payload<'_>) -> Result<(), Abort<Error>> {
         let mut full_since = None;
         loop {
             match self.sender.publish(self.subject, payload).await {
                 Err(error) if error.kind() == ErrorKind::Full => {
-                    if full_since.get_or_insert_with(Instant::now).elapsed() >= self.patience {
-                        return Err(Stop::Outlet(error));
+                    if full_since.get_or_insert_with(Instant::now).elapsed()
+                        >= self.full_disk_timeout
+                    {
+                        return Err(Abort::Sink(error));
                     }
-                    if !std::mem::replace(&mut self.has_told, true) {
-                        note(format_args!("waiting up to {:?} for space: {error}", self.patience));
+                    if !std::mem::replace(&mut self.has_warned, true) {
+                        note(format_args!(
+                            "waiting up to {:?} for space: {error}",
+                            self.full_disk_timeout
+                        ));
                     }
                     sleep(FULL_DISK_PAUSE).await;
                 }
-                published => return published.map(drop).map_err(Stop::Outlet),
+                published => return published.map(drop).map_err(Abort::Sink),
             }
         }
     }
@@ -79,24 +77,24 @@ pub async fn publish(
         let advice = format!("{subject} cannot be certified; use a subject with no leading _");
         return Err(Usage(advice).into());
     }
-    let mut stop = watch_for_signal(CLOSING_TIME)?;
+    let mut stop = watch_for_signal(CLOSE_TIMEOUT)?;
     let sender = tokio::select! {
         sender = builder.connect() => sender.map_err(classify)?,
         _ = stop.changed() => bail!("interrupted before any message was stored"),
     };
-    let (earlier, has_read_all) = (sender.last_synced(), Cell::new(false));
+    let (synced_before, has_read_all) = (sender.last_synced(), Cell::new(false));
     let mut reporter = Reporter::new(&sender);
-    let patience = timeout.map_or(FULL_DISK_TIME, |it| it.min(FULL_DISK_TIME));
-    let outlet = LedgerOutlet { sender: &sender, subject, patience, has_told: false };
+    let full_disk_timeout = timeout.map_or(FULL_DISK_TIMEOUT, |it| it.min(FULL_DISK_TIMEOUT));
+    let sink = LedgerSink { sender: &sender, subject, full_disk_timeout, has_warned: false };
     let ended = tokio::select! {
-        ended = deliver(outlet, messages, &has_read_all) => ended,
+        ended = deliver(sink, messages, &has_read_all) => ended,
         error = reporter.run(&has_read_all) => Err(error.into()),
         _ = stop.changed() => Err(anyhow!("interrupted")),
     };
     let closed = sender.close().await;
     let has_expired = reporter.finish();
 
-    let stored = counted(sender.last_synced() - earlier, "message");
+    let stored = counted(sender.last_synced() - synced_before, "message");
     let debts = sender.debts();
     if debts.is_empty() {
         note(
@@ -112,7 +110,10 @@ pub async fn publish(
     };
     if let Err(error) = ended {
         let kept = if ledger.is_some() { "stored" } else { "taken" };
-        bail!("{error:#}. This run has {kept} {stored}{}", remainder(&debts, &sender, ledger));
+        bail!(
+            "{error:#}. This run has {kept} {stored}{}",
+            describe_unconfirmed(&debts, &sender, ledger)
+        );
     } else if has_expired {
         bail!("{stored} sent, but not all were confirmed in time: see the expiries above");
     }
@@ -127,28 +128,28 @@ pub async fn publish(
 }
 
 async fn deliver(
-    mut outlet: LedgerOutlet<'_>,
+    mut sink: LedgerSink<'_>,
     messages: &[OsString],
     has_read_all: &Cell<bool>,
 ) -> anyhow::Result<()> {
-    let input = match publish_input(&mut outlet, messages).await {
+    let input = match publish_input(&mut sink, size_limit(), messages).await {
         Ok(()) => Ok(()),
-        Err(Stop::Input(fault)) => {
-            // The wait for the messages before it can be long.
+        Err(Abort::Input(fault)) => {
+            // Report it now, because the earlier messages may take long to be confirmed.
             note(format_args!("tpo: {fault:#}"));
             Err(anyhow!("the input was not read to its end"))
         }
-        Err(Stop::Outlet(error)) => return Err(error.into()),
+        Err(Abort::Sink(error)) => return Err(error.into()),
     };
-    outlet.flush().await?;
+    sink.flush().await?;
     has_read_all.set(true);
-    outlet.sender.settled().await?;
+    sink.sender.settled().await?;
     input
 }
 
-/// Ends the last sentence of a run that failed, with what becomes of the unconfirmed messages.
-fn remainder(debts: &[Debt], sender: &Sender, ledger: Option<&Path>) -> String {
-    // A debt also counts messages that a full disk has kept out of the ledger.
+/// Says what becomes of the unconfirmed messages, as the end of a failed run's error message.
+fn describe_unconfirmed(debts: &[Debt], sender: &Sender, ledger: Option<&Path>) -> String {
+    // A listener's backlog also counts messages that a full disk has kept out of the ledger.
     let end = sender.last_synced() + 1;
     let is_damaged = sender.try_next_notice().is_err_and(|it| it.kind() == ErrorKind::Damaged);
     let left = debts.iter().filter_map(|debt| {

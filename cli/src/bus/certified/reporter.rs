@@ -1,4 +1,5 @@
-//! Tells the user of a certified sender what has happened, and whom it waits for.
+//! Reports the progress of `tpo bus pub --certified` on standard error: registrations, expired
+//! messages, and the listeners that have yet to confirm.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use tp_client::bus::certified::{Debt, Notice, Sender};
 use crate::failure::note;
 use crate::render::counted;
 
-/// Expiries that wait to be read are merged, so a slow pace also keeps them to a few lines.
+/// Unread expiry notices are merged, so reporting rarely also keeps them to a few lines.
 const PERIOD: Duration = Duration::from_secs(1);
 
 pub struct Reporter<'a> {
@@ -26,29 +27,29 @@ impl<'a> Reporter<'a> {
         Self { sender, awaited: Vec::new(), had_read_all: false, has_expired: false }
     }
 
-    /// Ends only when the sender fails, which a command with idle input would not otherwise notice.
+    /// Returns only if the sender fails, which would otherwise go unnoticed while input is idle.
     pub async fn run(&mut self, has_read_all: &Cell<bool>) -> Error {
         loop {
             tokio::time::sleep(PERIOD).await;
             while let Some(notice) = self.sender.next_notice().now_or_never() {
                 match notice {
-                    Ok(notice) => self.tell(&notice),
+                    Ok(notice) => self.report(&notice),
                     Err(error) => return error,
                 }
             }
-            self.tell_awaited(has_read_all.get());
+            self.report_awaited(has_read_all.get());
         }
     }
 
-    /// Prints the last notices, and gives whether any message has expired.
+    /// Prints the last notices, and returns whether any message has expired.
     pub fn finish(mut self) -> bool {
         while let Ok(Some(notice)) = self.sender.try_next_notice() {
-            self.tell(&notice);
+            self.report(&notice);
         }
         self.has_expired
     }
 
-    fn tell(&mut self, notice: &Notice) {
+    fn report(&mut self, notice: &Notice) {
         match notice {
             Notice::Registered { .. } => note(notice),
             Notice::Expired(_) => {
@@ -59,12 +60,13 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    /// While input flows, even a listener that keeps up owes something at most moments.
-    fn tell_awaited(&mut self, has_read_all: bool) {
+    /// Until the input ends, this reports only absent listeners, because even one that keeps up
+    /// nearly always has some messages unconfirmed.
+    fn report_awaited(&mut self, has_read_all: bool) {
         let mut debts = self.sender.debts();
         debts.retain(|debt| debt.messages > 0 && (has_read_all || !debt.is_present));
         let awaited = Vec::from_iter(debts.iter().map(|it| (it.listener.clone(), it.is_present)));
-        // A count that was given while input flowed is out of date once that has ended.
+        // A count that was reported before the input ended is now out of date.
         let has_just_ended =
             std::mem::replace(&mut self.had_read_all, has_read_all) != has_read_all;
         if !awaited.is_empty() && (awaited != self.awaited || has_just_ended) {

@@ -1,14 +1,15 @@
-//! `tpo bus ft`: runs a command while this member of a group is active, or watches the group.
+//! `tpo bus ft` runs a command only while this member of a fault-tolerant group is active, or
+//! monitors the group.
 //!
-//! The `member` follows the group's events. Each time that it becomes active it starts a `duty`,
-//! which is its end of a [`keeper`] process, and the keeper runs the command.
+//! The `member` module follows the group's events. Each time that it becomes active it spawns a
+//! [`watchdog`] process, which runs the command.
 
-mod duty;
-pub mod keeper;
+mod descendants;
+mod executable;
 mod member;
 mod monitor;
-mod offspring;
-mod runnable;
+pub mod watchdog;
+mod watchdog_handle;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -16,7 +17,7 @@ use std::time::Duration;
 
 use clap::value_parser;
 
-use self::duty::Timing;
+use self::watchdog_handle::Timing;
 use super::DaemonArgs;
 use crate::args::parse_duration;
 
@@ -77,7 +78,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Some(program) = args.command.first() else {
         return monitor::run(group, args.json).await;
     };
-    runnable::check(program)?;
+    executable::check(program)?;
     let timing = Timing::new(args.heartbeat, args.activation);
     member::run(group, &args.group, &args.command, timing).await
 }

@@ -1,4 +1,4 @@
-//! `tpo bus ft --monitor`: prints a group's members, on one line for each change.
+//! `tpo bus ft --monitor` prints a group's active and standby members whenever they change.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -9,10 +9,10 @@ use tp_client::bus::group::{GroupBuilder, MemberInfo};
 
 use crate::failure::classify;
 use crate::render::is_unsafe;
-use crate::stop::{FLUSH_TIME, watch_for_stop};
+use crate::stop::{FLUSH_TIMEOUT, watch_for_stop};
 
 pub async fn run(group: GroupBuilder, is_json: bool) -> anyhow::Result<ExitCode> {
-    let mut stop = watch_for_stop(FLUSH_TIME)?;
+    let mut stop = watch_for_stop(FLUSH_TIMEOUT)?;
     tokio::select! {
         failed = follow(group, is_json) => failed,
         _ = stop.changed() => Ok(ExitCode::SUCCESS),

@@ -1,4 +1,5 @@
-//! The lines that `tpo log dump` prints. A file may hold anything, so every line is escaped whole.
+//! Formats the lines of `tpo log dump` as text or JSON. A log file may hold any bytes, so every
+//! line is escaped whole.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};

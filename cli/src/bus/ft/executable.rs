@@ -1,5 +1,5 @@
-//! Finds out whether a program could be run, without running it. A standby that cannot run its
-//! command would otherwise look healthy until the day that it is needed.
+//! Checks that a program can be executed, without running it. Otherwise a standby that cannot run
+//! its command would look healthy until it has to take over.
 
 use std::env;
 use std::ffi::OsStr;

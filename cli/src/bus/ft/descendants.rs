@@ -1,7 +1,8 @@
-//! Finds and kills every process below this one, even those that have left its process group.
+//! Finds and kills every descendant of this process, even those that have left its process group.
 //!
-//! This process adopts the orphans below it, so killing its children until it has none reaches them
-//! all. Only unreaped children are signalled, so a pid cannot have passed to a stranger.
+//! This process is a subreaper, so it inherits orphaned descendants, and killing its children until
+//! it has none reaches them all. Only unreaped children are signalled, so a pid cannot have been
+//! reused.
 
 use std::fs;
 use std::time::Duration;
@@ -15,37 +16,39 @@ use nix::unistd::Pid;
 
 use crate::failure::note;
 
-pub struct Offspring {
-    /// Children from before, such as those of a shell that became this program.
-    spared: Vec<Pid>,
+pub struct Descendants {
+    /// Earlier children, such as those of a shell that exec'd this program, are left alone.
+    preexisting: Vec<Pid>,
 }
 
-impl Offspring {
-    /// Takes charge of the processes that are started from now on.
+impl Descendants {
+    /// Tracks the processes that are started from now on.
     pub fn adopt() -> anyhow::Result<Self> {
         set_child_subreaper(true).context("cannot adopt the command's processes")?;
-        Ok(Self { spared: Self { spared: Vec::new() }.reap(None) })
+        Ok(Self { preexisting: Self { preexisting: Vec::new() }.reap(None) })
     }
 
-    /// Reaps the children that have ended, and gives the others. It leaves `except` out of both.
+    /// Reaps the children that have exited, and returns the others. It ignores `except`.
     pub fn reap(&self, except: Option<Pid>) -> Vec<Pid> {
         loop {
             let (mut living, mut has_reaped) = (Vec::new(), false);
-            for pid in all_pids().filter(|pid| except != Some(*pid) && !self.spared.contains(pid)) {
+            for pid in
+                all_pids().filter(|pid| except != Some(*pid) && !self.preexisting.contains(pid))
+            {
                 match waitpid(pid, Some(WaitPidFlag::WNOHANG)) {
                     Err(Errno::ECHILD) => {}
                     Ok(WaitStatus::StillAlive) => living.push(pid),
                     _ => has_reaped = true,
                 }
             }
-            // One that ended during the search may have left orphans where it had already looked.
+            // A child that exited during the scan may have left orphans that the scan missed.
             if !has_reaped {
                 return living;
             }
         }
     }
 
-    /// Returns once all have gone, but for any that this user may not signal.
+    /// Returns once all have exited, except any that this user may not signal.
     pub fn kill(&self) {
         loop {
             let living = self.reap(None);
@@ -60,7 +63,7 @@ impl Offspring {
     }
 }
 
-/// A list of just one's own children depends on how the kernel was built.
+/// Lists every process, because not every kernel is built to list a process's own children.
 fn all_pids() -> impl Iterator<Item = Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)

@@ -1,47 +1,25 @@
-//! A node's status as text.
+//! Formats the text output of `tpo status`: the tables of streams, subscribers, publishers and
+//! dedup groups, followed by the bus and any problems.
 
 use bytesize::ByteSize;
-use tp_orchestrator::{NodeStatus, ProcessStatus, State, StreamStatus};
+use tp_orchestrator::{NodeStatus, StreamStatus};
 use tp_proto::stats::{
     GroupStats, MAX_LISTED_GROUPS, PublisherStats, Recovery, Source, SubscriberStats,
 };
 
-use super::bus;
-use crate::render::{printable, table};
+use super::{bus, problem};
+use crate::render::{cells, or_dash, printable, table};
 
-const STREAM_COLUMNS: [&str; 13] = [
-    "STREAM",
-    "STATE",
-    "ENDPOINT",
-    "PID",
-    "RESTARTS",
-    "MIN",
-    "CURRENT",
-    "DURABLE",
-    "MSG/S",
-    "ACK P50",
-    "ACK P99",
-    "LOG",
-    "PUBLISHERS",
-];
+const STREAM_COLUMNS: &str = "STREAM, STATE, ENDPOINT, PID, RESTARTS, MIN, CURRENT, \
+    DURABLE, MSG/S, ACK P50, ACK P99, LOG, PUBLISHERS";
 
-const SUBSCRIBER_COLUMNS: [&str; 8] =
-    ["SUBSCRIBER", "STREAM", "ADDRESS", "POSITION", "COMMITTED", "LAG", "SOURCE", "DISCONNECTS"];
+const SUBSCRIBER_COLUMNS: &str =
+    "SUBSCRIBER, STREAM, ADDRESS, POSITION, COMMITTED, LAG, SOURCE, DISCONNECTS";
 
-const GROUP_COLUMNS: [&str; 9] = [
-    "GROUP",
-    "STREAM",
-    "IDS PER",
-    "WATERMARKS",
-    "SKIPPED",
-    "DUPLICATES",
-    "LATE",
-    "UNVERIFIABLE",
-    "DISAGREEMENTS",
-];
+const GROUP_COLUMNS: &str =
+    "GROUP, STREAM, IDS PER, WATERMARKS, SKIPPED, DUPLICATES, LATE, UNVERIFIABLE, DISAGREEMENTS";
 
-const PUBLISHER_COLUMNS: [&str; 6] =
-    ["PUBLISHER", "STREAM", "ADDRESS", "GROUP", "STORED", "DUPLICATES"];
+const PUBLISHER_COLUMNS: &str = "PUBLISHER, STREAM, ADDRESS, GROUP, STORED, DUPLICATES";
 
 /// The streams, their clients, the bus, and anything that is wrong.
 pub fn render(status: &NodeStatus) -> String {
@@ -53,10 +31,10 @@ pub fn render(status: &NodeStatus) -> String {
     parts.join("\n")
 }
 
-/// Empty for a node that has only a bus.
+/// Returns an empty string for a node that has only a bus.
 pub(super) fn stream_table<const N: usize>(
     status: &NodeStatus,
-    columns: [&str; N],
+    columns: &str,
     row: impl Fn(&StreamStatus) -> [String; N],
 ) -> String {
     if status.streams.is_empty() && status.bus.is_some() {
@@ -65,8 +43,7 @@ pub(super) fn stream_table<const N: usize>(
     table(columns, status.streams.iter().map(row))
 }
 
-/// A table each, unless it would be empty, of the subscribers with the worst lag first, the
-/// publishers and the groups.
+/// Returns the non-empty tables of subscribers (worst lag first), publishers and dedup groups.
 pub(super) fn clients(status: &NodeStatus) -> Vec<String> {
     let (mut subscribers, mut publishers, mut groups) = (Vec::new(), Vec::new(), Vec::new());
     for stream in &status.streams {
@@ -94,22 +71,23 @@ pub(super) fn clients(status: &NodeStatus) -> Vec<String> {
 
 fn stream_row(stream: &StreamStatus) -> [String; 13] {
     let stats = &stream.stats;
-    // Positions count from 1, so these are zero only if no worker has given figures yet.
-    let figure = |text: String| if stats.positions.next == 0 { "-".to_owned() } else { text };
-    [
-        stream.name.clone(),
-        stream.process.state.as_str().to_owned(),
-        stream.process.endpoint.clone().unwrap_or_else(|| "-".to_owned()),
-        stream.process.pid.map_or_else(|| "-".to_owned(), |pid| pid.to_string()),
-        stream.process.restarts.to_string(),
-        figure(stats.positions.min.to_string()),
-        figure(stats.positions.current.to_string()),
-        figure(stats.positions.durable.to_string()),
-        figure(stats.messages_per_second.to_string()),
+    // Positions count from 1, so this is zero only if no worker has reported stats yet.
+    let has_stats = stats.positions.next != 0;
+    let stat = |it: u64| or_dash(has_stats.then_some(it));
+    cells![
+        stream.name,
+        stream.process.state.as_str(),
+        or_dash(stream.process.endpoint.as_ref()),
+        or_dash(stream.process.pid),
+        stream.process.restarts,
+        stat(stats.positions.min),
+        stat(stats.positions.current),
+        stat(stats.positions.durable),
+        stat(stats.messages_per_second),
         latency(stats.ack_latency.p50_micros),
         latency(stats.ack_latency.p99_micros),
-        figure(ByteSize(stats.log_bytes).to_string()),
-        figure(stats.publishers.len().to_string()),
+        or_dash(has_stats.then_some(ByteSize(stats.log_bytes))),
+        stat(stats.publishers.len() as u64)
     ]
 }
 
@@ -123,14 +101,8 @@ pub(super) fn latency(micros: Option<u64>) -> String {
 }
 
 fn publisher_row(stream: &StreamStatus, publisher: &PublisherStats) -> [String; 6] {
-    [
-        publisher.name.clone(),
-        stream.name.clone(),
-        publisher.address.clone(),
-        publisher.group.clone().unwrap_or_else(|| "-".to_owned()),
-        publisher.stored.to_string(),
-        publisher.duplicates.to_string(),
-    ]
+    let PublisherStats { name, address, group, stored, duplicates, .. } = publisher;
+    cells![name, stream.name, address, or_dash(group.as_ref()), stored, duplicates]
 }
 
 fn subscriber_row((stream, subscriber): (&StreamStatus, &SubscriberStats)) -> [String; 8] {
@@ -139,38 +111,25 @@ fn subscriber_row((stream, subscriber): (&StreamStatus, &SubscriberStats)) -> [S
         (Source::Disk, false) => "disk (served)",
         (source, _) => source.as_str(),
     };
-    [
-        subscriber.name.clone(),
-        stream.name.clone(),
-        if subscriber.address.is_empty() { "-" } else { &subscriber.address }.to_owned(),
-        subscriber.position.to_string(),
-        subscriber.committed.map_or_else(|| "-".to_owned(), |position| position.to_string()),
-        match (subscriber.lag_known, subscriber.lag) {
-            (true, lag) => lag.to_string(),
-            (false, 0) => "unknown".to_owned(),
-            (false, lag) if stream.process.stale => format!("unknown (was {lag})"),
-            (false, lag) => format!("unknown (at least {lag})"),
-        },
-        source.to_owned(),
-        subscriber.disconnects.to_string(),
-    ]
+    let lag = match (subscriber.lag_known, subscriber.lag) {
+        (true, lag) => lag.to_string(),
+        (false, 0) => "unknown".to_owned(),
+        (false, lag) if stream.process.stale => format!("unknown (was {lag})"),
+        (false, lag) => format!("unknown (at least {lag})"),
+    };
+    let SubscriberStats { name, address, position, committed, disconnects, .. } = subscriber;
+    let address = if address.is_empty() { "-" } else { address };
+    cells![name, stream.name, address, position, or_dash(*committed), lag, source, disconnects]
 }
 
 fn group_row(stream: &StreamStatus, group: &GroupStats) -> [String; 9] {
-    [
-        group.name.clone(),
-        stream.name.clone(),
-        if group.per_topic { "topic" } else { "origin" }.to_owned(),
-        group.watermarks.to_string(),
-        group.skipped.to_string(),
-        group.duplicates.to_string(),
-        group.late.to_string(),
-        group.unverifiable.to_string(),
-        group.disagreements.to_string(),
-    ]
+    let GroupStats { name, watermarks, skipped, duplicates, late, unverifiable, .. } = group;
+    let (stream, disagreements) = (&stream.name, group.disagreements);
+    let per = if group.per_topic { "topic" } else { "origin" };
+    cells![name, stream, per, watermarks, skipped, duplicates, late, unverifiable, disagreements]
 }
 
-/// A line for each bus and stream with which something is wrong, or last was.
+/// Returns a line for each current problem or last error of a bus or stream, and for each replica.
 pub(super) fn remarks(status: &NodeStatus) -> String {
     let buses = status.buses().flat_map(bus::remarks);
     buses
@@ -193,19 +152,8 @@ fn replica(stream: &StreamStatus) -> Option<String> {
 }
 
 fn remark(stream: &StreamStatus) -> Option<String> {
-    let remark = stream.recovery.map(progress).or_else(|| trouble("worker", &stream.process))?;
+    let remark = stream.recovery.map(progress).or_else(|| problem("worker", &stream.process))?;
     Some(printable(&format!("{}: {remark}", title(stream))) + "\n")
-}
-
-pub(super) fn trouble(noun: &str, process: &ProcessStatus) -> Option<String> {
-    match (process.state, &process.last_error) {
-        (State::Running, _) if process.stale => {
-            Some(format!("the {noun} did not answer in time, so its figures are old"))
-        }
-        (State::Running | State::Standby, Some(error)) => Some(format!("last error: {error}")),
-        (state, Some(error)) => Some(format!("{}: {error}", state.as_str())),
-        (_, None) => None,
-    }
 }
 
 fn progress(Recovery { done_bytes, total_bytes }: Recovery) -> String {

@@ -1,4 +1,4 @@
-//! Reads the parts of a date and a time, in the spellings that programs and people save.
+//! Splits a date and time, in the common written formats, into year, day, time and UTC offset.
 
 use jiff::civil::Time;
 use jiff::tz::Offset;
@@ -21,7 +21,7 @@ const WEEKDAYS: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Spelled {
+pub(super) struct DateTimeParts {
     pub year: i16,
     pub day: Day,
     pub time: Time,
@@ -38,14 +38,15 @@ pub(super) enum Day {
     Either(i8, i8),
 }
 
-/// A date that is all digits counts only with a separate time, unless `is_declared`.
+/// An all-digit date is accepted only with a separate time, unless the column `is_declared` to hold
+/// times.
 #[inline]
-pub(super) fn read(text: &str, is_declared: bool) -> Option<Spelled> {
+pub(super) fn read(text: &str, is_declared: bool) -> Option<DateTimeParts> {
     let mut text = Reader(text.as_bytes());
     let (year, day, is_compact) = text.date()?;
     if text.0.is_empty() {
-        let spelled = Spelled { year, day, time: Time::midnight(), offset: None };
-        return (is_declared || !is_compact).then_some(spelled);
+        let parsed = DateTimeParts { year, day, time: Time::midnight(), offset: None };
+        return (is_declared || !is_compact).then_some(parsed);
     }
     let is_parted = text.skip(b"TtD-_:, ");
     let has_digits_alone = is_compact && (is_declared || (is_parted && text.0.len() > 6));
@@ -53,13 +54,13 @@ pub(super) fn read(text: &str, is_declared: bool) -> Option<Spelled> {
         return None;
     }
     let (time, offset) = (text.time(has_digits_alone)?, text.offset()?);
-    text.0.is_empty().then_some(Spelled { year, day, time, offset })
+    text.0.is_empty().then_some(DateTimeParts { year, day, time, offset })
 }
 
 struct Reader<'a>(&'a [u8]);
 
 impl Reader<'_> {
-    /// Also gives whether it was all digits.
+    /// Also returns whether the date was all digits.
     #[inline]
     fn date(&mut self) -> Option<(i16, Day, bool)> {
         if self.name(&WEEKDAYS).is_some() {
@@ -152,7 +153,7 @@ impl Reader<'_> {
         })
     }
 
-    /// The place, from 1, of the name that comes next, whole or cut to three letters or more.
+    /// Reads one of `names`, whole or cut to three letters or more, and returns its index from 1.
     #[inline]
     fn name(&mut self, names: &[&str]) -> Option<i8> {
         let length = self.0.iter().take_while(|it| it.is_ascii_alphabetic()).count();
@@ -172,7 +173,7 @@ impl Reader<'_> {
         found.map(|(_, rest)| self.0 = rest).is_some()
     }
 
-    /// What stands between the parts of a date.
+    /// Reads the separator between the parts of a date.
     #[inline]
     fn mark(&mut self) -> Option<u8> {
         [b'-', b'.', b'/'].into_iter().find(|&it| self.take(it))
@@ -183,7 +184,7 @@ impl Reader<'_> {
         self.0.strip_prefix(&[byte]).map(|rest| self.0 = rest).is_some()
     }
 
-    /// Passes over any of `bytes`, and gives whether there was one.
+    /// Skips any of `bytes`, and returns whether there was one.
     #[inline]
     fn skip(&mut self, bytes: &[u8]) -> bool {
         let length = self.0.iter().take_while(|it| bytes.iter().any(|byte| byte == *it)).count();

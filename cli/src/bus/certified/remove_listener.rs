@@ -1,4 +1,4 @@
-//! Removes a listener from the ledger of a sender that is not running.
+//! `tpo bus ledger --remove-listener` removes a listener from a stopped sender's ledger.
 
 use std::path::Path;
 use std::time::Duration;
@@ -16,7 +16,8 @@ use crate::failure::{Usage, note};
 use crate::log::owner::become_owner;
 use crate::render::counted;
 
-/// Acts as the sender would, with no daemon, so the segments that nobody else needs go too.
+/// Runs the sender's state machine without a daemon, so that it also deletes the segments that no
+/// other listener needs.
 pub fn remove_listener(path: &Path, owner: Owner, listener: &str) -> anyhow::Result<()> {
     let shown = path.display();
     if !owner.is_sender {

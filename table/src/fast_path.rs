@@ -1,16 +1,17 @@
-//! A short cut for plain rows, which nearly all are: one pass from the input's bytes to the fields.
+//! The fast path for simple CSV rows, which nearly all are. It encodes the fields straight from the
+//! input bytes in one pass.
 //!
-//! It decides nothing. At the first thing that is not plain it gives up, and the row goes the usual
-//! way, which would have given the same message for any row that this one takes.
+//! It gives up at anything unusual, and the general parser then reads the row. For any row that it
+//! accepts, both produce the same message.
 
 use std::ops::Range;
 
 use tp_proto::fields::{Name, Writer};
 use tp_proto::time::Timestamp;
 
-use crate::number::{self, Decimal};
-use crate::time::Clock;
-use crate::{Kind, Schema};
+use crate::number::{self, DecimalMark};
+use crate::time::TimeParser;
+use crate::{ColumnType, Schema};
 
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
 
@@ -20,9 +21,9 @@ const MINUTE_BYTES: usize = 17;
 /// Since 1980, every zone's clock has changed only on a whole minute.
 const REGULAR_NANOS: i64 = 315_532_800 * NANOS_PER_SECOND;
 
-/// What a row's header may need of a cell.
+/// A cell's value, kept in case the message's topic, id or time needs it.
 #[derive(Clone, Default)]
-pub(crate) enum Found {
+pub(crate) enum ParsedCell {
     #[default]
     Other,
     Text(Range<usize>),
@@ -32,12 +33,12 @@ pub(crate) enum Found {
 
 struct Column {
     name: Name,
-    kind: Kind,
+    kind: ColumnType,
     is_declared: bool,
     minute: Minute,
 }
 
-/// The last time that was read in full, without its seconds. The next is likely in the same minute.
+/// Caches the last parsed time without its seconds, as the next is probably in the same minute.
 #[derive(Default)]
 struct Minute {
     before: [u8; MINUTE_BYTES],
@@ -45,18 +46,18 @@ struct Minute {
     nanos: Option<i64>,
 }
 
-pub(crate) struct Plain {
+pub(crate) struct FastPath {
     columns: Vec<Column>,
     separator: u8,
     mark: Option<u8>,
-    clock: Clock,
-    /// Whether each byte can be in plain text.
-    is_plain: [bool; 256],
-    pub found: Vec<Found>,
+    time_parser: TimeParser,
+    /// Whether the fast path accepts each byte in a text cell.
+    is_simple: [bool; 256],
+    pub found: Vec<ParsedCell>,
 }
 
-impl Plain {
-    /// There is none if the separator could be part of a value, or a column's type is open.
+impl FastPath {
+    /// Returns `None` if the separator could be part of a value, or a column's type is unknown.
     pub fn new(schema: &Schema, separator: u8) -> Option<Self> {
         let column = |it: &crate::schema::Column| {
             let (name, minute) = (Name::new(&it.name), Minute::default());
@@ -64,25 +65,25 @@ impl Plain {
         };
         let columns: Vec<_> = schema.columns.iter().map(column).collect::<Option<_>>()?;
         let mark = match schema.decimal {
-            Some(Decimal::Comma) => Some(b',').filter(|it| *it != separator),
-            decimal => Some(b'.').filter(|_| decimal.is_some() || !schema.has_open_points),
+            Some(DecimalMark::Comma) => Some(b',').filter(|it| *it != separator),
+            decimal => Some(b'.').filter(|_| decimal.is_some() || !schema.has_ambiguous_points),
         };
-        let is_plain =
+        let is_simple =
             |byte: u8| (b' '..=b'~').contains(&byte) && byte != b'"' && byte != separator;
-        crate::layout::SEPARATORS.contains(&separator).then(|| Self {
-            found: vec![Found::Other; columns.len()],
+        crate::sniff::SEPARATORS.contains(&separator).then(|| Self {
+            found: vec![ParsedCell::Other; columns.len()],
             columns,
             separator,
             mark,
-            clock: schema.clock.clone(),
-            is_plain: std::array::from_fn(|byte| is_plain(byte as u8)),
+            time_parser: schema.time_parser.clone(),
+            is_simple: std::array::from_fn(|byte| is_simple(byte as u8)),
         })
     }
 
-    /// Encodes the row that begins `input`, and gives its length with its line end.
+    /// Encodes the row at the start of `input`, and returns its length including the line end.
     #[inline]
     pub fn read(&mut self, input: &[u8], payload: &mut Vec<u8>) -> Option<usize> {
-        let Self { columns, separator, mark, clock, is_plain, found } = self;
+        let Self { columns, separator, mark, time_parser, is_simple, found } = self;
         payload.clear();
         let mut out = Writer::new(payload, columns.len());
         let (mut at, mut has_value, last) = (0, false, columns.len().checked_sub(1)?);
@@ -90,42 +91,42 @@ impl Plain {
             let rest = input.get(at..)?;
             let first = *rest.first()?;
             out.name(&column.name);
-            *found = Found::Other;
+            *found = ParsedCell::Other;
             if first == *separator || first == b'\n' || first == b'\r' {
                 out.null();
             } else {
                 has_value = true;
                 at += match column.kind {
-                    Kind::Int | Kind::Float => {
-                        let (number, length) = number::short(rest, *mark)?;
-                        if column.kind == Kind::Float {
+                    ColumnType::Int | ColumnType::Float => {
+                        let (number, length) = number::parse_short(rest, *mark)?;
+                        if column.kind == ColumnType::Float {
                             out.float(number.float());
                         } else {
                             let value = number.int()?;
                             out.int(value);
-                            *found = Found::Int(value);
+                            *found = ParsedCell::Int(value);
                         }
                         length
                     }
-                    Kind::Time => {
+                    ColumnType::Time => {
                         let (time, length) = (column.minute.read(rest))
-                            .or_else(|| column.read_time(rest, is_plain, clock))?;
+                            .or_else(|| column.read_time(rest, is_simple, time_parser))?;
                         out.time(time);
-                        *found = Found::Time(time);
+                        *found = ParsedCell::Time(time);
                         length
                     }
-                    Kind::Text => {
-                        let (text, length) = text(rest, is_plain)?;
+                    ColumnType::Text => {
+                        let (text, length) = text(rest, is_simple)?;
                         out.ascii(&rest[text.clone()])?;
-                        *found = Found::Text(at + text.start..at + text.end);
+                        *found = ParsedCell::Text(at + text.start..at + text.end);
                         length
                     }
-                    Kind::Bool => {
+                    ColumnType::Bool => {
                         let length = rest.iter().take_while(|it| it.is_ascii_alphabetic()).count();
                         out.bool(crate::cell::boolean(str::from_utf8(&rest[..length]).ok()?)?);
                         length
                     }
-                    Kind::Json => return None,
+                    ColumnType::Json => return None,
                 };
             }
             at += match input.get(at..)? {
@@ -139,11 +140,11 @@ impl Plain {
     }
 }
 
-/// Where the text of the cell that begins `input` is, and the cell's length.
+/// Returns the range of the text in the cell at the start of `input`, and the cell's length.
 #[inline]
-fn text(input: &[u8], is_plain: &[bool; 256]) -> Option<(Range<usize>, usize)> {
+fn text(input: &[u8], is_simple: &[bool; 256]) -> Option<(Range<usize>, usize)> {
     let quotes = usize::from(input.first() == Some(&b'"'));
-    let end = quotes + input[quotes..].iter().position(|it| !is_plain[usize::from(*it)])?;
+    let end = quotes + input[quotes..].iter().position(|it| !is_simple[usize::from(*it)])?;
     match input[quotes..end] {
         [] | [b' ' | b'\'', ..] | [.., b' '] => None,
         _ => (quotes == 0 || input[end] == b'"').then_some((quotes..end, end + quotes)),
@@ -154,15 +155,16 @@ impl Column {
     fn read_time(
         &mut self,
         input: &[u8],
-        is_plain: &[bool; 256],
-        clock: &Clock,
+        is_simple: &[bool; 256],
+        time_parser: &TimeParser,
     ) -> Option<(Timestamp, usize)> {
-        let (range, length) = text(input, is_plain)?;
-        let (time, _) = clock.read(str::from_utf8(&input[range]).ok()?, self.is_declared).ok()?;
+        let (range, length) = text(input, is_simple)?;
+        let (time, _) =
+            time_parser.read(str::from_utf8(&input[range]).ok()?, self.is_declared).ok()?;
         if let Some((before, rest)) = input[..length].split_first_chunk::<MINUTE_BYTES>()
             && let ([.., b':', _, _, b':'], Some((nanos, taken))) = (before, seconds(rest))
             && time.as_nanos() > REGULAR_NANOS
-            && !clock.has_format()
+            && time_parser.format.is_none()
             && rest.get(taken).is_none_or(|it| !it.is_ascii_digit() && *it != b',')
         {
             let (after, nanos) = (rest[taken..].to_vec(), Some(time.as_nanos() - nanos));
@@ -184,7 +186,7 @@ impl Minute {
     }
 }
 
-/// The nanoseconds in a beginning such as `59` or `59.25`, and its length.
+/// Parses leading seconds such as `59` or `59.25`. Returns the nanoseconds and the length.
 #[inline]
 fn seconds(input: &[u8]) -> Option<(i64, usize)> {
     let [tens @ b'0'..=b'5', ones @ b'0'..=b'9', rest @ ..] = input else { return None };

@@ -1,8 +1,8 @@
-//! Comparing the rows that a dedup group would drop with the messages that it stored.
+//! Checks that the rows which `tpo import --dedup` would drop really match the stored messages.
 //!
-//! The group knows only ids, so it would drop another table's rows as readily as a repeat. This
-//! reads the stream beside the table, since both have an origin's ids in rising order. Messages
-//! that were stored late are out of that order, and take a second pass.
+//! A dedup group knows only ids, so it would drop another table's rows just as it drops a repeat.
+//! This check reads the stream alongside the table, since both have an origin's ids in rising
+//! order. Messages that were stored late are out of that order, and need a second pass.
 
 use std::hash::BuildHasher;
 
@@ -12,13 +12,13 @@ use tp_client::{
     Event, Fields, Message, Position, Start, Subscriber, SubscriberBuilder, Timestamp, Watermark,
 };
 
-use super::chunk::Row;
+use super::read_ahead::Row;
 
 /// The most messages that a pass remembers while it looks for another.
 const MAX_AHEAD: usize = 200_000;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Verdict {
+pub enum Comparison {
     /// Its id is above the watermark.
     New,
     Same,
@@ -33,14 +33,15 @@ struct Stored {
     position: Position,
 }
 
-/// What is being looked for, and where.
+/// The origin whose messages are compared, and the stream that holds them.
 struct Search {
     origin: String,
-    /// A source is the origin, under the empty name, or with this one of its topics.
+    /// Ids rise within a source. That is each topic if this is set, and otherwise the whole origin,
+    /// under the empty name.
     per_topic: bool,
     watermarks: HashMap<String, u64>,
     hasher: RandomState,
-    /// There is none if ids are trusted.
+    /// This is `None` with `--trust-ids`.
     stream: Option<SubscriberBuilder>,
 }
 
@@ -55,21 +56,21 @@ struct Pass {
     wants_late: bool,
     subscriber: Option<Subscriber>,
     has_ended: bool,
-    trouble: Option<String>,
+    read_error: Option<String>,
     /// Each source's highest id so far.
     reached: HashMap<u64, u64>,
-    /// By the digest of their source and id.
+    /// Messages that were read ahead, keyed by a hash of their source and id.
     ahead: HashMap<u64, Stored>,
 }
 
-pub struct Earlier {
+pub struct DedupCheck {
     search: Search,
     passes: [Pass; 2],
     pub same: u64,
 }
 
-impl Earlier {
-    /// There is none if the group has nothing of `origin`.
+impl DedupCheck {
+    /// Returns `None` if the group has no watermark for `origin`.
     pub fn new(
         origin: &str,
         per_topic: bool,
@@ -90,30 +91,30 @@ impl Earlier {
         (!search.watermarks.is_empty()).then_some(Self { search, passes, same: 0 })
     }
 
-    pub async fn judge(&mut self, row: Row<'_>) -> Verdict {
+    pub async fn compare(&mut self, row: Row<'_>) -> Comparison {
         let search = &self.search;
         if search.watermarks.get(search.source(row.topic)).is_none_or(|it| row.id > *it) {
-            return Verdict::New;
+            return Comparison::New;
         }
-        let (digest, mut verdict) =
-            (search.hasher.hash_one((row.topic, row.payload)), Verdict::Unknown);
+        let (digest, mut comparison) =
+            (search.hasher.hash_one((row.topic, row.payload)), Comparison::Unknown);
         for pass in &mut self.passes {
             match pass.find(search, row).await {
                 Some(it) if it.digest == digest && row.time.is_none_or(|time| time == it.time) => {
                     self.same += 1;
-                    return Verdict::Same;
+                    return Comparison::Same;
                 }
                 // The id may have been used again since a reset.
-                Some(it) => verdict = Verdict::Differs(it.position),
+                Some(it) => comparison = Comparison::Differs(it.position),
                 None => {}
             }
         }
-        verdict
+        comparison
     }
 
     /// Why some of the stream could not be read.
-    pub fn trouble(&self) -> Option<&str> {
-        self.passes.iter().find_map(|it| it.trouble.as_deref())
+    pub fn read_error(&self) -> Option<&str> {
+        self.passes.iter().find_map(|it| it.read_error.as_deref())
     }
 
     /// The first way in which `row` differs from the message at `position`.
@@ -151,7 +152,7 @@ impl Pass {
             match self.next(search).await {
                 Ok(Some(message)) => self.remember(search, &message, row.id),
                 ended => {
-                    (self.has_ended, self.trouble) = (true, ended.err().map(|it| it.to_string()))
+                    (self.has_ended, self.read_error) = (true, ended.err().map(|it| it.to_string()))
                 }
             }
         }
@@ -167,7 +168,7 @@ impl Pass {
         if !is_late {
             self.reached.insert(source, id);
         }
-        // What other topics have left here unasked for must not stall the first pass.
+        // Unmatched messages of other topics must not fill the table and stall the first pass.
         if !self.wants_late && self.ahead.len() + 1 == MAX_AHEAD {
             self.ahead.clear();
         }

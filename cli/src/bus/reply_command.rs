@@ -1,4 +1,5 @@
-//! Runs the command that answers a request. Nothing in a request reaches its command line.
+//! Runs the user's program for one request of `tpo bus reply`, and captures its output as the
+//! reply. Nothing from the request reaches the program's command line.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -11,7 +12,8 @@ use tokio::process::{Child, Command};
 use tp_client::bus::Message;
 use tp_proto::bus::MAX_MESSAGE_BYTES;
 
-/// Gives what the command prints, less one final newline. It is killed if this fails or is dropped.
+/// Returns the command's output without one final newline. The command is killed if this fails or
+/// is dropped.
 pub async fn answer(
     program: &OsStr,
     arguments: &[OsString],
@@ -41,7 +43,7 @@ pub async fn answer(
     }
 }
 
-/// Whether an answer failed for want of the program, so that all others would too.
+/// Whether the program is missing or not executable, so that every other request would fail too.
 pub fn cannot_ever_run(error: &anyhow::Error) -> bool {
     let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
     matches!(kind, Some(io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied))
@@ -50,7 +52,7 @@ pub fn cannot_ever_run(error: &anyhow::Error) -> bool {
 async fn collect(child: &mut Child, program: &OsStr) -> anyhow::Result<Vec<u8>> {
     let stdout = child.stdout.take().context("the command has no standard output")?;
     let mut output = Vec::new();
-    // That is room for the newline, and for one byte that shows an excess.
+    // The two extra bytes are for the newline, and for detecting output that is over the limit.
     let read = stdout.take(MAX_MESSAGE_BYTES as u64 + 2).read_to_end(&mut output).await;
     read.with_context(|| format!("cannot read what {program:?} prints"))?;
     output.pop_if(|last| *last == b'\n');

@@ -1,4 +1,5 @@
-//! Messages on their way from the thread that reads rows to the one that publishes them.
+//! Reads and converts the rows of `tpo import` on a background thread, and passes the messages to
+//! the publishing task in chunks.
 
 use std::ops::Range;
 
@@ -34,11 +35,11 @@ pub struct Chunk {
     entries: Vec<Entry>,
     topics: String,
     payloads: Vec<u8>,
-    /// Only the first has one.
+    /// Only the first chunk has a fingerprint.
     pub fingerprint: Option<Fingerprint>,
     /// How many messages there have been, to the end of this chunk.
     pub count: u64,
-    /// What the user should know of them.
+    /// Warnings about the rows so far.
     pub notes: Vec<String>,
     /// The last chunk says how the table ended.
     pub end: Option<anyhow::Result<()>>,
@@ -89,7 +90,7 @@ impl Chunk {
     }
 }
 
-pub fn read_ahead(mut rows: Rows) -> anyhow::Result<mpsc::Receiver<Chunk>> {
+pub fn spawn(mut rows: Rows) -> anyhow::Result<mpsc::Receiver<Chunk>> {
     let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
     let read = move || {
         loop {

@@ -1,9 +1,9 @@
-//! Finding the separator and the header, from the shapes of a table's first rows.
+//! Detects a CSV file's separator and header row, by trying each separator on its first rows.
 
 use std::cmp::Reverse;
 
 use crate::Error;
-use crate::guess::looks_typed;
+use crate::infer::looks_typed;
 use crate::rows::Row;
 
 pub(crate) const SEPARATORS: [u8; 4] = *b",;\t|";
@@ -16,7 +16,7 @@ pub(crate) struct Shape {
     /// Its cells, up to the last that holds something.
     width: usize,
     /// Empty cells within the width. An empty first one is not counted: it may head an index.
-    holes: usize,
+    empty_cells: usize,
     /// Whether it holds a number, a time or a boolean, as headers seldom do.
     has_values: bool,
 }
@@ -25,38 +25,38 @@ impl Shape {
     pub fn of(row: &Row) -> Self {
         let cells: Vec<_> = row.cells().map(|it| it.text.trim()).collect();
         let width = cells.iter().rposition(|it| !it.is_empty()).map_or(0, |last| last + 1);
-        let holes = cells[..width].iter().skip(1).filter(|it| it.is_empty()).count();
+        let empty_cells = cells[..width].iter().skip(1).filter(|it| it.is_empty()).count();
         let has_values = cells.iter().any(|it| looks_typed(it));
-        Self { line: row.line, cells: cells.len(), width, holes, has_values }
+        Self { line: row.line, cells: cells.len(), width, empty_cells, has_values }
     }
 
     fn is_names(&self) -> bool {
-        !self.has_values && 2 * self.holes < self.width
+        !self.has_values && 2 * self.empty_cells < self.width
     }
 }
 
-/// Gives the separator and the header's line. If `is_placed`, the first row is the header, or
-/// there is none to look for.
+/// Returns the separator and the header's line. If `is_placed`, the first row is the header, or
+/// there is no header.
 pub(crate) fn choose(trials: &[(u8, Vec<Shape>)], is_placed: bool) -> Result<(u8, u64), Error> {
     let mut found = Vec::new();
     for (separator, shapes) in trials {
         let header = if is_placed { Ok(0) } else { find_header(shapes) };
-        let (index, trouble) =
+        let (index, problem) =
             header.map_or_else(|(index, why)| (index, Some(why)), |it| (it, None));
         let Some(header) = shapes.get(index) else { continue };
         let alike = shapes[index..].iter().filter(|it| it.cells == header.cells).count();
         let is_even = 2 * alike > shapes.len() - index;
         let is_table = header.cells > 1 && (index == 0 || is_even);
-        let merit = (is_table, is_even, trouble.is_none(), alike, header.width);
-        found.push((merit, *separator, header.line, trouble));
+        let score = (is_table, is_even, problem.is_none(), alike, header.width);
+        found.push((score, *separator, header.line, problem));
     }
     found.sort_by_key(|it| Reverse(it.0));
     match found[..] {
         [] => Err(Error::Content(
             "it has no header that can be read; check its quotes and --header-line".into(),
         )),
-        [(_, _, line, Some(trouble)), ..] => Err(Error::Content(format!(
-            "line {line}: {trouble}; give the header's line with --header-line, or name the \
+        [(_, _, line, Some(problem)), ..] => Err(Error::Content(format!(
+            "line {line}: {problem}; give the header's line with --header-line, or name the \
              columns of a table that has none with --columns, or see --separator"
         ))),
         [(best, first, ..), (next, second, ..), ..] if best == next && best.0 => {
@@ -85,7 +85,8 @@ fn find_header(shapes: &[Shape]) -> Result<usize, (usize, &'static str)> {
     let (wide, above) = (shapes[index], index.checked_sub(1).map(|it| shapes[it]));
     let is_under_names =
         above.is_some_and(|it| it.width > 1 && it.is_names() && it.line + 1 == wide.line);
-    let is_over_names = shapes.get(index + 1).is_some_and(|it| it.is_names() && it.holes == 0);
+    let is_over_names =
+        shapes.get(index + 1).is_some_and(|it| it.is_names() && it.empty_cells == 0);
     let has_data = shapes[index + 1..].iter().any(|it| it.has_values);
     let is_rival = |it: &Shape| {
         it.width > 1
@@ -94,13 +95,13 @@ fn find_header(shapes: &[Shape]) -> Result<usize, (usize, &'static str)> {
             && (it.cells == wide.cells || !has_data)
     };
     match () {
-        // The rows are wider than their header, and each will say so.
+        // The rows are wider than their header, and each will be reported as bad.
         () if wide.has_values && is_under_names => Ok(index - 1),
         () if wide.has_values => Err((index, "the first row holds values, and not names")),
         () if shapes[..index].iter().any(is_rival) => {
             Err((index, "this or a line above it may be the header"))
         }
-        () if wide.holes > 0 && is_over_names && has_data => {
+        () if wide.empty_cells > 0 && is_over_names && has_data => {
             Err((index, "this or the next line may be the header"))
         }
         () => Ok(index),
