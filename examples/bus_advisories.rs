@@ -1,4 +1,4 @@
-//! Prints what the local daemon says of hosts that come and go, losses and slow subscribers.
+//! Prints the local daemon's advisories: hosts that come and go, losses and slow subscribers.
 //!
 //! With a node running (`tpo start`): `cargo run --example bus_advisories`
 

@@ -1,4 +1,4 @@
-//! Asks who is there, and takes every reply that comes within a second.
+//! Sends one request on the bus, and prints every reply that comes within a second.
 //!
 //! With a node running (`tpo start`), and a few of `tpo bus reply WHO NAME`:
 //! `cargo run --example bus_survey`

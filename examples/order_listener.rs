@@ -1,4 +1,4 @@
-//! Takes every order from the `order_sender` example, even those sent while it was not running.
+//! A certified listener. It gets each order from `order_sender`, even those sent while it was down.
 //!
 //! With a node running (`tpo start`): `cargo run --example order_listener`
 

@@ -1,4 +1,4 @@
-//! Sends an order to the `order_listener` example, whether or not that is running.
+//! A certified sender. Its order reaches `order_listener`, whether or not that is running now.
 //!
 //! With a node running (`tpo start`): `cargo run --example order_sender`
 //!
