@@ -1,4 +1,5 @@
-//! Showing and changing what a stream remembers: dedup groups, subscriber names and rolls.
+//! The public [`Admin`] handle, which lists and changes a stream's dedup groups and named
+//! subscribers, and rolls the stream to a new day.
 
 use std::fmt;
 use std::time::Duration;
@@ -7,11 +8,11 @@ use tp_proto::admin::{AdminRequest, AdminResponse, NameStats};
 use tp_proto::stats::GroupStats;
 use tp_proto::subject::check_name;
 
-use crate::ask::Asker;
-use crate::error::broken_protocol;
-use crate::{Client, Error, ErrorKind, Position, Timestamp, Watermark};
+use crate::admin_connection::AdminConnection;
+use crate::error::{broken_protocol, invalid};
+use crate::{Client, Error, Position, Timestamp, Watermark};
 
-/// Acts on one stream, from [`Client::admin`]. It connects when first used.
+/// Administers one stream. [`Client::admin`] makes it, and it connects when first used.
 ///
 /// What a method reports or changes is on disk by the time that it returns.
 ///
@@ -25,13 +26,13 @@ use crate::{Client, Error, ErrorKind, Position, Timestamp, Watermark};
 /// # Ok(())
 /// # }
 /// ```
-pub struct Admin(Asker);
+pub struct Admin(AdminConnection);
 
-/// A dedup group. Its counts outlast a worker, apart from `disagreements`.
+/// A dedup group. Its counts survive a restart of the worker, apart from `disagreements`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DedupGroup {
-    /// What its publishers call it.
+    /// The group's name.
     pub name: String,
     /// Whether ids count within an origin and topic, rather than within an origin.
     pub per_topic: bool,
@@ -49,7 +50,7 @@ pub struct DedupGroup {
     pub disagreements: u64,
 }
 
-/// A named subscriber's stored place.
+/// A named subscriber's committed position.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct NamedSubscriber {
@@ -59,13 +60,13 @@ pub struct NamedSubscriber {
     pub next: Position,
     /// How many positions lie between there and the end.
     pub lag: u64,
-    /// When its place was stored.
+    /// When it last committed.
     pub updated: Timestamp,
     /// Whether the name is in use.
     pub is_connected: bool,
 }
 
-/// The end of a day that [`Admin::roll`] brought about.
+/// The result of [`Admin::roll`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Rolled {
@@ -77,7 +78,7 @@ pub struct Rolled {
 
 impl Admin {
     pub(crate) fn new(client: Client, stream: &str) -> Self {
-        Self(Asker::impatient(client, stream.to_owned()))
+        Self(AdminConnection::unverified(client, stream.to_owned()))
     }
 
     /// How long a call may wait for an absent worker. By default there is no limit.
@@ -87,59 +88,61 @@ impl Admin {
         self
     }
 
-    /// The stream's dedup groups, by name.
+    /// Lists the stream's dedup groups, sorted by name.
     pub async fn groups(&mut self) -> Result<Vec<DedupGroup>, Error> {
-        let AdminResponse::Groups(groups) = self.0.ask(AdminRequest::ListGroups).await? else {
-            return Err(wrong_answer());
+        let AdminResponse::Groups(groups) = self.0.call(AdminRequest::ListGroups).await? else {
+            return Err(wrong_response());
         };
         let mut groups: Vec<_> = groups.into_iter().map(group).collect();
         groups.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         Ok(groups)
     }
 
-    /// A group's watermarks, by origin and topic. An unknown group is [`ErrorKind::NotFound`].
+    /// Lists a group's watermarks, sorted by origin and topic. An unknown group is
+    /// [`NotFound`](crate::ErrorKind::NotFound).
     pub async fn watermarks(&mut self, group: &str) -> Result<Vec<Watermark>, Error> {
-        let question = AdminRequest::ListWatermarks(checked("group", group)?);
-        let (_, mut watermarks) = self.0.ask_with_watermarks(question).await?;
+        let request = AdminRequest::ListWatermarks(checked("group", group)?);
+        let (_, mut watermarks) = self.0.call_with_watermarks(request).await?;
         watermarks.sort_unstable_by(|a, b| (&a.origin, &a.topic).cmp(&(&b.origin, &b.topic)));
         Ok(watermarks.into_iter().map(Watermark::from_wire).collect())
     }
 
-    /// Clears a group's watermarks, or those of one origin, so that their ids are new again. Gives
-    /// how many there were. If the answer is lost, this is [`ErrorKind::OutcomeUnknown`].
+    /// Clears a group's watermarks, or those of one origin, so that their ids are accepted again.
+    /// Returns how many there were. If the response is lost, the error is
+    /// [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown).
     pub async fn reset_group(&mut self, group: &str, origin: Option<&str>) -> Result<u64, Error> {
         let group = checked("group", group)?;
         let origin = origin.map(|origin| checked("origin", origin)).transpose()?;
-        match self.0.ask(AdminRequest::ResetGroup { group, origin }).await? {
+        match self.0.call(AdminRequest::ResetGroup { group, origin }).await? {
             AdminResponse::Cleared(count) => Ok(count),
-            _ => Err(wrong_answer()),
+            _ => Err(wrong_response()),
         }
     }
 
-    /// The stream's named subscribers, by name.
+    /// Lists the stream's named subscribers, sorted by name.
     pub async fn names(&mut self) -> Result<Vec<NamedSubscriber>, Error> {
-        let AdminResponse::Names(names) = self.0.ask(AdminRequest::ListNames).await? else {
-            return Err(wrong_answer());
+        let AdminResponse::Names(names) = self.0.call(AdminRequest::ListNames).await? else {
+            return Err(wrong_response());
         };
         let mut names: Vec<_> = names.into_iter().map(named_subscriber).collect();
         names.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         Ok(names)
     }
 
-    /// Forgets a named subscriber. While it is connected, this is [`ErrorKind::NameInUse`].
+    /// Forgets a named subscriber. While it is connected, this is [`NameInUse`](crate::ErrorKind::NameInUse).
     pub async fn remove_name(&mut self, name: &str) -> Result<(), Error> {
-        match self.0.ask(AdminRequest::RemoveName(checked("name", name)?)).await? {
+        match self.0.call(AdminRequest::RemoveName(checked("name", name)?)).await? {
             AdminResponse::Done => Ok(()),
-            _ => Err(wrong_answer()),
+            _ => Err(wrong_response()),
         }
     }
 
-    /// Ends the day now. Asking twice would roll twice, so a lost answer is
-    /// [`ErrorKind::OutcomeUnknown`].
+    /// Ends the day now. A retry would roll twice, so if the response is lost, the error is
+    /// [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown).
     pub async fn roll(&mut self) -> Result<Rolled, Error> {
-        match self.0.ask(AdminRequest::Roll).await? {
+        match self.0.call(AdminRequest::Roll).await? {
             AdminResponse::Rolled { number, next } => Ok(Rolled { number, next }),
-            _ => Err(wrong_answer()),
+            _ => Err(wrong_response()),
         }
     }
 }
@@ -172,10 +175,9 @@ fn named_subscriber(stats: NameStats) -> NamedSubscriber {
 }
 
 fn checked(what: &'static str, name: &str) -> Result<String, Error> {
-    let name = check_name(what, name.as_bytes());
-    name.map(str::to_owned).map_err(|why| ErrorKind::Invalid.because(why))
+    check_name(what, name.as_bytes()).map(str::to_owned).map_err(invalid)
 }
 
-fn wrong_answer() -> Error {
+fn wrong_response() -> Error {
     broken_protocol("it answered another question")
 }

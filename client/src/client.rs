@@ -1,16 +1,16 @@
-//! Where the nodes are, and who is asking.
+//! The public [`Client`], which holds the nodes' addresses and the credentials. Publishers,
+//! subscribers and bus connections are all built from one.
 
 use std::env;
-use std::fmt::Display;
 use std::path::Path;
 use std::sync::{Arc, Once};
 
 use tp_discovery::{ADDRESS_VARIABLE, DEFAULT_ADDRESS, Resolver};
-use tp_net::{Credentials, read_token};
+use tp_net::{Credentials, HostPort, read_token};
 use tp_proto::token::Token;
 
 use crate::bus::BusBuilder;
-use crate::error::unresolved;
+use crate::error::{invalid, unresolved};
 use crate::{Admin, Error, ErrorKind, PublisherBuilder, SubscriberBuilder};
 
 /// Leaves room, within the 255 bytes of a name, for four-byte characters and a suffix.
@@ -33,13 +33,10 @@ pub(crate) enum Route {
 
 impl Route {
     pub fn direct(endpoint: &str, server: &str, example: &str) -> Result<Self, Error> {
-        let is_port = |port: &str| port.parse::<u16>().is_ok_and(|port| port > 0);
-        match endpoint.rsplit_once(':') {
-            Some((host, port)) if !host.is_empty() && !host.contains('/') && is_port(port) => {
-                Ok(Self::Direct(endpoint.into()))
-            }
-            _ => Err(ErrorKind::Invalid.because(format_args!(
-                "bad {server} address {endpoint:?}; write HOST:PORT, such as {example}"
+        match HostPort::parse(endpoint, None) {
+            Ok(_) => Ok(Self::Direct(endpoint.into())),
+            Err(reason) => Err(ErrorKind::Invalid.because(format_args!(
+                "bad {server} address {endpoint:?}: {reason}; write HOST:PORT, such as {example}"
             ))),
         }
     }
@@ -48,7 +45,7 @@ impl Route {
 impl Client {
     /// Finds streams through discovery, at `HOST:PORT` addresses separated by commas.
     pub fn new(addresses: &str) -> Result<Self, Error> {
-        Ok(Self::by(Route::Discovery(Resolver::new(addresses).map_err(unresolved)?)))
+        Ok(Self::with_route(Route::Discovery(Resolver::new(addresses).map_err(unresolved)?)))
     }
 
     /// As [`Self::new`], with the addresses in `TPO_DISCOVERY`, or else `127.0.0.1:7300`. It also
@@ -65,10 +62,10 @@ impl Client {
     /// Skips discovery, for a `tp-worker` that serves one directory alone at `HOST:PORT`. The
     /// stream's name is that directory's name, and the worker serves every replay.
     pub fn for_worker(endpoint: &str) -> Result<Self, Error> {
-        Route::direct(endpoint, "worker", "127.0.0.1:7400").map(Self::by)
+        Route::direct(endpoint, "worker", "127.0.0.1:7400").map(Self::with_route)
     }
 
-    fn by(route: Route) -> Self {
+    fn with_route(route: Route) -> Self {
         static SETTLED: Once = Once::new();
         SETTLED.call_once(settle_allocator);
         let label = format!("{}[{}]", program_name(), std::process::id()).into();
@@ -85,15 +82,15 @@ impl Client {
 
     /// Signs in with this token.
     pub fn token(self, token: &str) -> Result<Self, Error> {
-        Ok(self.signed(Token::parse(token.as_bytes()).map_err(invalid)?))
+        Ok(self.with_token(Token::parse(token.as_bytes()).map_err(invalid)?))
     }
 
     /// Signs in with the token in this file, which is read once, now.
     pub fn token_file(self, path: impl AsRef<Path>) -> Result<Self, Error> {
-        Ok(self.signed(read_token(path.as_ref()).map_err(invalid)?))
+        Ok(self.with_token(read_token(path.as_ref()).map_err(invalid)?))
     }
 
-    fn signed(self, token: Token) -> Self {
+    fn with_token(self, token: Token) -> Self {
         let mut credentials = Credentials::clone(&self.credentials);
         credentials.token = Some(token);
         self.credentials(credentials)
@@ -125,39 +122,40 @@ impl Client {
         self
     }
 
-    /// Begins a publisher to `stream`.
+    /// Starts building a publisher to `stream`.
     pub fn publisher(&self, stream: &str) -> PublisherBuilder {
         PublisherBuilder::new(self.clone(), stream)
     }
 
-    /// Begins a subscriber to `stream`.
+    /// Starts building a subscriber to `stream`.
     pub fn subscriber(&self, stream: &str) -> SubscriberBuilder {
         SubscriberBuilder::new(self.clone(), stream)
     }
 
-    /// Begins a connection to the bus, through the first listed node that has one.
+    /// Starts building a connection to the bus, through the first listed node that has one.
     pub fn bus(&self) -> BusBuilder {
         BusBuilder::new(self.clone())
     }
 
-    /// Gives access to the dedup groups, subscriber names and rolls of `stream`.
+    /// Makes an admin handle for the dedup groups, subscriber names and rolls of `stream`.
     pub fn admin(&self, stream: &str) -> Admin {
         Admin::new(self.clone(), stream)
     }
 }
 
-/// glibc keeps free memory up to twice the largest block that the program has freed, and gives the
-/// rest back to the kernel. Batches come and go by the megabyte, and each page would cost a fault
-/// every time, so this frees one large block that it never touched.
+/// glibc keeps free memory up to twice the largest block that the program has freed, and returns
+/// the rest back to the kernel. Batches come and go by the megabyte, and each page would cost a
+/// fault every time, so this frees one large block that it never touched.
 fn settle_allocator() {
     drop(std::hint::black_box(Vec::<u8>::with_capacity(12 << 20)));
 }
 
-fn invalid(error: impl Display) -> Error {
-    ErrorKind::Invalid.because(error)
+/// The origin of a publisher that was given none: the program's name, and part of a random id.
+pub(crate) fn default_origin(id: u64) -> String {
+    format!("{}-{:08x}", program_name(), id >> 32)
 }
 
-pub(crate) fn program_name() -> String {
+fn program_name() -> String {
     let called = env::args_os().next().unwrap_or_default();
     let name = Path::new(&called).file_name().unwrap_or("client".as_ref());
     printable(&name.to_string_lossy())

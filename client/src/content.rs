@@ -1,4 +1,5 @@
-//! Reading a message's names and payload, which streams and the bus lay out alike.
+//! Reads a message's topic, origin and payload out of its batch. Stream messages and bus messages
+//! have the same layout, so both use this.
 
 use tp_proto::batch::{Slot, Span};
 
@@ -16,6 +17,7 @@ pub(crate) fn name(span: Span, batch: &[u8]) -> &str {
     str::from_utf8(name).unwrap_or_default()
 }
 
+#[inline]
 pub(crate) fn text<'a>(slot: &Slot, batch: &'a [u8]) -> Option<&'a str> {
     (slot.encoding == Encoding::TEXT).then(|| str::from_utf8(slot.payload.of(batch)).ok())?
 }

@@ -1,4 +1,5 @@
-//! Errors, sorted by what the caller should do about them.
+//! The public error types. [`ErrorKind`] sorts errors by what the caller should do about them, and
+//! [`PublishError`] adds how many messages were affected.
 
 use std::fmt;
 
@@ -45,7 +46,7 @@ pub enum ErrorKind {
     NameInUse,
     /// The stream has no such dedup group, origin or subscriber name.
     NotFound,
-    /// The answer to a roll or a reset was lost. See whether it happened before you ask again.
+    /// The response to a roll or a reset was lost. Check whether it happened before you retry.
     OutcomeUnknown,
     /// The log cannot be read where the subscriber needs it. Repair it, or start after the damage.
     Damaged,
@@ -76,6 +77,10 @@ impl ErrorKind {
     pub(crate) fn because(self, message: impl fmt::Display) -> Error {
         Error { kind: self, message: message.to_string().into() }
     }
+}
+
+pub(crate) fn invalid(reason: impl fmt::Display) -> Error {
+    ErrorKind::Invalid.because(reason)
 }
 
 pub(crate) fn unresolved(error: ResolveError) -> Error {
@@ -118,8 +123,9 @@ pub(crate) fn random_id() -> Result<u64, Error> {
 
 /// An [`Error`], and what became of the messages that it concerns.
 ///
-/// Those are always the publisher's latest. In the order published come the acknowledged ones,
-/// then the [`unknown`](Self::unknown) ones, then those [`not_written`](Self::not_written).
+/// The affected messages are always the publisher's latest. In publishing order, the acknowledged
+/// ones come first, then the [`unknown`](Self::unknown) ones, then those
+/// [`not_written`](Self::not_written).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PublishError {
     pub(crate) cause: Error,
@@ -128,8 +134,8 @@ pub struct PublishError {
 }
 
 impl PublishError {
-    /// The refusal of one call's message, which affects no other.
-    pub(crate) fn alone(cause: Error) -> Self {
+    /// An error that concerns only the message of the failing call.
+    pub(crate) fn single(cause: Error) -> Self {
         Self { cause, unknown: 0, not_written: 1 }
     }
 

@@ -1,9 +1,9 @@
-//! Publish to and subscribe to tpo streams, and its [bus].
+//! The Rust client for tpo. It publishes and subscribes to streams, and to the [bus].
 //!
-//! A [`Client`] says where the nodes are. A [`Publisher`] or a [`Subscriber`] made from it has a
-//! connection of its own to one stream's worker, and a tokio task that restores that connection
-//! whenever it breaks, with nothing lost or repeated. An [`Admin`] shows and clears what a stream
-//! remembers about them.
+//! A [`Client`] holds the addresses of the nodes. Each [`Publisher`] or [`Subscriber`] made from it
+//! has its own connection to one stream's worker, and a tokio task that reconnects whenever that
+//! breaks, with no message lost or repeated. An [`Admin`] lists and clears a stream's dedup groups
+//! and named subscribers.
 //!
 //! ```no_run
 //! use tp_client::{Client, Event, Start};
@@ -30,15 +30,16 @@
 #![warn(missing_docs)]
 
 mod admin;
-mod ask;
+mod admin_connection;
 pub mod bus;
 mod client;
 mod content;
-mod dial;
+mod dialer;
 mod error;
 mod publisher;
+mod send_loop;
+mod shared_state;
 mod subscriber;
-mod waiting;
 mod watermark;
 
 pub use admin::{Admin, DedupGroup, NamedSubscriber, Rolled};
@@ -53,10 +54,15 @@ pub use tp_proto::time::Timestamp;
 pub use tp_proto::wire::Start;
 pub use watermark::Watermark;
 
+/// An `async fn` is compiled again in every crate that awaits it. So those that are large and rarely
+/// called, such as for connecting, are shells over a plain function that returns one of these.
+type BoxFuture<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
 /// The publisher's state machine, for simulators. This is no part of the stable interface.
 #[doc(hidden)]
 pub mod window {
-    pub use crate::publisher::window::{Next, Outgoing, Pushed, Window};
+    pub use crate::publisher::window::{Next, Outgoing, Window};
+    pub use crate::shared_state::Pushed;
 }
 
 /// A subscriber's whole records, for the bus daemon. This is no part of the stable interface.

@@ -1,4 +1,5 @@
-//! A dedup group's watermarks, as publishers and operators learn them.
+//! The public [`Watermark`] type, which is the highest id that a dedup group has stored from a
+//! source, and the assembly of a list of them from the worker's replies.
 
 use tp_proto::admin::{self, MAX_WATERMARKS};
 
@@ -13,7 +14,8 @@ pub struct Watermark {
     pub origin: String,
     /// Their topic, in a group that counts per topic.
     pub topic: Option<String>,
-    /// The highest id. Lower ones may have been skipped, for a twin to fill.
+    /// The highest id. Lower ones may have been skipped, and another publisher of the group may
+    /// still fill them in.
     pub id: u64,
     /// When the source last stored a message.
     pub updated: Timestamp,
@@ -27,7 +29,7 @@ impl Watermark {
 }
 
 /// Adds one reply's watermarks to those of the replies before it.
-pub(crate) fn gather(
+pub(crate) fn append_watermarks(
     all: &mut Vec<admin::Watermark>,
     more: Vec<admin::Watermark>,
 ) -> Result<(), Error> {

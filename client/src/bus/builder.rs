@@ -1,4 +1,5 @@
-//! The settings of a connection to the bus.
+//! [`BusBuilder`] collects the settings for connecting to the bus daemon, and makes publishers and
+//! subscribers with them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,19 +7,23 @@ use std::time::Duration;
 use tp_proto::bus::wire::BusRequest;
 use tp_proto::subject::check_name;
 
-use super::handle::Shared;
-use super::port::ConnectOptions;
+use super::connection::ConnectOptions;
+use super::outbox::Outbox;
+use super::protocol::{BusState, DaemonProtocol};
+use super::requests::Requests;
 use super::subscriber::check_filters;
-use super::task::Task;
-use super::{Bus, Subscriber, line};
-use crate::client::{Route, program_name};
-use crate::dial::Dialer;
-use crate::error::random_id;
-use crate::{Client, Error, ErrorKind};
+use super::{Bus, Subscriber};
+use crate::client::{Route, default_origin};
+use crate::dialer::Dialer;
+use crate::error::{invalid, random_id};
+use crate::send_loop::SendLoop;
+use crate::shared_state::SharedState;
+use crate::{BoxFuture, Client, Error};
 
 const BUFFER_BYTES: usize = 4 << 20;
 
-/// Makes a [`Bus`] or a [`Subscriber`], or begins a certified sender or listener, or a group's member.
+/// Makes a [`Bus`] or a [`Subscriber`]. Certified senders and listeners, and members of groups, are
+/// also built from it.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct BusBuilder {
@@ -39,14 +44,14 @@ impl BusBuilder {
         Self { daemon: Some(endpoint.to_owned()), ..self }
     }
 
-    /// The origin of messages that name none. The default is the program's name and a random
-    /// suffix.
+    /// Sets the origin of messages whose header sets none. The default is the program's name and a
+    /// random suffix.
     pub fn origin(self, origin: &str) -> Self {
         Self { origin: Some(origin.to_owned()), ..self }
     }
 
-    /// How much may wait to be sent before publishing waits. The default is 4 MiB. A message that
-    /// is larger still passes, alone.
+    /// How many bytes may wait to be sent before publishing waits. The default is 4 MiB. A larger
+    /// message is still accepted when the buffer is empty.
     pub fn buffer_bytes(self, buffer_bytes: usize) -> Self {
         Self { buffer_bytes, ..self }
     }
@@ -58,21 +63,32 @@ impl BusBuilder {
     }
 
     /// Connects, to publish, request and reply. An absent node, or one with no bus, is an error at
-    /// once, while a daemon that is away is waited for.
+    /// once. If only the daemon is down, this waits for it.
     pub async fn connect(self) -> Result<Bus, Error> {
-        let origin = match &self.origin {
-            Some(origin) => origin.clone(),
-            None => format!("{}-{:08x}", program_name(), random_id()? >> 32),
-        };
-        check_name("origin", origin.as_bytes()).map_err(|why| ErrorKind::Invalid.because(why))?;
-        let shared = Arc::new(Shared::new(origin, self.buffer_bytes));
-        let (mut dialer, timeout) = (self.dialer()?, self.timeout);
-        let (connection, ..) = line::connect(&mut dialer, &[], timeout).await?;
-        tokio::spawn(Task { shared: shared.clone(), dialer, timeout }.run(connection));
-        Ok(Bus::new(shared, self))
+        self.connect_boxed().await
     }
 
-    /// Connects likewise, and listens to these filters. They are in effect on return.
+    fn connect_boxed(self) -> BoxFuture<'static, Result<Bus, Error>> {
+        Box::pin(async move {
+            let origin = match &self.origin {
+                Some(origin) => origin.clone(),
+                None => default_origin(random_id()?),
+            };
+            check_name("origin", origin.as_bytes()).map_err(invalid)?;
+            let (outbox, requests) = (Outbox::new(self.buffer_bytes), Requests::default());
+            let state = BusState { outbox, requests, highest_id: 0, scratch: Vec::new() };
+            let shared = Arc::new(SharedState::new(state));
+            let (protocol, dialer) = (DaemonProtocol(shared.clone()), self.dialer()?);
+            let mut task =
+                SendLoop { shared: shared.clone(), protocol, dialer, timeout: self.timeout };
+            let connection = task.connect().await?;
+            tokio::spawn(task.run(Some(connection)));
+            Ok(Bus::new(shared, origin, self))
+        })
+    }
+
+    /// Connects as [`Self::connect`] does, and subscribes to these filters. They are in effect on
+    /// return.
     pub async fn subscribe<T: AsRef<str>>(
         self,
         filters: impl IntoIterator<Item = T>,
@@ -83,9 +99,9 @@ impl BusBuilder {
 
     pub(super) fn connect_options(
         &self,
-        filters: Vec<BusRequest>,
+        requests: Vec<BusRequest>,
     ) -> Result<ConnectOptions, Error> {
-        Ok(ConnectOptions { dialer: self.dialer()?, filters, timeout: self.timeout })
+        Ok(ConnectOptions { dialer: self.dialer()?, requests, timeout: self.timeout })
     }
 
     pub(super) fn label(&self) -> &str {

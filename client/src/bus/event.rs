@@ -1,4 +1,5 @@
-//! What comes from the bus.
+//! The public [`Event`], [`Message`] and [`Loss`] types that bus subscribers, certified listeners
+//! and requests return.
 
 use std::fmt;
 
@@ -9,7 +10,7 @@ use tp_proto::bus::{Inbox, wire};
 use super::certified::Expired;
 use crate::{Encoding, Fields, FieldsError, Timestamp, content};
 
-/// The next thing in a subscription, or among the replies to a request.
+/// What a subscriber or a certified listener returns, or a request with many replies.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Event {
@@ -18,10 +19,10 @@ pub enum Event {
     /// Messages are missing at this point.
     Loss(Loss),
     /// Certified messages are missing at this point, since their time limit has passed. Only a
-    /// certified listener gets this, or the next.
+    /// certified listener gets this.
     Expired(Expired),
-    /// Another listener that is running has the same certified name, so each may confirm what the
-    /// other then misses.
+    /// Another running listener has the same certified name, so each may confirm messages that the
+    /// other then misses. Only a certified listener gets this.
     NameInUse,
 }
 
@@ -33,8 +34,8 @@ pub struct Loss {
     pub cause: LossCause,
     /// How many, if that is known. On the network it counts every subject of the sender's.
     pub count: Option<u64>,
-    /// For people: the address or the id of the daemon that sent them, for a loss on the network
-    /// from just one. Or the name of a certified sender.
+    /// Who sent them, for display. For a network loss from a single daemon, this is its address or
+    /// id. For a certified loss, it is the sender's name.
     pub sender: Option<String>,
 }
 
@@ -42,11 +43,11 @@ pub struct Loss {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LossCause {
-    /// They never reached this node, and their sender can no longer repair that.
+    /// They never reached this node, and their sender can no longer retransmit them.
     Network,
     /// This program did not take them in time, so the oldest made room for newer ones.
     SlowConsumer,
-    /// The connection to the daemon broke. There may have been none in the meantime.
+    /// The connection to the daemon broke. It may be that no message was published meanwhile.
     Reconnected,
     /// A certified sender kept none of them for this listener: it had removed the listener, or did
     /// not answer its registration in time.
@@ -58,7 +59,7 @@ impl Loss {
         Self { cause, count, sender: None }
     }
 
-    pub(super) fn told(wire::Loss { is_slow, sender, count }: wire::Loss) -> Self {
+    pub(super) fn from_wire(wire::Loss { is_slow, sender, count }: wire::Loss) -> Self {
         let cause = if is_slow { LossCause::SlowConsumer } else { LossCause::Network };
         Self { cause, count, sender }
     }
@@ -118,11 +119,12 @@ impl Message {
 
     /// For a message that came to a certified listener as certified, the random id of its sender's
     /// ledger. Its origin is then the sender's name, and its id is its number in that ledger.
+    #[inline]
     pub fn ledger_id(&self) -> Option<u64> {
         self.ledger
     }
 
-    /// Who made it.
+    /// The name of its source.
     #[inline]
     pub fn origin(&self) -> &str {
         content::name(self.slot.origin, &self.batch)
@@ -153,6 +155,7 @@ impl Message {
     }
 
     /// The payload, if it was published as text and is UTF-8.
+    #[inline]
     pub fn text(&self) -> Option<&str> {
         content::text(&self.slot, &self.batch)
     }

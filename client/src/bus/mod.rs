@@ -1,8 +1,10 @@
-//! The bus: messages by subject, between programs on any number of hosts, with no history.
+//! The bus, which delivers messages by subject between programs on any number of hosts, and keeps
+//! no history.
 //!
 //! A [`Bus`] publishes, requests and replies. A [`Subscriber`] gets each sender's messages once and
-//! in order, or a [`Loss`] where some are missing. Each has its own connection to the node's daemon,
-//! and restores it by itself. On top of those are [certified] delivery, and fault-tolerant [group]s.
+//! in order, or a [`Loss`] where some are missing. Each has its own connection to the node's
+//! daemon, and reconnects by itself. [Certified](certified) delivery and fault-tolerant [group]s
+//! are built on those.
 //!
 //! ```no_run
 //! use tp_client::Client;
@@ -24,24 +26,24 @@
 
 mod builder;
 pub mod certified;
+mod connection;
+mod driver;
 mod event;
-mod feed;
 pub mod group;
-mod handle;
-mod line;
-mod machine;
+mod lag_report;
 mod outbox;
-mod port;
-mod progress;
+mod protocol;
+mod publisher;
+mod receive_buffer;
+mod republished;
 mod requests;
+mod state_machine;
 mod subscriber;
-mod tap;
-mod task;
 
 pub use builder::BusBuilder;
 pub use event::{Event, Loss, LossCause, Message};
-pub use handle::{Bus, Replies};
+pub use publisher::{Bus, Replies};
+pub(crate) use republished::{Republished, RepublishedReader};
 #[doc(hidden)]
-pub use machine::Machine;
+pub use state_machine::Machine;
 pub use subscriber::Subscriber;
-pub(crate) use tap::{Tap, Tapped};

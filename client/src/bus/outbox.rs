@@ -1,7 +1,8 @@
-//! What a program has published, from the call until its daemon has said that it took it.
+//! A bus publisher's send buffer. It packs messages into batches, and tracks how many the daemon
+//! has accepted, so that a flush knows when to return. It does no I/O.
 //!
-//! Nothing is sent twice, since the bus could not tell a repeat. So what was on its way when a
-//! connection broke is in doubt, and the next flush says so.
+//! Nothing is sent twice, since the bus could not recognise a repeat. So messages that were in
+//! flight when a connection broke may be lost, and the next flush says so.
 
 use std::collections::VecDeque;
 
@@ -10,13 +11,14 @@ use tp_proto::batch::{BatchBuilder, Entry};
 use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::{Inbox, MAX_MESSAGE_BYTES, Scope};
 
-use crate::publisher::window::Pushed;
+use crate::error::invalid;
+use crate::shared_state::Pushed;
 use crate::{Error, ErrorKind};
 
-/// What a waiting parcel takes beyond its batch, with a small batch's spare capacity.
+/// What a waiting bus batch takes beyond its batch, with a small batch's spare capacity.
 const BUS_BATCH_OVERHEAD_BYTES: usize = 2 << 10;
 
-/// A parcel, in the two pieces that it is written from.
+/// A bus batch, in the two pieces that it is written from.
 pub(super) struct Sealed {
     pub head: Vec<u8>,
     pub batch: Bytes,
@@ -29,7 +31,7 @@ impl Sealed {
     }
 }
 
-/// The messages after the first number, up to the second, for which a flush answers.
+/// The messages that a flush reports on: those after the first number, up to the second.
 #[derive(Clone, Copy)]
 pub(super) struct Flush(u64, u64);
 
@@ -40,17 +42,19 @@ pub(super) struct Outbox {
     sealed_bytes: usize,
     buffer_bytes: usize,
     /// Counts of messages since the start, each at most the one before: accepted from callers,
-    /// given to a connection, asked about, either taken or in doubt, and answered for by a flush.
+    /// passed to a connection, covered by a flush request, either accepted by the daemon or
+    /// possibly lost, and reported on by a flush.
     published: u64,
-    handed: u64,
-    asked: u64,
+    sent: u64,
+    queried: u64,
     settled: u64,
-    answered: u64,
-    /// How many flushes wait for, and how many had been handed when this connection began.
+    reported: u64,
+    /// How many messages the flushes wait for, and how many had been sent when this connection
+    /// began.
     wanted: u64,
     base: u64,
-    /// The last message that is in doubt, and why.
-    doubt: Option<(u64, Error)>,
+    /// The last message that may be lost, and why.
+    possible_loss: Option<(u64, Error)>,
     is_closed: bool,
     failure: Option<Error>,
 }
@@ -64,19 +68,20 @@ impl Outbox {
             sealed_bytes: 0,
             buffer_bytes,
             published: 0,
-            handed: 0,
-            asked: 0,
+            sent: 0,
+            queried: 0,
             settled: 0,
-            answered: 0,
+            reported: 0,
             wanted: 0,
             base: 0,
-            doubt: None,
+            possible_loss: None,
             is_closed: false,
             failure: None,
         }
     }
 
-    /// Takes a message, which is a request if it has a number. `Sealed` and `NoRoom` did not.
+    /// Adds a message, which is a request if it has a number. After `Sealed` or `NoRoom` it was not
+    /// added.
     #[inline]
     pub fn push(&mut self, entry: &Entry<'_>, request: Option<u64>) -> Result<Pushed, Error> {
         self.check()?;
@@ -84,7 +89,7 @@ impl Outbox {
         if size > MAX_MESSAGE_BYTES {
             return Err(too_large(size));
         }
-        let scope = Scope::of(entry.topic).map_err(|error| ErrorKind::Invalid.because(error))?;
+        let scope = Scope::of(entry.topic).map_err(invalid)?;
         if !self.builder.is_empty() && !self.builder.has_room(size) {
             self.seal(None);
             return Ok(Pushed::Sealed);
@@ -97,7 +102,7 @@ impl Outbox {
             self.seal(None);
             self.scope = scope;
         }
-        self.builder.push(entry).map_err(|error| ErrorKind::Invalid.because(error))?;
+        self.builder.push(entry).map_err(invalid)?;
         self.published += 1;
         let pushed = if self.builder.count() == 1 { Pushed::Began } else { Pushed::Joined };
         if let Some(request) = request {
@@ -106,12 +111,13 @@ impl Outbox {
         Ok(pushed)
     }
 
+    #[inline]
     pub fn published(&self) -> u64 {
         self.published
     }
 
-    pub fn handed(&self) -> u64 {
-        self.handed
+    pub fn sent(&self) -> u64 {
+        self.sent
     }
 
     pub fn poll_bus_batch(&mut self) -> Option<Sealed> {
@@ -120,52 +126,53 @@ impl Outbox {
         }
         let bus_batch = self.sealed.pop_front()?;
         self.sealed_bytes -= bus_batch.bytes();
-        self.handed += u64::from(bus_batch.count);
+        self.sent += u64::from(bus_batch.count);
         Some(bus_batch)
     }
 
     /// Whether to ask the daemon now how many messages it has taken.
-    pub fn poll_question(&mut self) -> bool {
-        let is_due = self.asked < self.wanted.min(self.handed);
+    pub fn poll_flush_request(&mut self) -> bool {
+        let is_due = self.queried < self.wanted.min(self.sent);
         if is_due {
-            self.asked = self.handed;
+            self.queried = self.sent;
         }
         is_due
     }
 
     pub fn handle_taken(&mut self, count: u64) {
-        self.settled = self.base.saturating_add(count).clamp(self.settled, self.handed);
+        self.settled = self.base.saturating_add(count).clamp(self.settled, self.sent);
     }
 
     pub fn handle_disconnect(&mut self, reason: &str) {
-        if self.settled < self.handed {
+        if self.settled < self.sent {
             let error = ErrorKind::Disconnected.because(format_args!(
                 "the connection to the bus daemon broke ({reason}), and messages that were \
                  published since the last flush may be lost"
             ));
             tracing::warn!("{error}");
-            self.doubt = Some((self.handed, error));
+            self.possible_loss = Some((self.sent, error));
         }
-        (self.asked, self.settled, self.base) = (self.handed, self.handed, self.handed);
+        (self.queried, self.settled, self.base) = (self.sent, self.sent, self.sent);
     }
 
     pub fn begin_flush(&mut self) -> Flush {
         self.wanted = self.published;
-        Flush(self.answered, self.published)
+        Flush(self.reported, self.published)
     }
 
     pub fn poll_flush(&mut self, Flush(after, last): Flush) -> Option<Result<(), Error>> {
         if self.settled < last {
             return self.failure.clone().map(Err);
         }
-        self.answered = self.answered.max(last);
-        let doubt = self.doubt.as_ref().filter(|(end, _)| *end > after && last > after);
-        Some(doubt.map_or(Ok(()), |(_, error)| Err(error.clone())))
+        self.reported = self.reported.max(last);
+        let possible_loss =
+            self.possible_loss.as_ref().filter(|(end, _)| *end > after && last > after);
+        Some(possible_loss.map_or(Ok(()), |(_, error)| Err(error.clone())))
     }
 
     /// Whether a message is waiting for a connection.
     pub fn is_waiting(&self) -> bool {
-        self.handed < self.published
+        self.sent < self.published
     }
 
     /// No more will be published. What is held goes out, if the connection lasts.
@@ -252,7 +259,7 @@ mod tests {
         let together = [outbox.begin_flush(), outbox.begin_flush()];
         outbox.handle_disconnect("gone");
         assert_eq!(outbox.poll_flush(together[0]), None);
-        assert_eq!((hand(&mut outbox), outbox.poll_question()), (vec![1], true));
+        assert_eq!((hand(&mut outbox), outbox.poll_flush_request()), (vec![1], true));
         outbox.handle_taken(1);
         for flush in together {
             let error = outbox.poll_flush(flush).unwrap().unwrap_err();

@@ -1,4 +1,5 @@
-//! The requests that are waiting for replies, and the replies that are waiting to be taken.
+//! Matches incoming replies to the bus requests that are waiting for them, and holds each reply
+//! until the caller reads it.
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
@@ -17,7 +18,7 @@ use crate::{Error, ErrorKind};
 
 const MAX_REQUESTS: usize = 65_536;
 
-/// For the replies to all requests together. Past it, a reply becomes a loss.
+/// The memory for the replies to all requests together. Past it, a reply becomes a loss.
 const HELD_BYTES: usize = 64 << 20;
 
 #[derive(Default)]
@@ -33,9 +34,9 @@ pub(super) struct Requests {
 
 struct Waiting {
     deadline: Instant,
-    /// Its place among the messages published, once it has one.
-    place: Option<u64>,
-    /// Each with the memory that it counts for. Two losses never stand together.
+    /// Its number among the messages published, once it has been published.
+    sequence: Option<u64>,
+    /// Each event, with the memory that it counts for. Adjacent losses are merged.
     events: VecDeque<(Event, usize)>,
     waker: Option<Waker>,
 }
@@ -63,7 +64,7 @@ impl Waiting {
 }
 
 impl Requests {
-    /// Gives a new request its number.
+    /// Registers a new request, and returns its number.
     pub fn open(&mut self, deadline: Instant) -> Result<u64, Error> {
         if self.waiting.len() == MAX_REQUESTS {
             return Err(ErrorKind::Full.because(format_args!(
@@ -72,13 +73,13 @@ impl Requests {
         }
         self.opened += 1;
         let number = self.secret.hash_one(self.opened);
-        let waiting = Waiting { deadline, place: None, events: VecDeque::new(), waker: None };
+        let waiting = Waiting { deadline, sequence: None, events: VecDeque::new(), waker: None };
         self.waiting.insert(number, waiting);
         Ok(number)
     }
 
-    pub fn handle_published(&mut self, number: u64, place: u64) {
-        self.waiting.entry(number).and_modify(|it| it.place = Some(place));
+    pub fn handle_published(&mut self, number: u64, sequence: u64) {
+        self.waiting.entry(number).and_modify(|it| it.sequence = Some(sequence));
     }
 
     pub fn close(&mut self, number: u64) {
@@ -119,7 +120,7 @@ impl Requests {
                         ledger: None,
                     };
                     // What is counted must be in proportion to what is kept alive.
-                    let copy = (frame_bytes > 4 * size).then(|| alone(&message)).flatten();
+                    let copy = (frame_bytes > 4 * size).then(|| copy_out(&message)).flatten();
                     waiting.push(Event::Message(copy.unwrap_or(message)), size);
                 }
             }
@@ -127,9 +128,10 @@ impl Requests {
         Ok(())
     }
 
-    /// Tells each request among the first `handed` messages, since any may have been the loser.
-    pub fn handle_loss(&mut self, loss: &Loss, handed: u64) {
-        let sent = self.waiting.values_mut().filter(|it| it.place.is_some_and(|it| it <= handed));
+    /// Reports the loss to each request among the first `sent` messages, since a reply to any may
+    /// be lost.
+    pub fn handle_loss(&mut self, loss: &Loss, sent: u64) {
+        let sent = self.waiting.values_mut().filter(|it| it.sequence.is_some_and(|it| it <= sent));
         sent.for_each(|waiting| waiting.push(Event::Loss(loss.clone()), 0));
     }
 
@@ -139,7 +141,7 @@ impl Requests {
 }
 
 /// The same message, in memory of its own.
-fn alone(message: &Message) -> Option<Message> {
+fn copy_out(message: &Message) -> Option<Message> {
     let mut builder = BatchBuilder::default();
     builder.push(&message.slot.entry(&message.batch)).ok()?;
     let batch = Bytes::from(builder.finish().0);

@@ -1,8 +1,8 @@
-//! Subscribing.
+//! The public [`Subscriber`] for the bus.
 //!
 //! The caller reads the socket itself, so a message passes through no other task, and whatever it
-//! has not taken waits in the daemon's queue. Only a lost connection is restored by a task, which
-//! goes on however often the caller's wait is cancelled.
+//! has not read waits in the daemon's queue. Only reconnecting is done by a task, which continues
+//! however often the caller's wait is cancelled.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fmt;
@@ -16,14 +16,15 @@ use tp_proto::bus::Scope;
 use tp_proto::bus::wire::{BusReply, BusRequest};
 use tp_proto::wire::{Refusal, Request};
 
-use super::feed::Feed;
-use super::line::{FILTERS_PER_REQUEST, Line, listen_to};
-use super::progress::Progress;
-use super::task::{Heard, hear};
+use super::connection::{
+    ConnectOptions, DaemonConnection, FILTERS_PER_REQUEST, Incoming, listen_to, read_incoming,
+};
+use super::lag_report::LagReport;
+use super::receive_buffer::ReceiveBuffer;
 use super::{Event, Loss, LossCause, Message};
-use crate::dial::{Dialer, Setback};
-use crate::error::{refused, runtime_gone};
-use crate::{Error, ErrorKind};
+use crate::dialer::{ConnectError, Dialer};
+use crate::error::{invalid, refused, runtime_gone};
+use crate::{BoxFuture, Error};
 
 /// Gets the messages whose subjects match its filters, each once however many match.
 ///
@@ -31,59 +32,66 @@ use crate::{Error, ErrorKind};
 /// second. Otherwise the daemon drops its oldest messages once it is far behind. Every method can be
 /// cancelled without losing an event.
 pub struct Subscriber {
-    feed: Feed,
+    buffer: ReceiveBuffer,
     /// Those that the daemon has confirmed.
     filters: BTreeSet<String>,
     /// The changes that it has yet to answer.
-    asked: VecDeque<BusRequest>,
+    unanswered: VecDeque<BusRequest>,
     /// Its refusal of the last change that it answered.
     refusal: Option<Refusal>,
-    /// Absent while `restoring` has it.
-    line: Option<Line>,
-    progress: Progress,
-    restoring: JoinSet<Result<Line, Error>>,
+    /// Absent while `reconnecting` has it.
+    daemon: Option<DaemonConnection>,
+    lag_report: LagReport,
+    reconnecting: JoinSet<Result<DaemonConnection, Error>>,
     timeout: Option<Duration>,
     runtime: Handle,
 }
 
 impl Subscriber {
-    pub(super) async fn connect(
+    pub(super) fn connect(
         dialer: Dialer,
         filters: BTreeSet<String>,
         timeout: Option<Duration>,
-    ) -> Result<Self, Error> {
-        let mut line = Line::open(dialer, listen_to(&filters), timeout).await?;
-        let progress = Progress::new(&mut line);
-        // A failure shows at the first read.
-        let _ = line.connection.writer.flush().await;
-        Ok(Self {
-            feed: Feed::new(),
-            filters,
-            asked: VecDeque::new(),
-            refusal: None,
-            line: Some(line),
-            progress,
-            restoring: JoinSet::new(),
-            timeout,
-            runtime: Handle::current(),
+    ) -> BoxFuture<'static, Result<Self, Error>> {
+        Box::pin(async move {
+            let mut daemon = DaemonConnection::open(ConnectOptions {
+                dialer,
+                requests: listen_to(&filters),
+                timeout,
+            })
+            .await?;
+            let lag_report = LagReport::new(&mut daemon);
+            // A failure shows at the first read.
+            let _ = daemon.connection.writer.flush().await;
+            Ok(Self {
+                buffer: ReceiveBuffer::new(),
+                filters,
+                unanswered: VecDeque::new(),
+                refusal: None,
+                daemon: Some(daemon),
+                lag_report,
+                reconnecting: JoinSet::new(),
+                timeout,
+                runtime: Handle::current(),
+            })
         })
     }
 
     /// Waits for the next event. An error is final.
     pub async fn next(&mut self) -> Result<Event, Error> {
         loop {
-            if let Some(event) = self.feed.poll_event()? {
+            if let Some(event) = self.buffer.poll_event()? {
                 return Ok(event);
             }
-            self.progress.handle_all_taken();
+            self.lag_report.handle_all_taken();
             self.advance().await;
         }
     }
 
-    /// Gives the next event if it has arrived. This does not wait.
+    /// Returns the next event if it has arrived. This does not wait.
     #[inline]
     pub fn try_next(&mut self) -> Result<Option<Event>, Error> {
-        if let Some(event) = self.feed.poll_event()? {
+        if let Some(event) = self.buffer.poll_event()? {
             return Ok(Some(event));
         }
         let runtime = self.runtime.clone();
@@ -94,11 +102,11 @@ impl Subscriber {
         }
     }
 
-    /// Lends the next event, if it is a message that has been read from the socket already. Calling
-    /// this after each [`Self::next`], until it gives nothing, is the fastest way to read.
+    /// Borrows the next event, if it is a message that has already been read from the socket.
+    /// Calling this after each [`Self::next`], until it returns `None`, is the fastest way to read.
     #[inline]
     pub fn next_in_batch(&mut self) -> Option<&Message> {
-        self.feed.poll_message()
+        self.buffer.poll_message()
     }
 
     /// Adds all of these filters or none. They are in effect on return. If the call is cancelled,
@@ -108,7 +116,7 @@ impl Subscriber {
         filters: impl IntoIterator<Item = T>,
     ) -> Result<(), Error> {
         let checked = check_filters(filters)?;
-        self.settle().await?;
+        self.wait_until_ready().await?;
         let new: Vec<_> = checked.into_iter().filter(|it| !self.filters.contains(it)).collect();
         for some in new.chunks(FILTERS_PER_REQUEST) {
             if let Some(refusal) = self.change(BusRequest::Listen(some.to_vec())).await? {
@@ -119,13 +127,14 @@ impl Subscriber {
         Ok(())
     }
 
-    /// Takes away the filters with these spellings. Messages that had matched them may still come.
+    /// Removes the filters that are written exactly like these. Messages that had already matched
+    /// them may still arrive.
     pub async fn remove_filters<T: AsRef<str>>(
         &mut self,
         filters: impl IntoIterator<Item = T>,
     ) -> Result<(), Error> {
         let checked = check_filters(filters)?;
-        self.settle().await?;
+        self.wait_until_ready().await?;
         let held: Vec<_> = checked.into_iter().filter(|it| self.filters.contains(it)).collect();
         for some in held.chunks(FILTERS_PER_REQUEST) {
             if let Some(refusal) = self.change(BusRequest::Unlisten(some.to_vec())).await? {
@@ -135,70 +144,76 @@ impl Subscriber {
         Ok(())
     }
 
-    /// Asks until some daemon has answered, and gives its refusal if it made one.
-    async fn change(&mut self, request: BusRequest) -> Result<Option<Refusal>, Error> {
-        loop {
-            self.settle().await?;
-            if let Some(line) = &mut self.line {
-                line.connection.writer.queue(&Request::Bus(request.clone()));
-                self.asked.push_back(request.clone());
+    /// Sends the request, again after any reconnect, and returns the daemon's refusal if there is
+    /// one.
+    fn change(&mut self, request: BusRequest) -> BoxFuture<'_, Result<Option<Refusal>, Error>> {
+        Box::pin(async move {
+            loop {
+                self.wait_until_ready().await?;
+                if let Some(daemon) = &mut self.daemon {
+                    daemon.connection.writer.queue(&Request::Bus(request.clone()));
+                    self.unanswered.push_back(request.clone());
+                }
+                while !self.unanswered.is_empty() {
+                    self.advance().await;
+                }
+                if self.daemon.is_some() {
+                    return Ok(self.refusal.take());
+                }
             }
-            while !self.asked.is_empty() {
-                self.advance().await;
-            }
-            if self.line.is_some() {
-                return Ok(self.refusal.take());
-            }
-        }
+        })
     }
 
     /// Waits for a connection on which every change has been answered.
-    async fn settle(&mut self) -> Result<(), Error> {
-        loop {
-            match self.feed.failure() {
-                Some(failure) => return Err(failure.clone()),
-                None if self.line.is_some() && self.asked.is_empty() => return Ok(()),
-                None => self.advance().await,
+    fn wait_until_ready(&mut self) -> BoxFuture<'_, Result<(), Error>> {
+        Box::pin(async move {
+            loop {
+                match self.buffer.failure() {
+                    Some(failure) => return Err(failure.clone()),
+                    None if self.daemon.is_some() && self.unanswered.is_empty() => return Ok(()),
+                    None => self.advance().await,
+                }
             }
-        }
+        })
     }
 
-    /// Takes in one frame, or else the new connection.
+    /// Reads one frame, or else waits for the new connection.
     async fn advance(&mut self) {
-        let Some(Line { connection, .. }) = &mut self.line else {
-            match self.restoring.join_next().await {
-                Some(Ok(Ok(line))) => {
-                    self.progress = Progress::new(self.line.insert(line));
-                    self.feed.push_loss(Loss::local(LossCause::Reconnected, None));
+        let Some(DaemonConnection { connection, .. }) = &mut self.daemon else {
+            match self.reconnecting.join_next().await {
+                Some(Ok(Ok(daemon))) => {
+                    self.lag_report = LagReport::new(self.daemon.insert(daemon));
+                    self.buffer.push_loss(Loss::local(LossCause::Reconnected, None));
                 }
-                Some(Ok(Err(error))) => self.feed.fail(error),
-                _ => self.feed.fail(runtime_gone()),
+                Some(Ok(Err(error))) => self.buffer.fail(error),
+                _ => self.buffer.fail(runtime_gone()),
             }
             return;
         };
-        if !self.asked.is_empty() || connection.writer.queued_bytes() > 0 {
-            // After a failure, the reader still has the daemon's last words to give.
+        if !self.unanswered.is_empty() || connection.writer.queued_bytes() > 0 {
+            // If the write fails, the reader can still get any reason that the daemon gave.
             let _ = connection.writer.flush().await;
         }
-        let heard = tokio::select! {
+        let incoming = tokio::select! {
             biased;
-            report = self.progress.next_report() => return connection.writer.queue(&report),
-            heard = hear(&mut connection.reader) => heard,
+            report = self.lag_report.next_report() => return connection.writer.queue(&report),
+            incoming = read_incoming(&mut connection.reader) => incoming,
         };
-        if let Err(setback) = heard.and_then(|heard| self.handle(heard)) {
-            self.restore(setback);
+        if let Err(error) = incoming.and_then(|incoming| self.handle(incoming)) {
+            self.reconnect(error);
         }
     }
 
-    fn handle(&mut self, heard: Heard) -> Result<(), Setback> {
-        match heard {
-            Heard::BusBatches(bytes) => {
-                self.progress
-                    .handle_received(self.feed.push_bus_batches(bytes).map_err(Setback::Final)?);
+    fn handle(&mut self, incoming: Incoming) -> Result<(), ConnectError> {
+        match incoming {
+            Incoming::BusBatches(bytes) => {
+                self.lag_report.handle_received(
+                    self.buffer.push_bus_batches(bytes).map_err(ConnectError::Fatal)?,
+                );
             }
-            Heard::Reply(BusReply::Loss(loss)) => self.feed.push_loss(Loss::told(loss)),
-            Heard::Reply(BusReply::Done(refusal)) => {
-                match self.asked.pop_front().filter(|_| refusal.is_none()) {
+            Incoming::Reply(BusReply::Loss(loss)) => self.buffer.push_loss(Loss::from_wire(loss)),
+            Incoming::Reply(BusReply::Done(refusal)) => {
+                match self.unanswered.pop_front().filter(|_| refusal.is_none()) {
                     Some(BusRequest::Listen(added)) => self.filters.extend(added),
                     Some(BusRequest::Unlisten(gone)) => {
                         gone.iter().for_each(|it| _ = self.filters.remove(it));
@@ -207,20 +222,21 @@ impl Subscriber {
                 }
                 self.refusal = refusal;
             }
-            Heard::Reply(_) => {}
+            Incoming::Reply(_) => {}
         }
         Ok(())
     }
 
-    fn restore(&mut self, setback: Setback) {
-        self.asked.clear();
-        let Some(Line { mut dialer, .. }) = self.line.take() else { return };
-        if let Err(error) = dialer.absorb(setback) {
-            return self.feed.fail(error);
+    fn reconnect(&mut self, error: ConnectError) {
+        self.unanswered.clear();
+        let Some(DaemonConnection { mut dialer, .. }) = self.daemon.take() else { return };
+        if let Err(error) = dialer.handle_error(error) {
+            return self.buffer.fail(error);
         }
         tracing::warn!("the bus daemon is away, and messages may be missed until it is back");
-        let opening = Line::open(dialer, listen_to(&self.filters), self.timeout);
-        self.restoring.spawn_on(opening, &self.runtime);
+        let options =
+            ConnectOptions { dialer, requests: listen_to(&self.filters), timeout: self.timeout };
+        self.reconnecting.spawn_on(DaemonConnection::open(options), &self.runtime);
     }
 }
 
@@ -229,7 +245,7 @@ pub(super) fn check_filters<T: AsRef<str>>(
 ) -> Result<BTreeSet<String>, Error> {
     let check = |text: T| Scope::listen_to(text.as_ref()).map(|_| text.as_ref().to_owned());
     let checked: Result<_, _> = filters.into_iter().map(check).collect();
-    checked.map_err(|error| ErrorKind::Invalid.because(error))
+    checked.map_err(invalid)
 }
 
 impl fmt::Debug for Subscriber {

@@ -1,21 +1,23 @@
-//! A publisher's settings.
+//! [`PublisherBuilder`] collects a stream publisher's settings, checks them, and starts its
+//! background task.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Notify;
 use tp_proto::position::PublisherId;
 use tp_proto::subject::check_name;
 use tp_proto::wire::GroupSpec;
 
+use super::Publisher;
+use super::protocol::{PublisherState, WorkerProtocol};
 use super::stall::Stall;
-use super::task::Task;
 use super::window::Window;
-use super::{Publisher, Shared, State};
-use crate::client::program_name;
-use crate::dial::Dialer;
-use crate::error::random_id;
-use crate::{Client, Error, ErrorKind};
+use crate::client::default_origin;
+use crate::dialer::Dialer;
+use crate::error::{invalid, random_id};
+use crate::send_loop::SendLoop;
+use crate::shared_state::SharedState;
+use crate::{BoxFuture, Client, Error, ErrorKind};
 
 const DEFAULT_BUFFER_BYTES: usize = 16 << 20;
 
@@ -50,8 +52,8 @@ impl PublisherBuilder {
         }
     }
 
-    /// Who makes the messages. The default is the dedup group's name, or else the program's name
-    /// and a random suffix.
+    /// Sets the origin, which names the source of the messages. The default is the dedup group's
+    /// name, or else the program's name and a random suffix.
     pub fn origin(self, origin: &str) -> Self {
         Self { origin: Some(origin.to_owned()), ..self }
     }
@@ -79,21 +81,21 @@ impl PublisherBuilder {
         Self { per_topic, ..self }
     }
 
-    /// Whether to drop a message whose id is stored without comparing the two. Set it on twins whose
-    /// payloads differ by design. Without it, a publisher whose messages are plainly not those
-    /// stored under their ids fails with [`ErrorKind::Refused`].
+    /// Whether to drop a message whose id is already stored without comparing the two. Set it on
+    /// redundant publishers (twins) whose payloads differ by design. Without it, a publisher whose
+    /// messages are plainly not those stored under their ids fails with [`ErrorKind::Refused`].
     pub fn trust_ids(self, trust_ids: bool) -> Self {
         Self { trust_ids, ..self }
     }
 
-    /// Whether each roll of the stream clears the group's watermarks, for a source that numbers
-    /// afresh each day. All of its publishers must agree.
+    /// Whether each roll of the stream clears the group's watermarks, for a source that restarts
+    /// its numbering each day. All of the group's publishers must agree.
     pub fn reset_at_roll(self, reset_at_roll: bool) -> Self {
         Self { reset_at_roll, ..self }
     }
 
-    /// How much may be unacknowledged before publishing waits. The default is 16 MiB. A message
-    /// that is larger still passes, alone.
+    /// How many bytes may be unacknowledged before publishing waits. The default is 16 MiB. A
+    /// larger message is still accepted when the buffer is empty.
     pub fn buffer_bytes(self, buffer_bytes: usize) -> Self {
         Self { buffer_bytes, ..self }
     }
@@ -104,14 +106,21 @@ impl PublisherBuilder {
         Self { timeout: Some(timeout), ..self }
     }
 
-    /// Connects. An absent node, an unknown stream or a conflict is an error at once, while a
-    /// worker that is away is waited for.
+    /// Connects. An absent node, an unknown stream or a conflict is an error at once. If only the
+    /// worker is down, this waits for it.
     pub async fn connect(self) -> Result<Publisher, Error> {
-        let mut task = self.task(false)?;
-        let connection = task.connect().await?;
-        Ok(Publisher {
-            shared: task.shared.clone(),
-            task: tokio::spawn(task.run(Some(connection))),
+        self.connect_boxed().await
+    }
+
+    fn connect_boxed(self) -> BoxFuture<'static, Result<Publisher, Error>> {
+        Box::pin(async move {
+            let (origin, mut task) = self.build(false)?;
+            let connection = task.connect().await?;
+            Ok(Publisher {
+                shared: task.shared.clone(),
+                origin,
+                task: tokio::spawn(task.run(Some(connection))),
+            })
         })
     }
 
@@ -122,16 +131,17 @@ impl PublisherBuilder {
     pub fn connect_lazily(self) -> Result<Publisher, Error> {
         let runtime = tokio::runtime::Handle::try_current()
             .map_err(|error| ErrorKind::System.because(error))?;
-        let task = self.task(true)?;
-        Ok(Publisher { shared: task.shared.clone(), task: runtime.spawn(task.run(None)) })
+        let (origin, task) = self.build(true)?;
+        Ok(Publisher { shared: task.shared.clone(), origin, task: runtime.spawn(task.run(None)) })
     }
 
-    fn task(self, patient: bool) -> Result<Task, Error> {
+    /// Checks the settings, and returns the default origin and the task.
+    fn build(self, waits_for_node: bool) -> Result<(String, SendLoop<WorkerProtocol>), Error> {
         let id = random_id()?;
         let mut window = Window::new(PublisherId(id), self.buffer_bytes);
         let Self { per_topic, trust_ids, reset_at_roll, .. } = self;
         if let Some(name) = self.group.clone() {
-            check_name("group", name.as_bytes()).map_err(|why| ErrorKind::Invalid.because(why))?;
+            check_name("group", name.as_bytes()).map_err(invalid)?;
             window = window.in_group(GroupSpec { name, per_topic, trust_ids, reset_at_roll });
         } else if per_topic || trust_ids || reset_at_roll {
             return Err(ErrorKind::Invalid.because(
@@ -139,16 +149,12 @@ impl PublisherBuilder {
             ));
         }
         let origin = self.origin.or(self.group);
-        let origin = origin.unwrap_or_else(|| format!("{}-{:08x}", program_name(), id >> 32));
-        check_name("origin", origin.as_bytes()).map_err(|why| ErrorKind::Invalid.because(why))?;
-        let state = Mutex::new(State { window, highest_id: 0, scratch: Vec::new() });
-        let shared = Shared { origin, state, work: Notify::new(), progress: Notify::new() };
-        let dialer = Dialer::new(self.client, self.stream, patient);
-        Ok(Task {
-            shared: Arc::new(shared),
-            dialer,
-            timeout: self.timeout,
-            stall: Stall::default(),
-        })
+        let origin = origin.unwrap_or_else(|| default_origin(id));
+        check_name("origin", origin.as_bytes()).map_err(invalid)?;
+        let state = PublisherState { window, highest_id: 0, scratch: Vec::new() };
+        let (shared, timeout) = (Arc::new(SharedState::new(state)), self.timeout);
+        let protocol = WorkerProtocol { shared: shared.clone(), timeout, stall: Stall::default() };
+        let dialer = Dialer::new(self.client, self.stream, waits_for_node);
+        Ok((origin, SendLoop { shared, protocol, dialer, timeout }))
     }
 }

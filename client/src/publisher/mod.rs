@@ -1,30 +1,31 @@
-//! Publishing. Callers append to a [`Window`] under a lock, and a task sends from it.
+//! The public [`Publisher`] for streams. Callers append messages to a [`Window`](window::Window)
+//! under a lock, and a background task sends them to the worker.
 
 mod builder;
 mod payload;
+mod protocol;
 mod stall;
-mod task;
 pub(crate) mod window;
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use builder::PublisherBuilder;
 pub use payload::{Header, Payload};
-use tokio::sync::Notify;
+use protocol::PublisherState;
 use tokio::task::JoinHandle;
 use tp_proto::batch::Entry;
 pub use window::Totals;
-use window::{Pushed, Window};
 
-use crate::waiting::{push_now, push_when_possible, wait_for};
+use crate::error::invalid;
+use crate::shared_state::{Pushed, SharedState, push_now};
 use crate::{ErrorKind, PublishError, Timestamp, Watermark};
 
 /// How long a close waits for the worker to forget the publisher, once all is acknowledged.
-const FAREWELL_TIME: Duration = Duration::from_secs(1);
+const CLOSE_TIME: Duration = Duration::from_secs(1);
 
-/// Puts messages into one stream, in the order of the calls.
+/// Publishes messages to one stream, in the order of the calls.
 ///
 /// Publishing only buffers a message. It is held until the worker acknowledges that it is on disk,
 /// and is sent again after a broken connection, without ever being stored twice. End with
@@ -32,87 +33,16 @@ const FAREWELL_TIME: Duration = Duration::from_secs(1);
 ///
 /// Every method can be cancelled: a `publish` that has not returned has not published.
 pub struct Publisher {
-    shared: Arc<Shared>,
-    task: JoinHandle<()>,
-}
-
-struct Shared {
+    shared: Arc<SharedState<PublisherState>>,
     origin: String,
-    state: Mutex<State>,
-    /// Wakes the task.
-    work: Notify,
-    /// Wakes every caller that waits for room or for an outcome.
-    progress: Notify,
-}
-
-struct State {
-    window: Window,
-    highest_id: u64,
-    /// Where fields are encoded.
-    scratch: Vec<u8>,
-}
-
-impl Shared {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn change<T>(&self, change: impl FnOnce(&mut Window) -> T) -> T {
-        let result = change(&mut self.lock().window);
-        self.progress.notify_waiters();
-        result
-    }
-
-    async fn wait_for<T>(&self, ready: impl FnMut() -> Option<T>) -> T {
-        wait_for(&self.progress, ready).await
-    }
-
-    fn push(
-        &self,
-        topic: &str,
-        payload: Payload<'_>,
-        header: &Header<'_>,
-    ) -> Result<Pushed, PublishError> {
-        let time = header.time.unwrap_or_else(Timestamp::now);
-        let origin = header.origin.unwrap_or(&self.origin).as_bytes();
-        let mut state = self.lock();
-        let State { window, highest_id, scratch } = &mut *state;
-        let (encoding, payload) = payload
-            .encode(scratch)
-            .map_err(|error| PublishError::alone(ErrorKind::Invalid.because(error)))?;
-        let id = match header.id {
-            Some(id) => id,
-            None => match window.group() {
-                Some(group) => return Err(missing_id(group)),
-                None => highest_id.saturating_add(1),
-            },
-        };
-        let entry = Entry { topic: topic.as_bytes(), origin, id, time, encoding, payload };
-        let pushed = window.push(&entry)?;
-        if matches!(pushed, Pushed::Joined | Pushed::Began) {
-            *highest_id = id.max(*highest_id);
-        }
-        drop(state);
-        if matches!(pushed, Pushed::Began | Pushed::Sealed) {
-            self.work.notify_one();
-        }
-        Ok(pushed)
-    }
-}
-
-#[cold]
-fn missing_id(group: &str) -> PublishError {
-    PublishError::alone(ErrorKind::Invalid.because(format_args!(
-        "a message in dedup group {group:?} needs an id from its source, since a twin or a later \
-         run must give the same message the same id; pass Header::new().id(..) to publish_with"
-    )))
+    task: JoinHandle<()>,
 }
 
 impl Publisher {
     /// Buffers a message, first waiting for room if the buffer is full.
     ///
-    /// An error of kind `Invalid` or `TooLarge` concerns this message alone, and the publisher
-    /// goes on.
+    /// An error of kind `Invalid` or `TooLarge` concerns only this message, and the publisher stays
+    /// usable.
     pub async fn publish<'a>(
         &self,
         topic: &str,
@@ -121,7 +51,7 @@ impl Publisher {
         self.publish_with(topic, payload, Header::new()).await
     }
 
-    /// As [`Self::publish`], with an origin, id or time of the caller's.
+    /// As [`Self::publish`], but the caller sets the origin, id or time.
     pub async fn publish_with<'a>(
         &self,
         topic: &str,
@@ -129,8 +59,7 @@ impl Publisher {
         header: Header<'_>,
     ) -> Result<(), PublishError> {
         let payload = payload.into();
-        let push = || self.shared.push(topic, payload, &header);
-        push_when_possible(&self.shared.progress, push).await
+        self.shared.push_when_possible(|| self.push(topic, payload, &header)).await
     }
 
     /// As [`Self::publish`], but fails with [`ErrorKind::Full`] rather than wait.
@@ -142,7 +71,7 @@ impl Publisher {
         self.try_publish_with(topic, payload, Header::new())
     }
 
-    /// As [`Self::try_publish`], with an origin, id or time of the caller's.
+    /// As [`Self::try_publish`], but the caller sets the origin, id or time.
     pub fn try_publish_with<'a>(
         &self,
         topic: &str,
@@ -150,8 +79,8 @@ impl Publisher {
         header: Header<'_>,
     ) -> Result<(), PublishError> {
         let payload = payload.into();
-        push_now(|| self.shared.push(topic, payload, &header))?.then_some(()).ok_or_else(|| {
-            PublishError::alone(
+        push_now(|| self.push(topic, payload, &header))?.then_some(()).ok_or_else(|| {
+            PublishError::single(
                 ErrorKind::Full.because(
                     "the publisher's buffer is full; try again later, or raise buffer_bytes",
                 ),
@@ -175,28 +104,29 @@ impl Publisher {
     /// publisher. With `tpPubAck: false`, success means that the worker has received all that was
     /// sent on the present connection.
     pub async fn close(&self) -> Result<Totals, PublishError> {
-        self.shared.change(Window::close);
+        self.shared.change(|state| state.window.close());
         self.shared.work.notify_one();
         self.flush().await?;
-        let parted = self.shared.wait_for(|| self.shared.lock().window.is_done().then_some(()));
+        let closed = self.shared.wait_for(|| self.shared.lock().window.is_done().then_some(()));
         if self.acknowledges() {
-            let _ = tokio::time::timeout(FAREWELL_TIME, parted).await;
+            let _ = tokio::time::timeout(CLOSE_TIME, closed).await;
         } else {
-            parted.await;
+            closed.await;
         }
         self.flush().await
     }
 
-    /// What has become of the messages so far. This does not wait.
+    /// Counts the messages published, acknowledged and dropped so far. This does not wait.
     pub fn totals(&self) -> Totals {
         self.shared.lock().window.totals()
     }
 
-    /// The dedup group's watermarks as of first connecting, in no order. There are none to give
-    /// outside a group, or before a lazy publisher has connected.
+    /// The dedup group's watermarks as of first connecting, in no order. This is `None` outside a
+    /// group, or before a lazy publisher has connected.
     ///
-    /// A lone source can go on after its watermark. A twin goes on after its own
-    /// [`acknowledged_id`](Totals::acknowledged_id), since it may hold ids that the other skipped.
+    /// A group's only publisher can resume after its watermark. One of several redundant publishers
+    /// should resume after its own [`acknowledged_id`](Totals::acknowledged_id), since it may hold
+    /// ids that the others skipped.
     pub fn watermarks(&self) -> Option<Vec<Watermark>> {
         let shared = self.shared.lock().window.watermarks();
         shared.map(|it| it.to_vec())
@@ -212,10 +142,49 @@ impl Publisher {
         self.shared.lock().window.max_message_size()
     }
 
-    /// The origin of messages that name none.
+    /// The origin of messages whose header sets none.
     pub fn origin(&self) -> &str {
-        &self.shared.origin
+        &self.origin
     }
+
+    fn push(
+        &self,
+        topic: &str,
+        payload: Payload<'_>,
+        header: &Header<'_>,
+    ) -> Result<Pushed, PublishError> {
+        let time = header.time.unwrap_or_else(Timestamp::now);
+        let origin = header.origin.unwrap_or(&self.origin).as_bytes();
+        let mut state = self.shared.lock();
+        let PublisherState { window, highest_id, scratch } = &mut *state;
+        let (encoding, payload) =
+            payload.encode(scratch).map_err(|error| PublishError::single(invalid(error)))?;
+        let id = match header.id {
+            Some(id) => id,
+            None => match window.group() {
+                Some(group) => return Err(missing_id(group)),
+                None => highest_id.saturating_add(1),
+            },
+        };
+        let entry = Entry { topic: topic.as_bytes(), origin, id, time, encoding, payload };
+        let pushed = window.push(&entry)?;
+        if matches!(pushed, Pushed::Joined | Pushed::Began) {
+            *highest_id = id.max(*highest_id);
+        }
+        drop(state);
+        if matches!(pushed, Pushed::Began | Pushed::Sealed) {
+            self.shared.work.notify_one();
+        }
+        Ok(pushed)
+    }
+}
+
+#[cold]
+fn missing_id(group: &str) -> PublishError {
+    PublishError::single(ErrorKind::Invalid.because(format_args!(
+        "a message in dedup group {group:?} needs an id from its source, since a twin or a later \
+         run must give the same message the same id; pass Header::new().id(..) to publish_with"
+    )))
 }
 
 impl Drop for Publisher {

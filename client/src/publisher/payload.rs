@@ -1,4 +1,4 @@
-//! What a caller hands to a publisher.
+//! The arguments of a `publish` call: a message's [`Payload`], and its optional [`Header`].
 
 use crate::{Encoding, Fields, FieldsError, Timestamp};
 
@@ -14,11 +14,12 @@ enum Content<'a> {
 
 impl<'a> Payload<'a> {
     /// Bytes that are in `encoding` already, such as those of a message that is being passed on.
+    #[inline]
     pub fn encoded(encoding: Encoding, bytes: &'a [u8]) -> Self {
         Self(Content::Encoded(encoding, bytes))
     }
 
-    /// The tag and the bytes. Only fields need the `scratch` buffer.
+    /// Returns the encoding and the bytes. Only fields need the `scratch` buffer.
     #[inline]
     pub(crate) fn encode(
         self,
@@ -36,36 +37,42 @@ impl<'a> Payload<'a> {
 }
 
 impl<'a> From<&'a str> for Payload<'a> {
+    #[inline]
     fn from(text: &'a str) -> Self {
         Self::encoded(Encoding::TEXT, text.as_bytes())
     }
 }
 
 impl<'a> From<&'a String> for Payload<'a> {
+    #[inline]
     fn from(text: &'a String) -> Self {
         text.as_str().into()
     }
 }
 
 impl<'a> From<&'a [u8]> for Payload<'a> {
+    #[inline]
     fn from(bytes: &'a [u8]) -> Self {
         Self::encoded(Encoding::RAW, bytes)
     }
 }
 
 impl<'a, const N: usize> From<&'a [u8; N]> for Payload<'a> {
+    #[inline]
     fn from(bytes: &'a [u8; N]) -> Self {
         bytes.as_slice().into()
     }
 }
 
 impl<'a> From<&'a Vec<u8>> for Payload<'a> {
+    #[inline]
     fn from(bytes: &'a Vec<u8>) -> Self {
         bytes.as_slice().into()
     }
 }
 
 impl<'a> From<&'a Fields> for Payload<'a> {
+    #[inline]
     fn from(fields: &'a Fields) -> Self {
         Self(Content::Fields(fields))
     }
@@ -81,23 +88,28 @@ pub struct Header<'a> {
 }
 
 impl<'a> Header<'a> {
-    /// Sets nothing.
+    /// A header with every part left to its default.
+    #[inline]
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Who made the message. The default is the publisher's origin.
+    /// Sets the source of the message. The default is the publisher's origin.
+    #[inline]
     pub fn origin(self, origin: &'a str) -> Self {
         Self { origin: Some(origin), ..self }
     }
 
-    /// Its number within its origin. The default is one above the publisher's highest so far.
-    /// In a dedup group there is no default, and each id must be above the one before.
+    /// Sets the message's sequence number within its origin. The default is one above the
+    /// publisher's highest so far. In a dedup group there is no default, and each id must be above
+    /// the one before.
+    #[inline]
     pub fn id(self, id: u64) -> Self {
         Self { id: Some(id), ..self }
     }
 
-    /// When it was made. The default is now.
+    /// Sets when the message was made. The default is now.
+    #[inline]
     pub fn time(self, time: Timestamp) -> Self {
         Self { time: Some(time), ..self }
     }

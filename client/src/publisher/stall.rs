@@ -1,4 +1,5 @@
-//! A worker that is there but cannot write, as on a full disk. Its heartbeats give the reason.
+//! Detects that a worker is connected but cannot write, as on a full disk, and applies the
+//! publisher's timeout to that wait. The worker's heartbeats carry the reason.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,5 @@
-//! A subscriber's settings.
+//! [`SubscriberBuilder`] collects a stream subscriber's settings, checks them, and starts its
+//! background tasks.
 
 use std::time::Duration;
 
@@ -9,17 +10,17 @@ use tp_proto::subject::Filters;
 use tp_proto::subject::check_name;
 use tp_proto::wire::{MAX_REQUEST_BYTES, Subscription};
 
-use super::feed::Feed;
-use super::switch::Switch;
-use super::task::Task;
+use super::bus_switch::BusSwitch;
+use super::event_reader::EventReader;
+use super::read_ahead::ReadAhead;
 use super::tracker::{Tracker, Until};
 use super::{Committer, Subscriber, queue};
-use crate::ask::Asker;
-use crate::bus::{BusBuilder, Tap};
+use crate::admin_connection::AdminConnection;
+use crate::bus::{BusBuilder, RepublishedReader};
 use crate::client::Route;
-use crate::dial::Dialer;
-use crate::error::random_id;
-use crate::{Client, Error, ErrorKind, Position, Start, Timestamp};
+use crate::dialer::Dialer;
+use crate::error::{invalid, random_id};
+use crate::{BoxFuture, Client, Error, ErrorKind, Position, Start, Timestamp};
 
 /// What is left of a request for its filters, each of which takes up to 2 bytes beyond its text.
 const MAX_FILTER_BYTES: usize = MAX_REQUEST_BYTES - (4 << 10);
@@ -68,8 +69,9 @@ impl SubscriberBuilder {
         self
     }
 
-    /// Has the worker keep this subscriber's place, as last [committed](Subscriber::commit), and
-    /// report its lag even while it is away. A name has one user at a time.
+    /// Makes this a named subscriber. The worker stores its last [committed](Subscriber::commit)
+    /// position, and reports its lag even while it is disconnected. Only one subscriber can use a
+    /// name at a time.
     ///
     /// ```no_run
     /// # use tp_client::{Client, Error, Event};
@@ -136,68 +138,79 @@ impl SubscriberBuilder {
 
     /// Subscribes. Once this returns, no matching message published from then on is missed.
     ///
-    /// An absent node, an unknown stream or a conflict is an error at once, while a worker that is
-    /// away is waited for.
+    /// An absent node, an unknown stream or a conflict is an error at once. If only the worker is
+    /// down, this waits for it.
     pub async fn connect(self) -> Result<Subscriber, Error> {
-        let filters = self.filters.unwrap_or_else(|| vec![">".to_owned()]);
-        check_filters(&filters)?;
-        let direct = self.direct && matches!(self.client.route, Route::Discovery(_));
-        let (id, start) = (random_id()?, choose_start(self.start, self.name.as_deref())?);
-        let subscription = Subscription {
-            id,
-            start,
-            filters: filters.clone(),
-            direct,
-            name: self.name.clone(),
-            paused: false,
-            on_bus: false,
-            disconnects: 0,
-        };
-        let ((queue, items), orders) = (queue::channel(), watch::Sender::new(None));
-        let mut task = Task {
-            tracker: Tracker::new(subscription, self.until),
-            client: self.client.clone(),
-            stream: self.stream.clone(),
-            dialer: Dialer::new(self.client.clone(), self.stream.clone(), false),
-            timeout: self.timeout,
-            queue,
-            orders: orders.subscribe(),
-            progress: watch::Sender::default(),
-            is_connected: watch::Sender::new(false),
-            tap: None,
-            switch: Switch::default(),
-        };
-        let (link, joined) = task.connect().await?;
-        if let Some(bus) = &self.bus {
-            task.tap = Some(Tap::open(bus, &self.stream).await?);
-        }
-        let (stream, epoch) = (link.welcome.stream, link.welcome.epoch);
-        let place = Bookmark { stream, epoch, cursor: task.tracker.cursor() };
-        let feed = Feed::new(start, place, joined, task.progress.borrow().taken.clone());
-        let (mut tasks, is_connected) = (JoinSet::new(), task.is_connected.subscribe());
-        tasks.spawn(task.run(link));
-        let committer = self.name.map(|name| {
-            let asker = Asker::new(self.client, self.stream, self.timeout);
-            let (committer, task) = Committer::new(asker, name, id);
-            tasks.spawn(task);
-            committer
-        });
-        Ok(Subscriber {
-            feed,
-            items,
-            filters,
-            is_paused: false,
-            orders,
-            committer,
-            is_connected,
-            _tasks: tasks,
+        self.connect_boxed().await
+    }
+
+    fn connect_boxed(self) -> BoxFuture<'static, Result<Subscriber, Error>> {
+        Box::pin(async move {
+            let filters = self.filters.unwrap_or_else(|| vec![">".to_owned()]);
+            check_filters(&filters)?;
+            let direct = self.direct && matches!(self.client.route, Route::Discovery(_));
+            let (id, start) = (random_id()?, choose_start(self.start, self.name.as_deref())?);
+            let subscription = Subscription {
+                id,
+                start,
+                filters: filters.clone(),
+                direct,
+                name: self.name.clone(),
+                paused: false,
+                on_bus: false,
+                disconnects: 0,
+            };
+            let ((queue, items), changes) = (queue::channel(), watch::Sender::new(None));
+            let mut task = ReadAhead {
+                tracker: Tracker::new(subscription, self.until),
+                client: self.client.clone(),
+                stream: self.stream.clone(),
+                dialer: Dialer::new(self.client.clone(), self.stream.clone(), false),
+                timeout: self.timeout,
+                queue,
+                changes: changes.subscribe(),
+                lag_report: watch::Sender::default(),
+                is_connected: watch::Sender::new(false),
+                republished: None,
+                switch: BusSwitch::default(),
+            };
+            let (worker, first_item) = task.connect().await?;
+            if let Some(bus) = &self.bus {
+                task.republished = Some(RepublishedReader::open(bus, &self.stream).await?);
+            }
+            let (stream, epoch) = (worker.welcome.stream, worker.welcome.epoch);
+            let bookmark = Bookmark { stream, epoch, cursor: task.tracker.cursor() };
+            let reader = EventReader::new(
+                start,
+                bookmark,
+                first_item,
+                task.lag_report.borrow().consumed.clone(),
+            );
+            let (mut tasks, is_connected) = (JoinSet::new(), task.is_connected.subscribe());
+            tasks.spawn(task.run(worker));
+            let committer = self.name.map(|name| {
+                let admin = AdminConnection::new(self.client, self.stream, self.timeout);
+                let (committer, task) = Committer::new(admin, name, id);
+                tasks.spawn(task);
+                committer
+            });
+            Ok(Subscriber {
+                reader,
+                items,
+                filters,
+                is_paused: false,
+                changes,
+                committer,
+                is_connected,
+                _tasks: tasks,
+            })
         })
     }
 }
 
 fn choose_start(start: Option<Start>, name: Option<&str>) -> Result<Start, Error> {
     if let Some(name) = name {
-        check_name("name", name.as_bytes()).map_err(|why| ErrorKind::Invalid.because(why))?;
+        check_name("name", name.as_bytes()).map_err(invalid)?;
     }
     match (start, name) {
         (Some(Start::Committed), None) => Err(ErrorKind::Invalid
@@ -209,7 +222,7 @@ fn choose_start(start: Option<Start>, name: Option<&str>) -> Result<Start, Error
 }
 
 pub(super) fn check_filters(filters: &[String]) -> Result<(), Error> {
-    Filters::parse(filters).map_err(|error| ErrorKind::Invalid.because(error))?;
+    Filters::parse(filters).map_err(invalid)?;
     if filters.iter().map(|filter| filter.len() + 2).sum::<usize>() > MAX_FILTER_BYTES {
         return Err(ErrorKind::Invalid.because(format_args!(
             "a subscription's filters take at most {MAX_FILTER_BYTES} bytes; use wildcards, or \

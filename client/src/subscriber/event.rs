@@ -1,4 +1,4 @@
-//! What a subscriber is given.
+//! The public [`Event`] and [`Message`] types that a stream subscriber returns.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ use tp_proto::batch::Slot;
 
 use crate::{Encoding, Fields, FieldsError, Position, Timestamp, content};
 
-/// The next thing in a subscription.
+/// What a [`Subscriber`](crate::Subscriber) returns.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Event {
@@ -66,9 +66,10 @@ impl fmt::Display for Gap {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Reset {
-    /// Where the subscription goes on. What was seen from here on may be gone, or be different.
+    /// Where the subscription continues. Messages already seen from this position on may be gone,
+    /// or be different.
     pub next: Position,
-    /// Why the log could not vouch for the subscriber's place.
+    /// Why the subscriber's bookmark does not match the log.
     pub reason: String,
 }
 
@@ -91,7 +92,7 @@ pub struct Message {
 }
 
 impl Message {
-    /// Its number in the stream.
+    /// Its position in the stream.
     #[inline]
     pub fn position(&self) -> Position {
         self.position
@@ -103,7 +104,7 @@ impl Message {
         content::name(self.slot.topic, &self.batch)
     }
 
-    /// Who made it.
+    /// The name of its source.
     #[inline]
     pub fn origin(&self) -> &str {
         content::name(self.slot.origin, &self.batch)
@@ -121,7 +122,7 @@ impl Message {
         self.slot.time
     }
 
-    /// When the worker took it in. This never runs backwards.
+    /// When the worker logged it. This never runs backwards.
     #[inline]
     pub fn logged(&self) -> Timestamp {
         self.logged
@@ -140,6 +141,7 @@ impl Message {
     }
 
     /// The payload, if it was published as text and is UTF-8.
+    #[inline]
     pub fn text(&self) -> Option<&str> {
         content::text(&self.slot, &self.batch)
     }

@@ -1,4 +1,5 @@
-//! The queue between a subscriber's task and its application, bounded in items and in bytes.
+//! The queue that carries records from a subscriber's read-ahead task to the application. It is
+//! bounded both in items and in bytes.
 
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use crate::error::runtime_gone;
 
 const MAX_ITEMS: usize = 1024;
 
-/// An item that is larger than this passes alone.
+/// A larger item is accepted only when no other bytes are queued.
 const MAX_BYTES: usize = 4 << 20;
 
 #[derive(Clone)]
@@ -33,7 +34,7 @@ impl Sender {
         let bytes = match &item {
             Item::Records(records) => records.iter().map(|record| record.bytes().len()).sum(),
             // Filters can be large, and a worker can restart any number of times.
-            Item::Joined { .. } => MAX_BYTES / 8,
+            Item::Subscribed { .. } => MAX_BYTES / 8,
             _ => 0,
         };
         if let Ok(permit) = self.room.clone().acquire_many_owned(bytes.min(MAX_BYTES) as u32).await

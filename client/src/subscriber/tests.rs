@@ -1,4 +1,4 @@
-//! The tracker and the feed, joined without a task or a socket.
+//! Tests of the tracker and the event reader together, without a task or a socket.
 
 use std::ops::RangeInclusive;
 
@@ -7,9 +7,9 @@ use tp_proto::position::{Cursor, Epoch, StreamId};
 use tp_proto::record::{Envelope, Kind, Record, Roll};
 use tp_proto::wire::{self, Code, Reply, Request, Subscribed, Subscription, Welcome};
 
-use super::feed::Feed;
-use super::tracker::{Action, Course, Item, Tracker, Until};
-use crate::dial::Setback;
+use super::event_reader::EventReader;
+use super::tracker::{Action, Item, Resubscribe, Tracker, Until};
+use crate::dialer::ConnectError;
 use crate::{Bookmark, Encoding, ErrorKind, Event, Position, Start, Timestamp};
 
 fn at(next: u64) -> Cursor {
@@ -47,15 +47,20 @@ fn logged_at(nanos: i64, record: Record) -> Record {
     Record::new(Envelope { logged, ..*record.envelope() }, record.body())
 }
 
-fn opening(start: Start, reset: Option<&str>) -> Feed {
-    let place = Bookmark { stream: StreamId(0), epoch: Epoch(0), cursor: Cursor::START };
+fn opening(start: Start, reset: Option<&str>) -> EventReader {
+    let bookmark = Bookmark { stream: StreamId(0), epoch: Epoch(0), cursor: Cursor::START };
     let (filters, reset) = (Default::default(), reset.map(String::from));
-    Feed::new(start, place, Item::Joined { place, filters, reset, end: None }, Default::default())
+    EventReader::new(
+        start,
+        bookmark,
+        Item::Subscribed { bookmark, filters, reset, end: None },
+        Default::default(),
+    )
 }
 
 struct Pair {
     tracker: Tracker,
-    feed: Feed,
+    reader: EventReader,
     filter: &'static str,
     seen: Vec<String>,
 }
@@ -77,11 +82,11 @@ impl Pair {
             on_bus: false,
             disconnects: 0,
         };
-        let (tracker, feed) = (Tracker::new(subscription, until), opening(start, None));
-        Self { tracker, feed, filter, seen: Vec::new() }
+        let (tracker, reader) = (Tracker::new(subscription, until), opening(start, None));
+        Self { tracker, reader, filter, seen: Vec::new() }
     }
 
-    fn join(&mut self, epoch: u64, cursor: u64, end: u64, reset: Option<&str>) {
+    fn subscribe(&mut self, epoch: u64, cursor: u64, end: u64, reset: Option<&str>) {
         let (stream, epoch) = (StreamId(1), Epoch(epoch));
         let welcome = Welcome {
             stream,
@@ -109,12 +114,12 @@ impl Pair {
     }
 
     fn pass(&mut self, item: Item) {
-        self.seen.extend(self.feed.handle_item(item).map(|event| match event {
+        self.seen.extend(self.reader.handle_item(item).map(|event| match event {
             Event::Gap(gap) => format!("gap:{}-{}", gap.first, gap.last),
             Event::Reset(reset) => format!("reset:{}", reset.next),
             other => format!("{other:?}"),
         }));
-        while let Some(event) = self.feed.poll_event().unwrap() {
+        while let Some(event) = self.reader.poll_event().unwrap() {
             let message = match event {
                 Event::Message(message) => message,
                 Event::Roll(roll) => {
@@ -124,7 +129,7 @@ impl Pair {
                 other => panic!("{other:?}"),
             };
             assert_eq!(message.id(), message.position().get());
-            assert_eq!(self.feed.place().next(), message.position().plus(1));
+            assert_eq!(self.reader.bookmark().next(), message.position().plus(1));
             self.seen.push(message.position().to_string());
         }
     }
@@ -143,7 +148,7 @@ impl Pair {
 #[test]
 fn overlapping_batches_give_each_message_once_from_the_start() {
     let mut pair = Pair::new(">", false);
-    pair.join(1, 3, 5, None);
+    pair.subscribe(1, 3, 5, None);
     pair.records([batch(1..=4)]);
     pair.records([batch(1..=4), batch(5..=6)]);
     pair.reply(Reply::CaughtUp(at(7)));
@@ -156,27 +161,27 @@ fn overlapping_batches_give_each_message_once_from_the_start() {
 #[test]
 fn the_filters_in_effect_apply_to_whole_batches_and_repacked_ones_keep_their_positions() {
     let mut pair = Pair::new("even", false);
-    pair.join(1, 1, 1, None);
+    pair.subscribe(1, 1, 1, None);
     pair.records([batch(1..=5), filtered(11..=15, |position| position % 2 == 0)]);
     assert_eq!(pair.seen(), "2 4 12 14");
-    assert_eq!(pair.feed.place().cursor, at(16));
+    assert_eq!(pair.reader.bookmark().cursor, at(16));
 }
 
 #[test]
 fn a_reconnection_asks_for_what_follows_the_last_progress() {
     let mut pair = Pair::new("even", false);
     assert_eq!(pair.start(), Start::Latest);
-    pair.join(4, 10, 10, None);
+    pair.subscribe(4, 10, 10, None);
     pair.reply(Reply::Progress { cursor: at(900), logged: None });
     pair.reply(Reply::Progress { cursor: at(20), logged: None });
-    let place = Bookmark { stream: StreamId(1), epoch: Epoch(4), cursor: at(900) };
-    assert_eq!((pair.start(), pair.feed.place()), (Start::Bookmark(place), place));
+    let bookmark = Bookmark { stream: StreamId(1), epoch: Epoch(4), cursor: at(900) };
+    assert_eq!((pair.start(), pair.reader.bookmark()), (Start::Bookmark(bookmark), bookmark));
 }
 
 #[test]
 fn a_gap_names_only_what_was_not_seen() {
     let mut pair = Pair::new(">", false);
-    pair.join(1, 1, 1, None);
+    pair.subscribe(1, 1, 1, None);
     pair.records([batch(1..=2)]);
     pair.reply(Reply::Gap { from: Position::FIRST, until: at(3) });
     pair.reply(Reply::Gap { from: Position::FIRST, until: at(8) });
@@ -187,11 +192,11 @@ fn a_gap_names_only_what_was_not_seen() {
 #[test]
 fn a_reset_moves_the_cursor_back_and_a_restart_does_not() {
     let mut pair = Pair::new(">", false);
-    pair.join(1, 1, 1, None);
+    pair.subscribe(1, 1, 1, None);
     pair.records([batch(1..=2)]);
-    pair.join(2, 3, 3, None);
+    pair.subscribe(2, 3, 3, None);
     pair.records([batch(3..=3)]);
-    pair.join(3, 1, 2, Some("wiped"));
+    pair.subscribe(3, 1, 2, Some("wiped"));
     pair.records([batch(1..=1)]);
     assert_eq!(pair.seen(), "1 2 3 reset:1 1");
 }
@@ -199,43 +204,45 @@ fn a_reset_moves_the_cursor_back_and_a_restart_does_not() {
 #[test]
 fn until_end_stops_at_the_first_end_given_even_within_a_batch() {
     let mut pair = Pair::new(">", true);
-    pair.join(1, 1, 4, None);
+    pair.subscribe(1, 1, 4, None);
     pair.records([batch(1..=2)]);
-    pair.join(2, 3, 50, None);
-    assert!(!pair.tracker.is_finished() && !pair.feed.is_finished());
+    pair.subscribe(2, 3, 50, None);
+    assert!(!pair.tracker.is_finished() && !pair.reader.is_finished());
     pair.records([batch(3..=9)]);
-    assert!(pair.tracker.is_finished() && pair.feed.is_finished());
-    assert_eq!((pair.seen().as_str(), pair.feed.place().cursor), ("1 2 3", at(4)));
+    assert!(pair.tracker.is_finished() && pair.reader.is_finished());
+    assert_eq!((pair.seen().as_str(), pair.reader.bookmark().cursor), ("1 2 3", at(4)));
 }
 
 #[test]
 fn an_unfiltered_subscriber_does_not_pass_over_a_jump() {
     let mut pair = Pair::new(">", false);
-    pair.join(1, 1, 1, None);
+    pair.subscribe(1, 1, 1, None);
     let result = pair.tracker.handle_records(vec![batch(2..=3)]);
-    assert!(matches!(result, Err(Setback::Final(error)) if error.kind() == ErrorKind::Protocol));
+    assert!(
+        matches!(result, Err(ConnectError::Fatal(error)) if error.kind() == ErrorKind::Protocol)
+    );
 }
 
 #[test]
 fn each_roll_comes_once_whatever_the_filters_and_not_beyond_the_end() {
     let mut pair = Pair::until("even", Until { position: Position::new(4), ..Until::default() });
-    pair.join(1, 1, 1, None);
+    pair.subscribe(1, 1, 1, None);
     pair.records([batch(1..=2), roll(3, 1)]);
-    assert_eq!(pair.feed.place().cursor, Cursor { roll: 1, ..at(3) });
+    assert_eq!(pair.reader.bookmark().cursor, Cursor { roll: 1, ..at(3) });
     pair.records([roll(3, 1), roll(3, 2), batch(3..=3)]);
     pair.records([roll(5, 3)]);
     assert_eq!(pair.seen(), "2 roll:1 roll:2");
-    assert!(pair.feed.is_finished() && pair.feed.place().cursor == at(5));
+    assert!(pair.reader.is_finished() && pair.reader.bookmark().cursor == at(5));
 }
 
 #[test]
 fn until_a_time_ends_at_a_later_record_or_when_the_clock_has_passed() {
     let until = Until { time: Some(Timestamp::from_nanos(10)), ..Until::default() };
     let (mut busy, mut idle) = (Pair::until(">", until), Pair::until(">", until));
-    busy.join(1, 1, 1, None);
+    busy.subscribe(1, 1, 1, None);
     busy.records([logged_at(10, batch(1..=2)), logged_at(11, batch(3..=3))]);
     assert!(busy.tracker.is_finished() && busy.seen() == "1 2");
-    idle.join(1, 1, 1, None);
+    idle.subscribe(1, 1, 1, None);
     for nanos in [10, 11] {
         idle.reply(Reply::Progress { cursor: at(1), logged: Some(Timestamp::from_nanos(nanos)) });
         assert_eq!(idle.tracker.is_finished(), nanos == 11);
@@ -243,43 +250,51 @@ fn until_a_time_ends_at_a_later_record_or_when_the_clock_has_passed() {
 }
 
 #[test]
-fn a_change_of_course_asks_again_from_before_an_unseen_gap_and_keeps_the_count_of_disconnects() {
+fn resubscribing_asks_again_from_before_an_unseen_gap_and_keeps_the_count_of_disconnects() {
     let mut pair = Pair::new(">", false);
-    pair.join(1, 1, 1, None);
+    pair.subscribe(1, 1, 1, None);
     pair.reply(Reply::Overtaken);
     pair.tracker.handle_reply(Reply::Gap { from: Position::FIRST, until: at(8) }).unwrap();
-    let (place, end) = pair.feed.rewind(true);
-    pair.tracker.handle_course(Course { place, end, filters: Vec::new(), is_paused: true });
+    let (bookmark, end) = pair.reader.rewind(true);
+    pair.tracker.handle_resubscribe(Resubscribe {
+        bookmark,
+        end,
+        filters: Vec::new(),
+        is_paused: true,
+    });
     let Request::Subscribe(asked) = pair.tracker.request(false) else { panic!() };
-    assert_eq!((asked.start, asked.paused, asked.disconnects), (Start::Bookmark(place), true, 1));
-    assert_eq!(place.cursor, at(1));
+    assert_eq!(
+        (asked.start, asked.paused, asked.disconnects),
+        (Start::Bookmark(bookmark), true, 1)
+    );
+    assert_eq!(bookmark.cursor, at(1));
 }
 
 #[test]
 fn a_reset_at_the_start_outlasts_a_pause_and_is_not_committed_unseen() {
-    let mut feed = opening(Start::Committed, Some("restored"));
-    feed.rewind(true);
-    assert!(feed.poll_event().unwrap().is_none() && feed.place_to_commit().is_none());
-    feed.rewind(false);
-    assert!(matches!(feed.poll_event(), Ok(Some(Event::Reset(_)))));
-    assert!(feed.poll_event().unwrap().is_none() && feed.place_to_commit().is_some());
+    let mut reader = opening(Start::Committed, Some("restored"));
+    reader.rewind(true);
+    assert!(reader.poll_event().unwrap().is_none() && reader.bookmark_to_commit().is_none());
+    reader.rewind(false);
+    assert!(matches!(reader.poll_event(), Ok(Some(Event::Reset(_)))));
+    assert!(reader.poll_event().unwrap().is_none() && reader.bookmark_to_commit().is_some());
 }
 
 #[test]
 fn only_try_again_is_tried_again() {
     let mut tracker = Pair::new(">", false).tracker;
     let mut refuse = |code: Code| tracker.handle_reply(Reply::Refused(code.because("why")));
-    assert_eq!(refuse(Code::TRY_AGAIN).unwrap_err(), Setback::Passing("why".into()));
-    let damaged = Setback::Final(ErrorKind::Damaged.because("why"));
+    assert_eq!(refuse(Code::TRY_AGAIN).unwrap_err(), ConnectError::Retryable("why".into()));
+    let damaged = ConnectError::Fatal(ErrorKind::Damaged.because("why"));
     assert_eq!(refuse(Code::DAMAGED).unwrap_err(), damaged);
 }
 
 #[test]
 fn nothing_is_given_out_after_a_batch_that_cannot_be_decoded() {
-    let mut feed = opening(Start::Earliest, None);
+    let mut reader = opening(Start::Earliest, None);
     let broken = Record::new(batch(1..=1).envelope().around(b"\xff"), b"\xff");
-    feed.handle_item(Item::Records(vec![broken, roll(2, 1), batch(2..=2)]));
-    assert_eq!(feed.poll_event().unwrap_err().kind(), ErrorKind::Protocol);
-    assert!(feed.poll_message().is_none());
-    assert_eq!(feed.next_position(), Position::FIRST);
+    reader.handle_item(Item::Records(vec![broken, roll(2, 1), batch(2..=2)]));
+    assert_eq!(reader.poll_event().unwrap_err().kind(), ErrorKind::Protocol);
+    assert!(reader.poll_message().is_none());
+    assert_eq!(reader.next_position(), Position::FIRST);
 }

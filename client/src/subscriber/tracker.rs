@@ -1,5 +1,5 @@
-//! The connection's side of a subscription: how far it has got, what each reply means, and what to
-//! ask for after a break. There is no I/O here.
+//! The protocol state of a stream subscription: how far it has received, what each of the worker's
+//! replies means, and what to ask for after a reconnect. It does no I/O.
 //!
 //! The worker decides where records come from. Whatever their source, one rule keeps them in order
 //! and once only: a record is new when it ends beyond the cursor, which then moves to that end.
@@ -9,16 +9,16 @@ use tp_proto::record::{Anchor, Record};
 use tp_proto::subject::Filters;
 use tp_proto::wire::{Reply, Request, Start, Subscribed, Subscription, Welcome};
 
-use crate::dial::Setback;
+use crate::dialer::ConnectError;
 use crate::error::broken_protocol;
 use crate::{Error, Position, Timestamp};
 
-/// What passes from the connection's side to the application's.
+/// What the read-ahead task queues for the application.
 #[derive(Debug)]
 pub(super) enum Item {
     /// Begins each connection's items.
-    Joined {
-        place: Bookmark,
+    Subscribed {
+        bookmark: Bookmark,
         filters: Filters,
         reset: Option<String>,
         end: Option<Cursor>,
@@ -47,10 +47,10 @@ pub(super) struct Until {
     pub time: Option<Timestamp>,
 }
 
-/// What the application wants from its own place on, whatever has been read ahead.
+/// A request to start again from the application's bookmark, dropping whatever was read ahead.
 #[derive(Clone, Debug)]
-pub(super) struct Course {
-    pub place: Bookmark,
+pub(super) struct Resubscribe {
+    pub bookmark: Bookmark,
     pub end: Option<Cursor>,
     pub filters: Vec<String>,
     pub is_paused: bool,
@@ -72,7 +72,7 @@ pub(super) struct Tracker {
     subscription: Subscription,
     until: Until,
     /// Absent until the first connection has subscribed.
-    place: Option<Bookmark>,
+    bookmark: Option<Bookmark>,
     end: Option<Cursor>,
     /// Whether every position is to arrive, so that a jump can only be a fault.
     is_unfiltered: bool,
@@ -80,13 +80,13 @@ pub(super) struct Tracker {
 
 impl Tracker {
     pub fn new(subscription: Subscription, until: Until) -> Self {
-        Self { subscription, until, place: None, end: None, is_unfiltered: false }
+        Self { subscription, until, bookmark: None, end: None, is_unfiltered: false }
     }
 
-    /// Goes back to the application's place. It takes a new connection to go on from there.
-    pub fn handle_course(&mut self, course: Course) {
-        (self.place, self.end) = (Some(course.place), course.end);
-        (self.subscription.filters, self.subscription.paused) = (course.filters, course.is_paused);
+    /// Rewinds to the application's bookmark. Continuing from there needs a new connection.
+    pub fn handle_resubscribe(&mut self, change: Resubscribe) {
+        (self.bookmark, self.end) = (Some(change.bookmark), change.end);
+        (self.subscription.filters, self.subscription.paused) = (change.filters, change.is_paused);
     }
 
     pub fn is_paused(&self) -> bool {
@@ -99,16 +99,16 @@ impl Tracker {
 
     /// What a new connection asks for.
     pub fn request(&self, on_bus: bool) -> Request {
-        let start = self.place.map_or(self.subscription.start, Start::Bookmark);
+        let start = self.bookmark.map_or(self.subscription.start, Start::Bookmark);
         Request::Subscribe(Subscription { start, on_bus, ..self.subscription.clone() })
     }
 
-    pub fn place(&self) -> Option<Bookmark> {
-        self.place
+    pub fn bookmark(&self) -> Option<Bookmark> {
+        self.bookmark
     }
 
     pub fn cursor(&self) -> Cursor {
-        self.place.map_or(Cursor::START, |place| place.cursor)
+        self.bookmark.map_or(Cursor::START, |bookmark| bookmark.cursor)
     }
 
     /// Whether all that is wanted has been passed on.
@@ -116,26 +116,26 @@ impl Tracker {
         !self.is_paused() && self.end.is_some_and(|end| self.cursor() >= end)
     }
 
-    /// A welcome counts only together with its answer. Taken alone, it would put a new log's id on
-    /// the old log's cursor, and so hide a reset from the next connection.
+    /// The welcome is applied only together with the `Subscribed` reply. Alone, it would put a new
+    /// log's id on the old log's cursor, and so hide a reset from the next connection.
     pub fn handle_subscribed(
         &mut self,
         welcome: &Welcome,
         subscribed: Subscribed,
-    ) -> Result<Item, Setback> {
+    ) -> Result<Item, ConnectError> {
         let Subscribed { cursor, end, filters, reset } = subscribed;
-        let filters = Filters::parse(filters).map_err(fault)?;
+        let filters = Filters::parse(filters).map_err(protocol_error)?;
         if self.end.is_none() || reset.is_some() {
             let after_last = self.until.position.map(|last| Cursor::at(last.plus(1)));
             self.end = self.until.end.then_some(end).into_iter().chain(after_last).min();
         }
-        let place = Bookmark { stream: welcome.stream, epoch: welcome.epoch, cursor };
-        (self.place, self.is_unfiltered) = (Some(place), filters.match_everything());
-        Ok(Item::Joined { place, filters, reset, end: self.end })
+        let bookmark = Bookmark { stream: welcome.stream, epoch: welcome.epoch, cursor };
+        (self.bookmark, self.is_unfiltered) = (Some(bookmark), filters.match_everything());
+        Ok(Item::Subscribed { bookmark, filters, reset, end: self.end })
     }
 
     /// Takes any reply after [`Reply::Subscribed`].
-    pub fn handle_reply(&mut self, reply: Reply) -> Result<Action, Setback> {
+    pub fn handle_reply(&mut self, reply: Reply) -> Result<Action, ConnectError> {
         let before = self.cursor();
         Ok(match reply {
             Reply::Progress { cursor, logged } => {
@@ -169,12 +169,12 @@ impl Tracker {
             }
             Reply::Heartbeat(_) | Reply::Gap { .. } => Action::Nothing,
             Reply::Refused(refusal) => return Err(refusal.into()),
-            _ => return Err(fault("a reply came out of turn")),
+            _ => return Err(protocol_error("a reply came out of turn")),
         })
     }
 
-    /// Takes checked records, from the socket or the files, and gives those that are new.
-    pub fn handle_records(&mut self, records: Vec<Record>) -> Result<Option<Item>, Setback> {
+    /// Takes checked records, from the socket or the files, and returns those that are new.
+    pub fn handle_records(&mut self, records: Vec<Record>) -> Result<Option<Item>, ConnectError> {
         let mut new = Vec::with_capacity(records.len());
         for record in records {
             if let Some(end) = record.envelope().end().filter(|&end| end > self.cursor()) {
@@ -198,22 +198,22 @@ impl Tracker {
         is_later
     }
 
-    fn check_continuity(&self, position: Position) -> Result<(), Setback> {
+    fn check_continuity(&self, position: Position) -> Result<(), ConnectError> {
         let next = self.cursor().next;
         if self.is_unfiltered && position > next {
-            return Err(fault(format_args!("it went from position {next} to {position}")));
+            return Err(protocol_error(format_args!("it went from position {next} to {position}")));
         }
         Ok(())
     }
 
     fn advance(&mut self, cursor: Cursor) -> Cursor {
-        if let Some(place) = &mut self.place {
-            place.cursor = place.cursor.max(cursor);
+        if let Some(bookmark) = &mut self.bookmark {
+            bookmark.cursor = bookmark.cursor.max(cursor);
         }
         self.cursor()
     }
 }
 
-fn fault(what: impl std::fmt::Display) -> Setback {
-    Setback::Final(broken_protocol(what))
+fn protocol_error(what: impl std::fmt::Display) -> ConnectError {
+    ConnectError::Fatal(broken_protocol(what))
 }

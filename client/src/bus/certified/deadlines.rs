@@ -1,4 +1,5 @@
-//! Which of a ledger's messages have a time limit, and which are past it.
+//! Tracks the time limits of a certified sender's messages, as runs of message numbers, and tells
+//! which have expired.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -22,21 +23,21 @@ pub(super) struct Deadlines {
     /// When each falls due, with its first number and its end.
     pending: BTreeSet<(Timestamp, u64, u64)>,
     /// The same runs by first number, each with its end and when it falls due.
-    places: BTreeMap<u64, (u64, Timestamp)>,
+    by_number: BTreeMap<u64, (u64, Timestamp)>,
     /// The earliest deadline in the last of those.
     earliest: Timestamp,
 }
 
 impl Deadlines {
     pub fn is_full(&self) -> bool {
-        self.passed.len() + self.places.len() >= MAX_RUNS
+        self.passed.len() + self.by_number.len() >= MAX_RUNS
     }
 
     /// Adds numbers that follow all others.
     pub fn push(&mut self, numbers: Range<u64>, deadline: Timestamp, now: Timestamp) {
         let slack = SLACK.max(deadline.since(now) / SLACK_PARTS);
         let (mut first, mut due) = (numbers.start, deadline);
-        match self.places.last_key_value().map(|(&first, &rest)| (first, rest)) {
+        match self.by_number.last_key_value().map(|(&first, &rest)| (first, rest)) {
             Some((start, (end, was_due)))
                 if end == first && (self.earliest..=self.earliest.plus(slack)).contains(&due) =>
             {
@@ -46,20 +47,20 @@ impl Deadlines {
             _ => self.earliest = deadline,
         }
         self.pending.insert((due, first, numbers.end));
-        self.places.insert(first, (numbers.end, due));
+        self.by_number.insert(first, (numbers.end, due));
     }
 
     pub fn next_due(&self) -> Option<Timestamp> {
         self.pending.first().map(|&(due, ..)| due)
     }
 
-    /// Gives a run whose limit has just passed.
+    /// Returns a run whose limit has just passed.
     pub fn poll_passed(&mut self, now: Timestamp) -> Option<Range<u64>> {
         self.next_due().filter(|&due| due <= now)?;
         let (_, first, end) = self.pending.pop_first()?;
-        self.places.remove(&first);
+        self.by_number.remove(&first);
         // Which deadline is the earliest in what is now the last run is not known.
-        if self.places.last_key_value().is_none_or(|(&last, _)| last < first) {
+        if self.by_number.last_key_value().is_none_or(|(&last, _)| last < first) {
             self.earliest = Timestamp::from_nanos(i64::MIN);
         }
         self.pass(first..end);
@@ -90,7 +91,7 @@ impl Deadlines {
         while let Some(run) = self.passed.first_entry().filter(|it| *it.get() <= number) {
             run.remove();
         }
-        while let Some(run) = self.places.first_entry().filter(|it| it.get().0 <= number) {
+        while let Some(run) = self.by_number.first_entry().filter(|it| it.get().0 <= number) {
             let (first, (end, due)) = run.remove_entry();
             self.pending.remove(&(due, first, end));
         }

@@ -1,4 +1,5 @@
-//! The doing half of a ledger: it writes, syncs and reads.
+//! Does the file I/O of a certified ledger. It runs the writes, fsyncs and reads that `ledger` asks
+//! for, on the calling thread.
 
 use std::collections::VecDeque;
 
@@ -6,7 +7,7 @@ use tp_log::{Commit, CommitPoint, LogError, Maintenance, Reader, Storage, Writer
 use tp_proto::position::{Cursor, StreamId};
 use tp_proto::record::Record;
 
-/// How much is read for one of a listener's questions.
+/// How much is read for one retransmit request.
 const READ_BYTES: usize = 1 << 20;
 
 /// How many listeners that are catching up keep their place in the files.
@@ -27,7 +28,7 @@ pub(super) struct Read {
 
 /// What became of a [`Job`].
 pub struct Outcome {
-    /// An error here is the ledger's end.
+    /// An error here is fatal to the ledger.
     pub(super) synced: Result<Option<CommitPoint>, LogError>,
     /// Why the rest could not be written. The next job tries it again.
     pub(super) blocked: Option<LogError>,

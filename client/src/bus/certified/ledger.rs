@@ -1,4 +1,5 @@
-//! The deciding half of a ledger: what to ask of the [`Disk`], and when.
+//! A certified sender's or listener's ledger. This opens and recovers it, and then decides which
+//! jobs to give its [`Disk`], and when.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -18,7 +19,7 @@ const SEGMENT_BYTES: u64 = 32 << 20;
 /// Only whole segments leave, so one is no more than this part of the limit.
 const SEGMENTS_PER_LIMIT: u64 = 8;
 
-/// How often the log has its turn while it is in use, and a disk that is short is looked at.
+/// How often the log is ticked while it is in use, and how often a nearly full disk is checked.
 const TICK_TIME: Duration = Duration::from_millis(100);
 
 /// An open ledger.
@@ -32,7 +33,7 @@ pub struct Ledger {
     is_closed: bool,
     ticked: Duration,
     free_bytes: u64,
-    /// Set while the disk is to be looked at again.
+    /// Set while the disk's free space is to be checked again.
     is_short: bool,
     blocked: Option<Error>,
     failure: Option<Error>,
@@ -49,7 +50,7 @@ impl Ledger {
         now: Now,
     ) -> Result<(Self, Disk<S>), Error> {
         let path = storage.path().to_owned();
-        let what = match ledger::examine(&storage).map_err(explain)? {
+        let what = match ledger::examine(&storage).map_err(ledger_error)? {
             Contents::Ledger(it) if it.owner != owner => {
                 Some(format!("is the ledger of {}", it.owner))
             }
@@ -68,27 +69,26 @@ impl Ledger {
         let settings = StreamSettings { segment_size, ..StreamSettings::default() };
         let ids = (StreamId(ids[0]), Epoch(ids[1]));
         let opened = tp_log::open(storage.clone(), settings, ids, now, &mut |_, _| ());
-        let tp_log::Opened { sequencer: mut log, mut writer, .. } = opened.map_err(explain)?;
+        let tp_log::Opened { sequencer: mut log, mut writer, .. } = opened.map_err(ledger_error)?;
         if log.owner().is_none() {
             log.claim(owner, now);
-            tp_log::commit_now(&mut log, &mut writer).map_err(explain)?;
+            tp_log::commit_now(&mut log, &mut writer).map_err(ledger_error)?;
         }
-        let deadlines = read_deadlines(storage, &log, now).map_err(explain)?;
+        let deadlines = read_deadlines(storage, &log, now).map_err(ledger_error)?;
         let disk = Disk::new(writer, log.stream());
         let (ticked, free_bytes) = (now.uptime, disk.free_bytes());
-        let (is_busy, is_short, blocked, failure) = (false, false, None, None);
         let ledger = Self {
             log,
             limit_bytes,
             deadlines,
             path,
-            is_busy,
+            is_busy: false,
             is_closed: false,
             ticked,
             free_bytes,
-            is_short,
-            blocked,
-            failure,
+            is_short: false,
+            blocked: None,
+            failure: None,
         };
         Ok((ledger, disk))
     }
@@ -111,12 +111,14 @@ impl Ledger {
     }
 
     /// Why it will never sync anything again.
+    #[inline]
     pub(super) fn failure(&self) -> Option<&Error> {
         self.failure.as_ref()
     }
 
     /// Why it cannot sync anything, now or for ever.
-    pub(super) fn trouble(&self) -> Option<&Error> {
+    #[inline]
+    pub(super) fn error(&self) -> Option<&Error> {
         self.failure.as_ref().or(self.blocked.as_ref())
     }
 
@@ -131,7 +133,7 @@ impl Ledger {
                 self.path.display()
             )));
         }
-        self.trouble().map_or(Ok(()), |error| Err(error.clone()))
+        self.error().map_or(Ok(()), |error| Err(error.clone()))
     }
 
     /// Between jobs, this means that a write was refused, which may have been as the log opened.
@@ -149,7 +151,8 @@ impl Ledger {
         self.is_closed
     }
 
-    /// Call it only while it is not busy. One that `is_closing` ends its run once it is idle.
+    /// Call this only while the ledger is not busy. With `is_closing`, it closes once it has
+    /// nothing to do.
     pub(super) fn poll_job(
         &mut self,
         read: Option<Read>,
@@ -180,19 +183,19 @@ impl Ledger {
         self.is_busy.then_some(Job { commit, maintenance, read })
     }
 
-    /// Gives what was read, if anything was to be.
+    /// Returns what was read, if anything was to be.
     pub(super) fn handle_outcome(&mut self, outcome: Outcome) -> Option<Vec<Record>> {
         (self.is_busy, self.free_bytes) = (false, outcome.free_bytes);
-        self.blocked = outcome.blocked.map(|error| ErrorKind::Full.because(explain(error)));
+        self.blocked = outcome.blocked.map(|error| ErrorKind::Full.because(ledger_error(error)));
         match outcome.synced {
             Ok(point) => point.into_iter().for_each(|point| self.log.handle_synced(point)),
-            Err(error) => self.failure = Some(explain(error)),
+            Err(error) => self.failure = Some(ledger_error(error)),
         }
         match outcome.records? {
             Ok(records) => return Some(records),
             // The listener asks again.
             Err(error @ LogError::Io { .. }) => tracing::warn!("{error}"),
-            Err(error) => self.failure = Some(explain(error)),
+            Err(error) => self.failure = Some(ledger_error(error)),
         }
         None
     }
@@ -221,8 +224,8 @@ fn read_deadlines(storage: impl Storage, log: &Sequencer, now: Now) -> Result<De
     Ok(deadlines)
 }
 
-/// Gives the log's errors advice that suits a ledger.
-pub(super) fn explain(error: LogError) -> Error {
+/// Converts a log error, with advice that suits a ledger.
+pub(super) fn ledger_error(error: LogError) -> Error {
     use std::io::ErrorKind::{QuotaExceeded, StorageFull};
     match &error {
         LogError::Locked(path) => ErrorKind::NameInUse.because(format_args!(

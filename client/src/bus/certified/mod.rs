@@ -1,9 +1,10 @@
-//! Certified delivery: each registered listener gets every message of a sender's, in order, however
-//! long it is away. Only a time limit can end that, and then both are told.
+//! Certified delivery, in which each registered listener gets every message from a sender, in
+//! order, however long the listener is down. The only exception is a message whose time limit
+//! passes, and then both sides are told.
 //!
 //! A [`Sender`] syncs each message to its ledger, and then publishes it once for everybody. A
-//! [`Listener`] that lacks any asks for them, and the sender answers from its ledger. Messages
-//! leave the ledger once every registered listener has confirmed them.
+//! [`Listener`] that misses any asks for them, and the sender retransmits them from its ledger.
+//! Messages leave the ledger once every registered listener has confirmed them.
 //!
 //! ```no_run
 //! use tp_client::Client;
@@ -30,25 +31,25 @@ mod deadlines;
 mod disk;
 mod ledger;
 mod listener;
-mod listening;
+mod listener_state;
+mod liveness;
 mod notice;
-mod place;
-mod roster;
+mod open_ledger;
+mod registrations;
 mod sender;
-mod sending;
+mod sender_state;
 mod session;
-mod twins;
 
 #[doc(hidden)]
-pub use crate::publisher::window::Pushed;
+pub use crate::shared_state::Pushed;
 #[doc(hidden)]
 pub use disk::{Disk, Job, Outcome};
 #[doc(hidden)]
 pub use ledger::Ledger;
 pub use listener::{Listener, ListenerBuilder};
 #[doc(hidden)]
-pub use listening::Listening;
+pub use listener_state::Listening;
 pub use notice::{Debt, Expired, Notice};
 pub use sender::{Options, Sender, SenderBuilder};
 #[doc(hidden)]
-pub use sending::{Order, Sending};
+pub use sender_state::{Order, Sending};

@@ -1,4 +1,5 @@
-//! What certified senders and listeners are told, apart from messages.
+//! The public types that report on certified delivery (registrations, expired messages and each
+//! listener's backlog), and the bounded queue of a sender's notices.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -41,11 +42,12 @@ pub struct Expired {
     pub first: u64,
     /// The number of the last.
     pub last: u64,
-    /// How many. That is all from the first to the last, unless thousands of notices went unread.
+    /// How many expired. That is every number from the first to the last, unless thousands of
+    /// notices went unread and were merged.
     pub count: u64,
 }
 
-/// What one listener has yet to confirm.
+/// One listener's backlog, which is the messages that it has yet to confirm.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Debt {
@@ -53,7 +55,7 @@ pub struct Debt {
     pub listener: String,
     /// The first number that it has not confirmed.
     pub next: u64,
-    /// How many messages it is owed. Those that have expired do not count.
+    /// How many messages it has yet to confirm. Those that have expired do not count.
     pub messages: u64,
     /// Whether it has been heard in the last few seconds.
     pub is_present: bool,
@@ -125,7 +127,7 @@ impl Notices {
     }
 }
 
-/// An expiry is never passed over in silence.
+/// Logs any expiry that the program did not read.
 impl Drop for Notices {
     fn drop(&mut self) {
         let expiries = self.0.iter().filter(|it| matches!(it, Notice::Expired(_)));

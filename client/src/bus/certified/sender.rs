@@ -1,4 +1,5 @@
-//! The certified sender that programs use.
+//! The public certified [`Sender`] and its builder. They are an async shell around the state
+//! machine in `sender_state`.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -7,14 +8,12 @@ use std::time::Duration;
 
 use tp_proto::bus::participant::{Participant, Role};
 
-use super::{Debt, Notice, Order, Sending, place};
+use super::{Debt, Notice, Order, Sending, open_ledger};
 use crate::bus::BusBuilder;
-use crate::bus::machine::Machine;
-use crate::bus::port::Port;
-use crate::error::random_id;
-use crate::publisher::window::Pushed;
-use crate::waiting::{push_now, push_when_possible};
-use crate::{Error, ErrorKind, Payload, Timestamp};
+use crate::bus::driver::Driver;
+use crate::error::{invalid, random_id};
+use crate::shared_state::{Pushed, push_now};
+use crate::{BoxFuture, Error, ErrorKind, Payload, Timestamp};
 
 const DISK_LIMIT_BYTES: u64 = 16 << 30;
 const MEMORY_LIMIT_BYTES: u64 = 64 << 20;
@@ -32,7 +31,8 @@ pub struct SenderBuilder {
 }
 
 impl BusBuilder {
-    /// Begins a certified sender. Its name must be the same at each run, and no other sender's.
+    /// Starts building a certified sender. Its name must be the same at each run, and must differ
+    /// from every other sender's.
     pub fn certified_sender(self, name: &str) -> SenderBuilder {
         let (name, listeners) = (name.to_owned(), Vec::new());
         SenderBuilder {
@@ -47,8 +47,8 @@ impl BusBuilder {
 }
 
 impl SenderBuilder {
-    /// Keeps the ledger in this directory, which is made if need be. Otherwise it is in memory, and
-    /// what is unconfirmed ends with the program.
+    /// Keeps the ledger in this directory, which is created if need be. Otherwise the ledger is in
+    /// memory, and unconfirmed messages are lost when the program ends.
     pub fn ledger(self, directory: impl Into<PathBuf>) -> Self {
         Self { ledger: Some(directory.into()), ..self }
     }
@@ -71,22 +71,35 @@ impl SenderBuilder {
 
     /// Opens the ledger and connects. What an earlier run left unconfirmed is delivered too.
     pub async fn connect(self) -> Result<Sender, Error> {
-        let participant =
-            |role, name| Participant::new(role, name).map_err(|it| ErrorKind::Invalid.because(it));
-        self.listeners.iter().try_for_each(|name| participant(Role::Listener, name).map(drop))?;
-        let (participant, way) =
-            (participant(Role::Sender, &self.name)?, self.bus.connect_options(Vec::new())?);
-        let default = if self.ledger.is_some() { DISK_LIMIT_BYTES } else { MEMORY_LIMIT_BYTES };
-        let (ledger, disk) =
-            place::open(self.ledger, &participant, self.limit_bytes.unwrap_or(default)).await?;
-        let now = tp_log::Now { wall: Timestamp::now(), uptime: Duration::ZERO };
-        let port =
-            Port::open(Sending::new(participant, ledger, random_id()?, now), Some(disk), way)
-                .await?;
-        let sender = Sender { port, time_limit: self.time_limit };
-        self.listeners.iter().try_for_each(|name| sender.port.call(|it| it.add_listener(name)))?;
-        sender.flush().await?;
-        Ok(sender)
+        self.connect_boxed().await
+    }
+
+    fn connect_boxed(self) -> BoxFuture<'static, Result<Sender, Error>> {
+        Box::pin(async move {
+            let participant = |role, name| Participant::new(role, name).map_err(invalid);
+            self.listeners
+                .iter()
+                .try_for_each(|name| participant(Role::Listener, name).map(drop))?;
+            let (participant, options) =
+                (participant(Role::Sender, &self.name)?, self.bus.connect_options(Vec::new())?);
+            let default = if self.ledger.is_some() { DISK_LIMIT_BYTES } else { MEMORY_LIMIT_BYTES };
+            let (ledger, disk) =
+                open_ledger::open(self.ledger, &participant, self.limit_bytes.unwrap_or(default))
+                    .await?;
+            let now = tp_log::Now { wall: Timestamp::now(), uptime: Duration::ZERO };
+            let driver = Driver::open(
+                Sending::new(participant, ledger, random_id()?, now),
+                Some(disk),
+                options,
+            )
+            .await?;
+            let sender = Sender { driver, time_limit: self.time_limit };
+            self.listeners
+                .iter()
+                .try_for_each(|name| sender.driver.call(|it| it.add_listener(name)))?;
+            sender.flush().await?;
+            Ok(sender)
+        })
     }
 }
 
@@ -99,17 +112,19 @@ pub struct Options {
 }
 
 impl Options {
-    /// Sets nothing.
+    /// Options with everything left to its default.
+    #[inline]
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// When it was made. The default is now.
+    /// Sets when the message was made. The default is now.
+    #[inline]
     pub fn time(self, time: Timestamp) -> Self {
         Self { time: Some(time), ..self }
     }
 
-    /// How long from now it is worth delivering.
+    /// Sets how long from now the message is worth delivering.
     pub fn time_limit(self, time_limit: Duration) -> Self {
         Self { time_limit: Some(time_limit), ..self }
     }
@@ -118,18 +133,18 @@ impl Options {
 /// Publishes messages that each registered listener is certain to get, in the order of the calls.
 ///
 /// A message's origin is the sender's name, and its id is its number in the ledger. It is safe from
-/// a crash once [`flush`](Self::flush) has returned, and nobody sees it before it is.
+/// a crash once [`flush`](Self::flush) has returned, and no listener sees it before it is synced.
 ///
 /// An error of kind `Invalid`, `TooLarge` or `Full`, or a subject that is `Denied`, concerns that
 /// call alone. Any other is final. Every method can be cancelled: a `publish` that has not returned
 /// has not published.
 pub struct Sender {
-    port: Port<Sending>,
+    driver: Driver<Sending>,
     time_limit: Option<Duration>,
 }
 
 impl Sender {
-    /// Buffers a message for the ledger, and gives its number. It first waits for room, if the
+    /// Buffers a message for the ledger, and returns its number. It first waits for room, if the
     /// buffer is full or the ledger is at its limit. A full disk is an error.
     pub async fn publish<'a>(
         &self,
@@ -139,7 +154,7 @@ impl Sender {
         self.publish_with(subject, payload, Options::new()).await
     }
 
-    /// As [`Self::publish`], with a time or a time limit of the caller's.
+    /// As [`Self::publish`], but the caller sets the time or the time limit.
     pub async fn publish_with<'a>(
         &self,
         subject: &str,
@@ -152,7 +167,7 @@ impl Sender {
             number.store(taken, Ordering::Relaxed);
             Ok::<_, Error>(pushed)
         };
-        push_when_possible(self.port.progress(), push).await?;
+        self.driver.state().push_when_possible(push).await?;
         Ok(number.into_inner())
     }
 
@@ -181,7 +196,7 @@ impl Sender {
         if push_now(push)? {
             return Ok(number);
         }
-        Err(match self.port.call(|it| it.holder().map(str::to_owned)) {
+        Err(match self.driver.call(|it| it.holder().map(str::to_owned)) {
             Some(listener) => ErrorKind::Full.because(Notice::HeldUp { listener }),
             None => ErrorKind::Full.because("the sender's buffer is full; try again later"),
         })
@@ -190,59 +205,59 @@ impl Sender {
     /// Waits until every message published so far is synced in the ledger. If that fails with
     /// [`ErrorKind::Full`], the rest are kept, and are synced once there is space.
     pub async fn flush(&self) -> Result<(), Error> {
-        let ticket = self.port.call(Sending::begin_flush);
-        self.port.until(|it| it.poll_flush(ticket)).await
+        let ticket = self.driver.call(Sending::begin_flush);
+        self.driver.until(|it| it.poll_flush(ticket)).await
     }
 
     /// Waits until every message published so far, in this run or before, has been confirmed by
     /// each registered listener or has [expired](Notice::Expired). Listeners that are not
     /// registered are given a moment to do so.
     pub async fn settled(&self) -> Result<(), Error> {
-        let end = self.port.call(|it| it.next_number());
-        self.port.until(|it| it.poll_settled(end)).await
+        let end = self.driver.call(|it| it.next_number());
+        self.driver.until(|it| it.poll_settled(end)).await
     }
 
     /// Registers a listener for every message from now on, whether or not it is running. If it is
     /// registered already, nothing changes.
     pub async fn add_listener(&self, name: &str) -> Result<(), Error> {
-        self.port.call(|it| it.add_listener(name))?;
+        self.driver.call(|it| it.add_listener(name))?;
         self.flush().await
     }
 
-    /// Keeps nothing more for a listener, and gives whether it was registered. One that is running
-    /// registers again at the next message.
+    /// Stops keeping messages for a listener, and returns whether it was registered. One that is
+    /// running registers again at the next message.
     pub async fn remove_listener(&self, name: &str) -> Result<bool, Error> {
-        let was_registered = self.port.call(|it| it.remove_listener(name))?;
+        let was_registered = self.driver.call(|it| it.remove_listener(name))?;
         self.flush().await.map(|()| was_registered)
     }
 
-    /// Each registered listener, and what it has yet to confirm.
+    /// Lists each registered listener, with its backlog of unconfirmed messages.
     pub fn debts(&self) -> Vec<Debt> {
-        self.port.call(|it| it.debts())
+        self.driver.call(|it| it.debts())
     }
 
     /// The number of the last message that is synced in the ledger, or 0.
     pub fn last_synced(&self) -> u64 {
-        self.port.call(|it| it.synced_end() - 1)
+        self.driver.call(|it| it.synced_end() - 1)
     }
 
     /// Waits for the next notice. An error is final.
     pub async fn next_notice(&self) -> Result<Notice, Error> {
-        self.port.until(Sending::poll_notice).await
+        self.driver.until(Sending::poll_notice).await
     }
 
-    /// Gives the next notice if there is one. This does not wait.
+    /// Returns the next notice if there is one. This does not wait.
     pub fn try_next_notice(&self) -> Result<Option<Notice>, Error> {
-        self.port.call(Sending::poll_notice).transpose()
+        self.driver.call(Sending::poll_notice).transpose()
     }
 
-    /// Syncs and sends what has been published, and lets go of the ledger. It waits for no
-    /// listener: what is unconfirmed stays for the next run.
+    /// Syncs and sends what has been published, and releases the ledger. It does not wait for
+    /// listeners, and unconfirmed messages stay in the ledger for the next run.
     pub async fn close(&self) -> Result<(), Error> {
-        let ticket = self.port.call(Sending::begin_flush);
-        self.port.call(Sending::close);
-        self.port.ended().await;
-        self.port.until(|it| it.poll_flush(ticket)).await
+        let ticket = self.driver.call(Sending::begin_flush);
+        self.driver.call(Sending::close);
+        self.driver.ended().await;
+        self.driver.until(|it| it.poll_flush(ticket)).await
     }
 
     #[inline]
@@ -254,24 +269,23 @@ impl Sender {
     ) -> Result<(Pushed, u64), Error> {
         let (mut scratch, now) = (Vec::new(), Timestamp::now());
         let encoded = payload.encode(&mut scratch);
-        let (encoding, payload) = encoded.map_err(|error| ErrorKind::Invalid.because(error))?;
+        let (encoding, payload) = encoded.map_err(invalid)?;
         let limit = options.time_limit.or(self.time_limit);
-        let deadline = limit.map(|limit| self.port.now().wall.plus(limit));
+        let deadline = limit.map(|limit| self.driver.now().wall.plus(limit));
         let order =
             Order { subject, encoding, payload, time: options.time.unwrap_or(now), deadline };
-        self.port.call(|it| Ok((it.push(&order)?, it.next_number() - 1)))
+        self.driver.call(|it| Ok((it.push(&order)?, it.next_number() - 1)))
     }
 }
 
 impl Drop for Sender {
     fn drop(&mut self) {
-        self.port.call(Sending::close);
+        self.driver.call(Sending::close);
     }
 }
 
 impl fmt::Debug for Sender {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.port.call(|it| it.participant().name.clone());
-        f.debug_struct("Sender").field("name", &name).finish_non_exhaustive()
+        f.debug_struct("Sender").field("name", &self.driver.name()).finish_non_exhaustive()
     }
 }

@@ -1,4 +1,5 @@
-//! A listener's standing with one ledger of one sender.
+//! What a certified listener knows about one sender's ledger: how far it has received and
+//! confirmed, and when to ask for a retransmission.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,26 +8,27 @@ use bytes::Bytes;
 use tp_proto::bus::Inbox;
 use tp_proto::bus::control_message::Stamp;
 
-use super::twins::AWAY_TIME;
+use super::liveness::AWAY_TIME;
 
-/// How long an answer is waited for after the sender was last of any use. It doubles each time.
-const FIRST_PATIENCE: Duration = Duration::from_millis(250);
-const MOST_PATIENCE: Duration = Duration::from_secs(1);
+/// How long to wait for an answer after the sender last sent anything useful. It doubles at each
+/// retry.
+const FIRST_RETRY_TIME: Duration = Duration::from_millis(250);
+const LONGEST_RETRY_TIME: Duration = Duration::from_secs(1);
 
 /// How often confirmations are reported, at most.
 const REPORT_TIME: Duration = Duration::from_millis(2);
 
-/// What one parcel said of the numbers up to `end`.
-pub(super) struct Piece {
+/// One batch from the sender, which accounts for the numbers up to `end`.
+pub(super) struct ReceivedBatch {
     pub end: u64,
-    /// Those of its messages that matched, and its note. It has none if they have expired.
+    /// Its matching messages and its control message, or `None` if they have expired.
     pub batch: Option<Bytes>,
     /// The epochs that stored its last number, and the one before its first, as far as it said.
     pub epoch: Option<u64>,
     pub before: Option<u64>,
 }
 
-impl Piece {
+impl ReceivedBatch {
     /// Whether it is of another history than the message that has `stamp`.
     pub fn contradicts(&self, first: u64, stamp: Option<Stamp>) -> bool {
         let Some(Stamp { number, epoch }) = stamp else { return false };
@@ -43,59 +45,66 @@ impl Piece {
     }
 }
 
-/// How far the program has got.
+/// How far the application has read and confirmed.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Progress {
+pub(super) struct Delivered {
     /// It has been given every event before this number, and has come back for more.
     pub taken: u64,
     /// The number after the last message that it was given.
     pub given: u64,
     /// The number after the last that it has confirmed.
-    pub vouched: u64,
+    pub acknowledged: u64,
 }
 
-impl Progress {
-    /// What is no message needs no confirming, once the messages before it have been confirmed.
+impl Delivered {
+    /// Numbers that brought no message need no confirming, once the messages before them are
+    /// confirmed.
     pub fn confirmed(self) -> u64 {
-        if self.vouched >= self.given { self.vouched.max(self.taken) } else { self.vouched }
+        if self.acknowledged >= self.given {
+            self.acknowledged.max(self.taken)
+        } else {
+            self.acknowledged
+        }
     }
 }
 
+#[derive(Default)]
 pub(super) struct Session {
     /// Where the sender was last heard from, while that works.
     pub inbox: Option<Inbox>,
-    pub heard: Duration,
+    pub last_heard: Duration,
     pub is_registered: bool,
-    /// Whether the sender has said that this listener is owed something.
+    /// Whether the sender has said that it holds messages for this listener.
     pub is_invited: bool,
-    /// The first number of a matching parcel that it saw while it was not registered, and when.
+    /// The first number of a matching bus batch that it saw while it was not registered, and when.
     pub seen: Option<(u64, Duration)>,
-    /// Whether its last question said so, and whether its program has been told that it misses some.
+    /// Whether its last request included `seen`, and whether the application has been told of a
+    /// loss.
     pub has_offered: bool,
-    pub has_complained: bool,
-    /// The first number that it has not accepted, or 0 if it has no place yet.
+    pub has_reported_loss: bool,
+    /// The first number that it has not accepted, or 0 if it does not know where to start.
     pub next: u64,
-    /// Of the last number that it has accepted, and whose epoch it was told.
+    /// The last number that it has accepted and whose epoch it was told, with that epoch.
     pub stamp: Option<Stamp>,
     /// The number after the last that it has heard of.
     pub end: u64,
-    /// Pieces that cannot be accepted yet, by first number.
-    pub early: BTreeMap<u64, Piece>,
-    pub progress: Progress,
+    /// Batches that cannot be accepted yet, by first number.
+    pub out_of_order: BTreeMap<u64, ReceivedBatch>,
+    pub progress: Delivered,
     /// The confirmation that the log has been given, and that it has synced.
     pub stored: u64,
     pub synced: u64,
     pub reported: u64,
     next_report: Duration,
     pub serial: u64,
-    /// When the open question is given up, and how long it was given.
+    /// When the outstanding request times out, and how long it was given.
     asked: Option<(Duration, Duration)>,
-    /// Where that question asked for messages from.
+    /// The first number that that request asked for.
     asked_from: Option<u64>,
 }
 
-/// What a status is to ask.
-pub(super) struct Turn {
+/// What the next status message is to request.
+pub(super) struct StatusDue {
     pub is_asking: bool,
     pub from: Option<u64>,
 }
@@ -104,25 +113,15 @@ impl Session {
     /// `confirmed` is what the listener's ledger says, or 0. Serials must not be an earlier run's.
     pub fn new(confirmed: u64, stamp: Option<Stamp>, serial: u64, now: Duration) -> Self {
         Self {
-            inbox: None,
-            heard: now,
-            is_registered: false,
-            is_invited: false,
-            seen: None,
-            has_offered: false,
-            has_complained: false,
+            last_heard: now,
             next: confirmed,
             stamp,
-            end: 0,
-            early: BTreeMap::new(),
-            progress: Progress { taken: confirmed, given: 0, vouched: confirmed },
+            progress: Delivered { taken: confirmed, given: 0, acknowledged: confirmed },
             stored: confirmed,
             synced: confirmed,
-            reported: 0,
             next_report: now,
             serial,
-            asked: None,
-            asked_from: None,
+            ..Self::default()
         }
     }
 
@@ -133,40 +132,45 @@ impl Session {
 
     /// Part of an answer has come, so the rest is worth waiting for.
     pub fn handle_progress(&mut self, now: Duration) {
-        self.asked.iter_mut().for_each(|(until, patience)| *until = now + *patience);
+        self.asked.iter_mut().for_each(|(until, retry_time)| *until = now + *retry_time);
     }
 
-    /// An answer that has got it no further is as good as none, or it would ask again at once, for
-    /// ever.
+    /// An answer that brought no progress is treated as none, or the listener would ask again at
+    /// once, for ever.
     pub fn handle_answer(&mut self, start: Option<u64>) {
         if start.is_none_or(|start| self.asked_from != Some(self.next.max(start))) {
-            self.end_question();
+            self.end_request();
         }
     }
 
-    /// The question has been answered, or has been lost for certain.
-    pub fn end_question(&mut self) {
+    /// The request has been answered, or has been lost for certain.
+    pub fn end_request(&mut self) {
         self.asked = None;
     }
 
-    fn has_question(&self, has_room: bool, now: Duration) -> bool {
+    fn has_request(&self, has_room: bool, now: Duration) -> bool {
         let is_lacking =
             if self.is_registered { has_room && self.next < self.end } else { self.is_engaged() };
         // A sender that is away says when it is back.
-        is_lacking && now < self.heard + AWAY_TIME
+        is_lacking && now < self.last_heard + AWAY_TIME
     }
 
     pub fn deadline(&self, has_room: bool, now: Duration) -> Option<Duration> {
-        let question = self.has_question(has_room, now).then(|| self.asked.map_or(now, |it| it.0));
+        let request = self.has_request(has_room, now).then(|| self.asked.map_or(now, |it| it.0));
         let report =
             (self.is_registered && self.reported < self.synced).then_some(self.next_report);
-        question.into_iter().chain(report).min()
+        request.into_iter().chain(report).min()
     }
 
-    /// Gives what to ask, if a status is due.
-    pub fn poll_turn(&mut self, has_room: bool, is_last: bool, now: Duration) -> Option<Turn> {
+    /// Returns what to ask, if a status is due.
+    pub fn poll_status(
+        &mut self,
+        has_room: bool,
+        is_last: bool,
+        now: Duration,
+    ) -> Option<StatusDue> {
         let is_asking = !is_last
-            && self.has_question(has_room, now)
+            && self.has_request(has_room, now)
             && self.asked.is_none_or(|(until, _)| until <= now);
         let has_news = self.is_registered && self.reported < self.synced;
         if !(is_asking || (has_news && (is_last || now >= self.next_report))) {
@@ -177,11 +181,12 @@ impl Session {
             (self.has_offered, self.asked_from) = (self.seen.is_some(), from);
             // The sender may have another inbox by now, so a repeat goes to everybody.
             self.inbox = self.inbox.filter(|_| self.asked.is_none());
-            let patience = self.asked.map_or(FIRST_PATIENCE, |(_, it)| MOST_PATIENCE.min(it * 2));
+            let retry_time =
+                self.asked.map_or(FIRST_RETRY_TIME, |(_, it)| LONGEST_RETRY_TIME.min(it * 2));
             (self.asked, self.serial) =
-                (Some((now + patience, patience)), self.serial.wrapping_add(1));
+                (Some((now + retry_time, retry_time)), self.serial.wrapping_add(1));
         }
         (self.reported, self.next_report) = (self.synced, now + REPORT_TIME);
-        Some(Turn { is_asking, from })
+        Some(StatusDue { is_asking, from })
     }
 }

@@ -1,17 +1,17 @@
-//! The members and monitors that programs use.
+//! The public [`Member`] and [`Monitor`] of a fault-tolerant group, and the builder that makes
+//! them.
 
 use std::fmt;
 use std::time::Duration;
 
 use tp_proto::bus::participant::{Participant, Role};
 
-use super::view::LONGEST_INTERVAL;
+use super::member_table::LONGEST_INTERVAL;
 use super::{Event, MemberInfo, Membership, Terms, Watching};
 use crate::bus::BusBuilder;
-use crate::bus::machine::Machine;
-use crate::bus::port::Port;
-use crate::error::random_id;
-use crate::{Error, ErrorKind};
+use crate::bus::driver::Driver;
+use crate::error::{invalid, random_id};
+use crate::{BoxFuture, Error, ErrorKind};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -32,15 +32,15 @@ pub struct GroupBuilder {
 }
 
 impl BusBuilder {
-    /// Begins a member or a monitor of the fault-tolerant group with this name.
+    /// Starts building a member or a monitor of the fault-tolerant group with this name.
     pub fn group(self, name: &str) -> GroupBuilder {
         GroupBuilder { bus: self, name: name.to_owned(), terms: Terms::default() }
     }
 }
 
 impl GroupBuilder {
-    /// The members with the highest weights are the active ones. An equal weight never displaces
-    /// one. The default is 1.
+    /// Sets the weight. The members with the highest weights are the active ones, but an equal
+    /// weight never displaces an active member. The default is 1.
     pub fn weight(mut self, weight: u32) -> Self {
         self.terms.weight = weight;
         self
@@ -52,7 +52,7 @@ impl GroupBuilder {
         self
     }
 
-    /// How often it says that it is there. The default is 500 ms.
+    /// How often the member sends a heartbeat. The default is 500 ms.
     pub fn heartbeat(mut self, interval: Duration) -> Self {
         self.terms.heartbeat = interval;
         self
@@ -73,30 +73,42 @@ impl GroupBuilder {
 
     /// Connects, and joins the group.
     pub async fn join(self) -> Result<Member, Error> {
-        let membership = Membership::new(
-            self.participant(Role::Member)?,
-            self.terms,
-            self.bus.label(),
-            random_id()?.max(1),
-        );
-        Ok(Member(Port::open(membership, None, self.bus.connect_options(Vec::new())?).await?))
+        self.join_boxed().await
+    }
+
+    fn join_boxed(self) -> BoxFuture<'static, Result<Member, Error>> {
+        Box::pin(async move {
+            let membership = Membership::new(
+                self.participant(Role::Member)?,
+                self.terms,
+                self.bus.label(),
+                random_id()?.max(1),
+            );
+            Ok(Member(Driver::open(membership, None, self.bus.connect_options(Vec::new())?).await?))
+        })
     }
 
     /// Connects, and watches the group without joining it.
     pub async fn monitor(self) -> Result<Monitor, Error> {
-        let watching = Watching::new(
-            self.participant(Role::Monitor)?,
-            self.terms.preparation.min(LONGEST_INTERVAL),
-        );
-        Ok(Monitor(Port::open(watching, None, self.bus.connect_options(Vec::new())?).await?))
+        self.monitor_boxed().await
+    }
+
+    fn monitor_boxed(self) -> BoxFuture<'static, Result<Monitor, Error>> {
+        Box::pin(async move {
+            let state = Watching::new(
+                self.participant(Role::Monitor)?,
+                self.terms.preparation.min(LONGEST_INTERVAL),
+            );
+            Ok(Monitor(Driver::open(state, None, self.bus.connect_options(Vec::new())?).await?))
+        })
     }
 
     fn participant(&self, role: Role) -> Result<Participant, Error> {
         let Terms { heartbeat, preparation, activation, active_goal, .. } = self.terms;
         let is_rising = heartbeat < preparation && preparation < activation;
-        let is_sound =
+        let is_valid =
             is_rising && heartbeat >= SHORTEST_INTERVAL && activation <= LONGEST_INTERVAL;
-        if role == Role::Member && !is_sound {
+        if role == Role::Member && !is_valid {
             return Err(ErrorKind::Invalid.because(format_args!(
                 "the intervals must rise from heartbeat to preparation to activation, between 10ms \
                  and 1h, and they are {heartbeat:?}, {preparation:?} and {activation:?}"
@@ -104,15 +116,16 @@ impl GroupBuilder {
         } else if active_goal == 0 {
             return Err(ErrorKind::Invalid.because("the active goal must be at least 1"));
         }
-        Participant::new(role, &self.name).map_err(|error| ErrorKind::Invalid.because(error))
+        Participant::new(role, &self.name).map_err(invalid)
     }
 }
 
-/// One program's place in a group. Dropping it leaves the group, and another takes over at once.
+/// One program's membership of a group. Dropping it leaves the group, and another member takes over
+/// at once.
 ///
-/// A task of the runtime's sends its heartbeats, so a program that blocks all of the runtime's
-/// threads counts as silent.
-pub struct Member(Port<Membership>);
+/// A tokio task sends its heartbeats, so a program that blocks all of the runtime's threads counts
+/// as silent.
+pub struct Member(Driver<Membership>);
 
 impl Member {
     /// Waits for the next event. An error is final, and comes after any `Deactivate`.
@@ -126,8 +139,8 @@ impl Member {
         self.0.call(|it| it.is_active(self.0.now().uptime))
     }
 
-    /// Gives a function that answers as [`Self::is_active`] does, for use while another task waits
-    /// in [`Self::next`].
+    /// Returns a function that answers as [`Self::is_active`] does, for use while another task
+    /// waits in [`Self::next`].
     pub fn activity(&self) -> impl Fn() -> bool + Send + Sync + use<> {
         self.0.viewer(|it, now| it.is_active(now.uptime))
     }
@@ -150,12 +163,12 @@ impl Drop for Member {
     }
 }
 
-/// Watches a group. The members know nothing of it.
-pub struct Monitor(Port<Watching>);
+/// Watches a group without joining it. The members cannot see it.
+pub struct Monitor(Driver<Watching>);
 
 impl Monitor {
-    /// Gives the members, with the best first: once it has listened for the preparation interval,
-    /// and then whenever they have changed. An error is final.
+    /// Returns the members, highest ranked first. The first call waits for the preparation
+    /// interval, and each later one waits for a change. An error is final.
     pub async fn next(&mut self) -> Result<Vec<MemberInfo>, Error> {
         self.0.until(Watching::poll_members).await
     }
@@ -169,12 +182,12 @@ impl Drop for Monitor {
 
 impl fmt::Debug for Member {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Member").field(&self.0.call(|it| it.participant().name.clone())).finish()
+        f.debug_tuple("Member").field(&self.0.name()).finish()
     }
 }
 
 impl fmt::Debug for Monitor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Monitor").field(&self.0.call(|it| it.participant().name.clone())).finish()
+        f.debug_tuple("Monitor").field(&self.0.name()).finish()
     }
 }

@@ -1,13 +1,14 @@
-//! A member of a group, as a state machine.
+//! The state machine of a fault-tolerant group's member, which decides from the others' heartbeats
+//! whether it should be active. It does no I/O.
 //!
-//! Every member beats, so each can rank them all. With a goal of N:
+//! Every member sends heartbeats, so each can rank them all. With a goal of N active members:
 //!
 //! | It is | And | So it |
 //! |---|---|---|
 //! | joining | has listened for the activation interval | stands by |
 //! | standing by | fewer than N others work or rank above it | becomes active |
 //! | active | N rank above it | yields, and stands by once its program has stopped work |
-//! | any of those | its daemon has taken no beat for the activation interval | joins afresh, since the others have given it up |
+//! | any of those | its daemon has echoed no heartbeat for the activation interval | joins afresh, since the others have given it up |
 //! | active | has had no connection for a heartbeat | joins afresh, since its daemon may have said that it died |
 //!
 //! A better member waits for a worse one to stop, so a handover has no overlap. And one that has
@@ -22,11 +23,11 @@ use tp_proto::bus::control_message::{MemberMessage, MemberState};
 use tp_proto::bus::participant::Participant;
 use tp_proto::wire;
 
-use super::view::{View, is_working, rank};
+use super::member_table::{MemberTable, is_working, rank};
 use crate::Error;
-use crate::bus::machine::Machine;
+use crate::bus::state_machine::Machine;
 
-/// What a member's program is to do.
+/// What a [`Member`](super::Member) tells its program to do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {
@@ -47,18 +48,18 @@ pub enum Event {
     },
 }
 
-/// What a member joins with.
+/// A member's settings.
 #[derive(Clone, Copy, Debug)]
 pub struct Terms {
     /// The higher, the sooner it is active.
     pub weight: u32,
     /// How many are to be active.
     pub active_goal: u32,
-    /// The three intervals, each longer than the one before.
+    /// How often it sends a heartbeat. Each of the three intervals is longer than the one before.
     pub heartbeat: Duration,
-    /// The second.
+    /// How long it may be silent before its standby prepares.
     pub preparation: Duration,
-    /// The third.
+    /// How long it may be silent before it is replaced.
     pub activation: Duration,
 }
 
@@ -67,12 +68,12 @@ pub struct Membership {
     participant: Participant,
     terms: Terms,
     own: MemberMessage,
-    view: View,
+    table: MemberTable,
     highest_term: u64,
     /// When joining or yielding ends.
     until: Duration,
-    /// It does not become active before this. With none, its rank has only just changed.
-    hesitates_until: Option<Duration>,
+    /// It does not become active before this. `None` means that its rank has only just changed.
+    activate_after: Option<Duration>,
     is_prepared: bool,
     /// What its program has been told, which follows the above as it asks for events.
     told_active: bool,
@@ -81,12 +82,12 @@ pub struct Membership {
     was_interrupted: bool,
     disagreement: Option<Event>,
     now: Duration,
-    /// When it sent the last beat that has come back, and when the next is due.
-    beaten: Duration,
+    /// When it sent the last heartbeat that the daemon has echoed, and when the next is due.
+    last_echoed_beat: Duration,
     next_beat: Duration,
     is_connected: bool,
     disconnected: Duration,
-    is_stirred: bool,
+    has_work: bool,
     failure: Option<Error>,
 }
 
@@ -109,40 +110,40 @@ impl Membership {
             participant,
             terms,
             own,
-            view: View::default(),
+            table: MemberTable::default(),
             highest_term: 0,
             until: Duration::MAX,
-            hesitates_until: None,
+            activate_after: None,
             is_prepared: false,
             told_active: false,
             told_prepared: false,
             was_interrupted: false,
             disagreement: None,
             now: Duration::ZERO,
-            beaten: Duration::ZERO,
+            last_echoed_beat: Duration::ZERO,
             next_beat: Duration::ZERO,
             is_connected: false,
             disconnected: Duration::ZERO,
-            is_stirred: false,
+            has_work: false,
             failure: None,
         }
     }
 
     /// Whether it is active, and others cannot have given it up yet.
     pub fn is_active(&self, now: Duration) -> bool {
-        self.own.member_state == MemberState::Active && now < self.lapses()
+        self.own.member_state == MemberState::Active && now < self.expires_at()
     }
 
     /// Changes its rank, from now on.
     pub fn set_weight(&mut self, weight: u32) {
         // A wait that has begun is not made longer, or constant changes would keep it idle.
-        self.hesitates_until.take_if(|until| weight > self.own.weight && *until <= self.now);
+        self.activate_after.take_if(|until| weight > self.own.weight && *until <= self.now);
         self.own.weight = weight;
-        (self.next_beat, self.is_stirred) = (Duration::ZERO, true);
+        (self.next_beat, self.has_work) = (Duration::ZERO, true);
     }
 
-    /// The next event, or else why there will be none. Asking says that the last has been dealt
-    /// with. Changes that came and went in the meantime are passed over.
+    /// Returns the next event, or the error that ended the member. A call means that the program
+    /// has dealt with the last event. Changes that came and went in the meantime are skipped.
     pub fn poll_event(&mut self) -> Option<Result<Event, Error>> {
         let is_active = self.own.member_state == MemberState::Active;
         if self.told_active && (!is_active || self.was_interrupted) {
@@ -151,7 +152,7 @@ impl Membership {
         }
         self.was_interrupted = false;
         if self.own.member_state == MemberState::Yielding {
-            self.stand(MemberState::Standby);
+            self.set_state(MemberState::Standby);
         }
         let is_prepared = is_active || self.is_prepared;
         if is_prepared && !std::mem::replace(&mut self.told_prepared, true) {
@@ -166,14 +167,14 @@ impl Membership {
 
     /// Says that it has gone, so that another takes over at once.
     pub fn leave(&mut self) {
-        self.stand(MemberState::Left);
+        self.set_state(MemberState::Left);
     }
 
-    fn stand(&mut self, member_state: MemberState) {
+    fn set_state(&mut self, member_state: MemberState) {
         self.was_interrupted |= self.own.member_state == MemberState::Active;
-        self.hesitates_until.take_if(|_| self.own.member_state == MemberState::Joining);
+        self.activate_after.take_if(|_| self.own.member_state == MemberState::Joining);
         (self.own.member_state, self.is_prepared) = (member_state, false);
-        (self.next_beat, self.is_stirred) = (Duration::ZERO, true);
+        (self.next_beat, self.has_work) = (Duration::ZERO, true);
     }
 
     /// Whether it is among the best, counting these others.
@@ -189,41 +190,44 @@ impl Membership {
         if matches!(self.own.member_state, MemberState::Joining | MemberState::Yielding)
             && self.now >= self.until
         {
-            self.stand(MemberState::Standby);
+            self.set_state(MemberState::Standby);
         }
-        let is_alone = self.view.members().next().is_none();
+        let is_alone = self.table.members().next().is_none();
         let pause = if is_alone { Duration::ZERO } else { self.terms.heartbeat / 2 };
-        let is_sure = self.now >= *self.hesitates_until.get_or_insert(self.now + pause);
-        let ahead = self.view.members().filter(|it| is_working(it) || self.is_below(it)).count();
+        let is_sure = self.now >= *self.activate_after.get_or_insert(self.now + pause);
+        let ahead = self.table.members().filter(|it| is_working(it) || self.is_below(it)).count();
         match self.own.member_state {
             MemberState::Standby if is_sure && ahead < self.terms.active_goal as usize => {
                 self.own.term = self.highest_term.saturating_add(1).min(u64::MAX - 1);
-                self.stand(MemberState::Active);
+                self.set_state(MemberState::Active);
             }
-            MemberState::Standby => self.is_prepared = self.is_chosen(self.view.lively(self.now)),
-            MemberState::Active if !self.is_chosen(self.view.members()) => {
+            MemberState::Standby => {
+                self.is_prepared = self.is_chosen(self.table.responsive(self.now))
+            }
+            MemberState::Active if !self.is_chosen(self.table.members()) => {
                 self.until = self.now + self.terms.activation;
-                self.stand(MemberState::Yielding);
+                self.set_state(MemberState::Yielding);
             }
             _ => {}
         }
     }
 
-    /// When it can no longer count on its standing.
-    fn lapses(&self) -> Duration {
-        let silence = self.beaten + self.terms.activation;
+    /// When the others may have given it up, so that it must join again.
+    fn expires_at(&self) -> Duration {
+        let silence = self.last_echoed_beat + self.terms.activation;
         let is_cut_off = !self.is_connected && self.own.member_state == MemberState::Active;
         if is_cut_off { silence.min(self.disconnected + self.terms.heartbeat) } else { silence }
     }
 
     /// After a stall, or with no daemon, what it knows is out of date.
     fn check_silence(&mut self, now: Duration) {
-        // It has a turn at each heartbeat while it runs, and hears nobody while it does not.
-        self.view.excuse(now.saturating_sub(self.now + 2 * self.terms.heartbeat), now);
+        // It runs at least once a heartbeat. Any longer gap was its own stall, and not the others'
+        // silence.
+        self.table.extend_timers(now.saturating_sub(self.now + 2 * self.terms.heartbeat), now);
         self.now = now;
-        if now >= self.lapses() && !self.is_done() {
-            self.stand(MemberState::Joining);
-            (self.beaten, self.until) = (now, now + self.terms.activation);
+        if now >= self.expires_at() && !self.is_done() {
+            self.set_state(MemberState::Joining);
+            (self.last_echoed_beat, self.until) = (now, now + self.terms.activation);
         }
     }
 }
@@ -234,21 +238,21 @@ impl Machine for Membership {
     }
 
     fn last_words(&self) -> Option<Vec<u8>> {
-        let mut note = Vec::new();
+        let mut message = Vec::new();
         wire::encode_into(
             &MemberMessage { member_state: MemberState::Left, ..self.own.clone() },
-            &mut note,
+            &mut message,
         );
-        Some(note)
+        Some(message)
     }
 
     fn handle_connected(&mut self, _: &[String], now: Now) {
         self.check_silence(now.uptime);
         if self.own.member_state == MemberState::Joining {
-            (self.beaten, self.until) = (now.uptime, now.uptime + self.terms.activation);
+            (self.last_echoed_beat, self.until) = (now.uptime, now.uptime + self.terms.activation);
         }
         (self.is_connected, self.next_beat) = (true, now.uptime);
-        self.view.forgive(now.uptime);
+        self.table.restart_timers(now.uptime);
     }
 
     fn handle_disconnected(&mut self, now: Now) {
@@ -256,21 +260,25 @@ impl Machine for Membership {
     }
 
     fn handle_bus_batch(&mut self, bus_batch: BusBatch, now: Now) {
-        let Some((note, is_new)) = self.view.handle_bus_batch(&bus_batch, self.own.id, now.uptime)
+        let Some((message, is_new)) =
+            self.table.handle_bus_batch(&bus_batch, self.own.id, now.uptime)
         else {
             return;
         };
-        if note.id == self.own.id {
+        if message.id == self.own.id {
             self.check_silence(now.uptime);
-            self.beaten = self.beaten.max(Duration::from_micros(note.sent_micros).min(now.uptime));
+            self.last_echoed_beat = self
+                .last_echoed_beat
+                .max(Duration::from_micros(message.sent_micros).min(now.uptime));
         }
-        self.highest_term = self.highest_term.max(note.term);
+        self.highest_term = self.highest_term.max(message.term);
         if is_new {
             self.next_beat = self.next_beat.min(now.uptime);
         }
-        if is_new && note.active_goal != self.terms.active_goal {
-            let member = note.label.chars().filter(|c| !c.is_control()).collect();
-            self.disagreement = Some(Event::Disagreement { member, active_goal: note.active_goal });
+        if is_new && message.active_goal != self.terms.active_goal {
+            let member = message.label.chars().filter(|c| !c.is_control()).collect();
+            self.disagreement =
+                Some(Event::Disagreement { member, active_goal: message.active_goal });
         }
     }
 
@@ -282,7 +290,7 @@ impl Machine for Membership {
     fn advance(&mut self, now: Now) {
         self.check_silence(now.uptime);
         if self.is_connected {
-            self.view.expire(self.now);
+            self.table.expire(self.now);
             self.decide();
         }
     }
@@ -293,12 +301,12 @@ impl Machine for Membership {
         let dues = [
             Some(self.next_beat),
             is_waiting.then_some(self.until),
-            self.hesitates_until,
-            self.view.deadline(self.now),
+            self.activate_after,
+            self.table.deadline(self.now),
         ];
         // A beat that is overdue waits for room on the connection, and not for the clock.
         let dues = dues.into_iter().flatten().filter(|&due| self.is_connected && due > self.now);
-        dues.chain([self.lapses()]).min()
+        dues.chain([self.expires_at()]).min()
     }
 
     fn poll_bus_batch(&mut self) -> Option<BusBatch> {
@@ -311,7 +319,7 @@ impl Machine for Membership {
     }
 
     fn take_stirred(&mut self) -> bool {
-        std::mem::take(&mut self.is_stirred)
+        std::mem::take(&mut self.has_work)
     }
 
     fn is_done(&self) -> bool {

@@ -22,14 +22,14 @@
 //! ```
 
 mod handles;
+mod member_table;
 mod membership;
-mod view;
-mod watching;
+mod monitor_state;
 
 pub use handles::{GroupBuilder, Member, Monitor};
+pub use member_table::MemberInfo;
 pub use membership::Event;
 #[doc(hidden)]
 pub use membership::{Membership, Terms};
-pub use view::MemberInfo;
 #[doc(hidden)]
-pub use watching::Watching;
+pub use monitor_state::Watching;

@@ -1,4 +1,5 @@
-//! The publisher's window: every message from its publication to its acknowledgement.
+//! The publisher's send window, which holds each message until the worker acknowledges it, and
+//! resends what is unacknowledged after a reconnect.
 //!
 //! There is no I/O and no clock here. [`Window::push`] and `handle_*` take input, and `poll_*`
 //! gives output. A connection sends [`Window::open_request`], passes every reply to
@@ -7,7 +8,7 @@
 //! Sealed batches wait in one queue, oldest first, and a batch's number is its place in that queue
 //! past the last one settled. So resending is rewinding an index, and a new id renumbers them all.
 
-mod member;
+mod dedup;
 mod replies;
 
 use std::collections::VecDeque;
@@ -21,7 +22,9 @@ use tp_proto::position::{Position, PublisherId};
 use tp_proto::record::{Envelope, Kind};
 use tp_proto::wire::{GroupSpec, Request, Tally, Welcome};
 
-use self::member::Member;
+use self::dedup::DedupMember;
+use crate::error::invalid;
+use crate::shared_state::Pushed;
 use crate::{Error, ErrorKind, PublishError, Watermark};
 
 /// With this many batches unacknowledged, the worker has enough to do, and the next is left to fill.
@@ -30,7 +33,7 @@ const BUSY_BATCHES: usize = 32;
 /// Odd, so that a publisher's later ids never repeat, and are as random as its first.
 const ID_STEP: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// What has become of a publisher's messages so far.
+/// Counts of a publisher's messages so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Totals {
@@ -47,30 +50,16 @@ pub struct Totals {
     /// How many of the acknowledged ones were dropped at or below a skipped range that the group
     /// has forgotten. They may not have been duplicates, and are not counted as such.
     pub unverifiable: u64,
-    /// The id of the last one acknowledged. A source that restarts goes on after this.
+    /// The id of the last one acknowledged. A source that restarts can resume after this.
     pub acknowledged_id: Option<u64>,
     /// The position of the last one stored.
     pub position: Option<Position>,
 }
 
-/// What [`Window::push`] did with a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pushed {
-    /// It joined others in the open batch, which the sender knows about already.
-    Joined,
-    /// It began the open batch.
-    Began,
-    /// Nothing yet: it did not fit in the open batch, which is now sealed. Push it again. This lets
-    /// a caller yield to the sender at a point where it can still be cancelled.
-    Sealed,
-    /// Nothing, since there is no room until something is acknowledged.
-    NoRoom,
-}
-
 /// What a connection does after a reply.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Next {
-    /// Go on.
+    /// Keep the connection.
     Continue,
     /// Hang up, for this reason. Dial again unless the window [is done](Window::is_done).
     HangUp(String),
@@ -87,7 +76,7 @@ pub struct Outgoing {
 }
 
 impl Outgoing {
-    /// Sums the whole body, which is best done outside any lock.
+    /// Checksums the whole body, which is best done outside any lock.
     pub fn envelope(&self) -> Envelope {
         let Self { count, publisher, number, .. } = *self;
         Envelope { count, publisher, number, ..Envelope::new(Kind::Batch, &self.body) }
@@ -95,11 +84,11 @@ impl Outgoing {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Link {
+enum ConnectionState {
     Down,
     Open,
     /// [`Request::ClosePublisher`] has been sent.
-    Parting,
+    Closing,
 }
 
 struct Sealed {
@@ -126,17 +115,17 @@ pub struct Window {
     /// What has been settled under `id`.
     tally: Tally,
     welcome: Option<Welcome>,
-    link: Link,
+    connection: ConnectionState,
     totals: Totals,
     /// How many messages need no more waiting for.
     settled: u64,
-    /// Without acknowledgements: the messages that this connection has written.
+    /// On a stream without acknowledgements, how many messages this connection has written.
     unconfirmed: u64,
-    /// A loss that the publisher outlives, until a caller has been told of it.
+    /// A loss that does not end the publisher. It is kept until a caller has been told of it.
     loss: Option<PublishError>,
     failure: Option<PublishError>,
     closing: bool,
-    member: Option<Member>,
+    member: Option<DedupMember>,
 }
 
 impl Window {
@@ -154,7 +143,7 @@ impl Window {
             resume: false,
             tally: Tally::default(),
             welcome: None,
-            link: Link::Down,
+            connection: ConnectionState::Down,
             totals: Totals::default(),
             settled: 0,
             unconfirmed: 0,
@@ -167,10 +156,11 @@ impl Window {
 
     /// Makes a new window a member of a dedup group.
     pub fn in_group(self, group: GroupSpec) -> Self {
-        Self { member: Some(Member::new(group)), ..self }
+        Self { member: Some(DedupMember::new(group)), ..self }
     }
 
     /// The name of its dedup group.
+    #[inline]
     pub fn group(&self) -> Option<&str> {
         self.member.as_ref().map(|member| &*member.group.name)
     }
@@ -186,16 +176,19 @@ impl Window {
     }
 
     /// Whether the stream acknowledges, which is assumed until a worker has said.
+    #[inline]
     pub fn acknowledges(&self) -> bool {
         self.welcome.as_ref().is_none_or(|welcome| welcome.acknowledges)
     }
 
     /// The stream's limit, or the largest there can be until a worker has said.
+    #[inline]
     pub fn max_message_size(&self) -> u64 {
         self.welcome.as_ref().map_or(*MAX_MESSAGE_SIZE_RANGE.end(), |it| it.max_message_size)
     }
 
     /// Whether no message is held.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.sealed.is_empty() && self.open.is_empty()
     }
@@ -206,8 +199,9 @@ impl Window {
     }
 
     /// Whether a worker has opened the publisher on the present connection.
+    #[inline]
     pub fn is_open(&self) -> bool {
-        self.link != Link::Down
+        self.connection != ConnectionState::Down
     }
 
     /// What ended the publisher, if anything has.
@@ -223,17 +217,17 @@ impl Window {
     /// Adds a message. An error of its own leaves the window as it was.
     #[inline]
     pub fn push(&mut self, entry: &Entry<'_>) -> Result<Pushed, PublishError> {
-        let is_cut_off = !self.is_open() && !self.acknowledges();
-        if is_cut_off || self.closing || self.failure.is_some() || self.loss.is_some() {
+        let is_disconnected = !self.is_open() && !self.acknowledges();
+        if is_disconnected || self.closing || self.failure.is_some() || self.loss.is_some() {
             return Err(self.reject());
         }
         let (size, limit) = (entry.payload.len(), self.max_message_size());
         if size as u64 > limit {
             let error = BatchError::TooLarge { size: size as u64, limit };
-            return Err(PublishError::alone(ErrorKind::TooLarge.because(error)));
+            return Err(PublishError::single(ErrorKind::TooLarge.because(error)));
         }
         let rises = self.member.as_mut().map_or(Ok(true), |member| member.check(entry));
-        let rises = rises.map_err(PublishError::alone)?;
+        let rises = rises.map_err(PublishError::single)?;
         if self.sealed_bytes + self.open.len() + size > self.limit_bytes && !self.is_empty() {
             return Ok(Pushed::NoRoom);
         }
@@ -243,9 +237,7 @@ impl Window {
             return Ok(Pushed::Sealed);
         }
         let pushed = if self.open.is_empty() { Pushed::Began } else { Pushed::Joined };
-        self.open
-            .push(entry)
-            .map_err(|why| PublishError::alone(ErrorKind::Invalid.because(why)))?;
+        self.open.push(entry).map_err(|why| PublishError::single(invalid(why)))?;
         if let Some(member) = &mut self.member {
             member.accept(entry.id);
         }
@@ -259,13 +251,13 @@ impl Window {
         match self.failure.clone().or_else(|| self.loss.take()) {
             Some(error) => PublishError { not_written: error.not_written + 1, ..error },
             None if self.closing => {
-                PublishError::alone(ErrorKind::Closed.because("the publisher has been closed"))
+                PublishError::single(ErrorKind::Closed.because("the publisher has been closed"))
             }
-            None => PublishError::alone(disconnected("the worker is away")),
+            None => PublishError::single(disconnected("the worker is away")),
         }
     }
 
-    /// Takes no more messages, and parts from the worker once those held are settled.
+    /// Takes no more messages, and disconnects once those held are settled.
     pub fn close(&mut self) {
         self.closing = true;
     }
@@ -290,7 +282,7 @@ impl Window {
 
     /// The next batch to send.
     pub fn poll_batch(&mut self) -> Option<Outgoing> {
-        if self.link != Link::Open {
+        if self.connection != ConnectionState::Open {
             return None;
         }
         if self.sent == self.sealed.len() && self.sent < BUSY_BATCHES && !self.open.is_empty() {
@@ -303,15 +295,15 @@ impl Window {
         Some(Outgoing { body, count, publisher: self.id, number })
     }
 
-    /// The request that follows the last batch, once.
-    pub fn poll_farewell(&mut self) -> Option<Request> {
-        (self.closing && self.is_empty() && self.link == Link::Open).then(|| {
-            self.link = Link::Parting;
+    /// Returns the request to close, once, after the last batch has been settled.
+    pub fn poll_close_request(&mut self) -> Option<Request> {
+        (self.closing && self.is_empty() && self.connection == ConnectionState::Open).then(|| {
+            self.connection = ConnectionState::Closing;
             Request::ClosePublisher
         })
     }
 
-    /// Every batch polled so far is in the socket. Gives whether that settled any.
+    /// Every batch polled so far is in the socket. Returns whether that settled any.
     pub fn handle_written(&mut self) -> bool {
         let settles = !self.acknowledges() && self.sent > 0;
         if settles {
@@ -323,7 +315,7 @@ impl Window {
     /// The connection is gone, for this reason.
     pub fn handle_disconnect(&mut self, reason: &str) {
         let was_open = self.is_open();
-        (self.link, self.sent) = (Link::Down, 0);
+        (self.connection, self.sent) = (ConnectionState::Down, 0);
         if !was_open || self.acknowledges() || self.failure.is_some() {
             return;
         }
@@ -342,7 +334,7 @@ impl Window {
             self.settled -= self.unconfirmed;
             self.failure = Some(self.give_up(cause));
         }
-        self.link = Link::Down;
+        self.connection = ConnectionState::Down;
         Next::HangUp(reason)
     }
 
@@ -365,7 +357,7 @@ impl Window {
         self.sealed.push_back(Sealed { body: body.into(), count, last_id: self.last_id });
     }
 
-    /// Lets go of the oldest batches, and gives the number of their messages.
+    /// Drops the oldest batches, and returns how many messages they held.
     fn settle(&mut self, batches: usize) -> u64 {
         let mut messages = 0;
         for Sealed { body, count, .. } in self.sealed.drain(..batches) {
@@ -379,7 +371,7 @@ impl Window {
         messages
     }
 
-    /// Lets go of everything held.
+    /// Drops every message held, and counts which of them may be in the log.
     fn give_up(&mut self, cause: Error) -> PublishError {
         let mut counts = take(&mut self.sealed).into_iter().map(|it| u64::from(it.count));
         let in_doubt: u64 = counts.by_ref().take(self.in_doubt).sum();

@@ -1,23 +1,24 @@
-//! What each of a worker's replies means for the window.
+//! Applies the worker's replies to the publisher's window: the handshake, acknowledgements and
+//! refusals.
 
 use tp_proto::admin::Watermark;
 use tp_proto::wire::{Code, Refusal, Reply, Tally, Welcome};
 
-use super::{Link, Next, Window};
+use super::{ConnectionState, Next, Window};
 use crate::error::{broken_protocol, refused};
 use crate::{ErrorKind, PublishError};
 
 impl Window {
-    /// Takes what the worker said, from its welcome on.
+    /// Handles one reply from the worker, starting with its welcome.
     pub fn handle_reply(&mut self, reply: Reply) -> Next {
         match reply {
             Reply::Heartbeat(_) => Next::Continue,
-            Reply::Welcome(welcome) if !self.is_open() => self.welcomed(welcome),
-            Reply::Watermarks(more) if !self.is_open() => self.learn(more),
+            Reply::Welcome(welcome) if !self.is_open() => self.handle_welcome(welcome),
+            Reply::Watermarks(more) if !self.is_open() => self.handle_watermarks(more),
             Reply::Opened(tally) if !self.is_open() => self.opened(tally),
             Reply::Ack(tally) if self.is_open() => self.acknowledge(tally),
             Reply::Refused(refusal) => self.refused(refusal),
-            Reply::Closed if self.link == Link::Parting => {
+            Reply::Closed if self.connection == ConnectionState::Closing => {
                 self.unconfirmed = 0;
                 Next::HangUp("the publisher is closed".into())
             }
@@ -25,7 +26,7 @@ impl Window {
         }
     }
 
-    fn welcomed(&mut self, welcome: Welcome) -> Next {
+    fn handle_welcome(&mut self, welcome: Welcome) -> Next {
         if let Some(member) = &mut self.member {
             member.handle_welcome();
             if member.group.reset_at_roll && !welcome.resets_groups {
@@ -36,13 +37,13 @@ impl Window {
         let stream = welcome.stream;
         match self.welcome.replace(welcome) {
             Some(before) if before.stream != stream && self.resume => {
-                self.start_afresh("the stream's log has been replaced by another")
+                self.restart_with_new_id("the stream's log has been replaced by another")
             }
             _ => Next::Continue,
         }
     }
 
-    fn learn(&mut self, more: Vec<Watermark>) -> Next {
+    fn handle_watermarks(&mut self, more: Vec<Watermark>) -> Next {
         match self.member.as_mut().map(|member| member.handle_watermarks(more)) {
             Some(Ok(())) => Next::Continue,
             Some(Err(error)) => self.fail(error),
@@ -52,12 +53,12 @@ impl Window {
 
     fn opened(&mut self, tally: Tally) -> Next {
         if tally.batch < self.tally.batch {
-            return self.start_afresh("the stream's log has gone back to an earlier state");
+            return self.restart_with_new_id("the stream's log has gone back to an earlier state");
         }
         if let Some(member) = &mut self.member {
             member.handle_opened();
         }
-        (self.link, self.resume) = (Link::Open, true);
+        (self.connection, self.resume) = (ConnectionState::Open, true);
         let next = self.acknowledge(tally);
         // Older connections are fenced now, so what the log lacks will not reach it by them.
         self.in_doubt = 0;
@@ -89,7 +90,9 @@ impl Window {
     fn refused(&mut self, refusal: Refusal) -> Next {
         match refusal.code {
             Code::TRY_AGAIN => Next::HangUp(refusal.reason),
-            Code::UNKNOWN_PUBLISHER if self.in_doubt == 0 => self.start_afresh(&refusal.reason),
+            Code::UNKNOWN_PUBLISHER if self.in_doubt == 0 => {
+                self.restart_with_new_id(&refusal.reason)
+            }
             Code::UNKNOWN_PUBLISHER => self.fail(refused(refusal)),
             _ => {
                 if self.is_open() && self.acknowledges() {
@@ -100,8 +103,9 @@ impl Window {
         }
     }
 
-    /// This log has nothing of what is in doubt, so sending that to it repeats nothing.
-    fn start_afresh(&mut self, reason: &str) -> Next {
+    /// This log holds none of the batches in doubt, so resending them under a new id repeats
+    /// nothing.
+    fn restart_with_new_id(&mut self, reason: &str) -> Next {
         if self.tally.batch > 0 {
             let cause = ErrorKind::LogReplaced.because(format_args!(
                 "{reason}, so messages that were acknowledged may be gone; check the end of the \

@@ -1,3 +1,5 @@
+//! Tests of the send window against scripted replies, with no task or socket.
+
 use tp_proto::admin;
 use tp_proto::batch::BatchDecoder;
 use tp_proto::position::{Epoch, StreamId};
@@ -183,9 +185,9 @@ fn without_acknowledgements_only_the_answer_to_a_close_removes_the_doubt() {
     for is_answered in [true, false] {
         let mut window = sending(false, 2);
         window.close();
-        assert_eq!(window.poll_farewell(), None);
+        assert_eq!(window.poll_close_request(), None);
         window.handle_written();
-        assert_eq!(window.poll_farewell(), Some(Request::ClosePublisher));
+        assert_eq!(window.poll_close_request(), Some(Request::ClosePublisher));
         if is_answered {
             window.handle_reply(Reply::Closed);
         }

@@ -1,0 +1,128 @@
+//! Sends admin requests to a stream's worker and waits for the responses, on a connection that
+//! carries nothing else. It retries after a disconnection, unless that could apply a change twice.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+use tp_net::Connection;
+use tp_proto::admin::{AdminRequest, AdminResponse, Watermark};
+use tp_proto::wire::{Reply, Request};
+
+use crate::dialer::{ConnectError, Dialer, read_frame};
+use crate::error::broken_protocol;
+use crate::watermark::append_watermarks;
+use crate::{BoxFuture, Client, Error, ErrorKind};
+
+/// Makes one request at a time.
+///
+/// A call can be cancelled. The connection is then dropped, so that its response is not mistaken
+/// for that of the next request.
+pub(crate) struct AdminConnection {
+    dialer: Dialer,
+    /// How long one request may wait for an absent worker.
+    pub timeout: Option<Duration>,
+    /// A connection with no request outstanding.
+    idle: Option<Connection>,
+}
+
+impl AdminConnection {
+    /// For a stream that is known to exist, so an absent node is waited for.
+    pub fn new(client: Client, stream: String, timeout: Option<Duration>) -> Self {
+        Self { dialer: Dialer::new(client, stream, true), timeout, idle: None }
+    }
+
+    /// Until a worker has answered once, an absent node or an unknown stream is an error.
+    pub fn unverified(client: Client, stream: String) -> Self {
+        Self { dialer: Dialer::new(client, stream, false), timeout: None, idle: None }
+    }
+
+    pub async fn call(&mut self, request: AdminRequest) -> Result<AdminResponse, Error> {
+        Ok(self.call_with_watermarks(request).await?.0)
+    }
+
+    /// Also returns the watermarks that came before the response.
+    pub fn call_with_watermarks(
+        &mut self,
+        request: AdminRequest,
+    ) -> BoxFuture<'_, Result<(AdminResponse, Vec<Watermark>), Error>> {
+        Box::pin(async move {
+            let unknown_outcome = match request {
+                AdminRequest::Roll => Some("the stream rolled; look with `tpo sub --from roll`"),
+                // A second reset would clear what publishers have stored since the first.
+                AdminRequest::ResetGroup { .. } => {
+                    Some("the group was reset; look with `tpo dedup ls`")
+                }
+                _ => None,
+            };
+            let if_gone =
+                matches!(request, AdminRequest::RemoveName(_)).then_some(AdminResponse::Done);
+            if unknown_outcome.is_some() || if_gone.is_some() {
+                // A connection that died while idle would make the outcome unknown for no reason.
+                self.idle = None;
+            }
+            let (request, mut away_since) = (Request::Admin(request), None);
+            let mut after_loss = None;
+            loop {
+                let mut connection = match self.idle.take() {
+                    Some(connection) => connection,
+                    None => self.connect(*away_since.get_or_insert_with(Instant::now)).await?,
+                };
+                match exchange(&mut connection, &request).await {
+                    Ok(response) => {
+                        self.idle = Some(connection);
+                        return Ok(response);
+                    }
+                    Err(ConnectError::Retryable(reason))
+                        if let Some(unknown_outcome) = unknown_outcome =>
+                    {
+                        return Err(ErrorKind::OutcomeUnknown.because(format_args!("the connection broke ({reason}), so it is unknown whether {unknown_outcome} before you ask again")));
+                    }
+                    // The attempt whose response was lost may be what removed it.
+                    Err(ConnectError::Fatal(error)) if error.kind() == ErrorKind::NotFound => {
+                        return after_loss.map(|response| (response, Vec::new())).ok_or(error);
+                    }
+                    Err(error) => self.dialer.handle_error(error)?,
+                }
+                after_loss.clone_from(&if_gone);
+            }
+        })
+    }
+
+    async fn connect(&mut self, since: Instant) -> Result<Connection, Error> {
+        let bound = self.timeout.and_then(|limit| Some((limit, since.checked_add(limit)?)));
+        let Some((limit, deadline)) = bound else { return self.dial().await };
+        let dialled = timeout_at(deadline, self.dial()).await;
+        dialled.unwrap_or_else(|_| Err(self.dialer.timed_out(limit)))
+    }
+
+    /// The request is sent only after the welcome, so a failure here is known to have changed
+    /// nothing.
+    async fn dial(&mut self) -> Result<Connection, Error> {
+        loop {
+            match self.dialer.dial(None).await {
+                Ok(worker) => return Ok(worker.connection),
+                Err(error) => self.dialer.handle_error(error)?,
+            }
+        }
+    }
+}
+
+async fn exchange(
+    connection: &mut Connection,
+    request: &Request,
+) -> Result<(AdminResponse, Vec<Watermark>), ConnectError> {
+    connection.writer.send(request).await?;
+    connection.reader.reset_idle_timer();
+    let mut watermarks = Vec::new();
+    loop {
+        match read_frame(&mut connection.reader).await?.message()? {
+            Reply::Heartbeat(_) => {}
+            Reply::Watermarks(more) => {
+                append_watermarks(&mut watermarks, more).map_err(ConnectError::Fatal)?
+            }
+            Reply::Admin(response) => return Ok((response, watermarks)),
+            Reply::Refused(refusal) => return Err(refusal.into()),
+            _ => return Err(ConnectError::Fatal(broken_protocol("a reply came out of turn"))),
+        }
+    }
+}
