@@ -46,7 +46,7 @@ impl AdminConnection {
         request: AdminRequest,
     ) -> BoxFuture<'_, Result<(AdminResponse, Vec<Watermark>), Error>> {
         Box::pin(async move {
-            let unknown_outcome = match request {
+            let unknown = match request {
                 AdminRequest::Roll => Some("the stream rolled; look with `tpo sub --from roll`"),
                 // A second reset would clear what publishers have stored since the first.
                 AdminRequest::ResetGroup { .. } => {
@@ -56,7 +56,7 @@ impl AdminConnection {
             };
             let if_gone =
                 matches!(request, AdminRequest::RemoveName(_)).then_some(AdminResponse::Done);
-            if unknown_outcome.is_some() || if_gone.is_some() {
+            if unknown.is_some() || if_gone.is_some() {
                 // A connection that died while idle would make the outcome unknown for no reason.
                 self.idle = None;
             }
@@ -72,10 +72,8 @@ impl AdminConnection {
                         self.idle = Some(connection);
                         return Ok(response);
                     }
-                    Err(ConnectError::Retryable(reason))
-                        if let Some(unknown_outcome) = unknown_outcome =>
-                    {
-                        return Err(ErrorKind::OutcomeUnknown.because(format_args!("the connection broke ({reason}), so it is unknown whether {unknown_outcome} before you ask again")));
+                    Err(ConnectError::Retryable(reason)) if let Some(unknown) = unknown => {
+                        return Err(ErrorKind::OutcomeUnknown.because(format_args!("the connection broke ({reason}), so it is unknown whether {unknown} before you ask again")));
                     }
                     // The attempt whose response was lost may be what removed it.
                     Err(ConnectError::Fatal(error)) if error.kind() == ErrorKind::NotFound => {

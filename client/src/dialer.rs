@@ -117,7 +117,7 @@ pub(crate) struct Dialer {
     /// Whether the warning that discovery no longer knows the target has been logged.
     has_warned: bool,
     /// Where the server was at the last successful handshake.
-    last_location: Option<Location>,
+    last_seen: Option<Location>,
 }
 
 impl Dialer {
@@ -138,7 +138,7 @@ impl Dialer {
             backoff: Duration::ZERO,
             connected_at: None,
             last_error,
-            last_location: None,
+            last_seen: None,
             has_warned: false,
         }
     }
@@ -178,7 +178,7 @@ impl Dialer {
         let result = self.handshake(&endpoint, request, welcome).await;
         let (connection, welcome) = result.map_err(|error| self.with_endpoint(&endpoint, error))?;
         (self.waits_for_node, self.connected_at) = (true, Some(Instant::now()));
-        (self.last_location, self.has_warned) = (Some((endpoint, log_path.clone())), false);
+        (self.last_seen, self.has_warned) = (Some((endpoint, log_path.clone())), false);
         Ok((connection, welcome, log_path))
     }
 
@@ -213,9 +213,7 @@ impl Dialer {
                 Err(error @ (ResolveError::UnknownStream { .. } | ResolveError::NoBus { .. }))
                     if self.waits_for_node =>
                 {
-                    if self.last_location.is_some()
-                        && !std::mem::replace(&mut self.has_warned, true)
-                    {
+                    if self.last_seen.is_some() && !std::mem::replace(&mut self.has_warned, true) {
                         let what = match self.target {
                             Target::Stream(_) => "stream",
                             Target::Bus => "bus",
@@ -225,7 +223,7 @@ impl Dialer {
                         );
                     }
                     return self
-                        .last_location
+                        .last_seen
                         .clone()
                         .ok_or_else(|| ConnectError::Retryable(error.to_string()));
                 }

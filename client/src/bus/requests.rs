@@ -113,12 +113,8 @@ impl Requests {
                     waiting.push(Event::Loss(Loss::local(LossCause::SlowConsumer, Some(1))), 0);
                 } else {
                     self.bytes += size;
-                    let message = Message {
-                        batch: batch.clone(),
-                        slot,
-                        reply: bus_batch.reply(),
-                        ledger: None,
-                    };
+                    let (batch, reply) = (batch.clone(), bus_batch.reply());
+                    let message = Message { batch, slot, reply, ledger: None };
                     // What is counted must be in proportion to what is kept alive.
                     let copy = (frame_bytes > 4 * size).then(|| copy_out(&message)).flatten();
                     waiting.push(Event::Message(copy.unwrap_or(message)), size);

@@ -116,11 +116,8 @@ impl PublisherBuilder {
         Box::pin(async move {
             let (origin, mut task) = self.build(false)?;
             let connection = task.connect().await?;
-            Ok(Publisher {
-                shared: task.shared.clone(),
-                origin,
-                task: tokio::spawn(task.run(Some(connection))),
-            })
+            let shared = task.shared.clone();
+            Ok(Publisher { shared, origin, task: tokio::spawn(task.run(Some(connection))) })
         })
     }
 

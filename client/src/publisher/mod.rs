@@ -80,11 +80,8 @@ impl Publisher {
     ) -> Result<(), PublishError> {
         let payload = payload.into();
         push_now(|| self.push(topic, payload, &header))?.then_some(()).ok_or_else(|| {
-            PublishError::single(
-                ErrorKind::Full.because(
-                    "the publisher's buffer is full; try again later, or raise buffer_bytes",
-                ),
-            )
+            let advice = "the publisher's buffer is full; try again later, or raise buffer_bytes";
+            PublishError::single(ErrorKind::Full.because(advice))
         })
     }
 

@@ -180,12 +180,8 @@ impl SubscriberBuilder {
             }
             let (stream, epoch) = (worker.welcome.stream, worker.welcome.epoch);
             let bookmark = Bookmark { stream, epoch, cursor: task.tracker.cursor() };
-            let reader = EventReader::new(
-                start,
-                bookmark,
-                first_item,
-                task.lag_report.borrow().consumed.clone(),
-            );
+            let consumed = task.lag_report.borrow().consumed.clone();
+            let reader = EventReader::new(start, bookmark, first_item, consumed);
             let (mut tasks, is_connected) = (JoinSet::new(), task.is_connected.subscribe());
             tasks.spawn(task.run(worker));
             let committer = self.name.map(|name| {

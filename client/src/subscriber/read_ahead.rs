@@ -196,7 +196,7 @@ impl ReadAhead {
                 None => read_frame(reader).await?,
                 Some(republished) => tokio::select! {
                     frame = read_frame(reader) => frame?,
-                    republished_record = republished.next() => match self.take_republished(republished_record).await? {
+                    record = republished.next() => match self.take_republished(record).await? {
                         true => return Ok(CloseReason::Moved),
                         false => continue,
                     },
@@ -226,13 +226,9 @@ impl ReadAhead {
     }
 
     /// Returns whether the subscriber has switched to the bus or back.
-    async fn take_republished(
-        &mut self,
-        republished_record: Republished,
-    ) -> Result<bool, ConnectError> {
+    async fn take_republished(&mut self, record: Republished) -> Result<bool, ConnectError> {
         let Some(bookmark) = self.tracker.bookmark() else { return Ok(false) };
-        let Decision { take, has_moved } =
-            self.switch.handle_republished(bookmark, republished_record, now());
+        let Decision { take, has_moved } = self.switch.handle_republished(bookmark, record, now());
         self.take_records(take.into_iter().collect()).await?;
         Ok(has_moved)
     }

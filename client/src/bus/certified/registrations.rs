@@ -28,7 +28,7 @@ pub(super) struct Registered {
     stored: u64,
     /// It is told that it is registered only once this is synced.
     pub since: Ticket,
-    pub last_heard: Option<Duration>,
+    pub heard_at: Option<Duration>,
     /// Only its latest request is answered.
     pub request: Option<RetransmitRequest>,
 }
@@ -41,7 +41,7 @@ pub(super) struct Registrations {
 
 impl Registered {
     fn new(next: u64, since: Ticket) -> Self {
-        Self { next, stored: next, since, last_heard: None, request: None }
+        Self { next, stored: next, since, heard_at: None, request: None }
     }
 }
 
@@ -105,7 +105,7 @@ impl Registrations {
                 listener: name.clone(),
                 next: it.next,
                 messages: end.saturating_sub(it.next + expired),
-                is_present: it.last_heard.is_some_and(|last_heard| now < last_heard + AWAY_TIME),
+                is_present: it.heard_at.is_some_and(|heard_at| now < heard_at + AWAY_TIME),
             }
         };
         self.listeners.iter().map(debt).collect()

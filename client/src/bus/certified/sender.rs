@@ -76,27 +76,19 @@ impl SenderBuilder {
 
     fn connect_boxed(self) -> BoxFuture<'static, Result<Sender, Error>> {
         Box::pin(async move {
+            let Self { bus, name, ledger, limit_bytes, time_limit, listeners } = self;
             let participant = |role, name| Participant::new(role, name).map_err(invalid);
-            self.listeners
-                .iter()
-                .try_for_each(|name| participant(Role::Listener, name).map(drop))?;
-            let (participant, options) =
-                (participant(Role::Sender, &self.name)?, self.bus.connect_options(Vec::new())?);
-            let default = if self.ledger.is_some() { DISK_LIMIT_BYTES } else { MEMORY_LIMIT_BYTES };
-            let (ledger, disk) =
-                open_ledger::open(self.ledger, &participant, self.limit_bytes.unwrap_or(default))
-                    .await?;
+            listeners.iter().try_for_each(|name| participant(Role::Listener, name).map(drop))?;
+            let participant = participant(Role::Sender, &name)?;
+            let options = bus.connect_options(Vec::new())?;
+            let default = if ledger.is_some() { DISK_LIMIT_BYTES } else { MEMORY_LIMIT_BYTES };
+            let limit_bytes = limit_bytes.unwrap_or(default);
+            let (ledger, disk) = open_ledger::open(ledger, &participant, limit_bytes).await?;
             let now = tp_log::Now { wall: Timestamp::now(), uptime: Duration::ZERO };
-            let driver = Driver::open(
-                Sending::new(participant, ledger, random_id()?, now),
-                Some(disk),
-                options,
-            )
-            .await?;
-            let sender = Sender { driver, time_limit: self.time_limit };
-            self.listeners
-                .iter()
-                .try_for_each(|name| sender.driver.call(|it| it.add_listener(name)))?;
+            let state = Sending::new(participant, ledger, random_id()?, now);
+            let driver = Driver::open(state, Some(disk), options).await?;
+            let sender = Sender { driver, time_limit };
+            listeners.iter().try_for_each(|name| sender.driver.call(|it| it.add_listener(name)))?;
             sender.flush().await?;
             Ok(sender)
         })

@@ -72,7 +72,7 @@ impl Delivered {
 pub(super) struct Session {
     /// Where the sender was last heard from, while that works.
     pub inbox: Option<Inbox>,
-    pub last_heard: Duration,
+    pub heard_at: Duration,
     pub is_registered: bool,
     /// Whether the sender has said that it holds messages for this listener.
     pub is_invited: bool,
@@ -81,7 +81,7 @@ pub(super) struct Session {
     /// Whether its last request included `seen`, and whether the application has been told of a
     /// loss.
     pub has_offered: bool,
-    pub has_reported_loss: bool,
+    pub has_warned: bool,
     /// The first number that it has not accepted, or 0 if it does not know where to start.
     pub next: u64,
     /// The last number that it has accepted and whose epoch it was told, with that epoch.
@@ -89,7 +89,7 @@ pub(super) struct Session {
     /// The number after the last that it has heard of.
     pub end: u64,
     /// Batches that cannot be accepted yet, by first number.
-    pub out_of_order: BTreeMap<u64, ReceivedBatch>,
+    pub pending: BTreeMap<u64, ReceivedBatch>,
     pub progress: Delivered,
     /// The confirmation that the log has been given, and that it has synced.
     pub stored: u64,
@@ -113,7 +113,7 @@ impl Session {
     /// `confirmed` is what the listener's ledger says, or 0. Serials must not be an earlier run's.
     pub fn new(confirmed: u64, stamp: Option<Stamp>, serial: u64, now: Duration) -> Self {
         Self {
-            last_heard: now,
+            heard_at: now,
             next: confirmed,
             stamp,
             progress: Delivered { taken: confirmed, given: 0, acknowledged: confirmed },
@@ -152,7 +152,7 @@ impl Session {
         let is_lacking =
             if self.is_registered { has_room && self.next < self.end } else { self.is_engaged() };
         // A sender that is away says when it is back.
-        is_lacking && now < self.last_heard + AWAY_TIME
+        is_lacking && now < self.heard_at + AWAY_TIME
     }
 
     pub fn deadline(&self, has_room: bool, now: Duration) -> Option<Duration> {

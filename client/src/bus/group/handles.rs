@@ -78,12 +78,8 @@ impl GroupBuilder {
 
     fn join_boxed(self) -> BoxFuture<'static, Result<Member, Error>> {
         Box::pin(async move {
-            let membership = Membership::new(
-                self.participant(Role::Member)?,
-                self.terms,
-                self.bus.label(),
-                random_id()?.max(1),
-            );
+            let (participant, id) = (self.participant(Role::Member)?, random_id()?.max(1));
+            let membership = Membership::new(participant, self.terms, self.bus.label(), id);
             Ok(Member(Driver::open(membership, None, self.bus.connect_options(Vec::new())?).await?))
         })
     }
@@ -95,10 +91,8 @@ impl GroupBuilder {
 
     fn monitor_boxed(self) -> BoxFuture<'static, Result<Monitor, Error>> {
         Box::pin(async move {
-            let state = Watching::new(
-                self.participant(Role::Monitor)?,
-                self.terms.preparation.min(LONGEST_INTERVAL),
-            );
+            let listen_time = self.terms.preparation.min(LONGEST_INTERVAL);
+            let state = Watching::new(self.participant(Role::Monitor)?, listen_time);
             Ok(Monitor(Driver::open(state, None, self.bus.connect_options(Vec::new())?).await?))
         })
     }

@@ -238,12 +238,10 @@ impl Machine for Membership {
     }
 
     fn last_words(&self) -> Option<Vec<u8>> {
-        let mut message = Vec::new();
-        wire::encode_into(
-            &MemberMessage { member_state: MemberState::Left, ..self.own.clone() },
-            &mut message,
-        );
-        Some(message)
+        let left = MemberMessage { member_state: MemberState::Left, ..self.own.clone() };
+        let mut bytes = Vec::new();
+        wire::encode_into(&left, &mut bytes);
+        Some(bytes)
     }
 
     fn handle_connected(&mut self, _: &[String], now: Now) {

@@ -82,11 +82,8 @@ impl Machine for Watching {
     }
 
     fn deadline(&self) -> Option<Duration> {
-        self.ready
-            .filter(|&ready| ready > self.now)
-            .into_iter()
-            .chain(self.table.deadline(self.now))
-            .min()
+        let ready = self.ready.filter(|&ready| ready > self.now);
+        ready.into_iter().chain(self.table.deadline(self.now)).min()
     }
 
     fn poll_bus_batch(&mut self) -> Option<BusBatch> {

@@ -120,12 +120,8 @@ impl Listening {
                         if let Some(session) = self.sessions.get_mut(key) {
                             session.progress.given = numbers.start;
                         }
-                        let message = Message {
-                            batch: batch.clone(),
-                            slot,
-                            reply: None,
-                            ledger: Some(key.0),
-                        };
+                        let (batch, ledger) = (batch.clone(), Some(key.0));
+                        let message = Message { batch, slot, reply: None, ledger };
                         return Some(Ok(Event::Message(message)));
                     }
                     // Nothing is left of it, so all of its numbers have been taken.

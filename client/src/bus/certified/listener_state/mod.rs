@@ -42,7 +42,7 @@ pub struct Listening {
     is_explicit: bool,
     sessions: BTreeMap<SenderKey, Session>,
     /// The memory in all of their out-of-order batches.
-    out_of_order_bytes: usize,
+    pending_bytes: usize,
     queue: DeliveryQueue,
     /// What the last store covers, until it is synced.
     storing: Option<Ticket>,
@@ -71,7 +71,7 @@ impl Listening {
             ledger,
             is_explicit,
             sessions: BTreeMap::new(),
-            out_of_order_bytes: 0,
+            pending_bytes: 0,
             queue: DeliveryQueue::default(),
             storing: None,
             next_store: Duration::ZERO,
@@ -202,10 +202,8 @@ impl Listening {
     /// Reports a loss for messages that it saw, whose sender has not answered its registration.
     fn report_unanswered(&mut self) {
         for ((_, name), it) in &mut self.sessions {
-            if it.seen.is_some_and(|(_, when)| self.now >= when + AWAY_TIME)
-                && !it.has_reported_loss
-            {
-                it.has_reported_loss = true;
+            if it.seen.is_some_and(|(_, when)| self.now >= when + AWAY_TIME) && !it.has_warned {
+                it.has_warned = true;
                 self.queue.push_notice(Event::Loss(unregistered_loss(name, None)));
             }
         }
@@ -274,7 +272,7 @@ impl Machine for Listening {
         let keys = self
             .sessions
             .iter()
-            .filter(|(_, it)| !it.out_of_order.is_empty())
+            .filter(|(_, it)| !it.pending.is_empty())
             .map(|(key, _)| key.clone());
         keys.collect::<Vec<_>>().iter().for_each(|key| self.accept(key));
         self.report_unanswered();

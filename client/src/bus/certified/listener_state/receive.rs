@@ -16,7 +16,7 @@ use crate::bus::certified::session::{ReceivedBatch, Session};
 use crate::bus::state_machine::ControlMessage;
 
 /// Past this, batches that arrived out of order are dropped, and requested again later.
-const OUT_OF_ORDER_BYTES: usize = 8 << 20;
+const PENDING_BYTES: usize = 8 << 20;
 
 /// When there are this many senders, one that has been silent for so long makes way for a new one.
 const MAX_SESSIONS: usize = 1024;
@@ -45,7 +45,7 @@ impl Listening {
             self.open_session(&key);
         }
         let Some(session) = self.sessions.get_mut(&key) else { return };
-        (session.inbox, session.last_heard) = (bus_batch.reply().or(session.inbox), self.now);
+        (session.inbox, session.heard_at) = (bus_batch.reply().or(session.inbox), self.now);
         match body {
             SenderMessageBody::Carried { first, end, epoch, before } => {
                 let batch = Some(bus_batch.bytes().slice_ref(bus_batch.batch()));
@@ -59,12 +59,10 @@ impl Listening {
                 // A daemon that filters a retransmission drops its address, but keeps its sender's.
                 self.handle_received(&key, first, received, bus_batch.reply().is_some());
             }
-            SenderMessageBody::Expired { first, end, epoch } => self.handle_received(
-                &key,
-                first,
-                ReceivedBatch { end, batch: None, epoch, before: None },
-                true,
-            ),
+            SenderMessageBody::Expired { first, end, epoch } => {
+                let expired = ReceivedBatch { end, batch: None, epoch, before: None };
+                self.handle_received(&key, first, expired, true);
+            }
             SenderMessageBody::Answer { serial, start, end } => {
                 session.end = session.end.max(end);
                 if serial == session.serial {
@@ -75,7 +73,7 @@ impl Listening {
                 session.end = session.end.max(end);
                 // It may have lost the last confirmation, or forgotten it in a crash. If it has less
                 // than was confirmed, the beat is late or its ledger is an old copy.
-                if is_invited || (end < session.synced && !session.has_reported_loss) {
+                if is_invited || (end < session.synced && !session.has_warned) {
                     (session.is_invited, session.reported) = (!session.is_registered, 0);
                 }
             }
@@ -88,19 +86,13 @@ impl Listening {
         }
         if self.sessions.len() >= MAX_SESSIONS {
             let is_idle =
-                |it: &Session| self.now >= it.last_heard + IDLE_TIME && it.synced >= it.next;
-            let idle = self
-                .sessions
-                .iter()
-                .filter(|(_, it)| is_idle(it))
-                .min_by_key(|(_, it)| it.last_heard);
-            let Some(gone) =
-                idle.map(|(key, _)| key.clone()).and_then(|it| self.sessions.remove(&it))
-            else {
+                |it: &Session| self.now >= it.heard_at + IDLE_TIME && it.synced >= it.next;
+            let idle = self.sessions.iter().filter(|(_, it)| is_idle(it));
+            let oldest = idle.min_by_key(|(_, it)| it.heard_at).map(|(key, _)| key.clone());
+            let Some(gone) = oldest.and_then(|key| self.sessions.remove(&key)) else {
                 return self.queue.push_notice(Event::Loss(unregistered_loss(&key.1, None)));
             };
-            self.out_of_order_bytes -=
-                gone.out_of_order.values().map(ReceivedBatch::bytes).sum::<usize>();
+            self.pending_bytes -= gone.pending.values().map(ReceivedBatch::bytes).sum::<usize>();
         }
         let (log, name) = (&self.ledger.log, sender_key(&key.1, key.0));
         let confirmed = log.committed_at(&name).map_or(0, |cursor| cursor.next.get());
@@ -117,7 +109,7 @@ impl Listening {
                 std::mem::take(&mut session.has_offered) && session.seen.take().is_some();
             // The next messages of an old copy will be taken for repeats.
             let is_rewound =
-                end < session.synced && !std::mem::replace(&mut session.has_reported_loss, true);
+                end < session.synced && !std::mem::replace(&mut session.has_warned, true);
             // A listener that has been removed registers again, and so learns what it has missed.
             if std::mem::take(&mut session.is_registered) && end >= session.synced {
                 session.seen = Some((session.synced, self.now));
@@ -129,8 +121,7 @@ impl Listening {
         };
         let seen = session.seen.take().map(|(first, _)| first);
         let wanted = Some(session.next).filter(|&next| next > 0).or(seen).unwrap_or(start);
-        (session.is_registered, session.is_invited, session.has_reported_loss) =
-            (true, false, false);
+        (session.is_registered, session.is_invited, session.has_warned) = (true, false, false);
         if start > session.next {
             let loss = (start > wanted)
                 .then(|| Event::Loss(unregistered_loss(&key.1, Some(start - wanted))));
@@ -155,18 +146,17 @@ impl Listening {
         if is_answer {
             session.handle_progress(self.now);
         }
-        self.out_of_order_bytes += received.bytes();
-        self.out_of_order_bytes -=
-            session.out_of_order.insert(first, received).map_or(0, |it| it.bytes());
+        self.pending_bytes += received.bytes();
+        self.pending_bytes -= session.pending.insert(first, received).map_or(0, |it| it.bytes());
         self.accept(key);
         // The newest are kept, so that catching up ends in them.
-        while self.out_of_order_bytes > OUT_OF_ORDER_BYTES {
-            let sizes = self.sessions.values_mut().map(|it| &mut it.out_of_order);
+        while self.pending_bytes > PENDING_BYTES {
+            let sizes = self.sessions.values_mut().map(|it| &mut it.pending);
             let Some((_, received)) = sizes.max_by_key(|it| it.len()).and_then(|it| it.pop_first())
             else {
                 break;
             };
-            self.out_of_order_bytes -= received.bytes();
+            self.pending_bytes -= received.bytes();
         }
     }
 
@@ -177,10 +167,10 @@ impl Listening {
         };
         while self.queue.has_room()
             && let Some(entry) =
-                session.out_of_order.first_entry().filter(|it| *it.key() <= session.next)
+                session.pending.first_entry().filter(|it| *it.key() <= session.next)
         {
             let (first, received) = entry.remove_entry();
-            self.out_of_order_bytes -= received.bytes();
+            self.pending_bytes -= received.bytes();
             // A batch from another history is dropped. Requesting it again shows the sender this
             // listener's stamp, which makes that sender stop.
             if received.end <= session.next || received.contradicts(first, session.stamp) {

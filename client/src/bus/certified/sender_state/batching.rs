@@ -100,14 +100,8 @@ impl Sending {
         }
         let Order { encoding, payload, time, deadline, .. } = *order;
         let OpenBatch { builder, deadlines, next, .. } = &mut self.open;
-        let entry = Entry {
-            topic,
-            origin: self.participant.name.as_bytes(),
-            id: *next,
-            time,
-            encoding,
-            payload,
-        };
+        let origin = self.participant.name.as_bytes();
+        let entry = Entry { topic, origin, id: *next, time, encoding, payload };
         builder.push(&entry).map_err(invalid)?;
         *next += 1;
         *deadlines =

@@ -44,7 +44,7 @@ impl Sending {
             }
         } else if role == Role::Listener && !self.is_closing {
             let next = self.registrations.listeners.get_mut(name).map(|it| {
-                it.last_heard = Some(self.now.uptime);
+                it.heard_at = Some(self.now.uptime);
                 it.next
             });
             match wire::decode(body) {
@@ -88,8 +88,7 @@ impl Sending {
             return self
                 .send_control(Some(inbox), SenderMessageBody::Answer { serial, start: None, end });
         };
-        (listener.next, listener.last_heard) =
-            (listener.next.max(confirmed), Some(self.now.uptime));
+        (listener.next, listener.heard_at) = (listener.next.max(confirmed), Some(self.now.uptime));
         if is_asking {
             listener.request = Some(RetransmitRequest { inbox, serial, from });
         }
@@ -115,10 +114,8 @@ impl Sending {
                 let from = self.deadlines.first_live(first).min(end);
                 if from > first {
                     let epoch = self.ledger.log.epoch_of(from - 1);
-                    self.send_control(
-                        Some(request.inbox),
-                        SenderMessageBody::Expired { first, end: from, epoch },
-                    );
+                    let expired = SenderMessageBody::Expired { first, end: from, epoch };
+                    self.send_control(Some(request.inbox), expired);
                 }
                 if from < end {
                     let until =
