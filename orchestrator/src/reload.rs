@@ -1,11 +1,12 @@
-//! What a new `ems.yaml` changes in a running node.
+//! Compares a reloaded `ems.yaml` with the settings in effect, decides which changes a running node
+//! can apply, and describes them for `tpo reload`.
 
 use std::fmt;
 
 use tp_net::access::Security;
 
-use crate::config::{RoutesConfig, SETTINGS};
-use crate::{BusConfig, Config, StreamConfig};
+use crate::config::RoutesConfig;
+use crate::{BusConfig, Config};
 
 /// The difference between the settings in effect and those of a file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -13,13 +14,13 @@ pub struct Changes {
     pub added: Vec<String>,
     pub removed: Vec<String>,
     /// Each stream that needs a new worker, and the keys that differ.
-    pub changed: Vec<(String, Vec<&'static str>)>,
+    pub changed: Vec<(String, Vec<String>)>,
     /// Each stream whose `capture` or `republish` differs, which its worker never learns.
-    pub rebridged: Vec<(String, Vec<&'static str>)>,
-    /// What starts, stops or replaces the daemon.
+    pub rebridged: Vec<(String, Vec<String>)>,
+    /// A change that starts, stops or replaces the daemon.
     pub bus: Option<BusChange>,
-    /// What a running daemon takes up.
-    pub routes: Vec<RouteChange>,
+    /// A line for each change to routes, which a running daemon applies with no restart.
+    pub routes: Vec<String>,
     /// What differs in security, and is applied with no restart.
     pub security: Vec<&'static str>,
     /// Top-level keys that differ, and keep their old values until the node is restarted.
@@ -35,17 +36,7 @@ pub enum BusChange {
     Added,
     Removed,
     /// With the keys that differ.
-    Changed(Vec<&'static str>),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum RouteChange {
-    /// These three give a neighbour's address.
-    Added(String),
-    Removed(String),
-    Changed(String, Vec<&'static str>),
-    /// The keys that differ for callers that are none of the neighbours.
-    Callers(Vec<&'static str>),
+    Changed(Vec<String>),
 }
 
 const BUS_CHANGE: &str = "the change to bus";
@@ -78,8 +69,9 @@ impl Changes {
                 continue;
             };
             let named = |keys: Vec<_>| (!keys.is_empty()).then(|| (stream.name.clone(), keys));
-            changes.changed.extend(named(differences(before, stream)));
-            changes.rebridged.extend(named(before.bridging.differences(&stream.bridging)));
+            changes.changed.extend(named(before.differences(stream)));
+            let keys = before.bridging.differences(&stream.bridging);
+            changes.rebridged.extend(named(keys.into_iter().map(str::to_owned).collect()));
         }
         let gone = old.streams.iter().filter(|stream| new.stream(&stream.name).is_none());
         changes.removed = gone.map(|stream| stream.name.clone()).collect();
@@ -121,41 +113,26 @@ fn bus_must_wait(old: &Config, new: &Config, security: &Security) -> bool {
     })
 }
 
-fn route_changes(old: &RoutesConfig, new: &RoutesConfig) -> Vec<RouteChange> {
-    let mut changes = Vec::new();
-    for neighbour in &new.neighbours {
-        let address = neighbour.address.clone();
-        match old.neighbour(&address).map(|before| before.differences(neighbour)) {
-            None => changes.push(RouteChange::Added(address)),
-            Some(keys) if keys.is_empty() => {}
-            Some(keys) => changes.push(RouteChange::Changed(address, keys)),
-        }
-    }
+fn route_changes(old: &RoutesConfig, new: &RoutesConfig) -> Vec<String> {
+    let changed = |what: &str, keys: Vec<String>| {
+        (!keys.is_empty()).then(|| format!("changed {what}: {}", keys.join(", ")))
+    };
+    let kept = new.neighbours.iter().filter_map(|it| match old.neighbour(&it.address) {
+        Some(before) => changed(&format!("neighbour {}", it.address), before.differences(it)),
+        None => Some(format!("added neighbour {}", it.address)),
+    });
     let gone = old.neighbours.iter().filter(|it| new.neighbour(&it.address).is_none());
-    changes.extend(gone.map(|it| RouteChange::Removed(it.address.clone())));
-    let keys = old.caller_differences(new);
-    changes.extend((!keys.is_empty()).then_some(RouteChange::Callers(keys)));
-    changes
+    let gone = gone.map(|it| format!("removed neighbour {}", it.address));
+    kept.chain(gone).chain(changed("routes", old.caller_differences(new))).collect()
 }
 
 /// A reload never takes TLS or signing in away, because the listeners stay where they are, and may
-/// be beyond loopback only on the strength of those. Nor does it add TLS under open connections.
+/// be beyond loopback only because of those. Nor does it add TLS under open connections.
 fn security_after(old: &Security, new: &Security) -> Security {
     Security {
         tls: old.tls.as_ref().map(|old| new.tls.as_ref().unwrap_or(old).clone()),
         users: new.users.clone().or_else(|| old.users.clone()),
     }
-}
-
-fn differences(old: &StreamConfig, new: &StreamConfig) -> Vec<&'static str> {
-    let differ = SETTINGS.iter().filter(|it| (it.show)(&old.settings) != (it.show)(&new.settings));
-    let is_moved =
-        old.replication.as_ref().zip(new.replication.as_ref()).is_some_and(|(old, new)| old != new);
-    [(old.port != new.port).then_some("port"), is_moved.then_some("jetstream")]
-        .into_iter()
-        .flatten()
-        .chain(differ.map(|it| it.key))
-        .collect()
 }
 
 /// One line for each change.
@@ -179,16 +156,7 @@ impl fmt::Display for Changes {
             Some(BusChange::Changed(keys)) => writeln!(f, "changed the bus: {}", keys.join(", "))?,
             None => {}
         }
-        for change in &self.routes {
-            match change {
-                RouteChange::Added(address) => writeln!(f, "added neighbour {address}")?,
-                RouteChange::Removed(address) => writeln!(f, "removed neighbour {address}")?,
-                RouteChange::Changed(address, keys) => {
-                    writeln!(f, "changed neighbour {address}: {}", keys.join(", "))?
-                }
-                RouteChange::Callers(keys) => writeln!(f, "changed routes: {}", keys.join(", "))?,
-            }
-        }
+        self.routes.iter().try_for_each(|change| writeln!(f, "{change}"))?;
         for what in &self.security {
             writeln!(f, "changed {what}")?;
         }

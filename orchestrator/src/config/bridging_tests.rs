@@ -1,3 +1,5 @@
+//! Tests the `capture` and `republish` keys of `ems.yaml`.
+
 use super::fixture::Folder;
 use super::tests::{assert_refused, parse};
 use crate::reload::Changes;

@@ -1,4 +1,4 @@
-//! The `bus` key.
+//! Reads and prints the `bus` key of `ems.yaml`, which configures the node's bus daemon.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -9,14 +9,24 @@ use tp_runtime::config::bus::{
     BusNetwork, BusSettings, DEFAULT_PORT, RELIABILITY_BYTES_RANGE, RELIABILITY_RANGE,
 };
 
-use super::network::{self, Network};
+use super::network::{self, Network, used_twice};
 use super::routes::{self, RoutesConfig};
-use super::section::{Problem, Section};
-use super::values::{self, show_duration, show_size};
-use super::{StreamConfig, scalar};
+use super::section::{Error, Section};
+use super::serde_keys::{self, keys, scalar};
+use super::streams::StreamConfig;
+use super::values::{self, show_duration, show_size, size};
+use super::yaml::quote;
 
-const KEYS: &[&str] =
-    &["listen", "service", "network", "ttl", "reliability", "reliabilityBytes", "routes"];
+keys! {
+    mod bus_keys for BusSettings {
+        service: u16 = scalar(service) => |it| it.to_string();
+        network: Option<BusNetwork> = scalar(|it| it.parse::<BusNetwork>().map(Some))
+            => |it| it.map(quote).unwrap_or_default();
+        ttl: u8 = scalar(ttl) => |it| it.to_string();
+        reliability: Duration = scalar(reliability) => show_duration;
+        reliability_bytes: u64 = scalar(|it| size(it, RELIABILITY_BYTES_RANGE)) => show_size;
+    }
+}
 
 /// The bus of a node.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -33,19 +43,13 @@ impl BusConfig {
         self.listen.unwrap_or(SocketAddr::new(host, DEFAULT_PORT))
     }
 
-    /// The keys whose values differ, of those that only a new daemon takes up.
-    pub fn differences(&self, other: &Self) -> Vec<&'static str> {
-        let (ours, theirs) = (&self.settings, &other.settings);
-        let keys = [
-            ("listen", self.listen != other.listen),
-            ("service", ours.service != theirs.service),
-            ("network", ours.network != theirs.network),
-            ("ttl", ours.ttl != theirs.ttl),
-            ("reliability", ours.reliability != theirs.reliability),
-            ("reliabilityBytes", ours.reliability_bytes != theirs.reliability_bytes),
-            ("routes.listen", self.routes.listen != other.routes.listen),
-        ];
-        keys.into_iter().filter(|it| it.1).map(|it| it.0).collect()
+    /// The keys whose values differ, of those that take a new daemon to apply.
+    pub fn differences(&self, other: &Self) -> Vec<String> {
+        let show = bus_keys::show;
+        let mut keys = Vec::from_iter((self.listen != other.listen).then(|| "listen".to_owned()));
+        keys.extend(serde_keys::differences(show(&self.settings), show(&other.settings)));
+        keys.extend((self.routes.listen != other.routes.listen).then(|| "routes.listen".into()));
+        keys
     }
 }
 
@@ -54,34 +58,27 @@ pub fn read(
     folder: &Path,
     network: &Network,
     streams: &[StreamConfig],
-) -> Result<Option<BusConfig>, Problem> {
+) -> Result<Option<BusConfig>, Error> {
     let Some(entry) = top.entry("bus") else { return Ok(None) };
     let section = top.section("bus")?;
-    section.allow(KEYS)?;
-    let user_of = |address| {
+    let settings = bus_keys::read(&section, &["listen", "routes"], BusSettings::default())?;
+    if settings.ttl > 1 && settings.network.as_ref().and_then(BusNetwork::send_group).is_none() {
+        let advice =
+            "only multicast can cross a router; add a group to bus.network, or remove this key";
+        section.refuse("ttl", advice)?;
+    }
+    let port_owner = |address| {
         let clashes = |port| network::collide(address, SocketAddr::new(network.host, port));
         let stream = streams.iter().find(|stream| stream.port.is_some_and(clashes));
         let stream = stream.map(|stream| format!("stream {:?}", stream.name));
-        stream.or_else(|| network.user_of(address).map(str::to_owned))
+        stream.or_else(|| network.port_owner(address).map(str::to_owned))
     };
     let listener = |text: &str| {
         let address =
             network::listener(text, network.host, network::may_expose(top, network.insecure))?;
-        user_of(address).map_or(Ok(address), |user| Err(used_twice(&user)))
+        port_owner(address).map_or(Ok(address), |owner| Err(used_twice(&owner)))
     };
     let listen = section.get("listen", listener)?;
-    let (size, default) =
-        (|it: &str| values::size(it, RELIABILITY_BYTES_RANGE), BusSettings::default());
-    let bus_network = section.get("network", str::parse::<BusNetwork>)?;
-    let settings = BusSettings {
-        service: section.get("service", service)?.unwrap_or(default.service),
-        ttl: section.get("ttl", |text| ttl(text, bus_network.as_ref()))?.unwrap_or(default.ttl),
-        network: bus_network,
-        reliability: section.get("reliability", reliability)?.unwrap_or(default.reliability),
-        reliability_bytes: section
-            .get("reliabilityBytes", size)?
-            .unwrap_or(default.reliability_bytes),
-    };
     let mut bus = BusConfig { listen, settings, routes: RoutesConfig::default() };
     let context = routes::Context { folder, network, has_tls: top.entry("tls").is_some() };
     bus.routes = routes::read(&section, &context, |text| match listener(text)? {
@@ -90,15 +87,11 @@ pub fn read(
         }
         address => Ok(address),
     })?;
-    let Some(user) = user_of(bus.address(network.host)) else { return Ok(Some(bus)) };
+    let Some(owner) = port_owner(bus.address(network.host)) else { return Ok(Some(bus)) };
     let message = format!(
-        "the bus's port, {DEFAULT_PORT}, is used twice, also by {user}; change that, or set bus.listen"
+        "the bus's port, {DEFAULT_PORT}, is used twice, also by {owner}; change that, or set bus.listen"
     );
-    Err(Problem { at: entry.at, message })
-}
-
-fn used_twice(user: &str) -> String {
-    format!("this port is used twice, also by {user}; change one of them")
+    Err(Error::new(entry.at, message))
 }
 
 fn service(text: &str) -> Result<u16, String> {
@@ -106,18 +99,9 @@ fn service(text: &str) -> Result<u16, String> {
     port.ok_or_else(|| "write a UDP port from 1 to 65535, the same on every node".to_owned())
 }
 
-fn ttl(text: &str, network: Option<&BusNetwork>) -> Result<u8, String> {
-    match text.parse::<u8>() {
-        Ok(2..) if network.and_then(BusNetwork::send_group).is_none() => {
-            Err("only multicast can cross a router; add a group to bus.network, or remove this key"
-                .to_owned())
-        }
-        Ok(ttl @ 1..) => Ok(ttl),
-        _ => {
-            Err("write a number from 1 to 255, which is one more than the routers to cross"
-                .to_owned())
-        }
-    }
+fn ttl(text: &str) -> Result<u8, String> {
+    let advice = "write a number from 1 to 255, which is one more than the routers to cross";
+    text.parse().ok().filter(|ttl| *ttl > 0).ok_or_else(|| advice.to_owned())
 }
 
 fn reliability(text: &str) -> Result<Duration, String> {
@@ -129,14 +113,10 @@ fn reliability(text: &str) -> Result<Duration, String> {
 
 /// A key that has no value to stand for its default is shown as a comment.
 pub fn show(f: &mut fmt::Formatter<'_>, bus: &BusConfig, host: IpAddr) -> fmt::Result {
-    let BusSettings { service, network, ttl, reliability, reliability_bytes } = &bus.settings;
-    let mark = if bus.listen.is_some() { "" } else { "# " };
-    writeln!(f, "bus:\n  {mark}listen: {}\n  service: {service}", scalar(bus.address(host)))?;
-    match network {
-        Some(network) => writeln!(f, "  network: {}", scalar(network))?,
-        None => writeln!(f, "  # no network, so nothing leaves this host")?,
-    }
-    writeln!(f, "  ttl: {ttl}")?;
-    writeln!(f, "  reliability: {}", show_duration(*reliability))?;
-    writeln!(f, "  reliabilityBytes: {}", show_size(*reliability_bytes))
+    let comment = if bus.listen.is_some() { "" } else { "# " };
+    writeln!(f, "bus:\n  {comment}listen: {}", quote(bus.address(host)))?;
+    bus_keys::show(&bus.settings).iter().try_for_each(|(key, value)| match (&**key, &**value) {
+        ("network", "") => writeln!(f, "  # no network, so nothing leaves this host"),
+        _ => writeln!(f, "  {key}: {value}"),
+    })
 }

@@ -1,3 +1,5 @@
+//! Tests the `bus` key of `ems.yaml`, and what a reload does with it.
+
 use std::time::Duration;
 
 use super::tests::{assert_refused, parse};
@@ -96,5 +98,5 @@ fn a_reload_does_not_move_the_bus_on_the_strength_of_keys_that_it_cannot_apply()
         assert!(changes.to_string().contains("not applied: the change to bus"), "{changes}");
     }
     let changes = between("insecure: true\nbus:", open);
-    assert_eq!(changes.bus, Some(BusChange::Changed(vec!["listen"])));
+    assert_eq!(changes.bus, Some(BusChange::Changed(vec!["listen".into()])));
 }

@@ -1,4 +1,4 @@
-//! A folder of certificates and tokens, for tests of the keys that name files.
+//! Gives tests a temporary folder of certificates and tokens, and loads configs that name them.
 
 use std::fs;
 

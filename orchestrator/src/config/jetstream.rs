@@ -1,34 +1,24 @@
-//! The `jetstream` key.
+//! Reads and prints the `jetstream` key of `ems.yaml`: how workers reach the NATS cluster that
+//! replicates their streams.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tp_runtime::config::jetstream::{MAX_REPLICAS, Replication, Secret, SignIn};
+use tp_net::HostPort;
+use tp_runtime::config::jetstream::{Replication, Secret, SignIn};
 
-use super::section::{Problem, Section};
+use super::files;
+use super::section::{Error, Section};
+use super::serde_keys::{keys, list, scalar};
 use super::values::{self, show_duration};
-use super::{lists, network, scalar, security};
+use super::yaml::quote;
 
-const KEYS: [&str; 12] = [
-    "servers",
-    "monitors",
-    "allowUnsynced",
-    "prefix",
-    "lease",
-    "credentialsFile",
-    "tokenFile",
-    "user",
-    "passwordFile",
-    "ca",
-    "cert",
-    "key",
-];
+const TLS_KEYS: [&str; 3] = ["ca", "cert", "key"];
 const SECRET_KEYS: [&str; 3] = ["credentialsFile", "tokenFile", "passwordFile"];
 const EXAMPLE: &str = r#"["tls://a:4222", "tls://b:4222", "tls://c:4222"]"#;
 const MONITORS_EXAMPLE: &str = r#"["https://a:8222", "https://b:8222", "https://c:8222"]"#;
 const MAX_MONITORS: usize = 64;
-const DEFAULT_LEASE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct JetStreamConfig {
@@ -37,40 +27,52 @@ pub struct JetStreamConfig {
     secret_file: Option<(&'static str, PathBuf)>,
 }
 
+keys! {
+    mod jetstream_keys for Replication {
+        allow_unsynced: bool = scalar(values::flag) => |it| it.to_string();
+        prefix: String = scalar(prefix) => quote;
+        lease: Duration = scalar(lease) => show_duration;
+    }
+}
+
 pub fn read(
     top: &Section,
     folder: &Path,
     insecure: bool,
-) -> Result<Option<JetStreamConfig>, Problem> {
+) -> Result<Option<JetStreamConfig>, Error> {
     let Some(entry) = top.entry("jetstream") else { return Ok(None) };
-    let (section, problem) = (top.section("jetstream")?, |message: &str| Problem {
-        at: entry.at,
-        message: format!("\"jetstream\" {message}"),
-    });
-    security::refuse_written_token(&section)?;
-    section.allow(&KEYS)?;
+    let problem = |complaint: &str| Error::new(entry.at, format!("\"jetstream\" {complaint}"));
+    let section = top.section("jetstream")?;
+    files::refuse_inline_token(&section)?;
+    let defaults = Replication {
+        servers: Vec::new(),
+        monitors: Vec::new(),
+        allow_unsynced: false,
+        prefix: "tpo".into(),
+        lease: Duration::from_secs(4),
+        sign_in: SignIn::None,
+        ca: None,
+        identity: None,
+    };
+    let others = [&["servers", "monitors", "user"][..], &SECRET_KEYS, &TLS_KEYS].concat();
+    let plain = jetstream_keys::read(&section, &others, defaults)?;
+    let urls = |key, example, check: &dyn Fn(&str) -> Result<(), String>| {
+        section.entry(key).map_or(Ok(Vec::new()), |it| list(it, example, usize::MAX, check))
+    };
     // Each of these keys makes the client require TLS, whatever a server's URL says.
-    let has_tls = ["ca", "cert", "key"].iter().any(|key| section.entry(key).is_some());
-    let check = |text: &str| check_server(text, has_tls || insecure);
-    let servers = section.entry("servers").map(|it| lists::read(&section, it, EXAMPLE, check));
-    let servers = servers.transpose()?.filter(|it| !it.is_empty());
-    let servers = servers
-        .ok_or_else(|| problem(&format!("needs its servers, as in `servers: {EXAMPLE}`")))?;
-    let check = |text: &str| check_monitor(text, insecure);
-    let monitors = section.entry("monitors");
-    let monitors = monitors.map(|it| lists::read(&section, it, MONITORS_EXAMPLE, check));
-    let monitors = monitors.transpose()?.unwrap_or_default();
+    let has_tls = section.first_of(&TLS_KEYS).is_some();
+    let servers = urls("servers", EXAMPLE, &|it| check_server(it, has_tls || insecure))?;
+    if servers.is_empty() {
+        return Err(problem(&format!("needs its servers, as in `servers: {EXAMPLE}`")));
+    }
+    let monitors = urls("monitors", MONITORS_EXAMPLE, &|it| check_monitor(it, insecure))?;
     if monitors.len() > MAX_MONITORS {
         return Err(problem(&format!(
             "has over {MAX_MONITORS} monitors; list only the servers that can keep its streams"
         )));
     }
-    let file = |key| {
-        let read = |path: &Path| {
-            tp_net::read_file(path).map(|it| Secret::new(&String::from_utf8_lossy(&it)))
-        };
-        section.entry(key).map(|it| security::file(&section, it, folder, read)).transpose()
-    };
+    let read = |path: &Path| files::text(path).map(|it| Secret::new(&it));
+    let file = |key| section.entry(key).map(|it| files::read(it, folder, read)).transpose();
     let mut secrets = Vec::new();
     for key in SECRET_KEYS {
         secrets.extend(file(key)?.map(|(path, secret)| (key, path, secret)));
@@ -91,29 +93,13 @@ pub fn read(
         (None, None) => None,
         _ => return Err(problem("needs both cert and key, or neither")),
     };
-    let replication = Replication {
-        servers,
-        monitors,
-        allow_unsynced: section.get("allowUnsynced", values::flag)?.unwrap_or(false),
-        prefix: section.get("prefix", prefix)?.unwrap_or("tpo".into()),
-        lease: section.get("lease", lease)?.unwrap_or(DEFAULT_LEASE),
-        sign_in,
-        ca: file("ca")?.map(|(path, _)| path),
-        identity,
-    };
-    Ok(Some(JetStreamConfig {
-        replication,
-        secret_file: secrets.pop().map(|(key, path, _)| (key, path)),
-    }))
+    let ca = file("ca")?.map(|(path, _)| path);
+    let replication = Replication { servers, monitors, sign_in, ca, identity, ..plain };
+    let secret_file = secrets.pop().map(|(key, path, _)| (key, path));
+    Ok(Some(JetStreamConfig { replication, secret_file }))
 }
 
-/// Zero turns replication off.
-pub fn replicas(text: &str) -> Result<u8, String> {
-    let count = text.parse().ok().filter(|it| *it <= MAX_REPLICAS);
-    count.ok_or_else(|| format!("write how many NATS servers keep a copy, usually 3 and at most {MAX_REPLICAS}, or 0 for none"))
-}
-
-/// The error never quotes it, as it may hold a password.
+/// The error never quotes the URL, as it may hold a password.
 fn check_server(text: &str, may_be_remote: bool) -> Result<(), String> {
     if text.contains('@') {
         return Err(
@@ -121,10 +107,10 @@ fn check_server(text: &str, may_be_remote: bool) -> Result<(), String> {
         );
     }
     let rest = ["nats://", "tls://"].iter().find_map(|it| text.strip_prefix(it)).unwrap_or(text);
-    let host = host(rest).ok_or_else(|| {
+    let address = parse_address(rest).ok_or_else(|| {
         format!("write each as nats://HOST:PORT or tls://HOST:PORT, as in {EXAMPLE}")
     })?;
-    if may_be_remote || text.starts_with("tls://") || is_loopback(host) {
+    if may_be_remote || text.starts_with("tls://") || address.is_loopback() {
         return Ok(());
     }
     Err("this server is beyond loopback, so the password and every message would go to it in \
@@ -134,10 +120,11 @@ fn check_server(text: &str, may_be_remote: bool) -> Result<(), String> {
 
 fn check_monitor(text: &str, insecure: bool) -> Result<(), String> {
     let rest = ["http://", "https://"].iter().find_map(|it| text.strip_prefix(it));
-    let host = rest.and_then(|it| host(it.strip_suffix('/').unwrap_or(it))).ok_or_else(|| {
+    let address = rest.and_then(|it| parse_address(it.strip_suffix('/').unwrap_or(it)));
+    let address = address.ok_or_else(|| {
         format!("write each as https://HOST:PORT or http://HOST:PORT, as in {MONITORS_EXAMPLE}")
     })?;
-    if insecure || text.starts_with("https://") || is_loopback(host) {
+    if insecure || text.starts_with("https://") || address.is_loopback() {
         return Ok(());
     }
     Err("this monitor is beyond loopback, so anyone on the way could answer for it; write it as \
@@ -145,21 +132,12 @@ fn check_monitor(text: &str, insecure: bool) -> Result<(), String> {
         .into())
 }
 
-/// The host of a sound `HOST:PORT`, or of a host alone.
-fn host(address: &str) -> Option<&str> {
-    let split = address.rsplit_once(':').filter(|_| !address.ends_with(']'));
-    let host = match split {
-        Some((host, port)) => port.parse::<u16>().is_ok_and(|it| it > 0).then_some(host)?,
-        None => address,
-    };
-    (!host.is_empty() && !host.contains(['/', ',', ' ', '@'])).then_some(host)
+/// Only the host matters to the callers, so any default port will do.
+fn parse_address(text: &str) -> Option<HostPort> {
+    HostPort::parse(text, Some(1)).ok()
 }
 
-fn is_loopback(host: &str) -> bool {
-    network::ip(host).is_ok_and(|ip| ip.to_canonical().is_loopback())
-}
-
-/// An underscore comes between it and a stream's name.
+/// A prefix has no underscore, because one separates it from a stream's name.
 fn prefix(text: &str) -> Result<String, String> {
     let prefix = values::name(text).ok().filter(|it| !it.contains('_'));
     prefix.ok_or_else(|| "write a short name of letters, digits and -".into())
@@ -172,16 +150,16 @@ fn lease(text: &str) -> Result<Duration, String> {
 
 impl fmt::Display for JetStreamConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Replication { servers, monitors, allow_unsynced, prefix, lease, sign_in, ca, identity } =
-            &self.replication;
+        let Replication { servers, monitors, sign_in, ca, identity, .. } = &self.replication;
         writeln!(f, "jetstream:\n  servers: {}", serde_json::json!(servers))?;
         if !monitors.is_empty() {
             writeln!(f, "  monitors: {}", serde_json::json!(monitors))?;
         }
-        writeln!(f, "  allowUnsynced: {allow_unsynced}")?;
-        writeln!(f, "  prefix: {}\n  lease: {}", scalar(prefix), show_duration(*lease))?;
+        for (key, value) in jetstream_keys::show(&self.replication) {
+            writeln!(f, "  {key}: {value}")?;
+        }
         if let SignIn::Password(user, _) = sign_in {
-            writeln!(f, "  user: {}", scalar(user))?;
+            writeln!(f, "  user: {}", quote(user))?;
         }
         let secret = self.secret_file.iter().map(|(key, path)| (*key, path));
         let tls = ca
@@ -190,6 +168,6 @@ impl fmt::Display for JetStreamConfig {
             .chain(["cert", "key"].into_iter().zip(identity.iter().flatten()));
         secret
             .chain(tls)
-            .try_for_each(|(key, path)| writeln!(f, "  {key}: {}", scalar(path.display())))
+            .try_for_each(|(key, path)| writeln!(f, "  {key}: {}", quote(path.display())))
     }
 }

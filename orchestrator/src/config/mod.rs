@@ -1,22 +1,22 @@
-//! `ems.yaml`: read here and nowhere else.
+//! Loads and validates `ems.yaml`, and prints the settings in effect for `tpo check`.
 //!
-//! The text becomes a plain tree (`yaml`), whose mappings are checked against their known keys
-//! (`section`) and whose scalars are parsed by what the key expects (`values`). Nothing is
+//! `yaml` parses the text into a tree. Each part of the file then has a module that reads it.
+//! Keys that stand alone are declared with `serde_keys::keys!`, and serde reads them. Keys
+//! that depend on other settings or name files are read by hand, through `section`. No key is
 //! accepted and ignored, and every error gives its line.
 
-mod address;
 mod bridging;
 #[cfg(test)]
 mod bridging_tests;
 mod bus;
 #[cfg(test)]
 mod bus_tests;
+mod files;
 #[cfg(test)]
 pub mod fixture;
 mod jetstream;
-mod lifetime;
-mod lists;
 mod network;
+mod retention_and_roll;
 mod routes;
 #[cfg(test)]
 mod routes_tests;
@@ -24,6 +24,7 @@ mod section;
 mod security;
 #[cfg(test)]
 mod security_tests;
+mod serde_keys;
 mod streams;
 #[cfg(test)]
 mod tests;
@@ -35,14 +36,16 @@ use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use serde_json::json;
 use tp_net::access::Security;
 use tp_runtime::control::LOG_ROOT_VARIABLE;
 
 pub use self::bus::BusConfig;
 pub use self::network::Network;
 pub use self::routes::RoutesConfig;
-use self::section::{Problem, Section};
-pub use self::streams::{SETTINGS, StreamConfig};
+use self::section::{Error, Section};
+pub use self::streams::StreamConfig;
+use self::yaml::quote;
 
 const TOP_KEYS: &[&str] = &[
     "logRoot",
@@ -109,14 +112,10 @@ impl Config {
 
     /// What runs when no file is given: one stream named `default`, and a bus for this host.
     pub fn without_file() -> Result<Self, ConfigError> {
-        Self::parse(
-            "streams: [{name: default}]\nbus: {}",
-            Path::new("ems.yaml"),
-            inherited_log_root(),
-        )
+        let text = "streams: [{name: default}]\nbus: {}";
+        Self::parse(text, Path::new("ems.yaml"), inherited_log_root())
     }
 
-    /// The stream of this name.
     pub fn stream(&self, name: &str) -> Option<&StreamConfig> {
         self.streams.iter().find(|stream| stream.name == name)
     }
@@ -128,8 +127,8 @@ impl Config {
             let message = format!("the file is empty; the smallest is `{SMALLEST_FILE}`");
             return Err(ConfigError::new(file, None, message));
         }
-        let mut config = Self::read(&root, file, inherited).map_err(|problem| {
-            ConfigError::new(file, yaml::line_of(text, problem.at), problem.message)
+        let mut config = Self::read(&root, file, inherited).map_err(|error| {
+            ConfigError::new(file, error.at.and_then(|at| yaml::line_of(text, at)), error)
         })?;
         // Discovery gives this path out as text, to clients with other working directories.
         match std::path::absolute(&config.log_root) {
@@ -142,7 +141,7 @@ impl Config {
         Ok(config)
     }
 
-    fn read(root: &yaml::Node, file: &Path, inherited: Option<PathBuf>) -> Result<Self, Problem> {
+    fn read(root: &yaml::Node, file: &Path, inherited: Option<PathBuf>) -> Result<Self, Error> {
         let top = Section::new(Some(root), "at the top level")?;
         streams::refuse_stray_settings(&top)?;
         top.allow(TOP_KEYS)?;
@@ -162,22 +161,8 @@ fn inherited_log_root() -> Option<PathBuf> {
     std::env::var_os(LOG_ROOT_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
-/// Takes UTF-8, or UTF-16 with a byte-order mark, as YAML does.
 fn decode(bytes: &[u8], file: &Path) -> Result<String, ConfigError> {
-    let bad = |line| ConfigError::new(file, line, "this is not UTF-8 text; save it as UTF-8");
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map_err(|_| bad(None))
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-            str::from_utf8(rest).map(str::to_owned).map_err(|error| {
-                bad(Some(rest[..error.valid_up_to()].split(|byte| *byte == b'\n').count()))
-            })
-        }
-    }
+    tp_net::decode_text(bytes).map_err(|error| ConfigError::new(file, Some(error.line), error))
 }
 
 /// Text copied from a web page has no-break spaces, which YAML takes for letters. Those that
@@ -192,8 +177,9 @@ fn plain_spaces(text: &str) -> String {
     text.split_inclusive('\n').map(mend).collect()
 }
 
-fn syntax_error(text: &str, file: &Path, error: yaml::SyntaxError) -> ConfigError {
-    let line = error.line.and_then(|line| text.lines().nth(line.saturating_sub(1))).unwrap_or("");
+fn syntax_error(text: &str, file: &Path, error: serde_yaml::Error) -> ConfigError {
+    let number = error.location().map(|location| location.line());
+    let line = number.and_then(|line| text.lines().nth(line.saturating_sub(1))).unwrap_or("");
     let advice = if line.trim_start_matches(' ').starts_with('\t') {
         "; indent with spaces, not tabs"
     } else if line.starts_with("```") {
@@ -203,49 +189,41 @@ fn syntax_error(text: &str, file: &Path, error: yaml::SyntaxError) -> ConfigErro
     } else {
         ""
     };
-    ConfigError::new(file, error.line, format!("not valid YAML: {}{advice}", error.message))
+    ConfigError::new(file, number, format!("not valid YAML: {error}{advice}"))
 }
 
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Network { host, advertise, discovery, http, http_is_default, insecure } = &self.network;
-        writeln!(f, "logRoot: {}", scalar(self.log_root.display()))?;
-        writeln!(f, "host: {}", scalar(host))?;
+        writeln!(f, "logRoot: {}", quote(self.log_root.display()))?;
+        writeln!(f, "host: {}", quote(host))?;
         if let Some(advertise) = advertise {
-            writeln!(f, "advertise: {}", scalar(advertise))?;
+            writeln!(f, "advertise: {}", quote(advertise))?;
         }
         writeln!(f, "insecure: {insecure}")?;
-        writeln!(f, "discovery:\n  listen: {}", scalar(discovery))?;
+        writeln!(f, "discovery:\n  listen: {}", quote(discovery))?;
         if *http_is_default {
             // Left unset, so that the printed file means the same as the one that was read.
-            writeln!(f, "http: {{}}  # listen: {}", scalar(http))?;
+            writeln!(f, "http: {{}}  # listen: {}", quote(http))?;
         } else {
-            writeln!(f, "http:\n  listen: {}", scalar(http))?;
+            writeln!(f, "http:\n  listen: {}", quote(http))?;
         }
         security::show(f, &self.security, &self.sources)?;
         self.jetstream.iter().try_for_each(|it| it.fmt(f))?;
         writeln!(f, "streams:{}", if self.streams.is_empty() { " []" } else { "" })?;
         for stream in &self.streams {
-            writeln!(f, "  - name: {}", scalar(&stream.name))?;
+            writeln!(f, "  - name: {}", quote(&stream.name))?;
             if let Some(port) = stream.port {
                 writeln!(f, "    port: {port}")?;
             }
-            for setting in streams::SETTINGS {
-                writeln!(f, "    {}: {}", setting.key, (setting.show)(&stream.settings))?;
+            for (key, value) in streams::show(&stream.settings) {
+                writeln!(f, "    {key}: {value}")?;
             }
-            stream.bridging.show(f)?;
+            let bridging::Bridging { capture, republish } = &stream.bridging;
+            writeln!(f, "    capture: {}\n    republish: {republish}", json!(capture))?;
         }
         let Some(bus) = &self.bus else { return Ok(()) };
         bus::show(f, bus, *host)?;
         routes::show(f, &bus.routes, self.security.tls.is_some())
-    }
-}
-
-/// Adds quotes where YAML would read the bare text as something else.
-fn scalar(value: impl fmt::Display) -> String {
-    let text = value.to_string();
-    match yaml::parse(&text).map(|node| node.value) {
-        Ok(yaml::Value::Text(read)) if read == text && !text.starts_with(':') => text,
-        _ => serde_json::Value::String(text).to_string(),
     }
 }

@@ -1,13 +1,16 @@
-//! Where a node listens, what it tells clients, and the rules that keep it closed by default.
+//! Reads the keys of `ems.yaml` that say where a node listens and which address it gives clients.
+//! A listener beyond loopback is refused unless the file has `tls` and `users`, or `insecure`.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use super::section::{Problem, Section};
+use tp_net::{HostPort, parse_ip};
+
+use super::section::{Error, Section};
 use super::values;
 
 const DISCOVERY_PORT: u16 = 7300;
 const HTTP_PORT: u16 = 7380;
-const HTTP_USER: &str = "the status page (http.listen)";
+const HTTP_OWNER: &str = "the status page (http.listen)";
 
 /// The top-level keys about addresses.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,30 +27,21 @@ pub struct Network {
     pub insecure: bool,
 }
 
-impl Default for Network {
-    fn default() -> Self {
-        let host = Ipv4Addr::LOCALHOST.into();
-        let discovery = SocketAddr::new(host, DISCOVERY_PORT);
-        let http = SocketAddr::new(host, HTTP_PORT);
-        Self { host, advertise: None, discovery, http, http_is_default: true, insecure: false }
-    }
-}
-
 impl Network {
-    pub(super) fn read(top: &Section) -> Result<Self, Problem> {
+    pub(super) fn read(top: &Section) -> Result<Self, Error> {
         let insecure = top.get("insecure", values::flag)?.unwrap_or(false);
         let may_expose = may_expose(top, insecure);
         let advertise = top.get("advertise", advertised)?;
         let host =
             top.get("host", |text| check_host(ip(text)?, may_expose, advertise.is_some()))?;
-        let host = host.unwrap_or(Self::default().host);
+        let host = host.unwrap_or(Ipv4Addr::LOCALHOST.into());
 
         let listen = |key, (other, taken): (&str, Option<SocketAddr>)| {
             let section = top.section(key)?;
             section.allow(&["listen"])?;
             section.get("listen", |text| match listener(text, host, may_expose)? {
                 address if taken.is_some_and(|taken| collide(address, taken)) => {
-                    Err(format!("this port is used twice, also by {other}; change one of them"))
+                    Err(used_twice(other))
                 }
                 address => Ok(address),
             })
@@ -55,7 +49,7 @@ impl Network {
         // A clash is reported at a key that the file has.
         let default_http = SocketAddr::new(host, HTTP_PORT);
         let http_is_default = top.section("http")?.entry("listen").is_none();
-        let discovery = listen("discovery", (HTTP_USER, http_is_default.then_some(default_http)))?;
+        let discovery = listen("discovery", (HTTP_OWNER, http_is_default.then_some(default_http)))?;
         let discovery = discovery.unwrap_or(SocketAddr::new(host, DISCOVERY_PORT));
         let http = listen("http", ("discovery", Some(discovery)))?.unwrap_or(default_http);
         Ok(Self { host, advertise, discovery, http, http_is_default, insecure })
@@ -64,10 +58,11 @@ impl Network {
     /// The `HOST:PORT` at which clients reach a worker.
     pub fn endpoint(&self, port: u16) -> String {
         let host = self.advertise.clone().unwrap_or_else(|| self.host.to_string());
-        if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+        HostPort { host, port }.to_string()
     }
 
-    /// The same for a listener that may have an address of its own, which `advertise` does not name.
+    /// The `HOST:PORT` at which clients reach a listener. `advertise` applies only to a listener on
+    /// `host` or on a wildcard address.
     pub fn endpoint_of(&self, listener: SocketAddr) -> String {
         let ip = listener.ip();
         if is_wildcard(ip) && ip.is_ipv4() && self.host.is_ipv6() && self.advertise.is_none() {
@@ -80,15 +75,19 @@ impl Network {
     }
 
     /// Which of the supervisor's listeners a child at this address would collide with.
-    pub(super) fn user_of(&self, child: SocketAddr) -> Option<&'static str> {
-        let listeners = [("discovery", self.discovery), (HTTP_USER, self.http)];
-        listeners.into_iter().find(|(_, its)| collide(child, *its)).map(|(user, _)| user)
+    pub(super) fn port_owner(&self, child: SocketAddr) -> Option<&'static str> {
+        let listeners = [("discovery", self.discovery), (HTTP_OWNER, self.http)];
+        listeners.into_iter().find(|(_, its)| collide(child, *its)).map(|(owner, _)| owner)
     }
 }
 
 /// Whether the file lets a listener be beyond loopback.
 pub fn may_expose(top: &Section, insecure: bool) -> bool {
     insecure || (top.entry("tls").is_some() && top.entry("users").is_some())
+}
+
+pub fn used_twice(owner: &str) -> String {
+    format!("this port is used twice, also by {owner}; change one of them")
 }
 
 pub fn collide(a: SocketAddr, b: SocketAddr) -> bool {
@@ -101,12 +100,8 @@ pub fn port(text: &str) -> Result<u16, String> {
     text.parse().map_err(|_| "write a port from 1 to 65535, or 0 for any free one".to_owned())
 }
 
-pub fn ip(text: &str) -> Result<IpAddr, String> {
-    if text.eq_ignore_ascii_case("localhost") {
-        return Ok(Ipv4Addr::LOCALHOST.into());
-    }
-    let bare = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(text);
-    bare.parse().map_err(|_| {
+fn ip(text: &str) -> Result<IpAddr, String> {
+    parse_ip(text).ok_or_else(|| {
         "write an IP address of this machine, such as 127.0.0.1 or \"::1\"; a name for clients \
          to use goes in \"advertise\""
             .to_owned()
@@ -137,9 +132,8 @@ fn check_host(ip: IpAddr, may_expose: bool, advertised: bool) -> Result<IpAddr, 
 
 /// `HOST:PORT`, or a port alone, on `host`.
 pub fn listener(text: &str, host: IpAddr, may_expose: bool) -> Result<SocketAddr, String> {
-    let (name, number) = text.rsplit_once(':').unwrap_or(("", text));
-    let is_bare_ipv6 = name.contains(':') && !name.starts_with('[');
-    let (Ok(port), false) = (port(number), is_bare_ipv6) else {
+    let parts = port(text).map(|port| ("", Some(port))).or_else(|_| HostPort::split(text));
+    let Ok((name, Some(port))) = parts else {
         return Err("write HOST:PORT, such as 127.0.0.1:7300 or \"[::1]:7300\"".to_owned());
     };
     let ip = if name.is_empty() { host } else { ip(name)? };

@@ -1,27 +1,23 @@
-//! The `routes` key of `bus`.
+//! Reads and prints `bus.routes` in `ems.yaml`: the TCP links to bus daemons on other networks.
 
 use std::fmt;
-use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
 
 use serde_json::json;
-use tp_net::Credentials;
-use tp_proto::bus::participant;
-use tp_proto::subject::Filter;
+use tp_net::{Credentials, HostPort, parse_ip};
 use tp_proto::token::Token;
 use tp_runtime::config::forwarding::{
-    LinkFilters, MAX_LINK_FILTERS_ENTRIES, MAX_LINKS, RouteSettings,
+    DEFAULT_ROUTE_PORT, LinkFilters, MAX_LINK_FILTERS_ENTRIES, MAX_LINKS, RouteSettings,
 };
 
-use super::address::Address;
-use super::network::Network;
-use super::section::{Entry, Problem, Section};
-use super::yaml::{Node, Value};
-use super::{lists, scalar, security};
+use super::files::{self, FromFile};
+use super::network::{self, Network};
+use super::section::{Entry, Error, Section};
+use super::serde_keys::{self, keys, list};
+use super::values::{FILTERS, NAMES, check_bus_name, check_filter};
+use super::yaml::{Node, Value, quote};
 
-const KEYS: &[&str] = &["listen", "neighbours", "ca", "import", "export", "names", "groups"];
-const NEIGHBOUR_KEYS: &[&str] =
-    &["address", "tokenFile", "ca", "import", "export", "names", "groups"];
 const LINK_FILTERS_KEYS: [&str; 4] = ["import", "export", "names", "groups"];
 const EXAMPLE: &str = "as in `- {address: \"london:7311\", import: [\"FX.>\"]}`";
 
@@ -44,8 +40,14 @@ pub struct NeighbourConfig {
     pub ca: Option<FromFile<String>>,
 }
 
-/// A file's path, which is kept only to be shown, and its contents.
-type FromFile<T> = (PathBuf, T);
+keys! {
+    mod link_keys for LinkFilters {
+        import: Vec<String> = list(FILTERS, MAX_LINK_FILTERS_ENTRIES, filter) => show_list;
+        export: Vec<String> = list(FILTERS, MAX_LINK_FILTERS_ENTRIES, filter) => show_list;
+        names: Vec<String> = list(NAMES, MAX_LINK_FILTERS_ENTRIES, check_bus_name) => show_list;
+        groups: Vec<String> = list(NAMES, MAX_LINK_FILTERS_ENTRIES, check_bus_name) => show_list;
+    }
+}
 
 impl Default for RoutesConfig {
     fn default() -> Self {
@@ -59,8 +61,8 @@ impl RoutesConfig {
     }
 
     /// The keys for callers whose values differ.
-    pub fn caller_differences(&self, other: &Self) -> Vec<&'static str> {
-        differences(&self.callers, &other.callers).collect()
+    pub fn caller_differences(&self, other: &Self) -> Vec<String> {
+        differences(&self.callers, &other.callers)
     }
 }
 
@@ -74,24 +76,23 @@ impl NeighbourConfig {
     }
 
     /// The keys whose values differ, where a file's value is what it holds.
-    pub fn differences(&self, other: &Self) -> Vec<&'static str> {
-        differences(&self.link_filters, &other.link_filters)
-            .chain((self.token() != other.token()).then_some("tokenFile"))
-            .chain((self.ca() != other.ca()).then_some("ca"))
-            .collect()
+    pub fn differences(&self, other: &Self) -> Vec<String> {
+        let mut keys = differences(&self.link_filters, &other.link_filters);
+        keys.extend((self.token() != other.token()).then(|| "tokenFile".to_owned()));
+        keys.extend((self.ca() != other.ca()).then(|| "ca".to_owned()));
+        keys
     }
 }
 
-fn by_key(link_filters: &LinkFilters) -> impl Iterator<Item = (&'static str, &Vec<String>)> {
-    let LinkFilters { import, export, names, groups } = link_filters;
-    LINK_FILTERS_KEYS.into_iter().zip([import, export, names, groups])
+fn differences(ours: &LinkFilters, theirs: &LinkFilters) -> Vec<String> {
+    serde_keys::differences(link_keys::show(ours), link_keys::show(theirs))
 }
 
-fn differences(ours: &LinkFilters, theirs: &LinkFilters) -> impl Iterator<Item = &'static str> {
-    by_key(ours).zip(by_key(theirs)).filter(|(ours, theirs)| ours != theirs).map(|it| it.0.0)
+fn show_list(list: Vec<String>) -> String {
+    json!(list).to_string()
 }
 
-/// What the rest of the file says that bears on routes.
+/// The settings from the rest of the file that routes depend on.
 pub struct Context<'a> {
     pub folder: &'a Path,
     pub network: &'a Network,
@@ -103,13 +104,12 @@ pub fn read(
     bus: &Section,
     context: &Context,
     listener: impl FnOnce(&str) -> Result<SocketAddr, String>,
-) -> Result<RoutesConfig, Problem> {
+) -> Result<RoutesConfig, Error> {
     let mut routes = RoutesConfig::default();
     let Some(entry) = bus.entry("routes") else { return Ok(routes) };
     let section = bus.section("routes")?;
-    section.allow(KEYS)?;
+    routes.callers = link_keys::read(&section, &["listen", "neighbours", "ca"], routes.callers)?;
     routes.listen = section.get("listen", listener)?;
-    routes.callers = link_filters(&section, routes.callers)?;
     let ca = authority(&section, context.folder)?;
     let mut addresses = Vec::new();
     for node in neighbour_nodes(&section)? {
@@ -124,21 +124,14 @@ pub fn read(
     if routes.neighbours.is_empty() {
         let message = "\"routes\" needs \"listen\", for other daemons to call this one, or \
                        \"neighbours\", for it to call them; add one, or remove the key";
-        return Err(Problem { at: entry.at, message: message.to_owned() });
+        return Err(Error::new(entry.at, message));
     }
-    let Some(Entry { key, at, .. }) =
-        LINK_FILTERS_KEYS.into_iter().find_map(|it| section.entry(it))
-    else {
-        return Ok(routes);
-    };
-    let message = format!(
-        "{key:?} in \"routes\" is for daemons that call this one, and none can without \
-         \"listen\"; add that, or move the key into a neighbour"
-    );
-    Err(Problem { at, message })
+    let complaint = "is for daemons that call this one, and none can without \"listen\"; add that, \
+                     or move the key into a neighbour";
+    section.first_of(&LINK_FILTERS_KEYS).map_or(Ok(routes), |entry| Err(entry.error(complaint)))
 }
 
-fn neighbour_nodes<'a>(routes: &Section<'a>) -> Result<&'a [Node], Problem> {
+fn neighbour_nodes<'a>(routes: &'a Section) -> Result<&'a [Node], Error> {
     let Some(Entry { at, node, .. }) = routes.entry("neighbours") else { return Ok(&[]) };
     let message = match &node.value {
         Value::Null => return Ok(&[]),
@@ -148,38 +141,36 @@ fn neighbour_nodes<'a>(routes: &Section<'a>) -> Result<&'a [Node], Problem> {
         ),
         _ => format!("\"neighbours\" is a list, {EXAMPLE}"),
     };
-    Err(Problem { at, message })
+    Err(Error::new(at, message))
 }
 
 fn neighbour(
     node: &Node,
     context: &Context,
     default_ca: Option<&FromFile<String>>,
-    unused: impl FnOnce(&str) -> Result<Address, String>,
-) -> Result<(NeighbourConfig, Address), Problem> {
-    let problem = |message| Problem { at: node.id, message };
+    unused: impl FnOnce(&str) -> Result<HostPort, String>,
+) -> Result<(NeighbourConfig, HostPort), Error> {
+    let problem = |message: String| Error::new(node.id, message);
     let nameless = || problem(format!("each neighbour needs an \"address\", {EXAMPLE}"));
-    if !matches!(node.value, Value::Map(_)) {
-        return Err(nameless());
-    }
-    let mut section = Section::new(Some(node), "in a neighbour")?;
-    security::refuse_written_token(&section)?;
+    let mut section = Section::mapping(node, "in a neighbour", nameless())?;
+    files::refuse_inline_token(&section)?;
     let address = section.get("address", unused)?;
     if let Some(address) = &address {
         section.place = format!("in neighbour \"{address}\"");
     }
-    section.allow(NEIGHBOUR_KEYS)?;
+    let others = ["address", "tokenFile", "ca"];
+    let link_filters = link_keys::read(&section, &others, LinkFilters::default())?;
     let address = address.ok_or_else(nameless)?;
-    if section.entry("import").or(section.entry("export")).is_none() {
+    if section.first_of(&["import", "export"]).is_none() {
         return Err(problem(format!(
             "nothing could cross to or from neighbour \"{address}\"; give it \"import\", \
              \"export\" or both, as in `import: [\"FX.>\"]`, or `[\">\"]` for every subject"
         )));
     }
-    let token = |entry| security::file(&section, entry, context.folder, tp_net::read_token);
+    let token = |entry| files::read(entry, context.folder, tp_net::read_token);
     let neighbour = NeighbourConfig {
         address: address.to_string(),
-        link_filters: link_filters(&section, LinkFilters::default())?,
+        link_filters,
         token: section.entry("tokenFile").map(token).transpose()?,
         ca: authority(&section, context.folder)?.or_else(|| default_ca.cloned()),
     };
@@ -207,14 +198,19 @@ fn check_protection(neighbour: &NeighbourConfig, has_tls: bool) -> Result<(), St
 
 fn unused_address(
     text: &str,
-    earlier: &[Address],
+    earlier: &[HostPort],
     listen: Option<SocketAddr>,
     network: &Network,
-) -> Result<Address, String> {
-    let address: Address = text.parse()?;
-    if earlier.iter().any(|it| it.is_same(&address)) {
+) -> Result<HostPort, String> {
+    let parsed = HostPort::parse(text, Some(DEFAULT_ROUTE_PORT)).ok();
+    let parsed = parsed.and_then(|it| Some((network::advertised(&it.host).ok()?, it.port)));
+    let address = parsed.map(|(host, port)| HostPort { host, port }).ok_or(format!(
+        "write the other daemon's HOST:PORT, such as london:{DEFAULT_ROUTE_PORT} or \
+         \"[::1]:{DEFAULT_ROUTE_PORT}\", or its host alone for that port"
+    ))?;
+    if earlier.iter().any(|it| it.port == address.port && has_host(it, &address.host)) {
         Err("this neighbour is listed twice; join the two entries".to_owned())
-    } else if listen.is_some_and(|listen| address.reaches(listen, network)) {
+    } else if listen.is_some_and(|listen| reaches(&address, listen, network)) {
         Err("this is the node's own routes.listen, and a daemon cannot be its own neighbour; \
              write the address of the other network's daemon"
             .to_owned())
@@ -223,32 +219,33 @@ fn unused_address(
     }
 }
 
-fn authority(section: &Section, folder: &Path) -> Result<Option<FromFile<String>>, Problem> {
-    let pem = |path: &Path| {
-        Credentials::default().trust(path)?;
-        tp_net::read_file(path).map(|it| String::from_utf8_lossy(&it).into_owned())
-    };
-    section.entry("ca").map(|entry| security::file(section, entry, folder, pem)).transpose()
+fn has_host(address: &HostPort, host: &str) -> bool {
+    let is_same_ip = parse_ip(host).is_some_and(|ip| Some(ip.to_canonical()) == address.ip());
+    is_same_ip || address.host.eq_ignore_ascii_case(host)
 }
 
-fn link_filters(section: &Section, default: LinkFilters) -> Result<LinkFilters, Problem> {
-    let read = |key, default, list: &dyn Fn(Entry) -> Result<Vec<String>, Problem>| {
-        section.entry(key).map_or(Ok(default), |entry| {
-            lists::at_most(MAX_LINK_FILTERS_ENTRIES, list(entry)?, section, entry)
-        })
+/// Whether an address is known, without a DNS lookup, to be this listener of the node.
+fn reaches(address: &HostPort, listener: SocketAddr, node: &Network) -> bool {
+    let (bound, host) = (listener.ip().to_canonical(), node.host.to_canonical());
+    let accepts = |ip: IpAddr| {
+        let is_own = ip.is_loopback() || ip == host;
+        ip == bound || (bound.is_unspecified() && is_own && (ip.is_ipv4() || bound.is_ipv6()))
     };
-    let filters = |entry: Entry| lists::read(section, entry, "[\"STOCK.>\"]", filter);
-    let names = |entry: Entry| lists::names(section, entry.key, participant::check_name);
-    Ok(LinkFilters {
-        import: read("import", default.import, &filters)?,
-        export: read("export", default.export, &filters)?,
-        names: read("names", default.names, &names)?,
-        groups: read("groups", default.groups, &names)?,
-    })
+    let is_advertised = node.advertise.as_ref().is_some_and(|name| has_host(address, name));
+    address.port == listener.port()
+        && (address.ip().is_some_and(accepts) || (is_advertised && accepts(host)))
+}
+
+fn authority(section: &Section, folder: &Path) -> Result<Option<FromFile<String>>, Error> {
+    let pem = |path: &Path| {
+        Credentials::default().trust(path)?;
+        files::text(path)
+    };
+    section.entry("ca").map(|entry| files::read(entry, folder, pem)).transpose()
 }
 
 fn filter(text: &str) -> Result<(), String> {
-    text.parse::<Filter>().map_err(|error| error.to_string())?;
+    check_filter(text)?;
     if !text.starts_with('_') {
         return Ok(());
     }
@@ -260,26 +257,25 @@ fn filter(text: &str) -> Result<(), String> {
 
 pub fn show(f: &mut fmt::Formatter<'_>, routes: &RoutesConfig, has_tls: bool) -> fmt::Result {
     let show_link_filters = |f: &mut fmt::Formatter<'_>, indent: &str, link_filters| {
-        by_key(link_filters)
-            .try_for_each(|(key, list)| writeln!(f, "{indent}{key}: {}", json!(list)))
+        link_keys::show(link_filters).iter().try_for_each(|(k, v)| writeln!(f, "{indent}{k}: {v}"))
     };
     if *routes == RoutesConfig::default() {
         return Ok(());
     }
     writeln!(f, "  routes:")?;
     if let Some(listen) = routes.listen {
-        writeln!(f, "    listen: {}", scalar(listen))?;
+        writeln!(f, "    listen: {}", quote(listen))?;
         show_link_filters(f, "    ", &routes.callers)?;
     }
     writeln!(f, "    neighbours:{}", if routes.neighbours.is_empty() { " []" } else { "" })?;
     for NeighbourConfig { address, link_filters, token, ca } in &routes.neighbours {
-        writeln!(f, "      - address: {}", scalar(address))?;
+        writeln!(f, "      - address: {}", quote(address))?;
         show_link_filters(f, "        ", link_filters)?;
         if let Some((path, _)) = token {
-            writeln!(f, "        tokenFile: {}", scalar(path.display()))?;
+            writeln!(f, "        tokenFile: {}", quote(path.display()))?;
         }
         match ca {
-            Some((path, _)) => writeln!(f, "        ca: {}", scalar(path.display()))?,
+            Some((path, _)) => writeln!(f, "        ca: {}", quote(path.display()))?,
             None if has_tls => writeln!(f, "        # no ca, so those in tls.cert are trusted")?,
             None => writeln!(f, "        # no ca and no tls, so it is called in plain text")?,
         }

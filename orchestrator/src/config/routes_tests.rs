@@ -1,3 +1,5 @@
+//! Tests the `bus.routes` key of `ems.yaml`, and what a reload does with it.
+
 use tp_runtime::config::forwarding::{MAX_LINK_FILTERS_ENTRIES, MAX_LINKS};
 
 use super::fixture::{Folder, TLS, TOKEN};

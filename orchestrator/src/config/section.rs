@@ -1,64 +1,79 @@
-//! Reads a mapping of known keys, and words the errors for keys that are not.
+//! Looks up keys in a YAML mapping, and builds errors that name the key, its place and its line.
 
+use std::collections::HashSet;
+use std::fmt::Display;
+
+use super::values::nearest;
 use super::yaml::{Node, NodeId, Value};
 
-/// Something wrong with the file, and the node whose line to give.
-#[derive(Debug)]
-pub struct Problem {
-    pub at: NodeId,
+/// A mistake in the file.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    /// The node whose line to report. An error from serde has none until its key is known.
+    pub at: Option<NodeId>,
     pub message: String,
+}
+
+impl Error {
+    pub fn new(at: NodeId, message: impl Display) -> Self {
+        Self { at: Some(at), message: message.to_string() }
+    }
 }
 
 /// A mapping, with its merge keys applied.
 pub struct Section<'a> {
     /// Where this is, for errors, as in `in stream "trades"`.
     pub place: String,
-    entries: Vec<Entry<'a>>,
+    entries: Vec<(&'a str, NodeId, &'a Node)>,
 }
 
+/// One key of a [`Section`], and its value.
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
     pub key: &'a str,
     /// The key's node.
     pub at: NodeId,
     pub node: &'a Node,
+    pub place: &'a str,
 }
 
 impl<'a> Section<'a> {
     /// An absent or empty node is a section with no keys.
-    pub fn new(node: Option<&'a Node>, place: &str) -> Result<Self, Problem> {
-        let mut section = Self { place: place.to_owned(), entries: Vec::new() };
-        if let Some(node) = node {
-            section.merge(node)?;
-        }
+    pub fn new(node: Option<&'a Node>, place: impl Display) -> Result<Self, Error> {
+        let mut section = Self { place: place.to_string(), entries: Vec::new() };
+        node.map_or(Ok(()), |node| section.merge(node))?;
         Ok(section)
     }
 
+    /// As [`Self::new`], but anything other than a mapping gives `error`.
+    pub fn mapping(node: &'a Node, place: impl Display, error: Error) -> Result<Self, Error> {
+        if matches!(node.value, Value::Map(_)) { Self::new(Some(node), place) } else { Err(error) }
+    }
+
     /// Adds a mapping's own keys and then those that it merges in. The first of each name counts.
-    fn merge(&mut self, node: &'a Node) -> Result<(), Problem> {
+    fn merge(&mut self, node: &'a Node) -> Result<(), Error> {
         let place = &self.place;
         let pairs = match &node.value {
             Value::Null => return Ok(()),
             Value::Map(pairs) => pairs,
             Value::Text(_) | Value::List(_) => {
-                let message = format!("expected `key: value` lines {place}, not {}", what(node));
-                return Err(Problem { at: node.id, message });
+                let message = format!("expected `key: value` lines {place}, not {node}");
+                return Err(Error::new(node.id, message));
             }
         };
-        let (mut seen, mut merged) = (std::collections::HashSet::new(), Vec::new());
+        let (mut seen, mut merged) = (HashSet::new(), Vec::new());
         for (key, node) in pairs {
             let at = key.id;
             let Value::Text(key) = &key.value else {
-                let message = format!("a key {place} must be a word, not {}", what(key));
-                return Err(Problem { at, message });
+                return Err(Error::new(at, format!("a key {place} must be a word, not {key}")));
             };
             match &node.value {
                 Value::List(nodes) if key == "<<" => merged.extend(nodes),
                 _ if key == "<<" => merged.push(node),
-                _ if seen.insert(key) => self.entries.push(Entry { key, at, node }),
+                _ if seen.insert(key) => self.entries.push((key, at, node)),
                 _ => {
-                    let message = format!("key {key:?} is given twice {place}; remove one");
-                    return Err(Problem { at, message });
+                    Err(Error::new(at, format!("key {key:?} is given twice {place}; remove one")))?
                 }
             }
         }
@@ -66,62 +81,63 @@ impl<'a> Section<'a> {
     }
 
     /// Refuses any key but these.
-    pub fn allow(&self, known: &[&str]) -> Result<(), Problem> {
-        let Some(entry) = self.entries.iter().find(|entry| !known.contains(&entry.key)) else {
-            return Ok(());
-        };
+    pub fn allow(&self, known: &[&str]) -> Result<(), Error> {
+        let Some(entry) = self.entries().find(|it| !known.contains(&it.key)) else { return Ok(()) };
         let advice = match nearest(entry.key, known) {
             Some(key) => format!("did you mean {key:?}?"),
             None => format!("the keys here are {}", known.join(", ")),
         };
-        let message = format!("unknown key {:?} {}; {advice}", entry.key, self.place);
-        Err(Problem { at: entry.at, message })
-    }
-
-    pub fn entry(&self, key: &str) -> Option<Entry<'a>> {
-        self.entries.iter().find(|entry| entry.key == key).copied()
+        Err(Error::new(entry.at, format!("unknown key {:?} {}; {advice}", entry.key, self.place)))
     }
 
     /// A key that is also merged in comes again later, with the value that does not count.
-    pub fn entries(&self) -> impl Iterator<Item = Entry<'a>> {
-        self.entries.iter().copied()
+    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        self.entries.iter().map(|&(key, at, node)| Entry { key, at, node, place: &self.place })
     }
 
-    pub fn section(&self, key: &str) -> Result<Section<'a>, Problem> {
-        Section::new(self.entry(key).map(|entry| entry.node), &format!("in {key:?}"))
+    pub fn entry(&self, key: &str) -> Option<Entry<'_>> {
+        self.entries().find(|entry| entry.key == key)
     }
 
-    /// Reads a key's single value, if the key is there. `parse` says what it expects instead.
+    /// The entry of the first of these keys that the section has.
+    pub fn first_of(&self, keys: &[&str]) -> Option<Entry<'_>> {
+        keys.iter().find_map(|key| self.entry(key))
+    }
+
+    pub fn section(&self, key: &str) -> Result<Section<'_>, Error> {
+        Section::new(self.entry(key).map(|entry| entry.node), format!("in {key:?}"))
+    }
+
+    /// Parses a key's single value, if the key is there.
     pub fn get<T>(
         &self,
         key: &str,
         parse: impl FnOnce(&str) -> Result<T, String>,
-    ) -> Result<Option<T>, Problem> {
-        let Some(Entry { at, node, .. }) = self.entry(key) else { return Ok(None) };
-        let place = &self.place;
-        let value = match &node.value {
-            Value::Text(text) => parse(text.trim())
-                .map_err(|advice| format!("bad value {text:?} for {key:?} {place}; {advice}")),
-            Value::Null => Err(format!("{key:?} {place} has no value; give one or remove the key")),
-            _ => Err(format!("{key:?} {place} takes a single value, not {}", what(node))),
-        };
-        value.map(Some).map_err(|message| Problem { at, message })
+    ) -> Result<Option<T>, Error> {
+        self.entry(key).map(|entry| entry.parse(parse)).transpose()
+    }
+
+    /// Refuses a key's value, if the key is there, because it conflicts with another setting.
+    pub fn refuse(&self, key: &str, advice: &str) -> Result<(), Error> {
+        self.get(key, |_| Err::<(), _>(advice.to_owned())).map(drop)
     }
 }
 
-pub fn what(node: &Node) -> String {
-    match &node.value {
-        Value::Null => "nothing".to_owned(),
-        Value::Text(text) => format!("{:?}", text.chars().take(60).collect::<String>()),
-        Value::List(_) => "a list".to_owned(),
-        Value::Map(_) => "a mapping".to_owned(),
+impl Entry<'_> {
+    /// An error that reads `"KEY" PLACE COMPLAINT`.
+    pub fn error(self, complaint: impl Display) -> Error {
+        Error::new(self.at, format!("{:?} {} {complaint}", self.key, self.place))
     }
-}
 
-/// The spelling that was probably meant, if any is close.
-pub fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
-    let fold = |word: &str| word.to_lowercase().replace(['_', '-'], "");
-    let word = fold(word);
-    let scored = known.iter().map(|key| (strsim::jaro_winkler(&word, &fold(key)), *key));
-    scored.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|best| best.0 >= 0.8).map(|best| best.1)
+    /// Parses a single value. An error from `parse` says what to write instead.
+    pub fn parse<T>(self, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T, Error> {
+        let Self { key, at, node, place } = self;
+        match &node.value {
+            Value::Text(text) => parse(text.trim()).map_err(|advice| {
+                Error::new(at, format!("bad value {text:?} for {key:?} {place}; {advice}"))
+            }),
+            Value::Null => Err(self.error("has no value; give one or remove the key")),
+            _ => Err(self.error(format!("takes a single value, not {node}"))),
+        }
+    }
 }

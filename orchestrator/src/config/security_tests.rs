@@ -1,3 +1,5 @@
+//! Tests the `tls`, `users` and `logGroup` keys of `ems.yaml`, and that no error shows a secret.
+
 use super::fixture::{Folder, TLS, TOKEN};
 use super::*;
 

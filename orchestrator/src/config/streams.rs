@@ -1,13 +1,23 @@
-//! The `defaults` and `streams` keys. A new setting of the worker is one more row of [`SETTINGS`].
+//! Reads the `streams` and `defaults` keys of `ems.yaml`.
+//!
+//! A new worker setting is one more line in `worker_keys`. `defaults`, `tpo check` and
+//! `tpo reload` all follow from that.
 
-use tp_log::settings::{Deliver, MAX_MESSAGE_SIZE_RANGE, SEGMENT_SIZE_RANGE, StreamSettings};
-use tp_runtime::config::jetstream::Replication;
+use std::time::Duration;
+
+use tp_log::settings::{
+    Deliver, MAX_MESSAGE_SIZE_RANGE, Retention, RollSchedule, SEGMENT_SIZE_RANGE, StreamSettings,
+};
+use tp_runtime::config::jetstream::{MAX_REPLICAS, Replication};
 
 use super::bridging::{self, Bridging};
-use super::lifetime;
 use super::network::{self, Network};
-use super::section::{Entry, Problem, Section, what};
-use super::values::{self, count, duration, flag, ratio, show_duration, show_size, size};
+use super::retention_and_roll::{
+    self, expiry, retention, roll, show_expiry, show_retention, show_roll,
+};
+use super::section::{Entry, Error, Section};
+use super::serde_keys::{self, keys, scalar};
+use super::values::{self, show_deliver, show_duration, show_size, size};
 use super::yaml::{Node, Value};
 
 const MAX_STREAMS: usize = 1024;
@@ -24,190 +34,132 @@ pub struct StreamConfig {
     pub replication: Option<Replication>,
 }
 
-/// What each stream starts from.
-struct Defaults {
-    settings: StreamSettings,
-    bridging: Bridging,
-    has_bus: bool,
-    replication: Option<Replication>,
+keys! {
+    mod worker_keys for StreamSettings {
+        buffer_size: u64 = scalar(values::count) => |it| it.to_string();
+        buffer_bytes: u64 = scalar(|it| size(it, 1..=1 << 40)) => show_size;
+        buffer_purge_ratio: f64 = scalar(values::ratio) => |it| it.to_string();
+        checkpoint_freq: Duration = scalar(values::duration) => show_duration;
+        tp_pub_ack: bool = scalar(values::flag) => |it| it.to_string();
+        deliver: Deliver = scalar(values::deliver) => |it| show_deliver(it).to_owned();
+        segment_size: u64 = scalar(|it| size(it, SEGMENT_SIZE_RANGE)) => show_size;
+        max_message_size: u64 = scalar(|it| size(it, MAX_MESSAGE_SIZE_RANGE)) => show_size;
+        retention: Retention = retention() => |it| show_retention(&it);
+        roll: Option<RollSchedule> = roll() => |it| show_roll(it.as_ref());
+        dedup_expiry: Option<Duration> = expiry() => show_expiry;
+        replicas: u8 = scalar(replicas) => |it| it.to_string();
+    }
 }
 
-/// A key of the worker's that may stand in a stream or in `defaults`.
-pub struct Setting {
-    pub key: &'static str,
-    read: Read,
-    pub show: fn(&StreamSettings) -> String,
+impl StreamConfig {
+    /// The keys whose values differ, of those that take a new worker to apply.
+    pub fn differences(&self, new: &Self) -> Vec<String> {
+        let is_moved =
+            matches!((&self.replication, &new.replication), (Some(a), Some(b)) if a != b);
+        let keys = [(self.port != new.port).then_some("port"), is_moved.then_some("jetstream")];
+        let settings = serde_keys::differences(show(&self.settings), show(&new.settings));
+        keys.into_iter().flatten().map(str::to_owned).chain(settings).collect()
+    }
 }
 
-enum Read {
-    /// From a single value.
-    Text(fn(&mut StreamSettings, &str) -> Result<(), String>),
-    /// From an entry that may be null or a mapping.
-    Entry(fn(&mut StreamSettings, &Section, Entry) -> Result<(), Problem>),
+pub fn show(settings: &StreamSettings) -> Vec<(String, String)> {
+    worker_keys::show(settings)
 }
 
-pub const SETTINGS: &[Setting] = &[
-    Setting {
-        key: "bufferSize",
-        read: Read::Text(|s, text| count(text).map(|v| s.buffer_size = v)),
-        show: |s| s.buffer_size.to_string(),
-    },
-    Setting {
-        key: "bufferBytes",
-        read: Read::Text(|s, text| size(text, 1..=1 << 40).map(|v| s.buffer_bytes = v)),
-        show: |s| show_size(s.buffer_bytes),
-    },
-    Setting {
-        key: "bufferPurgeRatio",
-        read: Read::Text(|s, text| ratio(text).map(|v| s.buffer_purge_ratio = v)),
-        show: |s| s.buffer_purge_ratio.to_string(),
-    },
-    Setting {
-        key: "checkpointFreq",
-        read: Read::Text(|s, text| duration(text).map(|v| s.checkpoint_freq = v)),
-        show: |s| show_duration(s.checkpoint_freq),
-    },
-    Setting {
-        key: "tpPubAck",
-        read: Read::Text(|s, text| flag(text).map(|v| s.tp_pub_ack = v)),
-        show: |s| s.tp_pub_ack.to_string(),
-    },
-    Setting {
-        key: "deliver",
-        read: Read::Text(|s, text| values::deliver(text).map(|v| s.deliver = v)),
-        show: |s| values::show_deliver(s.deliver).to_owned(),
-    },
-    Setting {
-        key: "segmentSize",
-        read: Read::Text(|s, text| size(text, SEGMENT_SIZE_RANGE).map(|v| s.segment_size = v)),
-        show: |s| show_size(s.segment_size),
-    },
-    Setting {
-        key: "maxMessageSize",
-        read: Read::Text(|s, text| {
-            size(text, MAX_MESSAGE_SIZE_RANGE).map(|v| s.max_message_size = v)
-        }),
-        show: |s| show_size(s.max_message_size),
-    },
-    Setting {
-        key: "retention",
-        read: Read::Entry(|s, keys, it| lifetime::retention(keys, it).map(|v| s.retention = v)),
-        show: |s| lifetime::show_retention(&s.retention),
-    },
-    Setting {
-        key: "roll",
-        read: Read::Entry(|s, keys, it| lifetime::roll(keys, it).map(|v| s.roll = v)),
-        show: |s| lifetime::show_roll(s.roll.as_ref()),
-    },
-    Setting {
-        key: "dedupExpiry",
-        read: Read::Entry(|s, keys, it| lifetime::expiry(keys, it).map(|v| s.dedup_expiry = v)),
-        show: |s| lifetime::show_expiry(s.dedup_expiry),
-    },
-    Setting {
-        key: "replicas",
-        read: Read::Text(|s, text| super::jetstream::replicas(text).map(|v| s.replicas = v)),
-        show: |s| s.replicas.to_string(),
-    },
-];
-
-/// The keys that may stand in a stream or in `defaults`.
-fn shared_keys<'a>() -> impl Iterator<Item = &'a str> {
-    SETTINGS.iter().map(|setting| setting.key).chain(bridging::KEYS)
+/// The keys that may be in a stream or in `defaults`.
+fn shared_keys() -> Vec<String> {
+    let settings = show(&StreamSettings::default()).into_iter().map(|(key, _)| key);
+    settings.chain(bridging::KEYS.map(str::to_owned)).collect()
 }
 
-/// A stream's setting at the top level is spelt rightly, so it gets its own advice.
-pub fn refuse_stray_settings(top: &Section) -> Result<(), Problem> {
-    let Some(Entry { key, at, .. }) = shared_keys().find_map(|key| top.entry(key)) else {
-        return Ok(());
-    };
+/// A stream's key at the top level is spelt correctly, so it needs other advice than a spelling.
+pub fn refuse_stray_settings(top: &Section) -> Result<(), Error> {
+    let stray = shared_keys().iter().find_map(|key| top.entry(key));
+    let Some(Entry { key, at, place, .. }) = stray else { return Ok(()) };
     let advice = "move it into a stream, or under \"defaults\"";
-    Err(Problem { at, message: format!("unknown key {key:?} {}; {advice}", top.place) })
+    Err(Error::new(at, format!("unknown key {key:?} {place}; {advice}")))
 }
 
 pub fn read(
     top: &Section,
     network: &Network,
     replication: Option<&Replication>,
-) -> Result<Vec<StreamConfig>, Problem> {
-    let (section, has_bus) = (top.section("defaults")?, top.entry("bus").is_some());
-    let defaults = Defaults {
-        settings: read_settings(&section, &[], StreamSettings::default())?,
-        bridging: Bridging::default().read_over(&section, has_bus)?,
-        has_bus,
-        replication: replication.cloned(),
+) -> Result<Vec<StreamConfig>, Error> {
+    let (defaults, has_bus) = (top.section("defaults")?, top.entry("bus").is_some());
+    let shared = shared_keys();
+    let keys = Vec::from_iter(["name", "port"].into_iter().chain(shared.iter().map(|it| &**it)));
+    let read_over = |section: &Section, keys: &[&str], (settings, bridging)| {
+        section.allow(keys)?;
+        let settings = worker_keys::read(section, keys, settings)?;
+        retention_and_roll::check_keep_unread(section, &settings.retention)?;
+        Ok::<_, Error>((settings, bridging::read(section, keys, bridging, has_bus)?))
     };
-    let Some(entry) = top.entry("streams") else { return Ok(Vec::new()) };
-    let problem = |message| Err(Problem { at: entry.at, message });
-    let nodes = match &entry.node.value {
-        Value::Null => return Ok(Vec::new()),
-        Value::List(nodes) if nodes.len() <= MAX_STREAMS => nodes,
-        Value::List(_) => return problem(format!("a node runs at most {MAX_STREAMS} streams")),
-        Value::Text(_) | Value::Map(_) => {
-            let found = what(entry.node);
-            return problem(format!("\"streams\" is a list, as in `- name: trades`, not {found}"));
-        }
-    };
+    let defaults = read_over(&defaults, &keys[2..], Default::default())?;
     let mut streams = Vec::new();
-    for node in nodes {
-        streams.push(read_stream(node, &defaults, &streams, network)?);
+    for node in stream_nodes(top)? {
+        let nameless =
+            || Error::new(node.id, "each stream needs a \"name\" key, as in `- name: trades`");
+        let mut section = Section::mapping(node, "in a stream", nameless())?;
+        let name = section.get("name", |text| unused_name(text, &streams))?;
+        if let Some(name) = &name {
+            section.place = format!("in stream {name:?}");
+        }
+        // This comes first so that a misspelt "name" is reported as that, not as a missing one.
+        let (settings, bridging) = read_over(&section, &keys, defaults.clone())?;
+        let name = name.ok_or_else(nameless)?;
+        let port = section.get("port", |text| unused_port(text, &streams, network))?.flatten();
+        let replication = replication.filter(|_| settings.replicas > 0).cloned();
+        let stream = StreamConfig { name, port, settings, bridging, replication };
+        if let Some((keys, complaint)) = conflict(&stream) {
+            // A conflicting key may come from `defaults`, so report one that the stream has.
+            let at = section.first_of(keys).map_or(node.id, |it| it.at);
+            return Err(Error::new(at, format!("{:?} {} {complaint}", keys[0], section.place)));
+        }
+        streams.push(stream);
     }
     Ok(streams)
 }
 
-fn read_stream(
-    node: &Node,
-    defaults: &Defaults,
-    earlier: &[StreamConfig],
-    network: &Network,
-) -> Result<StreamConfig, Problem> {
-    let nameless = || Problem {
-        at: node.id,
-        message: "each stream needs a \"name\" key, as in `- name: trades`".to_owned(),
+fn stream_nodes<'a>(top: &'a Section) -> Result<&'a [Node], Error> {
+    let Some(Entry { at, node, .. }) = top.entry("streams") else { return Ok(&[]) };
+    let message = match &node.value {
+        Value::Null => return Ok(&[]),
+        Value::List(nodes) if nodes.len() <= MAX_STREAMS => return Ok(nodes),
+        Value::List(_) => format!("a node runs at most {MAX_STREAMS} streams"),
+        _ => format!("\"streams\" is a list, as in `- name: trades`, not {node}"),
     };
-    if !matches!(node.value, Value::Map(_)) {
-        return Err(nameless());
-    }
-    let mut section = Section::new(Some(node), "in a stream")?;
-    let name = section.get("name", |text| unused_name(text, earlier))?;
-    if let Some(name) = &name {
-        section.place = format!("in stream {name:?}");
-    }
-    // This comes first so that a misspelt "name" is reported as that, not as a missing one.
-    let settings = read_settings(&section, &["name", "port"], defaults.settings.clone())?;
-    let name = name.ok_or_else(nameless)?;
-    let port = section.get("port", |text| unused_port(text, earlier, network))?.flatten();
-    let bridging = defaults.bridging.read_over(&section, defaults.has_bus)?;
-    bridging.check(&settings, &section, node.id)?;
-    let replication = defaults.replication.clone().filter(|_| settings.replicas > 0);
-    let fault = match (settings.replicas, &replication, settings.deliver) {
-        (1.., None, _) => {
-            "needs NATS; add `jetstream: {servers: [\"tls://HOST:4222\"]}` at the top level"
-        }
-        (1.., _, Deliver::Written) => {
-            "cannot go with `deliver: written`, which would show messages that a takeover can undo; remove one"
-        }
-        _ => return Ok(StreamConfig { name, port, settings, bridging, replication }),
-    };
-    let at = section.entry("replicas").map_or(node.id, |it| it.at);
-    Err(Problem { at, message: format!("\"replicas\" {} {fault}", section.place) })
+    Err(Error::new(at, message))
 }
 
-fn read_settings(
-    section: &Section,
-    other_keys: &[&str],
-    mut settings: StreamSettings,
-) -> Result<StreamSettings, Problem> {
-    let keys = other_keys.iter().copied().chain(shared_keys());
-    section.allow(&keys.collect::<Vec<_>>())?;
-    for setting in SETTINGS {
-        let Some(entry) = section.entry(setting.key) else { continue };
-        match setting.read {
-            Read::Text(read) => _ = section.get(entry.key, |text| read(&mut settings, text))?,
-            Read::Entry(read) => read(&mut settings, section, entry)?,
-        }
+/// Finds settings that cannot work together. Gives their keys, and the complaint about the first.
+fn conflict(stream: &StreamConfig) -> Option<(&'static [&'static str], &'static str)> {
+    let StreamConfig { settings, bridging, replication, .. } = stream;
+    let is_written = settings.deliver == Deliver::Written;
+    if bridging.republish && is_written {
+        let complaint = "cannot go with `deliver: written`, since it sends only durable messages; \
+                         set `deliver: durable` or `republish: false`";
+        Some((&["republish", "deliver"], complaint))
+    } else if !bridging.capture.is_empty() && !settings.tp_pub_ack {
+        let complaint = "cannot go with `tpPubAck: false`, since it could not tell what was \
+                         stored; set `tpPubAck: true` or `capture: []`";
+        Some((&["capture", "tpPubAck"], complaint))
+    } else if settings.replicas > 0 && replication.is_none() {
+        let complaint =
+            "needs NATS; add `jetstream: {servers: [\"tls://HOST:4222\"]}` at the top level";
+        Some((&["replicas"], complaint))
+    } else if settings.replicas > 0 && is_written {
+        let complaint = "cannot go with `deliver: written`, which would show messages that a \
+                         takeover can undo; remove one";
+        Some((&["replicas"], complaint))
+    } else {
+        None
     }
-    Ok(settings)
+}
+
+fn replicas(text: &str) -> Result<u8, String> {
+    text.parse().ok().filter(|it| *it <= MAX_REPLICAS).ok_or(format!(
+        "write how many NATS servers keep a copy, usually 3 and at most {MAX_REPLICAS}, or 0 for none"
+    ))
 }
 
 fn unused_name(text: &str, earlier: &[StreamConfig]) -> Result<String, String> {
@@ -223,15 +175,15 @@ fn unused_port(
     network: &Network,
 ) -> Result<Option<u16>, String> {
     let port = network::port(text)?;
-    let user = match earlier.iter().find(|stream| stream.port == Some(port)) {
+    let owner = match earlier.iter().find(|stream| stream.port == Some(port)) {
         _ if port == 0 => return Ok(None),
         Some(stream) => format!("stream {:?}", stream.name),
-        None => match network.user_of((network.host, port).into()) {
-            Some(user) => user.to_owned(),
+        None => match network.port_owner((network.host, port).into()) {
+            Some(owner) => owner.to_owned(),
             None => return Ok(Some(port)),
         },
     };
     Err(format!(
-        "this port is used twice, also by {user}; change it, or remove it to get a free one"
+        "this port is used twice, also by {owner}; change it, or remove it to get a free one"
     ))
 }

@@ -1,3 +1,5 @@
+//! Tests loading `ems.yaml`: streams, addresses, YAML syntax, and the line and advice in each error.
+
 use std::time::Duration;
 
 use tp_log::settings::{Deliver, Retention, StreamSettings};

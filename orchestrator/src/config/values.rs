@@ -1,4 +1,5 @@
-//! Single values, read and shown. An error says what to write instead.
+//! Parses and prints the single values of `ems.yaml`: names, paths, flags, sizes and durations.
+//! Each error says what to write instead.
 
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -8,10 +9,17 @@ use bytesize::ByteSize;
 use jiff::fmt::friendly::{SpanParser, SpanPrinter};
 use jiff::{SignedDuration, SpanRelativeTo};
 use tp_log::settings::Deliver;
+use tp_net::access::ANY;
+use tp_proto::bus::participant;
+use tp_proto::subject::Filter;
 
 const MAX_NAME_BYTES: usize = 128;
 
-/// A stream's name is also its directory's.
+/// Examples of lists, for errors.
+pub const FILTERS: &str = "[\"STOCK.>\"]";
+pub const NAMES: &str = "[one, two], or [\"*\"] for all";
+
+/// The characters are limited because a stream's name is also the name of its directory.
 pub fn name(text: &str) -> Result<String, String> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
     if (1..=MAX_NAME_BYTES).contains(&text.len()) && text.chars().all(allowed) {
@@ -36,7 +44,7 @@ pub fn flag(text: &str) -> Result<bool, String> {
     match text.to_lowercase().as_str() {
         "true" | "yes" | "on" => Ok(true),
         "false" | "no" | "off" => Ok(false),
-        other => Err(match super::section::nearest(other, &["true", "false"]) {
+        other => Err(match nearest(other, &["true", "false"]) {
             Some(word) => format!("did you mean {word}?"),
             None => "write true or false".to_owned(),
         }),
@@ -46,7 +54,7 @@ pub fn flag(text: &str) -> Result<bool, String> {
 pub fn deliver(text: &str) -> Result<Deliver, String> {
     let modes = [Deliver::Durable, Deliver::Written];
     let found = modes.into_iter().find(|mode| text.eq_ignore_ascii_case(show_deliver(*mode)));
-    found.ok_or_else(|| match super::section::nearest(text, &modes.map(show_deliver)) {
+    found.ok_or_else(|| match nearest(text, &modes.map(show_deliver)) {
         Some(word) => format!("did you mean {word}?"),
         None => "write durable or written".to_owned(),
     })
@@ -105,4 +113,21 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 pub fn show_duration(duration: Duration) -> String {
     SpanPrinter::new().unsigned_duration_to_string(&duration)
+}
+
+pub fn check_filter(text: &str) -> Result<(), String> {
+    text.parse::<Filter>().map(drop).map_err(|error| error.to_string())
+}
+
+/// Accepts a certified name, the name of a fault-tolerant group, or [`ANY`].
+pub fn check_bus_name(text: &str) -> Result<(), String> {
+    if text == ANY { Ok(()) } else { participant::check_name(text).map_err(|it| it.to_string()) }
+}
+
+/// The spelling that was probably meant, if any is close.
+pub fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
+    let fold = |word: &str| word.to_lowercase().replace(['_', '-'], "");
+    let word = fold(word);
+    let scored = known.iter().map(|key| (strsim::jaro_winkler(&word, &fold(key)), *key));
+    scored.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|best| best.0 >= 0.8).map(|best| best.1)
 }

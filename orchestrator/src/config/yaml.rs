@@ -1,4 +1,4 @@
-//! YAML text as a plain tree. Nothing else uses `serde_yaml`.
+//! Parses YAML text into a tree that keeps each scalar's spelling and can give each node's line.
 //!
 //! `serde_yaml` gives a line only with an error, and a scalar's spelling only when asked for a
 //! string. So nodes are numbered in the order visited, and the text is read again for each need:
@@ -33,18 +33,30 @@ pub enum Value {
     Map(Vec<(Node, Node)>),
 }
 
-#[derive(Debug)]
-pub struct SyntaxError {
-    pub line: Option<usize>,
-    pub message: String,
+/// Describes the node for an error message.
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.value {
+            Value::Null => f.write_str("nothing"),
+            Value::Text(text) => write!(f, "{:?}", text.chars().take(60).collect::<String>()),
+            Value::List(_) => f.write_str("a list"),
+            Value::Map(_) => f.write_str("a mapping"),
+        }
+    }
 }
 
-pub fn parse(text: &str) -> Result<Node, SyntaxError> {
+pub fn parse(text: &str) -> Result<Node, serde_yaml::Error> {
     let mut reader = Reader::default();
-    reader.read(text).and_then(|_| reader.read(text)).map_err(|error| SyntaxError {
-        line: error.location().map(|location| location.line()),
-        message: error.to_string(),
-    })
+    reader.read(text).and_then(|_| reader.read(text))
+}
+
+/// Adds quotes where YAML would read the bare text as something else.
+pub fn quote(value: impl fmt::Display) -> String {
+    let text = value.to_string();
+    match parse(&text).map(|node| node.value) {
+        Ok(Value::Text(read)) if read == text && !text.starts_with(':') => text,
+        _ => serde_json::Value::String(text).to_string(),
+    }
 }
 
 /// The line, from 1, of a node that [`parse`] found in the same text.
@@ -89,7 +101,7 @@ impl<'de> DeserializeSeed<'de> for &mut Reader {
     }
 }
 
-/// Accepts nothing.
+/// Fails on any value, so that `serde_yaml` reports its line.
 struct Refusal;
 
 impl Visitor<'_> for Refusal {

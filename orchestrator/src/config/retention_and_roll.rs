@@ -1,17 +1,19 @@
-//! The stream keys that act as time passes: `retention`, `roll` and `dedupExpiry`.
+//! Reads and prints the stream keys `retention`, `roll` and `dedupExpiry`.
 //!
 //! Each is off unless given, and a stream switches a default off with `off` or null. A stream's
-//! mapping replaces the default's whole, so what removes data can be read in one place.
+//! mapping replaces the default's whole, so the settings that delete data are all in one place.
 
 use std::time::Duration;
 
 use jiff::civil::Time;
 use jiff::tz::{self, TimeZone};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
 use tp_log::settings::{Retention, RollSchedule, SEGMENT_SIZE_RANGE};
 
-use super::section::{Entry, Problem, Section, what};
+use super::section::{Error, Section};
+use super::serde_keys::{OrOff, keys, scalar};
 use super::values::{duration, flag, show_duration, show_size, size};
-use super::yaml::Value;
 
 const OFF: &str = "off";
 const MAX_RETENTION_BYTES: u64 = 1 << 60;
@@ -19,38 +21,70 @@ const MAX_RETENTION_BYTES: u64 = 1 << 60;
 /// How alike two spellings of a zone must be for one to be suggested.
 const ZONE_LIKENESS: f64 = 0.7;
 
-pub fn retention(stream: &Section, entry: Entry) -> Result<Retention, Problem> {
-    let example = "{age: 7d, size: 50GiB}";
-    let Some(section) = mapping(stream, entry, &["age", "size", "keepUnread"], example)? else {
-        return Ok(Retention::default());
-    };
-    let age = section.get("age", duration)?;
-    let sizes = *SEGMENT_SIZE_RANGE.start()..=MAX_RETENTION_BYTES;
-    let size = section.get("size", |text| size(text, sizes))?;
-    let keep_unread = section.get("keepUnread", |text| match flag(text)? {
-        true if age.is_none() => {
-            Err("it needs \"age\", since \"size\" spares nothing; add one, such as 7d".to_owned())
+keys! {
+    #[serde(expecting = "a mapping such as {age: 7d, size: 50GiB}, or off")]
+    mod retention_keys for Retention {
+        age: Duration = scalar(duration);
+        size: u64 = scalar(|it| size(it, *SEGMENT_SIZE_RANGE.start()..=MAX_RETENTION_BYTES));
+        keep_unread: bool = scalar(flag);
+    }
+}
+
+#[derive(Default)]
+struct PartialRoll {
+    at: Option<Time>,
+    zone: Option<TimeZone>,
+}
+
+keys! {
+    #[serde(expecting = "a mapping such as {at: \"17:00\", zone: America/New_York}, or off")]
+    mod roll_keys for PartialRoll {
+        at: Time = scalar(time_of_day);
+        zone: TimeZone = scalar(zone);
+    }
+}
+
+struct Expiry(Duration);
+
+impl<'de> Deserialize<'de> for Expiry {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        scalar(input, duration).map(Self)
+    }
+}
+
+pub fn retention<'de, D: Deserializer<'de>>(input: D) -> Result<Retention, D::Error> {
+    let OrOff::<retention_keys::Given>(given) = OrOff::deserialize(input)?;
+    match given.map(|it| it.over(Retention::default())) {
+        Some(Retention { age: None, size: None, .. }) => {
+            Err(D::Error::custom("needs \"age\" or \"size\", as in {age: 7d, size: 50GiB}"))
         }
-        keep => Ok(keep),
-    })?;
-    if age.is_none() && size.is_none() {
-        return Err(lacks(stream, entry, "\"age\" or \"size\"", example));
-    }
-    Ok(Retention { age, size, keep_unread: keep_unread.unwrap_or(false) })
-}
-
-pub fn roll(stream: &Section, entry: Entry) -> Result<Option<RollSchedule>, Problem> {
-    let example = "{at: \"17:00\", zone: America/New_York}";
-    let Some(section) = mapping(stream, entry, &["at", "zone"], example)? else { return Ok(None) };
-    match (section.get("at", time_of_day)?, section.get("zone", zone)?) {
-        (Some(at), Some(zone)) => Ok(Some(RollSchedule { at, zone })),
-        (None, _) => Err(lacks(stream, entry, "\"at\"", example)),
-        (_, None) => Err(lacks(stream, entry, "\"zone\"", example)),
+        retention => Ok(retention.unwrap_or_default()),
     }
 }
 
-pub fn expiry(stream: &Section, entry: Entry) -> Result<Option<Duration>, Problem> {
-    if is_off(entry) { Ok(None) } else { stream.get(entry.key, duration) }
+pub fn check_keep_unread(stream: &Section, retention: &Retention) -> Result<(), Error> {
+    let is_useless = retention.keep_unread && retention.age.is_none();
+    let Some(entry) = stream.entry("retention").filter(|_| is_useless) else { return Ok(()) };
+    let advice = "it needs \"age\", since \"size\" spares nothing; add one, such as 7d";
+    let place = format!("under \"retention\" {}", entry.place);
+    Section::new(Some(entry.node), place)?.refuse("keepUnread", advice)
+}
+
+pub fn roll<'de, D: Deserializer<'de>>(input: D) -> Result<Option<RollSchedule>, D::Error> {
+    let OrOff::<roll_keys::Given>(given) = OrOff::deserialize(input)?;
+    let key = match given.map(|it| it.over(PartialRoll::default())) {
+        None => return Ok(None),
+        Some(PartialRoll { at: Some(at), zone: Some(zone) }) => {
+            return Ok(Some(RollSchedule { at, zone }));
+        }
+        Some(PartialRoll { at: None, .. }) => "at",
+        Some(_) => "zone",
+    };
+    Err(D::Error::custom(format!("needs {key:?}, as in {{at: \"17:00\", zone: America/New_York}}")))
+}
+
+pub fn expiry<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
+    Ok(OrOff::deserialize(input)?.0.map(|Expiry(time)| time))
 }
 
 pub fn show_retention(retention: &Retention) -> String {
@@ -72,40 +106,6 @@ pub fn show_roll(roll: Option<&RollSchedule>) -> String {
 
 pub fn show_expiry(expiry: Option<Duration>) -> String {
     expiry.map_or_else(|| OFF.to_owned(), show_duration)
-}
-
-fn is_off(entry: Entry) -> bool {
-    match &entry.node.value {
-        Value::Null => true,
-        Value::Text(text) => flag(text.trim()) == Ok(false),
-        Value::List(_) | Value::Map(_) => false,
-    }
-}
-
-/// The keys under `entry`, or `None` if it is switched off.
-fn mapping<'a>(
-    stream: &Section,
-    entry: Entry<'a>,
-    known: &[&str],
-    example: &str,
-) -> Result<Option<Section<'a>>, Problem> {
-    if is_off(entry) {
-        return Ok(None);
-    }
-    let place = format!("{:?} {}", entry.key, stream.place);
-    if !matches!(entry.node.value, Value::Map(_)) {
-        let found = what(entry.node);
-        let message = format!("{place} takes a mapping such as {example}, or off, not {found}");
-        return Err(Problem { at: entry.at, message });
-    }
-    let section = Section::new(Some(entry.node), &format!("under {place}"))?;
-    section.allow(known)?;
-    Ok(Some(section))
-}
-
-fn lacks(stream: &Section, entry: Entry, missing: &str, example: &str) -> Problem {
-    let message = format!("{:?} {} needs {missing}, as in {example}", entry.key, stream.place);
-    Problem { at: entry.at, message }
 }
 
 /// Stricter than ISO 8601, where `17` is a time, and an offset would be read and then ignored.
