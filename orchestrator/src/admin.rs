@@ -1,4 +1,5 @@
-//! The admin service, which shares the discovery port.
+//! The gRPC admin service on the discovery port. It gives the node's status, reloads its config,
+//! and stops, starts, restarts and resets streams.
 
 use std::time::Duration;
 
@@ -15,10 +16,10 @@ use tp_discovery::server::{Caller, Registry};
 use tp_log::Directory;
 use tp_net::Authenticator;
 
-use crate::handle::{Directive, Handle};
+use crate::child_kind::{ChildKind, StreamKind};
+use crate::monitor_handle::{Action, MonitorHandle};
+use crate::monitor_table::MonitorTable;
 use crate::reload::Changes;
-use crate::role::{Role, StreamRole};
-use crate::roster::Roster;
 use crate::supervisor::ReloadError;
 
 /// A request holds at most a stream's name.
@@ -28,26 +29,26 @@ const MAX_REQUEST_BYTES: usize = 4096;
 const SETTLE_TIME: Duration = Duration::from_secs(30);
 
 /// Where a reload's outcome is to go.
-pub type Asker = oneshot::Sender<Result<Changes, ReloadError>>;
+pub type ReloadReply = oneshot::Sender<Result<Changes, ReloadError>>;
 
 pub struct Service {
     registry: Registry,
     authenticator: Authenticator,
-    roster: Roster,
-    reloads: mpsc::Sender<Asker>,
+    monitors: MonitorTable,
+    reloads: mpsc::Sender<ReloadReply>,
 }
 
 pub fn server(
     registry: Registry,
     authenticator: Authenticator,
-    roster: Roster,
-    reloads: mpsc::Sender<Asker>,
+    monitors: MonitorTable,
+    reloads: mpsc::Sender<ReloadReply>,
 ) -> AdminServer<Service> {
-    let service = Service { registry, authenticator, roster, reloads };
+    let service = Service { registry, authenticator, monitors, reloads };
     AdminServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES)
 }
 
-type Answer<T> = Result<Response<T>, Status>;
+type RpcResult<T> = Result<Response<T>, Status>;
 
 impl Service {
     fn admin<T>(&self, request: &Request<T>) -> Result<Caller, Status> {
@@ -65,56 +66,56 @@ impl Service {
         &self,
         caller: Caller,
         name: &str,
-        what: Directive<StreamRole>,
-    ) -> Answer<StreamState> {
+        what: Action<StreamKind>,
+    ) -> RpcResult<StreamState> {
         let name = caller.find(&self.registry, name)?.name;
         let stream =
-            self.roster.stream(&name).ok_or_else(|| Status::aborted("a reload is under way"))?;
-        let mishap = stream.direct(what).await;
+            self.monitors.stream(&name).ok_or_else(|| Status::aborted("a reload is under way"))?;
+        let problem = stream.perform(what).await;
         let (state, error) = settle(stream).await;
-        Ok(Response::new(StreamState { name, state, error: error.or(mishap) }))
+        Ok(Response::new(StreamState { name, state, error: error.or(problem) }))
     }
 
     /// The bus's state, if a reload has touched it.
     async fn bus_after(&self, changes: &Changes) -> Option<BusState> {
-        let mishap = changes.bus_mishap.clone();
-        let Some(bus) = self.roster.bus() else {
-            return mishap.map(|it| BusState { state: "removed".into(), error: Some(it) });
+        let problem = changes.bus_problem.clone();
+        let Some(bus) = self.monitors.bus() else {
+            return problem.map(|it| BusState { state: "removed".into(), error: Some(it) });
         };
-        if changes.bus.is_none() && mishap.is_none() {
+        if changes.bus.is_none() && problem.is_none() {
             return None;
         }
         let (state, error) = settle(bus).await;
-        Some(BusState { state, error: error.or(mishap) })
+        Some(BusState { state, error: error.or(problem) })
     }
 }
 
 /// Gives its state, and the error behind a faulty one.
-async fn settle<R: Role>(handle: Handle<R>) -> (String, Option<String>) {
+async fn settle<K: ChildKind>(handle: MonitorHandle<K>) -> (String, Option<String>) {
     let _ = timeout(SETTLE_TIME, handle.settled()).await;
     let status = handle.last_known();
-    let process = R::process(&status);
+    let process = K::process(&status);
     let error = process.last_error.clone().filter(|_| process.state.is_faulty());
     (process.state.as_str().to_owned(), error)
 }
 
 #[tonic::async_trait]
 impl Admin for Service {
-    async fn status(&self, request: Request<StatusRequest>) -> Answer<StatusResponse> {
+    async fn status(&self, request: Request<StatusRequest>) -> RpcResult<StatusResponse> {
         let name = Some(&*request.get_ref().name).filter(|name| !name.is_empty());
         let caller = Caller::of(&self.authenticator, &request)?;
         if let Some(name) = name {
             caller.find(&self.registry, name)?;
         }
-        let status = self.roster.status(name).await.seen_by(&caller.user);
+        let status = self.monitors.status(name).await.seen_by(&caller.user);
         let json = serde_json::to_string(&status).map_err(|it| Status::internal(it.to_string()))?;
         Ok(Response::new(StatusResponse { json }))
     }
 
-    async fn reload(&self, request: Request<ReloadRequest>) -> Answer<ReloadResponse> {
+    async fn reload(&self, request: Request<ReloadRequest>) -> RpcResult<ReloadResponse> {
         self.admin(&request)?;
-        let (asker, outcome) = oneshot::channel();
-        let _ = self.reloads.send(asker).await;
+        let (reply, outcome) = oneshot::channel();
+        let _ = self.reloads.send(reply).await;
         let changes = match outcome.await {
             Ok(Ok(changes)) => changes,
             Ok(Err(error)) => return Err(Status::failed_precondition(error.to_string())),
@@ -122,16 +123,16 @@ impl Admin for Service {
         };
         let started = changes.added.iter().chain(changes.changed.iter().map(|(name, _)| name));
         let started: Vec<_> = started
-            .filter_map(|name| Some((name.clone(), self.roster.stream(name)?)))
+            .filter_map(|name| Some((name.clone(), self.monitors.stream(name)?)))
             .map(|(name, stream)| async {
                 let (state, error) = settle(stream).await;
                 StreamState { name, state, error }
             })
             .collect();
         let (mut streams, bus) = join(join_all(started), self.bus_after(&changes)).await;
-        streams.extend(changes.mishaps.iter().cloned().map(|(name, mishap)| {
+        streams.extend(changes.problems.iter().cloned().map(|(name, problem)| {
             let state = self.registry.get(&name).map_or("removed".into(), |entry| entry.state);
-            StreamState { name, state, error: Some(mishap) }
+            StreamState { name, state, error: Some(problem) }
         }));
         Ok(Response::new(ReloadResponse {
             changes: changes.to_string().lines().map(str::to_owned).collect(),
@@ -141,25 +142,28 @@ impl Admin for Service {
         }))
     }
 
-    async fn stop_stream(&self, request: Request<StopStreamRequest>) -> Answer<StreamState> {
-        self.act(self.admin(&request)?, &request.get_ref().name, Directive::Stop).await
+    async fn stop_stream(&self, request: Request<StopStreamRequest>) -> RpcResult<StreamState> {
+        self.act(self.admin(&request)?, &request.get_ref().name, Action::Stop).await
     }
 
-    async fn start_stream(&self, request: Request<StartStreamRequest>) -> Answer<StreamState> {
-        self.act(self.admin(&request)?, &request.get_ref().name, Directive::Start).await
+    async fn start_stream(&self, request: Request<StartStreamRequest>) -> RpcResult<StreamState> {
+        self.act(self.admin(&request)?, &request.get_ref().name, Action::Start).await
     }
 
-    async fn restart_stream(&self, request: Request<RestartStreamRequest>) -> Answer<StreamState> {
-        self.act(self.admin(&request)?, &request.get_ref().name, Directive::Restart).await
+    async fn restart_stream(
+        &self,
+        request: Request<RestartStreamRequest>,
+    ) -> RpcResult<StreamState> {
+        self.act(self.admin(&request)?, &request.get_ref().name, Action::Restart).await
     }
 
-    async fn reset_stream(&self, request: Request<ResetStreamRequest>) -> Answer<StreamState> {
+    async fn reset_stream(&self, request: Request<ResetStreamRequest>) -> RpcResult<StreamState> {
         let (caller, name) = (self.admin(&request)?, &request.get_ref().name);
         let path = caller.find(&self.registry, name)?.log_path;
         let directory = Directory::new(&path);
         let has_log = tokio::task::spawn_blocking(move || tp_log::has_log(&directory)).await;
         match has_log.map_err(|error| Status::internal(error.to_string()))? {
-            Ok(false) => self.act(caller, name, Directive::Reset).await,
+            Ok(false) => self.act(caller, name, Action::Reset).await,
             Ok(true) => Err(Status::failed_precondition(format!(
                 "{path} still holds a log, and a reset never removes a file. To begin afresh all \
                  the same, run `tpo stream stop {name}`, move that directory away, and reset again"

@@ -1,4 +1,5 @@
-//! One worker or bus daemon, and its control channel.
+//! Spawns one worker or bus daemon process, exchanges messages with it over its control channel,
+//! and stops or kills it.
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
@@ -17,13 +18,13 @@ use tp_runtime::logging::{FORMAT_VARIABLE, Format};
 /// How long a worker has to drain, sync and checkpoint, and a daemon to serve its last repairs.
 const STOP_TIME: Duration = Duration::from_secs(20);
 
-/// How long a child has to take an order that does not fit in its socket.
-const ORDER_TIME: Duration = Duration::from_secs(10);
+/// How long a child has to take a command that does not fit in its socket.
+const SEND_TIME: Duration = Duration::from_secs(10);
 
 /// How long a killed child has to go. One that is stuck in the kernel may never.
 const KILL_TIME: Duration = Duration::from_secs(5);
 
-/// What this binary is run as.
+/// The program that this binary acts as when it is spawned as a child.
 #[derive(Clone, Copy)]
 pub struct Program {
     /// Its `argv[0]`.
@@ -36,7 +37,7 @@ pub struct Program {
 pub struct Child {
     process: process::Child,
     noun: &'static str,
-    orders: Sender<ControlCommand>,
+    commands: Sender<ControlCommand>,
     reports: Receiver<ControlReport>,
 }
 
@@ -44,14 +45,14 @@ pub struct Child {
 pub struct Exit {
     pub clean: bool,
     pub description: String,
-    /// The last that it gave, as it stopped.
+    /// The last stats that it sent while stopping.
     pub stats: Option<ControlReport>,
 }
 
 impl Child {
     pub fn spawn(program: Program, log_root: &Path, log_format: Format) -> io::Result<Self> {
-        let (orders, reports, their_end) = control::pair().map_err(advise)?;
-        // The link, not its target: it still runs this very binary after an upgrade replaces it.
+        let (commands, reports, their_end) = control::pair().map_err(add_advice)?;
+        // Unlike the binary's path, this link still runs the same version after an upgrade.
         let process = Command::new("/proc/self/exe")
             .arg0(program.name)
             .arg(SUPERVISED_FLAG)
@@ -64,43 +65,43 @@ impl Child {
             // Ctrl-C then reaches only the supervisor, which does not take the exits for crashes.
             .process_group(0)
             .spawn()
-            .map_err(advise)?;
-        Ok(Self { process, noun: program.noun, orders, reports })
+            .map_err(add_advice)?;
+        Ok(Self { process, noun: program.noun, commands, reports })
     }
 
     pub fn pid(&self) -> Option<u32> {
         self.process.id()
     }
 
-    /// A child that has gone shows as the end of its reports. One that is too hung to take an order
+    /// A child that has gone shows as the end of its reports. One that is too hung to take a command
     /// is killed, since it might otherwise wake up and go on without it.
-    pub async fn order(&mut self, order: &ControlCommand) {
-        if timeout(ORDER_TIME, self.orders.send(order)).await.is_err() {
+    pub async fn send(&mut self, command: &ControlCommand) {
+        if timeout(SEND_TIME, self.commands.send(command)).await.is_err() {
             let _ = self.process.start_kill();
         }
     }
 
     /// The next report, or `None` once the child has gone. Cancelling loses nothing.
-    pub async fn report(&mut self) -> Option<ControlReport> {
+    pub async fn receive(&mut self) -> Option<ControlReport> {
         self.reports.receive().await.unwrap_or_else(|error| {
             tracing::error!("cannot read from {}: {error}", self.noun);
             None
         })
     }
 
-    /// Ends a process that would not hear an order.
+    /// Kills a process that is too hung to read a stop command.
     pub async fn kill(mut self) {
         let _ = timeout(KILL_TIME, self.process.kill()).await;
     }
 
     /// Ends the process, by force if asking does not do it. It may have ended already.
     pub async fn stop(mut self) -> Exit {
-        self.order(&ControlCommand::Stop).await;
-        let (noun, mut last_words, mut stats) = (self.noun, None, None);
+        self.send(&ControlCommand::Stop).await;
+        let (noun, mut failure, mut stats) = (self.noun, None, None);
         let exit = async {
-            while let Some(report) = self.report().await {
+            while let Some(report) = self.receive().await {
                 match report {
-                    ControlReport::Failed { reason } => last_words = Some(reason),
+                    ControlReport::Failed { reason } => failure = Some(reason),
                     ControlReport::Stats(_) => stats = Some(report),
                     _ => {}
                 }
@@ -115,12 +116,12 @@ impl Child {
                 (false, format!("{noun} did not stop within {STOP_TIME:?}, and was killed"))
             }
         };
-        Exit { clean, description: last_words.unwrap_or(description), stats }
+        Exit { clean, description: failure.unwrap_or(description), stats }
     }
 }
 
 /// The soft limit on open files has been raised already, so only the hard one can be in the way.
-fn advise(error: io::Error) -> io::Error {
+fn add_advice(error: io::Error) -> io::Error {
     if error.raw_os_error() != Some(Errno::EMFILE as i32) {
         return error;
     }

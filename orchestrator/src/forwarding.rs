@@ -1,8 +1,9 @@
-//! What the bus daemon is to do beyond its own network, and the credential that it needs for that.
+//! Builds the bus daemon's forwarding config (routes, capture and republish) from `ems.yaml`, and
+//! makes the credentials with which the daemon reaches the node's streams.
 //!
 //! The daemon captures and republishes as an ordinary client. On a node with users it therefore
-//! is one, whom no file lists. Its token is in no file either: the daemon is given it over its
-//! control channel, and the workers only its hash.
+//! needs a user, which no file lists. Its token is in no file either: the daemon gets it over its
+//! control channel, and the workers get only its hash.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -16,17 +17,17 @@ use tp_runtime::config::forwarding::{
 
 use crate::Config;
 
-/// The daemon's way to its node's streams. It is the same for as long as the supervisor lives.
-pub struct Pass {
+/// How the daemon reaches its node's streams. This is fixed for the life of the supervisor.
+pub struct BridgeCredentials {
     discovery: SocketAddr,
     token: Token,
     /// The streams that had a log before the supervisor started.
     old_streams: Vec<String>,
 }
 
-impl Pass {
+impl BridgeCredentials {
     /// `discovery` is the address that its listener is bound to. No worker may have started.
-    pub fn draw(mut discovery: SocketAddr, config: &Config) -> io::Result<Self> {
+    pub fn generate(mut discovery: SocketAddr, config: &Config) -> io::Result<Self> {
         match discovery.ip().to_canonical() {
             IpAddr::V4(Ipv4Addr::UNSPECIFIED) => discovery.set_ip(Ipv4Addr::LOCALHOST.into()),
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => discovery.set_ip(Ipv6Addr::LOCALHOST.into()),
@@ -116,14 +117,15 @@ mod tests {
   - {name: both, capture: B, republish: true}
   - {name: neither}";
 
-    fn pass() -> Pass {
-        Pass::draw("127.0.0.1:9".parse().unwrap(), &Folder::new().load("bus:")).unwrap()
+    fn credentials() -> BridgeCredentials {
+        BridgeCredentials::generate("127.0.0.1:9".parse().unwrap(), &Folder::new().load("bus:"))
+            .unwrap()
     }
 
-    /// Who the token in the daemon's duties signs in as.
-    fn daemon(pass: &Pass, config: &Config) -> Option<User> {
-        let token = hash_token(pass.forwarding(config).bridge?.token.reveal());
-        let authenticator = Authenticator::new(&pass.security(config)).unwrap();
+    /// Who the token in the daemon's forwarding config signs in as.
+    fn daemon(credentials: &BridgeCredentials, config: &Config) -> Option<User> {
+        let token = hash_token(credentials.forwarding(config).bridge?.token.reveal());
+        let authenticator = Authenticator::new(&credentials.security(config)).unwrap();
         Some(User::clone(&authenticator.sign_in(Some(&token)).unwrap()))
     }
 
@@ -134,8 +136,9 @@ mod tests {
 
     #[test]
     fn the_daemon_may_publish_to_streams_that_capture_and_read_those_that_republish_and_no_more() {
-        let (pass, config) = (pass(), Folder::new().load(&format!("{USERS}\n{STREAMS}")));
-        let user = daemon(&pass, &config).unwrap();
+        let (credentials, config) =
+            (credentials(), Folder::new().load(&format!("{USERS}\n{STREAMS}")));
+        let user = daemon(&credentials, &config).unwrap();
         let wanted = User {
             name: "tp-bus".into(),
             token: user.token,
@@ -149,16 +152,19 @@ mod tests {
         assert!(
             !both.admin && !both.sees_all && !both.may_use_group("g") && !both.may_use_name("n")
         );
-        assert_eq!(pass.security(&config).users.unwrap()[..1], config.security.users.unwrap());
+        assert_eq!(
+            credentials.security(&config).users.unwrap()[..1],
+            config.security.users.unwrap()
+        );
     }
 
     #[test]
     fn a_reload_widens_and_narrows_the_grant_under_one_token_and_at_last_ends_it() {
-        let (pass, folder) = (pass(), Folder::new());
+        let (credentials, folder) = (credentials(), Folder::new());
         let with = |keys: &str| folder.load(&format!("{USERS}\nstreams: [{{name: s, {keys}}}]"));
         let [first, wide, narrow] =
             ["capture: A", "capture: [A, B], republish: true", "republish: true"]
-                .map(|keys| daemon(&pass, &with(keys)).unwrap());
+                .map(|keys| daemon(&credentials, &with(keys)).unwrap());
         assert!(first.token == wide.token && wide.token == narrow.token);
         let everything = grants(&[("s", &[">"])]);
         assert_eq!((&first.publish, first.subscribe), (&everything, grants(&[])));
@@ -166,21 +172,25 @@ mod tests {
         assert_eq!((narrow.publish, narrow.subscribe), (grants(&[]), everything));
 
         let idle = with("capture: []");
-        assert_eq!((pass.security(&idle), pass.forwarding(&idle).bridge), (idle.security, None));
+        assert_eq!(
+            (credentials.security(&idle), credentials.forwarding(&idle).bridge),
+            (idle.security, None)
+        );
     }
 
     #[test]
     fn a_node_with_no_users_stays_open() {
-        let (pass, config) = (pass(), Folder::new().load(&format!("bus:\n{STREAMS}")));
-        let bridge = pass.forwarding(&config).bridge.unwrap();
-        assert_eq!(pass.security(&config).users, None);
+        let (credentials, config) =
+            (credentials(), Folder::new().load(&format!("bus:\n{STREAMS}")));
+        let bridge = credentials.forwarding(&config).bridge.unwrap();
+        assert_eq!(credentials.security(&config).users, None);
         assert_eq!(Vec::from_iter(bridge.streams.iter().map(|it| &it.name)), ["in", "out", "both"]);
     }
 
     #[test]
     fn each_supervisor_has_its_own_token_and_only_the_forwarding_hold_it() {
-        let (one, config) = (pass(), Folder::new().load(&format!("{USERS}\n{STREAMS}")));
-        assert_ne!(one.token, pass().token);
+        let (one, config) = (credentials(), Folder::new().load(&format!("{USERS}\n{STREAMS}")));
+        assert_ne!(one.token, credentials().token);
         let for_workers = serde_json::to_string(&one.security(&config)).unwrap();
         let shown = format!("{for_workers}{:?}", one.forwarding(&config));
         assert!(!shown.contains(one.token.reveal()), "{shown}");
@@ -192,8 +202,9 @@ mod tests {
         for (bound, reached) in
             [("0.0.0.0:9", "127.0.0.1:9"), ("[::]:9", "[::1]:9"), ("192.0.2.1:9", "192.0.2.1:9")]
         {
-            let forwarding =
-                Pass::draw(bound.parse().unwrap(), &config).unwrap().forwarding(&config);
+            let forwarding = BridgeCredentials::generate(bound.parse().unwrap(), &config)
+                .unwrap()
+                .forwarding(&config);
             assert_eq!(forwarding.bridge.unwrap().discovery, reached);
         }
     }
@@ -204,7 +215,7 @@ mod tests {
         let neighbour = |top: &str, default: &str, own: &str| {
             let entry = format!("{{address: localhost, import: A, tokenFile: a.token, {own}}}");
             let text = format!("{top}\nbus: {{routes: {{neighbours: [{entry}], {default}}}}}");
-            pass().forwarding(&folder.load(&text)).routes.neighbours.remove(0)
+            credentials().forwarding(&folder.load(&text)).routes.neighbours.remove(0)
         };
         let pem = |name| Some(folder.read(name));
         assert_eq!(neighbour(TLS, "ca: node.pem", "ca: other.pem").ca, pem("other.pem"));

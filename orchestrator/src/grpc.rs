@@ -1,4 +1,5 @@
-//! The discovery port: its connections, and the checks that come before any of its services.
+//! The gRPC server on the discovery port. It accepts connections, closes those that do not sign in,
+//! and checks TLS and the origin of each request before the discovery or admin service sees it.
 
 use std::io;
 use std::pin::Pin;
@@ -23,7 +24,7 @@ use tp_net::access::TokenHash;
 use tp_net::{AcceptedStream, Authenticator, NEEDS_TLS, Protocol, Transport};
 
 use crate::acceptor::{Activity, InFlight, accept};
-use crate::origin::{Names, check_origin};
+use crate::cross_origin::{HostNames, check_origin};
 
 const MAX_CALLS_PER_CONNECTION: u32 = 64;
 const MAX_HEADER_BYTES: u32 = 8 << 10;
@@ -32,7 +33,7 @@ const MAX_HEADER_BYTES: u32 = 8 << 10;
 const WINDOW_BYTES: u32 = 64 << 10;
 
 /// How long a connection may stay without having signed in.
-const GUEST_TIME: Duration = Duration::from_secs(5);
+const SIGN_IN_TIME: Duration = Duration::from_secs(5);
 
 /// Frees the watches of clients that vanished.
 const KEEPALIVE: Duration = Duration::from_secs(30);
@@ -40,15 +41,16 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 /// Serves until something goes wrong, and says what.
 pub async fn serve(
     listener: TcpListener,
-    places: impl Fn() -> usize,
+    max_connections: impl Fn() -> usize,
     routes: Routes,
     authenticator: Authenticator,
-    names: Names,
+    names: HostNames,
 ) -> String {
-    let (arrived, mut arrivals) = mpsc::channel(1);
-    let incoming = futures_util::stream::poll_fn(move |it| arrivals.poll_recv(it));
-    let router =
-        routes.into_axum_router().layer(from_fn_with_state((authenticator.clone(), names), screen));
+    let (sender, mut receiver) = mpsc::channel(1);
+    let incoming = futures_util::stream::poll_fn(move |it| receiver.poll_recv(it));
+    let router = routes
+        .into_axum_router()
+        .layer(from_fn_with_state((authenticator.clone(), names), check_request));
     let server = Server::builder()
         .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
         .http2_max_header_list_size(MAX_HEADER_BYTES)
@@ -56,37 +58,41 @@ pub async fn serve(
         .http2_keepalive_interval(Some(KEEPALIVE))
         .add_routes(router.into())
         .serve_with_incoming(incoming);
-    let attend =
-        |socket, activity| attend(socket, activity, authenticator.clone(), arrived.clone());
+    let serve_connection = |socket, activity| {
+        serve_connection(socket, activity, authenticator.clone(), sender.clone())
+    };
     tokio::select! {
         ended = server => format!("{ended:?}"),
-        () = accept(listener, places, attend) => "it stopped accepting".into(),
+        () = accept(listener, max_connections, serve_connection) => "it stopped accepting".into(),
     }
 }
 
 /// Hands a connection to the server, which keeps it for as long as this runs.
-async fn attend(
+async fn serve_connection(
     socket: TcpStream,
     activity: Activity,
     authenticator: Authenticator,
-    arrived: mpsc::Sender<io::Result<Peer>>,
+    sender: mpsc::Sender<io::Result<Connection>>,
 ) {
     let token = Arc::<OnceLock<_>>::default();
     let serving = async {
-        let arrival = activity.open(socket, &authenticator, Protocol::Grpc).await?;
-        let lacks_tls = matches!(arrival, AcceptedStream::Plain(_));
-        let (AcceptedStream::Expected(transport) | AcceptedStream::Plain(transport)) = arrival;
-        let standing = Standing { lacks_tls, token: token.clone(), activity };
-        let (mut lease, dismissal) = oneshot::channel();
-        arrived.send(Ok(Peer { transport, standing, dismissal: Some(dismissal) })).await.ok()?;
-        lease.closed().await;
+        let accepted = activity.open(socket, &authenticator, Protocol::Grpc).await?;
+        let lacks_tls = matches!(accepted, AcceptedStream::Plain(_));
+        let (AcceptedStream::Expected(transport) | AcceptedStream::Plain(transport)) = accepted;
+        let info = ConnectionInfo { lacks_tls, token: token.clone(), activity };
+        let (mut keep_open, close_signal) = oneshot::channel();
+        sender
+            .send(Ok(Connection { transport, info, close_signal: Some(close_signal) }))
+            .await
+            .ok()?;
+        keep_open.closed().await;
         Some(())
     };
-    // It is looked at again and again, since a reload can remove a user.
+    // The token is checked repeatedly, since a reload can remove a user.
     let signed_out = async {
-        sleep(GUEST_TIME).await;
+        sleep(SIGN_IN_TIME).await;
         while authenticator.sign_in(token.get()).is_ok() {
-            sleep(GUEST_TIME).await;
+            sleep(SIGN_IN_TIME).await;
         }
     };
     tokio::select! {
@@ -95,13 +101,14 @@ async fn attend(
     }
 }
 
-/// Each service signs its callers in for itself. This only notes that one could.
-async fn screen(
-    State((authenticator, names)): State<(Authenticator, Names)>,
+/// Refuses plain-text and cross-origin requests. Each service signs in its own callers, so a valid
+/// token here only keeps the connection open.
+async fn check_request(
+    State((authenticator, names)): State<(Authenticator, HostNames)>,
     request: Request,
     next: Next,
 ) -> Response {
-    let Some(standing) = request.extensions().get::<Standing>().filter(|it| !it.lacks_tls) else {
+    let Some(info) = request.extensions().get::<ConnectionInfo>().filter(|it| !it.lacks_tls) else {
         return Status::unauthenticated(NEEDS_TLS).into_http();
     };
     // Where a token is needed, a browser has none to send.
@@ -119,14 +126,14 @@ async fn screen(
         return next.run(request).await;
     }
     if let Some(token) = token {
-        let _ = standing.token.set(token);
+        let _ = info.token.set(token);
     }
-    let _call = standing.activity.begin_request();
-    next.run(request).await.map(|body| Body::new(Answer { body, _call }))
+    let _call = info.activity.begin_request();
+    next.run(request).await.map(|body| Body::new(TrackedBody { body, _call }))
 }
 
 #[derive(Clone)]
-struct Standing {
+struct ConnectionInfo {
     lacks_tls: bool,
     /// The first token that it signed in with.
     token: Arc<OnceLock<TokenHash>>,
@@ -134,12 +141,12 @@ struct Standing {
 }
 
 /// A response's body. Its call is in flight until this is dropped, which for a watch is at its end.
-struct Answer {
+struct TrackedBody {
     body: Body,
     _call: InFlight,
 }
 
-impl HttpBody for Answer {
+impl HttpBody for TrackedBody {
     type Data = Bytes;
     type Error = axum::Error;
 
@@ -155,33 +162,33 @@ impl HttpBody for Answer {
     }
 }
 
-/// A connection that fails once it is dismissed.
-struct Peer {
+/// A connection whose reads and writes fail once the task that accepted it has ended.
+struct Connection {
     transport: Transport,
-    standing: Standing,
-    /// Resolves when [`attend`] ends, and is `None` after that.
-    dismissal: Option<oneshot::Receiver<()>>,
+    info: ConnectionInfo,
+    /// Resolves when [`serve_connection`] ends, and is `None` after that.
+    close_signal: Option<oneshot::Receiver<()>>,
 }
 
-impl Peer {
+impl Connection {
     fn transport(&mut self, context: &mut Context<'_>) -> io::Result<Pin<&mut Transport>> {
-        self.dismissal.take_if(|dismissal| Pin::new(dismissal).poll(context).is_ready());
-        if self.dismissal.is_none() {
+        self.close_signal.take_if(|close_signal| Pin::new(close_signal).poll(context).is_ready());
+        if self.close_signal.is_none() {
             return Err(io::ErrorKind::TimedOut.into());
         }
         Ok(Pin::new(&mut self.transport))
     }
 }
 
-impl Connected for Peer {
-    type ConnectInfo = Standing;
+impl Connected for Connection {
+    type ConnectInfo = ConnectionInfo;
 
-    fn connect_info(&self) -> Standing {
-        self.standing.clone()
+    fn connect_info(&self) -> ConnectionInfo {
+        self.info.clone()
     }
 }
 
-impl AsyncRead for Peer {
+impl AsyncRead for Connection {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -191,7 +198,7 @@ impl AsyncRead for Peer {
     }
 }
 
-impl AsyncWrite for Peer {
+impl AsyncWrite for Connection {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

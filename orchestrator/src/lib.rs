@@ -1,25 +1,26 @@
-//! A node: its `ems.yaml`, and the supervision of one worker process per stream and a bus daemon.
+//! Runs a node: reads its `ems.yaml`, and supervises one worker process per stream and a bus
+//! daemon.
 //!
-//! [`Config`] is the checked file. [`Node`] serves discovery and gives each stream and the bus
-//! a task, which starts the process, tells discovery what it is doing, and starts it again when it
-//! dies. No message passes through the supervisor.
+//! [`Config`] is the validated file. [`Node`] serves discovery, the admin service and HTTP. It
+//! gives each stream and the bus a monitor task, which starts the process, reports its state to
+//! discovery, and restarts it when it dies. No message passes through the supervisor.
 
 mod acceptor;
 mod admin;
 mod child;
+mod child_kind;
+mod child_monitor;
 mod config;
+mod cross_origin;
 mod forwarding;
 mod grpc;
-mod handle;
 mod http;
-mod keeper;
+mod monitor_handle;
+mod monitor_table;
 mod node;
-mod origin;
+mod node_context;
 mod reload;
-mod restart;
-mod role;
-mod roster;
-mod site;
+mod restart_policy;
 mod status;
 mod supervisor;
 mod systemd;

@@ -1,10 +1,12 @@
-//! A running node: its ports, and the signals and requests that drive its supervisor.
+//! The node's main loop. It binds the discovery and HTTP ports, starts the supervisor and the
+//! servers, and then handles signals and reload requests until it is told to stop.
 
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
@@ -17,8 +19,8 @@ use tp_runtime::server::bind;
 use tracing::{info, warn};
 
 use crate::acceptor::Capacity;
-use crate::forwarding::Pass;
-use crate::origin::Names;
+use crate::cross_origin::HostNames;
+use crate::forwarding::BridgeCredentials;
 use crate::supervisor::Supervisor;
 use crate::{Config, admin, grpc, http, systemd};
 
@@ -63,8 +65,25 @@ pub struct Node {
     hangup: Signal,
 }
 
+// The public methods return boxed futures, because an `async fn` is compiled in the crate that
+// awaits it. This way the node's code is compiled here, at this crate's optimisation level.
 impl Node {
-    pub async fn bind(config: Config) -> Result<Self, NodeError> {
+    /// Installs the signal handlers, and binds the discovery and HTTP ports.
+    pub fn bind(config: Config) -> LocalBoxFuture<'static, Result<Self, NodeError>> {
+        Box::pin(Self::bind_ports(config))
+    }
+
+    /// Runs the streams and the bus until SIGTERM or SIGINT, then stops them and waits for that.
+    /// SIGHUP reads `file` again.
+    pub fn run(
+        self,
+        file: Option<PathBuf>,
+        log_format: Format,
+    ) -> LocalBoxFuture<'static, Result<(), NodeError>> {
+        Box::pin(self.serve(file, log_format))
+    }
+
+    async fn bind_ports(config: Config) -> Result<Self, NodeError> {
         let handle = |kind| signal(kind).map_err(NodeError::Signals);
         let terminate = handle(SignalKind::terminate())?;
         let (interrupt, hangup) = (handle(SignalKind::interrupt())?, handle(SignalKind::hangup())?);
@@ -85,42 +104,48 @@ impl Node {
         Ok(Self { config, discovery, http, terminate, interrupt, hangup })
     }
 
-    /// Runs the streams and the bus until SIGTERM or SIGINT, then stops them and waits for that.
-    /// SIGHUP reads `file` again.
-    pub async fn run(mut self, file: Option<PathBuf>, log_format: Format) -> Result<(), NodeError> {
+    async fn serve(mut self, file: Option<PathBuf>, log_format: Format) -> Result<(), NodeError> {
         let open_files = raise_open_file_limit();
-        let pass = Pass::draw(self.discovery.1, &self.config).map_err(NodeError::Token)?;
-        let authenticator = Authenticator::new(&pass.security(&self.config))?;
-        let names = Names::new(self.config.network.advertise.clone());
+        let credentials = BridgeCredentials::generate(self.discovery.1, &self.config)
+            .map_err(NodeError::Token)?;
+        let authenticator = Authenticator::new(&credentials.security(&self.config))?;
+        let names = HostNames::new(self.config.network.advertise.clone());
         let scheme = if authenticator.has_tls() { "https" } else { "http" };
         info!("the status page is at {scheme}://{}/", self.http.1);
         info!("discovery is listening on {}", self.discovery.1);
         // Every stream is registered before the first request, so none is ever called unknown.
         let mut supervisor =
-            Supervisor::start(self.config, pass, authenticator.clone(), file, log_format).await;
-        let (roster, registry) = (supervisor.roster(), supervisor.registry());
+            Supervisor::start(self.config, credentials, authenticator.clone(), file, log_format)
+                .await;
+        let (monitors, registry) = (supervisor.monitors(), supervisor.registry());
         let (ask_reload, mut reloads) = mpsc::channel(MAX_WAITING_RELOADS);
         let admin =
-            admin::server(registry.clone(), authenticator.clone(), roster.clone(), ask_reload);
+            admin::server(registry.clone(), authenticator.clone(), monitors.clone(), ask_reload);
         let routes = tp_discovery::server::routes(registry.clone(), authenticator.clone())
             .add_service(admin);
         let capacity = move || Capacity::new(open_files, registry.stream_count());
         let http_capacity = capacity.clone();
         // These go on while the workers drain, and end when the set is dropped.
         let mut services = JoinSet::new();
-        let router = http::router(roster.clone(), authenticator.clone(), names.clone());
-        let places = move || capacity().discovery;
-        services.spawn(grpc::serve(self.discovery.0, places, routes, authenticator.clone(), names));
+        let router = http::router(monitors.clone(), authenticator.clone(), names.clone());
+        let max_connections = move || capacity().discovery;
+        services.spawn(grpc::serve(
+            self.discovery.0,
+            max_connections,
+            routes,
+            authenticator.clone(),
+            names,
+        ));
         let http = http::serve(self.http.0, move || http_capacity().http, router, authenticator);
         services.spawn(async { format!("{:?}", http.await) });
-        services.spawn(async { match systemd::attend(roster).await {} });
+        services.spawn(async { match systemd::report_status(monitors).await {} });
         let outcome = loop {
-            let asker = tokio::select! {
+            let reply = tokio::select! {
                 _ = self.terminate.recv() => break Ok(()),
                 _ = self.interrupt.recv() => break Ok(()),
                 ended = services.join_next() => break Err(NodeError::Server(format!("{ended:?}"))),
                 _ = self.hangup.recv() => None,
-                asker = reloads.recv() => asker,
+                reply = reloads.recv() => reply,
             };
             systemd::reloading();
             // A reload can wait long for a worker, and a stop must not wait behind it.
@@ -130,8 +155,8 @@ impl Node {
                 result = supervisor.reload() => result,
             };
             systemd::reloaded();
-            if let Some(asker) = asker {
-                let _ = asker.send(result);
+            if let Some(reply) = reply {
+                let _ = reply.send(result);
             }
         };
         drop(reloads);
@@ -139,7 +164,7 @@ impl Node {
         systemd::stopping();
         match supervisor.stop().await {
             (0, None) => outcome.inspect(|()| info!("stopped")),
-            (0, Some(mishap)) => outcome.and(Err(NodeError::UncleanBusStop(mishap))),
+            (0, Some(problem)) => outcome.and(Err(NodeError::UncleanBusStop(problem))),
             (unclean, _) => outcome.and(Err(NodeError::UncleanStop(unclean))),
         }
     }

@@ -26,9 +26,9 @@ pub struct Changes {
     /// Top-level keys that differ, and keep their old values until the node is restarted.
     pub need_restart: Vec<&'static str>,
     /// Each stream whose worker did not stop cleanly or did not answer when this was applied.
-    pub mishaps: Vec<(String, String)>,
+    pub problems: Vec<(String, String)>,
     /// The same for the bus daemon.
-    pub bus_mishap: Option<String>,
+    pub bus_problem: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,4 +1,5 @@
-//! The document that `tpo status --json` prints.
+//! The types that describe the status of a node, its streams and its bus. `tpo status --json` and
+//! `/status.json` give them as JSON.
 
 use serde::{Deserialize, Serialize};
 use tp_net::access::User;
@@ -27,7 +28,7 @@ impl NodeStatus {
         streams.chain(self.buses().map(|it| &it.process)).any(|it| it.state.is_faulty())
     }
 
-    /// A stream that two nodes serve, though not both through JetStream, so that their logs part.
+    /// A stream that two nodes serve, though not both through JetStream, so their logs diverge.
     pub fn forked(&self) -> Option<[&StreamStatus; 2]> {
         let serving = || self.streams.iter().filter(|it| it.process.endpoint.is_some());
         serving().filter(|it| it.stats.replica.is_none()).find_map(|alone| {
@@ -65,7 +66,7 @@ pub struct ProcessStatus {
     pub endpoint: Option<String>,
     /// Why it last ended, could not start, or was degraded.
     pub last_error: Option<String>,
-    /// It is away or did not answer in time, so the figures are the last that it gave.
+    /// It is away or did not answer in time, so the stats are the last that it gave.
     pub stale: bool,
 }
 
@@ -89,8 +90,8 @@ pub struct StreamStatus {
 }
 
 impl StreamStatus {
-    /// Figures that are old say nothing sure of how far behind anybody is now.
-    pub(crate) fn doubt_stale_lags(&mut self) {
+    /// Stale stats do not show how far behind a subscriber is now.
+    pub(crate) fn mark_stale_lags_unknown(&mut self) {
         if self.process.stale {
             self.stats.subscribers.iter_mut().for_each(|it| it.lag_known = false);
         }
@@ -128,7 +129,7 @@ pub enum State {
     Stopped,
     /// It cannot start, or keeps crashing. It is tried again slowly.
     Failed,
-    /// What a later version says, and this one has no name for.
+    /// A state from a later version, which this one does not know.
     #[serde(other)]
     Unknown,
 }

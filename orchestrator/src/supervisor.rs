@@ -1,4 +1,5 @@
-//! Keeping the streams and the bus in line with `ems.yaml`.
+//! Starts a monitor for each stream and for the bus, applies a reloaded `ems.yaml` to them, and
+//! stops them all at shutdown.
 
 use std::path::PathBuf;
 use std::pin::pin;
@@ -14,16 +15,16 @@ use tp_net::{Authenticator, TlsError};
 use tp_runtime::logging::Format;
 use tracing::{Instrument, Span, error, error_span, info, warn};
 
-use crate::forwarding::Pass;
-use crate::handle::{Directive, Handle};
-use crate::keeper::Keeper;
+use crate::child_kind::{BusKind, ChildKind, StreamKind};
+use crate::child_monitor::ChildMonitor;
+use crate::forwarding::BridgeCredentials;
+use crate::monitor_handle::{Action, MonitorHandle};
+use crate::monitor_table::MonitorTable;
+use crate::node_context::NodeContext;
 use crate::reload::{BusChange, Changes};
-use crate::role::{BusRole, Role, StreamRole};
-use crate::roster::Roster;
-use crate::site::Site;
 use crate::{Config, ConfigError, ProcessStatus};
 
-/// How long the workers of a stopping node stay for what the daemon has yet to capture.
+/// How long a stopping node keeps its workers running, so that the daemon can finish capturing.
 const CAPTURE_TIME: Duration = Duration::from_secs(2);
 
 /// Why a reload changed nothing.
@@ -40,19 +41,19 @@ pub enum ReloadError {
 pub struct Supervisor {
     /// The settings in effect, which may not all be the file's.
     config: Config,
-    pass: Pass,
+    credentials: BridgeCredentials,
     file: Option<PathBuf>,
-    site: Arc<Site>,
+    context: Arc<NodeContext>,
     authenticator: Authenticator,
-    roster: Roster,
-    keepers: JoinSet<()>,
+    monitors: MonitorTable,
+    tasks: JoinSet<()>,
 }
 
 impl Supervisor {
     /// Registers every stream and the bus, and starts their processes.
     pub async fn start(
         config: Config,
-        pass: Pass,
+        credentials: BridgeCredentials,
         authenticator: Authenticator,
         file: Option<PathBuf>,
         log_format: Format,
@@ -60,20 +61,21 @@ impl Supervisor {
         if config.streams.is_empty() && config.bus.is_none() {
             warn!("this node has no streams; list some under \"streams\" in ems.yaml");
         }
-        let site = Arc::new(Site::new(&config, &pass, log_format));
-        tokio::spawn(Site::watch_clock(Arc::downgrade(&site)));
-        let (roster, keepers) = (Roster::default(), JoinSet::new());
-        let mut supervisor = Self { config, pass, file, site, authenticator, roster, keepers };
-        supervisor.fill_roster().await;
+        let context = Arc::new(NodeContext::new(&config, &credentials, log_format));
+        tokio::spawn(NodeContext::watch_clock(Arc::downgrade(&context)));
+        let (monitors, tasks) = (MonitorTable::default(), JoinSet::new());
+        let mut supervisor =
+            Self { config, credentials, file, context, authenticator, monitors, tasks };
+        supervisor.sync_monitors().await;
         supervisor
     }
 
-    pub fn roster(&self) -> Roster {
-        self.roster.clone()
+    pub fn monitors(&self) -> MonitorTable {
+        self.monitors.clone()
     }
 
     pub fn registry(&self) -> Registry {
-        self.site.registry.clone()
+        self.context.registry.clone()
     }
 
     /// Reads the file again. New processes are started, and not waited for.
@@ -81,40 +83,41 @@ impl Supervisor {
         let new = self.read_file().inspect_err(|why| error!("cannot reload: {why}"))?;
         let mut changes = Changes::between(&self.config, &new);
         let new = changes.outcome(&self.config, new);
-        // This comes first, so that the daemon is never given a duty that it has no right to.
-        let security = self.pass.security(&new);
-        if security != *self.site.security.borrow() {
-            let secured = self.secure(security, &mut changes).await;
+        // This comes first, so that the daemon is never told to use a stream before it is allowed to.
+        let security = self.credentials.security(&new);
+        if security != *self.context.security.borrow() {
+            let secured = self.update_security(security, &mut changes).await;
             secured.inspect_err(|why| error!("cannot reload: {why}"))?;
         }
         let changed = changes.changed.iter().filter_map(|(name, _)| new.stream(name));
-        let ending = (changes.removed.iter().map(|name| (name, Directive::Quit)))
-            .chain(changed.map(|it| (&it.name, Directive::Configure(Box::new(it.clone())))));
-        let bus_ending = changes.bus.as_ref().map(|_| match &new.bus {
-            Some(bus) => Directive::Configure(Box::new(bus.clone())),
-            None => Directive::Quit,
+        let stream_actions = (changes.removed.iter().map(|name| (name, Action::Quit)))
+            .chain(changed.map(|it| (&it.name, Action::Configure(Box::new(it.clone())))));
+        let bus_action = changes.bus.as_ref().map(|_| match &new.bus {
+            Some(bus) => Action::Configure(Box::new(bus.clone())),
+            None => Action::Quit,
         });
-        let (unclean, bus_unclean) = join(self.direct(ending), self.direct_bus(bus_ending)).await;
-        changes.mishaps.extend(unclean);
-        changes.bus_mishap = bus_unclean.or(changes.bus_mishap);
+        let (unclean, bus_unclean) =
+            join(self.perform(stream_actions), self.perform_on_bus(bus_action)).await;
+        changes.problems.extend(unclean);
+        changes.bus_problem = bus_unclean.or(changes.bus_problem);
         for name in &changes.removed {
-            self.site.registry.remove(name).await;
+            self.context.registry.remove(name).await;
         }
-        while self.keepers.try_join_next().is_some() {}
-        self.direct(changes.changed.iter().map(|(name, _)| (name, Directive::Resume))).await;
+        while self.tasks.try_join_next().is_some() {}
+        self.perform(changes.changed.iter().map(|(name, _)| (name, Action::Resume))).await;
         if changes.bus == Some(BusChange::Removed) {
-            self.site.registry.set_bus(None);
+            self.context.registry.set_bus(None);
         }
-        let forwarding = self.pass.forwarding(&new);
+        let forwarding = self.credentials.forwarding(&new);
         let has_new_forwarding =
-            self.site.forwarding.send_replace(forwarding.clone()) != forwarding;
+            self.context.forwarding.send_replace(forwarding.clone()) != forwarding;
         self.config = new;
         // The daemon hears of a new stream only once discovery has it.
-        self.fill_roster().await;
+        self.sync_monitors().await;
         match changes.bus {
-            Some(BusChange::Changed(_)) => _ = self.direct_bus(Some(Directive::Resume)).await,
+            Some(BusChange::Changed(_)) => _ = self.perform_on_bus(Some(Action::Resume)).await,
             None if has_new_forwarding => {
-                changes.bus_mishap = self.assign().await.or(changes.bus_mishap)
+                changes.bus_problem = self.update_forwarding().await.or(changes.bus_problem)
             }
             _ => {}
         }
@@ -129,39 +132,43 @@ impl Supervisor {
     /// Stops everything. Gives the number of streams that did not stop cleanly, and what went wrong
     /// if the bus did not.
     pub async fn stop(mut self) -> (usize, Option<String>) {
-        let keepers = std::mem::take(&mut self.keepers);
-        let quitting = self.config.streams.iter().map(|it| (&it.name, Directive::Quit));
-        let mut bus = pin!(maybe_done(self.direct_bus(Some(Directive::Quit))));
+        let tasks = std::mem::take(&mut self.tasks);
+        let quitting = self.config.streams.iter().map(|it| (&it.name, Action::Quit));
+        let mut bus = pin!(maybe_done(self.perform_on_bus(Some(Action::Quit))));
         if self.config.streams.iter().any(|it| !it.bridging.capture.is_empty()) {
             let _ = timeout(CAPTURE_TIME, &mut bus).await;
         }
-        let (mishaps, ()) = join(self.direct(quitting), &mut bus).await;
+        let (problems, ()) = join(self.perform(quitting), &mut bus).await;
         let bus = bus.take_output().flatten();
-        keepers.join_all().await;
-        (mishaps.len(), bus)
+        tasks.join_all().await;
+        (problems.len(), bus)
     }
 
-    /// Notes each child that has not confirmed that it has applied it.
-    async fn secure(&self, security: Security, changes: &mut Changes) -> Result<(), TlsError> {
+    /// Sends new security settings to every child, and notes in `changes` any that do not confirm.
+    async fn update_security(
+        &self,
+        security: Security,
+        changes: &mut Changes,
+    ) -> Result<(), TlsError> {
         self.authenticator.replace(&security)?;
-        self.site.security.send_replace(security);
-        self.direct(self.config.streams.iter().map(|it| (&it.name, Directive::Secure))).await;
-        self.direct_bus(Some(Directive::Secure)).await;
-        let status = self.roster.status(None).await;
-        let doubt = |noun, process: &_| doubt(noun, process, "users and certificate");
+        self.context.security.send_replace(security);
+        self.perform(self.config.streams.iter().map(|it| (&it.name, Action::UpdateSecurity))).await;
+        self.perform_on_bus(Some(Action::UpdateSecurity)).await;
+        let status = self.monitors.status(None).await;
+        let unconfirmed = |noun, process: &_| unconfirmed(noun, process, "users and certificate");
         let streams = status.streams.into_iter();
         changes
-            .mishaps
-            .extend(streams.filter_map(|it| Some((it.name, doubt("worker", &it.process)?))));
-        changes.bus_mishap = status.bus.and_then(|it| doubt("daemon", &it.process));
+            .problems
+            .extend(streams.filter_map(|it| Some((it.name, unconfirmed("worker", &it.process)?))));
+        changes.bus_problem = status.bus.and_then(|it| unconfirmed("daemon", &it.process));
         Ok(())
     }
 
-    /// Says so if the daemon has not confirmed that it has its new duties.
-    async fn assign(&self) -> Option<String> {
-        let bus = self.roster.bus()?;
-        bus.direct(Directive::Assign).await;
-        doubt("daemon", &bus.status().await.process, "routes and streams")
+    /// Sends the daemon its new forwarding config. Gives a warning if it does not confirm.
+    async fn update_forwarding(&self) -> Option<String> {
+        let bus = self.monitors.bus()?;
+        bus.perform(Action::UpdateForwarding).await;
+        unconfirmed("daemon", &bus.status().await.process, "routes and streams")
     }
 
     fn read_file(&self) -> Result<Config, ReloadError> {
@@ -169,48 +176,52 @@ impl Supervisor {
     }
 
     /// Gives each stream whose worker did not stop cleanly, and why.
-    async fn direct(
+    async fn perform(
         &self,
-        directives: impl Iterator<Item = (&String, Directive<StreamRole>)>,
+        actions: impl Iterator<Item = (&String, Action<StreamKind>)>,
     ) -> Vec<(String, String)> {
-        let each = directives.map(|(name, directive)| async move {
-            Some((name.clone(), self.roster.stream(name)?.direct(directive).await?))
+        let each = actions.map(|(name, action)| async move {
+            Some((name.clone(), self.monitors.stream(name)?.perform(action).await?))
         });
         join_all(each.collect::<Vec<_>>()).await.into_iter().flatten().collect()
     }
 
     /// Gives what went wrong, if there is a daemon and it did not stop cleanly.
-    async fn direct_bus(&self, directive: Option<Directive<BusRole>>) -> Option<String> {
-        self.roster.bus()?.direct(directive?).await
+    async fn perform_on_bus(&self, action: Option<Action<BusKind>>) -> Option<String> {
+        self.monitors.bus()?.perform(action?).await
     }
 
-    /// Makes the roster list what is configured, and starts what it lacked.
-    async fn fill_roster(&mut self) {
+    /// Makes the monitor table match the config, and starts a monitor for anything new.
+    async fn sync_monitors(&mut self) {
         let mut streams = Vec::new();
         for stream in self.config.streams.clone() {
-            // At the error level, so that no filter takes the name off a line that it lets through.
+            // The span is at the error level, so that lines keep the stream's name under any filter.
             let span = error_span!("supervisor", stream = %stream.name);
-            streams.push(match self.roster.stream(&stream.name) {
+            streams.push(match self.monitors.stream(&stream.name) {
                 Some(handle) => handle,
-                None => self.spawn_keeper(&stream, span).await,
+                None => self.spawn_monitor(&stream, span).await,
             });
         }
-        let bus = match (self.config.bus.clone(), self.roster.bus()) {
-            (Some(bus), None) => Some(self.spawn_keeper(&bus, error_span!("bus")).await),
+        let bus = match (self.config.bus.clone(), self.monitors.bus()) {
+            (Some(bus), None) => Some(self.spawn_monitor(&bus, error_span!("bus")).await),
             (bus, handle) => bus.and(handle),
         };
-        self.roster.set(streams, bus);
+        self.monitors.set(streams, bus);
     }
 
-    async fn spawn_keeper<R: Role>(&mut self, config: &R::Config, span: Span) -> Handle<R> {
-        let (keeper, handle) = Keeper::<R>::new(config, self.site.clone()).await;
-        self.keepers.spawn(keeper.run().instrument(span));
+    async fn spawn_monitor<K: ChildKind>(
+        &mut self,
+        config: &K::Config,
+        span: Span,
+    ) -> MonitorHandle<K> {
+        let (monitor, handle) = ChildMonitor::<K>::new(config, self.context.clone()).await;
+        self.tasks.spawn(monitor.run().instrument(span));
         handle
     }
 }
 
-/// A child takes its orders in turn, so fresh figures show that it has had the last one.
-fn doubt(noun: &str, process: &ProcessStatus, what: &str) -> Option<String> {
+/// A child handles commands in order, so fresh stats confirm that it has had the last one.
+fn unconfirmed(noun: &str, process: &ProcessStatus, what: &str) -> Option<String> {
     (process.stale && process.endpoint.is_some())
         .then(|| format!("its {noun} has not confirmed the new {what}; see `tpo status`"))
 }

@@ -1,4 +1,5 @@
-//! What the node tells systemd. With no `NOTIFY_SOCKET`, all of it does nothing.
+//! Sends systemd the node's readiness, status line and watchdog pings (`sd_notify`). Without
+//! `NOTIFY_SOCKET`, nothing is sent.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -6,7 +7,7 @@ use std::time::Duration;
 use sd_notify::NotifyState;
 use tokio::time::{sleep, timeout};
 
-use crate::roster::Roster;
+use crate::monitor_table::MonitorTable;
 use crate::{NodeStatus, State};
 
 /// How often the status line is renewed, unless the watchdog wants to hear more often.
@@ -15,14 +16,14 @@ const REPORT_TIME: Duration = Duration::from_secs(1);
 /// How much longer systemd is asked to wait, each time that a recovery is still going.
 const EXTENSION_MICROS: u32 = 30_000_000;
 
-/// Says that the node is ready once nothing is on its way up, and then keeps the watchdog fed.
-pub async fn attend(roster: Roster) -> Infallible {
+/// Reports readiness once no child is starting or restarting, and then pings the watchdog.
+pub async fn report_status(monitors: MonitorTable) -> Infallible {
     if std::env::var_os("NOTIFY_SOCKET").is_none() {
         return std::future::pending().await;
     }
     let pause = sd_notify::watchdog_enabled().map_or(REPORT_TIME, |it| (it / 3).min(REPORT_TIME));
-    let report = |state| notify(&[state, NotifyState::Status(&summary(&roster.last_known()))]);
-    let mut settled = std::pin::pin!(roster.settled());
+    let report = |state| notify(&[state, NotifyState::Status(&summary(&monitors.last_known()))]);
+    let mut settled = std::pin::pin!(monitors.settled());
     while timeout(pause, &mut settled).await.is_err() {
         report(NotifyState::ExtendTimeoutUsec(EXTENSION_MICROS));
     }

@@ -1,4 +1,5 @@
-//! Sharing the supervisor's open files between its children and its two ports.
+//! Works out how many connections the discovery and HTTP ports may hold, from the limit on open
+//! files and what the child processes need.
 
 /// For the listeners, the runtime, reading `ems.yaml`, and children that are being started.
 const RESERVED_FILES: usize = 64;

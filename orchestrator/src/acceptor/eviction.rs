@@ -1,4 +1,4 @@
-//! Choosing the connections that give way when a port of the supervisor is full.
+//! Chooses which connections to close when the discovery or HTTP port is full.
 
 use std::time::{Duration, Instant};
 
@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 const MAX_OPENING: usize = 256;
 const LONG_OPENING: Duration = Duration::from_secs(1);
 
-/// One in this many places is freed at a time, so that a flood does not cost a search each.
+/// One in this many slots is freed at a time, so that a flood does not cost a search per connection.
 const FREED_SHARE: usize = 8;
 
-/// How far a connection has got. Those of an earlier stage give way first.
+/// How far a connection has got. Those of an earlier stage are evicted first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
     /// It has sent nothing.
@@ -37,12 +37,12 @@ impl Stage {
 /// A connection's stage, since when it has been in it, and what identifies it.
 pub type Candidate<K> = (Stage, Instant, K);
 
-/// Gives those to close, so that one more fits in `places`. While any connection of an earlier
+/// Gives those to close, so that one more fits in `max_connections`. While any connection of an earlier
 /// stage is within its grace, those of later stages stay, and the newcomer waits.
-pub fn choose<K: Ord>(mut all: Vec<Candidate<K>>, places: usize, now: Instant) -> Vec<K> {
+pub fn choose<K: Ord>(mut all: Vec<Candidate<K>>, max_connections: usize, now: Instant) -> Vec<K> {
     all.sort_unstable();
-    let mut wanted = match all.len().checked_sub(places) {
-        Some(excess) => excess + places.div_ceil(FREED_SHARE),
+    let mut wanted = match all.len().checked_sub(max_connections) {
+        Some(excess) => excess + max_connections.div_ceil(FREED_SHARE),
         None => 0,
     };
     let first_stage = all.first().map(|(stage, ..)| *stage);

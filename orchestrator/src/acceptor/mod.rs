@@ -1,7 +1,7 @@
-//! Accepting connections on the supervisor's two ports.
+//! The accept loop for the supervisor's discovery and HTTP ports.
 //!
-//! A port holds a bounded number. When it is full and another comes, those that are doing least are
-//! closed to make room, so idle peers cannot keep a health check or a client out.
+//! Each port holds a limited number of connections. When it is full and another arrives, the least
+//! active are closed to make room, so idle peers cannot keep a health check or a client out.
 
 mod capacity;
 mod eviction;
@@ -18,7 +18,7 @@ use tp_net::{AcceptedStream, Authenticator, HANDSHAKE_TIME, Protocol};
 pub use self::capacity::Capacity;
 use self::eviction::Stage;
 
-/// How often the connections are looked over while a newcomer waits, and at other times.
+/// How often to look for connections to evict while a new one waits, and at other times.
 const FULL_PAUSE: Duration = Duration::from_millis(10);
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 
@@ -80,34 +80,37 @@ impl Drop for InFlight {
     }
 }
 
-/// Serves each connection as a task, for ever. A connection that must give way has its future
+/// Serves each connection as a task, for ever. An evicted connection has its future
 /// dropped, and so do all of them when this one is.
 pub async fn accept<F: Future<Output = ()> + Send + 'static>(
     listener: TcpListener,
-    places: impl Fn() -> usize,
+    max_connections: impl Fn() -> usize,
     serve: impl Fn(TcpStream, Activity) -> F,
 ) {
     let mut tasks = JoinSet::new();
     let mut open = HashMap::<_, (Activity, AbortHandle)>::new();
     let mut swept = Instant::now();
-    let mut newcomer = None;
+    let mut waiting = None;
     loop {
-        let places = places();
-        if let Some(socket) = newcomer.take_if(|_| tasks.len() < places) {
+        let max_connections = max_connections();
+        if let Some(socket) = waiting.take_if(|_| tasks.len() < max_connections) {
             let activity = Activity::new();
             let task = tasks.spawn(serve(socket, activity.clone()));
             open.insert(task.id(), (activity, task));
         }
         // With nobody waiting, a port that is just full loses nothing.
-        let (pause, places) =
-            if newcomer.is_some() { (FULL_PAUSE, places) } else { (SWEEP_PERIOD, places + 1) };
+        let (pause, max_connections) = if waiting.is_some() {
+            (FULL_PAUSE, max_connections)
+        } else {
+            (SWEEP_PERIOD, max_connections + 1)
+        };
         if swept.elapsed() >= pause {
             swept = Instant::now();
             let candidates = open.iter().map(|(id, (activity, _))| {
                 let Progress { stage, since, .. } = *activity.progress();
                 (stage, since, *id)
             });
-            for id in eviction::choose(candidates.collect(), places, swept) {
+            for id in eviction::choose(candidates.collect(), max_connections, swept) {
                 open.remove(&id).inspect(|(_, task)| task.abort());
             }
         }
@@ -116,8 +119,8 @@ pub async fn accept<F: Future<Output = ()> + Send + 'static>(
             Some(ended) = tasks.join_next_with_id() => {
                 open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
             }
-            accepted = listener.accept(), if newcomer.is_none() => match accepted {
-                Ok((socket, _)) => newcomer = Some(socket),
+            accepted = listener.accept(), if waiting.is_none() => match accepted {
+                Ok((socket, _)) => waiting = Some(socket),
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
                     sleep(ERROR_PAUSE).await;

@@ -1,9 +1,9 @@
-//! The node's HTTP port: the status page, `/status.json`, `/metrics` and `/healthz`.
+//! The node's HTTP server, for the status page, `/status.json`, `/metrics` and `/healthz`.
 //!
-//! Every route only reads. What a client can cost is bounded: connections are short, idle ones give way, and
-//! all requests that arrive together share one round of questions to the workers.
+//! Every route is read-only. What a client can cost is bounded: connections are short, idle ones
+//! are evicted, and requests that arrive together share one round of stats requests to the workers.
 
-mod guard;
+mod auth;
 mod metrics;
 mod page;
 
@@ -29,19 +29,19 @@ use tp_net::access::User;
 use tp_net::{AcceptedStream, Authenticator, Protocol};
 
 use crate::acceptor::{Activity, accept};
-use crate::origin::Names;
-use crate::roster::Roster;
+use crate::cross_origin::HostNames;
+use crate::monitor_table::MonitorTable;
 use crate::status::NodeStatus;
 
 /// The most answers that are held for their clients at once. The health check's does not count.
-const MAX_ANSWERS: usize = 128;
+const MAX_RESPONSES: usize = 128;
 const HEALTH_PATH: &str = "/healthz";
 const MAX_REQUEST_BYTES: usize = 32 << 10;
 const REQUEST_TIME: Duration = Duration::from_secs(5);
 /// A connection carries one request, so this also bounds a client that does not read the answer.
 const CONNECTION_TIME: Duration = Duration::from_secs(30);
 
-/// How long the workers' figures are reused.
+/// How long the workers' stats are reused.
 const FRESH_FOR: Duration = Duration::from_millis(250);
 
 const USE_HTTPS: &[u8] = b"HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\r\n\r\n\
@@ -50,39 +50,48 @@ const USE_HTTPS: &[u8] = b"HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
 /// The health check alone is open to anyone, under any name.
-pub(crate) fn router(roster: Roster, authenticator: Authenticator, names: Names) -> Router {
-    let source = Source { roster, latest: Arc::default() };
+pub(crate) fn router(
+    monitors: MonitorTable,
+    authenticator: Authenticator,
+    names: HostNames,
+) -> Router {
+    let cache = StatusCache { monitors, latest: Arc::default() };
     Router::new()
         .route("/status.json", get(status))
         .route("/metrics", get(scrape))
-        .with_state(source.clone())
+        .with_state(cache.clone())
         .merge(page::router())
-        .layer(from_fn_with_state((authenticator, names), guard::sign_in))
-        .route(HEALTH_PATH, get(health).with_state(source))
+        .layer(from_fn_with_state((authenticator, names), auth::sign_in))
+        .route(HEALTH_PATH, get(health).with_state(cache))
 }
 
 /// Never returns. Dropping it closes every connection.
 pub(crate) async fn serve(
     listener: TcpListener,
-    places: impl Fn() -> usize,
+    max_connections: impl Fn() -> usize,
     router: Router,
     authenticator: Authenticator,
 ) {
-    let answers = Arc::new(Semaphore::new(MAX_ANSWERS));
-    let attend = |socket, activity| {
-        let serving =
-            attend(socket, activity, router.clone(), authenticator.clone(), answers.clone());
+    let responses = Arc::new(Semaphore::new(MAX_RESPONSES));
+    let serve_connection = |socket, activity| {
+        let serving = serve_connection(
+            socket,
+            activity,
+            router.clone(),
+            authenticator.clone(),
+            responses.clone(),
+        );
         async { timeout(CONNECTION_TIME, serving).await.unwrap_or(()) }
     };
-    accept(listener, places, attend).await;
+    accept(listener, max_connections, serve_connection).await;
 }
 
-async fn attend(
+async fn serve_connection(
     socket: TcpStream,
     activity: Activity,
     router: Router,
     authenticator: Authenticator,
-    answers: Arc<Semaphore>,
+    responses: Arc<Semaphore>,
 ) {
     let transport = match activity.open(socket, &authenticator, Protocol::Http).await {
         Some(AcceptedStream::Expected(transport)) => transport,
@@ -93,7 +102,7 @@ async fn attend(
     let (router, permit) = (TowerToHyperService::new(router), OnceCell::new());
     let service = service_fn(|request: Request<Incoming>| async {
         if request.uri().path() != HEALTH_PATH {
-            permit.get_or_init(|| answers.acquire()).await;
+            permit.get_or_init(|| responses.acquire()).await;
         }
         let _request = activity.begin_request();
         router.call(request).await
@@ -108,10 +117,10 @@ async fn attend(
     let _ = Box::pin(http.serve_connection(TokioIo::new(transport), service)).await;
 }
 
-/// The streams and the bus, and the last figures that were fetched from them.
+/// The streams and the bus, and the last stats that were fetched from them.
 #[derive(Clone)]
-struct Source {
-    roster: Roster,
+struct StatusCache {
+    monitors: MonitorTable,
     latest: Arc<Mutex<Option<Snapshot>>>,
 }
 
@@ -120,14 +129,14 @@ struct Snapshot {
     status: Arc<NodeStatus>,
 }
 
-impl Source {
+impl StatusCache {
     /// Hyper finishes a request whose client has gone, so hanging up does not start a new round.
     async fn status(&self) -> Arc<NodeStatus> {
         let mut latest = self.latest.lock().await;
         if let Some(fresh) = latest.as_ref().filter(|it| it.taken.elapsed() < FRESH_FOR) {
             return fresh.status.clone();
         }
-        let status = Arc::new(self.roster.status(None).await);
+        let status = Arc::new(self.monitors.status(None).await);
         *latest = Some(Snapshot { taken: Instant::now(), status: status.clone() });
         status
     }
@@ -143,30 +152,38 @@ impl Source {
         match spawn_blocking(move || write(Arc::new(NodeStatus::clone(&status).seen_by(&user))))
             .await
         {
-            Ok(Some(body)) => answer(StatusCode::OK, content_type, body),
-            _ => answer(StatusCode::INTERNAL_SERVER_ERROR, PLAIN_TEXT, "cannot write the answer\n"),
+            Ok(Some(body)) => respond(StatusCode::OK, content_type, body),
+            _ => {
+                respond(StatusCode::INTERNAL_SERVER_ERROR, PLAIN_TEXT, "cannot write the answer\n")
+            }
         }
     }
 }
 
-async fn status(State(source): State<Source>, Extension(user): Extension<Arc<User>>) -> Response {
-    source.render(user, "application/json", |status| serde_json::to_string(&*status).ok()).await
+async fn status(
+    State(cache): State<StatusCache>,
+    Extension(user): Extension<Arc<User>>,
+) -> Response {
+    cache.render(user, "application/json", |status| serde_json::to_string(&*status).ok()).await
 }
 
-async fn scrape(State(source): State<Source>, Extension(user): Extension<Arc<User>>) -> Response {
-    source.render(user, metrics::CONTENT_TYPE, |status| metrics::render(status).ok()).await
+async fn scrape(
+    State(cache): State<StatusCache>,
+    Extension(user): Extension<Arc<User>>,
+) -> Response {
+    cache.render(user, metrics::CONTENT_TYPE, |status| metrics::render(status).ok()).await
 }
 
 /// Waits for no worker, and names no stream.
-async fn health(State(source): State<Source>) -> Response {
-    if source.roster.last_known().is_faulty() {
-        answer(StatusCode::SERVICE_UNAVAILABLE, PLAIN_TEXT, "not ok\n")
+async fn health(State(cache): State<StatusCache>) -> Response {
+    if cache.monitors.last_known().is_faulty() {
+        respond(StatusCode::SERVICE_UNAVAILABLE, PLAIN_TEXT, "not ok\n")
     } else {
-        answer(StatusCode::OK, PLAIN_TEXT, "ok\n")
+        respond(StatusCode::OK, PLAIN_TEXT, "ok\n")
     }
 }
 
-fn answer(code: StatusCode, content_type: &'static str, body: impl IntoResponse) -> Response {
+fn respond(code: StatusCode, content_type: &'static str, body: impl IntoResponse) -> Response {
     let headers = [
         (header::CONTENT_TYPE, content_type),
         (header::CACHE_CONTROL, "no-store"),

@@ -1,5 +1,5 @@
-//! The bus's metrics. Any program can be a client, and any host a peer, so only the worst of each
-//! get series.
+//! Writes the Prometheus metrics of the bus daemon, its clients and its peers. There can be any
+//! number of clients and peers, so only the worst of each get series.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -48,7 +48,7 @@ const NETWORK_METRICS: &[Metric<NetworkStats>] = &[
     ("bus_peers", "Other daemons known.", |n| n.peers.len() as u64),
 ];
 
-/// The name and help text of each figure of a client or a peer, in the order that ranks them.
+/// The name and help text of each stat of a client or a peer, in the order that ranks them.
 type Columns<const N: usize> = [(&'static str, &'static str); N];
 
 const CLIENT_METRICS: Columns<2> = [

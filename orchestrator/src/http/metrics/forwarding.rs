@@ -1,5 +1,5 @@
-//! The metrics of the bus's links, and of what it captures and republishes. The daemon bounds the
-//! number of links.
+//! Writes the Prometheus metrics of the bus's links, and of what it captures and republishes. The
+//! daemon limits the number of links, so every link gets series.
 
 use std::fmt;
 

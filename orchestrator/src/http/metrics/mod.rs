@@ -1,4 +1,5 @@
-//! A node's status in Prometheus's text format. `docs/guides/monitoring.md` lists every metric.
+//! Writes a node's status in Prometheus's text format. `docs/guides/monitoring.md` lists every
+//! metric.
 //!
 //! Nothing is kept between scrapes, so a series ends with the stream, group or subscriber that it
 //! describes. Clients choose the names of the last two, so only a bounded number get series.
@@ -175,7 +176,7 @@ fn write_subscribers(out: &mut Writer, streams: &[StreamStatus]) -> fmt::Result 
     out.family("subscriber_source", "How many of this name read from each source.", sources)
 }
 
-/// An unknown lag is never given as 0. As much as is known of one is, so that its alert still fires.
+/// An unknown lag is never reported as 0. A known lower bound is, so that its alert still fires.
 fn reported_lag(lag: u64, is_unknown: bool) -> Option<u64> {
     (lag > 0 || !is_unknown).then_some(lag)
 }

@@ -1,4 +1,4 @@
-//! The metrics of replicated streams.
+//! Writes the Prometheus metrics of replicated streams.
 
 use std::fmt;
 

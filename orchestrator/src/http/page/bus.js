@@ -1,10 +1,10 @@
-// The bus as elements: its card, its peers and its clients.
+// Renders the bus's part of the status page: its card, and the tables of its peers and clients.
 
 import { chart } from "./chart.js";
 import { html } from "./dom.js";
-import { dutyRemarks, dutySections, dutyWarnings } from "./duties.js";
+import { forwardingRemarks, forwardingSections, forwardingWarnings } from "./forwarding.js";
 import { bytes, count, micros, plural, short } from "./format.js";
-import { fact, isSilent, lastError, listing, number, panel, remark, words } from "./parts.js";
+import { fact, isSilent, lastError, listing, number, panel, remark, words } from "./components.js";
 
 const PEER_COLUMNS = [
   words("Peer", (row) => row.address),
@@ -54,7 +54,7 @@ function card(bus, samples) {
   return panel(bus, name, {},
     lastError(bus),
     isSilent(bus) && remark("warn", "The daemon did not answer in time, so these figures are old."),
-    dutyRemarks(bus),
+    forwardingRemarks(bus),
     chart("Rate", samples, [{ key: "rate", label: "msg/s", tone: "first" }], short),
     facts(bus),
   );
@@ -70,7 +70,7 @@ export function busWarning(bus) {
     bus.stale ? "the lag of its clients is unknown" : behind && `${plural(behind, "client")} behind`,
     isolated && `${plural(isolated, "peer")} isolated`,
     slow && `${plural(slow, "slow client")} lost messages`,
-    ...dutyWarnings(bus),
+    ...forwardingWarnings(bus),
   ].filter(Boolean);
   return parts.length > 0 && html("p", { id: "bus-warning", class: "toned warn" }, `On the bus: ${parts.join(", and ")}.`);
 }
@@ -85,7 +85,7 @@ export function busSections(bus, samples, matches) {
   return [
     html("section", { id: "bus" }, html("h2", {}, "Bus"), card(bus, samples)),
     bus.network && listing("peers", "Bus peers", PEER_COLUMNS, peers, classOf),
-    ...dutySections(bus, matches),
+    ...forwardingSections(bus, matches),
     listing("clients", "Bus clients", CLIENT_COLUMNS, clients, classOf),
   ];
 }

@@ -1,4 +1,4 @@
-// A small line chart of a stream's samples, from zero up, with the newest at the right.
+// Draws a small SVG line chart of recent samples, from zero up, with the newest at the right.
 
 import { html, svg } from "./dom.js";
 import { SPAN_MS } from "./history.js";
@@ -40,7 +40,7 @@ function paths(samples, { key, tone }, top) {
   return [svg("path", { class: `area ${tone}`, d: area }), svg("path", { class: `line ${tone}`, d: line })];
 }
 
-/** Each of `series` has the `key` of its figure in a sample, a `label` and a `tone`. */
+/** Each of `series` has the `key` of its value in a sample, a `label` and a `tone`. */
 export function chart(title, samples, series, format) {
   const top = ceiling(1.05 * Math.max(...series.flatMap(({ key }) => samples.map((s) => s[key] ?? 0))));
   const isEmpty = series.every(({ key }) => samples.every((sample) => !sample[key]));

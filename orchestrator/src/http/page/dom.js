@@ -1,4 +1,5 @@
-// Builds and updates elements. A string only ever becomes a text node or an attribute's value.
+// Builds DOM elements and updates them in place. A string only ever becomes a text node or an
+// attribute's value, so it cannot inject markup.
 
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);

@@ -1,4 +1,4 @@
-// Figures as text. An absent figure is a dash.
+// Formats counts, sizes and times as text for the status page. A missing value becomes a dash.
 
 const WHOLE = new Intl.NumberFormat("en");
 const ROUNDED = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });

@@ -1,4 +1,5 @@
-// The recent past of each stream and of the bus. The node keeps none, so it starts when the page is opened.
+// Keeps recent samples of each stream's and the bus's stats, for the charts. The node stores no
+// history, so this starts when the page is opened.
 
 export const SPAN_MS = 60_000;
 

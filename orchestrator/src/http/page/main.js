@@ -1,4 +1,5 @@
-// Polls the node, one request at a time, and says when it has lost it.
+// The status page's entry point. It polls `status.json`, one request at a time, redraws the page,
+// and shows an alert when the node stops answering.
 
 import { patch } from "./dom.js";
 import { extend } from "./history.js";

@@ -1,4 +1,5 @@
-//! The status page: static files, built into the binary, that poll `status.json` and draw it.
+//! Serves the status page. Its static files are built into the binary, and they poll `status.json`
+//! and draw it.
 //!
 //! Every URL in them is relative, so the page also works under a proxy's path prefix.
 
@@ -24,10 +25,10 @@ const FILES: [(&str, &str, &str); 12] = [
     ("/bus.js", SCRIPT, include_str!("bus.js")),
     ("/chart.js", SCRIPT, include_str!("chart.js")),
     ("/dom.js", SCRIPT, include_str!("dom.js")),
-    ("/duties.js", SCRIPT, include_str!("duties.js")),
+    ("/forwarding.js", SCRIPT, include_str!("forwarding.js")),
     ("/format.js", SCRIPT, include_str!("format.js")),
     ("/history.js", SCRIPT, include_str!("history.js")),
-    ("/parts.js", SCRIPT, include_str!("parts.js")),
+    ("/components.js", SCRIPT, include_str!("components.js")),
     ("/view.js", SCRIPT, include_str!("view.js")),
 ];
 

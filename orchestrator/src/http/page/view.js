@@ -1,14 +1,15 @@
-// A node's status as elements: the verdict, then the streams and their tables, then the bus.
+// Renders a node's status as the page's content: the overall health, then the streams and their
+// tables, then the bus.
 
 import { busSections, busWarning } from "./bus.js";
 import { chart } from "./chart.js";
 import { html } from "./dom.js";
-import { failedLinks } from "./duties.js";
+import { failedLinks } from "./forwarding.js";
 import { bytes, count, micros, percent, plural, short } from "./format.js";
 import { BUS } from "./history.js";
 import {
   fact, isSilent, lastError, listing, number, panel, remark, section, stateOf, toneOf, words,
-} from "./parts.js";
+} from "./components.js";
 
 const MAX_CARDS = 12;
 const URGENCY = { bad: 0, warn: 1, good: 2, plain: 3 };
@@ -51,7 +52,7 @@ function verdict(streams, bus) {
   return { tone: "good", text: `The node is well: ${running}${stopped ? `, ${stopped} stopped` : ""}` };
 }
 
-/** Says whose lag cannot be told. A stream that gives no figures may have any subscribers. */
+/** Says whose lag cannot be told. A stream that gives no stats may have any subscribers. */
 function unknownLag(streams, subscribers, bus) {
   const silent = streams.filter((stream) => stream.stale);
   const unreported = subscribers.filter((row) => !row.lagKnown && !row.stream.stale);
@@ -107,7 +108,7 @@ function remarks(stream) {
 }
 
 function facts({ positions, logBytes, disk, ring }) {
-  // Positions count from 1, so this is zero only if no worker has given figures yet.
+  // Positions count from 1, so this is zero only if no worker has given stats yet.
   const known = (value) => (positions.next === 0 ? null : value);
   const diskUse = disk && 1 - shareOf(disk.freeBytes, disk.sizeBytes);
   const ringUse = Math.max(shareOf(ring.messages, ring.maxMessages), shareOf(ring.bytes, ring.maxBytes));
@@ -177,7 +178,7 @@ const GROUP_COLUMNS = [
   number("Disagreements", (row) => row.disagreements),
 ];
 
-/** Gives the page's `main` element and its title. The verdict ignores the filter. */
+/** Gives the page's `main` element and its title. The overall health ignores the filter. */
 export function view(status, history, filter) {
   const isIdle = (stream) => history.get(stream.name).every((sample) => !sample.rate);
   const streams = [...status.streams].sort(

@@ -1,8 +1,9 @@
-//! Keeping out a web page that the operator happens to open.
+//! Checks the `Origin` and `Host` headers, so that a web page that the operator happens to open
+//! cannot call the node.
 //!
-//! Such a page can make the browser call this node in two ways. Under its own address, the request
-//! carries that page's `Origin`. Under a name of its own that it has pointed at this node, the
-//! request carries a `Host` that is none of the node's names.
+//! A page can make the browser do that in two ways. A cross-site request carries the page's
+//! `Origin`. With DNS rebinding, the page points a name of its own at this node, and the request
+//! carries a `Host` that is none of the node's names.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -13,9 +14,9 @@ use tp_net::Authenticator;
 
 /// The names that a node answers to, besides any IP address and those of its certificate.
 #[derive(Clone)]
-pub struct Names(Arc<[String]>);
+pub struct HostNames(Arc<[String]>);
 
-impl Names {
+impl HostNames {
     pub fn new(advertised: Option<String>) -> Self {
         let own = nix::unistd::gethostname().ok().and_then(|name| name.into_string().ok());
         Self(advertised.into_iter().chain(own).chain(["localhost".to_owned()]).collect())

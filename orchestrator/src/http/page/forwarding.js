@@ -1,7 +1,7 @@
-// The bus's links, and what it captures and republishes, as elements.
+// Renders the status page's tables and warnings for the bus's links, captures and republishing.
 
 import { bytes, count, plural } from "./format.js";
-import { listing, number, remark, words } from "./parts.js";
+import { listing, number, remark, words } from "./components.js";
 
 /** The worst comes first. */
 const LINK_TONES = { failed: "bad", connecting: "warn", up: "" };
@@ -36,7 +36,7 @@ const hasLost = (stream) => stream.capture?.losses > 0;
 export const failedLinks = (bus) => bus.links.filter((link) => link.state === "failed");
 
 /** Parts of the summary's line on the bus. Those that do not apply are 0. */
-export function dutyWarnings({ links, streams }) {
+export function forwardingWarnings({ links, streams }) {
   const down = links.filter((link) => link.state !== "up").length;
   const dropping = links.filter((link) => link.droppedMessages > 0).length;
   const [held, lossy] = [isHeldUp, hasLost].map((test) => streams.filter(test).length);
@@ -49,7 +49,7 @@ export function dutyWarnings({ links, streams }) {
 }
 
 /** An error is too long for a cell, so it goes on the bus's card. */
-export function dutyRemarks({ links, streams }) {
+export function forwardingRemarks({ links, streams }) {
   const heldUp = (what, it) => it?.error && remark("warn", `${what} is held up: `, it.error);
   return [
     ...links.map((link) => link.error && remark(LINK_TONES[link.state], `Link ${link.neighbour}: `, link.error)),
@@ -58,7 +58,7 @@ export function dutyRemarks({ links, streams }) {
   ];
 }
 
-export function dutySections(bus, matches) {
+export function forwardingSections(bus, matches) {
   const links = bus.links.filter((link) => matches(link.neighbour)).sort((a, b) => rank(a) - rank(b));
   const streams = bus.streams.filter((stream) => matches(stream.name));
   const linkClass = (row) => (bus.stale ? "stale" : LINK_TONES[row.state] || (row.droppedMessages ? "warn" : ""));

@@ -1,4 +1,4 @@
-// What the streams' and the bus's parts of the page are both made of.
+// The cards, tables and cells that the stream and bus parts of the status page share.
 
 import { html } from "./dom.js";
 import { count, plural } from "./format.js";

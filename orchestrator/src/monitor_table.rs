@@ -1,15 +1,16 @@
-//! The node's streams and its bus, shared by everything that reports on them or acts on them.
+//! The shared table of handles to the node's child monitors, one for each stream and one for the
+//! bus. The admin service, HTTP and systemd use it to collect status and to act on a stream.
 
 use std::sync::{Arc, PoisonError, RwLock};
 
 use futures_util::future::{OptionFuture, join, join_all};
 
 use crate::NodeStatus;
-use crate::handle::{BusHandle, StreamHandle};
+use crate::monitor_handle::{BusHandle, StreamHandle};
 
 /// Clones share the table.
 #[derive(Clone, Default)]
-pub struct Roster(Arc<RwLock<Handles>>);
+pub struct MonitorTable(Arc<RwLock<Handles>>);
 
 #[derive(Clone, Default)]
 struct Handles {
@@ -18,7 +19,7 @@ struct Handles {
     bus: Option<BusHandle>,
 }
 
-impl Roster {
+impl MonitorTable {
     fn handles(&self) -> Handles {
         self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
@@ -35,7 +36,7 @@ impl Roster {
         *self.0.write().unwrap_or_else(PoisonError::into_inner) = Handles { streams, bus };
     }
 
-    /// The status of one stream or of everything, with current figures from each child that
+    /// The status of one stream or of everything, with current stats from each child that
     /// answers soon.
     pub async fn status(&self, name: Option<&str>) -> NodeStatus {
         let Handles { streams, bus } = self.handles();
@@ -44,11 +45,11 @@ impl Roster {
             OptionFuture::from(bus.as_ref().filter(|_| name.is_none()).map(BusHandle::status));
         // All at once, so that several hung children cost no more time than one.
         let (mut streams, bus) = join(join_all(streams.map(StreamHandle::status)), bus).await;
-        streams.iter_mut().for_each(|stream| stream.doubt_stale_lags());
+        streams.iter_mut().for_each(|stream| stream.mark_stale_lags_unknown());
         NodeStatus { streams, bus, ..NodeStatus::default() }
     }
 
-    /// The present states, with whatever figures the children last gave.
+    /// The present states, with whatever stats the children last gave.
     pub fn last_known(&self) -> NodeStatus {
         let Handles { streams, bus } = self.handles();
         let streams = streams.iter().map(StreamHandle::last_known).collect();
@@ -59,7 +60,7 @@ impl Roster {
         }
     }
 
-    /// Waits until nothing that is listed now is on its way up.
+    /// Waits until no child now in the table is starting or restarting.
     pub async fn settled(&self) {
         let Handles { streams, bus } = self.handles();
         join_all(streams.iter().map(StreamHandle::settled)).await;

@@ -1,4 +1,5 @@
-//! The checks that come before any HTTP route.
+//! HTTP middleware that checks a request's host and origin, and signs its user in by a bearer token
+//! or a Basic password.
 
 use axum::extract::{Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
@@ -8,26 +9,27 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use tp_net::access::TokenHash;
 use tp_net::{Authenticator, hash_token};
 
-use super::{PLAIN_TEXT, answer};
-use crate::origin::{Names, check_origin};
+use super::{PLAIN_TEXT, respond};
+use crate::cross_origin::{HostNames, check_origin};
 
 /// Makes a browser ask for a user and a password.
 const CHALLENGE: &str = "Basic realm=\"tpo\", charset=\"UTF-8\"";
 
-const HOW: &str = "Send a user's token as `Authorization: Bearer TOKEN`, or as the password.\n";
+const SIGN_IN_HELP: &str =
+    "Send a user's token as `Authorization: Bearer TOKEN`, or as the password.\n";
 
-/// Lets a request through with its user beside it.
+/// Passes an accepted request on, with its user as an extension.
 pub(super) async fn sign_in(
-    State((authenticator, names)): State<(Authenticator, Names)>,
+    State((authenticator, names)): State<(Authenticator, HostNames)>,
     mut request: Request,
     next: Next,
 ) -> Response {
     if let Err(reason) = names.check_host(&authenticator, &request).and(check_origin(&request)) {
-        return answer(StatusCode::FORBIDDEN, PLAIN_TEXT, format!("{reason}\n"));
+        return respond(StatusCode::FORBIDDEN, PLAIN_TEXT, format!("{reason}\n"));
     }
     let token = request.headers().get(header::AUTHORIZATION).and_then(|it| token(it.as_bytes()));
     let Ok(user) = authenticator.sign_in(token.as_ref()) else {
-        let mut refusal = answer(StatusCode::UNAUTHORIZED, PLAIN_TEXT, HOW);
+        let mut refusal = respond(StatusCode::UNAUTHORIZED, PLAIN_TEXT, SIGN_IN_HELP);
         refusal.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static(CHALLENGE));
         return refusal;
     };

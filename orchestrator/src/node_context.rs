@@ -1,4 +1,5 @@
-//! What all of a node's keepers share.
+//! The node-wide state that all child monitors share: fixed settings, the discovery registry, the
+//! current security and forwarding config, and the node's clock.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -15,10 +16,10 @@ use tp_runtime::logging::Format;
 
 use crate::Config;
 use crate::config::Network;
-use crate::forwarding::Pass;
+use crate::forwarding::BridgeCredentials;
 
-/// Only the last five change while the node runs.
-pub struct Site {
+/// The settings that come before `security` are fixed while the node runs.
+pub struct NodeContext {
     pub log_root: PathBuf,
     pub network: Network,
     pub registry: Registry,
@@ -33,39 +34,39 @@ pub struct Site {
     clock: Mutex<Clock>,
 }
 
-impl Site {
-    pub fn new(config: &Config, pass: &Pass, log_format: Format) -> Self {
+impl NodeContext {
+    pub fn new(config: &Config, credentials: &BridgeCredentials, log_format: Format) -> Self {
         Self {
             log_root: config.log_root.clone(),
             network: config.network.clone(),
             registry: Registry::default(),
             log_format,
             log_group: config.log_group,
-            security: watch::Sender::new(pass.security(config)),
-            forwarding: watch::Sender::new(pass.forwarding(config)),
+            security: watch::Sender::new(credentials.security(config)),
+            forwarding: watch::Sender::new(credentials.forwarding(config)),
             serving: watch::Sender::default(),
             bus_has_run: Arc::default(),
             clock: Mutex::new(Clock::new(tp_log::now())),
         }
     }
 
-    /// Reads the node's clock, and gives it as it then stands. A new worker starts from this, so
-    /// that it does not take a wall clock at its word that has just stepped.
+    /// Updates the node's clock and gives a copy. A new worker starts from this, so that it does
+    /// not trust a wall clock that has just jumped.
     pub fn read_clock(&self) -> Clock {
         let mut clock = self.clock.lock().unwrap_or_else(PoisonError::into_inner);
         clock.read(tp_log::now());
         *clock
     }
 
-    /// Reads the clock often enough to see how long each step lasts, until the site has gone.
-    pub async fn watch_clock(site: Weak<Self>) {
-        while site.upgrade().map(|site| site.read_clock()).is_some() {
+    /// Reads the clock often enough to time each jump, until the context is dropped.
+    pub async fn watch_clock(context: Weak<Self>) {
+        while context.upgrade().map(|context| context.read_clock()).is_some() {
             tokio::time::sleep(HEARTBEAT).await;
         }
     }
 
     /// Only the node that runs a replicated stream captures into it, or republishes it.
-    pub fn present_forwarding(&self) -> ForwardingConfig {
+    pub fn current_forwarding(&self) -> ForwardingConfig {
         let (mut forwarding, serving) = (self.forwarding.borrow().clone(), self.serving.borrow());
         if let Some(bridge) = &mut forwarding.bridge {
             bridge.streams.retain(|it| !it.is_replicated || serving.contains(&it.name));

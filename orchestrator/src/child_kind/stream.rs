@@ -1,4 +1,5 @@
-//! Serving one stream.
+//! The parts of supervision that are specific to a stream's worker: its start command, its recovery
+//! and standby reports, and its entry in discovery.
 
 use std::mem::take;
 use std::net::SocketAddr;
@@ -11,15 +12,15 @@ use tp_proto::stats::{ReplicaRole, ReplicaStats, StandbyStatus};
 use tp_runtime::control::{Assignment, ControlCommand, ControlReport, PreviousLog, WORKER_NAME};
 use tracing::info;
 
-use super::Role;
+use super::ChildKind;
 use crate::child::Program;
-use crate::site::Site;
+use crate::node_context::NodeContext;
 use crate::{ProcessStatus, State, StreamConfig, StreamStatus};
 
 /// A recovering worker reports once a second.
 const MAX_STALLED_REPORTS: u64 = 60;
 
-pub struct StreamRole {
+pub struct StreamKind {
     config: StreamConfig,
     /// Holds the last worker's port, so that the next one keeps it.
     listen: SocketAddr,
@@ -27,8 +28,8 @@ pub struct StreamRole {
     stalled_reports: u64,
 }
 
-impl StreamRole {
-    /// A recovery that stands still is not killed, as the next would meet the same disk.
+impl StreamKind {
+    /// A stalled recovery is not killed, as the next worker would have the same disk.
     fn handle_recovery(&mut self, recovery: Recovery, status: &mut StreamStatus) {
         let Recovery { done_bytes, total_bytes } = recovery;
         info!("recovering the log: {done_bytes} of {total_bytes} bytes read");
@@ -42,17 +43,17 @@ impl StreamRole {
     }
 }
 
-impl Role for StreamRole {
+impl ChildKind for StreamKind {
     type Config = StreamConfig;
     type Status = StreamStatus;
 
     const PROGRAM: Program = Program { name: WORKER_NAME, noun: "the worker" };
 
-    fn new(stream: &StreamConfig, site: &Site) -> (Self, StreamStatus) {
-        let listen = SocketAddr::new(site.network.host, stream.port.unwrap_or(0));
+    fn new(stream: &StreamConfig, context: &NodeContext) -> (Self, StreamStatus) {
+        let listen = SocketAddr::new(context.network.host, stream.port.unwrap_or(0));
         let status = StreamStatus {
             name: stream.name.clone(),
-            log_path: site.log_root.join(&stream.name).display().to_string(),
+            log_path: context.log_root.join(&stream.name).display().to_string(),
             acknowledges: stream.settings.tp_pub_ack,
             ..StreamStatus::default()
         };
@@ -68,24 +69,24 @@ impl Role for StreamRole {
     }
 
     fn configure(&mut self, stream: &StreamConfig, status: &mut StreamStatus) {
-        // The file may have given a port that it named to another stream.
+        // A port that was configured is not kept, since the file may now give it to another stream.
         let last = if self.config.port.is_none() { self.listen.port() } else { 0 };
         self.listen.set_port(stream.port.unwrap_or(last));
         self.config = stream.clone();
         status.acknowledges = stream.settings.tp_pub_ack;
     }
 
-    fn first_order(&self, site: &Site) -> ControlCommand {
+    fn start_command(&self, context: &NodeContext) -> ControlCommand {
         ControlCommand::Serve(Box::new(Assignment {
             name: self.config.name.clone(),
             listen: self.listen,
             may_move: self.config.port.is_none(),
             settings: self.config.settings.clone(),
             replication: self.config.replication.clone(),
-            security: site.security.borrow().clone(),
-            log_group: site.log_group,
+            security: context.security.borrow().clone(),
+            log_group: context.log_group,
             previous_log: self.previous_log.clone(),
-            clock: site.read_clock(),
+            clock: context.read_clock(),
         }))
     }
 
@@ -113,7 +114,9 @@ impl Role for StreamRole {
     fn handle_report(&mut self, report: ControlReport, status: &mut StreamStatus) {
         match report {
             ControlReport::Recovering(recovery) => self.handle_recovery(recovery, status),
-            ControlReport::Waiting(standby_status) => handle_standing(*standby_status, status),
+            ControlReport::Waiting(standby_status) => {
+                handle_standby_status(*standby_status, status)
+            }
             ControlReport::Stats(stats) => {
                 if let PreviousLog::Served(_, durable) = &mut self.previous_log {
                     *durable = stats.positions.durable;
@@ -125,9 +128,9 @@ impl Role for StreamRole {
     }
 
     /// A worker that has crashed most likely takes its own lease back, so that changes nothing.
-    fn share(status: &StreamStatus, site: &Site) {
+    fn update_context(status: &StreamStatus, context: &NodeContext) {
         let ProcessStatus { state, endpoint, .. } = &status.process;
-        site.serving.send_if_modified(|serving| match state {
+        context.serving.send_if_modified(|serving| match state {
             _ if endpoint.is_some() => serving.insert(status.name.clone()),
             State::Starting | State::Restarting => false,
             _ => serving.remove(&status.name),
@@ -138,7 +141,7 @@ impl Role for StreamRole {
         format!("with its log in {}", status.log_path)
     }
 
-    fn forget(status: &mut StreamStatus) {
+    fn clear_process_state(status: &mut StreamStatus) {
         let StreamStats { positions, log_bytes, mut subscribers, .. } = take(&mut status.stats);
         // Subscribers wait for the next worker, and may be as far behind as ever.
         for subscriber in subscribers.iter_mut().filter(|it| it.source != Source::Away) {
@@ -156,7 +159,7 @@ impl Role for StreamRole {
         &mut status.process
     }
 
-    async fn announce(status: &watch::Sender<StreamStatus>, registry: &Registry) {
+    async fn update_discovery(status: &watch::Sender<StreamStatus>, registry: &Registry) {
         let (entry, state) = {
             let status = status.borrow();
             (entry(&status), status.process.state)
@@ -165,7 +168,7 @@ impl Role for StreamRole {
     }
 }
 
-fn handle_standing(standby_status: StandbyStatus, status: &mut StreamStatus) {
+fn handle_standby_status(standby_status: StandbyStatus, status: &mut StreamStatus) {
     let StandbyStatus { replica, degraded, stream_id, positions, log_bytes } = standby_status;
     if let Some(Recovery { done_bytes, total_bytes }) = replica.upload {
         info!("uploading the log to JetStream: {done_bytes} of {total_bytes} bytes");

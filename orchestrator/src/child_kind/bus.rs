@@ -1,4 +1,5 @@
-//! Serving the bus.
+//! The parts of supervision that are specific to the bus daemon: its start command, its status and
+//! its entry in discovery.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -11,12 +12,12 @@ use tp_proto::bus::BUS_NAME;
 use tp_proto::bus::stats::BusStats;
 use tp_runtime::control::{BusAssignment, ControlCommand, ControlReport};
 
-use super::Role;
+use super::ChildKind;
 use crate::child::Program;
-use crate::site::Site;
+use crate::node_context::NodeContext;
 use crate::{BusConfig, BusStatus, ProcessStatus};
 
-pub struct BusRole {
+pub struct BusKind {
     config: BusConfig,
     host: IpAddr,
     /// Holds the last daemon's port, so that the next one keeps it.
@@ -24,14 +25,14 @@ pub struct BusRole {
     has_run: Arc<AtomicBool>,
 }
 
-impl Role for BusRole {
+impl ChildKind for BusKind {
     type Config = BusConfig;
     type Status = BusStatus;
 
     const PROGRAM: Program = Program { name: BUS_NAME, noun: "the bus daemon" };
 
-    fn new(bus: &BusConfig, site: &Site) -> (Self, BusStatus) {
-        let (host, has_run) = (site.network.host, site.bus_has_run.clone());
+    fn new(bus: &BusConfig, context: &NodeContext) -> (Self, BusStatus) {
+        let (host, has_run) = (context.network.host, context.bus_has_run.clone());
         (
             Self { config: bus.clone(), host, listen: bus.address(host), has_run },
             BusStatus::default(),
@@ -45,19 +46,19 @@ impl Role for BusRole {
         self.config = bus.clone();
     }
 
-    fn first_order(&self, site: &Site) -> ControlCommand {
+    fn start_command(&self, context: &NodeContext) -> ControlCommand {
         ControlCommand::ServeBus(Box::new(BusAssignment {
             listen: self.listen,
             may_move: self.config.listen.is_none_or(|listen| listen.port() == 0),
             settings: self.config.settings.clone(),
-            forwarding: site.present_forwarding(),
+            forwarding: context.current_forwarding(),
             is_restart: self.has_run.load(Ordering::Relaxed),
-            security: site.security.borrow().clone(),
+            security: context.security.borrow().clone(),
         }))
     }
 
-    fn forwarding(site: &Site) -> Option<ControlCommand> {
-        Some(ControlCommand::UpdateForwarding(Box::new(site.present_forwarding())))
+    fn forwarding(context: &NodeContext) -> Option<ControlCommand> {
+        Some(ControlCommand::UpdateForwarding(Box::new(context.current_forwarding())))
     }
 
     fn handle_ready(&mut self, port: u16, id: String, status: &mut BusStatus) -> SocketAddr {
@@ -77,7 +78,7 @@ impl Role for BusRole {
         format!("as daemon {}", status.id.as_deref().unwrap_or_default())
     }
 
-    fn forget(status: &mut BusStatus) {
+    fn clear_process_state(status: &mut BusStatus) {
         (status.id, status.stats) = (None, BusStats::default());
     }
 
@@ -89,7 +90,7 @@ impl Role for BusRole {
         &mut status.process
     }
 
-    async fn announce(status: &watch::Sender<BusStatus>, registry: &Registry) {
+    async fn update_discovery(status: &watch::Sender<BusStatus>, registry: &Registry) {
         let status = status.borrow();
         let ProcessStatus { state, pid, restarts, endpoint, last_error, .. } =
             status.process.clone();
@@ -104,24 +105,24 @@ mod tests {
 
     use super::*;
     use crate::config::fixture::Folder;
-    use crate::forwarding::Pass;
+    use crate::forwarding::BridgeCredentials;
 
     #[test]
     fn a_daemon_gets_the_present_forwarding_and_is_a_restart_once_any_other_has_been_ready() {
         let config = Folder::new().load("bus:");
-        let pass = Pass::draw(config.network.discovery, &config).unwrap();
-        let site = Site::new(&config, &pass, Format::default());
-        let new_role = || BusRole::new(&BusConfig::default(), &site);
-        let assignment = |role: &BusRole| match role.first_order(&site) {
+        let credentials = BridgeCredentials::generate(config.network.discovery, &config).unwrap();
+        let context = NodeContext::new(&config, &credentials, Format::default());
+        let new_kind = || BusKind::new(&BusConfig::default(), &context);
+        let assignment = |kind: &BusKind| match kind.start_command(&context) {
             ControlCommand::ServeBus(assignment) => assignment,
             other => panic!("{other:?}"),
         };
-        let (mut role, mut status) = new_role();
-        assert!(!assignment(&role).is_restart && !assignment(&role).is_restart);
+        let (mut kind, mut status) = new_kind();
+        assert!(!assignment(&kind).is_restart && !assignment(&kind).is_restart);
 
-        role.handle_ready(9, "id".into(), &mut status);
-        site.forwarding.send_modify(|forwarding| forwarding.routes.callers.import.clear());
-        for next in [assignment(&role), assignment(&new_role().0)] {
+        kind.handle_ready(9, "id".into(), &mut status);
+        context.forwarding.send_modify(|forwarding| forwarding.routes.callers.import.clear());
+        for next in [assignment(&kind), assignment(&new_kind().0)] {
             assert!(next.is_restart && next.forwarding.routes.callers.import.is_empty());
         }
     }

@@ -1,4 +1,5 @@
-//! When to start a worker again.
+//! Decides how long to wait before restarting a child process, with exponential back-off, and when
+//! to show it as failed.
 
 use std::time::{Duration, Instant};
 
@@ -8,17 +9,17 @@ const STABLE_AFTER: Duration = Duration::from_secs(2);
 const CRASH_BACK_OFF: BackOff =
     BackOff { first: Duration::from_millis(25), longest: Duration::from_secs(5) };
 
-/// What a worker reports usually needs an operator, so there is no hurry.
+/// A failure that a worker reports usually needs an operator, so retries are slower.
 const FAILURE_BACK_OFF: BackOff =
     BackOff { first: Duration::from_millis(500), longest: Duration::from_secs(10) };
 
 /// This many deaths in a row, none of them after serving, mean that the worker cannot start.
-const MAX_FALSE_STARTS: u32 = 5;
+const MAX_FAILED_STARTS: u32 = 5;
 
 /// How a worker ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    /// Without a word, as by a signal.
+pub enum ExitKind {
+    /// It exited without reporting a reason, as when a signal kills it.
     Crashed,
     /// It said that it could not start or go on.
     Failed,
@@ -31,13 +32,13 @@ pub struct Retry {
     pub failed: bool,
 }
 
-/// One stream's recent history.
+/// The recent starts and exits of one stream's workers, or of the bus daemons.
 #[derive(Debug, Default)]
 pub struct RestartPolicy {
     ready_at: Option<Instant>,
     crashes: u32,
     failures: u32,
-    false_starts: u32,
+    failed_starts: u32,
 }
 
 impl RestartPolicy {
@@ -45,15 +46,15 @@ impl RestartPolicy {
         self.ready_at = Some(now);
     }
 
-    pub fn handle_end(&mut self, ending: Ending, now: Instant) -> Retry {
+    pub fn handle_exit(&mut self, exit: ExitKind, now: Instant) -> Retry {
         match self.ready_at.take() {
             Some(ready_at) if now.duration_since(ready_at) >= STABLE_AFTER => {
                 *self = Self::default();
             }
-            Some(_) => self.false_starts = 0,
-            None => self.false_starts = self.false_starts.saturating_add(1),
+            Some(_) => self.failed_starts = 0,
+            None => self.failed_starts = self.failed_starts.saturating_add(1),
         }
-        if ending == Ending::Failed || self.false_starts >= MAX_FALSE_STARTS {
+        if exit == ExitKind::Failed || self.failed_starts >= MAX_FAILED_STARTS {
             let after = FAILURE_BACK_OFF.delay(self.failures);
             self.failures = self.failures.saturating_add(1);
             return Retry { after, failed: true };
@@ -82,7 +83,7 @@ mod tests {
     fn crash_after(policy: &mut RestartPolicy, served: Duration) -> u128 {
         let start = Instant::now();
         policy.handle_ready(start);
-        let retry = policy.handle_end(Ending::Crashed, start + served);
+        let retry = policy.handle_exit(ExitKind::Crashed, start + served);
         assert_eq!(retry.failed, retry.after == CRASH_BACK_OFF.longest);
         retry.after.as_millis()
     }
@@ -109,14 +110,14 @@ mod tests {
         let (mut policy, now) = (RestartPolicy::default(), Instant::now());
         for millis in [500, 1000, 2000, 4000, 8000, 10_000, 10_000] {
             let retry = Retry { after: Duration::from_millis(millis), failed: true };
-            assert_eq!(policy.handle_end(Ending::Failed, now), retry);
+            assert_eq!(policy.handle_exit(ExitKind::Failed, now), retry);
         }
     }
 
     #[test]
     fn a_worker_that_keeps_dying_before_it_serves_has_failed() {
         let (mut policy, now) = (RestartPolicy::default(), Instant::now());
-        let failed = [(); 5].map(|()| policy.handle_end(Ending::Crashed, now).failed);
+        let failed = [(); 5].map(|()| policy.handle_exit(ExitKind::Crashed, now).failed);
         assert_eq!(failed, [false, false, false, false, true]);
     }
 }
