@@ -1,4 +1,4 @@
-//! The bus: publishing, subscribing, requests and groups.
+//! Python bindings for the bus: publishing, subscribing, requests and fault-tolerant groups.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -10,15 +10,15 @@ use tp_client::bus::group::{self, GroupBuilder, Member, MemberInfo, Monitor};
 use tp_client::bus::{self, BusBuilder, Event, Replies, Subscriber};
 use tp_client::{Error, ErrorKind};
 
+use crate::builder::set;
 use crate::call::Call;
 use crate::certified::{Confirmer, SenderSettings};
-use crate::client::set;
-use crate::failure::Failure;
-use crate::give::{Give, Given, Plain};
-use crate::home::{Home, Owned};
+use crate::convert::{Converted, Direct, IntoPy};
+use crate::error::CallError;
 use crate::message::BusMessage;
-use crate::reader::{Reader, Shared, Source};
-use crate::values::{Count, Outgoing, Time};
+use crate::payload::{MessageId, Outgoing, Time};
+use crate::reader::{Reader, SharedSource, Source};
+use crate::runtime::{ProcessLocal, Runtime};
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -40,7 +40,7 @@ impl BusSettings {
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
-struct Terms {
+struct GroupSettings {
     weight: u32,
     active_goal: u32,
     heartbeat: Option<Duration>,
@@ -48,7 +48,7 @@ struct Terms {
     activation: Option<Duration>,
 }
 
-impl Terms {
+impl GroupSettings {
     fn apply(self, builder: GroupBuilder) -> GroupBuilder {
         let builder = builder.weight(self.weight).active_goal(self.active_goal);
         let builder = set(builder, self.heartbeat, GroupBuilder::heartbeat);
@@ -59,48 +59,49 @@ impl Terms {
 
 #[pyclass(frozen, module = "tpo._native")]
 pub struct Bus {
-    /// There is none once it is closed.
-    connection: Owned<Arc<Mutex<Option<bus::Bus>>>>,
-    builder: Owned<BusBuilder>,
+    /// This is `None` once the bus is closed.
+    connection: ProcessLocal<Arc<Mutex<Option<bus::Bus>>>>,
+    builder: ProcessLocal<BusBuilder>,
 }
 
 impl Bus {
-    pub fn connect(home: Home, builder: BusBuilder) -> Call {
-        Call::new(home, async move {
-            let connection = home.own(Arc::new(Mutex::new(Some(builder.clone().connect().await?))));
-            Ok(Plain(Self { connection, builder: home.own(builder) }))
+    pub fn connect(runtime: Runtime, builder: BusBuilder) -> Call {
+        Call::new(runtime, async move {
+            let connection =
+                runtime.bind(Arc::new(Mutex::new(Some(builder.clone().connect().await?))));
+            Ok(Direct(Self { connection, builder: runtime.bind(builder) }))
         })
     }
 
-    fn connection(&self) -> Result<bus::Bus, Failure> {
+    fn connection(&self) -> Result<bus::Bus, CallError> {
         self.connection
             .get()?
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .clone()
-            .ok_or_else(Failure::closed)
+            .ok_or_else(CallError::closed)
     }
 
-    fn call<R, F>(&self, work: impl FnOnce(bus::Bus) -> F) -> Result<Call, Failure>
+    fn call<R, F>(&self, work: impl FnOnce(bus::Bus) -> F) -> Result<Call, CallError>
     where
-        R: Give + Send + 'static,
-        F: Future<Output = Result<R, Failure>> + Send + 'static,
+        R: IntoPy + Send + 'static,
+        F: Future<Output = Result<R, CallError>> + Send + 'static,
     {
-        Ok(Call::new(self.builder.home, work(self.connection()?)))
+        Ok(Call::new(self.builder.runtime, work(self.connection()?)))
     }
 }
 
 #[pymethods]
 impl Bus {
-    /// Gives a call only if the message has to wait for room.
+    /// Returns a call only if the message has to wait for room.
     fn publish(
         &self,
         subject: &str,
         payload: &Bound<'_, PyAny>,
         origin: Option<&str>,
-        id: Option<Count>,
+        id: Option<MessageId>,
         time: Option<Time>,
-    ) -> Result<Option<Call>, Failure> {
+    ) -> Result<Option<Call>, CallError> {
         let (bus, message) =
             (self.connection()?, Outgoing::new(subject, payload)?.with(origin, id, time));
         match bus.try_publish_with(subject, message.payload(), message.header()) {
@@ -114,12 +115,12 @@ impl Bus {
         .map(Some)
     }
 
-    fn flush(&self) -> Result<Call, Failure> {
+    fn flush(&self) -> Result<Call, CallError> {
         self.call(|bus| async move { Ok(bus.flush().await?) })
     }
 
-    /// If this is given up, the connection stays, and still has what it had to send.
-    fn close(&self) -> Result<Call, Failure> {
+    /// If the call is cancelled, the connection stays open with its unsent messages.
+    fn close(&self) -> Result<Call, CallError> {
         let bus = self.connection().ok();
         self.connection.call(|connection| async move {
             let Some(bus) = bus else { return Ok(()) };
@@ -134,7 +135,7 @@ impl Bus {
         subject: &str,
         payload: &Bound<'_, PyAny>,
         timeout: Duration,
-    ) -> Result<Call, Failure> {
+    ) -> Result<Call, CallError> {
         let it = Outgoing::new(subject, payload)?.into_owned();
         self.call(|bus| async move {
             Ok(Event::Message(bus.request(&it.topic, it.payload(), timeout).await?))
@@ -146,22 +147,22 @@ impl Bus {
         subject: &str,
         payload: &Bound<'_, PyAny>,
         timeout: Duration,
-    ) -> Result<Call, Failure> {
-        let (home, it) = (self.builder.home, Outgoing::new(subject, payload)?.into_owned());
+    ) -> Result<Call, CallError> {
+        let (runtime, it) = (self.builder.runtime, Outgoing::new(subject, payload)?.into_owned());
         self.call(|bus| async move {
-            Ok(Reader::alone(home, bus.request_many(&it.topic, it.payload(), timeout).await?))
+            Ok(Reader::open(runtime, bus.request_many(&it.topic, it.payload(), timeout).await?))
         })
     }
 
-    fn subscribe(&self, filters: Vec<String>) -> Result<Call, Failure> {
-        let home = self.builder.home;
+    fn subscribe(&self, filters: Vec<String>) -> Result<Call, CallError> {
+        let runtime = self.builder.runtime;
         self.builder.call(|it| async move {
-            Ok(Shared::split(home, it.subscribe(filters).await?, Filters))
+            Ok(SharedSource::split(runtime, it.subscribe(filters).await?, Filters))
         })
     }
 
-    fn certified_sender(&self, name: &str, settings: SenderSettings) -> Result<Call, Failure> {
-        self.builder.call(|it| settings.connect(self.builder.home, it.certified_sender(name)))
+    fn certified_sender(&self, name: &str, settings: SenderSettings) -> Result<Call, CallError> {
+        self.builder.call(|it| settings.connect(self.builder.runtime, it.certified_sender(name)))
     }
 
     fn certified_listener(
@@ -170,29 +171,28 @@ impl Bus {
         filters: Vec<String>,
         ledger: Option<PathBuf>,
         is_explicit: bool,
-    ) -> Result<Call, Failure> {
-        let (home, builder) =
-            (self.builder.home, self.builder.get()?.clone().certified_listener(name));
-        let builder =
-            set(builder.explicit(is_explicit), ledger, |it, directory| it.ledger(directory));
-        Ok(Call::new(home, async move {
-            Ok(Shared::split(home, builder.subscribe(filters).await?, Confirmer))
-        }))
+    ) -> Result<Call, CallError> {
+        let runtime = self.builder.runtime;
+        self.builder.call(|it| {
+            let it = it.certified_listener(name).explicit(is_explicit);
+            let it = set(it, ledger, |it, directory| it.ledger(directory));
+            async move { Ok(SharedSource::split(runtime, it.subscribe(filters).await?, Confirmer)) }
+        })
     }
 
-    fn join(&self, group: &str, terms: Terms) -> Result<Call, Failure> {
-        let (home, builder) =
-            (self.builder.home, terms.apply(self.builder.get()?.clone().group(group)));
-        Ok(Call::new(home, async move {
-            let member = builder.join().await?;
+    fn join(&self, group: String, settings: GroupSettings) -> Result<Call, CallError> {
+        let runtime = self.builder.runtime;
+        self.builder.call(|it| async move {
+            let member = settings.apply(it.group(&group)).join().await?;
             let activity = Box::new(member.activity());
-            Ok(Shared::split(home, member, |it| Membership(it, activity)))
-        }))
+            Ok(SharedSource::split(runtime, member, |it| Membership(it, activity)))
+        })
     }
 
-    fn monitor(&self, group: &str) -> Result<Call, Failure> {
-        let (home, builder) = (self.builder.home, self.builder.get()?.clone().group(group));
-        Ok(Call::new(home, async move { Ok(Reader::alone(home, builder.monitor().await?)) }))
+    fn monitor(&self, group: String) -> Result<Call, CallError> {
+        let runtime = self.builder.runtime;
+        self.builder
+            .call(|it| async move { Ok(Reader::open(runtime, it.group(&group).monitor().await?)) })
     }
 }
 
@@ -204,22 +204,22 @@ impl Source for Subscriber {
     }
 
     #[inline]
-    fn next_at_hand(&mut self, py: Python<'_>) -> Option<Given> {
+    fn next_buffered(&mut self, py: Python<'_>) -> Option<Converted> {
         self.next_in_batch().map(|it| BusMessage::from(it).into_py_any(py))
     }
 }
 
 #[pyclass(frozen, module = "tpo._native")]
-pub struct Filters(Owned<Arc<Shared<Subscriber>>>);
+pub struct Filters(ProcessLocal<Arc<SharedSource<Subscriber>>>);
 
 #[pymethods]
 impl Filters {
-    fn add(&self, filters: Vec<String>) -> Result<Call, Failure> {
-        self.0.call(|it| async move { Ok(it.turn().await?.add_filters(filters).await?) })
+    fn add(&self, filters: Vec<String>) -> Result<Call, CallError> {
+        self.0.call(|it| async move { Ok(it.lock().await?.add_filters(filters).await?) })
     }
 
-    fn remove(&self, filters: Vec<String>) -> Result<Call, Failure> {
-        self.0.call(|it| async move { Ok(it.turn().await?.remove_filters(filters).await?) })
+    fn remove(&self, filters: Vec<String>) -> Result<Call, CallError> {
+        self.0.call(|it| async move { Ok(it.lock().await?.remove_filters(filters).await?) })
     }
 }
 
@@ -245,16 +245,16 @@ impl Source for Member {
 }
 
 #[pyclass(frozen, module = "tpo._native")]
-pub struct Membership(Owned<Arc<Shared<Member>>>, Box<dyn Fn() -> bool + Send + Sync>);
+pub struct Membership(ProcessLocal<Arc<SharedSource<Member>>>, Box<dyn Fn() -> bool + Send + Sync>);
 
 #[pymethods]
 impl Membership {
-    fn is_active(&self) -> Result<bool, Failure> {
+    fn is_active(&self) -> Result<bool, CallError> {
         self.0.get().map(|_| self.1())
     }
 
-    fn set_weight(&self, weight: u32) -> Result<Call, Failure> {
-        self.0.call(|it| async move { it.turn().await.map(|it| it.set_weight(weight)) })
+    fn set_weight(&self, weight: u32) -> Result<Call, CallError> {
+        self.0.call(|it| async move { it.lock().await.map(|it| it.set_weight(weight)) })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Something that may have to wait.
+//! Wraps a Rust future as a Python object, which a thread can block on or an asyncio loop can poll.
 
 use std::os::fd::{AsRawFd, RawFd};
 use std::pin::Pin;
@@ -11,10 +11,10 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use pyo3::prelude::*;
 use pyo3::types::{PyGenericAlias, PyType};
 
-use crate::failure::Failure;
-use crate::give::Give;
-use crate::home::{Home, Owned};
+use crate::convert::IntoPy;
+use crate::error::CallError;
 use crate::logging;
+use crate::runtime::{ProcessLocal, Runtime};
 
 /// How often a blocking wait lets Python handle signals.
 const SIGNAL_PERIOD: Duration = Duration::from_millis(50);
@@ -22,27 +22,31 @@ const SIGNAL_PERIOD: Duration = Duration::from_millis(50);
 /// How often an asyncio wait passes on the client's warnings.
 const WARNING_PERIOD: Duration = Duration::from_secs(1);
 
-type Outcome = Result<Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>, Failure>;
-type Work = Owned<Pin<Box<dyn Future<Output = Outcome> + Send>>>;
+type Outcome = Result<Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>, CallError>;
+type Work = ProcessLocal<Pin<Box<dyn Future<Output = Outcome> + Send>>>;
 
 #[pyclass(module = "tpo._native")]
 pub struct Call {
-    /// There is none once it has ended. The lock only makes it `Sync`.
+    /// This is `None` once the call has ended. The lock only makes it `Sync`.
     work: Mutex<Option<Work>>,
     deadline: Option<Instant>,
-    bell: Option<Arc<Bell>>,
+    event_fd: Option<Arc<EventFdWaker>>,
 }
 
 impl Call {
-    pub fn new<T: Give + Send + 'static>(
-        home: Home,
-        future: impl Future<Output = Result<T, Failure>> + Send + 'static,
+    pub fn new<T: IntoPy + Send + 'static>(
+        runtime: Runtime,
+        future: impl Future<Output = Result<T, CallError>> + Send + 'static,
     ) -> Self {
         let work = async {
             let value = future.await?;
-            Outcome::Ok(Box::new(|py: Python<'_>| value.give(py)))
+            Outcome::Ok(Box::new(|py: Python<'_>| value.into_py(py)))
         };
-        Self { work: Mutex::new(Some(home.own(Box::pin(work)))), deadline: None, bell: None }
+        Self {
+            work: Mutex::new(Some(runtime.bind(Box::pin(work)))),
+            deadline: None,
+            event_fd: None,
+        }
     }
 
     fn work(&mut self) -> &mut Option<Work> {
@@ -50,8 +54,8 @@ impl Call {
     }
 
     fn step(&mut self, waker: &Waker) -> Poll<Outcome> {
-        let work = self.work().as_mut().ok_or_else(Failure::closed)?;
-        let _entered = work.home.enter();
+        let work = self.work().as_mut().ok_or_else(CallError::closed)?;
+        let _entered = work.runtime.enter();
         work.get_mut()?.as_mut().poll(&mut Context::from_waker(waker))
     }
 
@@ -61,14 +65,14 @@ impl Call {
 
     fn step_in_time(&mut self, waker: &Waker) -> Poll<Outcome> {
         match self.step(waker) {
-            Poll::Pending if self.time_left() == Some(Duration::ZERO) => {
-                Poll::Ready(Err(Failure::Own("TimedOut", "the call's timeout has passed".into())))
-            }
+            Poll::Pending if self.time_left() == Some(Duration::ZERO) => Poll::Ready(Err(
+                CallError::Binding("TimedOut", "the call's timeout has passed".into()),
+            )),
             polled => polled,
         }
     }
 
-    /// Signals are handled before each step, so Ctrl-C in a wait never finds a message taken.
+    /// Signals are handled before each step, so Ctrl-C during a wait never loses a message.
     fn block(&mut self, py: Python<'_>) -> Outcome {
         let waker = Waker::from(Arc::new(Unparker(thread::current())));
         loop {
@@ -104,24 +108,24 @@ impl Call {
         outcome?(py)
     }
 
-    /// Gives its result in a tuple, or `None` if it must be polled again: when `fileno` is
+    /// Returns its result in a tuple, or `None` if it must be polled again: when `fileno` is
     /// readable, or after `seconds_left`.
     fn poll(&mut self, py: Python<'_>) -> PyResult<Option<(Py<PyAny>,)>> {
         let polled = py.detach(|| {
             // Most calls end at once, and never need a descriptor.
-            if self.bell.is_none()
+            if self.event_fd.is_none()
                 && let ended @ Poll::Ready(_) = self.step(Waker::noop())
             {
                 return Ok(ended);
             }
             let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
-            let bell = self
-                .bell
-                .clone()
-                .map_or_else(|| EventFd::from_flags(flags).map(|it| Arc::new(Bell(it))), Ok)?;
-            let _ = bell.0.read();
-            self.bell = Some(bell.clone());
-            std::io::Result::Ok(self.step_in_time(&bell.into()))
+            let event_fd = self.event_fd.clone().map_or_else(
+                || EventFd::from_flags(flags).map(|it| Arc::new(EventFdWaker(it))),
+                Ok,
+            )?;
+            let _ = event_fd.0.read();
+            self.event_fd = Some(event_fd.clone());
+            std::io::Result::Ok(self.step_in_time(&event_fd.into()))
         });
         match polled? {
             Poll::Pending => logging::forward(py).map(|()| None),
@@ -132,8 +136,8 @@ impl Call {
         }
     }
 
-    fn fileno(&self) -> Result<RawFd, Failure> {
-        self.bell.as_ref().map(|it| it.0.as_raw_fd()).ok_or_else(Failure::closed)
+    fn fileno(&self) -> Result<RawFd, CallError> {
+        self.event_fd.as_ref().map(|it| it.0.as_raw_fd()).ok_or_else(CallError::closed)
     }
 
     fn seconds_left(&self) -> f64 {
@@ -141,7 +145,7 @@ impl Call {
     }
 
     fn cancel(&mut self) {
-        (*self.work(), self.bell) = (None, None);
+        (*self.work(), self.event_fd) = (None, None);
     }
 
     #[classmethod]
@@ -161,36 +165,36 @@ impl Wake for Unparker {
     }
 }
 
-struct Bell(EventFd);
+struct EventFdWaker(EventFd);
 
-impl Wake for Bell {
+impl Wake for EventFdWaker {
     fn wake(self: Arc<Self>) {
         let _ = self.0.write(1);
     }
 }
 
-impl<T: Clone> Owned<T> {
-    /// A call that works on a clone of this.
-    pub fn call<R, F>(&self, work: impl FnOnce(T) -> F) -> Result<Call, Failure>
+impl<T: Clone> ProcessLocal<T> {
+    /// Starts a call on a clone of the value.
+    pub fn call<R, F>(&self, work: impl FnOnce(T) -> F) -> Result<Call, CallError>
     where
-        R: Give + Send + 'static,
-        F: Future<Output = Result<R, Failure>> + Send + 'static,
+        R: IntoPy + Send + 'static,
+        F: Future<Output = Result<R, CallError>> + Send + 'static,
     {
-        Ok(Call::new(self.home, work(self.get()?.clone())))
+        Ok(Call::new(self.runtime, work(self.get()?.clone())))
     }
 }
 
 /// Whether `flush` would have to wait, or would report a loss.
-pub fn is_unflushed<T, E>(home: Home, flush: impl Future<Output = Result<T, E>>) -> bool {
-    let _entered = home.enter();
+pub fn is_unflushed<T, E>(runtime: Runtime, flush: impl Future<Output = Result<T, E>>) -> bool {
+    let _entered = runtime.enter();
     !matches!(
         std::pin::pin!(flush).poll(&mut Context::from_waker(Waker::noop())),
         Poll::Ready(Ok(_))
     )
 }
 
-/// Gives the caller's signals, timeout and event loop a turn, in the midst of long work.
-pub async fn breathe() {
+/// Lets the caller handle signals, its timeout and its event loop in the middle of long work.
+pub async fn yield_now() {
     let mut has_paused = false;
     let pause = |context: &mut Context<'_>| match std::mem::replace(&mut has_paused, true) {
         true => Poll::Ready(()),

@@ -1,4 +1,4 @@
-//! Certified senders and listeners.
+//! Python bindings for the senders and listeners of certified delivery.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,14 +9,14 @@ use tp_client::bus::Event;
 use tp_client::bus::certified::{self, Listener, Options, SenderBuilder};
 use tp_client::{Error, ErrorKind};
 
+use crate::builder::set;
 use crate::call::{Call, is_unflushed};
-use crate::client::set;
-use crate::failure::Failure;
-use crate::give::{Give, Given, Plain};
-use crate::home::{Home, Owned};
+use crate::convert::{Converted, Direct, IntoPy};
+use crate::error::CallError;
 use crate::message::BusMessage;
-use crate::reader::{Shared, Source};
-use crate::values::{Outgoing, Time};
+use crate::payload::{Outgoing, Time};
+use crate::reader::{SharedSource, Source};
+use crate::runtime::{ProcessLocal, Runtime};
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -30,80 +30,80 @@ pub struct SenderSettings {
 impl SenderSettings {
     pub async fn connect(
         self,
-        home: Home,
+        runtime: Runtime,
         builder: SenderBuilder,
-    ) -> Result<Plain<Sender>, Failure> {
+    ) -> Result<Direct<Sender>, CallError> {
         let builder = self.listeners.iter().fold(builder, |it, name| it.listener(name));
         let builder = set(builder, self.ledger, |it, directory| it.ledger(directory));
         let builder = set(builder, self.limit_bytes, SenderBuilder::limit_bytes);
         let builder = set(builder, self.time_limit, SenderBuilder::time_limit);
-        Ok(Plain(Sender(home.own(Arc::new(builder.connect().await?)))))
+        Ok(Direct(Sender(runtime.bind(Arc::new(builder.connect().await?)))))
     }
 }
 
 #[pyclass(frozen, module = "tpo._native")]
-pub struct Sender(Owned<Arc<certified::Sender>>);
+pub struct Sender(ProcessLocal<Arc<certified::Sender>>);
 
 #[derive(IntoPyObject)]
 enum Published {
-    Now(u64),
-    Later(Call),
+    Done(u64),
+    Pending(Call),
 }
 
 #[pymethods]
 impl Sender {
-    /// Gives the message's number, or a call for it if the message has to wait for room.
+    /// Returns the message's number, or a call for it if the message has to wait for room.
     fn publish(
         &self,
         subject: &str,
         payload: &Bound<'_, PyAny>,
         time: Option<Time>,
         time_limit: Option<Duration>,
-    ) -> Result<Published, Failure> {
+    ) -> Result<Published, CallError> {
         let options = set(Options::new(), time.map(|it| it.0), Options::time);
         let (options, message) =
             (set(options, time_limit, Options::time_limit), Outgoing::new(subject, payload)?);
         match self.0.get()?.try_publish_with(subject, message.payload(), options) {
             Err(error) if error.kind() == ErrorKind::Full => {}
-            result => return Ok(Published::Now(result?)),
+            result => return Ok(Published::Done(result?)),
         }
         let it = message.into_owned();
         let call = self.0.call(|sender| async move {
-            Ok(Plain(sender.publish_with(&it.topic, it.payload(), options).await?))
+            Ok(Direct(sender.publish_with(&it.topic, it.payload(), options).await?))
         });
-        call.map(Published::Later)
+        call.map(Published::Pending)
     }
 
-    fn flush(&self) -> Result<Call, Failure> {
+    fn flush(&self) -> Result<Call, CallError> {
         self.0.call(|it| async move { Ok(it.flush().await?) })
     }
 
-    fn settled(&self) -> Result<Call, Failure> {
+    fn settled(&self) -> Result<Call, CallError> {
         self.0.call(|it| async move { Ok(it.settled().await?) })
     }
 
-    fn close(&self) -> Result<Call, Failure> {
+    fn close(&self) -> Result<Call, CallError> {
         self.0.call(|it| async move { Ok(it.close().await?) })
     }
 
-    fn add_listener(&self, name: String) -> Result<Call, Failure> {
+    fn add_listener(&self, name: String) -> Result<Call, CallError> {
         self.0.call(|it| async move { Ok(it.add_listener(&name).await?) })
     }
 
-    fn remove_listener(&self, name: String) -> Result<Call, Failure> {
-        self.0.call(|it| async move { Ok(Plain(it.remove_listener(&name).await?)) })
+    fn remove_listener(&self, name: String) -> Result<Call, CallError> {
+        self.0.call(|it| async move { Ok(Direct(it.remove_listener(&name).await?)) })
     }
 
-    fn next_notice(&self) -> Result<Call, Failure> {
+    fn next_notice(&self) -> Result<Call, CallError> {
         self.0.call(|it| async move { Ok(it.next_notice().await?) })
     }
 
     fn is_unflushed(&self) -> bool {
-        self.0.get().is_ok_and(|it| is_unflushed(self.0.home, it.flush()))
+        self.0.get().is_ok_and(|it| is_unflushed(self.0.runtime, it.flush()))
     }
 
-    fn debts(&self, py: Python<'_>) -> Given {
-        self.0.get()?.debts().give(py)
+    fn debts(&self, py: Python<'_>) -> Converted {
+        self.0.get()?.debts().into_py(py)
     }
 }
 
@@ -114,22 +114,22 @@ impl Source for Listener {
         self.next().await.map(Some)
     }
 
-    /// The message that a failing program had in hand is left unconfirmed.
+    /// After an exception, the message that was being handled is left unconfirmed.
     async fn close(mut self, is_clean: bool) -> Result<(), Error> {
         if is_clean { Listener::close(&mut self).await } else { self.abandon().await }
     }
 }
 
 #[pyclass(frozen, module = "tpo._native")]
-pub struct Confirmer(pub Owned<Arc<Shared<Listener>>>);
+pub struct Confirmer(pub ProcessLocal<Arc<SharedSource<Listener>>>);
 
 #[pymethods]
 impl Confirmer {
-    fn confirm(&self, message: &BusMessage) -> Result<Call, Failure> {
+    fn confirm(&self, message: &BusMessage) -> Result<Call, CallError> {
         let message = message.certified.clone();
         self.0.call(|it| async move {
             let Some(message) = message else { return Ok(()) };
-            Ok(it.turn().await?.confirm(&message).await?)
+            Ok(it.lock().await?.confirm(&message).await?)
         })
     }
 }

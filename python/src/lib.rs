@@ -1,24 +1,25 @@
-//! `tpo._native`: `tp-client`, for the Python package that wraps it.
+//! The extension module `tpo._native`, which exposes `tp-client` to the Python package.
 //!
-//! Whatever may wait gives a [`call::Call`], which the package's blocking form waits for and its
-//! asyncio form polls. Either way the caller's own thread drives it. So cancelling is dropping, no
-//! result is ever in transit, and the runtime's threads never touch Python.
+//! Every method that may wait returns a [`call::Call`]. The blocking API waits for it, and the
+//! asyncio API polls it. Either way the caller's own thread drives it, so cancelling is just
+//! dropping it, no result is lost between threads, and the runtime's threads never touch Python.
 
+mod builder;
 mod bus;
 mod call;
 mod certified;
 mod client;
-mod exit;
-mod failure;
-mod give;
-mod home;
+mod convert;
+mod error;
 mod logging;
 mod message;
+mod payload;
 mod publisher;
 mod reader;
+mod runtime;
+mod shutdown;
 mod subscriber;
 mod tables;
-mod values;
 
 use pyo3::prelude::*;
 
@@ -26,8 +27,8 @@ use pyo3::prelude::*;
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     logging::start();
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
-    module.add_function(wrap_pyfunction!(exit::note_exit, module)?)?;
-    module.add_function(wrap_pyfunction!(home::note_fork, module)?)?;
+    module.add_function(wrap_pyfunction!(shutdown::before_exit, module)?)?;
+    module.add_function(wrap_pyfunction!(runtime::after_fork, module)?)?;
     module.add_class::<bus::Bus>()?;
     module.add_class::<bus::Filters>()?;
     module.add_class::<bus::Membership>()?;
@@ -39,6 +40,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<message::Message>()?;
     module.add_class::<publisher::Publisher>()?;
     module.add_class::<reader::Reader>()?;
-    module.add_class::<subscriber::Course>()?;
+    module.add_class::<subscriber::SubscriberControl>()?;
     module.add_class::<tables::Table>()
 }

@@ -1,4 +1,4 @@
-//! Passing the client's warnings on to Python's `logging`, under the name `tpo`.
+//! Forwards the client's warnings to Python's `logging`, under the name `tpo`.
 //!
 //! The runtime's threads never touch Python. So their warnings wait in a queue, which a caller's
 //! thread empties whenever it has to wait.
@@ -12,7 +12,7 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::exit::in_python;
+use crate::shutdown::in_python;
 
 /// Later warnings are dropped until some have been taken.
 const MAX_WAITING: usize = 64;

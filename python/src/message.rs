@@ -1,12 +1,12 @@
-//! Received messages. Each has a copy of its own bytes: Python programs keep messages, and a
-//! borrowed one would keep its whole batch.
+//! The Python classes of received messages. Each holds a copy of its own bytes, since Python
+//! programs keep messages, and a borrowed one would keep its whole batch in memory.
 
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use tp_client::{Encoding, Timestamp, bus};
 
-use crate::failure::Failure;
-use crate::values::{decode, timestamp};
+use crate::error::CallError;
+use crate::payload::{decode, timestamp};
 
 struct Body {
     /// The topic, the origin and the payload.
@@ -40,7 +40,7 @@ impl Body {
 
 /// PyO3 takes a class's methods in one block, so this adds those that both classes have.
 macro_rules! message_methods {
-    ($class:ident, $topic:ident, { $($own:tt)* }) => {
+    ($class:ident, $topic:ident, { $($bind:tt)* }) => {
         #[pymethods]
         impl $class {
             /// The subject that it was published to.
@@ -69,7 +69,7 @@ macro_rules! message_methods {
 
             /// A dict, a str or bytes, as it was published.
             #[getter]
-            fn payload(&self, py: Python<'_>) -> Result<Py<PyAny>, Failure> {
+            fn payload(&self, py: Python<'_>) -> Result<Py<PyAny>, CallError> {
                 let decode = || decode(py, self.body.encoding, self.raw()).map(Bound::unbind);
                 if self.body.encoding != Encoding::FIELDS {
                     return decode();
@@ -89,7 +89,7 @@ macro_rules! message_methods {
                 Ok(format!("<{} {} {}>", stringify!($class), self.$topic(), payload.repr()?))
             }
 
-            $($own)*
+            $($bind)*
         }
     };
 }
@@ -128,7 +128,7 @@ pub struct BusMessage {
     /// If it is a request, the subject that reaches its sender.
     #[pyo3(get)]
     reply_subject: Option<String>,
-    /// What confirming it takes.
+    /// The original of a certified message, which is needed to confirm it.
     pub certified: Option<Box<bus::Message>>,
 }
 

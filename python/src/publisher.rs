@@ -1,4 +1,4 @@
-//! A stream's publisher.
+//! The Python binding for a stream's publisher.
 
 use std::sync::Arc;
 
@@ -6,26 +6,26 @@ use pyo3::prelude::*;
 use tp_client::ErrorKind;
 
 use crate::call::{Call, is_unflushed};
-use crate::failure::Failure;
-use crate::give::{Give, Given};
-use crate::home::Owned;
+use crate::convert::{Converted, IntoPy};
+use crate::error::CallError;
+use crate::payload::{MessageId, Outgoing, Time};
+use crate::runtime::ProcessLocal;
 use crate::tables;
-use crate::values::{Count, Outgoing, Time};
 
 #[pyclass(frozen, module = "tpo._native")]
-pub struct Publisher(pub Owned<Arc<tp_client::Publisher>>);
+pub struct Publisher(pub ProcessLocal<Arc<tp_client::Publisher>>);
 
 #[pymethods]
 impl Publisher {
-    /// Gives a call only if the message has to wait for room.
+    /// Returns a call only if the message has to wait for room.
     fn publish(
         &self,
         topic: &str,
         payload: &Bound<'_, PyAny>,
         origin: Option<&str>,
-        id: Option<Count>,
+        id: Option<MessageId>,
         time: Option<Time>,
-    ) -> Result<Option<Call>, Failure> {
+    ) -> Result<Option<Call>, CallError> {
         let message = Outgoing::new(topic, payload)?.with(origin, id, time);
         match self.0.get()?.try_publish_with(topic, message.payload(), message.header()) {
             Err(error) if error.kind() == ErrorKind::Full => {}
@@ -41,33 +41,33 @@ impl Publisher {
     fn publish_table(
         &self,
         capsule: &Bound<'_, PyAny>,
-        plan: tables::Plan,
-    ) -> Result<Call, Failure> {
-        let rows = tables::Rows::new(capsule, plan)?;
+        options: tables::PublishOptions,
+    ) -> Result<Call, CallError> {
+        let rows = tables::Rows::new(capsule, options)?;
         self.0.call(|it| rows.publish(it))
     }
 
-    fn flush(&self) -> Result<Call, Failure> {
+    fn flush(&self) -> Result<Call, CallError> {
         self.0.call(|it| async move { Ok(it.flush().await?) })
     }
 
-    fn close(&self) -> Result<Call, Failure> {
+    fn close(&self) -> Result<Call, CallError> {
         self.0.call(|it| async move { Ok(it.close().await?) })
     }
 
     fn is_unflushed(&self) -> bool {
-        self.0.get().is_ok_and(|it| is_unflushed(self.0.home, it.flush()))
+        self.0.get().is_ok_and(|it| is_unflushed(self.0.runtime, it.flush()))
     }
 
-    fn totals(&self, py: Python<'_>) -> Given {
-        self.0.get()?.totals().give(py)
+    fn totals(&self, py: Python<'_>) -> Converted {
+        self.0.get()?.totals().into_py(py)
     }
 
-    fn watermarks(&self, py: Python<'_>) -> Given {
-        self.0.get()?.watermarks().unwrap_or_default().give(py)
+    fn watermarks(&self, py: Python<'_>) -> Converted {
+        self.0.get()?.watermarks().unwrap_or_default().into_py(py)
     }
 
-    fn origin(&self) -> Result<&str, Failure> {
+    fn origin(&self) -> Result<&str, CallError> {
         Ok(self.0.get()?.origin())
     }
 }

@@ -1,7 +1,8 @@
-//! Anything that gives events one after another.
+//! One Python-facing reader for every source of events, such as a subscriber or a group member.
 //!
 //! A read can wait for ever, and meanwhile another thread or task may want to pause, commit or
-//! close. So a waiting read steps aside for those, which is safe since every read can be cancelled.
+//! close. So a waiting read releases the source's lock for those, which is safe since every read
+//! can be cancelled.
 
 use std::sync::Arc;
 
@@ -10,95 +11,97 @@ use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, watch};
 use tp_client::Error;
 
 use crate::call::Call;
-use crate::failure::Failure;
-use crate::give::{Give, Given, Plain};
-use crate::home::{Home, Owned};
+use crate::convert::{Converted, Direct, IntoPy};
+use crate::error::CallError;
+use crate::runtime::{ProcessLocal, Runtime};
 
 pub trait Source: Send + Sized + 'static {
-    type Event: Give + Send;
+    type Event: IntoPy + Send;
 
-    /// Gives `None` at its end.
+    /// Returns `None` at its end.
     fn next(&mut self) -> impl Future<Output = Result<Option<Self::Event>, Error>> + Send;
 
-    /// The next event, if it is a message and costs nothing to get.
-    fn next_at_hand(&mut self, _: Python<'_>) -> Option<Given> {
+    /// The next event, if it is a message that has already been received.
+    fn next_buffered(&mut self, _: Python<'_>) -> Option<Converted> {
         None
     }
 
-    /// It `is_clean` unless the program was failing as it closed.
+    /// `is_clean` is false if an exception is the reason for closing.
     fn close(self, _is_clean: bool) -> impl Future<Output = Result<(), Error>> + Send {
         async { Ok(()) }
     }
 }
 
-pub struct Shared<S> {
-    /// There is none once it is closed.
+pub struct SharedSource<S> {
+    /// This is `None` once the source is closed.
     source: Mutex<Option<S>>,
-    /// How many callers want a turn.
-    wanting: watch::Sender<usize>,
+    /// How many callers are waiting for a read to release the lock.
+    interruptions: watch::Sender<usize>,
 }
 
-struct Want<'a>(&'a watch::Sender<usize>);
+struct Interruption<'a>(&'a watch::Sender<usize>);
 
-impl Drop for Want<'_> {
+impl Drop for Interruption<'_> {
     fn drop(&mut self) {
         self.0.send_modify(|it| *it -= 1);
     }
 }
 
-impl<S: Source> Shared<S> {
-    /// Gives a reader, and the controls that `wrap` makes for the same source.
+impl<S: Source> SharedSource<S> {
+    /// Returns a reader, and the controls that `wrap` makes for the same source.
     pub fn split<C>(
-        home: Home,
+        runtime: Runtime,
         source: S,
-        wrap: impl FnOnce(Owned<Arc<Self>>) -> C,
-    ) -> Plain<(Reader, C)> {
-        let shared =
-            Arc::new(Self { source: Mutex::new(Some(source)), wanting: watch::Sender::new(0) });
-        Plain((Reader(home.own(shared.clone())), wrap(home.own(shared))))
+        wrap: impl FnOnce(ProcessLocal<Arc<Self>>) -> C,
+    ) -> Direct<(Reader, C)> {
+        let shared = Arc::new(Self {
+            source: Mutex::new(Some(source)),
+            interruptions: watch::Sender::new(0),
+        });
+        Direct((Reader(runtime.bind(shared.clone())), wrap(runtime.bind(shared))))
     }
 
     async fn interrupt(&self) -> MutexGuard<'_, Option<S>> {
-        self.wanting.send_modify(|it| *it += 1);
-        let _want = Want(&self.wanting);
+        self.interruptions.send_modify(|it| *it += 1);
+        let _interruption = Interruption(&self.interruptions);
         self.source.lock().await
     }
 
-    pub async fn turn(&self) -> Result<MappedMutexGuard<'_, S>, Failure> {
-        MutexGuard::try_map(self.interrupt().await, Option::as_mut).map_err(|_| Failure::closed())
+    pub async fn lock(&self) -> Result<MappedMutexGuard<'_, S>, CallError> {
+        MutexGuard::try_map(self.interrupt().await, Option::as_mut).map_err(|_| CallError::closed())
     }
 
-    async fn read(&self) -> Result<Option<S::Event>, Failure> {
-        let mut wanting = self.wanting.subscribe();
+    async fn read(&self) -> Result<Option<S::Event>, CallError> {
+        let mut interruptions = self.interruptions.subscribe();
         loop {
             let Some(source) = &mut *self.source.lock().await else { return Ok(None) };
             tokio::select! {
                 biased;
                 event = source.next() => return Ok(event?),
-                _ = wanting.wait_for(|it| *it > 0) => {}
+                _ = interruptions.wait_for(|it| *it > 0) => {}
             }
         }
     }
 }
 
 trait Events: Send + Sync {
-    fn at_hand(&self, py: Python<'_>) -> Option<Given>;
-    fn next(self: Arc<Self>, home: Home) -> Call;
-    fn close(self: Arc<Self>, home: Home, is_clean: bool) -> Call;
+    fn next_buffered(&self, py: Python<'_>) -> Option<Converted>;
+    fn next(self: Arc<Self>, runtime: Runtime) -> Call;
+    fn close(self: Arc<Self>, runtime: Runtime, is_clean: bool) -> Call;
 }
 
-impl<S: Source> Events for Shared<S> {
+impl<S: Source> Events for SharedSource<S> {
     #[inline]
-    fn at_hand(&self, py: Python<'_>) -> Option<Given> {
-        self.source.try_lock().ok()?.as_mut()?.next_at_hand(py)
+    fn next_buffered(&self, py: Python<'_>) -> Option<Converted> {
+        self.source.try_lock().ok()?.as_mut()?.next_buffered(py)
     }
 
-    fn next(self: Arc<Self>, home: Home) -> Call {
-        Call::new(home, async move { self.read().await })
+    fn next(self: Arc<Self>, runtime: Runtime) -> Call {
+        Call::new(runtime, async move { self.read().await })
     }
 
-    fn close(self: Arc<Self>, home: Home, is_clean: bool) -> Call {
-        Call::new(home, async move {
+    fn close(self: Arc<Self>, runtime: Runtime, is_clean: bool) -> Call {
+        Call::new(runtime, async move {
             let Some(source) = self.interrupt().await.take() else { return Ok(()) };
             Ok(source.close(is_clean).await?)
         })
@@ -106,25 +109,25 @@ impl<S: Source> Events for Shared<S> {
 }
 
 #[pyclass(frozen, module = "tpo._native")]
-pub struct Reader(Owned<Arc<dyn Events>>);
+pub struct Reader(ProcessLocal<Arc<dyn Events>>);
 
 impl Reader {
-    pub fn alone(home: Home, source: impl Source) -> Plain<Self> {
-        Plain(Shared::split(home, source, drop).0.0)
+    pub fn open(runtime: Runtime, source: impl Source) -> Direct<Self> {
+        Direct(SharedSource::split(runtime, source, drop).0.0)
     }
 }
 
 #[pymethods]
 impl Reader {
-    fn at_hand(&self, py: Python<'_>) -> PyResult<Option<Py<PyAny>>> {
-        self.0.get()?.at_hand(py).transpose()
+    fn next_buffered(&self, py: Python<'_>) -> PyResult<Option<Py<PyAny>>> {
+        self.0.get()?.next_buffered(py).transpose()
     }
 
-    fn next(&self) -> Result<Call, Failure> {
-        Ok(self.0.get()?.clone().next(self.0.home))
+    fn next(&self) -> Result<Call, CallError> {
+        Ok(self.0.get()?.clone().next(self.0.runtime))
     }
 
-    fn close(&self, is_clean: bool) -> Result<Call, Failure> {
-        Ok(self.0.get()?.clone().close(self.0.home, is_clean))
+    fn close(&self, is_clean: bool) -> Result<Call, CallError> {
+        Ok(self.0.get()?.clone().close(self.0.runtime, is_clean))
     }
 }

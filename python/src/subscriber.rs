@@ -1,4 +1,5 @@
-//! A stream's subscriber: where it starts and ends, and what changes its course.
+//! The Python binding for a stream's subscriber: the range that it reads, and its controls, such as
+//! pause and commit.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,18 +8,18 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use tp_client::{Bookmark, Error, Event, Position, Start, Subscriber, SubscriberBuilder};
 
+use crate::builder::set;
 use crate::call::Call;
-use crate::client::set;
-use crate::failure::Failure;
-use crate::give::{Given, Plain};
-use crate::home::Owned;
+use crate::convert::{Converted, Direct};
+use crate::error::CallError;
 use crate::message::Message;
-use crate::reader::{Shared, Source};
-use crate::values::Time;
+use crate::payload::Time;
+use crate::reader::{SharedSource, Source};
+use crate::runtime::ProcessLocal;
 
 #[derive(FromPyObject)]
-enum Place {
-    RouteMessage(String),
+enum Endpoint {
+    Text(String),
     Position(i128),
     Time(Time),
 }
@@ -27,28 +28,30 @@ enum Place {
 #[pyo3(from_item_all)]
 pub struct Range {
     filters: Vec<String>,
-    start: Option<Place>,
+    start: Option<Endpoint>,
     last: Option<u64>,
-    until: Option<Place>,
+    until: Option<Endpoint>,
     direct: bool,
     timeout: Option<Duration>,
 }
 
 impl Range {
-    pub fn apply(self, builder: SubscriberBuilder) -> Result<SubscriberBuilder, Failure> {
+    pub fn apply(self, builder: SubscriberBuilder) -> Result<SubscriberBuilder, CallError> {
         let start = match (self.start, self.last) {
-            (Some(_), Some(_)) => return Err(Failure::invalid("give start or last, and not both")),
+            (Some(_), Some(_)) => {
+                return Err(CallError::invalid("give start or last, and not both"));
+            }
             (None, last) => last.map(Start::Last),
-            (Some(Place::Position(number)), _) => Some(Start::Position(position(number)?)),
-            (Some(Place::Time(time)), _) => Some(Start::Time(time.0)),
-            (Some(Place::RouteMessage(word)), _) => Some(match &*word {
+            (Some(Endpoint::Position(number)), _) => Some(Start::Position(position(number)?)),
+            (Some(Endpoint::Time(time)), _) => Some(Start::Time(time.0)),
+            (Some(Endpoint::Text(word)), _) => Some(match &*word {
                 "earliest" => Start::Earliest,
                 "latest" => Start::Latest,
                 "roll" => Start::LastRoll,
                 _ => Start::Bookmark(word.parse().map_err(|_| {
                     let choices =
                         "'earliest', 'latest', 'roll', a position, a datetime or a bookmark";
-                    Failure::invalid(format_args!("start cannot be {word:?}; give {choices}"))
+                    CallError::invalid(format_args!("start cannot be {word:?}; give {choices}"))
                 })?),
             }),
         };
@@ -58,12 +61,12 @@ impl Range {
         let builder = set(builder, self.timeout, |it, timeout| it.timeout(timeout));
         Ok(match self.until {
             None => builder,
-            Some(Place::Position(number)) => builder.until(position(number)?),
-            Some(Place::Time(time)) => builder.until_time(time.0),
-            Some(Place::RouteMessage(word)) if word == "end" => builder.until_end(true),
-            Some(Place::RouteMessage(word)) => {
+            Some(Endpoint::Position(number)) => builder.until(position(number)?),
+            Some(Endpoint::Time(time)) => builder.until_time(time.0),
+            Some(Endpoint::Text(word)) if word == "end" => builder.until_end(true),
+            Some(Endpoint::Text(word)) => {
                 let choices = "'end', a position or a datetime";
-                return Err(Failure::invalid(format_args!(
+                return Err(CallError::invalid(format_args!(
                     "until cannot be {word:?}; give {choices}"
                 )));
             }
@@ -71,10 +74,11 @@ impl Range {
     }
 }
 
-fn position(number: i128) -> Result<Position, Failure> {
+fn position(number: i128) -> Result<Position, CallError> {
     let position = u64::try_from(number).ok().and_then(Position::new);
-    position
-        .ok_or_else(|| Failure::invalid(format_args!("{number} is no position; they count from 1")))
+    position.ok_or_else(|| {
+        CallError::invalid(format_args!("{number} is no position; they count from 1"))
+    })
 }
 
 impl Source for Subscriber {
@@ -85,37 +89,37 @@ impl Source for Subscriber {
     }
 
     #[inline]
-    fn next_at_hand(&mut self, py: Python<'_>) -> Option<Given> {
+    fn next_buffered(&mut self, py: Python<'_>) -> Option<Converted> {
         self.next_in_batch().map(|it| Message::from(it).into_py_any(py))
     }
 }
 
 #[pyclass(frozen, module = "tpo._native")]
-pub struct Course(pub Owned<Arc<Shared<Subscriber>>>);
+pub struct SubscriberControl(pub ProcessLocal<Arc<SharedSource<Subscriber>>>);
 
 #[pymethods]
-impl Course {
-    fn pause(&self) -> Result<Call, Failure> {
-        self.0.call(|it| async move { Ok(it.turn().await?.pause()) })
+impl SubscriberControl {
+    fn pause(&self) -> Result<Call, CallError> {
+        self.0.call(|it| async move { Ok(it.lock().await?.pause()) })
     }
 
-    fn resume(&self) -> Result<Call, Failure> {
-        self.0.call(|it| async move { Ok(it.turn().await?.resume()) })
+    fn resume(&self) -> Result<Call, CallError> {
+        self.0.call(|it| async move { Ok(it.lock().await?.resume()) })
     }
 
-    fn set_filters(&self, filters: Vec<String>) -> Result<Call, Failure> {
-        self.0.call(|it| async move { Ok(it.turn().await?.set_filters(filters)?) })
+    fn set_filters(&self, filters: Vec<String>) -> Result<Call, CallError> {
+        self.0.call(|it| async move { Ok(it.lock().await?.set_filters(filters)?) })
     }
 
-    fn bookmark(&self) -> Result<Call, Failure> {
-        self.0.call(|it| async move { Ok(Plain(it.turn().await?.bookmark().to_string())) })
+    fn bookmark(&self) -> Result<Call, CallError> {
+        self.0.call(|it| async move { Ok(Direct(it.lock().await?.bookmark().to_string())) })
     }
 
-    fn commit(&self, bookmark: Option<&str>) -> Result<Call, Failure> {
+    fn commit(&self, bookmark: Option<&str>) -> Result<Call, CallError> {
         let bookmark =
-            bookmark.map(str::parse::<Bookmark>).transpose().map_err(Failure::invalid)?;
+            bookmark.map(str::parse::<Bookmark>).transpose().map_err(CallError::invalid)?;
         self.0.call(|it| async move {
-            let subscriber = it.turn().await?;
+            let subscriber = it.lock().await?;
             Ok(match bookmark {
                 Some(bookmark) => subscriber.commit_at(bookmark).await,
                 None => subscriber.commit().await,

@@ -10,6 +10,7 @@
 """
 
 from . import aio
+from ._base import Payload
 from ._blocking import (
     Bus,
     BusSubscriber,
@@ -23,7 +24,6 @@ from ._blocking import (
     Subscriber,
 )
 from ._bus import BusEvent
-from ._calls import Payload
 from ._errors import (
     ClosedError,
     DeniedError,
@@ -32,6 +32,7 @@ from ._errors import (
     ForkError,
     InvalidError,
     LossError,
+    Missing,
     NodeError,
     TimedOutError,
     UnavailableError,
@@ -50,7 +51,6 @@ from ._records import (
     HeldUp,
     Loss,
     MemberInfo,
-    Missing,
     NameInUse,
     Notice,
     Prepare,

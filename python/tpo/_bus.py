@@ -1,15 +1,16 @@
-"""The bus and what is built on it, in neither form."""
+"""The bus, certified delivery and fault-tolerant groups, as shared by both APIs."""
 
 from collections.abc import Iterable
 from functools import partial
 from os import PathLike
 
 from . import _native
-from ._calls import PARTING_SECONDS, Closable, Filters, Payload, Reading, listed
+from ._base import EXIT_SECONDS, Closable, EventReader, Filters, MessageReader, Payload, as_list
 from ._errors import ClosedError, Error, ForkError, make
 from ._native import BusMessage, Call, Reader
-from ._records import Debt, Expired, GroupEvent, Loss, NameInUse, Notice
-from ._values import Seconds, duration
+from ._operations import operation
+from ._records import Debt, Expired, GroupEvent, Loss, MemberInfo, NameInUse, Notice
+from ._values import Moment, Seconds, duration
 
 BusEvent = BusMessage | Loss | Expired | NameInUse
 
@@ -17,19 +18,13 @@ BusEvent = BusMessage | Loss | Expired | NameInUse
 def fails_to_flush(bus: _native.Bus) -> bool:
     """Only a flush can tell whether the daemon has everything."""
     try:
-        bus.flush().within(duration(PARTING_SECONDS)).wait()
+        bus.flush().within(duration(EXIT_SECONDS)).wait()
     except Error as error:
         return not isinstance(error, ClosedError | ForkError)
     return False
 
 
-def reply_subject(request: BusMessage) -> str:
-    if request.reply_subject is None:
-        raise make("Invalid", f"the message on {request.subject} is no request; see reply_subject")
-    return request.reply_subject
-
-
-class Bus(Closable):
+class Bus(Closable[None]):
     """Publishes, requests and replies on the bus, which has no history.
 
     Publishing only buffers a message, so end with `close`, or use `with`. Subscribers, senders,
@@ -40,13 +35,38 @@ class Bus(Closable):
         self._native = native
         self._warn_when_dropped(partial(fails_to_flush, native))
 
-    def _flush(self, timeout: Seconds | None = None) -> Call[None]:
-        """Waits until the daemon has taken every message published so far."""
-        return self._native.flush().within(duration(timeout))
+    @operation
+    def publish(
+        self,
+        subject: str,
+        payload: Payload,
+        *,
+        id: int | None = None,
+        time: Moment | None = None,
+        origin: str | None = None,
+        timeout: Seconds | None = None,
+    ) -> None:
+        """Buffers a message, as `Publisher.publish` does."""
+        if call := self._native.publish(subject, payload, origin, id, time):
+            return self._wait(call, timeout)
 
-    def _request(self, subject: str, payload: Payload, *, timeout: Seconds = 5) -> Call[BusMessage]:
+    @operation
+    def reply(self, request: BusMessage, payload: Payload) -> None:
+        """Answers a request. It may have any number of replies."""
+        if request.reply_subject is None:
+            cause = f"the message on {request.subject} is no request; see reply_subject"
+            raise make("Invalid", cause)
+        return self.publish(request.reply_subject, payload)
+
+    @operation
+    def flush(self, timeout: Seconds | None = None) -> None:
+        """Waits until the daemon has taken every message published so far."""
+        return self._wait(self._native.flush(), timeout)
+
+    @operation
+    def request(self, subject: str, payload: Payload, *, timeout: Seconds = 5) -> BusMessage:
         """Gives the first reply. After a TimedOutError, the request may still be acted on."""
-        return self._native.request(subject, payload, duration(timeout))
+        return self._wait(self._native.request(subject, payload, duration(timeout)))
 
     def _request_many(self, subject: str, payload: Payload, *, timeout: Seconds) -> Call[Reader]:
         """Gives the replies as they come, until the timeout."""
@@ -54,7 +74,7 @@ class Bus(Closable):
 
     def _subscribe(self, filters: Filters = ">") -> Call[tuple[Reader, _native.Filters]]:
         """Listens to these filters, which are in effect on return."""
-        return self._native.subscribe(listed(filters))
+        return self._native.subscribe(as_list(filters))
 
     def _certified_sender(
         self,
@@ -72,7 +92,7 @@ class Bus(Closable):
         delivering, and `limit_bytes` is the ledger's size at which publishing waits.
         """
         limits = {"time_limit": duration(time_limit), "limit_bytes": limit_bytes}
-        settings = {"ledger": ledger, "listeners": listed(listeners), **limits}
+        settings = {"ledger": ledger, "listeners": as_list(listeners), **limits}
         return self._native.certified_sender(name, settings)
 
     def _certified_listener(
@@ -88,7 +108,7 @@ class Bus(Closable):
         With a `ledger` directory, no confirmed message comes again after a crash. Asking for a
         message confirms all before it, unless confirmation is `explicit`.
         """
-        return self._native.certified_listener(name, listed(filters), ledger, explicit)
+        return self._native.certified_listener(name, as_list(filters), ledger, explicit)
 
     def _join(
         self,
@@ -106,18 +126,18 @@ class Bus(Closable):
         `preparation` (1.5 s), and takes over after `activation` (3 s).
         """
         times = {"heartbeat": heartbeat, "preparation": preparation, "activation": activation}
-        terms = {name: duration(seconds) for name, seconds in times.items()}
-        return self._native.join(group, {"weight": weight, "active_goal": active_goal, **terms})
+        intervals = {name: duration(seconds) for name, seconds in times.items()}
+        return self._native.join(group, {"weight": weight, "active_goal": active_goal, **intervals})
 
     def _monitor(self, group: str) -> Call[Reader]:
         """Watches a group without joining it."""
         return self._native.monitor(group)
 
-    def _end(self, is_clean: bool) -> Call[None]:
+    def _start_close(self, is_clean: bool) -> Call[None]:
         return self._native.close()
 
 
-class BusSubscriber(Reading[BusEvent]):
+class BusSubscriber(MessageReader[BusMessage, BusEvent]):
     """Gives each sender's matching messages once and in order, or a loss where some are missing.
 
     It must keep reading, since the daemon drops its oldest messages once it is far behind.
@@ -127,16 +147,22 @@ class BusSubscriber(Reading[BusEvent]):
         super().__init__(native[0])
         self._filters = native[1]
 
-    def _add_filters(self, filters: Filters) -> Call[None]:
+    @operation
+    def add_filters(self, filters: Filters) -> None:
         """Adds all of these or none. They are in effect on return."""
-        return self._filters.add(listed(filters))
+        return self._wait(self._filters.add(as_list(filters)))
 
-    def _remove_filters(self, filters: Filters) -> Call[None]:
+    @operation
+    def remove_filters(self, filters: Filters) -> None:
         """Takes these away. Messages that had matched them may still come."""
-        return self._filters.remove(listed(filters))
+        return self._wait(self._filters.remove(as_list(filters)))
 
 
-class Sender(Closable):
+class Replies(MessageReader[BusMessage, BusEvent]):
+    """The replies to one request. They end when its time is up."""
+
+
+class Sender(Closable[None]):
     """Publishes messages that each registered listener is certain to get, in order."""
 
     def __init__(self, native: _native.Sender) -> None:
@@ -148,31 +174,50 @@ class Sender(Closable):
         """Each registered listener, and what it has yet to confirm."""
         return self._native.debts()
 
-    def _flush(self, timeout: Seconds | None = None) -> Call[None]:
+    @operation
+    def publish(
+        self,
+        subject: str,
+        payload: Payload,
+        *,
+        time: Moment | None = None,
+        time_limit: Seconds | None = None,
+        timeout: Seconds | None = None,
+    ) -> int:
+        """Buffers a message for the ledger, waiting for room if need be, and gives its number."""
+        result = self._native.publish(subject, payload, time, duration(time_limit))
+        return result if isinstance(result, int) else self._wait(result, timeout)
+
+    @operation
+    def flush(self, timeout: Seconds | None = None) -> None:
         """Waits until every message published so far is synced in the ledger."""
-        return self._native.flush().within(duration(timeout))
+        return self._wait(self._native.flush(), timeout)
 
-    def _settled(self, timeout: Seconds | None = None) -> Call[None]:
+    @operation
+    def settled(self, timeout: Seconds | None = None) -> None:
         """Waits until every message has been confirmed by each listener, or has expired."""
-        return self._native.settled().within(duration(timeout))
+        return self._wait(self._native.settled(), timeout)
 
-    def _add_listener(self, name: str) -> Call[None]:
+    @operation
+    def add_listener(self, name: str) -> None:
         """Registers a listener for every message from now on, whether or not it is running."""
-        return self._native.add_listener(name)
+        return self._wait(self._native.add_listener(name))
 
-    def _remove_listener(self, name: str) -> Call[bool]:
+    @operation
+    def remove_listener(self, name: str) -> bool:
         """Keeps nothing more for a listener, and gives whether it was registered."""
-        return self._native.remove_listener(name)
+        return self._wait(self._native.remove_listener(name))
 
-    def _next_notice(self, timeout: Seconds | None = None) -> Call[Notice]:
+    @operation
+    def next_notice(self, timeout: Seconds | None = None) -> Notice:
         """Waits for the next thing that happens to a listener, such as an expiry."""
-        return self._native.next_notice().within(duration(timeout))
+        return self._wait(self._native.next_notice(), timeout)
 
-    def _end(self, is_clean: bool) -> Call[None]:
+    def _start_close(self, is_clean: bool) -> Call[None]:
         return self._native.close()
 
 
-class Listener(Reading[BusEvent]):
+class Listener(MessageReader[BusMessage, BusEvent]):
     """Gets every matching message from each sender that it is registered with, however slowly.
 
     Closing confirms the last message, unless an exception ends its `with` block. What is not
@@ -183,12 +228,13 @@ class Listener(Reading[BusEvent]):
         super().__init__(native[0])
         self._confirmer = native[1]
 
-    def _confirm(self, message: BusMessage, *, timeout: Seconds | None = None) -> Call[None]:
+    @operation
+    def confirm(self, message: BusMessage, *, timeout: Seconds | None = None) -> None:
         """Confirms a message and all before it from its sender, and waits until that is synced."""
-        return self._confirmer.confirm(message).within(duration(timeout))
+        return self._wait(self._confirmer.confirm(message), timeout)
 
 
-class Member(Reading[GroupEvent]):
+class Member(EventReader[GroupEvent]):
     """One program's place in a group. Closing it hands over at once."""
 
     def __init__(self, native: tuple[Reader, _native.Membership]) -> None:
@@ -200,6 +246,11 @@ class Member(Reading[GroupEvent]):
         """Whether it is active now. In a stalled program, this turns false before any event."""
         return self._membership.is_active()
 
-    def _set_weight(self, weight: int) -> Call[None]:
+    @operation
+    def set_weight(self, weight: int) -> None:
         """Changes its weight, which may make it active or take that away."""
-        return self._membership.set_weight(weight)
+        return self._wait(self._membership.set_weight(weight))
+
+
+class Monitor(EventReader[list[MemberInfo]]):
+    """Gives a group's members, with the best first, whenever they have changed."""

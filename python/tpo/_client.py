@@ -1,4 +1,4 @@
-"""Where the nodes are, and what can be opened on them, in neither form."""
+"""`Client`, which locates the nodes and opens connections, as shared by both APIs."""
 
 import atexit
 import os
@@ -10,19 +10,20 @@ from pathlib import Path
 from typing import SupportsIndex
 
 from . import _native
-from ._calls import Filters, listed
+from ._base import Filters, as_list
 from ._errors import make
 from ._native import Call
-from ._records import Missing
+from ._operations import Waiter, operation
+from ._table import Table
 from ._values import Moment, Seconds, Timestamp, duration
 
-os.register_at_fork(after_in_child=_native.note_fork)
-atexit.register(_native.note_exit)
+os.register_at_fork(after_in_child=_native.after_fork)
+atexit.register(_native.before_exit)
 
 Place = int | str | timedelta | Moment
 
 
-def place(given: Place | None) -> int | str | Timestamp | None:
+def endpoint(given: Place | None) -> int | str | Timestamp | None:
     if isinstance(given, timedelta):
         return Timestamp.now() - given
     if given is None or (isinstance(given, str) and not re.match(r"\d{4}-\d\d-\d\d[T ]", given)):
@@ -32,7 +33,7 @@ def place(given: Place | None) -> int | str | Timestamp | None:
     return Timestamp.of(given)
 
 
-def span(
+def range_settings(
     filters: Filters,
     start: Place | None,
     last: int | None,
@@ -42,11 +43,11 @@ def span(
 ) -> dict[str, object]:
     if last is not None and last < 0:
         raise make("Invalid", f"last cannot be {last}; it counts messages")
-    ends = {"start": place(start), "last": last, "until": place(until)}
-    return {"filters": listed(filters), "direct": direct, "timeout": duration(timeout), **ends}
+    ends = {"start": endpoint(start), "last": last, "until": endpoint(until)}
+    return {"filters": as_list(filters), "direct": direct, "timeout": duration(timeout), **ends}
 
 
-class Client:
+class Client(Waiter):
     """Says where the nodes are, and how to sign in. It holds no connection.
 
     `discovery` is one "HOST:PORT" or several, by default $TPO_DISCOVERY or else 127.0.0.1:7300.
@@ -67,7 +68,7 @@ class Client:
     ) -> None:
         program = Path(next(iter(sys.argv), "")).name.lstrip("-") or "python"
         settings = {
-            "discovery": None if discovery is None else ",".join(listed(discovery)),
+            "discovery": None if discovery is None else ",".join(as_list(discovery)),
             "label": label or f"{program}[{os.getpid()}]",
         }
         secrets = {"token": token, "token_file": token_file, "ca": ca, "insecure": insecure}
@@ -114,7 +115,7 @@ class Client:
         direct: bool = True,
         via_bus: bool = False,
         timeout: Seconds | None = None,
-    ) -> Call[tuple[_native.Reader, _native.Course]]:
+    ) -> Call[tuple[_native.Reader, _native.SubscriberControl]]:
         """Subscribes to `stream`. No matching message published from then on is missed.
 
         `start` is "earliest", "latest" (the default), "roll", a position, a time, a timedelta
@@ -125,10 +126,11 @@ class Client:
         Without `direct`, it never reads the log files. `via_bus` takes live messages from the
         bus, for a stream that republishes. It fails if the worker is away for `timeout`.
         """
-        range = span(filters, start, last, until, direct, timeout)
+        range = range_settings(filters, start, last, until, direct, timeout)
         return self._native.subscribe(stream, range, name, via_bus)
 
-    def _read(
+    @operation
+    def read(
         self,
         stream: str,
         filters: Filters = ">",
@@ -141,7 +143,7 @@ class Client:
         allow_gaps: bool = False,
         direct: bool = True,
         timeout: Seconds | None = 30,
-    ) -> Call[tuple[_native.Table, list[Missing], bool]]:
+    ) -> Table:
         """Reads a range of `stream` into a table. By default that is all of it.
 
         The range is given as to `subscribe`. `fields` chooses among the payloads' fields, and
@@ -149,9 +151,16 @@ class Client:
         LossError, unless it is allowed. An `until` that the stream has yet to reach is waited for.
         """
         start = "earliest" if start is None and last is None else start
-        range = span(filters, start, last, "end" if until is None else until, direct, timeout)
-        columns = {"header": listed(header), "fields": None if fields is None else listed(fields)}
-        return self._native.read(stream, range, {"allow_gaps": allow_gaps, **columns})
+        range = range_settings(
+            filters, start, last, "end" if until is None else until, direct, timeout
+        )
+        columns = {"header": as_list(header), "fields": None if fields is None else as_list(fields)}
+
+        async def table() -> Table:
+            call = self._native.read(stream, range, {"allow_gaps": allow_gaps, **columns})
+            return Table(await self._finish(call))
+
+        return self._run(table())
 
     def _bus(
         self,

@@ -1,12 +1,14 @@
-"""Exceptions, sorted by what the caller should do about them."""
-
-from __future__ import annotations
+"""The package's exceptions, grouped by what the caller should do about them."""
 
 import re
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
 
-if TYPE_CHECKING:
-    from ._records import Missing
+
+@dataclass(frozen=True, kw_only=True)
+class Missing:
+    """Any event that means that messages are, or may be, missing. A plain loop raises on these."""
+
+    description: str = field(repr=False)
 
 
 class Error(Exception):
@@ -80,7 +82,7 @@ _CLASSES: dict[str, type[Error]] = {
 
 
 def make(kind: str, message: str, unknown: int = 0, not_written: int = 0) -> Error:
-    """`kind` is spelled as in Rust."""
+    """Creates the exception for an error `kind`, which is spelled as in Rust."""
     kind = re.sub("(?<=.)([A-Z])", r"_\1", kind).lower()
     error = _CLASSES.get(kind, NodeError)(message)
     error.kind, error.unknown, error.not_written = kind, unknown, not_written

@@ -1,7 +1,8 @@
-"""Events, and other plain values. They go by keyword alone, so that they can gain fields."""
+"""The dataclasses for events and results. Their fields are keyword-only, so more can be added."""
 
 from dataclasses import dataclass, field, fields
 
+from ._errors import Missing
 from ._values import Timestamp
 
 
@@ -48,13 +49,6 @@ class Roll:
     date: str | None
     next: int
     time: Timestamp
-
-
-@dataclass(frozen=True, kw_only=True)
-class Missing:
-    """Any event that means that messages are, or may be, missing. A plain loop raises on these."""
-
-    description: str = field(repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,6 +157,6 @@ GroupEvent = Prepare | Activate | Deactivate | Disagreement
 
 
 def make(name: str, values: tuple[object, ...]) -> object:
-    """For the native half, which gives the fields in the order above."""
+    """The extension module calls this, with the fields in the order above."""
     kind = globals()[name]
     return kind(**{it.name: value for it, value in zip(fields(kind), values, strict=False)})

@@ -1,18 +1,19 @@
-"""A stream's publisher and subscriber, in neither form."""
+"""A stream's publisher and subscriber, as shared by the blocking and asyncio APIs."""
 
 from typing import Any
 
 from . import _native
-from ._calls import Closable, Filters, Reading, listed
+from ._base import Closable, Filters, MessageReader, Payload, as_list
 from ._native import Call, Message
+from ._operations import operation
 from ._records import CaughtUp, Gap, Reset, Roll, Totals, Watermark
 from ._table import arrow_stream
-from ._values import Seconds, duration
+from ._values import Moment, Seconds
 
 Event = Message | CaughtUp | Roll | Gap | Reset
 
 
-class Publisher(Closable):
+class Publisher(Closable[Totals]):
     """Puts messages into one stream, in the order of the calls.
 
     Publishing only buffers a message. It is held until it is on disk, and is sent again after a
@@ -38,7 +39,27 @@ class Publisher(Closable):
         """The dedup group's highest ids as of first connecting. A lone source resumes there."""
         return self._native.watermarks()
 
-    def _publish_table(
+    @operation
+    def publish(
+        self,
+        topic: str,
+        payload: Payload,
+        *,
+        id: int | None = None,
+        time: Moment | None = None,
+        origin: str | None = None,
+        timeout: Seconds | None = None,
+    ) -> None:
+        """Buffers a dict, a str or bytes. If it must wait for room and gives up, nothing is sent.
+
+        `id`, `time` and `origin` set the header, in place of the next number, now, and the
+        publisher's origin.
+        """
+        if call := self._native.publish(topic, payload, origin, id, time):
+            return self._wait(call, timeout)
+
+    @operation
+    def publish_table(
         self,
         table: Any,
         topic: str | None = None,
@@ -46,50 +67,56 @@ class Publisher(Closable):
         time: str | None = None,
         id: str | None = None,
         timeout: Seconds | None = None,
-    ) -> Call[int]:
+    ) -> int:
         """Buffers each row of a pandas, Polars, DuckDB or Arrow table, and gives their number.
 
         `topic` has columns in braces, such as "TRADE.{sym}". `time` and `id` name the header's
         columns. A table from `Client.read` has its own topics and times. If this is given up,
         `totals` says how many rows went.
         """
-        plan = {"topic": topic, "time": time, "id": id}
-        return self._native.publish_table(arrow_stream(table), plan).within(duration(timeout))
+        options = {"topic": topic, "time": time, "id": id}
+        return self._wait(self._native.publish_table(arrow_stream(table), options), timeout)
 
-    def _flush(self, timeout: Seconds | None = None) -> Call[Totals]:
+    @operation
+    def flush(self, timeout: Seconds | None = None) -> Totals:
         """Waits until every message published so far is synced to disk."""
-        return self._native.flush().within(duration(timeout))
+        return self._wait(self._native.flush(), timeout)
 
-    def _end(self, is_clean: bool) -> Call[Totals]:
+    def _start_close(self, is_clean: bool) -> Call[Totals]:
         return self._native.close()
 
 
-class Subscriber(Reading[Event]):
+class Subscriber(MessageReader[Message, Event]):
     """Gives each matching message of one stream once, in order, through any break.
 
     Its methods may be called while another thread or task waits for a message.
     """
 
-    def __init__(self, native: tuple[_native.Reader, _native.Course]) -> None:
+    def __init__(self, native: tuple[_native.Reader, _native.SubscriberControl]) -> None:
         super().__init__(native[0])
-        self._course = native[1]
+        self._control = native[1]
 
-    def _pause(self) -> Call[int]:
+    @operation
+    def pause(self) -> int:
         """Stops delivery until `resume`, and gives the position from which that will go on."""
-        return self._course.pause()
+        return self._wait(self._control.pause())
 
-    def _resume(self) -> Call[int]:
+    @operation
+    def resume(self) -> int:
         """Goes on with nothing lost, from the position that it gives."""
-        return self._course.resume()
+        return self._wait(self._control.resume())
 
-    def _set_filters(self, filters: Filters) -> Call[int]:
+    @operation
+    def set_filters(self, filters: Filters) -> int:
         """Replaces the filters, and gives the first position to which the new ones apply."""
-        return self._course.set_filters(listed(filters))
+        return self._wait(self._control.set_filters(as_list(filters)))
 
-    def _bookmark(self) -> Call[str]:
+    @operation
+    def bookmark(self) -> str:
         """The place after the last event. A subscriber with this `start` goes on from there."""
-        return self._course.bookmark()
+        return self._wait(self._control.bookmark())
 
-    def _commit(self, bookmark: str | None = None, *, timeout: Seconds | None = None) -> Call[None]:
+    @operation
+    def commit(self, bookmark: str | None = None, *, timeout: Seconds | None = None) -> None:
         """Syncs the present place, or an earlier one, under the subscriber's name."""
-        return self._course.commit(bookmark).within(duration(timeout))
+        return self._wait(self._control.commit(bookmark), timeout)

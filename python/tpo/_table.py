@@ -1,12 +1,12 @@
-"""Tables, which come and go in Arrow's memory."""
+"""The `Table` that `Client.read` returns, and the export of DataFrames to Arrow for publishing."""
 
 import sys
 from importlib import import_module
 from typing import Any
 
 from . import _native
-from ._errors import loss, make
-from ._records import Gap, Missing
+from ._errors import Missing, loss, make
+from ._records import Gap
 
 
 class Table:
@@ -47,7 +47,7 @@ class Table:
 
 
 def arrow_stream(table: Any) -> object:
-    """Does first what a library's own export would do with a loss, or not at all."""
+    """Exports a table, after converting what its library would export lossily or not at all."""
     pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
     if type(table).__name__ == "Series" or not hasattr(table, "__arrow_c_stream__"):
         raise make("Invalid", f"a {type(table).__name__} is no Arrow table; give a DataFrame")

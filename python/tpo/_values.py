@@ -1,4 +1,4 @@
-"""Nanosecond times, and other libraries' values as those that a field can hold."""
+"""`Timestamp`, and conversions of timeouts and of NumPy's and pandas' values to built-in types."""
 
 from __future__ import annotations
 
@@ -155,7 +155,7 @@ def duration(seconds: Seconds | None) -> timedelta | None:
 
 
 def plain(value: object) -> object:
-    """The built-in value that is equal to `value`, for the native half to encode."""
+    """The built-in value that is equal to `value`, for the extension module to encode."""
     pandas, numpy = sys.modules.get("pandas"), sys.modules.get("numpy")
     if pandas and (value is pandas.NA or value is pandas.NaT):
         return None

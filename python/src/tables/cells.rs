@@ -1,4 +1,4 @@
-//! The values in an Arrow column.
+//! Reads the cells of an Arrow column as field values, for publishing a table.
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
@@ -6,7 +6,7 @@ use arrow_array::{Array, ArrayRef, ArrowPrimitiveType};
 use arrow_schema::{DataType, TimeUnit};
 use tp_client::{Timestamp, Value};
 
-/// Gives a row's value, or nothing for a time that is out of range.
+/// Returns a row's value, or nothing for a time that is out of range.
 pub type Cells = Box<dyn Fn(usize) -> Option<Value> + Send + Sync>;
 
 /// Fails with a type that no field can hold.

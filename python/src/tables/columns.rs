@@ -1,5 +1,5 @@
-//! Gathering fields into Arrow columns. A column takes the type of its first value, and changes it
-//! only for one that holds every value exactly.
+//! Builds Arrow columns from messages' fields. A column takes the type of its first value, and
+//! changes only to a type that holds every value exactly.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use tp_proto::fields::{Name, Plain, Reader};
 const MAX_COLUMNS: usize = 16_384;
 
 /// Why a value cannot join its column.
-pub type Misfit = String;
+pub type ColumnError = String;
 
 enum Data {
     Null,
@@ -45,7 +45,7 @@ impl Default for Column {
 
 impl Column {
     #[inline]
-    pub fn push_text(&mut self, text: &str) -> Result<(), Misfit> {
+    pub fn push_text(&mut self, text: &str) -> Result<(), ColumnError> {
         let Data::Text(ends, bytes) = &mut self.data else { return self.push(&text.into()) };
         bytes.extend_from_slice(text.as_bytes());
         ends.push(bytes.len() as i64);
@@ -54,7 +54,7 @@ impl Column {
     }
 
     #[inline]
-    fn push_plain(&mut self, value: Plain<'_>) -> Result<(), Misfit> {
+    fn push_plain(&mut self, value: Plain<'_>) -> Result<(), ColumnError> {
         match (&mut self.data, value) {
             (Data::Int(all), Plain::Int(value)) => all.push(value),
             (Data::Float(all), Plain::Float(value)) => all.push(value),
@@ -69,7 +69,7 @@ impl Column {
         Ok(())
     }
 
-    pub fn push(&mut self, value: &Value) -> Result<(), Misfit> {
+    pub fn push(&mut self, value: &Value) -> Result<(), ColumnError> {
         match (&mut self.data, value) {
             (_, Value::Null) => {
                 self.pad(self.valid.len() + 1);
@@ -104,7 +104,7 @@ impl Column {
     }
 
     #[cold]
-    fn retype(&mut self, value: &Value) -> Result<(), Misfit> {
+    fn retype(&mut self, value: &Value) -> Result<(), ColumnError> {
         self.data = match (&self.data, value) {
             (Data::Null, Value::Bool(_)) => Data::Bool(Vec::new()),
             (Data::Null, Value::Int(_)) => Data::Int(Vec::new()),
@@ -180,17 +180,17 @@ impl Column {
     }
 }
 
-pub fn in_field(name: &str, cause: &str) -> Misfit {
+pub fn in_field(name: &str, cause: &str) -> ColumnError {
     format!("in field '{name}', {cause}")
 }
 
-fn unsigned(value: i64) -> Result<u64, Misfit> {
+fn unsigned(value: i64) -> Result<u64, ColumnError> {
     value
         .try_into()
         .map_err(|_| format!("no one type holds both {value} and an int of 2^63 or more"))
 }
 
-fn float(value: impl Into<i128>) -> Result<f64, Misfit> {
+fn float(value: impl Into<i128>) -> Result<f64, ColumnError> {
     let value = value.into();
     Some(value as f64)
         .filter(|it| *it as i128 == value)
@@ -208,7 +208,7 @@ pub struct Columns {
 impl Columns {
     /// The column, ready for its value in `row`.
     #[inline]
-    pub fn at(&mut self, name: &str, row: usize) -> Result<&mut Column, Misfit> {
+    pub fn at(&mut self, name: &str, row: usize) -> Result<&mut Column, ColumnError> {
         let index = match self.all.get_index(self.next) {
             Some((expected, _)) if expected == name => self.next,
             _ => self.find(name)?,
@@ -227,7 +227,7 @@ impl Columns {
 
     /// Takes fields for as long as they are plain, and in the order of the columns.
     #[inline]
-    pub fn take_plain(&mut self, fields: &mut Reader<'_>, row: usize) -> Result<(), Misfit> {
+    pub fn take_plain(&mut self, fields: &mut Reader<'_>, row: usize) -> Result<(), ColumnError> {
         let count = self.all.len();
         while let Some((name, column)) = self.all.get_index_mut(self.next)
             && column.valid.len() == row
@@ -239,7 +239,7 @@ impl Columns {
         Ok(())
     }
 
-    pub fn find(&mut self, name: &str) -> Result<usize, Misfit> {
+    pub fn find(&mut self, name: &str) -> Result<usize, ColumnError> {
         match self.all.get_index_of(name) {
             Some(index) => Ok(index),
             None if self.all.len() == MAX_COLUMNS => {
@@ -253,7 +253,7 @@ impl Columns {
     }
 
     /// Adds an empty column of the type of `example`, which it keeps if it gets no value.
-    pub fn declare(&mut self, name: &str, example: &Value) -> Result<(), Misfit> {
+    pub fn declare(&mut self, name: &str, example: &Value) -> Result<(), ColumnError> {
         let data = match example {
             Value::Timestamp(_) => Data::Time(Vec::new()),
             Value::Text(_) => Data::Text(vec![0], Vec::new()),

@@ -1,4 +1,4 @@
-//! Publishing a table's rows.
+//! Publishes each row of an Arrow table as one message.
 
 use std::sync::Arc;
 
@@ -12,17 +12,17 @@ use tp_proto::subject::Subject;
 use tp_proto::template::{self, Template};
 
 use super::cells::{Cells, cells};
-use super::{HEADER, STREAM_CAPSULE};
-use crate::call::breathe;
-use crate::failure::Failure;
-use crate::give::Plain;
-use crate::values::header;
+use super::read::{HEADER, STREAM_CAPSULE};
+use crate::call::yield_now;
+use crate::convert::Direct;
+use crate::error::CallError;
+use crate::payload::header;
 
-const ROWS_A_BREATH: u64 = 4096;
+const ROWS_PER_YIELD: u64 = 4096;
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
-pub struct Plan {
+pub struct PublishOptions {
     topic: Option<String>,
     time: Option<String>,
     id: Option<String>,
@@ -43,7 +43,7 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub fn new(capsule: &Bound<'_, PyAny>, plan: Plan) -> Result<Self, Failure> {
+    pub fn new(capsule: &Bound<'_, PyAny>, options: PublishOptions) -> Result<Self, CallError> {
         let pointer = capsule
             .cast::<PyCapsule>()
             .map_err(PyErr::from)?
@@ -51,38 +51,40 @@ impl Rows {
         #[expect(unsafe_code)]
         // SAFETY: by the interface, a capsule of this name holds a stream, which its consumer moves out.
         let stream = unsafe { FFI_ArrowArrayStream::from_raw(pointer.as_ptr().cast()) };
-        let batches = RecordBatchStreamReader::try_new(stream).map_err(Failure::invalid)?;
+        let batches = RecordBatchStreamReader::try_new(stream).map_err(CallError::invalid)?;
         let names: Vec<_> = batches.schema().fields().iter().map(|it| it.name().clone()).collect();
         for (index, field) in batches.schema().fields().iter().enumerate() {
             let (name, kind) = (field.name(), field.extension_type_name());
             if names[..index].contains(name) {
-                return Err(Failure::invalid(format_args!(
+                return Err(CallError::invalid(format_args!(
                     "two columns are named '{name}'; rename one"
                 )));
             }
             // Its storage would pass for something else, as a period's does for an integer.
             if let Some(kind) = kind.filter(|it| *it != "arrow.json") {
-                return Err(unfit(name, kind));
+                return Err(unencodable(name, kind));
             }
         }
         let place = |name: &str| names.iter().position(|it| it == name);
         let find = |name: &str| {
             place(name).ok_or_else(|| {
-                Failure::invalid(format_args!("the table has no column {name:?}; it has {names:?}"))
+                CallError::invalid(format_args!(
+                    "the table has no column {name:?}; it has {names:?}"
+                ))
             })
         };
-        let topic = plan.topic.or(place("_topic").map(|_| "{_topic}".into()));
+        let topic = options.topic.or(place("_topic").map(|_| "{_topic}".into()));
         let topic = topic
-            .ok_or_else(|| Failure::invalid("give the rows a topic, such as 'TRADE.{sym}'"))?;
-        let Template { holes, tail } = topic.parse().map_err(Failure::invalid)?;
+            .ok_or_else(|| CallError::invalid("give the rows a topic, such as 'TRADE.{sym}'"))?;
+        let Template { holes, tail } = topic.parse().map_err(CallError::invalid)?;
         Ok(Self {
             holes: holes
                 .into_iter()
                 .map(|(before, name)| Ok((before, find(&name)?)))
-                .collect::<Result<_, Failure>>()?,
+                .collect::<Result<_, CallError>>()?,
             tail,
-            time: plan.time.as_deref().map(find).transpose()?.or(place("_time")),
-            id: plan.id.as_deref().map(find).transpose()?,
+            time: options.time.as_deref().map(find).transpose()?.or(place("_time")),
+            id: options.id.as_deref().map(find).transpose()?,
             fields: (0..names.len()).filter(|&it| !HEADER.contains(&&*names[it])).collect(),
             names,
             batches,
@@ -91,18 +93,22 @@ impl Rows {
         })
     }
 
-    /// Gives how many rows there were.
-    pub async fn publish(mut self, publisher: Arc<Publisher>) -> Result<Plain<u64>, Failure> {
+    /// Returns how many rows there were.
+    pub async fn publish(mut self, publisher: Arc<Publisher>) -> Result<Direct<u64>, CallError> {
         let mut count = 0;
         let at = |row: u64, kind, cause: String| {
-            Failure::Own(kind, format!("row {row}: {cause}; the {row} before it were published"))
+            CallError::Binding(
+                kind,
+                format!("row {row}: {cause}; the {row} before it were published"),
+            )
         };
         while let Some(batch) = self.batches.next() {
             let batch = batch.map_err(|error| at(count, "Invalid", error.to_string()))?;
             let columns = self.columns(&batch)?;
             for row in 0..batch.num_rows() {
-                let header =
-                    self.make(&columns, row).map_err(|cause| at(count, "Unencodable", cause))?;
+                let header = self
+                    .encode_row(&columns, row)
+                    .map_err(|cause| at(count, "Unencodable", cause))?;
                 let payload = Payload::encoded(Encoding::FIELDS, &self.payload);
                 match publisher.publish_with(&self.topic, payload, header).await {
                     Err(error)
@@ -113,22 +119,23 @@ impl Rows {
                     result => result?,
                 }
                 count += 1;
-                if count % ROWS_A_BREATH == 0 {
-                    breathe().await;
+                if count % ROWS_PER_YIELD == 0 {
+                    yield_now().await;
                 }
             }
             // The source may be slow.
-            breathe().await;
+            yield_now().await;
         }
-        Ok(Plain(count))
+        Ok(Direct(count))
     }
 
-    fn columns(&self, batch: &RecordBatch) -> Result<Vec<Cells>, Failure> {
-        let column = |(name, array): (&String, _)| cells(array).map_err(|kind| unfit(name, kind));
+    fn columns(&self, batch: &RecordBatch) -> Result<Vec<Cells>, CallError> {
+        let column =
+            |(name, array): (&String, _)| cells(array).map_err(|kind| unencodable(name, kind));
         self.names.iter().zip(batch.columns()).map(column).collect()
     }
 
-    fn make(&mut self, columns: &[Cells], row: usize) -> Result<Header<'static>, String> {
+    fn encode_row(&mut self, columns: &[Cells], row: usize) -> Result<Header<'static>, String> {
         let names = &self.names;
         let fault = |column: usize, cause: &str| format!("column '{}' {cause}", names[column]);
         let value = |column: usize| {
@@ -163,9 +170,9 @@ impl Rows {
     }
 }
 
-fn unfit(column: &str, kind: impl std::fmt::Display) -> Failure {
+fn unencodable(column: &str, kind: impl std::fmt::Display) -> CallError {
     let advice = "cast it to an integer, a float, text or a timestamp";
-    Failure::Own(
+    CallError::Binding(
         "Unencodable",
         format!("cannot encode column '{column}': no field can hold {kind}; {advice}"),
     )

@@ -1,4 +1,4 @@
-//! Reading a range of a stream into a table.
+//! Reads a range of a stream into an Arrow table.
 
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchOptions};
@@ -8,17 +8,21 @@ use pyo3::types::PyCapsule;
 use tp_client::{Encoding, Event, Message, SubscriberBuilder, Timestamp, Value};
 use tp_proto::fields::{Field, Reader};
 
-use super::columns::{Columns, Misfit, in_field};
-use super::{HEADER, STREAM_CAPSULE};
-use crate::call::breathe;
-use crate::failure::Failure;
-use crate::give::{Give, Given};
+use super::columns::{ColumnError, Columns, in_field};
+use crate::call::yield_now;
+use crate::convert::{Converted, IntoPy};
+use crate::error::CallError;
 
-const ROWS_A_BREATH: usize = 8192;
+pub const STREAM_CAPSULE: &std::ffi::CStr = c"arrow_array_stream";
+
+/// The columns that hold a message's header, and not its fields.
+pub const HEADER: [&str; 6] = ["_position", "_time", "_topic", "_origin", "_id", "_logged"];
+
+const ROWS_PER_YIELD: usize = 8192;
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
-pub struct Wish {
+pub struct ReadOptions {
     header: Vec<String>,
     fields: Option<Vec<String>>,
     allow_gaps: bool,
@@ -43,26 +47,29 @@ impl Table {
     }
 }
 
-/// A table, the losses in its range, and whether it went on to the end in spite of them.
-pub struct Outcome(Table, Vec<Event>, bool);
+/// A table, the losses in its range, and whether the read reached the end in spite of them.
+pub struct ReadResult(Table, Vec<Event>, bool);
 
-impl Give for Outcome {
-    fn give(self, py: Python<'_>) -> Given {
-        pyo3::IntoPyObjectExt::into_py_any((self.0, self.1.give(py)?, self.2), py)
+impl IntoPy for ReadResult {
+    fn into_py(self, py: Python<'_>) -> Converted {
+        pyo3::IntoPyObjectExt::into_py_any((self.0, self.1.into_py(py)?, self.2), py)
     }
 }
 
-pub async fn read(builder: SubscriberBuilder, wish: Wish) -> Result<Outcome, Failure> {
-    let (mut rows, mut losses, mut breathed) = (Gatherer::new(&wish)?, Vec::new(), 0);
-    let (mut subscriber, mut goes_on) = (builder.connect().await?, true);
+pub async fn read(
+    builder: SubscriberBuilder,
+    options: ReadOptions,
+) -> Result<ReadResult, CallError> {
+    let (mut rows, mut losses, mut yielded_at) = (TableBuilder::new(&options)?, Vec::new(), 0);
+    let (mut subscriber, mut is_complete) = (builder.connect().await?, true);
     while let Some(event) = subscriber.next().await? {
         match event {
             Event::Message(message) => rows.add(&message)?,
             // After a reset, the rows so far may be of a history that has been undone.
             Event::Gap(_) | Event::Reset(_) => {
-                goes_on = wish.allow_gaps && matches!(event, Event::Gap(_));
+                is_complete = options.allow_gaps && matches!(event, Event::Gap(_));
                 losses.push(event);
-                if !goes_on {
+                if !is_complete {
                     break;
                 }
             }
@@ -71,30 +78,30 @@ pub async fn read(builder: SubscriberBuilder, wish: Wish) -> Result<Outcome, Fai
         while let Some(message) = subscriber.next_in_batch() {
             rows.add(message)?;
         }
-        if rows.count >= breathed + ROWS_A_BREATH {
-            breathed = rows.count;
-            breathe().await;
+        if rows.count >= yielded_at + ROWS_PER_YIELD {
+            yielded_at = rows.count;
+            yield_now().await;
         }
     }
-    let (fields, arrays) = rows.columns.finish(rows.count).map_err(Failure::invalid)?;
+    let (fields, arrays) = rows.columns.finish(rows.count).map_err(CallError::invalid)?;
     let options = RecordBatchOptions::new().with_row_count(Some(rows.count));
     let batch = RecordBatch::try_new_with_options(Schema::new(fields).into(), arrays, &options);
-    Ok(Outcome(Table(batch.map_err(Failure::invalid)?), losses, goes_on))
+    Ok(ReadResult(Table(batch.map_err(CallError::invalid)?), losses, is_complete))
 }
 
-type Part = for<'a> fn(&'a Message) -> Field<'a>;
+type HeaderGetter = for<'a> fn(&'a Message) -> Field<'a>;
 
-struct Gatherer<'a> {
-    header: Vec<(&'static str, Part)>,
+struct TableBuilder<'a> {
+    header: Vec<(&'static str, HeaderGetter)>,
     fields: Option<&'a [String]>,
     columns: Columns,
     count: usize,
 }
 
-impl<'a> Gatherer<'a> {
-    fn new(wish: &'a Wish) -> Result<Self, Failure> {
+impl<'a> TableBuilder<'a> {
+    fn new(options: &'a ReadOptions) -> Result<Self, CallError> {
         let (number, time, text) = (Value::Int(0), Timestamp::default().into(), "".into());
-        let parts: [(&Value, Part); HEADER.len()] = [
+        let parts: [(&Value, HeaderGetter); HEADER.len()] = [
             (&number, |it| Field::Other(it.position().get().into())),
             (&time, |it| Field::Other(it.time().into())),
             (&text, |it| Field::Text(it.topic())),
@@ -103,29 +110,31 @@ impl<'a> Gatherer<'a> {
             (&time, |it| Field::Other(it.logged().into())),
         ];
         let (mut header, mut columns) = (Vec::new(), Columns::default());
-        for name in &wish.header {
+        for name in &options.header {
             let index = HEADER
                 .iter()
                 .position(|it| it[1..] == *name.trim_start_matches('_'))
                 .ok_or_else(|| {
                     let known = HEADER.map(|it| &it[1..]).join(", ");
-                    Failure::invalid(format_args!("a header has no {name:?}; choose from {known}"))
+                    CallError::invalid(format_args!(
+                        "a header has no {name:?}; choose from {known}"
+                    ))
                 })?;
-            columns.declare(HEADER[index], parts[index].0).map_err(Failure::invalid)?;
+            columns.declare(HEADER[index], parts[index].0).map_err(CallError::invalid)?;
             header.push((HEADER[index], parts[index].1));
         }
-        for name in wish.fields.iter().flatten() {
-            columns.find(name).map_err(Failure::invalid)?;
+        for name in options.fields.iter().flatten() {
+            columns.find(name).map_err(CallError::invalid)?;
         }
-        Ok(Self { header, fields: wish.fields.as_deref(), columns, count: 0 })
+        Ok(Self { header, fields: options.fields.as_deref(), columns, count: 0 })
     }
 
     #[inline]
-    fn add(&mut self, message: &Message) -> Result<(), Failure> {
+    fn add(&mut self, message: &Message) -> Result<(), CallError> {
         self.fill(message).map_err(|cause| {
             let (position, advice) =
                 (message.position(), "leave it out with `fields`, or with a filter");
-            Failure::invalid(format_args!(
+            CallError::invalid(format_args!(
                 "position {position} does not fit in the table: {cause}; {advice}"
             ))
         })?;
@@ -134,7 +143,7 @@ impl<'a> Gatherer<'a> {
     }
 
     #[inline]
-    fn fill(&mut self, message: &Message) -> Result<(), Misfit> {
+    fn fill(&mut self, message: &Message) -> Result<(), ColumnError> {
         for index in 0..self.header.len() {
             let (name, part) = self.header[index];
             self.put(name, &part(message))?;
@@ -155,7 +164,7 @@ impl<'a> Gatherer<'a> {
     }
 
     #[inline]
-    fn put_if_wanted(&mut self, name: &str, field: &Field<'_>) -> Result<(), Misfit> {
+    fn put_if_wanted(&mut self, name: &str, field: &Field<'_>) -> Result<(), ColumnError> {
         if self.fields.is_none_or(|all| all.iter().any(|it| it == name)) {
             self.put(name, field)
         } else {
@@ -164,7 +173,7 @@ impl<'a> Gatherer<'a> {
     }
 
     #[inline]
-    fn put(&mut self, name: &str, field: &Field<'_>) -> Result<(), Misfit> {
+    fn put(&mut self, name: &str, field: &Field<'_>) -> Result<(), ColumnError> {
         let pushed = self.columns.at(name, self.count).and_then(|column| match field {
             Field::Text(text) => column.push_text(text),
             Field::Other(value) => column.push(value),

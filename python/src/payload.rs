@@ -1,5 +1,5 @@
-//! Payloads to and from Python objects. The built-in types are handled here, and `tpo/_values.py`
-//! turns any other into one of them.
+//! Encodes Python objects as message payloads, and decodes payloads to Python objects. The built-in
+//! types are handled here, and `tpo/_values.py` converts any other to one of them.
 
 use std::borrow::Cow;
 
@@ -11,8 +11,8 @@ use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyT
 use tp_client::{Encoding, FieldsError, Header, Payload, Timestamp, Value};
 use tp_proto::fields::{Field, MAX_DEPTH, Reader, Writer};
 
-use crate::exit::in_python;
-use crate::failure::Failure;
+use crate::error::CallError;
+use crate::shutdown::in_python;
 
 fn timestamp_class(py: Python<'_>) -> PyResult<&Bound<'_, PyType>> {
     static CLASS: PyOnceLock<Py<PyType>> = PyOnceLock::new();
@@ -37,18 +37,18 @@ impl FromPyObject<'_, '_> for Time {
     }
 }
 
-pub struct Count(pub u64);
+pub struct MessageId(pub u64);
 
-impl FromPyObject<'_, '_> for Count {
+impl FromPyObject<'_, '_> for MessageId {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        let unfit = |_| Failure::invalid("an id must be an int from 0 to 2**64 - 1");
-        Ok(Self(object.extract().map_err(unfit)?))
+        let unencodable = |_| CallError::invalid("an id must be an int from 0 to 2**64 - 1");
+        Ok(Self(object.extract().map_err(unencodable)?))
     }
 }
 
-/// A message that is on its way in.
+/// A message that is about to be published.
 pub struct Outgoing<'a> {
     pub topic: Cow<'a, str>,
     encoding: Encoding,
@@ -60,11 +60,11 @@ pub struct Outgoing<'a> {
 
 impl<'a> Outgoing<'a> {
     #[inline]
-    pub fn new(topic: &'a str, payload: &'a Bound<'_, PyAny>) -> Result<Self, Failure> {
+    pub fn new(topic: &'a str, payload: &'a Bound<'_, PyAny>) -> Result<Self, CallError> {
         let (encoding, bytes) = if let Ok(bytes) = payload.cast::<PyBytes>() {
             (Encoding::RAW, bytes.as_bytes().into())
         } else if let Ok(text) = payload.cast::<PyString>() {
-            (Encoding::TEXT, text.to_str().map_err(Unfit::from)?.as_bytes().into())
+            (Encoding::TEXT, text.to_str().map_err(EncodeError::from)?.as_bytes().into())
         } else if let Ok(fields) = payload.cast_exact::<PyDict>() {
             (Encoding::FIELDS, encode(fields)?.into())
         } else {
@@ -72,17 +72,17 @@ impl<'a> Outgoing<'a> {
                 Value::Bytes(bytes) => (Encoding::RAW, bytes.into()),
                 Value::Fields(fields) => {
                     let mut bytes = Vec::new();
-                    fields.encode_into(&mut bytes).map_err(Unfit::from)?;
+                    fields.encode_into(&mut bytes).map_err(EncodeError::from)?;
                     (Encoding::FIELDS, bytes.into())
                 }
-                _ => return Err(Unfit::new("it must be a dict, a str or bytes").into()),
+                _ => return Err(EncodeError::new("it must be a dict, a str or bytes").into()),
             }
         };
         Ok(Self { topic: topic.into(), encoding, bytes, origin: None, id: None, time: None })
     }
 
     #[inline]
-    pub fn with(self, origin: Option<&'a str>, id: Option<Count>, time: Option<Time>) -> Self {
+    pub fn with(self, origin: Option<&'a str>, id: Option<MessageId>, time: Option<Time>) -> Self {
         Self {
             origin: origin.map(Cow::from),
             id: id.map(|it| it.0),
@@ -122,13 +122,13 @@ pub fn header(origin: Option<&str>, id: Option<u64>, time: Option<Timestamp>) ->
     time.map_or(header, |time| header.time(time))
 }
 
-/// A value that no field can hold, and the way to it.
-struct Unfit {
+/// A value that no field can hold, and its path within the payload.
+struct EncodeError {
     path: String,
     cause: PyErr,
 }
 
-impl Unfit {
+impl EncodeError {
     fn new(cause: impl ToString) -> Self {
         PyValueError::new_err(cause.to_string()).into()
     }
@@ -138,20 +138,20 @@ impl Unfit {
     }
 }
 
-impl From<PyErr> for Unfit {
+impl From<PyErr> for EncodeError {
     fn from(cause: PyErr) -> Self {
         Self { path: String::new(), cause }
     }
 }
 
-impl From<FieldsError> for Unfit {
+impl From<FieldsError> for EncodeError {
     fn from(error: FieldsError) -> Self {
         Self::new(error)
     }
 }
 
-impl From<Unfit> for Failure {
-    fn from(Unfit { path, cause }: Unfit) -> Self {
+impl From<EncodeError> for CallError {
+    fn from(EncodeError { path, cause }: EncodeError) -> Self {
         Python::attach(|py| {
             if !cause.is_instance_of::<PyValueError>(py) && !cause.is_instance_of::<PyTypeError>(py)
             {
@@ -159,12 +159,12 @@ impl From<Unfit> for Failure {
             }
             let what =
                 path.strip_prefix('.').map_or("the payload".into(), |it| format!("field '{it}'"));
-            Self::Own("Unencodable", format!("cannot encode {what}: {}", cause.value(py)))
+            Self::Binding("Unencodable", format!("cannot encode {what}: {}", cause.value(py)))
         })
     }
 }
 
-fn encode(fields: &Bound<'_, PyDict>) -> Result<Vec<u8>, Unfit> {
+fn encode(fields: &Bound<'_, PyDict>) -> Result<Vec<u8>, EncodeError> {
     // Converting a value can run any code, which could change the dict.
     let (items, mut bytes) = (Vec::from_iter(fields), Vec::with_capacity(256));
     let mut out = Writer::new(&mut bytes, items.len());
@@ -172,7 +172,7 @@ fn encode(fields: &Bound<'_, PyDict>) -> Result<Vec<u8>, Unfit> {
         let name = key(name)?;
         out.text(name);
         let written = match item.cast::<PyString>() {
-            Ok(text) => text.to_str().map(|text| out.text(text)).map_err(Unfit::from),
+            Ok(text) => text.to_str().map(|text| out.text(text)).map_err(EncodeError::from),
             Err(_) => value(item, 1).and_then(|value| Ok(out.value(&value)?)),
         };
         written.map_err(|it| it.within(format_args!(".{name}")))?;
@@ -180,29 +180,30 @@ fn encode(fields: &Bound<'_, PyDict>) -> Result<Vec<u8>, Unfit> {
     Ok(bytes)
 }
 
-fn key<'a>(name: &'a Bound<'_, PyAny>) -> Result<&'a str, Unfit> {
-    let unfit = |_| Unfit::new(format_args!("the key {name:?} is not a str"));
-    Ok(name.cast::<PyString>().map_err(unfit)?.to_str()?)
+fn key<'a>(name: &'a Bound<'_, PyAny>) -> Result<&'a str, EncodeError> {
+    let unencodable = |_| EncodeError::new(format_args!("the key {name:?} is not a str"));
+    Ok(name.cast::<PyString>().map_err(unencodable)?.to_str()?)
 }
 
 /// `depth` counts the lists and dicts around it.
-fn value(object: &Bound<'_, PyAny>, depth: usize) -> Result<Value, Unfit> {
+fn value(object: &Bound<'_, PyAny>, depth: usize) -> Result<Value, EncodeError> {
     static PLAIN: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     if let Some(value) = built_in(object, depth)? {
         return Ok(value);
     }
     let py = object.py();
     let plain = in_python(py, || PLAIN.import(py, "tpo._values", "plain")?.call1((object,)))?;
-    built_in(&plain, depth)?.ok_or_else(|| Unfit::new(format_args!("no field can hold {object:?}")))
+    built_in(&plain, depth)?
+        .ok_or_else(|| EncodeError::new(format_args!("no field can hold {object:?}")))
 }
 
-fn built_in(object: &Bound<'_, PyAny>, depth: usize) -> Result<Option<Value>, Unfit> {
+fn built_in(object: &Bound<'_, PyAny>, depth: usize) -> Result<Option<Value>, EncodeError> {
     let deeper = || (depth < MAX_DEPTH).then_some(depth + 1).ok_or(FieldsError::TooDeep);
     Ok(Some(if let Ok(flag) = object.cast::<PyBool>() {
         flag.is_true().into()
     } else if object.is_instance_of::<PyInt>() {
         let value = object.extract().map(Value::Int).or_else(|_| object.extract().map(Value::UInt));
-        value.map_err(|_| Unfit::new("the int does not fit in 64 bits; send it as a str"))?
+        value.map_err(|_| EncodeError::new("the int does not fit in 64 bits; send it as a str"))?
     } else if let Ok(float) = object.cast::<PyFloat>() {
         float.value().into()
     } else if object.is_none() {
@@ -226,7 +227,9 @@ fn built_in(object: &Bound<'_, PyAny>, depth: usize) -> Result<Option<Value>, Un
             let value = value(&it, depth).map_err(|it| it.within(format_args!(".{name}")))?;
             Ok((name, value))
         };
-        Value::Fields(Vec::from_iter(dict).into_iter().map(item).collect::<Result<_, Unfit>>()?)
+        Value::Fields(
+            Vec::from_iter(dict).into_iter().map(item).collect::<Result<_, EncodeError>>()?,
+        )
     } else {
         return Ok(None);
     }))
@@ -237,9 +240,9 @@ pub fn decode<'py>(
     py: Python<'py>,
     encoding: Encoding,
     bytes: &[u8],
-) -> Result<Bound<'py, PyAny>, Failure> {
+) -> Result<Bound<'py, PyAny>, CallError> {
     let unreadable = |cause: &dyn std::fmt::Display| {
-        Failure::invalid(format_args!("{cause}; `raw` has its bytes"))
+        CallError::invalid(format_args!("{cause}; `raw` has its bytes"))
     };
     match encoding {
         Encoding::TEXT => {

@@ -1,7 +1,8 @@
-//! Calling Python code from Rust, as the interpreter may be about to exit.
+//! Makes calls from Rust into Python code safe while the interpreter exits.
 //!
 //! An exiting interpreter ends a daemon thread by unwinding it, which aborts the process if there
-//! are Rust frames beneath. So the exit waits for such calls, and other threads begin no more.
+//! are Rust frames on its stack. So the exit waits for such calls, and other threads may start no
+//! more.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -25,9 +26,9 @@ pub fn in_python<T>(py: Python<'_>, call: impl FnOnce() -> T) -> T {
     result
 }
 
-/// For `atexit`.
+/// Python calls this through `atexit`.
 #[pyfunction]
-pub fn note_exit(py: Python<'_>) {
+pub fn before_exit(py: Python<'_>) {
     let (_, began) = (EXITING.set(thread::current().id()), Instant::now());
     while CALLS.load(SeqCst) > 0 && began.elapsed() < DRAIN_TIME {
         py.detach(|| thread::sleep(Duration::from_millis(1)));

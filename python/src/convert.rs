@@ -1,4 +1,5 @@
-//! Results as Python objects. The classes of events and records are in `tpo/_records.py`.
+//! Converts the client's results and events to Python objects, whose classes are in
+//! `tpo/_records.py`.
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -6,79 +7,76 @@ use tp_client::bus::certified::{Debt, Expired, Notice};
 use tp_client::bus::{self, LossCause, group};
 use tp_client::{Event, Position, Timestamp, Totals, Watermark};
 
-use crate::exit::in_python;
 use crate::message::{BusMessage, Message};
-use crate::values::timestamp;
+use crate::payload::timestamp;
+use crate::shutdown::in_python;
 
-pub type Given = PyResult<Py<PyAny>>;
+pub type Converted = PyResult<Py<PyAny>>;
 
-pub trait Give {
-    fn give(self, py: Python<'_>) -> Given;
+pub trait IntoPy {
+    fn into_py(self, py: Python<'_>) -> Converted;
 }
 
-/// What PyO3 can convert by itself.
-pub struct Plain<T>(pub T);
+/// Wraps a value that PyO3 can convert by itself.
+pub struct Direct<T>(pub T);
 
-impl<T: for<'py> IntoPyObject<'py>> Give for Plain<T> {
-    fn give(self, py: Python<'_>) -> Given {
+impl<T: for<'py> IntoPyObject<'py>> IntoPy for Direct<T> {
+    fn into_py(self, py: Python<'_>) -> Converted {
         self.0.into_py_any(py)
     }
 }
 
-fn record<'py>(py: Python<'py>, class: &str, fields: impl IntoPyObject<'py>) -> Given {
+fn record<'py>(py: Python<'py>, class: &str, fields: impl IntoPyObject<'py>) -> Converted {
     in_python(py, || Ok(py.import("tpo._records")?.call_method1("make", (class, fields))?.unbind()))
 }
 
-impl Give for () {
-    fn give(self, py: Python<'_>) -> Given {
+impl IntoPy for () {
+    fn into_py(self, py: Python<'_>) -> Converted {
         Ok(py.None())
     }
 }
 
-impl<T: Give> Give for Option<T> {
-    fn give(self, py: Python<'_>) -> Given {
-        self.map_or_else(|| Ok(py.None()), |it| it.give(py))
+impl<T: IntoPy> IntoPy for Option<T> {
+    fn into_py(self, py: Python<'_>) -> Converted {
+        self.map_or_else(|| Ok(py.None()), |it| it.into_py(py))
     }
 }
 
-impl<T: Give> Give for Vec<T> {
-    fn give(self, py: Python<'_>) -> Given {
-        self.into_iter().map(|it| it.give(py)).collect::<PyResult<Vec<_>>>()?.into_py_any(py)
+impl<T: IntoPy> IntoPy for Vec<T> {
+    fn into_py(self, py: Python<'_>) -> Converted {
+        self.into_iter().map(|it| it.into_py(py)).collect::<PyResult<Vec<_>>>()?.into_py_any(py)
     }
 }
 
-impl Give for Position {
-    fn give(self, py: Python<'_>) -> Given {
+impl IntoPy for Position {
+    fn into_py(self, py: Python<'_>) -> Converted {
         self.get().into_py_any(py)
     }
 }
 
-impl Give for Timestamp {
-    fn give(self, py: Python<'_>) -> Given {
+impl IntoPy for Timestamp {
+    fn into_py(self, py: Python<'_>) -> Converted {
         timestamp(py, self).map(Bound::unbind)
     }
 }
 
-impl Give for Totals {
-    fn give(self, py: Python<'_>) -> Given {
+impl IntoPy for Totals {
+    fn into_py(self, py: Python<'_>) -> Converted {
         let Self { published, acknowledged, stored, duplicates, late, unverifiable, .. } = self;
         let (id, position) = (self.acknowledged_id, self.position.map(Position::get));
-        record(
-            py,
-            "Totals",
-            (published, acknowledged, stored, duplicates, late, unverifiable, id, position),
-        )
+        let all = (published, acknowledged, stored, duplicates, late, unverifiable, id, position);
+        record(py, "Totals", all)
     }
 }
 
-impl Give for Watermark {
-    fn give(self, py: Python<'_>) -> Given {
-        record(py, "Watermark", (self.origin, self.topic, self.id, self.updated.give(py)?))
+impl IntoPy for Watermark {
+    fn into_py(self, py: Python<'_>) -> Converted {
+        record(py, "Watermark", (self.origin, self.topic, self.id, self.updated.into_py(py)?))
     }
 }
 
-impl Give for Event {
-    fn give(self, py: Python<'_>) -> Given {
+impl IntoPy for Event {
+    fn into_py(self, py: Python<'_>) -> Converted {
         match self {
             Self::Message(message) => Message::from(&message).into_py_any(py),
             Self::CaughtUp => record(py, "CaughtUp", ()),
@@ -86,16 +84,18 @@ impl Give for Event {
             Self::Reset(reset) => {
                 record(py, "Reset", (reset.to_string(), reset.next.get(), reset.reason))
             }
-            Self::Roll(roll) => {
-                record(py, "Roll", (roll.number, roll.date, roll.next.get(), roll.time.give(py)?))
-            }
+            Self::Roll(roll) => record(
+                py,
+                "Roll",
+                (roll.number, roll.date, roll.next.get(), roll.time.into_py(py)?),
+            ),
             other => unknown(&other),
         }
     }
 }
 
-impl Give for bus::Event {
-    fn give(self, py: Python<'_>) -> Given {
+impl IntoPy for bus::Event {
+    fn into_py(self, py: Python<'_>) -> Converted {
         match self {
             Self::Message(message) => BusMessage::from(&message).into_py_any(py),
             Self::Loss(loss) => {
@@ -108,28 +108,25 @@ impl Give for bus::Event {
                 };
                 record(py, "Loss", (loss.to_string(), cause, loss.count, loss.sender))
             }
-            Self::Expired(expired) => expired.give(py),
-            Self::NameInUse => Notice::NameInUse.give(py),
+            Self::Expired(expired) => expired.into_py(py),
+            Self::NameInUse => Notice::NameInUse.into_py(py),
             other => unknown(&other),
         }
     }
 }
 
-impl Give for Expired {
-    fn give(self, py: Python<'_>) -> Given {
-        record(
-            py,
-            "Expired",
-            (self.to_string(), self.sender, self.listener, self.first, self.last, self.count),
-        )
+impl IntoPy for Expired {
+    fn into_py(self, py: Python<'_>) -> Converted {
+        let all = (self.to_string(), self.sender, self.listener, self.first, self.last, self.count);
+        record(py, "Expired", all)
     }
 }
 
-impl Give for Notice {
-    fn give(self, py: Python<'_>) -> Given {
+impl IntoPy for Notice {
+    fn into_py(self, py: Python<'_>) -> Converted {
         match self {
             Self::Registered { listener, .. } => record(py, "Registered", (listener,)),
-            Self::Expired(expired) => expired.give(py),
+            Self::Expired(expired) => expired.into_py(py),
             Self::HeldUp { listener, .. } => record(py, "HeldUp", (listener,)),
             Self::NameInUse => record(py, "NameInUse", ()),
             other => unknown(&other),
@@ -137,14 +134,14 @@ impl Give for Notice {
     }
 }
 
-impl Give for Debt {
-    fn give(self, py: Python<'_>) -> Given {
+impl IntoPy for Debt {
+    fn into_py(self, py: Python<'_>) -> Converted {
         record(py, "Debt", (self.listener, self.next, self.messages, self.is_present))
     }
 }
 
-impl Give for group::Event {
-    fn give(self, py: Python<'_>) -> Given {
+impl IntoPy for group::Event {
+    fn into_py(self, py: Python<'_>) -> Converted {
         match self {
             Self::Prepare => record(py, "Prepare", ()),
             Self::Activate => record(py, "Activate", ()),
@@ -157,13 +154,13 @@ impl Give for group::Event {
     }
 }
 
-impl Give for group::MemberInfo {
-    fn give(self, py: Python<'_>) -> Given {
+impl IntoPy for group::MemberInfo {
+    fn into_py(self, py: Python<'_>) -> Converted {
         record(py, "MemberInfo", (self.id, self.label, self.weight, self.is_active))
     }
 }
 
-/// For what `tp-client` has gained and this file has not.
-fn unknown(event: &impl std::fmt::Debug) -> Given {
+/// The error for a variant that has been added to `tp-client` but not yet to this file.
+fn unknown(event: &impl std::fmt::Debug) -> Converted {
     Err(pyo3::exceptions::PyNotImplementedError::new_err(format!("{event:?} has no Python class")))
 }
