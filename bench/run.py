@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from cases import CASES
-from rig import BenchError, Rig
+from harness import BenchError, Context
 
 TARGET = Path(__file__).resolve().parent.parent / "target"
 
@@ -42,14 +42,14 @@ def main() -> None:
         raise BenchError(f"no program at {tpo}; run `cargo build --release`, or give --tpo")
     if not arguments.dir.is_dir():
         raise BenchError(f"no directory at {arguments.dir}; make it, or give --dir")
-    # Unwinding is what ends the node and deletes its data.
+    # These must raise an exception, so that `with` blocks stop the node and delete its data.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     for name in arguments.cases:
         print(f"{name}: {CASES[name].__doc__}", flush=True)
         with tempfile.TemporaryDirectory(prefix="tpo-bench-", dir=arguments.dir) as directory:
-            home = Path(directory).resolve()
-            CASES[name](Rig(tpo, home, arguments.scale, arguments.charts, arguments.only))
+            scratch = Path(directory).resolve()
+            CASES[name](Context(tpo, scratch, arguments.scale, arguments.charts, arguments.only))
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""The bus against core NATS, ZeroMQ and bare datagrams."""
+"""The parts of the `bus` case, which compares the bus with core NATS, ZeroMQ and bare UDP."""

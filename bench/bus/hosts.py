@@ -1,4 +1,4 @@
-"""Two hosts: private network namespaces, joined by one link, with no route out."""
+"""Simulates two hosts as private network namespaces, joined by one link, with no route out."""
 
 import ctypes
 import subprocess
@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from harness import TIMEOUT_SECONDS, Context
 from peers.servers import not_on_path
-from rig import PATIENCE_SECONDS, Rig
 
 # tp-load knows these too, and sends multicast nowhere else.
 LINK = "tpo-bench"
@@ -18,8 +18,8 @@ GROUP = "239.1.1.1"
 class Hosts:
     """Publishers go on `near`, and subscribers on `far`."""
 
-    near: Rig
-    far: Rig
+    near: Context
+    far: Context
     far_namespace: str
 
 
@@ -45,10 +45,10 @@ def missing() -> list[str]:
 
 
 @contextmanager
-def two_hosts(rig: Rig, loss_percent: int = 0) -> Iterator[Hosts]:
+def two_hosts(ctx: Context, loss_percent: int = 0) -> Iterator[Hosts]:
     """The far host drops this share of the datagrams that come to it, at random."""
     # The second is made from within the first, so that one user namespace owns both.
-    with host(rig, rig, "-rn") as (near, _), host(rig, near, "-n") as (far, far_pid):
+    with host(ctx, ctx, "-rn") as (near, _), host(ctx, near, "-n") as (far, far_pid):
         run(near, f"ip link add {LINK} type veth peer name {LINK} netns {far_pid}")
         for number, side in enumerate((near, far), 1):
             run(side, "ip link set lo up")
@@ -63,16 +63,16 @@ def two_hosts(rig: Rig, loss_percent: int = 0) -> Iterator[Hosts]:
 
 
 @contextmanager
-def host(rig: Rig, parent: Rig, flags: str) -> Iterator[tuple[Rig, int]]:
-    """A namespace lasts while a process is in it. Gives a rig for it, and that process."""
-    hold = f"echo made >&2; exec sleep {PATIENCE_SECONDS}"
+def host(ctx: Context, parent: Context, flags: str) -> Iterator[tuple[Context, int]]:
+    """A namespace lasts while a process is in it. Gives a context for it, and that process."""
+    hold = f"echo made >&2; exec sleep {TIMEOUT_SECONDS}"
     with parent.execute("unshare", flags, "sh", "-c", hold) as holder:
-        holder.wait_to_say("^made")
+        holder.wait_for_stderr("^made")
         pid = holder.child.pid
         enter = ("nsenter", "--target", pid, "--user", "--net", "--preserve-credentials")
-        yield replace(rig, prefix=enter), pid
+        yield replace(ctx, prefix=enter), pid
 
 
-def run(rig: Rig, command: str) -> None:
-    with rig.execute(*command.split()) as process:
+def run(ctx: Context, command: str) -> None:
+    with ctx.execute(*command.split()) as process:
         process.finish()

@@ -1,4 +1,4 @@
-"""What the bus is compared with, and the goals. Each run is sized to last about a second."""
+"""Defines the rows of the `bus` case's table, with their goals. Each run lasts about a second."""
 
 from bus.trials import OneHost, TwoHosts
 from peers.rows import Row, Run, Side
@@ -23,9 +23,9 @@ def one_host() -> list[Row]:
         shape = ("--subscribers", subscribers, *PACED, *options)
         return rate(OneHost(server, "publish", messages, shape))
 
-    def round_trip(figure: str) -> dict[str, Side]:
+    def round_trip(stat: str) -> dict[str, Side]:
         servers = {"tpo": "bus", "core NATS": "nats"}
-        return {name: Side(figure, [OneHost(it, "request", 8000)]) for name, it in servers.items()}
+        return {name: Side(stat, [OneHost(it, "request", 8000)]) for name, it in servers.items()}
 
     one = {"tpo": publish("bus", 4_000_000, 1), "core NATS": publish("nats", 1_500_000, 1)}
     four = {"tpo": publish("bus", 2_000_000, 4), "core NATS": publish("nats", 600_000, 4)}

@@ -1,4 +1,4 @@
-"""The cases. A new one is a module here and a row below. Its `run` has a one-line summary."""
+"""Lists the benchmark cases. Each is a module here, whose `run` has a one-line summary."""
 
 from collections.abc import Callable
 
@@ -20,9 +20,9 @@ from cases import (
     tables,
     watermarks,
 )
-from rig import Rig
+from harness import Context
 
-CASES: dict[str, Callable[[Rig], None]] = {
+CASES: dict[str, Callable[[Context], None]] = {
     "peers": peers.run,
     "bus": bus.run,
     "certified": certified.run,

@@ -1,9 +1,9 @@
-"""What a dedup group costs a publisher."""
+"""Measures how much a dedup group slows a publisher."""
 
-from pairs import compare, publish_rate
-from rig import Rig
+from harness import Context
+from paired_runs import compare, publish_rate
 
 
-def run(rig: Rig) -> None:
+def run(ctx: Context) -> None:
     """the publish rate with and without a dedup group"""
-    compare(rig, 0.9, plain=lambda: publish_rate(rig), dedup=lambda: publish_rate(rig, ["--dedup"]))
+    compare(ctx, 0.9, plain=lambda: publish_rate(ctx), dedup=lambda: publish_rate(ctx, ["--dedup"]))

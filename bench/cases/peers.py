@@ -1,29 +1,28 @@
-"""Streams against Redis, NATS and the bare machine."""
+"""Compares streams with Redis, NATS and the bare disk and socket."""
 
 from contextlib import ExitStack
 from functools import cache
 
+from harness import Context, Node
 from peers import comparison, rows, servers
 from peers.results import Results
 from peers.trials import Trial, long_logs
-from rig import Node, Rig
 
 # The default `bufferBytes`, and what a worker may take beyond it.
 MEMORY_MIB = 64 + 48
 SPACE = 1.12
 
 
-def run(rig: Rig) -> None:
+def run(ctx: Context) -> None:
     """tpo against Redis Streams, NATS and the bare disk and socket, as a table and charts"""
-    comparison.require(servers.missing(rig, "redis-server", "nats-server", "dd"))
-    comparison.report_versions(rig.tpo, "redis-server", "nats-server")
-    rig.need_space(rig.scaled(1_000_000_000))
-    results = Results()
+    comparison.require(servers.missing(ctx, "redis-server", "nats-server", "dd"))
+    comparison.report_versions(ctx.tpo, "redis-server", "nats-server")
+    ctx.need_space(ctx.scaled(1_000_000_000))
     with ExitStack() as stack:
 
         @cache
         def node() -> Node:
-            return stack.enter_context(long_logs(rig))
+            return stack.enter_context(long_logs(ctx))
 
         has_batches = servers.version("nats-server") >= (2, 12)
         charts = {
@@ -31,9 +30,7 @@ def run(rig: Rig) -> None:
             "latency": rows.latency(),
             "growth": rows.growth(node),
         }
-        charts = comparison.choose(rig, charts)
-        results.gather(rig, comparison.rows_of(charts))
-    comparison.show(rig, charts, results)
+        results = comparison.measure(ctx, comparison.choose(ctx, charts))
     report_space(results)
 
 

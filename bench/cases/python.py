@@ -1,4 +1,4 @@
-"""The Python client, against redis-py, nats-py and pandas."""
+"""Compares the Python client's speed with that of redis-py, nats-py and pandas."""
 
 import json
 import sys
@@ -6,18 +6,18 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from cases.tables import IMPORT_OPTIONS, make_file
-from pairs import compare_rounds
+from harness import BenchError, Context, report
+from paired_runs import compare_rounds
 from peers import servers
-from peers.servers import Figures
-from rig import BenchError, Rig, report
+from peers.servers import Stats
 
-SIDES = Path(__file__).parent.parent / "python_clients/sides.py"
+TRIAL = Path(__file__).parent.parent / "python_trial.py"
 PACKAGES = ("tpo", "redis", "hiredis", "nats-py", "pandas", "pyarrow")
 MESSAGES = {"tpo": 2_000_000, "tpo dicts": 1_000_000, "redis": 200_000, "jetstream": 20_000}
 TICKS = 1_000_000
 
 
-def run(rig: Rig) -> None:
+def run(ctx: Context) -> None:
     """Python's rates against redis-py and nats-py, and a DataFrame against pandas.read_csv"""
     if absent := servers.not_on_path("redis-server", "nats-server"):
         raise BenchError("; ".join(absent))
@@ -26,36 +26,35 @@ def run(rig: Rig) -> None:
     except PackageNotFoundError as error:
         raise BenchError(f"{error}; run `pip install ./python {' '.join(PACKAGES[1:])}`") from None
 
-    def rates(turn: int) -> Figures:
-        sides = {it: one_side(rig, it) for it in sorted(MESSAGES, reverse=turn % 2 == 1)}
+    def rates(round_index: int) -> Stats:
+        sides = {it: one_side(ctx, it) for it in sorted(MESSAGES, reverse=round_index % 2 == 1)}
         return {f"{side} {work}": rate for side, it in sides.items() for work, rate in it.items()}
 
     works, peers = ("publish", "iterate"), ("redis", "jetstream")
     compare_rounds(
         rates, "/s", 5, [(f"tpo {work}", f"{it} {work}") for work in works for it in peers]
     )
-    rows = rig.scaled(TICKS)
-    file = make_file(rig, rows)
-    with rig.node({"name": "s"}) as node:
-        with node.spawn("import", "s", file, *IMPORT_OPTIONS) as command:
-            command.finish()
+    rows = ctx.scaled(TICKS)
+    file = make_file(ctx, rows)
+    with ctx.node({"name": "s"}) as node:
+        node.run("import", "s", file, *IMPORT_OPTIONS)
 
-        def frames(_: int) -> Figures:
-            seconds = measure(rig, "tables", node.address, rows, file)
+        def frames(_: int) -> Stats:
+            seconds = measure(ctx, "tables", node.address, rows, file)
             return {name: rows / it for name, it in seconds.items()}
 
         compare_rounds(frames, " rows/s", 1, [("tpo", "pandas"), ("tpo", "pandas with times")])
 
 
-def one_side(rig: Rig, side: str) -> Figures:
-    count = rig.scaled(MESSAGES[side])
+def one_side(ctx: Context, side: str) -> Stats:
+    count = ctx.scaled(MESSAGES[side])
     if side.startswith("tpo"):
-        with rig.node({"name": "s"}) as node:
-            return measure(rig, side, node.address, count)
-    with servers.redis(rig) if side == "redis" else servers.nats(rig, side) as server:
-        return measure(rig, side, server.address, count)
+        with ctx.node({"name": "s"}) as node:
+            return measure(ctx, side, node.address, count)
+    with servers.redis(ctx) if side == "redis" else servers.nats(ctx, side) as server:
+        return measure(ctx, side, server.address, count)
 
 
-def measure(rig: Rig, *arguments: object) -> Figures:
-    with rig.execute(sys.executable, SIDES, *arguments) as process:
+def measure(ctx: Context, *arguments: object) -> Stats:
+    with ctx.execute(sys.executable, TRIAL, *arguments) as process:
         return dict(json.loads(process.finish()))

@@ -1,4 +1,4 @@
-"""What slow and stalled served replays cost a healthy one."""
+"""Measures how much slow and stalled replays from a worker slow down a healthy one."""
 
 import threading
 import time
@@ -7,7 +7,17 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from statistics import median
 
-from rig import MIB, BenchError, Node, Process, Rig, figure, peak_bytes, report, wait_for
+from harness import (
+    MIB,
+    BenchError,
+    Context,
+    Node,
+    Process,
+    peak_bytes,
+    proc_number,
+    report,
+    wait_for,
+)
 
 PAIRS = 5
 BUFFER_BYTES = 8 * MIB
@@ -18,7 +28,7 @@ REPLAY = ("sub", "s", "--no-direct", "--from", "earliest", "--until-end", "--for
 TICK_SECONDS = 0.1
 
 # A worker that has read next to nothing for this long has filled every buffer.
-REST_SECONDS = 1
+IDLE_SECONDS = 1
 
 # Slow readers take this long to drain their buffers so far that the worker serves them again.
 DRAIN_SECONDS = 3
@@ -43,14 +53,14 @@ LOADS = (
 )
 
 
-def run(rig: Rig) -> None:
+def run(ctx: Context) -> None:
     """a served replay of 1 GB, alone and beside others that are slow or stalled"""
     for load in LOADS:
-        if rig.only and load.group not in rig.only:
+        if ctx.only and load.group not in ctx.only:
             continue
-        messages = rig.scaled(load.messages)
-        rig.need_space(messages * (load.size + 32))
-        with rig.node({"name": "s", "bufferBytes": BUFFER_BYTES}) as node:
+        messages = ctx.scaled(load.messages)
+        ctx.need_space(messages * (load.size + 32))
+        with ctx.node({"name": "s", "bufferBytes": BUFFER_BYTES}) as node:
             node.bench("s", messages, "--size", load.size, "--subscribers", 0)
             # A new worker has nothing in its ring, and its peak of memory is the replays' own.
             node.restart_worker("s")
@@ -90,9 +100,9 @@ def others(node: Node, load: Load) -> Iterator[None]:
     with ExitStack() as stack:
         replays = [stack.enter_context(node.spawn(*REPLAY)) for _ in range(load.others)]
         for replay in replays:
-            replay.wait_to_say("subscribed to")
+            replay.wait_for_stderr("subscribed to")
         pid = node.worker_pid("s")
-        wait_for("the others to fill their buffers", lambda: is_at_rest(pid))
+        wait_for("the others to fill their buffers", lambda: is_idle(pid))
         done = threading.Event()
         reader = threading.Thread(target=read_slowly, args=(replays, load.pace, done))
         reader.start()
@@ -104,10 +114,10 @@ def others(node: Node, load: Load) -> Iterator[None]:
             reader.join()
 
 
-def is_at_rest(worker: int) -> bool:
-    before = figure(worker, "io", "rchar")
-    time.sleep(REST_SECONDS)
-    return figure(worker, "io", "rchar") - before < MIB
+def is_idle(worker: int) -> bool:
+    before = proc_number(worker, "io", "rchar")
+    time.sleep(IDLE_SECONDS)
+    return proc_number(worker, "io", "rchar") - before < MIB
 
 
 def read_slowly(replays: Sequence[Process], pace: int, done: threading.Event) -> None:

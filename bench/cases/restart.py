@@ -1,4 +1,4 @@
-"""How long a publisher waits when its worker dies or hangs."""
+"""Measures how long a publisher waits when its worker dies or hangs."""
 
 import json
 import os
@@ -6,15 +6,15 @@ import signal
 import time
 from statistics import median
 
-from rig import SERVING_SECONDS, Node, Rig, report
+from harness import SERVING_SECONDS, Context, Node, report
 
 KILLS = 15
 
 
-def run(rig: Rig) -> None:
+def run(ctx: Context) -> None:
     """the longest wait for an acknowledgement when the worker is killed, and when it hangs"""
-    with rig.node({"name": "s"}) as node:
-        waits = [longest_wait(node, signal.SIGKILL) for _ in range(rig.scaled(KILLS))]
+    with ctx.node({"name": "s"}) as node:
+        waits = [longest_wait(node, signal.SIGKILL) for _ in range(ctx.scaled(KILLS))]
         report("killed, median", f"{median(waits) * 1e3:.1f} ms (goal: at most 100)")
         report("killed, worst", f"{max(waits) * 1e3:.1f} ms of {len(waits)}")
         report("hung", f"{longest_wait(node, signal.SIGSTOP):.1f} s (goal: at most 15)")

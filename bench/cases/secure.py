@@ -1,19 +1,19 @@
-"""What TLS and subject permissions cost a publisher."""
+"""Measures how much TLS and subject permissions slow a publisher."""
 
 from dataclasses import replace
 
-from pairs import compare, publish_rate
-from rig import Rig
+from harness import Context
+from paired_runs import compare, publish_rate
 
 
-def run(rig: Rig) -> None:
+def run(ctx: Context) -> None:
     """the publish rate in the clear, and with TLS and subject permissions"""
-    keys = rig.directory / "keys"
-    with rig.spawn("init", "--secure", keys) as init:
+    keys = ctx.directory / "keys"
+    with ctx.spawn("init", "--secure", keys) as init:
         init.finish()
     token = keys / "admin.token"
     user = {"name": "feed", "tokenFile": str(token), "publish": {"s": ["FX.>", "tpo.bench.*"]}}
     tls = {"cert": str(keys / "node.pem"), "key": str(keys / "node.key")}
     options = ["--ca", keys / "ca.pem", "--token-file", token]
-    secure = replace(rig, settings={"tls": tls, "users": [user]}, client_options=options)
-    compare(rig, 0.7, plain=lambda: publish_rate(rig), secure=lambda: publish_rate(secure))
+    secure = replace(ctx, settings={"tls": tls, "users": [user]}, client_options=options)
+    compare(ctx, 0.7, plain=lambda: publish_rate(ctx), secure=lambda: publish_rate(secure))

@@ -1,30 +1,30 @@
-"""Streams and the bus together for a long time, in which nothing may grow."""
+"""Runs streams and the bus for a long time, and fails if memory, descriptors or disk use grow."""
 
 import time
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from rig import MIB, BenchError, Node, Rig, disk_bytes, figure, report, wait_for
+from harness import MIB, BenchError, Context, Node, disk_bytes, proc_number, report, wait_for
 
 SECONDS = 1800
 RATE = 20_000
-KEPT: dict[str, object] = {"segmentSize": "8MiB", "retention": {"size": "128MiB"}}
+RETENTION: dict[str, object] = {"segmentSize": "8MiB", "retention": {"size": "128MiB"}}
 
 # Rings, windows and logs have filled after the first third. The last third's peaks may then pass
-# the second's by this share, and by a little that depends on the moment of looking.
+# the second's by this share, and by a little that depends on the moment of sampling.
 GROWTH = 0.05
 SLACK = {"memory": 4 * MIB, "descriptors": 4, "disk": 16 * MIB}
 
-# By the kind of figure, and whose it is.
+# The keys are the kind of resource, and the name of the process or log that uses it.
 Sample = dict[tuple[str, str], int]
 
 
-def run(rig: Rig) -> None:
+def run(ctx: Context) -> None:
     """memory, descriptors and disk over 30 minutes of streams, routes and passing clients"""
-    seconds = rig.scaled(SECONDS)
+    seconds = ctx.scaled(SECONDS)
     with ExitStack() as stack:
-        near, far = start_nodes(rig, stack)
+        near, far = start_nodes(ctx, stack)
         load = ("--rate", RATE, "--messages", RATE * seconds, "--json")
         steady = {
             "stream's clients": near.spawn("bench", "fed", "--dedup", "--force", *load),
@@ -35,13 +35,13 @@ def run(rig: Rig) -> None:
         wait_for("the first capture", lambda: near.status("captured")["positions"]["current"])
         pids = {name: it.child.pid for name, it in clients.items()} | server_pids(near, far)
         logs = {name: Path(near.status(name)["logPath"]) for name in ("fed", "captured")}
-        logs |= {name: rig.directory / name for name in ("sender", "listener")}
+        logs |= {name: ctx.directory / name for name in ("sender", "listener")}
         thirds: list[list[Sample]] = [[], [], []]
         began = time.monotonic()
-        # The steady clients must still be there for the last look.
+        # The steady clients must still be there for the last sample.
         while (share := (time.monotonic() - began) / (0.98 * seconds - 5)) < 1:
-            come_and_go(near, far, logs)
-            thirds[int(share * 3)].append(look(pids, logs))
+            run_short_lived_clients(near, far, logs)
+            thirds[int(share * 3)].append(take_sample(pids, logs))
             time.sleep(min(2, seconds / 100))
         for name in ("stream's clients", "bus's clients"):
             clients[name].finish()
@@ -49,29 +49,29 @@ def run(rig: Rig) -> None:
             raise BenchError("a worker or a daemon was restarted")
         stored = sum(near.status(name)["positions"]["current"] for name in ("fed", "captured"))
         report("stored", f"{stored:,} messages, in {sum(map(len, thirds))} rounds of clients")
-    judge(thirds[1], thirds[2])
+    check_growth(thirds[1], thirds[2])
 
 
-def start_nodes(rig: Rig, stack: ExitStack) -> tuple[Node, Node]:
+def start_nodes(ctx: Context, stack: ExitStack) -> tuple[Node, Node]:
     """The near node captures what is published on the far one, and republishes a stream."""
     both = {"import": ">", "export": ">"}
     bus = {"listen": 0, "routes": {"listen": 0, **both}}
-    far = stack.enter_context(replace(rig, settings={"bus": bus}).node())
+    far = stack.enter_context(replace(ctx, settings={"bus": bus}).node())
     bus = {"listen": 0, "routes": {"neighbours": [{"address": far.route_endpoint(), **both}]}}
     streams = [
-        {"name": "fed", "republish": True, **KEPT},
-        {"name": "captured", "capture": "tpo.bench.>", **KEPT},
+        {"name": "fed", "republish": True, **RETENTION},
+        {"name": "captured", "capture": "tpo.bench.>", **RETENTION},
     ]
-    return stack.enter_context(replace(rig, settings={"bus": bus}).node(*streams)), far
+    return stack.enter_context(replace(ctx, settings={"bus": bus}).node(*streams)), far
 
 
 def server_pids(near: Node, far: Node) -> dict[str, int]:
     pids = {f"worker of {name}": near.worker_pid(name) for name in ("fed", "captured")}
     pids |= {"near daemon": near.bus_pid(), "far daemon": far.bus_pid()}
-    return pids | {"supervisor": figure(pids["near daemon"], "status", "PPid")}
+    return pids | {"supervisor": proc_number(pids["near daemon"], "status", "PPid")}
 
 
-def come_and_go(near: Node, far: Node, logs: dict[str, Path]) -> None:
+def run_short_lived_clients(near: Node, far: Node, logs: dict[str, Path]) -> None:
     quiet = ("--format", "raw", "--count")
     sender = ("--certified", "desk", "--ledger", logs["sender"], "--listener", "gateway")
     listener = ("--certified", "gateway", "--ledger", logs["listener"])
@@ -88,8 +88,7 @@ def come_and_go(near: Node, far: Node, logs: dict[str, Path]) -> None:
         ("status",),
     ]
     for command in commands:
-        with near.spawn(*command) as process:
-            process.finish()
+        near.run(*command)
     with (
         far.spawn("bus", "sub", "ORDER", *listener, *quiet, 100) as listening,
         near.spawn("bus", "pub", "ORDER", *range(100), *sender) as sending,
@@ -98,15 +97,15 @@ def come_and_go(near: Node, far: Node, logs: dict[str, Path]) -> None:
         sending.finish()
 
 
-def look(pids: dict[str, int], logs: dict[str, Path]) -> Sample:
+def take_sample(pids: dict[str, int], logs: dict[str, Path]) -> Sample:
     sample = {("disk", name): disk_bytes(path) for name, path in logs.items()}
     for name, pid in pids.items():
-        sample["memory", name] = figure(pid, "status", "VmRSS") * 1024
+        sample["memory", name] = proc_number(pid, "status", "VmRSS") * 1024
         sample["descriptors", name] = len(list(Path(f"/proc/{pid}/fd").iterdir()))
     return sample
 
 
-def judge(second: list[Sample], last: list[Sample]) -> None:
+def check_growth(second: list[Sample], last: list[Sample]) -> None:
     if not (second and last):
         raise BenchError("the run was too short to compare; give a larger --scale")
     grown = []

@@ -1,10 +1,10 @@
-"""What a subscriber that stops reading costs the worker and everyone else."""
+"""Measures what a subscriber that stops reading costs the worker and the other clients."""
 
 import json
 import signal
 import time
 
-from rig import MIB, BenchError, Process, Rig, peak_bytes, report
+from harness import MIB, BenchError, Context, Process, peak_bytes, report
 
 SIZE = 1024
 MESSAGES = 2_000_000
@@ -13,16 +13,16 @@ BUFFER_BYTES = 64 * MIB
 ALLOWANCE_BYTES = 48 * MIB
 
 
-def run(rig: Rig) -> None:
+def run(ctx: Context) -> None:
     """one subscriber is stopped with SIGSTOP while 2 GB passes at 200,000 messages a second"""
-    messages = rig.scaled(MESSAGES)
-    rig.need_space(messages * SIZE)
+    messages = ctx.scaled(MESSAGES)
+    ctx.need_space(messages * SIZE)
     with (
-        rig.node({"name": "s", "bufferBytes": BUFFER_BYTES}) as node,
+        ctx.node({"name": "s", "bufferBytes": BUFFER_BYTES}) as node,
         node.spawn("sub", "s", "--name", "stopped", "--count", messages, "--format", "json") as sub,
     ):
         pid = node.worker_pid("s")
-        sub.wait_to_say("caught up")
+        sub.wait_for_stderr("caught up")
         sub.child.send_signal(signal.SIGSTOP)
         # The healthy subscriber is the one in `tpo bench`, which checks every message.
         result = node.bench("s", messages, "--size", SIZE, "--rate", RATE, "--subscribers", 1)

@@ -1,4 +1,4 @@
-"""Importing a large file, against reading it with pandas."""
+"""Compares the time to import a large CSV file with the time that pandas takes to read it."""
 
 import importlib.util
 import os
@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from rig import MIB, BenchError, Rig, report
+from harness import MIB, BenchError, Context, report
 
 ROWS = 18_000_000
 ROW_BYTES = 56
@@ -24,13 +24,13 @@ print(time.perf_counter() - began, rows, pandas.__version__)
 """
 
 
-def run(rig: Rig) -> None:
+def run(ctx: Context) -> None:
     """the time and memory to import 1 GB of trades, against pandas.read_csv"""
     if not importlib.util.find_spec("pandas"):
         raise BenchError(f"this case needs pandas; run `{sys.executable} -m pip install pandas`")
-    few = rig.scaled(ROWS // 10)
-    rig.need_space(few * 10 * ROW_BYTES * 3)
-    small, large = make_file(rig, few), make_file(rig, few * 10)
+    few = ctx.scaled(ROWS // 10)
+    ctx.need_space(few * 10 * ROW_BYTES * 3)
+    small, large = make_file(ctx, few), make_file(ctx, few * 10)
     against: list[float] = []
     growth: list[float] = []
     times: dict[str, list[float]] = {"tpo import": [], "pandas.read_csv": []}
@@ -38,11 +38,11 @@ def run(rig: Rig) -> None:
     while len(against) < (CLOSE_ROUNDS if is_close(against, growth) else ROUNDS):
         for side in sorted(times, reverse=len(against) % 2 == 0):
             if side == "tpo import":
-                seconds, memory = import_file(rig, large, few * 10)
-                growth.append(seconds / import_file(rig, small, few)[0])
+                seconds, memory = import_file(ctx, large, few * 10)
+                growth.append(seconds / import_file(ctx, small, few)[0])
                 peak = max(peak, memory)
             else:
-                seconds, version = read_file(rig, large, few * 10)
+                seconds, version = read_file(ctx, large, few * 10)
             times[side].append(seconds)
         against.append(times["tpo import"][-1] / times["pandas.read_csv"][-1])
     report(
@@ -51,7 +51,7 @@ def run(rig: Rig) -> None:
     report("pandas", version)
     for side, some in times.items():
         report(side, f"{median(some):.2f} s ({min(some):.2f} to {max(some):.2f})")
-    parsing = median(read_file(rig, large, few * 10, "time")[0] for _ in range(ROUNDS))
+    parsing = median(read_file(ctx, large, few * 10, "time")[0] for _ in range(ROUNDS))
     report("pandas, parsing the times", f"{parsing:.2f} s")
     report("median ratio of a pair", f"{median(against):.3f} (goal: at most 1)")
     report("ten times the rows", f"{median(growth):.2f} times as long (goal: at most 11)")
@@ -62,9 +62,9 @@ def is_close(against: list[float], growth: list[float]) -> bool:
     return bool(against) and (median(against) > 0.75 or median(growth) > 0.75 * 11)
 
 
-def make_file(rig: Rig, rows: int) -> Path:
-    path = rig.directory / f"{rows}.csv"
-    with rig.spawn("sample", "--rows", rows) as sample, path.open("wb") as file:
+def make_file(ctx: Context, rows: int) -> Path:
+    path = ctx.directory / f"{rows}.csv"
+    with ctx.spawn("sample", "--rows", rows) as sample, path.open("wb") as file:
         shutil.copyfileobj(sample.stdout, file)
         sample.finish()
         file.flush()
@@ -72,21 +72,21 @@ def make_file(rig: Rig, rows: int) -> Path:
     return path
 
 
-def import_file(rig: Rig, path: Path, rows: int) -> tuple[float, int]:
+def import_file(ctx: Context, path: Path, rows: int) -> tuple[float, int]:
     """The seconds until every row is synced, on a new node, and the command's peak memory."""
-    with rig.node({"name": "s"}) as node:
+    with ctx.node({"name": "s"}) as node:
         began = time.perf_counter()
         with node.spawn("import", "s", path, *IMPORT_OPTIONS) as command:
             _, status, usage = os.wait4(command.child.pid, 0)
             seconds = time.perf_counter() - began
             command.child.returncode = os.waitstatus_to_exitcode(status)
-            command.wait_to_say(f"acknowledged: {rows} new")
+            command.wait_for_stderr(f"acknowledged: {rows} new")
     return seconds, usage.ru_maxrss * 1024
 
 
-def read_file(rig: Rig, path: Path, rows: int, *times: str) -> tuple[float, str]:
+def read_file(ctx: Context, path: Path, rows: int, *times: str) -> tuple[float, str]:
     """The seconds in the call alone, which leaves all but `times` unparsed, and pandas' version."""
-    with rig.execute(sys.executable, "-c", READ_CSV, path, *times) as reader:
+    with ctx.execute(sys.executable, "-c", READ_CSV, path, *times) as reader:
         seconds, count, version = reader.finish().decode().split()
     if int(count) != rows:
         raise BenchError(f"pandas read {count} rows of {rows}")

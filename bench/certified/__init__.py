@@ -1,1 +1,1 @@
-"""Certified delivery against Redis's consumer groups, and takeovers in a fault-tolerant group."""
+"""The parts of the `certified` case, which measures certified delivery and group takeovers."""

@@ -1,4 +1,4 @@
-"""Killing the active member of a group, whose standby is on another host."""
+"""Times how soon a standby on another host takes over when a group's active member is killed."""
 
 import select
 import time
@@ -7,7 +7,7 @@ from itertools import cycle
 
 from bus.hosts import two_hosts
 from bus.trials import NETWORK, daemon
-from rig import PATIENCE_SECONDS, BenchError, Process, Rig
+from harness import TIMEOUT_SECONDS, BenchError, Context, Process
 
 # A member joins in this time, and one that is merely silent is replaced after it.
 ACTIVATION_SECONDS = 1
@@ -17,15 +17,15 @@ INTERVALS = ("--heartbeat=250ms", "--preparation=500ms", f"--activation={ACTIVAT
 JOINING_SECONDS = ACTIVATION_SECONDS + 0.4
 
 STARTED = b"started\n"
-COMMAND = ("sh", "-c", f"echo started; exec sleep {PATIENCE_SECONDS}")
+COMMAND = ("sh", "-c", f"echo started; exec sleep {TIMEOUT_SECONDS}")
 
 # Far longer than any takeover.
 WAIT_SECONDS = 10 * ACTIVATION_SECONDS
 
 
-def takeover_seconds(rig: Rig, kills: int) -> list[float]:
+def takeover_seconds(ctx: Context, kills: int) -> list[float]:
     """From each SIGKILL until the standby's command has printed. The hosts take turns."""
-    with two_hosts(rig) as hosts, ExitStack() as stack:
+    with two_hosts(ctx) as hosts, ExitStack() as stack:
         buses = [
             stack.enter_context(daemon(it, network=NETWORK))[0] for it in (hosts.near, hosts.far)
         ]
@@ -34,14 +34,14 @@ def takeover_seconds(rig: Rig, kills: int) -> list[float]:
         def join() -> Process:
             bus = next(turns)
             options = ("--discovery", bus.address, *INTERVALS)
-            return stack.enter_context(bus.rig.spawn("bus", "ft", "g", *options, "--", *COMMAND))
+            return stack.enter_context(bus.ctx.spawn("bus", "ft", "g", *options, "--", *COMMAND))
 
         active, times = join(), []
         wait_to_start(active)
         for _ in range(kills):
             standby = join()
-            if (said := next_line(standby, JOINING_SECONDS)) is not None:
-                raise BenchError("two members were active at once") if said else ended(standby)
+            if (output := next_line(standby, JOINING_SECONDS)) is not None:
+                raise BenchError("two members were active at once") if output else ended(standby)
             began = time.perf_counter()
             active.child.kill()
             wait_to_start(standby)
@@ -53,11 +53,13 @@ def takeover_seconds(rig: Rig, kills: int) -> list[float]:
 
 
 def wait_to_start(member: Process) -> None:
-    said = next_line(member, WAIT_SECONDS)
-    if said == b"":
+    output = next_line(member, WAIT_SECONDS)
+    if output == b"":
         raise ended(member)
-    if said != STARTED:
-        raise BenchError(f"no command started within {WAIT_SECONDS} s; its member printed {said!r}")
+    if output != STARTED:
+        raise BenchError(
+            f"no command started within {WAIT_SECONDS} s; its member printed {output!r}"
+        )
 
 
 def next_line(member: Process, seconds: float) -> bytes | None:

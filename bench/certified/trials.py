@@ -1,4 +1,4 @@
-"""Single runs of certified delivery. Each has its own daemon and ledgers."""
+"""Single runs of the `certified` case, each with its own daemon and ledgers."""
 
 import tempfile
 import time
@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bus.trials import daemon
-from peers.servers import Figures, Server, figures_of
-from rig import MIB, Process, Rig, disk_bytes, peak_bytes
+from harness import MIB, Context, Process, disk_bytes, peak_bytes
+from peers.servers import Server, Stats, read_stats
 
 # A sender keeps even confirmed messages for 2 s, in case a listener that saw them registers.
 TRIM_SECONDS = 3
@@ -19,10 +19,10 @@ MESSAGE_BYTES = 150
 
 
 @contextmanager
-def bus_and_ledgers(rig: Rig, messages: int) -> Iterator[tuple[Server, Path]]:
-    rig.need_space(messages * MESSAGE_BYTES)
-    with daemon(rig) as (bus, _), tempfile.TemporaryDirectory(dir=rig.directory) as ledgers:
-        yield Server(rig, "certified", bus.address), Path(ledgers)
+def bus_and_ledgers(ctx: Context, messages: int) -> Iterator[tuple[Server, Path]]:
+    ctx.need_space(messages * MESSAGE_BYTES)
+    with daemon(ctx) as (bus, _), tempfile.TemporaryDirectory(dir=ctx.directory) as ledgers:
+        yield Server(ctx, "certified", bus.address), Path(ledgers)
 
 
 @dataclass(frozen=True)
@@ -31,19 +31,19 @@ class Delivery:
 
     messages: int
 
-    def __call__(self, rig: Rig) -> Figures:
-        messages = rig.scaled(self.messages)
-        with bus_and_ledgers(rig, messages) as (server, ledgers):
+    def __call__(self, ctx: Context) -> Stats:
+        messages = ctx.scaled(self.messages)
+        with bus_and_ledgers(ctx, messages) as (server, ledgers):
             return server.load("publish", messages, "--subscribers", 1, "--ledgers", ledgers)
 
 
-def footprint(rig: Rig, messages: int, is_backlog: bool) -> Figures:
+def footprint(ctx: Context, messages: int, is_backlog: bool) -> Stats:
     """The MiB that a sender takes. For a backlog, its listener starts once all is stored."""
-    with bus_and_ledgers(rig, messages) as (server, ledgers), ExitStack() as stack:
+    with bus_and_ledgers(ctx, messages) as (server, ledgers), ExitStack() as stack:
 
         def start(work: str, is_ready: str) -> Process:
             process = stack.enter_context(server.spawn(work, messages, "--ledgers", ledgers))
-            process.wait_to_say(is_ready)
+            process.wait_for_stderr(is_ready)
             return process
 
         def ledger_mib() -> float:
@@ -57,8 +57,8 @@ def footprint(rig: Rig, messages: int, is_backlog: bool) -> Figures:
             listener = start("replay", "subscribed")
             sender = start("hold", "all stored")
             stored = ledger_mib()
-        rate = figures_of(listener)["rate"]
-        sender.wait_to_say("all confirmed")
+        rate = read_stats(listener)["rate"]
+        sender.wait_for_stderr("all confirmed")
         time.sleep(TRIM_SECONDS)
         memory = peak_bytes(sender.child.pid) / MIB
         return {"rate": rate, "stored": stored, "trimmed": ledger_mib(), "memory": memory}

@@ -1,1 +1,1 @@
-"""tpo against Redis Streams, NATS, ZeroMQ and the bare machine."""
+"""The parts of the `peers` case, and the code that every comparison with other products shares."""

@@ -1,4 +1,4 @@
-"""The results as bar charts, one panel a row."""
+"""Draws a comparison's results as SVG bar charts, with one panel for each row."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from peers.results import Results
 from peers.rows import Row
-from peers.table import short
+from peers.table import format_number
 
 OURS, THEIRS, BARE = "#1769aa", "#8a94a0", "#d3d8de"
 
@@ -21,7 +21,7 @@ def draw(rows: Sequence[Row], results: Results, path: Path) -> None:
         medians = results.medians(row)
         colours = [BARE if name.startswith(("bare", "dd")) else THEIRS for name in medians]
         bars = panel.barh(list(medians), list(medians.values()), color=[OURS, *colours[1:]])
-        panel.bar_label(bars, [short(value) for value in medians.values()], padding=4)
+        panel.bar_label(bars, [format_number(value) for value in medians.values()], padding=4)
         better = "less" if row.less_is_better else "more"
         panel.set_title(
             f"{row.work} ({row.unit}, {better} is better)", loc="left", size=10, weight="bold"

@@ -1,13 +1,13 @@
-"""The steps that every comparison takes, before its rounds and after."""
+"""The steps that every comparison shares: checking tools, choosing rows and showing results."""
 
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 
+from harness import BenchError, Context, report
 from peers import servers
 from peers.results import Results
 from peers.rows import Row
-from peers.table import table
-from rig import BenchError, Rig, report
+from peers.table import format_number, table
 
 # The rows of each chart, by the name of its file.
 Charts = dict[str, list[Row]]
@@ -30,27 +30,35 @@ def rows_of(charts: Mapping[str, Sequence[Row]]) -> list[Row]:
     return [row for some in charts.values() for row in some]
 
 
-def choose(rig: Rig, charts: Charts, *other_groups: str) -> Charts:
+def choose(ctx: Context, charts: Charts, *other_groups: str) -> Charts:
     """Keeps the rows that `--only` names."""
     groups = [*dict.fromkeys(row.group for row in rows_of(charts)), *other_groups]
-    if unknown := set(rig.only) - set(groups):
+    if unknown := set(ctx.only) - set(groups):
         raise BenchError(f"--only takes {', '.join(groups)}, and not {', '.join(unknown)}")
     return {
         name: chosen
         for name, some in charts.items()
-        if (chosen := [row for row in some if row.group in (rig.only or groups)])
+        if (chosen := [row for row in some if row.group in (ctx.only or groups)])
     }
 
 
-def show(rig: Rig, charts: Charts, results: Results) -> None:
+def measure(ctx: Context, charts: Charts) -> Results:
+    """Runs the rounds, prints the table and draws the charts."""
     # Only now is matplotlib known to be there.
     from peers.charts import draw
 
+    results = Results()
+    results.collect(ctx, rows_of(charts))
     print(f"\n{table(rows_of(charts), results)}\n")
-    rig.charts.mkdir(parents=True, exist_ok=True)
+    ctx.charts.mkdir(parents=True, exist_ok=True)
     for name, some in charts.items():
-        draw(some, results, rig.charts / f"{name}.svg")
-        report("chart", str(rig.charts / f"{name}.svg"))
+        draw(some, results, ctx.charts / f"{name}.svg")
+        report("chart", str(ctx.charts / f"{name}.svg"))
+    return results
+
+
+def report_rates(label: str, settings: Sequence[object], rates: Sequence[float]) -> None:
+    report(label, f"{' '.join(map(str, settings))}: {' '.join(map(format_number, rates))}")
 
 
 def at_most(value: float, most: float) -> str:

@@ -1,4 +1,4 @@
-"""Running the rounds, and what follows from them."""
+"""Runs the rounds of a comparison, and computes their medians and ratios."""
 
 import math
 import sys
@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import median
 
-from pairs import PAIRS
+from harness import Context
+from paired_runs import PAIRS
 from peers.rows import Row, Run
-from peers.servers import Figures
-from rig import Rig
+from peers.servers import Stats
 
 FIRST_ROUNDS = 3
 
@@ -19,17 +19,17 @@ MARGIN = 0.25
 
 class Results:
     def __init__(self) -> None:
-        self.rounds: dict[Run, list[Figures]] = defaultdict(list)
+        self.rounds: dict[Run, list[Stats]] = defaultdict(list)
         # For each row and side, the run that was best in the first rounds.
         self.best: dict[tuple[str, str], Run] = {}
 
-    def gather(self, rig: Rig, rows: Sequence[Row]) -> None:
+    def collect(self, ctx: Context, rows: Sequence[Row]) -> None:
         """Runs everything a few times, and then both sides of each unsettled row many more."""
         runs = [run for row in rows for side in row.sides.values() for run in side.runs]
-        self.repeat(rig, runs, range(FIRST_ROUNDS))
+        self.repeat(ctx, runs, range(FIRST_ROUNDS))
         for row in rows:
             for name, side in row.sides.items():
-                medians = {run: median(self.series(run, side.figure)) for run in side.runs}
+                medians = {run: median(self.series(run, side.stat)) for run in side.runs}
                 pick = min if row.less_is_better else max
                 self.best[row.work, name] = pick(medians, key=medians.__getitem__)
         while unsettled := [row for row in rows if self.needs_more(row)]:
@@ -37,21 +37,21 @@ class Results:
             # A run that an earlier pass repeated is paired afresh, round for round.
             for run in runs:
                 del self.rounds[run][FIRST_ROUNDS:]
-            self.repeat(rig, runs, range(FIRST_ROUNDS, PAIRS))
+            self.repeat(ctx, runs, range(FIRST_ROUNDS, PAIRS))
 
-    def repeat(self, rig: Rig, runs: Iterable[Run], rounds: range) -> None:
+    def repeat(self, ctx: Context, runs: Iterable[Run], rounds: range) -> None:
         distinct = list(dict.fromkeys(runs))
         for number in rounds:
             print(f"round {number + 1}: {len(distinct)} runs", file=sys.stderr, flush=True)
-            # The order turns about, so that no side always follows the other's writes.
+            # The order alternates, so that no side always follows the other's writes.
             for run in distinct[:: -1 if number % 2 else 1]:
-                self.rounds[run].append(run(rig))
+                self.rounds[run].append(run(ctx))
 
-    def series(self, run: Run, figure: str) -> list[float]:
-        return [figures[figure] for figures in self.rounds[run]]
+    def series(self, run: Run, stat: str) -> list[float]:
+        return [stats[stat] for stats in self.rounds[run]]
 
     def values(self, row: Row, name: str) -> list[float]:
-        return self.series(self.best[row.work, name], row.sides[name].figure)
+        return self.series(self.best[row.work, name], row.sides[name].stat)
 
     def ratios(self, row: Row) -> list[float]:
         ours, theirs = (self.values(row, name) for name in list(row.sides)[:2])
@@ -72,7 +72,7 @@ class Results:
     def is_close(self, row: Row) -> bool:
         return row.goal is not None and abs(median(self.ratios(row)) / row.goal - 1) < MARGIN
 
-    def every(self, figure: str) -> list[tuple[Run, float]]:
+    def every(self, stat: str) -> list[tuple[Run, float]]:
         """All the values of one figure, over all runs."""
         runs = self.rounds.items()
-        return [(run, it[figure]) for run, rounds in runs for it in rounds if figure in it]
+        return [(run, it[stat]) for run, rounds in runs for it in rounds if stat in it]

@@ -1,20 +1,20 @@
-"""What is compared with what, and the goals."""
+"""Defines a row of a comparison's table, and the rows and goals of the `peers` case."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from peers.servers import Figures
+from harness import Context, Node
+from peers.servers import Stats
 from peers.trials import PACED, PACED_MESSAGES, LongLog, Trial
-from rig import Node, Rig
 
-Run = Callable[[Rig], Figures]
+Run = Callable[[Context], Stats]
 
 
 @dataclass(frozen=True)
 class Side:
     """One figure, from whichever of these runs gives the best."""
 
-    figure: str
+    stat: str
     runs: Sequence[Run]
 
 
@@ -65,9 +65,9 @@ def throughput(has_batches: bool) -> list[Row]:
             "dd": Side("bandwidth", [Trial("dd", 512)]),
         }
 
-    def replay(figure: str) -> dict[str, Side]:
+    def replay(stat: str) -> dict[str, Side]:
         return {
-            name: Side(figure if name == "tpo" else "replay", side.runs)
+            name: Side(stat if name == "tpo" else "replay", side.runs)
             for name, side in (small | {"JetStream": unsynced["JetStream unsynced"]}).items()
         }
 

@@ -1,4 +1,4 @@
-"""Starting each server afresh, and putting one load on it."""
+"""Starts fresh Redis and NATS servers, and runs `tp-load` against any server."""
 
 import json
 import re
@@ -13,9 +13,9 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from rig import MIB, BenchError, Process, Rig, wait_for
+from harness import MIB, BenchError, Context, Process, wait_for
 
-Figures = dict[str, float]
+Stats = dict[str, float]
 
 HOW_TO_GET = {
     "redis-server": "install Redis 6.2 or later",
@@ -35,59 +35,61 @@ def not_on_path(*programs: str) -> list[str]:
     ]
 
 
-def missing(rig: Rig, *programs: str) -> list[str]:
-    """The same for these and `tp-load`."""
+def missing(ctx: Context, *programs: str) -> list[str]:
+    """As `not_on_path`, and also checks that `tp-load` has been built."""
     absent = not_on_path(*programs)
-    if not rig.load.is_file():
-        absent.append(f"no program at {rig.load}; run `cargo build --release`")
+    if not ctx.load.is_file():
+        absent.append(f"no program at {ctx.load}; run `cargo build --release`")
     return absent
 
 
 def version(program: object) -> tuple[int, ...]:
-    said = subprocess.run([str(program), "--version"], capture_output=True, text=True).stdout
-    found = re.search(r"\d+(\.\d+)+", said)
+    output = subprocess.run([str(program), "--version"], capture_output=True, text=True).stdout
+    found = re.search(r"\d+(\.\d+)+", output)
     if not found:
-        raise BenchError(f"{program} --version said {said!r}")
+        raise BenchError(f"{program} --version said {output!r}")
     return tuple(map(int, found[0].split(".")))
 
 
 def spawn_load(
-    rig: Rig, server: str, work: str, messages: int, *options: object
+    ctx: Context, server: str, work: str, messages: int, *options: object
 ) -> AbstractContextManager[Process]:
     """Starts `tp-load`, which fails unless all that it receives is what was sent."""
     # A thousand subscribers need more descriptors than a shell gives by default.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    return rig.execute(rig.load, server, work, "--messages", messages, *options)
+    return ctx.execute(ctx.load, server, work, "--messages", messages, *options)
 
 
-def figures_of(process: Process) -> Figures:
+def read_stats(process: Process) -> Stats:
     """Waits for a `tp-load` to succeed."""
     return dict(json.loads(process.finish()))
 
 
-def load(rig: Rig, server: str, work: str, messages: int, *options: object) -> Figures:
-    with spawn_load(rig, server, work, messages, *options) as process:
-        return figures_of(process)
+def load(ctx: Context, server: str, work: str, messages: int, *options: object) -> Stats:
+    with spawn_load(ctx, server, work, messages, *options) as process:
+        stats = read_stats(process)
+    if "payloadBytes" in stats:
+        stats["bandwidth"] = stats["payloadBytes"] * stats["rate"] / messages / 1e6
+    return stats
 
 
 @dataclass(frozen=True)
 class Server:
-    rig: Rig
+    ctx: Context
     name: str
     address: str
     pid: int = 0
 
     def spawn(self, work: str, messages: int, *options: object) -> AbstractContextManager[Process]:
-        return spawn_load(self.rig, self.name, work, messages, "--address", self.address, *options)
+        return spawn_load(self.ctx, self.name, work, messages, "--address", self.address, *options)
 
-    def load(self, work: str, messages: int, *options: object) -> Figures:
-        with self.spawn(work, messages, *options) as process:
-            return figures_of(process)
+    def load(self, work: str, messages: int, *options: object) -> Stats:
+        return load(self.ctx, self.name, work, messages, "--address", self.address, *options)
 
 
 @contextmanager
-def redis(rig: Rig, synced: bool = True) -> Iterator[Server]:
+def redis(ctx: Context, synced: bool = True) -> Iterator[Server]:
     port = free_port()
     settings: dict[str, object] = {
         "bind": "127.0.0.1",
@@ -99,13 +101,13 @@ def redis(rig: Rig, synced: bool = True) -> Iterator[Server]:
         "logfile": "log",
     }
     options = [word for key, value in settings.items() for word in (f"--{key}", value)]
-    with tempfile.TemporaryDirectory(dir=rig.directory) as home:
-        yield from serve(rig, "redis", port, ["redis-server", "--dir", home, *options])
+    with tempfile.TemporaryDirectory(dir=ctx.directory) as scratch:
+        yield from serve(ctx, "redis", port, ["redis-server", "--dir", scratch, *options])
 
 
 @contextmanager
 def nats(
-    rig: Rig,
+    ctx: Context,
     name: str,
     synced: bool = True,
     cluster: Mapping[str, object] | None = None,
@@ -113,23 +115,23 @@ def nats(
 ) -> Iterator[Server]:
     """`name` is `nats` for the core alone, or `jetstream`."""
     port = free_port()
-    with tempfile.TemporaryDirectory(dir=rig.directory) as home:
+    with tempfile.TemporaryDirectory(dir=ctx.directory) as scratch:
         # A subscriber that falls behind must be waited for, and not cut off.
         settings: dict[str, object] = {"listen": f"127.0.0.1:{port}", "max_pending": 2048 * MIB}
         if name == "jetstream":
             sync = {"sync_interval": "always"} if synced else {}
-            settings["jetstream"] = {"store_dir": home, **sync}
+            settings["jetstream"] = {"store_dir": scratch, **sync}
         if cluster:
             settings |= {"cluster": cluster, "server_name": str(port)}
         if monitor:
             settings["http"] = monitor
-        config = Path(home) / "nats.conf"
+        config = Path(scratch) / "nats.conf"
         config.write_text(json.dumps(settings))
-        yield from serve(rig, name, port, ["nats-server", "--config", config])
+        yield from serve(ctx, name, port, ["nats-server", "--config", config])
 
 
-def serve(rig: Rig, name: str, port: int, command: Sequence[object]) -> Iterator[Server]:
-    with rig.execute(*command) as process:
+def serve(ctx: Context, name: str, port: int, command: Sequence[object]) -> Iterator[Server]:
+    with ctx.execute(*command) as process:
 
         def listens() -> bool:
             if process.child.poll() is not None:
@@ -138,7 +140,7 @@ def serve(rig: Rig, name: str, port: int, command: Sequence[object]) -> Iterator
                 return probe.connect_ex(("127.0.0.1", port)) == 0
 
         wait_for(f"{name} to listen", listens)
-        yield Server(rig, name, f"127.0.0.1:{port}", process.child.pid)
+        yield Server(ctx, name, f"127.0.0.1:{port}", process.child.pid)
 
 
 def leader_of(cluster: Sequence[Server], stream: str) -> Server:
@@ -156,10 +158,10 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def disk_bytes_per_second(rig: Rig, size: int) -> float:
-    blocks, file = max(1, size // MIB), rig.directory / "dd"
+def disk_bytes_per_second(ctx: Context, size: int) -> float:
+    blocks, file = max(1, size // MIB), ctx.directory / "dd"
     began = time.perf_counter()
-    with rig.execute(
+    with ctx.execute(
         "dd", "if=/dev/zero", f"of={file}", "bs=1M", f"count={blocks}", "oflag=dsync"
     ) as dd:
         dd.finish()

@@ -1,4 +1,4 @@
-"""The results as a Markdown table."""
+"""Formats a comparison's results as a Markdown table."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from peers.results import Results
 from peers.rows import Row
 
 
-def short(value: float) -> str:
+def format_number(value: float) -> str:
     """Three significant figures."""
     if value == math.inf:
         return "∞"
@@ -22,14 +22,22 @@ def table(rows: Sequence[Row], results: Results) -> str:
     lines = ["| Work | Unit | tpo | Against | Ratio | Goal | Pairs | Also |", "|---" * 8 + "|"]
     for row in rows:
         medians = results.medians(row)
-        _, against, *others = (f"{name} {short(value)}" for name, value in medians.items())
+        _, against, *others = (f"{name} {format_number(value)}" for name, value in medians.items())
         ratio, goal = median(results.ratios(row)), ""
         if row.goal is not None:
             is_met = ratio <= row.goal if row.less_is_better else ratio >= row.goal
             goal = (
                 f"{'≤' if row.less_is_better else '≥'} {row.goal}{'' if is_met else ', **missed**'}"
             )
-        ours = short(next(iter(medians.values())))
-        cells = [row.work, row.unit, ours, against, short(ratio), goal, str(results.pairs(row))]
+        ours = format_number(next(iter(medians.values())))
+        cells = [
+            row.work,
+            row.unit,
+            ours,
+            against,
+            format_number(ratio),
+            goal,
+            str(results.pairs(row)),
+        ]
         lines.append(f"| {' | '.join([*cells, ', '.join(others)])} |")
     return "\n".join(lines)

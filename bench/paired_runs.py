@@ -1,31 +1,31 @@
-"""Comparing two publish rates on a noisy machine."""
+"""Compares rates on a noisy machine, by alternating the runs and taking the median ratio."""
 
 from collections.abc import Callable, Sequence
 from statistics import median
 
-from rig import Rig, report
+from harness import Context, report
 
 ROUNDS, PAIRS = 3, 15
 MESSAGES = 5_000_000
 SIZE = 100
 
 
-def publish_rate(rig: Rig, options: Sequence[object] = ()) -> float:
+def publish_rate(ctx: Context, options: Sequence[object] = ()) -> float:
     """One publisher flat out, on a new node."""
-    rig.need_space(rig.scaled(MESSAGES) * (SIZE + 32))
-    with rig.node({"name": "s"}) as node:
-        result = node.bench("s", rig.scaled(MESSAGES), "--size", SIZE, "--subscribers", 0, *options)
+    ctx.need_space(ctx.scaled(MESSAGES) * (SIZE + 32))
+    with ctx.node({"name": "s"}) as node:
+        result = node.bench("s", ctx.scaled(MESSAGES), "--size", SIZE, "--subscribers", 0, *options)
         return float(result["messagesPerSecond"])
 
 
-def compare(rig: Rig, goal: float, **sides: Callable[[], float]) -> None:
+def compare(ctx: Context, goal: float, **sides: Callable[[], float]) -> None:
     """Reports two rates, and the second as a share of the first."""
     rates: dict[str, list[float]] = {label: [] for label in sides}
     for pair in range(PAIRS):
         # Each goes first in turn, so that neither always follows the other's writes.
         for label in sorted(sides, reverse=pair % 2 == 0):
             rates[label].append(sides[label]())
-    report("load", f"{PAIRS} pairs of {rig.scaled(MESSAGES):,} messages of {SIZE} bytes")
+    report("load", f"{PAIRS} pairs of {ctx.scaled(MESSAGES):,} messages of {SIZE} bytes")
     for label, some in rates.items():
         report(label, f"{median(some):,.0f} messages/s ({min(some):,.0f} to {max(some):,.0f})")
     ratio = median(second / first for first, second in zip(*rates.values(), strict=True))
@@ -40,11 +40,11 @@ def compare_rounds(
     def ratio(ours: str, theirs: str) -> float:
         return median(it[ours] / it[theirs] for it in rounds)
 
-    rounds = [take(turn) for turn in range(ROUNDS)]
+    rounds = [take(round_index) for round_index in range(ROUNDS)]
     if any(0.75 < ratio(*pair) / goal < 1.25 for pair in pairs):
-        rounds += [take(turn) for turn in range(ROUNDS, PAIRS)]
+        rounds += [take(round_index) for round_index in range(ROUNDS, PAIRS)]
     for name in sorted(rounds[0]):
         report(name, f"{median(it[name] for it in rounds):,.0f}{unit}")
     for pair in pairs:
-        figure = f"{ratio(*pair):.2f} times, in {len(rounds)} rounds (goal: at least {goal})"
-        report(f"against {pair[1]}", figure)
+        stat = f"{ratio(*pair):.2f} times, in {len(rounds)} rounds (goal: at least {goal})"
+        report(f"against {pair[1]}", stat)

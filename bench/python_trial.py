@@ -1,6 +1,7 @@
-"""One run, as `sides.py SYSTEM ADDRESS MESSAGES [FILE]`. It prints its figures as JSON.
+"""Measures one Python client library for the `python` case, and prints the results as JSON.
 
-Every side publishes the same messages with one call each, until all are synced. It then reads
+The arguments are `SYSTEM ADDRESS MESSAGES [FILE]`.
+Every client publishes the same messages with one call each, until all are synced. It then reads
 them back one at a time, and fails unless it gets just what it sent.
 """
 
@@ -103,5 +104,5 @@ def rates(system: str, address: str, count: int) -> dict[str, float]:
 
 if __name__ == "__main__":
     system, address, count, *file = sys.argv[1:]
-    figures = tables(address, int(count), *file) if file else rates(system, address, int(count))
-    print(json.dumps(figures))
+    stats = tables(address, int(count), *file) if file else rates(system, address, int(count))
+    print(json.dumps(stats))

@@ -1,31 +1,31 @@
-"""Single runs, with a publisher on one server and a subscriber on another, on loopback."""
+"""Single runs of the `routes` case, which publish on one server and subscribe on another."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
+from harness import BenchError, Context, Node
 from peers import servers
-from peers.servers import Figures
-from rig import BenchError, Node, Rig
+from peers.servers import Stats
 
 
 @contextmanager
-def router(rig: Rig, **routes: object) -> Iterator[Node]:
-    with replace(rig, settings={"bus": {"listen": 0, "routes": routes}}).node() as node:
+def router(ctx: Context, **routes: object) -> Iterator[Node]:
+    with replace(ctx, settings={"bus": {"listen": 0, "routes": routes}}).node() as node:
         node.bus_pid()
         yield node
 
 
 @contextmanager
-def proxy(rig: Rig, address: str, delay_millis: int) -> Iterator[str]:
+def proxy(ctx: Context, address: str, delay_millis: int) -> Iterator[str]:
     options = ("--address", address, "--delay-millis", delay_millis)
-    with servers.spawn_load(rig, "proxy", "hold", 0, *options) as process:
-        yield process.wait_to_say(r"listening on (\S+)\n")[1]
+    with servers.spawn_load(ctx, "proxy", "hold", 0, *options) as process:
+        yield process.wait_for_stderr(r"listening on (\S+)\n")[1]
 
 
-def across(rig: Rig, server: str, near: str, far: str, messages: int, lead: int) -> Figures:
+def across(ctx: Context, server: str, near: str, far: str, messages: int, lead: int) -> Stats:
     options = ("--address", near, "--far-address", far, "--subscribers", 1, "--lead", lead)
-    return servers.load(rig, server, "publish", rig.scaled(messages), *options)
+    return servers.load(ctx, server, "publish", ctx.scaled(messages), *options)
 
 
 @dataclass(frozen=True)
@@ -34,19 +34,19 @@ class Route:
     lead: int
     delay_millis: int = 0
 
-    def __call__(self, rig: Rig) -> Figures:
+    def __call__(self, ctx: Context) -> Stats:
         with ExitStack() as stack:
-            far = stack.enter_context(router(rig, listen=0))
+            far = stack.enter_context(router(ctx, listen=0))
             address = far.route_endpoint()
             if self.delay_millis:
-                address = stack.enter_context(proxy(rig, address, self.delay_millis))
+                address = stack.enter_context(proxy(ctx, address, self.delay_millis))
             neighbour = {"address": address, "export": ">"}
-            near = stack.enter_context(router(rig, neighbours=[neighbour]))
-            figures = across(rig, "bus", near.address, far.address, self.messages, self.lead)
+            near = stack.enter_context(router(ctx, neighbours=[neighbour]))
+            stats = across(ctx, "bus", near.address, far.address, self.messages, self.lead)
             links = near.json("status", "--json")["bus"]["links"]
             if any(link["connections"] > 1 for link in links):
                 raise BenchError(f"the link broke during the run: {links}")
-            return figures
+            return stats
 
 
 @dataclass(frozen=True)
@@ -56,15 +56,15 @@ class NatsRoute:
     # Whether the route has a pool of connections, as it does by default, or just one.
     is_pooled: bool
 
-    def __call__(self, rig: Rig) -> Figures:
+    def __call__(self, ctx: Context) -> Stats:
         shared = {"name": "bench", "compression": "off", "pool_size": 3 if self.is_pooled else -1}
         address = f"127.0.0.1:{servers.free_port()}"
         caller = {"listen": "127.0.0.1:-1", "routes": [f"nats://{address}"]}
         with (
-            servers.nats(rig, "nats", cluster=shared | {"listen": address}) as far,
-            servers.nats(rig, "nats", cluster=shared | caller) as near,
+            servers.nats(ctx, "nats", cluster=shared | {"listen": address}) as far,
+            servers.nats(ctx, "nats", cluster=shared | caller) as near,
         ):
-            return across(rig, "nats", near.address, far.address, self.messages, self.lead)
+            return across(ctx, "nats", near.address, far.address, self.messages, self.lead)
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,6 @@ class BareProxy:
     lead: int
     delay_millis: int
 
-    def __call__(self, rig: Rig) -> Figures:
+    def __call__(self, ctx: Context) -> Stats:
         options = ("--subscribers", 1, "--lead", self.lead, "--delay-millis", self.delay_millis)
-        return servers.load(rig, "relay", "publish", rig.scaled(self.messages), *options)
+        return servers.load(ctx, "relay", "publish", ctx.scaled(self.messages), *options)

@@ -1,4 +1,4 @@
-"""What every case needs: a node, commands against it, and a way to print figures."""
+"""The harness that every benchmark case uses to start nodes, run commands and print results."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from typing import IO, Any, TypeVar
 MIB = 1 << 20
 
 # Only a broken run waits this long for anything.
-PATIENCE_SECONDS = 600
+TIMEOUT_SECONDS = 600
 
 # A worker that has served this long is not in a crash loop, so it is restarted at once.
 SERVING_SECONDS = 2.1
@@ -29,13 +29,13 @@ class BenchError(Exception):
     """A run cannot go on, or its result would mean nothing."""
 
 
-def report(label: str, figure: str) -> None:
-    print(f"  {label:28}{figure}", flush=True)
+def report(label: str, stat: str) -> None:
+    print(f"  {label:28}{stat}", flush=True)
 
 
 def wait_for(what: str, probe: Callable[[], T | None]) -> T:
     """Polls until `probe` gives something true."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while time.monotonic() < deadline:
         if value := probe():
             return value
@@ -43,7 +43,7 @@ def wait_for(what: str, probe: Callable[[], T | None]) -> T:
     raise BenchError(f"gave up waiting for {what}")
 
 
-def figure(pid: int, file: str, name: str) -> int:
+def proc_number(pid: int, file: str, name: str) -> int:
     """A number from one of a process's files in /proc."""
     found = re.search(rf"^{name}:\s*(\d+)", Path(f"/proc/{pid}/{file}").read_text(), re.MULTILINE)
     if not found:
@@ -52,7 +52,7 @@ def figure(pid: int, file: str, name: str) -> int:
 
 
 def peak_bytes(pid: int) -> int:
-    return figure(pid, "status", "VmHWM") * 1024
+    return proc_number(pid, "status", "VmHWM") * 1024
 
 
 def disk_bytes(directory: Path) -> int:
@@ -72,7 +72,7 @@ class Process:
     stdout: IO[bytes]
     stderr: Path
 
-    def wait_to_say(self, pattern: str) -> re.Match[str]:
+    def wait_for_stderr(self, pattern: str) -> re.Match[str]:
         def probe() -> re.Match[str] | None:
             has_ended = self.child.poll() is not None
             found = re.search(pattern, self.stderr.read_text(errors="replace"))
@@ -90,12 +90,12 @@ class Process:
         return output
 
     def failure(self) -> BenchError:
-        said = self.stderr.read_text(errors="replace")
-        return BenchError(f"{self.child.args!r} ended with {self.child.returncode}:\n{said}")
+        output = self.stderr.read_text(errors="replace")
+        return BenchError(f"{self.child.args!r} ended with {self.child.returncode}:\n{output}")
 
 
 @dataclass(frozen=True)
-class Rig:
+class Context:
     """The binary under test, and a directory that is deleted after the case."""
 
     tpo: Path
@@ -107,7 +107,7 @@ class Rig:
     # Top-level keys of every node's file, and options of every client.
     settings: Mapping[str, object] = field(default_factory=dict)
     client_options: Sequence[object] = ()
-    # What goes before every command, to run it on another host.
+    # The words that go before every command, to run it on another host.
     prefix: Sequence[object] = ()
 
     def scaled(self, count: int) -> int:
@@ -158,8 +158,8 @@ class Rig:
     @contextmanager
     def supervisor(self, *streams: dict[str, object]) -> Iterator[tuple[Process, float]]:
         """Runs `tpo start` until the block ends, and then deletes its logs. Gives when it began."""
-        with tempfile.TemporaryDirectory(dir=self.directory) as home:
-            config = Path(home) / "ems.yaml"
+        with tempfile.TemporaryDirectory(dir=self.directory) as scratch:
+            config = Path(scratch) / "ems.yaml"
             listeners = {"discovery": {"listen": 0}, "http": {"listen": 0}}
             config.write_text(json.dumps({**listeners, **self.settings, "streams": streams}))
             began = time.monotonic()
@@ -170,7 +170,7 @@ class Rig:
     def node(self, *streams: dict[str, object]) -> Iterator["Node"]:
         """As `supervisor`, but waits until every stream runs or stands by."""
         with self.supervisor(*streams) as (supervisor, _):
-            listening = supervisor.wait_to_say(r"discovery is listening.*?(127\.0\.0\.1:\d+)\D")
+            listening = supervisor.wait_for_stderr(r"discovery is listening.*?(127\.0\.0\.1:\d+)\D")
             node = Node(self, listening[1])
             for stream in streams:
                 node.wait_until_up(str(stream["name"]))
@@ -179,25 +179,29 @@ class Rig:
 
 @dataclass(frozen=True)
 class Node:
-    rig: Rig
+    ctx: Context
     address: str
 
     @contextmanager
     def spawn(self, *arguments: object) -> Iterator[Process]:
-        with self.rig.spawn(
-            *arguments, "--discovery", self.address, *self.rig.client_options
+        with self.ctx.spawn(
+            *arguments, "--discovery", self.address, *self.ctx.client_options
         ) as process:
             yield process
 
-    def json(self, *arguments: object) -> Any:
+    def run(self, *arguments: object) -> bytes:
+        """Runs a command that must succeed, and returns its output."""
         with self.spawn(*arguments) as process:
-            return json.loads(process.finish())
+            return process.finish()
+
+    def json(self, *arguments: object) -> Any:
+        return json.loads(self.run(*arguments))
 
     def status(self, stream: str) -> Any:
         return self.json("status", stream, "--json")["streams"][0]
 
     def state(self, stream: str) -> str:
-        """This holds for a degraded stream too, for which the command fails."""
+        """Unlike `status`, this works for a degraded stream, for which the command fails."""
         with self.spawn("status", stream, "--json") as status:
             return str(json.load(status.stdout)["streams"][0]["state"])
 

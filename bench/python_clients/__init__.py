@@ -1,1 +1,0 @@
-"""Python's clients of tpo and its peers."""

@@ -1,1 +1,0 @@
-"""A route between two daemons against one between two core NATS servers."""
