@@ -1,33 +1,44 @@
-//! One request after another, each answered with its own payload by another thread.
+//! Measures round trips. One thread makes one request after another, and another thread answers
+//! each with the request's own payload.
 
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
+use tp_bench::{Checker, Latencies, Plan, Scratch, block_on, both_ends, micros};
 
-use crate::Args;
-use crate::messages::{Checker, Messages, Scratch};
-use crate::runs::{Latencies, block_on, both_ends, micros};
-use crate::systems::{Caller, Exchange};
+/// A driver for a server that carries requests and their replies.
+pub trait RequestDriver: Sync {
+    type Requester: Requester;
 
-pub fn run(exchange: &impl Exchange, args: &Args) -> Result<Value> {
-    let messages = Messages::new(args);
-    let mut checker = Checker::new(&messages, args.messages, 1, 0..1);
+    async fn requester(&self) -> Result<Self::Requester>;
+
+    /// Subscribes, calls `ready`, and answers each request that `checker` expects.
+    async fn echo(&self, checker: &mut Checker<'_>, ready: impl FnOnce()) -> Result<()>;
+}
+
+pub trait Requester {
+    /// Makes a request, and returns whether the reply has the same payload.
+    async fn call(&mut self, topic: &str, payload: &[u8]) -> Result<bool>;
+}
+
+pub fn run(driver: &impl RequestDriver, plan: &Plan) -> Result<Value> {
+    let mut checker = Checker::new(plan, 1, 0..1)?;
     let ((), round_trips) = both_ends(
-        args,
-        |ready| block_on(exchange.echo(&mut checker, ready)),
-        || block_on(call_all(exchange, &messages, args.messages)),
+        plan,
+        |ready| block_on(plan, driver.echo(&mut checker, ready)),
+        || block_on(plan, call_all(driver, plan)),
     )?;
     Ok(json!({"p50": micros(&round_trips, 0.5), "p99": micros(&round_trips, 0.99)}))
 }
 
-async fn call_all(exchange: &impl Exchange, messages: &Messages, count: u32) -> Result<Latencies> {
-    let (mut caller, mut scratch) = (exchange.caller().await?, Scratch::default());
+async fn call_all(driver: &impl RequestDriver, plan: &Plan) -> Result<Latencies> {
+    let (mut requester, mut scratch) = (driver.requester().await?, Scratch::default());
     let mut round_trips = Latencies::new(3)?;
-    for number in 0..count {
-        let (_, payload) = messages.payload(number, &mut scratch)?;
+    for number in 0..plan.load.messages {
+        let (_, payload) = plan.payload(number, &mut scratch)?;
         let began = Instant::now();
-        let is_same = caller.call(messages.topic(number), payload).await?;
+        let is_same = requester.call(plan.topic(number), payload).await?;
         round_trips.record(began.elapsed().as_nanos() as u64)?;
         ensure!(is_same, "request {number} got another's reply");
     }

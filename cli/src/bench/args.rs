@@ -1,8 +1,15 @@
-//! The options that say what load to apply.
+//! The command-line options that `tpo bench` and `tpo bus bench` share, which say what load to
+//! apply.
+
+use std::time::Duration;
 
 use clap::value_parser;
+use tp_bench::{Format, Load};
 
 use crate::args::parse_size;
+
+/// A run fails if it makes no progress for this long.
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 const DEFAULT_MESSAGES: u64 = 1_000_000;
 const DEFAULT_PACED_SECONDS: u64 = 10;
@@ -45,9 +52,22 @@ pub struct LoadArgs {
 }
 
 impl LoadArgs {
-    pub fn messages(&self) -> u64 {
+    pub fn load(&self) -> Load {
         let paced = self.rate.map_or(u64::MAX, |rate| rate.saturating_mul(DEFAULT_PACED_SECONDS));
-        self.messages.unwrap_or(paced.min(DEFAULT_MESSAGES))
+        let run = fastrand::u32(..);
+        Load {
+            messages: self.messages.unwrap_or(paced.min(DEFAULT_MESSAGES)),
+            format: Format::Headers,
+            size: self.size,
+            topics: self.topics,
+            publishers: self.publishers.into(),
+            origins: (0..self.publishers).map(|it| format!("bench-{run:08x}-{it}")).collect(),
+            subscribers: self.subscribers.into(),
+            rate: self.rate,
+            stall_timeout: STALL_TIMEOUT,
+            stall_advice: "look at `tpo status`",
+            ..Load::default()
+        }
     }
 
     /// What each publisher may buffer.

@@ -1,20 +1,20 @@
-//! `tpo bench`: measures a stream through the public client API, one `publish` call a message.
-//! `tpo bus bench` shares its parts.
+//! `tpo bench`: measures a stream through the public client API, with one `publish` call a message.
+//! This opens the connections and guards other data, and the `tp-bench` crate generates the load.
 
 pub mod args;
-pub mod load;
-pub mod plan;
 pub mod report;
 
 use std::process::ExitCode;
+use std::time::Instant;
 
 use anyhow::{bail, ensure};
-use tp_client::{Client, ErrorKind, Event, Header, Publisher, Start, Subscriber};
+use futures_util::future::try_join_all;
+use tokio::task::block_in_place;
+use tp_bench::{BENCH_PREFIX, Plan, measure_stream};
+use tp_client::{Client, ErrorKind, Event, Publisher, Start};
 
-use self::args::LoadArgs;
-use self::load::{Checker, PATIENCE, Receiver, Run, Sender, patiently};
-use self::plan::TOPIC_PREFIX;
-use self::report::{Fate, Report};
+use self::args::{LoadArgs, STALL_TIMEOUT};
+use self::report::{AckKind, Report};
 use crate::args::StreamArgs;
 use crate::failure::Usage;
 
@@ -54,7 +54,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 async fn clear_group(client: &Client, stream: &str, group: &str) -> anyhow::Result<()> {
-    match client.admin(stream).timeout(PATIENCE).reset_group(group, None).await {
+    match client.admin(stream).timeout(STALL_TIMEOUT).reset_group(group, None).await {
         Err(error) if error.kind() != ErrorKind::NotFound => {
             bail!("{error}; clear the run's watermarks with `tpo dedup reset {stream} {group}`")
         }
@@ -63,15 +63,15 @@ async fn clear_group(client: &Client, stream: &str, group: &str) -> anyhow::Resu
 }
 
 async fn measure(args: &Args, client: &Client, group: Option<&str>) -> anyhow::Result<Report> {
-    let (stream, origins) = (&args.stream.name, plan::origins(args.load.publishers));
+    let (stream, load) = (&args.stream.name, args.load.load());
     let mut publishers = Vec::new();
-    for origin in &origins {
+    for origin in &load.origins {
         let buffer_bytes = args.load.buffer_bytes();
         let mut builder = client.publisher(stream).origin(origin).buffer_bytes(buffer_bytes);
         if let Some(group) = group {
             builder = builder.dedup(group);
         }
-        publishers.push(builder.timeout(PATIENCE).connect().await?);
+        publishers.push(builder.timeout(STALL_TIMEOUT).connect().await?);
     }
     let limit = publishers.iter().map(|it| it.max_message_size()).min().unwrap_or(0);
     let advice = "lower --size, or raise maxMessageSize in ems.yaml";
@@ -81,26 +81,33 @@ async fn measure(args: &Args, client: &Client, group: Option<&str>) -> anyhow::R
     );
     let mut subscribers = Vec::new();
     for _ in 0..args.load.subscribers {
-        subscribers.push(client.subscriber(stream).timeout(PATIENCE).connect().await?);
+        subscribers.push(client.subscriber(stream).timeout(STALL_TIMEOUT).connect().await?);
     }
 
-    let fate =
-        if publishers.iter().all(Publisher::acknowledges) { Fate::Synced } else { Fate::Sent };
-    let run = Run::start(&args.load, origins);
-    let latencies = run.drive(publishers, subscribers).await?;
-    Ok(Report::new(&args.load, fate, run.clock.elapsed(), &latencies))
+    let ack = if publishers.iter().all(Publisher::acknowledges) {
+        AckKind::Synced
+    } else {
+        AckKind::Sent
+    };
+    let plan = Plan::new(load);
+    let mut outcome = block_in_place(|| measure_stream(&plan, &publishers, subscribers))?;
+    // On a stream that does not acknowledge, only closing shows that the worker has everything.
+    let closing = Instant::now();
+    try_join_all(publishers.iter().map(Publisher::close)).await?;
+    outcome.seconds += closing.elapsed().as_secs_f64();
+    Ok(Report::new(&plan.load, ack, &outcome))
 }
 
 /// Looks only at the two ends, so that a large log costs no more than a small one. Other data that
 /// came before a benchmark or after it is at one of them, unless a run was forced in between.
 async fn refuse_other_data(client: &Client, stream: &str) -> anyhow::Result<()> {
-    let builder = client.subscriber(stream).until_end(true).timeout(PATIENCE);
+    let builder = client.subscriber(stream).until_end(true).timeout(STALL_TIMEOUT);
     let end = builder.clone().connect().await?.bookmark().next();
     for start in [Start::Earliest, Start::Position(end.minus(INSPECTED_MESSAGES))] {
         let mut subscriber = builder.clone().start(start).connect().await?;
         for _ in 0..=INSPECTED_MESSAGES {
             match subscriber.next().await? {
-                Some(Event::Message(message)) if !message.topic().starts_with(TOPIC_PREFIX) => {
+                Some(Event::Message(message)) if !message.topic().starts_with(BENCH_PREFIX) => {
                     bail!(
                         "stream {stream:?} holds other data ({} at position {}), and a benchmark's \
                          messages would stay among it; use a stream of its own, or add --force",
@@ -114,47 +121,4 @@ async fn refuse_other_data(client: &Client, stream: &str) -> anyhow::Result<()> 
         }
     }
     Ok(())
-}
-
-impl Sender for Publisher {
-    async fn send(
-        &self,
-        _: u64,
-        topic: &str,
-        payload: &[u8],
-        header: Header<'_>,
-    ) -> anyhow::Result<()> {
-        Ok(self.publish_with(topic, payload, header).await?)
-    }
-
-    async fn confirm(&self, id: u64) -> anyhow::Result<()> {
-        self.flush_to(id).await?;
-        Ok(())
-    }
-
-    async fn finish(&self) -> anyhow::Result<()> {
-        self.close().await?;
-        Ok(())
-    }
-}
-
-impl Receiver for Subscriber {
-    async fn receive(&mut self, checker: &mut Checker) -> anyhow::Result<()> {
-        while !checker.is_done() {
-            let event = match self.try_next()? {
-                None => patiently("no message arrived", self.next()).await??,
-                event => event,
-            };
-            match event {
-                Some(Event::Message(it)) => {
-                    checker.check(it.origin(), it.id(), it.time(), it.topic(), it.payload())?;
-                }
-                Some(Event::Gap(gap)) => bail!("a subscriber missed messages: {gap}"),
-                Some(Event::Reset(reset)) => bail!("the log changed during the run: {reset}"),
-                Some(_) => {}
-                None => bail!("a subscription ended early"),
-            }
-        }
-        Ok(())
-    }
 }

@@ -1,21 +1,18 @@
-//! The figures of a run.
+//! Prints the throughput and latency of a `tpo bench` or `tpo bus bench` run, as text or as JSON.
 
 use std::io::{self, Write};
-use std::time::Duration;
 
 use serde::Serialize;
+use tp_bench::{Load, Outcome, micros};
 
-use super::args::LoadArgs;
-use super::load::Latencies;
-
-/// What a publisher knows of its messages at the end.
+/// What the server has confirmed about the messages by the end of a run.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
+pub enum AckKind {
     Synced,
-    /// To a stream that does not acknowledge.
+    /// Nothing, since the stream does not acknowledge.
     Sent,
-    /// By the bus daemon.
-    Taken,
+    /// The bus daemon has them.
+    Accepted,
 }
 
 #[derive(Serialize)]
@@ -24,16 +21,16 @@ pub struct Report {
     messages: u64,
     size: usize,
     topics: u32,
-    publishers: u16,
-    subscribers: u16,
+    publishers: u32,
+    subscribers: u32,
     rate: Option<u64>,
     #[serde(skip)]
-    fate: Fate,
+    ack: AckKind,
     acknowledged: bool,
     seconds: f64,
     messages_per_second: f64,
     payload_bytes_per_second: f64,
-    /// What the latency runs to.
+    /// The event at which the latency ends.
     latency_to: &'static str,
     latency_micros: Percentiles,
 }
@@ -47,25 +44,25 @@ struct Percentiles {
 }
 
 impl Report {
-    pub fn new(args: &LoadArgs, fate: Fate, took: Duration, latencies: &Latencies) -> Self {
-        let messages_per_second = args.messages() as f64 / took.as_secs_f64();
-        let [p50, p99, p999, max] = [0.5, 0.99, 0.999, 1.0]
-            .map(|quantile| latencies.value_at_quantile(quantile) as f64 / 1e3);
+    pub fn new(load: &Load, ack: AckKind, outcome: &Outcome) -> Self {
+        let messages_per_second = load.messages as f64 / outcome.seconds;
+        let [p50, p99, p999, max] =
+            [0.5, 0.99, 0.999, 1.0].map(|quantile| micros(&outcome.latencies, quantile));
         Self {
-            messages: args.messages(),
-            size: args.size,
-            topics: args.topics,
-            publishers: args.publishers,
-            subscribers: args.subscribers,
-            rate: args.rate,
-            fate,
-            acknowledged: fate != Fate::Sent,
-            seconds: took.as_secs_f64(),
+            messages: load.messages,
+            size: load.size,
+            topics: load.topics,
+            publishers: load.publishers,
+            subscribers: load.subscribers,
+            rate: load.rate,
+            ack,
+            acknowledged: ack != AckKind::Sent,
+            seconds: outcome.seconds,
             messages_per_second,
-            payload_bytes_per_second: messages_per_second * args.size as f64,
-            latency_to: match (args.subscribers, fate) {
-                (0, Fate::Synced | Fate::Taken) => "acknowledgement",
-                (0, Fate::Sent) => "socket",
+            payload_bytes_per_second: messages_per_second * load.size as f64,
+            latency_to: match (load.subscribers, ack) {
+                (0, AckKind::Synced | AckKind::Accepted) => "acknowledgement",
+                (0, AckKind::Sent) => "socket",
                 _ => "delivery",
             },
             latency_micros: Percentiles { p50, p99, p999, max },
@@ -82,12 +79,12 @@ impl Report {
 
     fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
         let Self { messages, size, topics, publishers, subscribers, seconds, .. } = self;
-        let fate = match self.fate {
-            Fate::Synced => "synced",
-            Fate::Sent => "not acknowledged",
-            Fate::Taken => "on the bus",
+        let ack = match self.ack {
+            AckKind::Synced => "synced",
+            AckKind::Sent => "not acknowledged",
+            AckKind::Accepted => "on the bus",
         };
-        writeln!(out, "messages  {messages} of {size} bytes, {fate}, in {seconds:.3} s")?;
+        writeln!(out, "messages  {messages} of {size} bytes, {ack}, in {seconds:.3} s")?;
         writeln!(
             out,
             "load      publishers {publishers}, subscribers {subscribers}, topics {topics}"

@@ -1,4 +1,5 @@
-//! A JetStream stream with three replicas, published to through `async-nats`, one entry a message.
+//! The load generator's driver for a JetStream stream with three replicas. It publishes through
+//! `async-nats`, with one stream entry for each message.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -6,12 +7,12 @@ use std::time::Duration;
 use anyhow::Result;
 use async_nats::jetstream::context::PublishAckFuture;
 use async_nats::jetstream::{self, Context, stream};
+use tp_bench::{Driver, Sender};
 use tp_client::Encoding;
 
 use super::bus::SUBJECTS;
 use super::nats::{Connection, Nats};
-use super::{Sender, System};
-use crate::Args;
+use crate::args::Args;
 
 pub struct Cluster<'a>(pub &'a Args);
 
@@ -29,7 +30,7 @@ impl Cluster<'_> {
     }
 }
 
-impl System for Cluster<'_> {
+impl Driver for Cluster<'_> {
     type Sender = Publisher;
     type Receiver = Connection;
 
@@ -68,11 +69,11 @@ impl Sender for Publisher {
         Ok(())
     }
 
-    async fn hurry(&mut self) -> Result<()> {
+    async fn send_buffered(&mut self) -> Result<()> {
         Ok(self.context.client().flush().await?)
     }
 
-    async fn settle(&mut self) -> Result<()> {
+    async fn wait_for_acks(&mut self) -> Result<()> {
         self.wait_until(0).await
     }
 }

@@ -1,5 +1,5 @@
-//! The few calls of libzmq that are needed. It is loaded at run time, so that nothing but a
-//! benchmark needs it to be installed.
+//! Bindings to the few libzmq functions that the epgm driver needs. The library is loaded at run
+//! time, so only that benchmark needs it to be installed.
 
 #![expect(unsafe_code, reason = "libzmq is a C library")]
 

@@ -1,15 +1,14 @@
-//! Core NATS, and a JetStream stream with file storage.
+//! The load generator's driver for core NATS, and for a JetStream stream with file storage.
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
+use tp_bench::{Checker, Driver, Receiver, Sender};
 use tp_client::Encoding;
 
-use super::line::{Line, number};
-use super::{Caller, Exchange, Receiver, Sender, System};
-use crate::messages::Checker;
-use crate::{Args, Server};
-
 use super::bus::SUBJECTS;
+use super::socket::{BufferedSocket, number};
+use crate::args::{Args, Server};
+use crate::requests::{RequestDriver, Requester};
 
 /// The most messages that the server takes in an atomic batch.
 const BATCH_MESSAGES: u32 = 1000;
@@ -17,7 +16,7 @@ const BATCH_MESSAGES: u32 = 1000;
 pub struct Nats<'a>(pub &'a Args);
 
 pub struct Connection {
-    line: Line,
+    socket: BufferedSocket,
     inbox: String,
     pings: u32,
 }
@@ -30,7 +29,7 @@ pub struct Publisher {
     sent: u32,
 }
 
-impl System for Nats<'_> {
+impl Driver for Nats<'_> {
     type Sender = Publisher;
     type Receiver = Connection;
 
@@ -44,7 +43,7 @@ impl System for Nats<'_> {
             ensure!(is_even, "in batches, each publisher must send as many messages");
             stream["allow_atomic"] = true.into();
         }
-        Connection::open(&self.0.address).await?.ask("STREAM.CREATE.s", &stream).await
+        Connection::open(&self.0.address).await?.request_api("STREAM.CREATE.s", &stream).await
     }
 
     async fn sender(&self) -> Result<Publisher> {
@@ -56,7 +55,7 @@ impl System for Nats<'_> {
         let mut connection = Connection::open(self.0.subscribers_address()).await?;
         let filter = topic.unwrap_or(SUBJECTS);
         if self.0.server == Server::Nats {
-            connection.line.put(format!("SUB {filter} 2\r\n"));
+            connection.socket.put(format!("SUB {filter} 2\r\n"));
             return connection.ping().await.map(|()| connection);
         }
         // A push consumer that acknowledges nothing leaves the server the least to do.
@@ -65,39 +64,42 @@ impl System for Nats<'_> {
             "mem_storage": true, "inactive_threshold": 60_000_000_000_u64,
         });
         let consumer = json!({"stream_name": "s", "config": config});
-        Connection::open(&self.0.address).await?.ask("CONSUMER.CREATE.s", &consumer).await?;
+        Connection::open(&self.0.address)
+            .await?
+            .request_api("CONSUMER.CREATE.s", &consumer)
+            .await?;
         Ok(connection)
     }
 }
 
 impl Connection {
     async fn open(address: &str) -> Result<Self> {
-        let (mut line, inbox) = (Line::connect(address).await?, fastrand::u32(..));
-        line.put("CONNECT {\"verbose\":false,\"headers\":true}\r\n");
-        line.put(format!("SUB I{inbox:x} 1\r\n"));
-        let mut connection = Self { line, inbox: format!("I{inbox:x}"), pings: 0 };
+        let (mut socket, inbox) = (BufferedSocket::connect(address).await?, fastrand::u32(..));
+        socket.put("CONNECT {\"verbose\":false,\"headers\":true}\r\n");
+        socket.put(format!("SUB I{inbox:x} 1\r\n"));
+        let mut connection = Self { socket, inbox: format!("I{inbox:x}"), pings: 0 };
         connection.ping().await.map(|()| connection)
     }
 
     /// Waits until the server has dealt with all that was sent.
     async fn ping(&mut self) -> Result<()> {
-        self.line.put("PING\r\n");
+        self.socket.put("PING\r\n");
         self.pings += 1;
         while self.pings > 0 {
-            self.receive(|_, _| bail!("a message came too early")).await?;
+            self.read(|_, _, _| bail!("a message came too early")).await?;
         }
         Ok(())
     }
 
-    async fn ask(&mut self, api: &str, request: &Value) -> Result<()> {
+    async fn request_api(&mut self, api: &str, request: &Value) -> Result<()> {
         let (request, mut is_answered) = (request.to_string(), false);
-        self.line.put(format!(
+        self.socket.put(format!(
             "PUB $JS.API.{api} {} {}\r\n{request}\r\n",
             self.inbox,
             request.len()
         ));
         while !is_answered {
-            self.receive(|_, answer| check_answer(answer).map(|()| is_answered = true)).await?;
+            self.read(|_, _, answer| check_answer(answer).map(|()| is_answered = true)).await?;
         }
         Ok(())
     }
@@ -109,10 +111,10 @@ fn check_answer(answer: &[u8]) -> Result<()> {
     Ok(())
 }
 
-impl Exchange for Nats<'_> {
-    type Caller = Connection;
+impl RequestDriver for Nats<'_> {
+    type Requester = Connection;
 
-    async fn caller(&self) -> Result<Connection> {
+    async fn requester(&self) -> Result<Connection> {
         Connection::open(&self.0.address).await
     }
 
@@ -129,44 +131,44 @@ impl Exchange for Nats<'_> {
                 }
                 Ok(())
             };
-            connection.receive_with_heads(take).await?;
-            connection.line.put(&replies);
+            connection.read(take).await?;
+            connection.socket.put(&replies);
             replies.clear();
         }
         connection.ping().await
     }
 }
 
-impl Caller for Connection {
+impl Requester for Connection {
     async fn call(&mut self, topic: &str, payload: &[u8]) -> Result<bool> {
-        self.line.put("PUB ").put(topic).put(" ").put(&self.inbox).put(" ");
-        self.line.put_number(payload.len()).put("\r\n").put(payload).put("\r\n");
+        self.socket.put("PUB ").put(topic).put(" ").put(&self.inbox).put(" ");
+        self.socket.put_number(payload.len()).put("\r\n").put(payload).put("\r\n");
         let mut is_same = None;
         while is_same.is_none() {
-            let take = |_: &[u8], reply: &[u8]| {
+            let take = |_: &[u8], _: &[u8], reply: &[u8]| {
                 ensure!(is_same.replace(reply == payload).is_none(), "two replies came");
                 Ok(())
             };
-            self.receive(take).await?;
+            self.read(take).await?;
         }
         Ok(is_same == Some(true))
     }
 }
 
 impl Receiver for Connection {
-    async fn receive(&mut self, mut take: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
-        self.receive_with_heads(|_, subject, payload| take(subject, payload)).await
+    async fn receive(&mut self, checker: &mut Checker<'_>) -> Result<()> {
+        self.read(|_, subject, payload| checker.check(subject, payload)).await
     }
 }
 
 impl Connection {
-    /// As `receive`, with each message's first line before its subject and payload.
-    async fn receive_with_heads(
+    /// Waits for input, and passes each message's first line, subject and payload to `take`.
+    async fn read(
         &mut self,
         mut take: impl FnMut(&[u8], &[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
-        self.line.fill().await?;
-        while let Some((head, body)) = self.line.parse(|input| {
+        self.socket.fill().await?;
+        while let Some((head, body)) = self.socket.parse(|input| {
             let head = input.line()?;
             if !head.starts_with(b"MSG ") && !head.starts_with(b"HMSG ") {
                 return Some((head, &[][..]));
@@ -180,7 +182,7 @@ impl Connection {
                     let headers = number(words.nth_back(1).unwrap_or_default());
                     take(head, subject, body.get(headers..).unwrap_or_default())?;
                 }
-                (b"PING", _) => _ = self.line.put("PONG\r\n"),
+                (b"PING", _) => _ = self.socket.put("PONG\r\n"),
                 (b"PONG", _) => self.pings -= 1,
                 (b"INFO", _) => {}
                 _ => bail!("NATS said {}", head.escape_ascii()),
@@ -191,10 +193,12 @@ impl Connection {
 }
 
 impl Publisher {
-    async fn wait_for(&mut self, most_in_flight: u32) -> Result<()> {
-        while self.in_flight > most_in_flight {
-            let take = |_: &[u8], answer: &[u8]| check_answer(answer).map(|()| self.in_flight -= 1);
-            self.connection.receive(take).await?;
+    async fn wait_for(&mut self, max_in_flight: u32) -> Result<()> {
+        while self.in_flight > max_in_flight {
+            let take = |_: &[u8], _: &[u8], answer: &[u8]| {
+                check_answer(answer).map(|()| self.in_flight -= 1)
+            };
+            self.connection.read(take).await?;
         }
         Ok(())
     }
@@ -222,26 +226,26 @@ impl Sender for Publisher {
             false => (String::new(), self.args.server == Server::Jetstream, self.args.window),
         };
         self.wait_for(window - 1).await?;
-        let Connection { line, inbox, .. } = &mut self.connection;
-        line.put(if headers.is_empty() { "PUB " } else { "HPUB " }).put(topic).put(" ");
+        let Connection { socket, inbox, .. } = &mut self.connection;
+        socket.put(if headers.is_empty() { "PUB " } else { "HPUB " }).put(topic).put(" ");
         if is_answered {
-            line.put(inbox).put(" ");
+            socket.put(inbox).put(" ");
             self.in_flight += 1;
         }
         if !headers.is_empty() {
-            line.put_number(headers.len()).put(" ");
+            socket.put_number(headers.len()).put(" ");
         }
-        line.put_number(headers.len() + payload.len()).put("\r\n");
-        line.put(headers).put(payload).put("\r\n");
+        socket.put_number(headers.len() + payload.len()).put("\r\n");
+        socket.put(headers).put(payload).put("\r\n");
         self.sent += 1;
-        line.flush_if_full().await
+        socket.flush_if_full().await
     }
 
-    async fn hurry(&mut self) -> Result<()> {
-        self.connection.line.flush().await
+    async fn send_buffered(&mut self) -> Result<()> {
+        self.connection.socket.flush().await
     }
 
-    async fn settle(&mut self) -> Result<()> {
+    async fn wait_for_acks(&mut self) -> Result<()> {
         match self.args.server {
             Server::Nats => self.connection.ping().await,
             _ => self.wait_for(0).await,

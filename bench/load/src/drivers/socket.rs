@@ -1,4 +1,5 @@
-//! A buffered connection for protocols made of lines and counted strings.
+//! A buffered TCP connection and a parser, for text protocols made of lines and length-prefixed
+//! strings.
 
 use anyhow::{Context, Result, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -9,14 +10,14 @@ const READ_BYTES: usize = 256 << 10;
 /// How much is gathered before it is written.
 const WRITE_BYTES: usize = 64 << 10;
 
-pub struct Line {
+pub struct BufferedSocket {
     socket: TcpStream,
     output: Vec<u8>,
     input: Vec<u8>,
     taken: usize,
 }
 
-impl Line {
+impl BufferedSocket {
     pub async fn connect(address: &str) -> Result<Self> {
         let socket = TcpStream::connect(address).await.context(format!("reaching {address}"))?;
         socket.set_nodelay(true)?;

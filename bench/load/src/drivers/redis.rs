@@ -1,24 +1,25 @@
-//! A Redis stream. An entry has one field, whose name is the topic.
+//! The load generator's driver for a Redis stream. Each entry has one field, whose name is the
+//! topic.
 
 use std::mem;
 
 use anyhow::{Result, bail, ensure};
+use tp_bench::{Checker, Driver, Receiver, Sender};
 use tp_client::Encoding;
 
-use super::line::{Input, Line, number};
-use super::{Receiver, Sender, System};
-use crate::{Args, Work};
+use super::socket::{BufferedSocket, Input, number};
+use crate::args::{Args, Work};
 
 pub struct Redis<'a>(pub &'a Args);
 
-pub struct Adder {
-    line: Line,
+pub struct Writer {
+    socket: BufferedSocket,
     window: u32,
     in_flight: u32,
 }
 
 pub struct Reader {
-    line: Line,
+    socket: BufferedSocket,
     is_live: bool,
     /// How many entries one read asks for.
     count: String,
@@ -38,8 +39,8 @@ struct Acks {
     in_flight: usize,
 }
 
-impl System for Redis<'_> {
-    type Sender = Adder;
+impl Driver for Redis<'_> {
+    type Sender = Writer;
     type Receiver = Reader;
 
     async fn prepare(&self) -> Result<()> {
@@ -47,41 +48,42 @@ impl System for Redis<'_> {
             return Ok(());
         }
         ensure!(self.0.subscribers == 1, "--group takes one subscriber, which must get everything");
-        let mut line = Line::connect(&self.0.address).await?;
-        put_command(&mut line, &[b"XGROUP", b"CREATE", b"s", b"g", b"$", b"MKSTREAM"]);
-        expect(&mut line, "+OK").await
+        let mut socket = BufferedSocket::connect(&self.0.address).await?;
+        put_command(&mut socket, &[b"XGROUP", b"CREATE", b"s", b"g", b"$", b"MKSTREAM"]);
+        expect(&mut socket, "+OK").await
     }
 
-    async fn sender(&self) -> Result<Adder> {
-        let line = Line::connect(&self.0.address).await?;
-        Ok(Adder { line, window: self.0.window, in_flight: 0 })
+    async fn sender(&self) -> Result<Writer> {
+        let socket = BufferedSocket::connect(&self.0.address).await?;
+        Ok(Writer { socket, window: self.0.window, in_flight: 0 })
     }
 
     async fn receiver(&self, topic: Option<&str>) -> Result<Reader> {
         ensure!(topic.is_none(), "Redis cannot filter a stream");
-        let (line, is_live) = (Line::connect(&self.0.address).await?, self.0.work == Work::Publish);
+        let (socket, is_live) =
+            (BufferedSocket::connect(&self.0.address).await?, self.0.work == Work::Publish);
         let (count, acks) = (self.0.count.to_string(), self.0.group.then(Acks::default));
-        let mut reader = Reader { line, is_live, count, last_id: b"0-0".to_vec(), acks, left: 0 };
-        reader.ask().await.map(|()| reader)
+        let mut reader = Reader { socket, is_live, count, last_id: b"0-0".to_vec(), acks, left: 0 };
+        reader.request_more().await.map(|()| reader)
     }
 }
 
-fn put_command(line: &mut Line, words: &[&[u8]]) {
-    line.put("*").put_number(words.len()).put("\r\n");
+fn put_command(socket: &mut BufferedSocket, words: &[&[u8]]) {
+    socket.put("*").put_number(words.len()).put("\r\n");
     for word in words {
-        line.put("$").put_number(word.len()).put("\r\n").put(word).put("\r\n");
+        socket.put("$").put_number(word.len()).put("\r\n").put(word).put("\r\n");
     }
 }
 
 /// Waits for a reply of one line, which must be this.
-async fn expect(line: &mut Line, expected: &str) -> Result<()> {
+async fn expect(socket: &mut BufferedSocket, expected: &str) -> Result<()> {
     loop {
-        if let Some(reply) = line.parse(Input::line) {
+        if let Some(reply) = socket.parse(Input::line) {
             let said = reply.escape_ascii();
             ensure!(reply == expected.as_bytes(), "Redis said {said}, and not {expected}");
             return Ok(());
         }
-        line.fill().await?;
+        socket.fill().await?;
     }
 }
 
@@ -90,15 +92,15 @@ fn string<'a>(input: &mut Input<'a>) -> Option<&'a [u8]> {
     input.counted(length)
 }
 
-impl Adder {
-    async fn wait_for(&mut self, most_in_flight: u32) -> Result<()> {
-        while self.in_flight > most_in_flight {
-            self.line.fill().await?;
+impl Writer {
+    async fn wait_for(&mut self, max_in_flight: u32) -> Result<()> {
+        while self.in_flight > max_in_flight {
+            self.socket.fill().await?;
             let reply = |input: &mut Input<'_>| match input.line()? {
                 head @ [b'$', ..] => input.counted(number(head)).map(|_| Ok(())),
                 error => Some(Err(error.escape_ascii().to_string())),
             };
-            while let Some(reply) = self.line.parse(reply) {
+            while let Some(reply) = self.socket.parse(reply) {
                 reply.map_err(anyhow::Error::msg)?;
                 self.in_flight -= 1;
             }
@@ -107,19 +109,19 @@ impl Adder {
     }
 }
 
-impl Sender for Adder {
+impl Sender for Writer {
     async fn send(&mut self, topic: &str, _: Encoding, payload: &[u8]) -> Result<()> {
         self.wait_for(self.window - 1).await?;
-        put_command(&mut self.line, &[b"XADD", b"s", b"*", topic.as_bytes(), payload]);
+        put_command(&mut self.socket, &[b"XADD", b"s", b"*", topic.as_bytes(), payload]);
         self.in_flight += 1;
-        self.line.flush_if_full().await
+        self.socket.flush_if_full().await
     }
 
-    async fn hurry(&mut self) -> Result<()> {
-        self.line.flush().await
+    async fn send_buffered(&mut self) -> Result<()> {
+        self.socket.flush().await
     }
 
-    async fn settle(&mut self) -> Result<()> {
+    async fn wait_for_acks(&mut self) -> Result<()> {
         self.wait_for(0).await
     }
 }
@@ -134,10 +136,13 @@ impl Acks {
         self.ids += 1;
     }
 
-    fn put(&mut self, line: &mut Line) {
+    fn put(&mut self, socket: &mut BufferedSocket) {
         if self.ids > 0 {
-            line.put("*").put_number(3 + self.ids).put("\r\n$4\r\nXACK\r\n$1\r\ns\r\n$1\r\ng\r\n");
-            line.put(&self.words);
+            socket
+                .put("*")
+                .put_number(3 + self.ids)
+                .put("\r\n$4\r\nXACK\r\n$1\r\ns\r\n$1\r\ng\r\n");
+            socket.put(&self.words);
             self.words.clear();
             self.in_flight = mem::take(&mut self.ids);
         }
@@ -145,30 +150,30 @@ impl Acks {
 }
 
 impl Reader {
-    async fn ask(&mut self) -> Result<()> {
+    async fn request_more(&mut self) -> Result<()> {
         let (id, count) = (&self.last_id[..], self.count.as_bytes());
         if let Some(acks) = &mut self.acks {
-            acks.put(&mut self.line);
+            acks.put(&mut self.socket);
             let group = [&b"XREADGROUP"[..], b"GROUP", b"g", b"c"];
             let read = [&b"COUNT"[..], count, b"BLOCK", b"0", b"STREAMS", b"s", b">"];
-            put_command(&mut self.line, &[&group[..], &read].concat());
+            put_command(&mut self.socket, &[&group[..], &read].concat());
         } else if self.is_live {
             let words = [b"XREAD", &b"COUNT"[..], count, b"BLOCK", b"0", b"STREAMS", b"s", id];
-            put_command(&mut self.line, &words);
+            put_command(&mut self.socket, &words);
         } else {
             let after = [b"(", id].concat();
-            put_command(&mut self.line, &[b"XRANGE", b"s", &after, b"+", b"COUNT", count]);
+            put_command(&mut self.socket, &[b"XRANGE", b"s", &after, b"+", b"COUNT", count]);
         }
-        self.line.flush().await
+        self.socket.flush().await
     }
 }
 
 impl Receiver for Reader {
-    async fn receive(&mut self, mut take: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
-        self.line.fill().await?;
-        self.settle().await?;
+    async fn receive(&mut self, checker: &mut Checker<'_>) -> Result<()> {
+        self.socket.fill().await?;
+        self.finish().await?;
         if self.left == 0 {
-            let count = self.line.parse(|input| {
+            let count = self.socket.parse(|input| {
                 let first = input.line()?;
                 if !self.is_live || !first.starts_with(b"*") {
                     return Some(first);
@@ -183,13 +188,13 @@ impl Receiver for Reader {
             }
         }
         while self.left > 0 {
-            let Some((id, topic, payload)) = self.line.parse(|input| {
+            let Some((id, topic, payload)) = self.socket.parse(|input| {
                 let (_, id, _) = (input.line()?, string(input)?, input.line()?);
                 Some((id, string(input)?, string(input)?))
             }) else {
                 return Ok(());
             };
-            take(topic, payload)?;
+            checker.check(topic, payload)?;
             if let Some(acks) = &mut self.acks {
                 acks.add(id);
             }
@@ -198,14 +203,14 @@ impl Receiver for Reader {
                 id.clone_into(&mut self.last_id);
             }
         }
-        self.ask().await
+        self.request_more().await
     }
 
     /// XACK answers with how many of its entries were pending, which must be all.
-    async fn settle(&mut self) -> Result<()> {
+    async fn finish(&mut self) -> Result<()> {
         match self.acks.as_mut().map_or(0, |acks| mem::take(&mut acks.in_flight)) {
             0 => Ok(()),
-            ids => expect(&mut self.line, &format!(":{ids}")).await,
+            ids => expect(&mut self.socket, &format!(":{ids}")).await,
         }
     }
 }

@@ -1,6 +1,6 @@
-//! The least that a server can be: one thread that passes bytes from a publisher's socket to a
-//! subscriber's, and perhaps appends and syncs them between, or delays them as the proxy does. It
-//! shows what the machine allows.
+//! The simplest possible server, and its driver, which show what the machine allows. One thread
+//! passes bytes from a publisher's socket to a subscriber's. It can also append and sync them on
+//! the way, or delay them as the proxy does.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -8,11 +8,12 @@ use std::net::TcpListener;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use tp_bench::{Checker, Driver, Receiver, Sender};
 use tp_client::Encoding;
 
-use super::line::{Line, number};
-use super::{Receiver, Sender, System};
-use crate::{Args, delay};
+use super::socket::{BufferedSocket, number};
+use crate::args::Args;
+use crate::delay_proxy;
 
 pub struct Relay {
     address: String,
@@ -26,13 +27,13 @@ impl Relay {
         let file = args.sync.as_ref().map(File::create_new).transpose()?;
         let delay = args.delay_millis.map(Duration::from_millis);
         std::thread::spawn(move || {
-            pass_on(&listener, file, delay).inspect_err(|it| eprintln!("{it}"))
+            relay(&listener, file, delay).inspect_err(|it| eprintln!("{it}"))
         });
         Ok(Self { address })
     }
 }
 
-fn pass_on(
+fn relay(
     listener: &TcpListener,
     mut file: Option<File>,
     delay: Option<Duration>,
@@ -40,7 +41,7 @@ fn pass_on(
     let (mut subscriber, mut publisher) = (listener.accept()?.0, listener.accept()?.0);
     subscriber.set_nodelay(true)?;
     if let Some(delay) = delay {
-        return delay::carry(&publisher, &subscriber, delay);
+        return delay_proxy::forward(&publisher, &subscriber, delay);
     }
     let mut buffer = vec![0; 1 << 20];
     while let read @ 1.. = publisher.read(&mut buffer)? {
@@ -53,42 +54,42 @@ fn pass_on(
     Ok(())
 }
 
-impl System for Relay {
-    type Sender = Line;
-    type Receiver = Line;
+impl Driver for Relay {
+    type Sender = BufferedSocket;
+    type Receiver = BufferedSocket;
 
-    async fn sender(&self) -> Result<Line> {
-        Line::connect(&self.address).await
+    async fn sender(&self) -> Result<BufferedSocket> {
+        BufferedSocket::connect(&self.address).await
     }
 
-    async fn receiver(&self, _: Option<&str>) -> Result<Line> {
-        Line::connect(&self.address).await
+    async fn receiver(&self, _: Option<&str>) -> Result<BufferedSocket> {
+        BufferedSocket::connect(&self.address).await
     }
 }
 
-impl Sender for Line {
+impl Sender for BufferedSocket {
     async fn send(&mut self, topic: &str, _: Encoding, payload: &[u8]) -> Result<()> {
         self.put(topic).put("\r\n").put_number(payload.len()).put("\r\n").put(payload).put("\r\n");
         self.flush_if_full().await
     }
 
-    async fn hurry(&mut self) -> Result<()> {
+    async fn send_buffered(&mut self) -> Result<()> {
         self.flush().await
     }
 
-    async fn settle(&mut self) -> Result<()> {
+    async fn wait_for_acks(&mut self) -> Result<()> {
         self.flush().await
     }
 }
 
-impl Receiver for Line {
-    async fn receive(&mut self, mut take: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
+impl Receiver for BufferedSocket {
+    async fn receive(&mut self, checker: &mut Checker<'_>) -> Result<()> {
         self.fill().await?;
         while let Some((topic, payload)) = self.parse(|input| {
             let (topic, length) = (input.line()?, number(input.line()?));
             Some((topic, input.counted(length)?))
         }) {
-            take(topic, payload)?;
+            checker.check(topic, payload)?;
         }
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! The link between two hosts, which are network namespaces that `bench/run.py` makes.
+//! Enters the network namespaces that `bench/run.py` makes to stand for two hosts, and finds the
+//! link between them.
 
 use std::fs::File;
 use std::net::{Ipv4Addr, SocketAddrV4};

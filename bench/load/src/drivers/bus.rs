@@ -1,15 +1,15 @@
-//! tpo's bus, through `tp-client` with its default settings.
+//! The load generator's driver for tpo's bus, which uses `tp-client` with its default settings.
 
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
+use tp_bench::{Checker, Driver, Plan, TRADE_PREFIX};
 use tp_client::bus::{Bus, Event, Loss, LossCause, Subscriber};
 use tp_client::{Client, Encoding, Payload};
 
-use super::{Caller, Exchange, Receiver, Sender, System};
-use crate::Args;
-use crate::messages::{Checker, Messages, TOPIC_PREFIX};
+use crate::args::Args;
+use crate::requests::{RequestDriver, Requester};
 
 pub const SUBJECTS: &str = "TRADE.>";
 
@@ -18,15 +18,14 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct TpoBus<'a>(pub &'a Args);
 
 impl TpoBus<'_> {
-    /// Checks that every message either comes in its turn or is counted in a loss.
-    pub async fn straggle(&self) -> Result<Value> {
-        let (messages, mut lost) = (Messages::new(self.0), 0);
-        let mut checker = Checker::new(&messages, self.0.messages, 1, 0..1);
+    /// Checks that every message either arrives in order or is counted in a reported loss.
+    pub async fn straggle(&self, plan: &Plan) -> Result<Value> {
+        let (mut checker, mut lost) = (Checker::new(plan, 1, 0..1)?, 0);
         let mut subscriber = self.receiver(None).await?;
         eprintln!("subscribed");
         while checker.left > 0 {
             match subscriber.next().await? {
-                Event::Message(it) => _ = checker.check(it.subject().as_bytes(), it.payload())?,
+                Event::Message(it) => checker.check(it.subject().as_bytes(), it.payload())?,
                 Event::Loss(Loss {
                     cause: LossCause::SlowConsumer, count: Some(count), ..
                 }) => {
@@ -40,19 +39,19 @@ impl TpoBus<'_> {
     }
 }
 
-/// A quarter are literals. Each topic that is published matches one of those and one wildcard, as
-/// long as there are four filters for each.
+/// Makes the filters of `--filters`, a quarter of which are literals. Each published topic matches
+/// one literal and one wildcard, as long as there are four filters for each topic.
 fn filter(index: u32) -> String {
     let number = index / 4;
     match index % 4 {
-        0 => format!("{TOPIC_PREFIX}{number:05}"),
+        0 => format!("{TRADE_PREFIX}{number:05}"),
         1 => format!("TRADE.*.{number:05}"),
         2 => format!("*.LSE.{number:05}"),
         _ => format!("TRADE.{number:05}.>"),
     }
 }
 
-impl System for TpoBus<'_> {
+impl Driver for TpoBus<'_> {
     type Sender = Bus;
     type Receiver = Subscriber;
 
@@ -70,40 +69,10 @@ impl System for TpoBus<'_> {
     }
 }
 
-impl Sender for Bus {
-    #[inline]
-    async fn send(&mut self, topic: &str, encoding: Encoding, payload: &[u8]) -> Result<()> {
-        Ok(self.publish(topic, Payload::encoded(encoding, payload)).await?)
-    }
+impl RequestDriver for TpoBus<'_> {
+    type Requester = Bus;
 
-    /// The connection's task needs only its turn.
-    async fn hurry(&mut self) -> Result<()> {
-        tokio::task::yield_now().await;
-        Ok(())
-    }
-
-    async fn settle(&mut self) -> Result<()> {
-        Ok(self.flush().await?)
-    }
-}
-
-impl Receiver for Subscriber {
-    async fn receive(&mut self, mut take: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
-        match self.next().await? {
-            Event::Message(it) => take(it.subject().as_bytes(), it.payload())?,
-            other => bail!("a subscriber got {other:?}"),
-        }
-        while let Some(it) = self.next_in_batch() {
-            take(it.subject().as_bytes(), it.payload())?;
-        }
-        Ok(())
-    }
-}
-
-impl Exchange for TpoBus<'_> {
-    type Caller = Bus;
-
-    async fn caller(&self) -> Result<Bus> {
+    async fn requester(&self) -> Result<Bus> {
         self.sender().await
     }
 
@@ -122,7 +91,7 @@ impl Exchange for TpoBus<'_> {
     }
 }
 
-impl Caller for Bus {
+impl Requester for Bus {
     async fn call(&mut self, topic: &str, payload: &[u8]) -> Result<bool> {
         let request = Payload::encoded(Encoding::RAW, payload);
         Ok(self.request(topic, request, REQUEST_TIMEOUT).await?.payload() == payload)

@@ -1,6 +1,6 @@
-//! A TCP proxy on loopback that holds every byte back for a time, as a long line does.
+//! A TCP proxy on loopback that delays every byte, to simulate a long-distance link.
 //!
-//! It reads as fast as it can, so it delays what the two ends say to each other, and not TCP's own
+//! It reads as fast as it can, so it delays the application's data and not TCP's own
 //! acknowledgements.
 
 use std::io::{self, Read, Write};
@@ -12,36 +12,36 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::Args;
+use crate::args::Args;
 
 const CHUNK_BYTES: usize = 256 << 10;
 
 /// The most that one direction holds.
 const MAX_CHUNKS: usize = 4096;
 
-/// Says where it listens, and passes each connection on until it is killed.
+/// Prints its address, and proxies each connection until it is killed.
 pub fn serve(args: &Args) -> Result<Value> {
     let delay = Duration::from_millis(args.delay_millis.context("give --delay-millis")?);
     let listener = TcpListener::bind("127.0.0.1:0")?;
     eprintln!("listening on {}", listener.local_addr()?);
     loop {
-        let (caller, callee) = (listener.accept()?.0, TcpStream::connect(&args.address)?);
-        for (from, to) in [(caller.try_clone()?, callee.try_clone()?), (callee, caller)] {
-            thread::spawn(move || carry(&from, &to, delay));
+        let (client, server) = (listener.accept()?.0, TcpStream::connect(&args.address)?);
+        for (from, to) in [(client.try_clone()?, server.try_clone()?), (server, client)] {
+            thread::spawn(move || forward(&from, &to, delay));
         }
     }
 }
 
-/// Carries one direction to its end.
-pub fn carry(mut from: &TcpStream, mut to: &TcpStream, delay: Duration) -> io::Result<()> {
+/// Forwards one direction of a connection until it closes.
+pub fn forward(mut from: &TcpStream, mut to: &TcpStream, delay: Duration) -> io::Result<()> {
     to.set_nodelay(true)?;
-    let ((line, arrivals), (spent, spare)) = (mpsc::sync_channel(MAX_CHUNKS), mpsc::channel());
+    let ((queue, arrivals), (spent, spare)) = (mpsc::sync_channel(MAX_CHUNKS), mpsc::channel());
     thread::scope(|scope| {
         scope.spawn(move || {
             loop {
                 let mut chunk = spare.try_recv().unwrap_or_else(|_| vec![0; CHUNK_BYTES]);
                 let Ok(length @ 1..) = from.read(&mut chunk) else { break };
-                if line.send((Instant::now() + delay, chunk, length)).is_err() {
+                if queue.send((Instant::now() + delay, chunk, length)).is_err() {
                     break;
                 }
             }
@@ -68,7 +68,7 @@ mod tests {
         });
         let (delay, mut sent) = (Duration::from_millis(50), vec![0; 4 * CHUNK_BYTES]);
         fastrand::Rng::with_seed(1).fill(&mut sent);
-        thread::spawn(move || carry(&from, &to, delay));
+        thread::spawn(move || forward(&from, &to, delay));
         let (began, mut received) = (Instant::now(), Vec::new());
         input.write_all(&sent).unwrap();
         drop(input);
