@@ -1,5 +1,4 @@
-//! Generates the gRPC code from the files in `proto/`. protox parses them, so building needs no
-//! `protoc`.
+//! Generates the gRPC code from `proto/*.proto`. protox parses them, so `protoc` is not needed.
 
 use std::path::PathBuf;
 use std::{env, fs};

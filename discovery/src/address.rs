@@ -1,4 +1,4 @@
-//! One node's discovery address, and the one place that connects to it.
+//! Parses one node's discovery address, and makes gRPC calls to it with a timeout, TLS and a token.
 
 use std::error::Error;
 use std::fmt;
@@ -6,8 +6,7 @@ use std::future::{Ready, ready};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use crate::grpc::discovery::ListStreamsRequest;
-use crate::grpc::discovery::discovery_client::DiscoveryClient;
+use futures_util::future::BoxFuture;
 use hyper_util::rt::TokioIo;
 use tonic::codegen::Service;
 use tonic::metadata::AsciiMetadataValue;
@@ -15,9 +14,11 @@ use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint, Uri};
 use tonic::{Code, Request, Status};
-use tp_net::{Credentials, NetError, Protocol, Transport};
+use tp_net::{AddressError, Credentials, HostPort, NetError, Protocol, Transport};
 use tp_proto::token::Token;
 
+use crate::grpc::discovery::ListStreamsRequest;
+use crate::grpc::discovery::discovery_client::DiscoveryClient;
 use crate::{NoAnswer, ResolveError};
 
 /// A connection to a node, on which every call carries the user's token.
@@ -33,22 +34,10 @@ pub struct NodeAddress {
 
 impl NodeAddress {
     pub(crate) fn parse(text: &str) -> Result<Self, ResolveError> {
-        let bad = |reason| ResolveError::BadAddress { address: text.to_owned(), reason };
-        if text.contains(['/', '@', '?', '#']) {
-            return Err(bad("it looks like a URL"));
-        }
-        let (host, port) = text.rsplit_once(':').ok_or_else(|| bad("it has no port"))?;
-        if host.is_empty() {
-            return Err(bad("it has no host"));
-        }
-        if host.contains(':') && !host.starts_with('[') {
-            return Err(bad("an IPv6 host needs brackets, as in [::1]:7300"));
-        }
-        if !port.parse::<u16>().is_ok_and(|port| port > 0) {
-            return Err(bad("its port is not a number from 1 to 65535"));
-        }
+        let bad = |error: AddressError| ResolveError::bad_address(text, &error.to_string());
+        HostPort::parse(text, None).map_err(bad)?;
         let endpoint = Endpoint::from_shared(format!("http://{text}"))
-            .map_err(|_| bad("its host is not a name or an IP address"))?;
+            .map_err(|_| bad(AddressError::BadHost))?;
         Ok(Self { text: text.to_owned(), endpoint, credentials: Credentials::default() })
     }
 
@@ -57,11 +46,10 @@ impl NodeAddress {
     }
 
     /// Checks that a tpo node answers here.
-    pub async fn greet(&self, at_most: Duration) -> Result<(), NoAnswer> {
-        let list = |channel| async {
-            DiscoveryClient::new(channel).list_streams(ListStreamsRequest {}).await
-        };
-        self.call(at_most, list).await.map(drop)
+    pub fn greet(&self, at_most: Duration) -> BoxFuture<'_, Result<(), NoAnswer>> {
+        Box::pin(self.call(at_most, |channel| async {
+            DiscoveryClient::new(channel).list_streams(ListStreamsRequest {}).await.map(drop)
+        }))
     }
 
     /// Connects and runs `call`, all within `at_most`.
@@ -76,38 +64,41 @@ impl NodeAddress {
     where
         F: Future<Output = Result<T, Status>>,
     {
-        let attempt = async {
-            call(self.connect().await?).await.map_err(|status| match status.code() {
-                Code::Unauthenticated | Code::PermissionDenied => self.refusal(status.message()),
-                _ => {
-                    let cause =
-                        status.source().map_or_else(|| status.message().to_owned(), root_cause);
-                    self.silence(format!("it does not answer as a tpo node: {cause}"))
-                }
-            })
-        };
+        let attempt =
+            async { call(self.connect().await?).await.map_err(|status| self.call_failed(&status)) };
         tokio::time::timeout(at_most, attempt)
             .await
-            .unwrap_or_else(|_| Err(self.silence(format!("no answer within {at_most:?}"))))
+            .unwrap_or_else(|_| Err(self.no_answer(format!("no answer within {at_most:?}"))))
     }
 
-    async fn connect(&self) -> Result<NodeChannel, NoAnswer> {
-        let transport = match self.credentials.connect(&self.text, Protocol::Grpc).await {
-            Ok(transport) => transport,
-            Err(NetError::Security(reason)) => return Err(self.refusal(&reason)),
-            Err(error) => return Err(self.silence(error.to_string())),
-        };
-        let channel = self.endpoint.connect_with_connector(Connected(Some(transport))).await;
-        let channel = channel.map_err(|error| self.silence(root_cause(&error)))?;
-        Ok(InterceptedService::new(channel, BearerToken(self.credentials.token.clone())))
+    fn connect(&self) -> BoxFuture<'_, Result<NodeChannel, NoAnswer>> {
+        Box::pin(async move {
+            let transport = match self.credentials.connect(&self.text, Protocol::Grpc).await {
+                Ok(transport) => transport,
+                Err(NetError::Security(reason)) => return Err(self.refusal(&reason)),
+                Err(error) => return Err(self.no_answer(error.to_string())),
+            };
+            let channel =
+                self.endpoint.connect_with_connector(OpenConnector(Some(transport))).await;
+            let channel = channel.map_err(|error| self.no_answer(root_cause(&error)))?;
+            Ok(InterceptedService::new(channel, BearerToken(self.credentials.token.clone())))
+        })
     }
 
-    fn silence(&self, reason: String) -> NoAnswer {
+    fn call_failed(&self, status: &Status) -> NoAnswer {
+        if matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied) {
+            return self.refusal(status.message());
+        }
+        let cause = status.source().map_or_else(|| status.message().to_owned(), root_cause);
+        self.no_answer(format!("it does not answer as a tpo node: {cause}"))
+    }
+
+    fn no_answer(&self, reason: String) -> NoAnswer {
         NoAnswer { address: self.text.clone(), reason, is_refusal: false }
     }
 
     fn refusal(&self, reason: &str) -> NoAnswer {
-        NoAnswer { is_refusal: true, ..self.silence(reason.to_owned()) }
+        NoAnswer { is_refusal: true, ..self.no_answer(reason.to_owned()) }
     }
 }
 
@@ -127,10 +118,10 @@ impl Interceptor for BearerToken {
     }
 }
 
-/// Hands tonic one connection that is already made, since tonic would hide why making it failed.
-struct Connected(Option<Transport>);
+/// Hands tonic a connection that is already open, since tonic would hide why connecting failed.
+struct OpenConnector(Option<Transport>);
 
-impl Service<Uri> for Connected {
+impl Service<Uri> for OpenConnector {
     type Response = TokioIo<Transport>;
     type Error = NetError;
     type Future = Ready<Result<Self::Response, NetError>>;

@@ -1,4 +1,4 @@
-//! Why a stream or a bus could not be found, in words that say what to do.
+//! Defines the errors for a stream or a bus that cannot be found, with advice on what to do.
 
 use std::fmt;
 
@@ -18,7 +18,7 @@ pub enum ResolveError {
         "bad discovery address {address:?}: {reason}; write HOST:PORT, such as {DEFAULT_ADDRESS}, \
          with commas between several"
     )]
-    BadAddress { address: String, reason: &'static str },
+    BadAddress { address: String, reason: String },
 
     /// No node answered. One may yet start.
     #[error(
@@ -46,10 +46,14 @@ pub enum ResolveError {
         "two nodes claim stream {stream:?} with different logs: {first} and {second}; rename the \
          stream in one node's ems.yaml, or give only one of the two addresses"
     )]
-    Conflict { stream: String, first: Claimant, second: Claimant },
+    Conflict { stream: String, first: StreamOwner, second: StreamOwner },
 }
 
 impl ResolveError {
+    pub(crate) fn bad_address(address: &str, reason: &str) -> Self {
+        Self::BadAddress { address: address.to_owned(), reason: reason.to_owned() }
+    }
+
     /// The error for nodes that gave no usable answer. A node that is only silent may be the one
     /// that runs the stream, so while there is one, another's refusal is not final.
     pub fn unanswered(nodes: Vec<NoAnswer>) -> Self {
@@ -78,7 +82,7 @@ impl NoAnswer {
 
 /// A node that runs a stream, and the id of the log that it keeps.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Claimant {
+pub struct StreamOwner {
     pub address: String,
     pub stream_id: String,
 }
@@ -89,7 +93,7 @@ impl fmt::Display for NoAnswer {
     }
 }
 
-impl fmt::Display for Claimant {
+impl fmt::Display for StreamOwner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} (stream id {})", self.address, self.stream_id)
     }

@@ -1,4 +1,4 @@
-//! The code generated from `discovery.proto` and `admin.proto`.
+//! Includes the gRPC code that is generated from `discovery.proto` and `admin.proto`.
 
 /// `tpo.discovery.v1`: where a node's streams are.
 pub mod discovery {

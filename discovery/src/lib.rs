@@ -1,21 +1,21 @@
-//! How clients find a stream, or the bus.
+//! This crate lets clients find the address of a stream's worker, or of the bus daemon.
 //!
-//! A supervisor keeps a registry of its streams and serves it over gRPC, with the `server` feature. A
-//! client asks one or more nodes through a [`Resolver`], and from then on talks to the worker
+//! A supervisor keeps a registry of its streams and serves it over gRPC, with the `server` feature.
+//! A client asks one or more nodes through a [`Resolver`], and from then on talks to the worker
 //! alone: no message passes through here.
 
 mod address;
-mod answers;
 mod error;
 pub mod grpc;
+mod resolution;
 mod resolver;
 #[cfg(feature = "server")]
 pub mod server;
 
 pub use crate::grpc::discovery::{BusEntry, StreamEntry};
 pub use address::{NodeAddress, NodeChannel};
-pub use answers::Resolved;
-pub use error::{Claimant, NoAnswer, ResolveError};
+pub use error::{NoAnswer, ResolveError, StreamOwner};
+pub use resolution::Resolved;
 pub use resolver::Resolver;
 
 /// Where a node serves discovery, and clients look for it, unless told otherwise.

@@ -1,4 +1,5 @@
-//! Who may do what. Whatever is not granted is refused.
+//! Defines users and their grants: what each may publish, subscribe to and see, in streams and on
+//! the bus. Anything that is not granted is refused.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,7 +10,7 @@ use tp_proto::bus::republished::trailer_subject;
 use tp_proto::bus::stats::{BridgeStats, BusStats};
 use tp_proto::stats::{Source, StreamStats};
 
-/// In place of the name of a stream, a group, a subscriber or a certified name, this grants them all.
+/// In place of a stream, a group, a subscriber's name or a certified name, this grants them all.
 pub const ANY: &str = "*";
 
 /// The SHA-256 of a token, which is all that a node keeps of it.
@@ -35,7 +36,7 @@ impl fmt::Debug for Identity {
     }
 }
 
-/// All that a listener needs in order to let only the right clients in.
+/// A server's security settings: its TLS identity and its users.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Security {
     pub tls: Option<Identity>,
@@ -55,9 +56,9 @@ pub struct User {
     pub groups: Vec<String>,
     pub names: Vec<String>,
     pub bus: BusGrant,
-    /// May reload, act on streams, reset groups and remove names, and sees all figures.
+    /// May reload, act on streams, reset groups and remove names, and sees all stats.
     pub admin: bool,
-    /// Sees all figures.
+    /// Sees all stats.
     pub monitor: bool,
 }
 
@@ -96,7 +97,7 @@ pub struct Grant {
 }
 
 impl User {
-    /// Who everybody is on a node with no users.
+    /// The user with every grant, which all clients are on a node with no users.
     pub fn anyone() -> Self {
         let everything = BTreeMap::from([(ANY.to_owned(), vec![">".to_owned()])]);
         Self {
@@ -120,11 +121,11 @@ impl User {
         self.bus != BusGrant::default()
     }
 
-    /// The filters for what it may hear on the bus. That takes in the marks of its streams.
+    /// The filters for what it may receive on the bus, including the trailers of its streams.
     pub fn bus_subjects(&self) -> Vec<String> {
         let streams = self.subscribe.iter().filter(|(_, filters)| !filters.is_empty());
-        let marks = streams.map(|(stream, _)| trailer_subject(stream));
-        self.bus.subscribe.iter().cloned().chain(marks).collect()
+        let trailers = streams.map(|(stream, _)| trailer_subject(stream));
+        self.bus.subscribe.iter().cloned().chain(trailers).collect()
     }
 
     /// Whether it may know that the bus is there.
@@ -132,7 +133,7 @@ impl User {
         self.uses_bus() || self.admin || self.monitor
     }
 
-    /// Gives `None` if the user may not even know that the stream is there.
+    /// Returns `None` if the user may not even know that the stream is there.
     pub fn grant(&self, stream: &str) -> Option<Grant> {
         let filters = |by_stream: &BTreeMap<String, Vec<String>>| -> Vec<_> {
             [stream, ANY].iter().filter_map(|key| by_stream.get(*key)).flatten().cloned().collect()
@@ -148,6 +149,25 @@ impl User {
         };
         (grant.sees_all || !grant.publish.is_empty() || !grant.subscribe.is_empty())
             .then_some(grant)
+    }
+
+    /// Takes out other users' clients and names, and the streams that this one may not see.
+    pub fn restrict(&self, stats: &mut BusStats) {
+        if self.admin || self.monitor {
+            return;
+        }
+        stats.clients.retain(|it| it.user.as_ref() == Some(&self.name));
+        for link in &mut stats.links {
+            link.user.take_if(|name| *name != self.name);
+        }
+        stats.streams.retain(|it| self.grant(&it.name).is_some());
+        // An error was worded for the daemon, and may list the other streams that it sees.
+        for BridgeStats { capture, republish, .. } in &mut stats.streams {
+            let capture = capture.iter_mut().flat_map(|it| &mut it.error);
+            for error in capture.chain(republish.iter_mut().flat_map(|it| &mut it.error)) {
+                *error = "a user with `admin` or `monitor` can see why".to_owned();
+            }
+        }
     }
 }
 
@@ -172,13 +192,7 @@ impl Grant {
     pub fn sees_client(&self, user: &Option<String>) -> bool {
         self.sees_all || *user == self.user
     }
-}
 
-fn lists(granted: &[String], name: &str) -> bool {
-    granted.iter().any(|it| it == name || it == ANY)
-}
-
-impl Grant {
     /// Takes out other users' clients, and the groups and names that are not granted.
     pub fn restrict(&self, stats: &mut StreamStats) {
         stats.publishers.retain(|it| self.sees_client(&it.user));
@@ -190,23 +204,6 @@ impl Grant {
     }
 }
 
-impl User {
-    /// Takes out other users' clients and names, and the streams that this one may not see.
-    pub fn restrict(&self, stats: &mut BusStats) {
-        if self.admin || self.monitor {
-            return;
-        }
-        stats.clients.retain(|it| it.user.as_ref() == Some(&self.name));
-        for link in &mut stats.links {
-            link.user.take_if(|name| *name != self.name);
-        }
-        stats.streams.retain(|it| self.grant(&it.name).is_some());
-        // An error was worded for the daemon, and may list the other streams that it sees.
-        for BridgeStats { capture, republish, .. } in &mut stats.streams {
-            let capture = capture.iter_mut().flat_map(|it| &mut it.error);
-            for error in capture.chain(republish.iter_mut().flat_map(|it| &mut it.error)) {
-                *error = "a user with `admin` or `monitor` can see why".to_owned();
-            }
-        }
-    }
+fn lists(granted: &[String], name: &str) -> bool {
+    granted.iter().any(|it| it == name || it == ANY)
 }

@@ -8,7 +8,8 @@ const MAX_NAME_BYTES: usize = 253;
 /// A host name or IP address, and a port.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostPort {
-    /// As written but without brackets, since a certificate for `localhost` may not cover `127.0.0.1`.
+    /// As written, less any brackets, since a certificate for `localhost` may not cover
+    /// `127.0.0.1`.
     pub host: String,
     pub port: u16,
 }

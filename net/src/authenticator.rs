@@ -1,16 +1,18 @@
-//! The server's side of security: TLS, and signing in. A reload changes both under open listeners.
+//! Authenticates clients on the server's side: it does the TLS handshake, and finds the user for a
+//! token. A reload can replace the certificate and the users while listeners stay open.
 
 use std::sync::Arc;
 
-use crate::access::{Security, TokenHash, User};
+use futures_util::future::BoxFuture;
 use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
 use crate::NetError;
+use crate::access::{Security, TokenHash, User};
 use crate::tls::{Protocol, Server, TlsError};
-use crate::transport::{Transport, tune};
+use crate::transport::{Transport, configure_socket};
 
 /// The first byte of a TLS handshake.
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -37,15 +39,15 @@ struct Policy {
     anyone: Arc<User>,
 }
 
-/// One process's security. Clones share it.
+/// One process's current certificate and users. Clones share them.
 #[derive(Clone)]
 pub struct Authenticator(watch::Sender<Arc<Policy>>);
 
 /// A new connection, once its first byte has shown whether it speaks TLS.
 pub enum AcceptedStream {
-    /// It speaks what this node does, and any TLS handshake is done.
+    /// It uses TLS exactly if this node does, and any handshake is done.
     Expected(Transport),
-    /// It speaks plain text to a node that needs TLS. It is to be told that, and nothing else.
+    /// It is in plain text, but this node needs TLS. It must be told that, and nothing else.
     Plain(Transport),
 }
 
@@ -97,27 +99,31 @@ impl Authenticator {
     }
 
     /// Does the TLS handshake, if the node has TLS. The caller bounds the time that this may take.
-    pub async fn accept(
+    pub fn accept(
         &self,
         socket: TcpStream,
         protocol: Protocol,
-    ) -> Result<AcceptedStream, NetError> {
-        tune(&socket)?;
-        let mut first = [0];
-        if socket.peek(&mut first).await? == 0 {
-            return Err(NetError::Closed);
-        }
-        let policy = self.0.borrow().clone();
-        match (&policy.tls, first == [TLS_HANDSHAKE]) {
-            (Some(tls), true) => Ok(AcceptedStream::Expected(tls.accept(socket, protocol).await?)),
-            (Some(_), false) => Ok(AcceptedStream::Plain(Transport::new(socket))),
-            (None, false) => Ok(AcceptedStream::Expected(Transport::new(socket))),
-            (None, true) => {
-                // An answer that is not TLS lets the client name the cause, as a reset would not.
-                Transport::new(socket).reject(b"This tpo node has no TLS.\n").await;
-                Err(NetError::Foreign)
+    ) -> BoxFuture<'_, Result<AcceptedStream, NetError>> {
+        Box::pin(async move {
+            configure_socket(&socket)?;
+            let mut first = [0];
+            if socket.peek(&mut first).await? == 0 {
+                return Err(NetError::Closed);
             }
-        }
+            let policy = self.0.borrow().clone();
+            match (&policy.tls, first == [TLS_HANDSHAKE]) {
+                (Some(tls), true) => {
+                    Ok(AcceptedStream::Expected(tls.accept(socket, protocol).await?))
+                }
+                (Some(_), false) => Ok(AcceptedStream::Plain(Transport::new(socket))),
+                (None, false) => Ok(AcceptedStream::Expected(Transport::new(socket))),
+                (None, true) => {
+                    // An answer that is not TLS lets the client name the cause, unlike a reset.
+                    Transport::new(socket).reject(b"This tpo node has no TLS.\n").await;
+                    Err(NetError::Foreign)
+                }
+            }
+        })
     }
 }
 

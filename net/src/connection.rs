@@ -1,7 +1,9 @@
-//! Opening and closing a connection to a worker's port.
+//! Opens and closes a framed connection to a worker or a bus daemon, from either end. Opening does
+//! any TLS handshake, and then exchanges greetings to agree on a protocol version.
 
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -16,8 +18,8 @@ use crate::{
 /// How long each step of opening a connection may take.
 pub const HANDSHAKE_TIME: Duration = Duration::from_secs(3);
 
-/// The answer to a stranger. It is valid HTTP, so that curl and browsers show it as well as nc.
-const NOT_HERE: &[u8] = b"HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\r\n\r\n\
+/// The reply to a peer that is not a tpo client. It is valid HTTP, so curl and browsers show it.
+const WRONG_PORT_REPLY: &[u8] = b"HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\r\n\r\n\
     This is the binary port of a tpo stream or bus, and no tpo greeting came. \
     Use `tpo pub`, `tpo sub` or the tp-client library, with the node's discovery address.\n";
 
@@ -32,42 +34,51 @@ pub struct Connection {
 
 impl Connection {
     /// Connects to a worker at `HOST:PORT`.
-    pub async fn connect(endpoint: &str, credentials: &Credentials) -> Result<Self, NetError> {
-        let open = async {
-            let mut transport = credentials.connect(endpoint, Protocol::Stream).await?;
-            greet(&mut transport).await?;
-            match read_greeting(&mut transport).await? {
-                Versions::NEEDS_TLS => Err(NetError::Security(crate::NEEDS_TLS.into())),
-                theirs => Self::agreed(transport, theirs),
-            }
-        };
-        timeout(HANDSHAKE_TIME, open).await.unwrap_or(Err(TOO_SLOW))
+    pub fn connect<'a>(
+        endpoint: &'a str,
+        credentials: &'a Credentials,
+    ) -> BoxFuture<'a, Result<Self, NetError>> {
+        Box::pin(async move {
+            let open = async {
+                let mut transport = credentials.connect(endpoint, Protocol::Stream).await?;
+                greet(&mut transport).await?;
+                match read_greeting(&mut transport).await? {
+                    Versions::NEEDS_TLS => Err(NetError::Security(crate::NEEDS_TLS.into())),
+                    theirs => Self::agreed(transport, theirs),
+                }
+            };
+            timeout(HANDSHAKE_TIME, open).await.unwrap_or(Err(TOO_SLOW))
+        })
     }
 
-    /// Greets a client. Anything else is told what this port is, and sent away.
-    pub async fn accept(
+    /// Greets a client. Any other peer is told what this port is, and disconnected.
+    pub fn accept(
         socket: TcpStream,
         authenticator: &Authenticator,
-    ) -> Result<Self, NetError> {
-        let deadline = Instant::now() + HANDSHAKE_TIME;
-        let arrival = timeout_at(deadline, authenticator.accept(socket, Protocol::Stream)).await;
-        let arrival = arrival.unwrap_or(Err(TOO_SLOW))?;
-        let needs_tls = matches!(arrival, AcceptedStream::Plain(_));
-        let (AcceptedStream::Expected(mut transport) | AcceptedStream::Plain(mut transport)) =
-            arrival;
-        match timeout_at(deadline, read_greeting(&mut transport)).await.unwrap_or(Err(TOO_SLOW)) {
-            Ok(_) if needs_tls => {
-                transport.reject(&Versions::NEEDS_TLS.greeting()).await;
-                Err(NetError::Security("it came without TLS".into()))
+    ) -> BoxFuture<'_, Result<Self, NetError>> {
+        Box::pin(async move {
+            let deadline = Instant::now() + HANDSHAKE_TIME;
+            let accepted =
+                timeout_at(deadline, authenticator.accept(socket, Protocol::Stream)).await;
+            let accepted = accepted.unwrap_or(Err(TOO_SLOW))?;
+            let needs_tls = matches!(accepted, AcceptedStream::Plain(_));
+            let (AcceptedStream::Expected(mut transport) | AcceptedStream::Plain(mut transport)) =
+                accepted;
+            match timeout_at(deadline, read_greeting(&mut transport)).await.unwrap_or(Err(TOO_SLOW))
+            {
+                Ok(_) if needs_tls => {
+                    transport.reject(&Versions::NEEDS_TLS.greeting()).await;
+                    Err(NetError::Security("it came without TLS".into()))
+                }
+                Ok(theirs) => {
+                    greet(&mut transport).await.and_then(|()| Self::agreed(transport, theirs))
+                }
+                Err(error) => {
+                    transport.reject(WRONG_PORT_REPLY).await;
+                    Err(error)
+                }
             }
-            Ok(theirs) => {
-                greet(&mut transport).await.and_then(|()| Self::agreed(transport, theirs))
-            }
-            Err(error) => {
-                transport.reject(NOT_HERE).await;
-                Err(error)
-            }
-        }
+        })
     }
 
     fn agreed(transport: Transport, theirs: Versions) -> Result<Self, NetError> {
@@ -83,14 +94,16 @@ impl Connection {
     }
 }
 
-/// Gives the socket back once its peer has sent something. One that stays silent is told what this
-/// port is, and sent away.
-pub async fn await_first_byte(socket: TcpStream) -> Option<TcpStream> {
-    if timeout(HANDSHAKE_TIME, socket.peek(&mut [0])).await.is_ok() {
-        return Some(socket);
-    }
-    Transport::new(socket).reject(NOT_HERE).await;
-    None
+/// Returns the socket once its peer has sent something. A peer that stays silent is told what this
+/// port is, and disconnected.
+pub fn await_first_byte(socket: TcpStream) -> BoxFuture<'static, Option<TcpStream>> {
+    Box::pin(async move {
+        if timeout(HANDSHAKE_TIME, socket.peek(&mut [0])).await.is_ok() {
+            return Some(socket);
+        }
+        Transport::new(socket).reject(WRONG_PORT_REPLY).await;
+        None
+    })
 }
 
 async fn greet(transport: &mut Transport) -> Result<(), NetError> {
@@ -98,7 +111,7 @@ async fn greet(transport: &mut Transport) -> Result<(), NetError> {
     Ok(transport.flush().await?)
 }
 
-/// Gives up at the first byte that is wrong.
+/// Returns up at the first byte that is wrong.
 async fn read_greeting(transport: &mut Transport) -> Result<Versions, NetError> {
     let (mut greeting, mut filled) = ([0; GREETING_BYTES], 0);
     while filled < GREETING_BYTES {

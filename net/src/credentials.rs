@@ -1,17 +1,21 @@
-//! The client's side of security: whom it trusts, and the token that it signs in with.
+//! Loads a client's token and trusted CA from files or the environment, and opens TCP or TLS
+//! connections with them. By default it refuses to send a token in the clear beyond loopback.
 
 use std::fmt;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use socket2::SockRef;
 use tokio::net::TcpStream;
 use tp_proto::token::Token;
 
+use crate::text::to_utf8;
 use crate::tls::{Client, Protocol, TlsError};
-use crate::transport::{Transport, tune};
-use crate::{NetError, PinnedCertificates};
+use crate::transport::{Transport, configure_socket};
+use crate::{HostPort, NetError, PinnedCertificates};
 
 /// The environment variables that hold a token, the path of a CA's certificate, and consent to send
 /// a token in the clear.
@@ -38,15 +42,18 @@ pub fn may_be_secret(text: &str) -> bool {
     let has_extension = text.rsplit_once('.').is_some_and(|(_, end)| (1..=5).contains(&end.len()));
     text.contains("-----")
         || text.trim().contains('\n')
-        || (Token::parse(text.as_bytes()).is_ok() && !has_extension)
+        || (Token::parse(&to_utf8(text.as_bytes())).is_ok() && !has_extension)
 }
 
-/// Reads a small file, such as a certificate.
+/// Reads a small text file, such as a certificate. One with a byte-order mark becomes UTF-8.
+///
+/// Bytes that are not text are left for the caller's parser to judge: the comments in a PEM file
+/// may be Latin-1, and the parser gives better advice about a binary certificate.
 pub fn read_file(path: &Path) -> Result<Vec<u8>, CredentialsError> {
     let mut bytes = Vec::new();
     let read =
         std::fs::File::open(path).and_then(|it| it.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
-    read.map(|_| bytes).map_err(|error| unusable(path, error))
+    read.map(|_| to_utf8(&bytes)).map_err(|error| unusable(path, error))
 }
 
 pub fn read_token(path: &Path) -> Result<Token, CredentialsError> {
@@ -74,8 +81,11 @@ impl Credentials {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
         let token = match (token, variable(TOKEN_VARIABLE)) {
             (Some(path), _) => Some(read_token(path)?),
-            (None, text) => (text.map(|text| Token::parse(text.as_encoded_bytes())).transpose())
-                .map_err(|error| unusable(TOKEN_VARIABLE, error))?,
+            (None, Some(text)) => {
+                let token = Token::parse(&to_utf8(text.as_encoded_bytes()));
+                Some(token.map_err(|error| unusable(TOKEN_VARIABLE, error))?)
+            }
+            (None, None) => None,
         };
         let insecure = variable(INSECURE_VARIABLE).is_some_and(|it| it == "1" || it == "true");
         let mut credentials = Self { tls: None, token, insecure };
@@ -97,7 +107,7 @@ impl Credentials {
 
     /// Turns TLS on, for a process that talks to its own node.
     pub fn trust_pinned(&mut self, certificates: &PinnedCertificates) -> Result<(), TlsError> {
-        self.tls = Some(Client::of_own_node(certificates)?);
+        self.tls = Some(Client::with_verifier(Arc::new(certificates.clone()))?);
         Ok(())
     }
 
@@ -107,21 +117,25 @@ impl Credentials {
 
     /// Connects to `HOST:PORT`. With TLS, the server must prove that it is `HOST`. Once this has
     /// returned, the token may be sent. The caller bounds the time that it may take.
-    pub async fn connect(&self, endpoint: &str, protocol: Protocol) -> Result<Transport, NetError> {
-        let socket = TcpStream::connect(endpoint).await?;
-        let peer = socket.peer_addr()?;
-        // On loopback, a closed port in the ephemeral range can be connected to from itself.
-        if socket.local_addr()? == peer {
-            SockRef::from(&socket).set_linger(Some(Duration::ZERO))?;
-            return Err(NetError::Closed);
-        }
-        tune(&socket)?;
-        let is_exposed = self.token.is_some() && !peer.ip().to_canonical().is_loopback();
-        match &self.tls {
-            Some(tls) => {
-                let host = endpoint.rsplit_once(':').map_or(endpoint, |(host, _)| host);
-                tls.connect(socket, host.trim_matches(['[', ']']), protocol).await
+    pub fn connect<'a>(
+        &'a self,
+        endpoint: &'a str,
+        protocol: Protocol,
+    ) -> BoxFuture<'a, Result<Transport, NetError>> {
+        Box::pin(async move {
+            let address = HostPort::parse(endpoint, None)
+                .map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
+            let socket = TcpStream::connect(endpoint).await?;
+            let peer = socket.peer_addr()?;
+            // On loopback, a closed port in the ephemeral range can be connected to from itself.
+            if socket.local_addr()? == peer {
+                SockRef::from(&socket).set_linger(Some(Duration::ZERO))?;
+                return Err(NetError::Closed);
             }
+            configure_socket(&socket)?;
+            let is_exposed = self.token.is_some() && !peer.ip().to_canonical().is_loopback();
+            match &self.tls {
+            Some(tls) => tls.connect(socket, &address.host, protocol).await,
             None if is_exposed && !self.insecure => Err(NetError::Security(
                 "the token would cross the network in the clear; give --ca for TLS, or allow it \
                  with --insecure"
@@ -129,6 +143,7 @@ impl Credentials {
             )),
             None => Ok(Transport::new(socket)),
         }
+        })
     }
 }
 
@@ -136,5 +151,42 @@ impl fmt::Debug for Credentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Credentials");
         fields.field("tls", &self.has_tls()).field("token", &self.token).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tls::certificates;
+
+    fn file(bytes: &[u8]) -> tempfile::NamedTempFile {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        file
+    }
+
+    fn with_byte_order_marks(text: &str) -> [Vec<u8>; 3] {
+        let text = format!("\u{feff}{text}");
+        let utf16 = |order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect();
+        [utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), text.clone().into_bytes()]
+    }
+
+    #[test]
+    fn a_token_file_may_have_a_byte_order_mark_and_crlf() {
+        let secret = "0123456789abcdef0123456789abcdef";
+        for bytes in with_byte_order_marks(&format!("{secret}\r\n")) {
+            let token = read_token(file(&bytes).path()).unwrap();
+            assert_eq!(token.reveal(), secret);
+        }
+    }
+
+    #[test]
+    fn a_pem_file_may_have_a_byte_order_mark_or_latin_1_comments_but_may_not_be_der() {
+        let read = |bytes: &[u8]| certificates(&read_file(file(bytes).path()).unwrap());
+        let pem = "-----BEGIN CERTIFICATE-----\r\nAAAA\r\n-----END CERTIFICATE-----\r\n";
+        for bytes in with_byte_order_marks(pem).into_iter().chain([pem.into()]) {
+            assert!(read(&bytes).is_ok() && read(&[&bytes[..], b"# Z\xfcrich\n"].concat()).is_ok());
+        }
+        assert_eq!(read(b"\x30\x82\x01\xff\xa0"), Err(TlsError::NoCertificate));
     }
 }

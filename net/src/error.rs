@@ -1,4 +1,4 @@
-//! How a connection fails.
+//! Defines the errors that end a connection.
 
 use std::io;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use tp_proto::frame::Versions;
 /// What a client that came without TLS is told.
 pub const NEEDS_TLS: &str = "it needs TLS; give the certificate of its CA with --ca or TPO_CA";
 
-/// Why a connection is of no more use.
+/// Why a connection has failed.
 #[derive(Debug, thiserror::Error)]
 pub enum NetError {
     #[error("the connection was closed")]

@@ -1,4 +1,5 @@
-//! Framed connections between clients and servers, with TLS, signing in and grants.
+//! This crate provides framed TCP connections between clients and servers, with TLS, token
+//! authentication and the grants that say what each user may do.
 
 pub mod access;
 mod address;

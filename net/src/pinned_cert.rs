@@ -1,30 +1,31 @@
-//! How a node's daemon knows its own node. It has no CA and calls by a loopback address, so it
-//! asks for the very certificate that the supervisor gave it, and for proof of that one's key.
+//! Verifies a TLS server by certificate pinning, for a bus daemon that connects to its own node.
+//!
+//! The daemon has no CA and connects to a loopback address. So it accepts only the exact
+//! certificate that the supervisor gave it, with proof that the server has its key.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::access::Identity;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
 
+use crate::access::Identity;
 use crate::tls::{TlsError, certificates, provider};
 
-/// A reload reaches the node's processes one after another, so the one before is still needed.
+/// A reload reaches the node's processes one at a time, so the previous certificate is needed too.
 const KEPT: usize = 2;
 
-/// The node's latest certificates. Clones share them, so a renewal reaches every connection's
-/// credentials.
+/// The node's latest certificates. Clones share them, so a renewal reaches every connection.
 #[derive(Clone, Debug, Default)]
 pub struct PinnedCertificates(Arc<Mutex<VecDeque<CertificateDer<'static>>>>);
 
 impl PinnedCertificates {
     pub fn add(&self, identity: &Identity) -> Result<(), TlsError> {
-        let (own, mut kept) = (certificates(identity.chain.as_bytes())?.remove(0), self.lock());
-        kept.retain(|it| *it != own);
-        kept.push_front(own);
+        let (leaf, mut kept) = (certificates(identity.chain.as_bytes())?.remove(0), self.lock());
+        kept.retain(|it| *it != leaf);
+        kept.push_front(leaf);
         kept.truncate(KEPT);
         Ok(())
     }
@@ -55,12 +56,8 @@ impl ServerCertVerifier for PinnedCertificates {
         shown: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(
-            message,
-            shown,
-            signed,
-            &provider().signature_verification_algorithms,
-        )
+        let algorithms = provider().signature_verification_algorithms;
+        verify_tls12_signature(message, shown, signed, &algorithms)
     }
 
     fn verify_tls13_signature(
@@ -69,12 +66,8 @@ impl ServerCertVerifier for PinnedCertificates {
         shown: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(
-            message,
-            shown,
-            signed,
-            &provider().signature_verification_algorithms,
-        )
+        let algorithms = provider().signature_verification_algorithms;
+        verify_tls13_signature(message, shown, signed, &algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -92,12 +85,12 @@ mod tests {
             chain: format!("-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n"),
             key: String::new(),
         };
-        let own = PinnedCertificates::default();
-        ["AAAA", "BBBB", "BBBB", "CCCC"].iter().for_each(|it| own.add(&identity(it)).unwrap());
+        let pinned = PinnedCertificates::default();
+        ["AAAA", "BBBB", "BBBB", "CCCC"].iter().for_each(|it| pinned.add(&identity(it)).unwrap());
         let is_trusted = |body| {
             let shown = &certificates(identity(body).chain.as_bytes()).unwrap()[0];
             let name = ServerName::try_from("localhost").unwrap();
-            own.verify_server_cert(shown, &[], &name, &[], UnixTime::now()).is_ok()
+            pinned.verify_server_cert(shown, &[], &name, &[], UnixTime::now()).is_ok()
         };
         assert_eq!(["AAAA", "BBBB", "CCCC", "DDDD"].map(is_trusted), [false, true, true, false]);
     }

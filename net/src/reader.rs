@@ -1,4 +1,4 @@
-//! Reading frames.
+//! Reads length-prefixed frames from a connection, with a size limit and an optional idle timeout.
 //!
 //! Each body gets an allocation of its own, of just its size, so that keeping it pins nothing else.
 //! That allocation grows with the bytes that really arrive, never with the length that a peer
@@ -17,15 +17,15 @@ use crate::NetError;
 
 const READ_AHEAD_BYTES: usize = 4 << 10;
 
-/// A peer that has sent a frame of some size, up to this one, gets that much room at once.
+/// Once a peer has sent a frame of some size, up to this, that much is allocated for it at once.
 const MAX_TRUSTED_BYTES: usize = 1 << 20;
 
-/// Each step may leave the last one's block behind as a hole, so the steps are few and large.
+/// Each reallocation may leave a hole in the heap, so a body grows in a few large steps.
 const GROWTH_FACTOR: usize = 8;
 
-/// A process that has been stopped sees its timers fire before it sees what has arrived. So a silence
-/// that has lasted too long is given this much more, once.
-const REPRIEVE: Duration = Duration::from_millis(100);
+/// A process that was suspended sees its timers fire before it sees the bytes that have arrived. So
+/// an idle timeout is extended by this much, once.
+const GRACE_TIME: Duration = Duration::from_millis(100);
 
 /// One whole frame.
 #[derive(Debug, PartialEq, Eq)]
@@ -59,9 +59,9 @@ pub struct FrameReader {
     header_filled: usize,
     body: Vec<u8>,
     trusted_bytes: usize,
-    heard: Instant,
-    is_reprieved: bool,
-    alarm: Option<Pin<Box<Sleep>>>,
+    last_read: Instant,
+    has_had_grace: bool,
+    idle_timer: Option<Pin<Box<Sleep>>>,
 }
 
 impl FrameReader {
@@ -72,9 +72,9 @@ impl FrameReader {
             header_filled: 0,
             body: Vec::new(),
             trusted_bytes: READ_AHEAD_BYTES,
-            heard: Instant::now(),
-            is_reprieved: false,
-            alarm: None,
+            last_read: Instant::now(),
+            has_had_grace: false,
+            idle_timer: None,
         }
     }
 
@@ -87,52 +87,53 @@ impl FrameReader {
         }
     }
 
-    /// As [`Self::next`], but fails once nothing at all has arrived for `patience`.
+    /// As [`Self::next`], but fails once nothing at all has arrived for `idle_limit`.
     pub async fn next_within(
         &mut self,
         limit: usize,
-        patience: Duration,
+        idle_limit: Duration,
     ) -> Result<Frame, NetError> {
         // The timer is kept from frame to frame, and moved on only when it fires.
         loop {
-            let deadline = self.heard + patience;
-            let mut alarm = self.alarm.take().filter(|it| it.deadline() <= deadline);
-            let timer = alarm.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
+            let deadline = self.last_read + idle_limit;
+            let mut idle_timer = self.idle_timer.take().filter(|it| it.deadline() <= deadline);
+            let timer = idle_timer.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
             let step = tokio::select! {
                 biased;
                 step = self.advance(limit) => step?,
-                () = timer => match self.heard + patience <= Instant::now() {
-                    true if self.is_reprieved => return Err(NetError::Silent(patience)),
+                () = timer => match self.last_read + idle_limit <= Instant::now() {
+                    true if self.has_had_grace => return Err(NetError::Silent(idle_limit)),
                     true => {
-                        let heard = (Instant::now() + REPRIEVE).checked_sub(patience);
-                        (self.heard, self.is_reprieved) = (heard.unwrap_or(self.heard), true);
+                        let last_read = (Instant::now() + GRACE_TIME).checked_sub(idle_limit);
+                        (self.last_read, self.has_had_grace) = (last_read.unwrap_or(self.last_read), true);
                         continue;
                     }
                     false => continue,
                 },
             };
-            self.alarm = alarm;
+            self.idle_timer = idle_timer;
             if let Some(frame) = step {
                 return Ok(frame);
             }
         }
     }
 
-    /// Counts silence from now, for a peer that had no reason to speak before.
+    /// Restarts the idle timeout, for a peer that had no reason to send anything before now.
     pub fn reset_idle_timer(&mut self) {
-        (self.heard, self.is_reprieved) = (Instant::now(), false);
+        (self.last_read, self.has_had_grace) = (Instant::now(), false);
     }
 
     /// Waits for the header of the next frame, or gives that of the frame being read.
     pub async fn header(&mut self) -> Result<Header, NetError> {
         while self.header_filled < HEADER_BYTES {
             let read = self.socket.read(&mut self.header[self.header_filled..]).await?;
-            self.header_filled += self.hear(read)?;
+            self.header_filled += self.record_read(read)?;
         }
         Header::decode(self.header).ok_or_else(|| NetError::Malformed("unknown kind".into()))
     }
 
     /// How much more memory the next [`Self::advance`] takes, in the frame that has this header.
+    #[inline]
     pub fn growth(&self, header: Header) -> usize {
         let filled = self.body.len();
         if filled < self.body.capacity() {
@@ -142,6 +143,7 @@ impl FrameReader {
     }
 
     /// Whether the next [`Self::advance`] finishes the frame that has this header, with no wait.
+    #[inline]
     pub fn holds_rest(&self, header: Header) -> bool {
         self.body.is_empty() && self.socket.buffer().len() >= header.length
     }
@@ -161,7 +163,7 @@ impl FrameReader {
         if missing > 0 {
             self.body.reserve_exact(self.growth(header));
             let read = (&mut self.socket).take(missing as u64).read_buf(&mut self.body).await?;
-            if self.hear(read)? < missing {
+            if self.record_read(read)? < missing {
                 return Ok(None);
             }
         }
@@ -176,7 +178,7 @@ impl FrameReader {
         let _ = tokio::io::copy_buf(&mut self.socket, &mut tokio::io::sink()).await;
     }
 
-    fn hear(&mut self, read: usize) -> Result<usize, NetError> {
+    fn record_read(&mut self, read: usize) -> Result<usize, NetError> {
         self.reset_idle_timer();
         if read == 0 { Err(NetError::Closed) } else { Ok(read) }
     }

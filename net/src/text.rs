@@ -13,11 +13,17 @@ pub struct NotText {
 
 /// Accepts UTF-8, or the encoding that a byte-order mark names.
 pub fn decode_text(bytes: &[u8]) -> Result<String, NotText> {
-    let mut decoded = Vec::new();
-    DecodeReaderBytes::new(bytes).read_to_end(&mut decoded).expect("reading a slice cannot fail");
+    let decoded = to_utf8(bytes);
     let text = String::from_utf8_lossy(&decoded);
     match text.split_once(char::REPLACEMENT_CHARACTER) {
         Some((before, _)) => Err(NotText { line: before.split('\n').count() }),
         None => Ok(text.into_owned()),
     }
+}
+
+/// Transcodes bytes that begin with a byte-order mark, and passes any others through unchecked.
+pub(crate) fn to_utf8(bytes: &[u8]) -> Vec<u8> {
+    let mut decoded = Vec::new();
+    DecodeReaderBytes::new(bytes).read_to_end(&mut decoded).expect("reading a slice cannot fail");
+    decoded
 }

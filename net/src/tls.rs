@@ -1,9 +1,10 @@
-//! TLS 1.3, by rustls.
+//! Configures rustls for TLS 1.3 servers and clients from PEM files, and turns handshake failures
+//! into errors that say what to do.
 
 use std::io;
 use std::sync::Arc;
 
-use crate::access::Identity;
+use rustls::client::danger::ServerCertVerifier;
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
@@ -13,13 +14,14 @@ use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
+use crate::NetError;
+use crate::access::Identity;
 use crate::transport::Transport;
-use crate::{NetError, PinnedCertificates};
 
 /// Left alone, rustls would ask the kernel for a few kilobytes at a time.
 const READ_BYTES: usize = 32 << 10;
 
-/// What is spoken inside the TLS.
+/// The protocol inside the TLS, which selects the ALPN name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
     Stream,
@@ -61,7 +63,7 @@ impl From<rustls::Error> for TlsError {
     }
 }
 
-// Its successor needs a far larger C build, and what it adds is post-quantum key exchange.
+// The `ring` provider's successor needs a far larger C build, and adds post-quantum key exchange.
 #[allow(deprecated)]
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     use ring::cipher_suite::*;
@@ -71,26 +73,22 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(CryptoProvider { cipher_suites, ..ring::default_provider() })
 }
 
-fn without_mark(pem: &[u8]) -> &[u8] {
-    pem.strip_prefix(b"\xef\xbb\xbf").unwrap_or(pem)
-}
-
 pub(crate) fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, TlsError> {
-    let all = CertificateDer::pem_slice_iter(without_mark(pem)).collect::<Result<Vec<_>, _>>();
+    let all = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
     all.ok().filter(|all| !all.is_empty()).ok_or(TlsError::NoCertificate)
 }
 
 pub(crate) struct Server {
-    own: CertificateDer<'static>,
-    /// By protocol.
+    leaf: CertificateDer<'static>,
+    /// One for each [`Protocol`].
     acceptors: [TlsAcceptor; 3],
 }
 
 impl Server {
     pub fn new(identity: &Identity) -> Result<Self, TlsError> {
         let chain = certificates(identity.chain.as_bytes())?;
-        let key = PrivateKeyDer::from_pem_slice(without_mark(identity.key.as_bytes()));
-        let own = chain[0].clone();
+        let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes());
+        let leaf = chain[0].clone();
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
@@ -101,12 +99,13 @@ impl Server {
             config.alpn_protocols = protocol.alpn();
             TlsAcceptor::from(Arc::new(config.clone()))
         });
-        Ok(Self { own, acceptors })
+        Ok(Self { leaf, acceptors })
     }
 
     pub fn certifies(&self, host: &str) -> bool {
-        let both = ParsedCertificate::try_from(&self.own).ok().zip(ServerName::try_from(host).ok());
-        both.is_some_and(|(own, host)| rustls::client::verify_server_name(&own, &host).is_ok())
+        let both =
+            ParsedCertificate::try_from(&self.leaf).ok().zip(ServerName::try_from(host).ok());
+        both.is_some_and(|(leaf, host)| rustls::client::verify_server_name(&leaf, &host).is_ok())
     }
 
     pub async fn accept(&self, socket: TcpStream, protocol: Protocol) -> io::Result<Transport> {
@@ -129,11 +128,11 @@ impl Client {
         Ok(Self::with(builder.with_no_client_auth()))
     }
 
-    pub fn of_own_node(certificates: &PinnedCertificates) -> Result<Self, TlsError> {
+    pub fn with_verifier(verifier: Arc<dyn ServerCertVerifier>) -> Result<Self, TlsError> {
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(certificates.clone()));
+            .with_custom_certificate_verifier(verifier);
         Ok(Self::with(builder.with_no_client_auth()))
     }
 

@@ -1,4 +1,4 @@
-//! A TCP connection, with or without TLS.
+//! Wraps a TCP connection, with or without TLS, as one byte stream, and sets its socket options.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -10,14 +10,14 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-/// How long a closing side goes on reading, so that a reset does not destroy its last words.
+/// How long a closing side goes on reading, so that a TCP reset does not discard what it last sent.
 pub(crate) const LINGER_TIME: Duration = Duration::from_secs(1);
 
 trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
-/// What is written may be held back until a flush.
+/// A byte stream. What is written may be buffered until a flush.
 pub struct Transport(Box<dyn Io>);
 
 impl Transport {
@@ -25,18 +25,18 @@ impl Transport {
         Self(Box::new(io))
     }
 
-    /// Says one last thing, and waits a moment for the other end to close.
-    pub async fn reject(mut self, words: &[u8]) {
-        let farewell = async {
-            self.write_all(words).await?;
+    /// Sends a final message, and waits briefly for the other end to close.
+    pub async fn reject(mut self, message: &[u8]) {
+        let send_and_drain = async {
+            self.write_all(message).await?;
             self.shutdown().await?;
             tokio::io::copy(&mut self, &mut tokio::io::sink()).await
         };
-        let _ = timeout(LINGER_TIME, farewell).await;
+        let _ = timeout(LINGER_TIME, send_and_drain).await;
     }
 }
 
-pub(crate) fn tune(socket: &TcpStream) -> io::Result<()> {
+pub(crate) fn configure_socket(socket: &TcpStream) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let probes = TcpKeepalive::new()
         .with_time(Duration::from_secs(30))
@@ -50,8 +50,8 @@ impl AsyncRead for Transport {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        // TLS calls a close without its own farewell an error. Frames and HTTP have lengths, which
-        // show any cut that matters.
+        // rustls treats a close without `close_notify` as an error. Frames and HTTP have lengths,
+        // which reveal any truncation that matters.
         Pin::new(&mut self.0).poll_read(context, buffer).map(|result| match result {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
             other => other,

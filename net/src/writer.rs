@@ -1,5 +1,6 @@
-//! Writing frames. They are queued without copying large bodies, and sent by vectored writes.
-//! Every wait here can be cancelled without losing a byte.
+//! Queues frames without copying large bodies, and sends them with vectored writes. A partly sent
+//! frame of records can be recalled or abandoned, so that a slow subscriber holds no memory. Every
+//! wait here can be cancelled without losing a byte.
 
 use std::collections::VecDeque;
 use std::io::IoSlice;
@@ -23,26 +24,27 @@ static ZEROS: [u8; 16 << 10] = [0; 16 << 10];
 /// The writing half of a connection. Its callers bound its queue, by flushing.
 pub struct FrameWriter {
     socket: Box<dyn AsyncWrite + Send + Unpin>,
-    pieces: VecDeque<Bytes>,
+    buffers: VecDeque<Bytes>,
     queued_bytes: usize,
     /// How much of its body has been queued, if the frame at the back of the queue holds records.
     records_bytes: usize,
     /// How much of that body is yet to be queued, with its final byte.
-    owed_bytes: usize,
+    missing_bytes: usize,
 }
 
 impl FrameWriter {
     pub fn new(socket: impl AsyncWrite + Send + Unpin + 'static) -> Self {
         Self {
             socket: Box::new(socket),
-            pieces: VecDeque::new(),
+            buffers: VecDeque::new(),
             queued_bytes: 0,
             records_bytes: 0,
-            owed_bytes: 0,
+            missing_bytes: 0,
         }
     }
 
     /// How much is waiting to be written.
+    #[inline]
     pub fn queued_bytes(&self) -> usize {
         self.queued_bytes
     }
@@ -62,7 +64,7 @@ impl FrameWriter {
         self.queue_behind(&envelope.encode(), batch);
     }
 
-    /// Queues a batch behind any head, such as a parcel's.
+    /// Queues a batch after any header, such as that of a bus batch.
     pub fn queue_behind(&mut self, head: &[u8], batch: Bytes) {
         let header = Header { kind: FrameKind::Batch, length: head.len() + batch.len() };
         self.push([&header.encode()[..], head].concat().into());
@@ -80,38 +82,38 @@ impl FrameWriter {
     pub fn begin_records(&mut self, bytes: usize) {
         let header = Header { kind: FrameKind::Records, length: bytes + 1 };
         self.push(Bytes::copy_from_slice(&header.encode()));
-        self.owed_bytes = header.length;
+        self.missing_bytes = header.length;
     }
 
     /// Queues the next bytes of the frame that has been begun, and ends it if they are its last.
-    pub fn continue_records(&mut self, pieces: impl IntoIterator<Item = Bytes>) {
+    pub fn continue_records(&mut self, buffers: impl IntoIterator<Item = Bytes>) {
         let (records_before, queued_before) = (self.records_bytes, self.queued_bytes);
-        pieces.into_iter().for_each(|piece| self.push(piece));
-        self.owed_bytes -= self.queued_bytes - queued_before;
-        if self.owed_bytes == 1 {
+        buffers.into_iter().for_each(|buffer| self.push(buffer));
+        self.missing_bytes -= self.queued_bytes - queued_before;
+        if self.missing_bytes == 1 {
             self.push(Bytes::from_static(&[RECORDS_WHOLE]));
-            self.owed_bytes = 0;
+            self.missing_bytes = 0;
         }
         self.records_bytes = records_before + (self.queued_bytes - queued_before);
     }
 
     /// How many bytes of records the frame that has been begun still needs.
     pub fn records_owed(&self) -> usize {
-        self.owed_bytes.saturating_sub(1)
+        self.missing_bytes.saturating_sub(1)
     }
 
-    /// Lets go of the unwritten records that were queued last, which are then owed again.
+    /// Drops the unwritten part of the last frame of records, which must be supplied again.
     pub fn recall_records(&mut self) {
         let unsent = self.take_unsent_records();
-        let probe = unsent.iter().flat_map(|piece| piece.iter().copied()).take(PROBE_BYTES);
+        let probe = unsent.iter().flat_map(|buffer| buffer.iter().copied()).take(PROBE_BYTES);
         self.continue_records([probe.collect()]);
     }
 
-    /// Lets go of the records that were queued last, and finishes their frame with zeros, so that
-    /// the subscriber ignores all of it. Gives false if they have been written already.
+    /// Drops the unwritten part of the last frame of records and pads it with zeros, so that the
+    /// subscriber ignores the whole frame. Returns false if it was already written.
     pub fn abandon_records(&mut self) -> bool {
         self.take_unsent_records();
-        let unsent = std::mem::take(&mut self.owed_bytes);
+        let unsent = std::mem::take(&mut self.missing_bytes);
         for start in (0..unsent).step_by(ZEROS.len()) {
             self.push(Bytes::from_static(&ZEROS[..ZEROS.len().min(unsent - start)]));
         }
@@ -120,13 +122,9 @@ impl FrameWriter {
 
     /// Writes once, as much of the queue as the socket takes.
     pub async fn advance(&mut self) -> Result<(), NetError> {
-        if !self.pieces.is_empty() {
-            let slices: Vec<_> = self
-                .pieces
-                .iter()
-                .take(SLICES_PER_WRITE)
-                .map(|piece| IoSlice::new(piece))
-                .collect();
+        if !self.buffers.is_empty() {
+            let buffers = self.buffers.iter().take(SLICES_PER_WRITE);
+            let slices: Vec<_> = buffers.map(|buffer| IoSlice::new(buffer)).collect();
             match self.socket.write_vectored(&slices).await? {
                 0 => return Err(NetError::Closed),
                 written => self.consume(written),
@@ -159,30 +157,30 @@ impl FrameWriter {
         let bytes = std::mem::take(&mut self.records_bytes).min(self.queued_bytes);
         let (kept, mut unsent) = (self.queued_bytes - bytes, VecDeque::new());
         while self.queued_bytes > kept {
-            let Some(piece) = self.pieces.pop_back() else { break };
-            self.queued_bytes -= piece.len();
-            unsent.push_front(piece);
+            let Some(buffer) = self.buffers.pop_back() else { break };
+            self.queued_bytes -= buffer.len();
+            unsent.push_front(buffer);
         }
-        self.owed_bytes += bytes;
+        self.missing_bytes += bytes;
         unsent
     }
 
-    fn push(&mut self, piece: Bytes) {
+    fn push(&mut self, buffer: Bytes) {
         self.records_bytes = 0;
-        if !piece.is_empty() {
-            self.queued_bytes += piece.len();
-            self.pieces.push_back(piece);
+        if !buffer.is_empty() {
+            self.queued_bytes += buffer.len();
+            self.buffers.push_back(buffer);
         }
     }
 
     fn consume(&mut self, mut written: usize) {
         self.queued_bytes -= written;
-        while let Some(front) = self.pieces.front_mut() {
+        while let Some(front) = self.buffers.front_mut() {
             if written < front.len() {
                 return front.advance(written);
             }
             written -= front.len();
-            self.pieces.pop_front();
+            self.buffers.pop_front();
         }
     }
 }

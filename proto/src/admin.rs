@@ -1,7 +1,8 @@
-//! Requests about a stream's stored state, which have a connection of their own, so that an answer
-//! never waits behind a subscriber's unread messages.
+//! Defines the admin requests and responses about a stream's stored state: subscriber names, dedup
+//! groups and rolls. They use a separate connection, so a response never waits behind unread
+//! messages.
 //!
-//! An answer comes only once what it reports is synced.
+//! A response is sent only once what it reports is synced.
 
 use minicbor::{Decode, Encode};
 
@@ -11,7 +12,7 @@ use crate::time::Timestamp;
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum AdminRequest {
-    /// Stores a named subscriber's place. It is refused while another subscription has the name.
+    /// Stores a named subscriber's position. It is refused while another subscription has the name.
     #[n(0)]
     Commit {
         #[n(0)]
@@ -30,7 +31,7 @@ pub enum AdminRequest {
     /// Answered by [`AdminResponse::Groups`].
     #[n(3)]
     ListGroups,
-    /// A group's [watermarks](crate::wire::Reply::Watermarks) come first, and then the answer.
+    /// A group's [watermarks](crate::wire::Reply::Watermarks) come first, and then the response.
     #[n(4)]
     ListWatermarks(#[n(0)] String),
     /// Clears a group's watermarks, or those of one origin. Answered by [`AdminResponse::Cleared`].

@@ -1,4 +1,4 @@
-//! The bytes on a worker's port: a greeting each way, then frames.
+//! Defines the framing of a connection to a worker or a daemon: a greeting each way, then frames.
 //!
 //! A greeting is [`MAGIC`], then the oldest and the newest version that its sender speaks, as
 //! little-endian 16-bit numbers. The client greets first. Both then use the newest version that
@@ -66,9 +66,10 @@ impl fmt::Display for Versions {
 pub enum FrameKind {
     /// One [request or reply](crate::wire), in CBOR.
     Message = 1,
-    /// One [record](crate::record) that holds a batch, from a publisher. On the bus, one parcel.
+    /// One [record](crate::record) that holds a batch, from a publisher. On the bus, one bus batch.
     Batch = 2,
-    /// Records for a subscriber, parcels for a program or pieces for a route, then [`RECORDS_WHOLE`].
+    /// Records for a subscriber, bus batches for a program or fragments for a route, then
+    /// [`RECORDS_WHOLE`].
     ///
     /// A frame that ends in 0 was abandoned and is ignored. A server finishes a frame with zeros
     /// when it no longer has the rest, as when the ring has overtaken a stalled subscriber.
@@ -83,12 +84,14 @@ pub struct Header {
 }
 
 impl Header {
+    #[inline]
     pub fn encode(self) -> [u8; HEADER_BYTES] {
         let [a, b, c, d] = (self.length as u32).to_le_bytes();
         [a, b, c, d, self.kind as u8]
     }
 
-    /// Gives `None` for an unknown kind.
+    /// Returns `None` for an unknown kind.
+    #[inline]
     pub fn decode([a, b, c, d, kind]: [u8; HEADER_BYTES]) -> Option<Self> {
         let all = [FrameKind::Message, FrameKind::Batch, FrameKind::Records];
         let kind = all.into_iter().find(|&known| known as u8 == kind)?;

@@ -1,4 +1,4 @@
-//! A latency histogram small enough to travel in every status report.
+//! Provides a latency histogram with fixed buckets, small enough to go in every status report.
 
 use std::time::Duration;
 

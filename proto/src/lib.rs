@@ -1,13 +1,16 @@
-//! What crosses a boundary: frames, batches, subjects and typed fields. Nothing here does I/O.
+//! This crate defines the wire and record formats: frames, batches, subjects, typed fields and the
+//! messages of each protocol. Nothing here does I/O.
 
 pub mod admin;
 pub mod batch;
 pub mod bus;
+mod cbor;
 pub mod fields;
 pub mod frame;
 pub mod latency;
 pub mod position;
 pub mod record;
+mod refusal;
 pub mod stats;
 pub mod subject;
 pub mod template;

@@ -1,4 +1,4 @@
-//! Places in a stream's order, and the ids that say which order is meant.
+//! Defines positions, cursors and bookmarks, and the random ids of streams, epochs and publishers.
 
 use std::fmt;
 use std::num::NonZeroU64;
@@ -15,18 +15,21 @@ impl Position {
     /// The position of a stream's first message.
     pub const FIRST: Self = Self(NonZeroU64::MIN);
 
-    /// Gives `None` for 0.
+    /// Returns `None` for 0.
+    #[inline]
     pub fn new(number: u64) -> Option<Self> {
         NonZeroU64::new(number).map(Self)
     }
 
     /// The position as a number.
+    #[inline]
     pub fn get(self) -> u64 {
         self.0.get()
     }
 
     /// The position `count` messages later.
     #[must_use]
+    #[inline]
     pub fn plus(self, count: u64) -> Self {
         Self(self.0.saturating_add(count))
     }
@@ -44,6 +47,7 @@ impl Position {
     }
 
     /// How many positions lie from `earlier` up to this one, or 0 if it is not earlier.
+    #[inline]
     pub fn since(self, earlier: Self) -> u64 {
         self.get().saturating_sub(earlier.get())
     }
@@ -74,6 +78,7 @@ impl Cursor {
     pub const START: Self = Self::at(Position::FIRST);
 
     /// The point just after the message that comes before `next`.
+    #[inline]
     pub const fn at(next: Position) -> Self {
         Self { next, roll: 0 }
     }
@@ -112,7 +117,7 @@ id!(
     PublisherId
 );
 
-/// A subscriber's place, with enough beside it for a log to tell whether it shares that history.
+/// A subscriber's cursor, with the ids that let a log check that it has the same history.
 ///
 /// It can be stored as text, through `Display` and `FromStr`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]

@@ -1,4 +1,5 @@
-//! A record: a 64-byte envelope and a body. It is the unit of the log, the ring and the wire.
+//! Defines the record, which is a 64-byte checksummed envelope and a body. It is the unit of the
+//! log, the ring and the wire.
 //!
 //! A publisher sends a batch in an envelope of its own. The worker fills in the rest of that
 //! envelope in place, so the batch is neither copied nor summed again. All numbers are
@@ -31,6 +32,7 @@ use crate::time::Timestamp;
 pub const ENVELOPE_BYTES: usize = 64;
 
 /// CRC-32C, the checksum of every format here.
+#[inline]
 pub fn checksum(bytes: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(bytes)
 }
@@ -56,15 +58,8 @@ pub enum Kind {
 
 impl Kind {
     fn from_number(number: u16) -> Option<Self> {
-        let all = [
-            Self::Batch,
-            Self::Snapshot,
-            Self::Change,
-            Self::SyncMark,
-            Self::End,
-            Self::Roll,
-            Self::Hole,
-        ];
+        use Kind::*;
+        let all = [Batch, Snapshot, Change, SyncMark, End, Roll, Hole];
         all.into_iter().find(|&kind| kind as u16 == number)
     }
 }
@@ -138,12 +133,14 @@ impl Envelope {
     }
 
     /// The size of the whole record.
+    #[inline]
     pub fn record_bytes(&self) -> usize {
         ENVELOPE_BYTES + self.length as usize
     }
 
     /// Where a subscriber stands once it has passed this record, or `None` if the record is not
     /// for subscribers. A subscriber still needs the record exactly when this is beyond its cursor.
+    #[inline]
     pub fn end(&self) -> Option<Cursor> {
         match self.kind {
             Kind::Batch if self.count > 0 => Some(Cursor::at(self.next())),
@@ -154,6 +151,7 @@ impl Envelope {
     }
 
     /// The position of the first message after this record.
+    #[inline]
     pub fn next(&self) -> Position {
         self.position.plus(if self.kind == Kind::Hole { self.number } else { self.count.into() })
     }
@@ -200,8 +198,8 @@ impl Envelope {
             place: input.get_u32_le(),
             synced: input.get_u32_le(),
         };
-        let is_sound = envelope.count == 0 || envelope.kind == Kind::Batch;
-        is_sound.then_some(envelope).ok_or(RecordError::Invalid)
+        let is_valid = envelope.count == 0 || envelope.kind == Kind::Batch;
+        is_valid.then_some(envelope).ok_or(RecordError::Invalid)
     }
 
     /// Checks a body against this envelope.
@@ -279,8 +277,8 @@ pub struct Roll {
     pub date: Option<String>,
 }
 
-/// Names one record of one log. Records are chained, so files that hold it share that log's past.
-/// Those of one log sort in its order.
+/// Identifies one record of one log. Records are chained by checksum, so files that hold it share
+/// that log's history. The anchors of one log sort in the log's order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
 pub struct Anchor {
     #[n(0)]

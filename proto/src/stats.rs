@@ -1,11 +1,11 @@
-//! A worker's figures, spelled as `tpo status --json` prints them.
+//! Defines a stream's stats, in the form that `tpo status --json` prints.
 
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
 use crate::latency::Latency;
 
-/// How many dedup groups the figures list.
+/// The most dedup groups that the stats list.
 pub const MAX_LISTED_GROUPS: usize = 256;
 
 /// The state of one stream, as its worker sees it. Counters start from zero with each worker.
@@ -126,7 +126,7 @@ pub struct GroupStats {
     pub unverifiable: u64,
     /// Duplicates that differed from the stored message. This alone starts from 0 with each worker.
     #[n(7)]
-    #[cbor(skip_if = "crate::wire::is_default")]
+    #[cbor(skip_if = "crate::cbor::is_default")]
     #[serde(default)]
     pub disagreements: u64,
 }
@@ -149,7 +149,7 @@ pub struct SubscriberStats {
     /// How many positions its program has yet to take.
     pub lag: u64,
     /// If not, `lag` counts only what has yet to reach a client that does not report its program's
-    /// progress, or is the last figure from a worker that is away.
+    /// progress, or is the last value from a worker that is away.
     #[serde(default)]
     pub lag_known: bool,
     pub source: Source,
@@ -250,7 +250,7 @@ pub struct StorageStats {
     pub limit_bytes: u64,
 }
 
-/// All that a worker has to say until it runs.
+/// What a replicated stream's worker reports until it is the running one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StandbyStatus {
     pub replica: ReplicaStats,

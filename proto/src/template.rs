@@ -1,4 +1,4 @@
-//! Topics from a template.
+//! Parses topic templates such as `TRADE.{sym}`, and escapes the column values that fill them.
 //!
 //! A value fills one element. Each byte of a character that an element cannot hold, or of `%`
 //! itself, becomes `%` and two hex digits, as in a URL.
@@ -41,7 +41,7 @@ impl FromStr for Template {
     }
 }
 
-/// Adds a value in its one spelling, and gives whether a topic can hold it.
+/// Adds a value in its one spelling, and returns whether a topic can hold it.
 pub fn push_value(topic: &mut String, value: &Value) -> bool {
     match value {
         Value::Text(text) if !text.is_empty() => push_text(topic, text),

@@ -1,4 +1,4 @@
-//! Wall-clock time, to the nanosecond.
+//! Defines [`Timestamp`], a wall-clock time to the nanosecond.
 
 use std::fmt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -18,16 +18,19 @@ impl Timestamp {
     }
 
     /// From nanoseconds since 1970.
+    #[inline]
     pub const fn from_nanos(nanos: i64) -> Self {
         Self(nanos)
     }
 
     /// Nanoseconds since 1970.
+    #[inline]
     pub const fn as_nanos(self) -> i64 {
         self.0
     }
 
     /// How long after `earlier` this is, or zero if it is not after it.
+    #[inline]
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
     }
@@ -45,12 +48,14 @@ impl Timestamp {
     }
 }
 
+#[inline]
 fn nanos(span: Duration) -> i64 {
     i64::try_from(span.as_nanos()).unwrap_or(i64::MAX)
 }
 
 /// A time out of range becomes the nearest one in range.
 impl From<SystemTime> for Timestamp {
+    #[inline]
     fn from(time: SystemTime) -> Self {
         match time.duration_since(UNIX_EPOCH) {
             Ok(after) => Self(nanos(after)),

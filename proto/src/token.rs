@@ -1,4 +1,4 @@
-//! The secret with which a user signs in.
+//! Defines the secret token with which a user signs in, and checks its form.
 
 use std::fmt;
 
@@ -22,10 +22,9 @@ pub struct Token(#[n(0)] String);
 pub struct TokenError;
 
 impl Token {
-    /// Reads a token as a file or a variable holds it, ignoring a byte-order mark and any white
-    /// space around it.
+    /// Parses a token, ignoring any white space around it.
     pub fn parse(bytes: &[u8]) -> Result<Self, TokenError> {
-        let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes).trim_ascii();
+        let bytes = bytes.trim_ascii();
         let is_valid = TOKEN_BYTES.contains(&bytes.len()) && bytes.iter().all(u8::is_ascii_graphic);
         is_valid.then(|| Self(String::from_utf8_lossy(bytes).into_owned())).ok_or(TokenError)
     }
@@ -46,17 +45,5 @@ impl fmt::Debug for Token {
 impl PartialEq for Token {
     fn eq(&self, other: &Self) -> bool {
         self.0 == other.0
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_token_file_may_have_a_byte_order_mark_and_crlf() {
-        let secret = "0123456789abcdef0123456789abcdef";
-        let token = Token::parse(format!("\u{feff}{secret}\r\n").as_bytes()).unwrap();
-        assert_eq!(token.reveal(), secret);
     }
 }

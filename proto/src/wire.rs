@@ -1,14 +1,13 @@
-//! What clients and workers say to each other, apart from batches.
+//! Defines the requests and replies between a client and a stream's worker, apart from batches.
 //!
 //! Each message is CBOR in one [frame](crate::frame). Fields are numbered, and a reader ignores
 //! those that it does not know, so a message can grow without a new protocol version.
 //!
 //! A connection opens with [`Request::Hello`] and [`Reply::Welcome`]. The next request, which the
-//! client need not hold back for the welcome, makes it a publisher's, a subscriber's, or one
-//! for [questions](crate::admin). From then
-//! on the worker says something at least every [`HEARTBEAT`], unless it waits for a question.
-//! [`Reply::Refused`] may come at any
-//! time, and is the last word on a connection.
+//! client may send without waiting for the welcome, makes it a publisher's, a subscriber's or an
+//! [admin](crate::admin) connection. From then on the worker sends something at least every
+//! [`HEARTBEAT`], unless it is waiting for an admin request. [`Reply::Refused`] may come at any
+//! time, and is the last message on a connection.
 
 use std::time::Duration;
 
@@ -16,12 +15,14 @@ use minicbor::{Decode, Encode};
 
 use crate::admin::{AdminRequest, AdminResponse, Watermark};
 use crate::bus::wire::{BusReply, BusRequest};
+pub use crate::cbor::{decode, encode_into, is_default};
 use crate::position::{Bookmark, Cursor, Epoch, Position, PublisherId, StreamId};
 use crate::record::Anchor;
+pub use crate::refusal::{Code, Refusal};
 use crate::time::Timestamp;
 use crate::token::Token;
 
-/// How often a side that has nothing to say shows that it is there.
+/// How often an idle side sends a heartbeat.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// How long a link, a frame that has begun, or the user of a name may be silent.
@@ -33,7 +34,7 @@ pub const MAX_HELLO_BYTES: usize = 4 << 10;
 /// The largest request. Those after the first may have a lower limit.
 pub const MAX_REQUEST_BYTES: usize = 1 << 20;
 
-/// The largest frame that a worker sends: a message of the largest size allowed, and its company.
+/// The largest frame that a worker sends: a message of the largest size, and the rest of its batch.
 pub const MAX_REPLY_BYTES: usize = 264 << 20;
 
 /// From a client to a worker.
@@ -133,7 +134,7 @@ pub struct Subscription {
     /// How many [`Reply::Overtaken`] its earlier connections have had.
     #[n(6)]
     pub disconnects: u64,
-    /// If so, it gets its records by another way, and is sent only [`Reply::End`].
+    /// If so, it gets its records from the bus, and is sent only [`Reply::End`].
     #[n(7)]
     pub on_bus: bool,
 }
@@ -243,7 +244,7 @@ pub enum Reply {
     },
 }
 
-/// Who a worker is.
+/// The worker's identity and limits.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Welcome {
     #[n(0)]
@@ -302,62 +303,4 @@ pub struct Subscribed {
     /// the two histories are known to share, or else the oldest message.
     #[n(3)]
     pub reset: Option<String>,
-}
-
-/// Why a worker ends a connection.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, thiserror::Error)]
-#[error("{reason}")]
-pub struct Refusal {
-    #[n(0)]
-    pub code: Code,
-    /// For people: what happened, and what to do.
-    #[n(1)]
-    pub reason: String,
-}
-
-/// What a client should do about a [`Refusal`]. A code that it does not know is final.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-#[cbor(transparent)]
-pub struct Code(#[n(0)] u8);
-
-impl Code {
-    /// Resolve the stream again, and reconnect. This promises nothing about batches in flight.
-    pub const TRY_AGAIN: Self = Self(0);
-    /// The request is wrong, and will be wrong again.
-    pub const INVALID: Self = Self(1);
-    /// The request is past one of the stream's limits.
-    pub const LIMIT: Self = Self(2);
-    /// The worker does not know the publisher that is being resumed.
-    pub const UNKNOWN_PUBLISHER: Self = Self(3);
-    /// The log cannot be read where the subscriber needs it.
-    pub const DAMAGED: Self = Self(4);
-    /// The worker has too many connections just now.
-    pub const BUSY: Self = Self(5);
-    /// Another subscriber is using the name.
-    pub const IN_USE: Self = Self(6);
-    /// There is no such group, origin or name.
-    pub const NOT_FOUND: Self = Self(7);
-    /// The client has not signed in, or its user lacks the grant.
-    pub const DENIED: Self = Self(8);
-
-    /// A refusal with this code.
-    pub fn because(self, reason: impl ToString) -> Refusal {
-        Refusal { code: self, reason: reason.to_string() }
-    }
-}
-
-/// Whether a field that was added to a structure can be left off its end.
-pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
-/// Appends `value` to `out` as CBOR.
-pub fn encode_into(value: &impl Encode<()>, out: &mut Vec<u8>) {
-    // Only the writer can fail a derived encoder, and a vector does not.
-    let _ = minicbor::encode(value, out);
-}
-
-/// Reads one CBOR value.
-pub fn decode<T: for<'a> Decode<'a, ()>>(bytes: &[u8]) -> Result<T, minicbor::decode::Error> {
-    minicbor::decode(bytes)
 }

@@ -1,4 +1,4 @@
-//! Keeping the allocator's own slack within a server's bound on memory.
+//! Tunes glibc's `malloc`, so that fragmentation does not take a server past its bound on memory.
 
 /// A record of this size gets a mapping of its own, and so cannot reuse the heap.
 pub const MAPPED_BYTES: usize = 512 << 10;
@@ -26,7 +26,7 @@ pub fn tune_allocator() {
 #[cfg(not(target_env = "gnu"))]
 pub fn tune_allocator() {}
 
-/// Gives the heap's free pages back, for when mapped records have taken the place of small ones.
+/// Returns the heap's free pages back, for when mapped records have taken the place of small ones.
 pub fn release_free_pages() {
     #[cfg(target_env = "gnu")]
     #[expect(unsafe_code)]

@@ -1,5 +1,5 @@
-//! What the supervisor, the workers and the bus daemon all need in order to run as servers: process
-//! start-up, logging, accepting connections, and the control channel with the settings sent over it.
+//! This crate holds what the supervisor, the workers and the bus daemon all need to run as servers:
+//! process start-up, logging, accepting connections, and the control channel with its settings.
 
 pub mod allocator;
 pub mod config;

@@ -1,4 +1,4 @@
-//! The limit on a process's open files.
+//! Raises the process's limit on open file descriptors (`ulimit -n`).
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 

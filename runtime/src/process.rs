@@ -1,18 +1,19 @@
-//! A child as a process: its name, its runtime and its exit status.
+//! Starts and ends a child process of the supervisor: its process name, its single-threaded tokio
+//! runtime, its stop signals and its exit status.
 
 use std::ffi::CStr;
 use std::process::ExitCode;
 
-use crate::control::ControlReport;
 use anyhow::Result;
+use futures_util::future::LocalBoxFuture;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::LocalSet;
 
-use crate::control::Sender;
+use crate::control::{ControlReport, Sender};
 use crate::logging::{self, Format};
 
-/// Comes first in `main`.
+/// Sets the process name and tunes the allocator. Call it first in `main`.
 pub fn prepare(name: &CStr) {
     // Started as /proc/self/exe, it would otherwise show in `ps` as "exe".
     let _ = nix::sys::prctl::set_name(name);
@@ -21,6 +22,10 @@ pub fn prepare(name: &CStr) {
 
 /// Runs `main` and its tasks on this thread.
 pub fn run(log_format: Format, main: impl Future<Output = Result<ExitCode>> + 'static) -> ExitCode {
+    run_boxed(log_format, Box::pin(main))
+}
+
+fn run_boxed(log_format: Format, main: LocalBoxFuture<'static, Result<ExitCode>>) -> ExitCode {
     logging::init_server(log_format);
     // The runtime would catch a panic and carry on with state that is half changed.
     let report = std::panic::take_hook();
@@ -36,7 +41,7 @@ pub fn run(log_format: Format, main: impl Future<Output = Result<ExitCode>> + 's
     status
 }
 
-fn block_on(main: impl Future<Output = Result<ExitCode>> + 'static) -> Result<ExitCode> {
+fn block_on(main: LocalBoxFuture<'static, Result<ExitCode>>) -> Result<ExitCode> {
     // Replays share one thread, so however many there are, they leave the other cores alone.
     let runtime = Builder::new_current_thread()
         .enable_all()

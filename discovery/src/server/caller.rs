@@ -1,4 +1,4 @@
-//! Who is calling a gRPC service.
+//! Authenticates a gRPC caller by its bearer token, and hides the streams that it may not see.
 
 use std::sync::Arc;
 
@@ -50,7 +50,7 @@ impl Caller {
         })
     }
 
-    /// Resolves once a reload has changed or removed its user, with what to end its call with.
+    /// Resolves once a reload has changed or removed its user, to the status that ends its call.
     pub async fn revoked(&self, authenticator: &Authenticator) -> Status {
         authenticator
             .changes(self.token.as_ref(), |now| now.ok().as_ref() != Some(&self.user))

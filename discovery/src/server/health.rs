@@ -1,4 +1,4 @@
-//! What the standard gRPC health service says of a node and of each of its streams.
+//! Keeps the serving status of the node and of each stream, for the standard gRPC health service.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,7 @@ use tokio::sync::watch;
 use tokio_stream::Stream;
 use tonic_health::pb::health_check_response::ServingStatus;
 
-/// The name by which the node itself is asked for.
+/// The service name that stands for the node itself.
 pub(crate) const NODE: &str = "";
 
 /// Whether each service is serving. Clones share the table.
@@ -36,7 +36,7 @@ impl HealthTable {
         }
     }
 
-    /// Gives the present status, and then each change. It goes on while the service is unknown.
+    /// Returns the present status, and then each change. It goes on while the service is unknown.
     pub fn watch(&self, name: String) -> impl Stream<Item = ServingStatus> + use<> {
         let start = (self.clone(), self.0.subscribe(), name, None);
         futures_util::stream::unfold(start, async |(table, mut changes, name, last)| {

@@ -1,4 +1,4 @@
-//! The server half of discovery, which only the supervisor needs.
+//! This is the server half of discovery, for the supervisor: the registry and its gRPC services.
 
 mod caller;
 mod health;

@@ -1,4 +1,5 @@
-//! A node's table of streams, and its bus. The supervisor writes it, and the gRPC services read it.
+//! Keeps the address and state of each of a node's streams and of its bus, and notifies watchers of
+//! changes. The supervisor writes this registry, and the gRPC services read it.
 
 use std::sync::Arc;
 
@@ -93,7 +94,7 @@ impl Registry {
     }
 }
 
-/// The present state, then each change.
+/// Yields the present state, and then each change.
 pub(crate) struct Watcher {
     registry: Registry,
     name: Option<String>,

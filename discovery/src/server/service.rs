@@ -1,11 +1,7 @@
-//! The gRPC face of a registry: discovery, health and reflection.
+//! Implements the gRPC services on a node's discovery port: discovery, health and reflection.
 
 use std::sync::Arc;
 
-use crate::grpc::discovery::discovery_server::{Discovery, DiscoveryServer};
-use crate::grpc::discovery::{
-    ListStreamsRequest, ListStreamsResponse, ResolveBusRequest, ResolveRequest, WatchRequest,
-};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_stream::{Stream, StreamExt};
@@ -21,12 +17,16 @@ use tp_net::Authenticator;
 use super::health::NODE;
 use super::{Caller, Registry};
 use crate::error::NO_BUS_ADVICE;
+use crate::grpc::discovery::discovery_server::{Discovery, DiscoveryServer};
+use crate::grpc::discovery::{
+    ListStreamsRequest, ListStreamsResponse, ResolveBusRequest, ResolveRequest, WatchRequest,
+};
 use crate::{BusEntry, StreamEntry};
 
 const MAX_WATCHERS: usize = 10_000;
 
 /// Those who watch the node's own health need not sign in, so they have a limit of their own.
-const MAX_GUEST_WATCHERS: usize = 256;
+const MAX_ANONYMOUS_WATCHERS: usize = 256;
 
 /// A request holds at most a stream's name.
 const MAX_REQUEST_BYTES: usize = 4096;
@@ -45,8 +45,9 @@ pub fn routes(registry: Registry, authenticator: Authenticator) -> Routes {
     let v1 = reflection().build_v1().expect("the descriptors are compiled in");
     let v1alpha = reflection().build_v1alpha().expect("the descriptors are compiled in");
     let watchers = Arc::new(Semaphore::new(MAX_WATCHERS));
-    let guests = Arc::new(Semaphore::new(MAX_GUEST_WATCHERS));
-    let service = Service { registry, authenticator: authenticator.clone(), watchers, guests };
+    let anonymous_watchers = Arc::new(Semaphore::new(MAX_ANONYMOUS_WATCHERS));
+    let service =
+        Service { registry, authenticator: authenticator.clone(), watchers, anonymous_watchers };
     let sign_in = move |request: Request<()>| Caller::of(&authenticator, &request).map(|_| request);
     Routes::new(DiscoveryServer::new(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(HealthServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES))
@@ -59,21 +60,21 @@ struct Service {
     registry: Registry,
     authenticator: Authenticator,
     watchers: Arc<Semaphore>,
-    guests: Arc<Semaphore>,
+    anonymous_watchers: Arc<Semaphore>,
 }
 
-type Answer<T> = Result<Response<T>, Status>;
-type Feed<T> = ReceiverStream<Result<T, Status>>;
+type RpcResult<T> = Result<Response<T>, Status>;
+type ResponseStream<T> = ReceiverStream<Result<T, Status>>;
 
 impl Service {
-    /// Passes `items` on until the caller goes, or a reload changes what it may see.
-    fn feed<T: Send + 'static>(
+    /// Streams `items` until the caller disconnects, or a reload changes what it may see.
+    fn stream_to<T: Send + 'static>(
         &self,
         caller: Option<Caller>,
         items: impl Stream<Item = Result<T, Status>> + Send + 'static,
-    ) -> Answer<Feed<T>> {
-        let places = if caller.is_some() { &self.watchers } else { &self.guests };
-        let permit = places.clone().try_acquire_owned().map_err(|_| {
+    ) -> RpcResult<ResponseStream<T>> {
+        let limit = if caller.is_some() { &self.watchers } else { &self.anonymous_watchers };
+        let permit = limit.clone().try_acquire_owned().map_err(|_| {
             Status::resource_exhausted("this node has too many watchers; use Resolve instead")
         })?;
         let (authenticator, (sender, receiver)) = (self.authenticator.clone(), mpsc::channel(1));
@@ -100,7 +101,7 @@ impl Service {
         Ok(Response::new(ReceiverStream::new(receiver)))
     }
 
-    /// The node's own health is open to all. A stream's would give its name away.
+    /// The node's health is public. A stream's needs a token, since it would reveal the name.
     fn admit(&self, request: &Request<HealthCheckRequest>) -> Result<Option<Caller>, Status> {
         (request.get_ref().service != NODE)
             .then(|| Caller::of(&self.authenticator, request))
@@ -113,17 +114,17 @@ impl Discovery for Service {
     async fn list_streams(
         &self,
         request: Request<ListStreamsRequest>,
-    ) -> Answer<ListStreamsResponse> {
+    ) -> RpcResult<ListStreamsResponse> {
         let streams = Caller::of(&self.authenticator, &request)?.list(&self.registry);
         Ok(Response::new(ListStreamsResponse { streams }))
     }
 
-    async fn resolve(&self, request: Request<ResolveRequest>) -> Answer<StreamEntry> {
+    async fn resolve(&self, request: Request<ResolveRequest>) -> RpcResult<StreamEntry> {
         let caller = Caller::of(&self.authenticator, &request)?;
         caller.find(&self.registry, &request.get_ref().name).map(Response::new)
     }
 
-    async fn resolve_bus(&self, request: Request<ResolveBusRequest>) -> Answer<BusEntry> {
+    async fn resolve_bus(&self, request: Request<ResolveBusRequest>) -> RpcResult<BusEntry> {
         let caller = Caller::of(&self.authenticator, &request)?;
         let entry = self.registry.bus().filter(|_| caller.user.sees_bus());
         entry
@@ -131,9 +132,9 @@ impl Discovery for Service {
             .ok_or_else(|| Status::not_found(format!("no bus; {NO_BUS_ADVICE}")))
     }
 
-    type WatchStream = Feed<StreamEntry>;
+    type WatchStream = ResponseStream<StreamEntry>;
 
-    async fn watch(&self, request: Request<WatchRequest>) -> Answer<Self::WatchStream> {
+    async fn watch(&self, request: Request<WatchRequest>) -> RpcResult<Self::WatchStream> {
         let caller = Caller::of(&self.authenticator, &request)?;
         let name = Some(request.into_inner().name).filter(|name| !name.is_empty());
         if let Some(name) = &name {
@@ -145,13 +146,16 @@ impl Discovery for Service {
             caller.user.clone(),
             futures_util::stream::unfold(self.registry.watch(name).await, next),
         );
-        self.feed(Some(caller), entries.filter(move |it| user.grant(&it.name).is_some()).map(Ok))
+        self.stream_to(
+            Some(caller),
+            entries.filter(move |it| user.grant(&it.name).is_some()).map(Ok),
+        )
     }
 }
 
 #[tonic::async_trait]
 impl Health for Service {
-    async fn check(&self, request: Request<HealthCheckRequest>) -> Answer<HealthCheckResponse> {
+    async fn check(&self, request: Request<HealthCheckRequest>) -> RpcResult<HealthCheckResponse> {
         let name = &request.get_ref().service;
         if let Some(caller) = self.admit(&request)? {
             caller.find(&self.registry, name)?;
@@ -162,17 +166,17 @@ impl Health for Service {
         }
     }
 
-    type WatchStream = Feed<HealthCheckResponse>;
+    type WatchStream = ResponseStream<HealthCheckResponse>;
 
     /// A name that is unknown is no error here, since a reload may add it. A stream that the caller
     /// may not see stays unknown to it.
-    async fn watch(&self, request: Request<HealthCheckRequest>) -> Answer<Self::WatchStream> {
+    async fn watch(&self, request: Request<HealthCheckRequest>) -> RpcResult<Self::WatchStream> {
         let (caller, name) = (self.admit(&request)?, request.into_inner().service);
         let answer = |status: ServingStatus| Ok(HealthCheckResponse { status: status.into() });
         if caller.as_ref().is_some_and(|it| !it.sees(&name)) {
             let unknown = tokio_stream::once(answer(ServingStatus::ServiceUnknown));
-            return self.feed(caller, unknown.chain(tokio_stream::pending()));
+            return self.stream_to(caller, unknown.chain(tokio_stream::pending()));
         }
-        self.feed(caller, self.registry.health().watch(name).map(answer))
+        self.stream_to(caller, self.registry.health().watch(name).map(answer))
     }
 }

@@ -1,4 +1,4 @@
-//! Packing messages into a batch.
+//! Encodes messages into the [batch format](super).
 
 use std::hash::BuildHasher;
 
@@ -34,23 +34,26 @@ struct KnownTopic {
 
 impl KnownTopic {
     #[inline]
-    fn spelling<'a>(&self, batch: &'a [u8]) -> &'a [u8] {
+    fn text<'a>(&self, batch: &'a [u8]) -> &'a [u8] {
         &batch[self.start as usize..][..self.length.into()]
     }
 }
 
 impl BatchBuilder {
     /// The messages so far.
+    #[inline]
     pub fn count(&self) -> u16 {
         self.count
     }
 
     /// The bytes so far.
+    #[inline]
     pub fn len(&self) -> usize {
         self.bytes.len()
     }
 
     /// Whether there is no message yet.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.count == 0
     }
@@ -79,7 +82,7 @@ impl BatchBuilder {
             check_name("origin", entry.origin)?;
         }
         let hash = self.hasher.hash_one(entry.topic);
-        let known = self.topics.find(hash, |known| known.spelling(&self.bytes) == entry.topic);
+        let known = self.topics.find(hash, |known| known.text(&self.bytes) == entry.topic);
         let number = match known {
             Some(known) => known.number,
             None => Subject::check(entry.topic).map(|()| 0)?,
@@ -95,15 +98,15 @@ impl BatchBuilder {
             | (u64::from(new_origin) * ORIGIN)
             | (u64::from(id_step != 0) * ID)
             | (u64::from(entry.encoding != self.encoding) * ENCODING);
-        self.put_number(u64::from(number) << FLAG_BITS | flags);
+        self.put_varint(u64::from(number) << FLAG_BITS | flags);
         if number == 0 {
             self.put_topic(hash, entry.topic);
         }
         if flags & SKIP != 0 {
-            self.put_number(skip.into());
+            self.put_varint(skip.into());
         }
         if flags & ORIGIN != 0 {
-            self.put_short(entry.origin);
+            self.put_short_string(entry.origin);
             entry.origin.clone_into(&mut self.origin);
         }
         if flags & ID != 0 {
@@ -113,18 +116,18 @@ impl BatchBuilder {
             self.bytes.push(entry.encoding.0);
         }
         self.put_signed(entry.time.as_nanos().wrapping_sub(self.time));
-        self.put_number(entry.payload.len() as u64);
+        self.put_varint(entry.payload.len() as u64);
         self.bytes.extend_from_slice(entry.payload);
         (self.id, self.time, self.encoding) = (entry.id, entry.time.as_nanos(), entry.encoding);
         self.count += 1;
         Ok(())
     }
 
-    /// Gives an empty builder the memory of an earlier batch.
-    pub fn reuse(&mut self, mut spent: Vec<u8>) {
+    /// Returns an empty builder the memory of an earlier batch.
+    pub fn reuse(&mut self, mut buffer: Vec<u8>) {
         if self.is_empty() {
-            spent.clear();
-            self.bytes = spent;
+            buffer.clear();
+            self.bytes = buffer;
         }
     }
 
@@ -147,23 +150,24 @@ impl BatchBuilder {
             length: topic.len() as u8,
             number: self.topics.len() as u16 + 1,
         };
-        self.put_short(topic);
-        let rehash = |known: &KnownTopic| self.hasher.hash_one(known.spelling(&self.bytes));
+        self.put_short_string(topic);
+        let rehash = |known: &KnownTopic| self.hasher.hash_one(known.text(&self.bytes));
         self.topics.insert_unique(hash, known, rehash);
     }
 
-    fn put_short(&mut self, text: &[u8]) {
+    #[inline]
+    fn put_short_string(&mut self, text: &[u8]) {
         self.bytes.push(text.len() as u8);
         self.bytes.extend_from_slice(text);
     }
 
     #[inline]
     fn put_signed(&mut self, number: i64) {
-        self.put_number(((number << 1) ^ (number >> 63)).cast_unsigned());
+        self.put_varint(((number << 1) ^ (number >> 63)).cast_unsigned());
     }
 
     #[inline]
-    fn put_number(&mut self, mut number: u64) {
+    fn put_varint(&mut self, mut number: u64) {
         while number >= 0x80 {
             self.bytes.push(number as u8 | 0x80);
             number >>= 7;
@@ -172,15 +176,15 @@ impl BatchBuilder {
     }
 }
 
-/// Writes a message that can follow any batch, or be one. It takes its id, time and encoding from
-/// what comes before. The topic and the origin must be valid.
+/// Appends a message that is valid after any batch, or as a batch by itself. Its id, time and
+/// encoding follow from the previous message. The topic and the origin must be valid.
 pub fn append(out: &mut Vec<u8>, topic: &[u8], origin: &[u8], payload: &[u8]) {
     let mut builder = BatchBuilder { bytes: std::mem::take(out), ..BatchBuilder::default() };
-    builder.put_number(ORIGIN);
-    builder.put_short(topic);
-    builder.put_short(origin);
+    builder.put_varint(ORIGIN);
+    builder.put_short_string(topic);
+    builder.put_short_string(origin);
     builder.put_signed(0);
-    builder.put_number(payload.len() as u64);
+    builder.put_varint(payload.len() as u64);
     builder.bytes.extend_from_slice(payload);
     *out = builder.bytes;
 }

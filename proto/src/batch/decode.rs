@@ -1,4 +1,4 @@
-//! Reading messages out of a batch.
+//! Decodes the messages of a [batch](super) without copying, and validates a publisher's batch.
 
 use super::{
     BatchError, ENCODING, Encoding, Entry, FLAG_BITS, ID, ORIGIN, PREFETCH_BYTES, SKIP, prefetch,
@@ -22,11 +22,12 @@ impl Span {
     }
 
     /// Where in the batch it ends. A message ends with its payload.
+    #[inline]
     pub fn end(self) -> usize {
         self.start as usize + self.length as usize
     }
 
-    /// Says that these bytes are about to be read.
+    /// Prefetches these bytes into the processor's cache.
     #[inline]
     pub fn prefetch(self, batch: &[u8]) {
         prefetch(batch, self.start as usize);
@@ -63,7 +64,7 @@ impl Slot {
     }
 }
 
-/// Walks a batch. It checks the structure, and leaves the spelling of names to [`validate`].
+/// Iterates over a batch. It checks the structure, and leaves topics and origins to [`validate`].
 #[derive(Default)]
 pub struct BatchDecoder {
     at: usize,
@@ -77,6 +78,7 @@ pub struct BatchDecoder {
 
 impl BatchDecoder {
     /// Gets ready for another batch, keeping its memory.
+    #[inline]
     pub fn restart(&mut self) {
         let mut topics = std::mem::take(&mut self.topics);
         topics.clear();
@@ -88,7 +90,7 @@ impl BatchDecoder {
         self.topics.iter().map(move |topic| topic.of(batch))
     }
 
-    /// Gives the next message. Each call until a restart must be given the same `batch`.
+    /// Returns the next message. Each call until a restart must be given the same `batch`.
     #[inline(always)]
     pub fn next(&mut self, batch: &[u8]) -> Result<Option<Slot>, BatchError> {
         if self.at >= batch.len() {
@@ -103,10 +105,10 @@ impl BatchDecoder {
     #[inline(always)]
     fn read(&mut self, batch: &[u8]) -> Option<Slot> {
         prefetch(batch, self.at + PREFETCH_BYTES);
-        let head = self.number(batch)?;
+        let head = self.varint(batch)?;
         let topic_number = match head >> FLAG_BITS {
             0 => {
-                let topic = self.short(batch)?;
+                let topic = self.short_string(batch)?;
                 self.topics.push(topic);
                 self.topics.len() - 1
             }
@@ -118,7 +120,7 @@ impl BatchDecoder {
             self.read_changes(head, batch)?;
         }
         self.time = self.time.wrapping_add(self.signed(batch)?);
-        let length = self.number(batch)?;
+        let length = self.varint(batch)?;
         let payload = self.span(length, batch)?;
         let offset = u16::try_from(self.next_offset).ok()?;
         self.next_offset += 1;
@@ -134,12 +136,13 @@ impl BatchDecoder {
         })
     }
 
+    #[inline]
     fn read_changes(&mut self, head: u64, batch: &[u8]) -> Option<()> {
         if head & SKIP != 0 {
-            self.next_offset = self.next_offset.checked_add(self.number(batch)?)?;
+            self.next_offset = self.next_offset.checked_add(self.varint(batch)?)?;
         }
         if head & ORIGIN != 0 {
-            self.origin = self.short(batch)?;
+            self.origin = self.short_string(batch)?;
         }
         if head & ID != 0 {
             self.id = self.id.wrapping_add_signed(self.signed(batch)?);
@@ -158,7 +161,7 @@ impl BatchDecoder {
     }
 
     #[inline(always)]
-    fn number(&mut self, batch: &[u8]) -> Option<u64> {
+    fn varint(&mut self, batch: &[u8]) -> Option<u64> {
         let (mut number, mut shift) = (0, 0);
         while shift < u64::BITS {
             let byte = self.byte(batch)?;
@@ -173,11 +176,12 @@ impl BatchDecoder {
 
     #[inline(always)]
     fn signed(&mut self, batch: &[u8]) -> Option<i64> {
-        let coded = self.number(batch)?;
+        let coded = self.varint(batch)?;
         Some((coded >> 1).cast_signed() ^ -(coded & 1).cast_signed())
     }
 
-    fn short(&mut self, batch: &[u8]) -> Option<Span> {
+    #[inline]
+    fn short_string(&mut self, batch: &[u8]) -> Option<Span> {
         let length = self.byte(batch)?;
         self.span(length.into(), batch)
     }

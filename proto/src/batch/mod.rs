@@ -1,4 +1,4 @@
-//! A batch: messages packed end to end, each stating only how it differs from the one before.
+//! Defines the batch format: messages packed end to end, each encoded as a delta from the last.
 //!
 //! The same bytes go from the publisher to the file, the ring and unfiltered subscribers. The count
 //! and the checksum are in the [envelope](crate::record). Numbers are LEB128, and signed ones are
@@ -49,11 +49,11 @@ const ID: u64 = 4;
 const ENCODING: u64 = 8;
 const FLAG_BITS: u32 = 4;
 
-/// How far ahead of a walk through a batch its memory is asked for.
+/// How far ahead of the current offset a batch is prefetched.
 const PREFETCH_BYTES: usize = 768;
 
-/// Asks the processor for the 128 bytes at `offset`, which need not lie within `bytes`. Each
-/// message's place follows from the one before, so without this a walk waits for every cache miss.
+/// Prefetches the 128 bytes at `offset`, which need not lie within `bytes`. Each message's offset
+/// depends on the one before, so without this a scan waits for every cache miss.
 #[inline(always)]
 fn prefetch(bytes: &[u8], offset: usize) {
     #[cfg(target_arch = "x86_64")]

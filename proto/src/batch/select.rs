@@ -1,4 +1,4 @@
-//! Picking the messages of a batch that a subscriber wants.
+//! Finds the messages of a batch that match a subscriber's filters, and repacks just those.
 
 use super::{BatchBuilder, BatchDecoder, BatchError, Slot};
 use crate::subject::Filters;
@@ -13,12 +13,13 @@ pub struct Selector {
 
 impl Selector {
     /// Gets ready for another batch, keeping its memory.
+    #[inline]
     pub fn restart(&mut self) {
         self.decoder.restart();
         self.wanted.clear();
     }
 
-    /// Gives the next match. Each call until a restart must be given the same arguments.
+    /// Returns the next match. Each call until a restart must be given the same arguments.
     #[inline]
     pub fn next(&mut self, batch: &[u8], filters: &Filters) -> Result<Option<Slot>, BatchError> {
         while let Some(slot) = self.decoder.next(batch)? {

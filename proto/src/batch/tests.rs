@@ -1,3 +1,5 @@
+//! Tests that batches survive encoding, filtering and repacking, and that bad ones are refused.
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

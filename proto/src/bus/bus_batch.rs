@@ -1,38 +1,40 @@
-//! A parcel: a [batch](crate::batch) of messages that all have one [scope](Scope). The same bytes
-//! go from the publisher over the network, and to each subscriber that wants all of them.
+//! Defines the bus batch: a header, then a [batch](crate::batch) of messages that share one
+//! [scope](Scope). The same bytes go from the publisher over the network, and to each subscriber
+//! that wants them all.
 //!
 //! | Offset | Bytes | Field, little-endian |
 //! |---|---|---|
-//! | 0 | 4 | the size of the whole parcel |
+//! | 0 | 4 | the size of the whole bus batch |
 //! | 4 | 2 | how many messages it holds |
-//! | 6 | 2 | how many inboxes follow: 0, 1 in a request, or 2 in an addressed parcel |
+//! | 6 | 2 | how many inboxes follow: 0, 1 in a request, or 2 in an addressed bus batch |
 //! | 8 | 24 | its sender's [`Inbox`], of which the daemon fills in the first two numbers |
 //! | 32 | 24 | the inbox that it is addressed to |
 //! | | | the batch |
 //!
-//! A *carrier* has 3 in place of the number of inboxes. Then come the 8-byte id of the daemon that
-//! it is for, or 0 for all, and what [routes](super::route) send over a network. Programs neither
-//! send nor get one.
+//! A *carrier* is a bus batch that tunnels [route](super::route) traffic over a multicast network.
+//! It has 3 in place of the number of inboxes. Then come the 8-byte id of the daemon that it is
+//! for, or 0 for all, and the payload. Client programs neither send nor receive one.
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::{DaemonId, Inbox, MAX_MESSAGE_BYTES, Reserved, Scope, participant, republished};
+use super::scope::{is_trailer, is_unassigned, speaker};
+use super::{DaemonId, Inbox, MAX_MESSAGE_BYTES, Reserved, Scope};
 use crate::batch::{self, BatchDecoder, BatchError};
 
-/// The size of the part that every parcel begins with.
+/// The size of the part that every bus batch begins with.
 pub const HEAD_BYTES: usize = 8;
 const INBOX_BYTES: usize = 24;
 
-/// The largest parcel.
+/// The largest bus batch.
 pub const MAX_BYTES: usize = MAX_MESSAGE_BYTES + (4 << 10);
 
 const CARRIER: u16 = 3;
 const CARRIER_HEAD_BYTES: usize = HEAD_BYTES + size_of::<u64>();
 
-/// Leaves room for what a route puts before the largest parcel.
+/// Leaves room for what a route puts before the largest bus batch.
 pub const MAX_CARRIER_BYTES: usize = MAX_BYTES + (4 << 10);
 
-/// Why some bytes are not a parcel that may be sent.
+/// Why some bytes are not a bus batch that may be sent.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BusBatchError {
     #[error("a parcel's head is malformed")]
@@ -45,7 +47,7 @@ pub enum BusBatchError {
     Mixed,
 }
 
-/// Whom a parcel is for, and whether they can answer.
+/// Whom a bus batch is for, and whether they can answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Addressing {
     Plain,
@@ -61,14 +63,14 @@ impl From<Option<Inbox>> for Addressing {
     }
 }
 
-/// A parcel whose head is sound. Its bytes are shared by its clones.
+/// A bus batch whose header is valid. Its clones share its bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BusBatch(Bytes);
 
 impl BusBatch {
-    /// What goes before a batch of this size.
-    pub fn head(count: u16, way: impl Into<Addressing>, batch_bytes: usize) -> Vec<u8> {
-        let inboxes: &[Inbox] = match way.into() {
+    /// Encodes the header for a batch of this size.
+    pub fn head(count: u16, addressing: impl Into<Addressing>, batch_bytes: usize) -> Vec<u8> {
+        let inboxes: &[Inbox] = match addressing.into() {
             Addressing::Plain => &[],
             Addressing::Request(reply) => &[reply],
             Addressing::Addressed(to) => &[Inbox::default(), to],
@@ -90,8 +92,8 @@ impl BusBatch {
     }
 
     /// The same, for a batch in two parts.
-    pub fn join(count: u16, way: Addressing, [one, other]: [&[u8]; 2]) -> Self {
-        Self([&Self::head(count, way, one.len() + other.len()), one, other].concat().into())
+    pub fn join(count: u16, addressing: Addressing, [one, other]: [&[u8]; 2]) -> Self {
+        Self([&Self::head(count, addressing, one.len() + other.len()), one, other].concat().into())
     }
 
     /// A carrier of these bytes, which stands for `count` messages.
@@ -111,18 +113,18 @@ impl BusBatch {
         u16::from(self.0[6]) == CARRIER
     }
 
-    /// What it carries, if it is a carrier.
+    /// The payload, if this is a carrier.
     pub fn cargo(&self) -> Option<Bytes> {
         self.is_carrier().then(|| self.0.slice(CARRIER_HEAD_BYTES..))
     }
 
-    /// The same parcel in memory of its own, so that it keeps no larger block alive.
+    /// The same bus batch in memory of its own, so that it keeps no larger block alive.
     #[must_use]
     pub fn copied(&self) -> Self {
         Self(Bytes::copy_from_slice(&self.0))
     }
 
-    /// A parcel with the same inboxes, and another batch.
+    /// A bus batch with the same inboxes, and another batch.
     #[must_use]
     pub fn with_batch(&self, count: u16, batch: &[u8]) -> Self {
         let mut bytes = [&self.0[..self.0.len() - self.batch().len()], batch].concat();
@@ -132,7 +134,7 @@ impl BusBatch {
         Self(bytes.into())
     }
 
-    /// The size of the parcel that begins with `head`, if that is one that a parcel can have.
+    /// The size of the bus batch that begins with `head`, if that is one that a bus batch can have.
     pub fn size(head: [u8; HEAD_BYTES]) -> Result<usize, BusBatchError> {
         let mut input = &head[..];
         let (size, count, inboxes) =
@@ -141,17 +143,17 @@ impl BusBatch {
             CARRIER => CARRIER_HEAD_BYTES + 1..=MAX_CARRIER_BYTES,
             _ => HEAD_BYTES + usize::from(inboxes) * INBOX_BYTES + 1..=MAX_BYTES,
         };
-        let is_sound = inboxes <= CARRIER && count > 0 && sizes.contains(&size);
-        if is_sound { Ok(size) } else { Err(BusBatchError::Head) }
+        let is_valid = inboxes <= CARRIER && count > 0 && sizes.contains(&size);
+        if is_valid { Ok(size) } else { Err(BusBatchError::Head) }
     }
 
-    /// Takes the first parcel off `bytes`.
+    /// Takes the first bus batch off `bytes`.
     pub fn split_from(bytes: &mut Bytes) -> Result<Self, BusBatchError> {
         let size = Self::size(*bytes.first_chunk().ok_or(BusBatchError::Head)?)?;
         if size <= bytes.len() { Ok(Self(bytes.split_to(size))) } else { Err(BusBatchError::Head) }
     }
 
-    /// Takes just one parcel from a program. If it is a request, its replies go to `own`.
+    /// Parses exactly one bus batch from a client. Replies to it are directed to `own`.
     pub fn from_program(mut bytes: Vec<u8>, own: Inbox) -> Result<Self, BusBatchError> {
         let size = Self::size(*bytes.first_chunk().ok_or(BusBatchError::Head)?)?;
         if size != bytes.len() || u16::from(bytes[6]) == CARRIER {
@@ -170,20 +172,24 @@ impl BusBatch {
         &self.0
     }
 
+    #[inline]
     pub fn count(&self) -> u16 {
         u16::from_le_bytes([self.0[4], self.0[5]])
     }
 
     /// Where replies go, if it can have any.
+    #[inline]
     pub fn reply(&self) -> Option<Inbox> {
         self.inbox(0)
     }
 
     /// The one program that it is for, if it is addressed.
+    #[inline]
     pub fn addressee(&self) -> Option<Inbox> {
         self.inbox(1)
     }
 
+    #[inline]
     fn inbox(&self, index: u8) -> Option<Inbox> {
         let start = HEAD_BYTES + usize::from(index) * INBOX_BYTES;
         let mut input = (self.0[6] > index && !self.is_carrier()).then(|| &self.0[start..])?;
@@ -191,7 +197,7 @@ impl BusBatch {
         Some(Inbox { daemon, secret, request: input.get_u64_le() })
     }
 
-    /// A carrier's is empty.
+    /// The batch of messages, which is empty in a carrier.
     #[inline]
     pub fn batch(&self) -> &[u8] {
         match self.is_carrier() {
@@ -200,7 +206,7 @@ impl BusBatch {
         }
     }
 
-    /// Checks all of it but a carrier's cargo, and leaves its subjects in `decoder`.
+    /// Validates everything but a carrier's payload, and leaves the subjects in `decoder`.
     pub fn validate(&self, decoder: &mut BatchDecoder) -> Result<Scope, BusBatchError> {
         self.check(decoder, false)
     }
@@ -219,12 +225,8 @@ impl BusBatch {
         }
         batch::validate(decoder, self.batch(), self.count(), MAX_MESSAGE_BYTES as u64)?;
         let scope = |subject| match Scope::of(subject) {
-            Err(_)
-                if participant::speaker(subject).is_some() || republished::is_trailer(subject) =>
-            {
-                Ok(Scope::Everywhere)
-            }
-            Err(_) if is_foreign && super::scope::is_unassigned(subject) => Ok(Scope::Everywhere),
+            Err(_) if speaker(subject).is_some() || is_trailer(subject) => Ok(Scope::Everywhere),
+            Err(_) if is_foreign && is_unassigned(subject) => Ok(Scope::Everywhere),
             other => other,
         };
         let mut scopes = decoder.topics(self.batch()).map(scope);

@@ -1,12 +1,14 @@
-//! What [parties](super::participant) say to each other, in CBOR. A note that is not understood is ignored.
+//! Defines the CBOR control messages that [participants](super::participant) exchange for certified
+//! delivery and fault-tolerant groups. One that is not understood is ignored.
 //!
 //! A ledger numbers its messages from 1. A certified message has its sender's name as its origin,
 //! and its number as its id. Each `end` is the number after the last.
 
 use minicbor::{Decode, Encode};
 
-/// A message's number, and the epoch in which its ledger stored it. Two ledgers of one id that agree
-/// on this agree on every message up to it, so it shows up one that has been restored from a copy.
+/// A message's number, and the epoch in which its ledger stored it. Two ledgers of one id that
+/// agree on this agree on every message up to it, so it detects a ledger that was restored from a
+/// copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Stamp {
     #[n(0)]
@@ -27,7 +29,7 @@ pub struct SenderMessage {
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum SenderMessageBody {
-    /// The parcel held these numbers. Any that are not in it did not match the listener's filters.
+    /// The bus batch covers these numbers. Any that it lacks did not match the listener's filters.
     #[n(0)]
     Carried {
         #[n(0)]
@@ -51,7 +53,7 @@ pub enum SenderMessageBody {
         #[n(2)]
         epoch: Option<u64>,
     },
-    /// Follows whatever was sent for the question with this serial.
+    /// Follows whatever was retransmitted for the [`Status`] with this serial.
     #[n(2)]
     Answer {
         #[n(0)]
@@ -62,7 +64,7 @@ pub enum SenderMessageBody {
         #[n(2)]
         end: u64,
     },
-    /// It is there.
+    /// The sender's heartbeat.
     #[n(3)]
     Beat {
         /// Random for each run of the program.
@@ -81,7 +83,8 @@ pub enum SenderMessageBody {
 pub enum ListenerMessage {
     #[n(0)]
     Status(#[n(0)] Status),
-    /// It is there. If it has just connected, each sender that owes it anything answers with a beat.
+    /// The listener's heartbeat. If it has just connected, each sender with unconfirmed messages
+    /// for it replies with its own.
     #[n(1)]
     Beat {
         #[n(0)]
@@ -104,15 +107,15 @@ pub struct Status {
     /// Registers the listener from this number, if it is not registered.
     #[n(3)]
     pub seen: Option<u64>,
-    /// Rises with each question. An [answer](SenderMessageBody::Answer) is wanted if `is_asking`.
+    /// Rises with each request. An [answer](SenderMessageBody::Answer) is wanted if `is_asking`.
     #[n(4)]
     pub serial: u64,
     #[n(5)]
     pub is_asking: bool,
-    /// Where messages are wanted from, before that answer.
+    /// The number to retransmit from, before that answer.
     #[n(6)]
     pub from: Option<u64>,
-    /// Of the last message that it has accepted.
+    /// The stamp of the last message that it has accepted.
     #[n(7)]
     pub stamp: Option<Stamp>,
 }
@@ -120,7 +123,7 @@ pub struct Status {
 /// From a member of a group.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct MemberMessage {
-    /// Random.
+    /// The member's random id.
     #[n(0)]
     pub id: u64,
     #[n(1)]
@@ -134,12 +137,13 @@ pub struct MemberMessage {
     pub term: u64,
     #[n(5)]
     pub active_goal: u32,
-    /// How long its silence may last before others prepare, and before they give it up.
+    /// How long it may be silent before others prepare to take over, and before they do.
     #[n(6)]
     pub preparation_millis: u32,
     #[n(7)]
     pub activation_millis: u32,
-    /// By its own clock. It hears its own note, and so learns that its daemon has taken it.
+    /// By the member's clock. It receives its own message back, so it knows that its daemon took
+    /// it.
     #[n(8)]
     pub sent_micros: u64,
 }
@@ -147,7 +151,7 @@ pub struct MemberMessage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 #[cbor(index_only)]
 pub enum MemberState {
-    /// It is still finding out who is there, and takes no place.
+    /// It is still discovering the other members, and is not ranked.
     #[n(0)]
     Joining,
     #[n(1)]

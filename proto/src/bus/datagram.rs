@@ -1,9 +1,9 @@
-//! The datagrams that daemons exchange.
+//! Encodes and decodes the UDP datagrams of the bus's reliable multicast protocol.
 //!
-//! A daemon sends on channels: number 0 to everyone, and one to each daemon that it replies to.
-//! A channel is a run of bytes, in which each [parcel](super::bus_batch) follows the 64-bit number of
-//! its first message, counted from 0. The run is cut wherever a datagram is full, so small parcels
-//! share a datagram and large ones span many. Numbers are little-endian.
+//! A daemon sends on channels: number 0 to everyone, and one to each daemon that it replies to. A
+//! channel is a byte stream, in which each [bus batch](super::bus_batch) follows the 64-bit number
+//! of its first message, counted from 0. The stream is cut wherever a datagram is full, so small
+//! batches share a datagram and large ones span many. Numbers are little-endian.
 //!
 //! | Offset | Bytes | Field |
 //! |---|---|---|
@@ -65,17 +65,17 @@ pub enum Body<'a> {
     Fragment(Fragment<'a>),
 }
 
-/// A piece of a channel. A repair is the same datagram again.
+/// A part of a channel's byte stream. A repair is a retransmission of the same datagram.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Data<'a> {
     /// Counts the channel's datagrams from 0.
     pub sequence: u64,
-    /// Where in `bytes` the first parcel that begins there does. `FFFF` on the wire is none.
+    /// Where in `bytes` the first bus batch that begins there does. `FFFF` on the wire is none.
     pub start: Option<u16>,
     pub bytes: &'a [u8],
 }
 
-/// Shows which datagrams there are.
+/// Announces the range of sequence numbers that the sender holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Heartbeat {
     /// The oldest that can be repaired.
@@ -85,11 +85,11 @@ pub struct Heartbeat {
     pub is_urgent: bool,
     /// The sender is stopping, and `next` will never be sent.
     pub is_last: bool,
-    /// The daemons for which it is not the last word, since they have replies yet to confirm.
+    /// The daemons for which `is_last` does not yet apply, since they have replies to confirm.
     pub owed: Vec<DaemonId>,
 }
 
-/// A receiver's first words to a sender.
+/// A receiver's request to start receiving from a sender.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Join {
     /// Random. The sender repeats it, which shows that an answer is the sender's.
@@ -104,7 +104,7 @@ pub struct Join {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Place {
     pub sequence: u64,
-    /// The number of the first message whose parcel begins in that datagram or later.
+    /// The number of the first message whose bus batch begins in that datagram or later.
     pub message: u64,
 }
 
@@ -134,7 +134,7 @@ pub struct Status {
     pub next: u64,
     /// The first that it has no room for.
     pub limit: u64,
-    /// It can make no sense of `next`, and asks for a [`Resume`].
+    /// It cannot parse datagram `next`, and asks for a [`Resume`].
     pub is_damaged: bool,
     /// It has had all of a stopping sender's datagrams.
     pub is_done: bool,
@@ -149,7 +149,7 @@ pub struct Status {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Resume {
     pub nonce: u64,
-    /// That of the status which it answers.
+    /// The serial of the status that it answers.
     pub serial: u64,
     pub place: Place,
 }

@@ -1,8 +1,8 @@
-//! What crosses the bus's boundaries.
+//! Defines the bus's formats and messages.
 //!
-//! A program hands its daemon [parcels](bus_batch) and [requests](wire) over TCP. Daemons lay parcels
-//! end to end, and cut them into [datagrams](datagram). A subject's [scope](Scope) says how far it
-//! goes.
+//! A program sends its daemon [bus batches](bus_batch) and [requests](wire) over TCP. Daemons lay
+//! the batches end to end, and cut them into [datagrams](datagram). A subject's [scope](Scope) says
+//! how far its messages travel.
 
 pub mod bus_batch;
 pub mod control_message;

@@ -1,35 +1,19 @@
-//! Programs that take part in certified delivery or in a group.
+//! Names the participants in certified delivery and fault-tolerant groups, and packs their control
+//! messages into bus batches.
 //!
-//! Each party speaks on one reserved subject, which ends in its name, and its daemon lets no other
-//! program use that subject. What it says is a [note](super::control_message), in the last message of a parcel.
+//! Each participant publishes on one reserved subject, which ends in its name, and its daemon lets
+//! no other program use that subject. A [control message](super::control_message) is the last
+//! message of its batch.
 
 use minicbor::{Decode, Encode};
 
 use super::Inbox;
 use super::bus_batch::{Addressing, BusBatch};
+use super::scope::{GROUPS, LISTENERS, MAX_NAME_BYTES, SENDERS};
+pub use super::scope::{Role, speaker};
 use crate::batch;
+use crate::cbor;
 use crate::subject::Subject;
-use crate::wire;
-
-const MAX_NAME_BYTES: usize = 128;
-
-const SENDERS: &str = "_CM.SENDER.";
-const LISTENERS: &str = "_CM.LISTENER.";
-const GROUPS: &str = "_FT.";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-#[cbor(index_only)]
-pub enum Role {
-    #[n(0)]
-    Sender,
-    #[n(1)]
-    Listener,
-    #[n(2)]
-    Member,
-    /// It hears a group, and says nothing.
-    #[n(3)]
-    Monitor,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Participant {
@@ -49,17 +33,8 @@ pub struct BadName(String);
 
 /// Checks a certified name or a group's, which must be able to end a subject.
 pub fn check_name(name: &str) -> Result<(), BadName> {
-    let is_sound = name.len() <= MAX_NAME_BYTES && Subject::check(name.as_bytes()).is_ok();
-    if is_sound { Ok(()) } else { Err(BadName(name.chars().take(255).collect())) }
-}
-
-/// The role and the name of whoever speaks on a subject, if it is a party's.
-pub fn speaker(subject: &[u8]) -> Option<(Role, &str)> {
-    let roles = [(SENDERS, Role::Sender), (LISTENERS, Role::Listener), (GROUPS, Role::Member)];
-    let (role, name) = roles
-        .into_iter()
-        .find_map(|(prefix, role)| Some((role, subject.strip_prefix(prefix.as_bytes())?)))?;
-    Some((role, str::from_utf8(name).ok().filter(|it| it.len() <= MAX_NAME_BYTES)?))
+    let is_valid = name.len() <= MAX_NAME_BYTES && Subject::check(name.as_bytes()).is_ok();
+    if is_valid { Ok(()) } else { Err(BadName(name.chars().take(255).collect())) }
 }
 
 impl Participant {
@@ -76,7 +51,7 @@ impl Participant {
         [prefix, &self.name].concat()
     }
 
-    /// What it hears: the other side, and whoever else has its own name.
+    /// The filters that it listens to: the other role's subjects, and its own.
     pub fn filters(&self) -> Vec<String> {
         match self.role {
             Role::Sender => vec![self.subject(), format!("{LISTENERS}>")],
@@ -85,40 +60,36 @@ impl Participant {
         }
     }
 
-    /// A note alone, for one program or else for all. Whoever gets it can answer.
-    pub fn say(&self, to: Option<Inbox>, note: &impl Encode<()>) -> BusBatch {
-        self.enclose(
-            to.map_or(Addressing::Request(Inbox::default()), Addressing::Addressed),
-            &[],
-            0,
-            note,
-        )
+    /// Packs a control message alone, for one program or else for all. A receiver can reply.
+    pub fn say(&self, to: Option<Inbox>, control: &impl Encode<()>) -> BusBatch {
+        let addressing = to.map_or(Addressing::Request(Inbox::default()), Addressing::Addressed);
+        self.enclose(addressing, &[], 0, control)
     }
 
-    /// A batch of fewer than the most messages, and a note behind them.
+    /// Appends a control message to a batch, which must have room for one more message.
     pub fn enclose(
         &self,
-        way: Addressing,
+        addressing: Addressing,
         batch: &[u8],
         count: u16,
-        note: &impl Encode<()>,
+        control: &impl Encode<()>,
     ) -> BusBatch {
         let mut payload = Vec::new();
-        wire::encode_into(note, &mut payload);
-        self.enclose_bytes(way, batch, count, &payload)
+        cbor::encode_into(control, &mut payload);
+        self.enclose_bytes(addressing, batch, count, &payload)
     }
 
-    /// The same, for a note that is encoded already.
+    /// The same, for a control message that is encoded already.
     pub fn enclose_bytes(
         &self,
-        way: Addressing,
+        addressing: Addressing,
         batch: &[u8],
         count: u16,
-        note: &[u8],
+        control: &[u8],
     ) -> BusBatch {
         let mut last = Vec::new();
-        batch::append(&mut last, self.subject().as_bytes(), self.name.as_bytes(), note);
-        BusBatch::join(count.saturating_add(1), way, [batch, &last])
+        batch::append(&mut last, self.subject().as_bytes(), self.name.as_bytes(), control);
+        BusBatch::join(count.saturating_add(1), addressing, [batch, &last])
     }
 }
 
@@ -130,7 +101,7 @@ mod tests {
     use crate::time::Timestamp;
 
     #[test]
-    fn a_note_follows_any_batch_and_leaves_its_messages_as_they_were() {
+    fn a_control_message_follows_any_batch_and_leaves_its_messages_as_they_were() {
         let participant = Participant::new(Role::Sender, "orders.london").unwrap();
         let (time, encoding) = (Timestamp::now(), Encoding::TEXT);
         let entry =
@@ -145,10 +116,10 @@ mod tests {
         assert_eq!(bus_batch.validate(&mut decoder), Ok(Scope::Daemon(to.daemon)));
         assert_eq!(bus_batch.addressee(), Some(to));
         decoder.restart();
-        let [first, note] = [(); 2].map(|()| decoder.next(batch).unwrap().unwrap().entry(batch));
+        let [first, control] = [(); 2].map(|()| decoder.next(batch).unwrap().unwrap().entry(batch));
         assert_eq!(first, entry);
-        assert_eq!(speaker(note.topic), Some((Role::Sender, "orders.london")));
-        assert_eq!(wire::decode::<u8>(note.payload).unwrap(), 5);
+        assert_eq!(speaker(control.topic), Some((Role::Sender, "orders.london")));
+        assert_eq!(cbor::decode::<u8>(control.payload).unwrap(), 5);
         assert_eq!(participant.say(None, &5u8).validate(&mut decoder), Ok(Scope::Everywhere));
     }
 

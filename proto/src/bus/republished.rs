@@ -1,40 +1,33 @@
-//! A stream's records on the bus.
+//! Wraps a stream's log records as bus batches for `republish`, and unwraps them for subscribers.
 //!
-//! A republished parcel is a batch as the stream has it, and behind it one more message, whose
-//! payload is a [`StreamTrailer`] in CBOR. Only a daemon can publish to a mark's subject, and no stream
-//! captures a parcel that has one. A program that listens to the subject gets each such parcel
-//! whole, as far as it is granted.
+//! A republished batch is the stream's batch plus one more message, whose payload is a
+//! [`StreamTrailer`] in CBOR. Only a daemon can publish to a trailer's subject, and no stream
+//! captures a batch that has one. A program that listens to that subject gets each such batch
+//! whole, as far as its grant allows.
 
 use minicbor::bytes::ByteVec;
 use minicbor::{Decode, Encode};
 
 use super::bus_batch::{self, Addressing, BusBatch};
+pub use super::scope::{TRAILER_PREFIX, is_trailer};
 use super::{BUS_NAME, MAX_MESSAGE_BYTES, is_reserved};
 use crate::batch::{self, BatchBuilder, BatchDecoder, MAX_MESSAGES};
+use crate::cbor;
 use crate::position::{Bookmark, Position};
 use crate::record::{Envelope, Kind, Record};
 use crate::time::Timestamp;
-use crate::wire;
-
-/// How the subject of a mark begins. The stream's name follows.
-pub const TRAILER_PREFIX: &str = "_STREAM.";
 
 pub fn trailer_subject(stream: &str) -> String {
     [TRAILER_PREFIX, stream].concat()
 }
 
-#[inline]
-pub fn is_trailer(subject: &[u8]) -> bool {
-    subject.starts_with(TRAILER_PREFIX.as_bytes())
-}
-
-/// Where in its stream a parcel belongs.
+/// Where in its stream a bus batch belongs.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct StreamTrailer {
-    /// Where a subscriber stands just before the record. One that is short of this has a gap.
+    /// A subscriber's position just before the record. One that is short of this has a gap.
     #[n(0)]
     pub before: Bookmark,
-    /// Absent if the parcel holds only some of its record.
+    /// Absent if the bus batch holds only some of its record.
     #[n(1)]
     pub outline: Option<RecordSummary>,
 }
@@ -47,7 +40,7 @@ pub struct RecordSummary {
     position: Position,
     #[n(1)]
     logged: Timestamp,
-    /// How many messages go before the mark.
+    /// How many messages come before the trailer.
     #[n(2)]
     count: u16,
     /// A roll's number and body.
@@ -55,7 +48,7 @@ pub struct RecordSummary {
     roll: Option<(u64, ByteVec)>,
 }
 
-/// The parcels for one record.
+/// The bus batches for one record.
 #[derive(Debug, Default)]
 pub struct Enclosed {
     pub bus_batches: Vec<BusBatch>,
@@ -68,7 +61,7 @@ impl StreamTrailer {
     /// Puts this behind a batch of `count` messages.
     fn bus_batch(&self, subject: &str, count: u16, batch: &[u8]) -> BusBatch {
         let (mut payload, mut message) = (Vec::new(), Vec::new());
-        wire::encode_into(self, &mut payload);
+        cbor::encode_into(self, &mut payload);
         batch::append(&mut message, subject.as_bytes(), BUS_NAME.as_bytes(), &payload);
         BusBatch::join(count + 1, Addressing::Plain, [batch, &message])
     }
@@ -87,11 +80,11 @@ pub fn enclose(subject: &str, before: Bookmark, record: &Record) -> Enclosed {
         && largest <= MAX_MESSAGE_BYTES
         && !decoder.topics(batch).any(is_reserved)
     {
-        let mark = StreamTrailer {
+        let trailer = StreamTrailer {
             before,
             outline: Some(RecordSummary { position, logged, count, roll }),
         };
-        let bus_batch = mark.bus_batch(subject, count, batch);
+        let bus_batch = trailer.bus_batch(subject, count, batch);
         if bus_batch.bytes().len() <= bus_batch::MAX_BYTES {
             return Enclosed { bus_batches: vec![bus_batch], messages: count.into(), skipped: 0 };
         }
@@ -99,13 +92,14 @@ pub fn enclose(subject: &str, before: Bookmark, record: &Record) -> Enclosed {
     enclose_parts(subject, &StreamTrailer { before, outline: None }, batch)
 }
 
-/// There is always a parcel, so that those who follow the stream learn at once what they lack.
-fn enclose_parts(subject: &str, mark: &StreamTrailer, batch: &[u8]) -> Enclosed {
+/// Splits a record that the bus cannot carry whole. There is always at least one bus batch, so that
+/// the stream's subscribers learn of the gap at once.
+fn enclose_parts(subject: &str, trailer: &StreamTrailer, batch: &[u8]) -> Enclosed {
     let (mut decoder, mut builder) = (BatchDecoder::default(), BatchBuilder::default());
     let mut enclosed = Enclosed::default();
     let finish = |builder: &mut BatchBuilder| {
         let (part, count) = builder.finish();
-        mark.bus_batch(subject, count, &part)
+        trailer.bus_batch(subject, count, &part)
     };
     while let Ok(Some(slot)) = decoder.next(batch) {
         let entry = slot.entry(batch);
@@ -122,8 +116,8 @@ fn enclose_parts(subject: &str, mark: &StreamTrailer, batch: &[u8]) -> Enclosed 
     enclosed
 }
 
-/// Reads a marked parcel. It gives the place before its record, and the record if all of that is
-/// there.
+/// Unwraps a bus batch that has a trailer. Returns the bookmark before its record, and the record
+/// if all of it is there.
 pub fn open(
     bus_batch: &BusBatch,
     decoder: &mut BatchDecoder,
@@ -134,7 +128,7 @@ pub fn open(
         (ends, last) = ([ends[1], slot.payload.end()], Some(slot));
     }
     let last = last.filter(|it| is_trailer(it.topic.of(batch)))?;
-    let StreamTrailer { before, outline } = wire::decode(last.payload.of(batch)).ok()?;
+    let StreamTrailer { before, outline } = cbor::decode(last.payload.of(batch)).ok()?;
     let record = outline.filter(|it| it.count == last.offset).map(|outline| {
         let RecordSummary { position, logged, count, roll } = outline;
         let (kind, number, body) = match &roll {
@@ -167,7 +161,7 @@ mod tests {
         Record::new(Envelope { count, logged: time, ..Envelope::new(Kind::Batch, &body) }, &body)
     }
 
-    /// What a follower makes of each parcel, and how many messages were sent and skipped.
+    /// What a follower makes of each bus batch, and how many messages were sent and skipped.
     fn carry(record: &Record) -> (Vec<Option<Record>>, u64, u64) {
         let (enclosed, decoder) = (enclose("_STREAM.s", BEFORE, record), &mut Default::default());
         let counted: u64 = enclosed.bus_batches.iter().map(|it| u64::from(it.count()) - 1).sum();

@@ -1,16 +1,56 @@
-//! Subjects that begin with `_`, which the bus reserves.
+//! Defines the bus's reserved subjects, which begin with `_`, and how far a message on a subject
+//! travels: to every host, within one daemon, or to one inbox.
 
 use std::fmt;
 
+use minicbor::{Decode, Encode};
+
 use super::DaemonId;
-use super::republished::TRAILER_PREFIX;
 use crate::subject::{Filter, SubjectError};
 
 /// How the subjects of the daemon's own messages begin.
 pub const ADVISORY_PREFIX: &str = "_RV.";
 
+/// The prefix of a stream trailer's subject. The stream's name follows.
+pub const TRAILER_PREFIX: &str = "_STREAM.";
+
 const LOCAL_PREFIX: &str = "_LOCAL.";
 const INBOX_PREFIX: &str = "_INBOX.";
+pub(super) const SENDERS: &str = "_CM.SENDER.";
+pub(super) const LISTENERS: &str = "_CM.LISTENER.";
+pub(super) const GROUPS: &str = "_FT.";
+
+/// The longest name of a participant.
+pub(super) const MAX_NAME_BYTES: usize = 128;
+
+/// The part that a participant plays in certified delivery or in a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[cbor(index_only)]
+pub enum Role {
+    #[n(0)]
+    Sender,
+    #[n(1)]
+    Listener,
+    #[n(2)]
+    Member,
+    /// It receives a group's control messages, and sends none.
+    #[n(3)]
+    Monitor,
+}
+
+/// The role and the name of the participant that publishes on a subject, if there is one.
+pub fn speaker(subject: &[u8]) -> Option<(Role, &str)> {
+    let roles = [(SENDERS, Role::Sender), (LISTENERS, Role::Listener), (GROUPS, Role::Member)];
+    let (role, name) = roles
+        .into_iter()
+        .find_map(|(prefix, role)| Some((role, subject.strip_prefix(prefix.as_bytes())?)))?;
+    Some((role, str::from_utf8(name).ok().filter(|it| it.len() <= MAX_NAME_BYTES)?))
+}
+
+#[inline]
+pub fn is_trailer(subject: &[u8]) -> bool {
+    subject.starts_with(TRAILER_PREFIX.as_bytes())
+}
 
 /// Whether a subject or a filter is reserved. No filter that begins with a wildcard matches one.
 #[inline]

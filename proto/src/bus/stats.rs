@@ -1,4 +1,4 @@
-//! A daemon's figures, spelled as `tpo status --json` prints them.
+//! Defines the bus daemon's stats, in the form that `tpo status --json` prints.
 
 use serde::{Deserialize, Serialize};
 
@@ -72,7 +72,7 @@ pub struct NetworkStats {
     pub kept_bytes: u64,
     /// What publishers have handed in, and receivers have no room for yet.
     pub backlog_bytes: u64,
-    /// The size of a full datagram, which suits the smallest MTU among this daemon and its receivers.
+    /// The size of a full datagram, which fits the smallest MTU of this daemon and its receivers.
     #[serde(default)]
     pub datagram_bytes: u64,
     #[serde(flatten)]

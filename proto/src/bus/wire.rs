@@ -1,15 +1,15 @@
-//! What programs and their daemon say to each other, apart from parcels.
+//! Defines the requests and replies between a client program and its bus daemon.
 //!
 //! A connection opens as [a worker's does](crate::wire), with [`HELLO_NAME`](super::HELLO_NAME) for
 //! the stream, and is answered with [`BusReply::Welcome`]. From then on the program may send
-//! requests, and parcels as `Batch` frames. Parcels come to it in `Records` frames: those that match
-//! its filters, and the replies to its own requests.
+//! requests, and bus batches as `Batch` frames. Bus batches come to it in `Records` frames: those
+//! that match its filters, and the replies to its own requests.
 
 use minicbor::bytes::ByteVec;
 use minicbor::{Decode, Encode};
 
 use super::participant::Participant;
-use crate::wire::Refusal;
+use crate::refusal::Refusal;
 
 /// The first version of the greeting in which a daemon knows [`BusRequest::Consumed`].
 pub const CONSUMED_VERSION: u16 = 2;
@@ -26,17 +26,17 @@ pub enum BusRequest {
     /// Asks for [`BusReply::Taken`].
     #[n(2)]
     Flush,
-    /// Becomes a party, once. It is answered by [`BusReply::Joined`], or by a refusal in
-    /// [`BusReply::Done`]. Parcels that were waiting are dropped, since they lack their notes.
+    /// Registers as a participant, once. It is answered by [`BusReply::Joined`], or by a refusal in
+    /// [`BusReply::Done`]. Queued bus batches are dropped, since they lack their control messages.
     #[n(3)]
     Join {
         #[n(0)]
         participant: Participant,
-        /// A note that the daemon says for the party, if the program's end of the connection goes.
+        /// A control message that the daemon publishes for the participant if its connection drops.
         #[n(1)]
         last_words: Option<ByteVec>,
     },
-    /// How many of the messages that came on this connection the program has taken. It has no answer.
+    /// How many of this connection's messages the program has taken. It has no reply.
     #[n(4)]
     Consumed(#[n(0)] u64),
 }
@@ -55,7 +55,7 @@ pub enum BusReply {
     /// Messages are missing at this point.
     #[n(3)]
     Loss(#[n(0)] Loss),
-    /// With the filters for what the user may publish, so that a ledger need take nothing else.
+    /// Has the filters for what the user may publish, so that a ledger can refuse anything else.
     #[n(4)]
     Joined(#[n(0)] Vec<String>),
 }

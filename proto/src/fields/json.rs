@@ -1,5 +1,5 @@
-//! Fields as JSON, for people and for programs that have no CBOR. Bytes are base64, and times are
-//! RFC 3339.
+//! Serializes typed fields as JSON, for people and for programs that have no CBOR. Bytes are
+//! base64, and times are RFC 3339.
 
 use base64::display::Base64Display;
 use base64::prelude::BASE64_STANDARD;

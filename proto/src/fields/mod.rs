@@ -1,4 +1,4 @@
-//! Typed, self-describing payloads.
+//! Defines typed fields, the self-describing form of a message's payload.
 //!
 //! [`Fields`] are named [`Value`]s, kept in order. They are encoded as one standard CBOR map
 //! (RFC 8949) with text keys, so that any language can read them. A timestamp is tag 1001
@@ -97,6 +97,7 @@ impl Value {
 macro_rules! value_from {
     ($($source:ty => $variant:ident),* $(,)?) => {$(
         impl From<$source> for Value {
+            #[inline]
             fn from(value: $source) -> Self {
                 Self::$variant(value.into())
             }
@@ -111,12 +112,14 @@ value_from!(
 );
 
 impl From<u64> for Value {
+    #[inline]
     fn from(value: u64) -> Self {
         i64::try_from(value).map_or(Self::UInt(value), Self::Int)
     }
 }
 
 impl<T: Into<Value>> From<Option<T>> for Value {
+    #[inline]
     fn from(value: Option<T>) -> Self {
         value.map_or(Self::Null, Into::into)
     }
@@ -160,11 +163,13 @@ impl Fields {
     }
 
     /// The value of the first field called `name`.
+    #[inline]
     pub fn get(&self, name: &str) -> Option<&Value> {
         self.iter().find(|(known, _)| *known == name).map(|(_, value)| value)
     }
 
     /// As [`Self::get`], to change the value in place.
+    #[inline]
     pub fn get_mut(&mut self, name: &str) -> Option<&mut Value> {
         self.0.iter_mut().find(|(known, _)| known == name).map(|(_, value)| value)
     }
@@ -185,6 +190,7 @@ impl Fields {
     }
 
     /// Appends the CBOR to `out`. An error leaves `out` as it was.
+    #[inline]
     pub fn encode_into(&self, out: &mut Vec<u8>) -> Result<(), FieldsError> {
         let length = out.len();
         Writer::new(out, self.len()).pairs(self, 1).inspect_err(|_| out.truncate(length))

@@ -1,5 +1,5 @@
-//! Fields from CBOR, which may have indefinite lengths and shorter floats, as other languages'
-//! encoders produce.
+//! Decodes typed fields from CBOR. It accepts the indefinite lengths and shorter floats that other
+//! languages' encoders produce.
 
 use std::borrow::Cow;
 
@@ -26,12 +26,12 @@ fn malformed(reason: impl ToString) -> FieldsError {
     FieldsError::Malformed(reason.to_string())
 }
 
-/// A field's value, with its text left where it is.
+/// A field's value, with its text borrowed from the payload.
 #[derive(Debug)]
 pub enum Field<'a> {
     /// Text.
     Text(&'a str),
-    /// Anything else, or text that was in pieces.
+    /// Any other type, or text of indefinite length.
     Other(Value),
 }
 
@@ -75,7 +75,7 @@ fn take_head(input: &mut &[u8]) -> Option<(u8, u64)> {
     Some((first, number))
 }
 
-/// Gives a payload's fields one at a time, for a caller that has no use for a [`Fields`].
+/// Returns a payload's fields one at a time, for a caller that has no use for a [`Fields`].
 pub struct Reader<'a> {
     input: Decoder<'a>,
     left: Option<u64>,
@@ -154,6 +154,7 @@ pub(super) fn decode(payload: &[u8]) -> Result<Fields, FieldsError> {
 }
 
 /// Whether a list or a map has another item. `left` is `None` if its length is indefinite.
+#[inline]
 fn has_more(input: &mut Decoder<'_>, left: &mut Option<u64>) -> Result<bool, FieldsError> {
     match left {
         Some(0) => return Ok(false),

@@ -1,3 +1,5 @@
+//! Tests that typed fields survive encoding as CBOR, and that malformed payloads are refused.
+
 use proptest::prelude::*;
 
 use super::*;

@@ -1,5 +1,6 @@
-//! Fields as CBOR, with definite lengths, the shortest integers and 64-bit floats. Each message
-//! passes through here, and a general encoder takes several times as long.
+//! Encodes typed fields as CBOR, with definite lengths, the shortest integers and 64-bit floats. It
+//! is hand-written because each message passes through it, and a general encoder is several times
+//! slower.
 
 use super::{
     EXTENDED_TIME, Fields, FieldsError, NANOS_KEY, NANOS_PER_SECOND, SECONDS_KEY, Value, deeper,
@@ -103,7 +104,7 @@ impl<'a> Writer<'a> {
     /// Writes a float.
     #[inline]
     pub fn float(&mut self, value: f64) {
-        self.marked(FLOAT, value.to_bits(), 8);
+        self.prefixed(FLOAT, value.to_bits(), 8);
     }
 
     /// Writes a timestamp.
@@ -165,13 +166,13 @@ impl<'a> Writer<'a> {
         }
         let power =
             u8::from(number > 0xff) + u8::from(number > 0xffff) + u8::from(number > 0xffff_ffff);
-        self.marked(major | (24 + power), number, 1 << power);
+        self.prefixed(major | (24 + power), number, 1 << power);
     }
 
     /// Writes a byte, and then the low `length` bytes of `number`.
     #[inline(always)]
-    fn marked(&mut self, mark: u8, number: u64, length: usize) {
-        let (mut bytes, end) = ([mark; 9], self.0.len() + 1 + length);
+    fn prefixed(&mut self, prefix: u8, number: u64, length: usize) {
+        let (mut bytes, end) = ([prefix; 9], self.0.len() + 1 + length);
         bytes[1..].copy_from_slice(&(number << (64 - 8 * length)).to_be_bytes());
         self.0.extend_from_slice(&bytes);
         self.0.truncate(end);

@@ -1,4 +1,4 @@
-//! Filters, alone and in sets.
+//! Parses subject filters such as `STOCK.*.IBM`, and matches subjects against one filter or a set.
 
 use std::fmt;
 use std::str::FromStr;
@@ -18,6 +18,7 @@ impl Filter {
     }
 
     /// Whether `subject` is one that this filter stands for.
+    #[inline]
     pub fn matches(&self, subject: &[u8]) -> bool {
         let mut elements = subject.split(|&byte| byte == b'.');
         for wanted in self.0.as_bytes().split(|&byte| byte == b'.') {
@@ -134,6 +135,7 @@ impl Filters {
     }
 
     /// Whether any filter matches `subject`.
+    #[inline]
     pub fn matches(&self, subject: &[u8]) -> bool {
         self.everything
             || self.literals.contains(subject)

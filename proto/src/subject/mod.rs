@@ -1,4 +1,4 @@
-//! Subjects, and the filters that match them.
+//! Validates subjects, and provides the filters that match them.
 //!
 //! A subject is case-sensitive UTF-8 of at most 255 bytes: elements joined by dots. No element is
 //! empty or holds `*`, `>`, white space or a control character. In a filter, `*` stands for one
@@ -80,7 +80,7 @@ fn is_ascii_subject(bytes: &[u8]) -> bool {
     faults == 0 && first != b'.' && last != b'.' && bytes.len() <= MAX_SUBJECT_BYTES
 }
 
-/// Gives 0 if all are printable ASCII, none is a wildcard, and no dot follows another.
+/// Returns 0 if all are printable ASCII, none is a wildcard, and no dot follows another.
 #[inline]
 fn faults_in(bytes: [u8; 8]) -> u64 {
     let each = |byte: u8| u64::from_le_bytes([byte; 8]);

@@ -1,4 +1,4 @@
-//! The bus's settings, with their defaults and bounds.
+//! Defines the `bus` settings of `ems.yaml`, with defaults and bounds, and parses `bus.network`.
 
 use std::fmt;
 use std::net::Ipv4Addr;
@@ -36,21 +36,16 @@ pub struct BusSettings {
 
 impl Default for BusSettings {
     fn default() -> Self {
-        let reliability = Duration::from_secs(60);
-        Self {
-            service: DEFAULT_PORT,
-            network: None,
-            ttl: 1,
-            reliability,
-            reliability_bytes: 256 << 20,
-        }
+        let (reliability, reliability_bytes) = (Duration::from_secs(60), 256 << 20);
+        Self { service: DEFAULT_PORT, network: None, ttl: 1, reliability, reliability_bytes }
     }
 }
 
 /// `interface;group[,group…][;send address]`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BusNetwork {
-    /// An interface's name or address, a network's number, or a host name. If empty, the routing table chooses.
+    /// An interface's name or address, a network's number, or a host name. If empty, the routing
+    /// table chooses.
     pub interface: String,
     /// With none, it listens to broadcasts.
     pub groups: Vec<Ipv4Addr>,

@@ -1,9 +1,9 @@
-//! What a daemon does beyond serving its own network. A reload changes all of it in place.
+//! Defines what the bus daemon forwards: its routes to other networks, and the streams that it
+//! captures into or republishes. A reload changes these settings in a running daemon.
 
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
-
 use tp_net::access::ANY;
 use tp_proto::token::Token;
 
@@ -26,9 +26,9 @@ pub struct ForwardingConfig {
 /// `bus.routes`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RouteSettings {
-    /// Only a new daemon takes up a change of this.
+    /// A change of this takes effect only when the daemon restarts.
     pub listen: Option<SocketAddr>,
-    /// For a caller that is none of the neighbours.
+    /// The filters for an incoming link that is not from one of the neighbours.
     pub callers: LinkFilters,
     pub neighbours: Vec<Neighbour>,
     /// Whether a neighbour beyond loopback may be called without TLS and a token.
@@ -53,13 +53,13 @@ pub struct Neighbour {
     pub ca: Option<String>,
 }
 
-/// What this end lets cross one link.
+/// What this end allows over one link.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LinkFilters {
     /// Filters, none of them reserved.
     pub import: Vec<String>,
     pub export: Vec<String>,
-    /// The certified names and the groups that may speak across it, either way.
+    /// The certified names and the groups whose control messages may cross it, in either direction.
     pub names: Vec<String>,
     pub groups: Vec<String>,
 }
@@ -76,7 +76,7 @@ impl Default for LinkFilters {
 pub struct BridgeSettings {
     /// Where the node's discovery can be reached from the node itself.
     pub discovery: String,
-    /// A credential for just these streams. A node with no users ignores it, until a reload adds some.
+    /// A credential for just these streams. A node ignores it for as long as it has no users.
     pub token: Token,
     pub streams: Vec<BridgedStream>,
 }
@@ -87,8 +87,8 @@ pub struct BridgedStream {
     /// Filters. Empty if it captures nothing.
     pub capture: Vec<String>,
     pub republish: bool,
-    /// Whether it is older than this run of the node, and so has missed what the bus said between.
+    /// Whether its log predates this run of the node, and so missed the bus's messages in between.
     pub had_log: bool,
-    /// If so, the daemon has it only while this node runs it.
+    /// If so, the daemon bridges it only while this node runs it.
     pub is_replicated: bool,
 }

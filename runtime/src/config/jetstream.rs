@@ -1,4 +1,4 @@
-//! How a worker reaches JetStream.
+//! Defines the settings with which a replicated stream's worker connects and signs in to JetStream.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -37,14 +37,14 @@ pub enum SignIn {
     Credentials(Secret),
 }
 
-/// It has no `Display`, and its `Debug` hides it.
+/// A password, token or key. It has no `Display`, and its `Debug` hides it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Secret(String);
 
 impl Secret {
-    /// Ignores a byte-order mark, and white space around it.
+    /// Trims white space, and converts CRLF line endings.
     pub fn new(text: &str) -> Self {
-        Self(text.trim_start_matches('\u{feff}').trim().replace("\r\n", "\n"))
+        Self(text.trim().replace("\r\n", "\n"))
     }
 
     pub fn reveal(&self) -> &str {

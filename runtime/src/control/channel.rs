@@ -1,7 +1,7 @@
-//! The channel between a supervisor and one child: JSON lines over a Unix socket pair.
+//! Carries control messages between the supervisor and one child, as JSON lines on a Unix socket.
 //!
-//! A line that is a bare number is no message. With it, a child says how many more log lines it has
-//! dropped, so that the supervisor has one count for the node, whatever the child's role or state.
+//! A line that is a bare number is not a message. It is how many more log lines the child has
+//! dropped, which gives the supervisor one count for the node, whatever the child's role or state.
 
 use std::io;
 use std::marker::PhantomData;
@@ -20,7 +20,7 @@ const MAX_LINE_BYTES: usize = 64 << 20;
 /// The sending half of a control channel.
 pub struct Sender<T> {
     socket: OwnedWriteHalf,
-    /// At a child's end, how many dropped log lines it has told of.
+    /// At a child's end, how many dropped log lines it has reported.
     dropped_lines: Option<u64>,
     message: PhantomData<fn(T)>,
 }
@@ -61,10 +61,10 @@ impl<T: Serialize> Sender<T> {
     /// Sends one message. Cancelling this may leave half a line in the channel.
     pub async fn send(&mut self, message: &T) -> io::Result<()> {
         let mut lines = Vec::new();
-        if let Some(told) = &mut self.dropped_lines
-            && let more @ 1.. = logging::dropped_lines() - *told
+        if let Some(reported) = &mut self.dropped_lines
+            && let more @ 1.. = logging::dropped_lines() - *reported
         {
-            *told += more;
+            *reported += more;
             lines = format!("{more}\n").into_bytes();
         }
         serde_json::to_writer(&mut lines, message)?;
@@ -74,7 +74,7 @@ impl<T: Serialize> Sender<T> {
 }
 
 impl<T: DeserializeOwned> Receiver<T> {
-    /// Gives the next message, or `None` once the other end has gone. Cancelling loses nothing.
+    /// Returns the next message, or `None` once the other end has gone. Cancelling loses nothing.
     pub async fn receive(&mut self) -> io::Result<Option<T>> {
         while let Some(line) = self.read_line().await? {
             if !line.first().is_some_and(u8::is_ascii_digit) {

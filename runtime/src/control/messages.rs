@@ -1,4 +1,4 @@
-//! What a supervisor and its children say to each other.
+//! Defines the commands that the supervisor sends to its children, and the reports that come back.
 //!
 //! The supervisor runs `tp-worker --supervised` with one end of a Unix socket pair as its standard
 //! input, and `RT_LOG_PATH` set to the log root. Both ends are the same binary, so these messages
@@ -8,21 +8,20 @@
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
-
-use crate::config::bus::BusSettings;
-use crate::config::forwarding::ForwardingConfig;
-use crate::config::jetstream::Replication;
 use tp_log::clock::Clock;
 use tp_log::settings::StreamSettings;
 use tp_net::access::Security;
 use tp_proto::bus::stats::BusStats;
-use tp_proto::stats::StandbyStatus;
-use tp_proto::stats::{Recovery, StreamStats};
+use tp_proto::stats::{Recovery, StandbyStatus, StreamStats};
+
+use crate::config::bus::BusSettings;
+use crate::config::forwarding::ForwardingConfig;
+use crate::config::jetstream::Replication;
 
 /// The name that a worker runs under, as `argv[0]` and as its process name.
 pub const WORKER_NAME: &str = "tp-worker";
 
-/// The flag that makes a worker take its orders from standard input.
+/// The flag that makes a worker read control commands from standard input.
 pub const SUPERVISED_FLAG: &str = "--supervised";
 
 /// The environment variable that holds the log root.
@@ -43,7 +42,7 @@ pub struct Assignment {
     /// The Unix group that may read the log.
     pub log_group: Option<u32>,
     pub previous_log: PreviousLog,
-    /// The supervisor's, which has been watched for longer than a new worker's own.
+    /// The supervisor's clock, which has observed wall time for longer than a new worker's own.
     pub clock: Clock,
 }
 
@@ -79,15 +78,16 @@ pub struct BusAssignment {
 /// From the supervisor to a child.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ControlCommand {
-    /// Always first, and only once.
+    /// Assigns a worker its stream. It is always the first command, and is sent once.
     Serve(Box<Assignment>),
     /// The same, to the bus daemon.
     ServeBus(Box<BusAssignment>),
-    /// Asks for [`ControlReport::Stats`] or [`ControlReport::BusStats`]. Each is answered once, in order.
+    /// Asks for [`ControlReport::Stats`] or [`ControlReport::BusStats`]. Each is answered once, in
+    /// order.
     Stats,
-    /// Takes the place of the assignment's, for open connections too.
+    /// Replaces the assignment's security settings, for open connections too.
     UpdateSecurity(Box<Security>),
-    /// To the bus daemon. Takes the place of the assignment's, and disturbs only what has changed.
+    /// Replaces the bus daemon's forwarding config, and disturbs only what has changed.
     UpdateForwarding(Box<ForwardingConfig>),
     /// Drain, sync, checkpoint and exit.
     Stop,
@@ -96,11 +96,11 @@ pub enum ControlCommand {
 /// From a child to the supervisor.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ControlReport {
-    /// Takes the place of heartbeats until it is ready.
+    /// Sent instead of heartbeats until the worker is ready.
     Recovering(Recovery),
-    /// The same, from a replicated stream's worker that has recovered its log and does not run.
+    /// Sent instead of heartbeats by a standby that has recovered its log.
     Waiting(Box<StandbyStatus>),
-    /// The last words of a worker that is to begin again, as a standby.
+    /// The final report of a worker that is to be restarted as a standby.
     LostLease {
         reason: String,
     },
@@ -115,7 +115,7 @@ pub enum ControlReport {
     },
     Stats(Box<StreamStats>),
     BusStats(Box<BusStats>),
-    /// The last words of a worker that cannot start or go on.
+    /// The final report of a child that cannot start or continue.
     Failed {
         reason: String,
     },

@@ -1,4 +1,4 @@
-//! The control channel between the supervisor and one child process, and the messages on it.
+//! Provides the control channel between the supervisor and one child process, and its messages.
 
 mod channel;
 mod messages;

@@ -1,7 +1,7 @@
-//! The log lines of a supervisor and its children, which share one standard error.
+//! Sets up logging, as text or JSON, to the standard error that a node's processes share.
 
-mod flood;
 mod queue;
+mod rate_limit;
 mod stderr;
 
 use std::backtrace::{Backtrace, BacktraceStatus};
@@ -12,7 +12,7 @@ use std::str::FromStr;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format;
 
-use self::flood::Damped;
+use self::rate_limit::RateLimited;
 pub(crate) use self::stderr::count_dropped_by_child;
 pub use self::stderr::{Stderr, dropped_lines, flush};
 
@@ -66,7 +66,7 @@ pub fn init_server(style: Format) {
 
 /// Sends this process's log lines to standard error, filtered by `RUST_LOG` or else by `default`.
 pub fn init(default: &str, style: Format) {
-    // What the NATS client has to say comes back in its errors, which are logged with their meaning.
+    // The NATS client's log is off, since the same facts come back in errors that are logged here.
     let filter = EnvFilter::try_from_default_env()
         .unwrap_or_else(|_| EnvFilter::new(format!("{default},async_nats=off")));
     // The spans that say whose line it is must pass, whichever modules are asked for. A rule by
@@ -84,10 +84,10 @@ pub fn init(default: &str, style: Format) {
         .log_internal_errors(false);
     let line = format().with_target(false);
     match style {
-        Format::Text => builder.event_format(Damped::new(line, style)).init(),
+        Format::Text => builder.event_format(RateLimited::new(line, style)).init(),
         Format::Json => {
             let line = line.json().flatten_event(true).with_span_list(false);
-            builder.json().event_format(Damped::new(line, style)).init();
+            builder.json().event_format(RateLimited::new(line, style)).init();
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The log lines that wait for standard error, and the count of those that did not fit.
+//! Buffers the log lines that wait for standard error, and counts those dropped when it is full.
 
 use std::collections::VecDeque;
 
@@ -10,12 +10,12 @@ pub(super) struct Queue {
     lines: VecDeque<Vec<u8>>,
     bytes: usize,
     dropped: u64,
-    /// How many of the dropped lines the log has been told of.
+    /// How many of the dropped lines have been reported in the log.
     announced: u64,
 }
 
 impl Queue {
-    /// Takes a line, or drops and counts it. The oldest are kept, since they tell how a fault began.
+    /// Takes a line, or drops and counts it. The oldest are kept, as they tell how a fault began.
     pub fn push(&mut self, line: &[u8]) {
         if self.bytes + line.len() > MAX_BYTES && !self.is_empty() {
             return self.count_dropped();

@@ -1,4 +1,4 @@
-//! Standard error, which a server writes on a thread of its own.
+//! Writes a server's log lines to standard error on a separate thread, so logging never blocks.
 //!
 //! A write there can block for ever: on a pipe that nobody reads, a stopped terminal or a stuck
 //! journal. The descriptor is shared with other processes, so it cannot be made non-blocking.
@@ -36,7 +36,7 @@ static CHANGED: Condvar = Condvar::new();
 static HAS_THREAD: AtomicBool = AtomicBool::new(false);
 static DROPPED_BY_CHILDREN: AtomicU64 = AtomicU64::new(0);
 
-/// Standard error. Each write must be whole lines, which in a server are queued or dropped together.
+/// Standard error. Each write must be whole lines, which a server queues or drops together.
 pub struct Stderr;
 
 impl Write for Stderr {
@@ -61,7 +61,7 @@ pub(super) fn start_thread() -> io::Result<()> {
     thread.spawn(write_queued).map(|_| HAS_THREAD.store(true, Relaxed))
 }
 
-/// Waits for the queued lines to be written, unless standard error is stuck. It comes before an exit.
+/// Waits for queued lines to be written, unless standard error is stuck. Call it before exiting.
 pub fn flush() {
     let (began, mut state) = (Instant::now(), state());
     while state.writing.is_some() || !state.queue.is_empty() {

@@ -1,8 +1,8 @@
-//! Who may stay connected.
+//! Listens on a TCP port, accepts connections, and enforces the limit on their number.
 //!
 //! Only a client that has finished its handshake counts towards the limit. Until then a connection
-//! can be turned out to make room, so peers that never finish cannot keep real clients out.
-//! One that has sent nothing costs only its socket, so thousands can wait, and they go first.
+//! can be evicted to make room, so peers that never finish cannot keep real clients out. One that
+//! has sent nothing costs only its socket, so thousands can wait, and they are evicted first.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -12,24 +12,25 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use futures_util::future::LocalBoxFuture;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{AbortHandle, JoinSet, yield_now};
 use tokio::time::{Instant, sleep, sleep_until};
+use tp_net::await_first_byte;
 use tp_proto::wire::{Code, Refusal};
 
 use crate::raise_open_file_limit;
-use tp_net::await_first_byte;
 
 /// The most clients at once, unless the limit on open files allows fewer.
 const MAX_CONNECTIONS: usize = 4096;
 
-/// How many more may be connected, to shake hands or to be told that.
+/// How many more may be connected, to do a handshake or to be told that the server is full.
 const SPARE_CONNECTIONS: usize = 32;
 
 /// The most unfinished handshakes at once, since one with TLS holds tens of kilobytes.
-const MAX_WAITING: usize = 256;
+const MAX_HANDSHAKES: usize = 256;
 
-/// How long a handshake is safe from being turned out. It takes two round trips.
+/// How long a handshake is safe from eviction. It takes two round trips.
 const GRACE_TIME: Duration = Duration::from_millis(500);
 
 /// The same for a peer that has sent nothing. A client's first bytes follow its connecting at once.
@@ -38,33 +39,33 @@ const SILENT_GRACE_TIME: Duration = Duration::from_millis(100);
 /// How many connections the kernel holds until they are accepted.
 const BACKLOG: u32 = 4096;
 
-/// Connections that can be turned out, oldest first.
-type Waiting = RefCell<BTreeMap<u64, (Instant, AbortHandle)>>;
+/// Connections that can be evicted, oldest first.
+type Evictable = RefCell<BTreeMap<u64, (Instant, AbortHandle)>>;
 
-struct Door {
+struct Acceptor {
     /// What is served, for messages.
     what: &'static str,
     limit: usize,
     admitted: Cell<usize>,
     /// The connections that have sent nothing.
-    silent: Waiting,
-    /// Those that have, and are yet to be admitted.
-    waiting: Waiting,
+    silent: Evictable,
+    /// The connections that have sent something, and have yet to be admitted.
+    handshaking: Evictable,
 }
 
-/// One connection's standing, which it gives up by dropping this.
+/// One connection's place under the limit, which is released on drop.
 pub struct ConnectionSlot {
-    door: Rc<Door>,
+    acceptor: Rc<Acceptor>,
     number: u64,
     is_admitted: bool,
 }
 
 impl ConnectionSlot {
-    /// Whether there is a place just now. A refusal has this `code`.
+    /// Checks that the server is below its limit. A refusal has this `code`.
     pub fn check(&self, code: Code) -> Result<(), Refusal> {
-        let Door { what, limit, .. } = *self.door;
+        let Acceptor { what, limit, .. } = *self.acceptor;
         let remedy = if limit < MAX_CONNECTIONS { ", or raise its `ulimit -n`" } else { "" };
-        if self.door.admitted.get() < limit {
+        if self.acceptor.admitted.get() < limit {
             return Ok(());
         }
         Err(code.because(format!(
@@ -72,11 +73,11 @@ impl ConnectionSlot {
         )))
     }
 
-    /// Takes a place. A client that has lost the last one since its welcome is to start again.
+    /// Counts this client towards the limit. If the server has since filled, it must retry.
     pub fn admit(&mut self) -> Result<(), Refusal> {
         self.check(Code::TRY_AGAIN)?;
-        self.door.waiting.borrow_mut().remove(&self.number);
-        self.door.admitted.update(|count| count + 1);
+        self.acceptor.handshaking.borrow_mut().remove(&self.number);
+        self.acceptor.admitted.update(|count| count + 1);
         self.is_admitted = true;
         Ok(())
     }
@@ -84,22 +85,22 @@ impl ConnectionSlot {
 
 impl Drop for ConnectionSlot {
     fn drop(&mut self) {
-        self.door.waiting.borrow_mut().remove(&self.number);
-        self.door.admitted.update(|count| count - usize::from(self.is_admitted));
+        self.acceptor.handshaking.borrow_mut().remove(&self.number);
+        self.acceptor.admitted.update(|count| count - usize::from(self.is_admitted));
     }
 }
 
-/// Ends the oldest of these connections, once it has had its time.
-async fn turn_one_out(waiting: &Waiting, grace: Duration) {
+/// Closes the oldest of these connections, once its grace time has passed.
+async fn evict_oldest(candidates: &Evictable, grace: Duration) {
     loop {
-        let oldest = waiting.borrow().first_key_value().map(|(_, (since, _))| *since);
+        let oldest = candidates.borrow().first_key_value().map(|(_, (since, _))| *since);
         match oldest {
             Some(since) if since.elapsed() >= grace => break,
             Some(since) => sleep_until(since + grace).await,
             None => sleep(grace).await,
         }
     }
-    waiting.borrow_mut().pop_first().inspect(|(_, (_, task))| task.abort());
+    candidates.borrow_mut().pop_first().inspect(|(_, (_, task))| task.abort());
 }
 
 /// Serves each connection as a task in `connections`, for ever.
@@ -109,49 +110,67 @@ pub async fn accept<F: Future<Output = ()> + 'static>(
     connections: &mut JoinSet<()>,
     serve: impl Fn(TcpStream, SocketAddr, ConnectionSlot) -> F,
 ) {
-    let limit = connection_limit();
-    let (silent, waiting) = Default::default();
-    let door = Rc::new(Door { what, limit, admitted: Cell::new(0), silent, waiting });
-    let mut arrivals = JoinSet::new();
-    for number in 0.. {
-        let is_crowded = door.waiting.borrow().len() >= MAX_WAITING;
-        let is_full = connections.len() + arrivals.len() >= limit + SPARE_CONNECTIONS;
-        let has_silent = !door.silent.borrow().is_empty();
-        tokio::select! {
-            biased;
-            Some(_) = connections.join_next() => {}
-            Some(arrived) = arrivals.join_next(), if !is_crowded => {
-                if let Ok((Some(socket), address)) = arrived {
-                    let pass = ConnectionSlot { door: door.clone(), number, is_admitted: false };
-                    let task = connections.spawn_local(serve(socket, address, pass));
-                    door.waiting.borrow_mut().insert(number, (Instant::now(), task));
+    accept_loop(listener, what, connections, &|socket, address, slot| {
+        Box::pin(serve(socket, address, slot))
+    })
+    .await;
+}
+
+type Serve<'a> = dyn Fn(TcpStream, SocketAddr, ConnectionSlot) -> LocalBoxFuture<'static, ()> + 'a;
+
+/// This is boxed and not generic, so that it is compiled once and not for each listener.
+fn accept_loop<'a>(
+    listener: TcpListener,
+    what: &'static str,
+    connections: &'a mut JoinSet<()>,
+    serve: &'a Serve<'a>,
+) -> LocalBoxFuture<'a, ()> {
+    Box::pin(async move {
+        let limit = connection_limit();
+        let (silent, handshaking) = Default::default();
+        let acceptor =
+            Rc::new(Acceptor { what, limit, admitted: Cell::new(0), silent, handshaking });
+        let mut arrivals = JoinSet::new();
+        for number in 0.. {
+            let is_crowded = acceptor.handshaking.borrow().len() >= MAX_HANDSHAKES;
+            let is_full = connections.len() + arrivals.len() >= limit + SPARE_CONNECTIONS;
+            let has_silent = !acceptor.silent.borrow().is_empty();
+            tokio::select! {
+                biased;
+                Some(_) = connections.join_next() => {}
+                Some(arrived) = arrivals.join_next(), if !is_crowded => {
+                    if let Ok((Some(socket), address)) = arrived {
+                        let slot = ConnectionSlot { acceptor: acceptor.clone(), number, is_admitted: false };
+                        let task = connections.spawn_local(serve(socket, address, slot));
+                        acceptor.handshaking.borrow_mut().insert(number, (Instant::now(), task));
+                    }
                 }
-            }
-            () = turn_one_out(&door.waiting, GRACE_TIME), if is_crowded || (is_full && !has_silent) => {
-                connections.join_next().await;
-            }
-            () = turn_one_out(&door.silent, SILENT_GRACE_TIME), if is_full && !is_crowded => {
-                yield_now().await;
-            }
-            // A handshake that finishes makes room too, and ends no task.
-            () = sleep(Duration::from_millis(5)), if is_crowded => {}
-            accepted = listener.accept(), if !is_full && !is_crowded => match accepted {
-                Ok((socket, address)) => {
-                    let own_door = door.clone();
-                    let task = arrivals.spawn_local(async move {
-                        let socket = await_first_byte(socket).await;
-                        own_door.silent.borrow_mut().remove(&number);
-                        (socket, address)
-                    });
-                    door.silent.borrow_mut().insert(number, (Instant::now(), task));
+                () = evict_oldest(&acceptor.handshaking, GRACE_TIME), if is_crowded || (is_full && !has_silent) => {
+                    connections.join_next().await;
                 }
-                Err(error) => {
-                    tracing::warn!("cannot accept a connection: {error}");
-                    sleep(Duration::from_millis(100)).await;
+                () = evict_oldest(&acceptor.silent, SILENT_GRACE_TIME), if is_full && !is_crowded => {
+                    yield_now().await;
                 }
-            },
+                // A handshake that finishes makes room too, and ends no task.
+                () = sleep(Duration::from_millis(5)), if is_crowded => {}
+                accepted = listener.accept(), if !is_full && !is_crowded => match accepted {
+                    Ok((socket, address)) => {
+                        let shared = acceptor.clone();
+                        let task = arrivals.spawn_local(async move {
+                            let socket = await_first_byte(socket).await;
+                            shared.silent.borrow_mut().remove(&number);
+                            (socket, address)
+                        });
+                        acceptor.silent.borrow_mut().insert(number, (Instant::now(), task));
+                    }
+                    Err(error) => {
+                        tracing::warn!("cannot accept a connection: {error}");
+                        sleep(Duration::from_millis(100)).await;
+                    }
+                },
+            }
         }
-    }
+    })
 }
 
 /// A client may take two descriptors, for its socket and a replay. The log must never lack one.

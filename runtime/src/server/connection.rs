@@ -1,17 +1,17 @@
-//! A connection's first and last words.
+//! Runs the server's side of one connection: the greeting, then a handler, then a clean close that
+//! tells the client the reason for any refusal.
 
 use std::net::SocketAddr;
 
 use tokio::net::TcpStream;
-use tp_proto::wire::{Code, Refusal, Reply};
-
 use tp_net::{Authenticator, Connection, NetError};
+use tp_proto::wire::{Code, Refusal, Reply};
 
 /// Why a connection ends before its client is done.
 pub enum CloseReason {
     /// The client is told why.
     Refused(Refusal),
-    /// There is nobody left to tell.
+    /// The connection has failed, so the client cannot be told.
     Lost(NetError),
 }
 
@@ -36,18 +36,18 @@ pub fn unexpected_request() -> Refusal {
     Code::INVALID.because("that request does not belong at this point of a connection")
 }
 
-/// Greets a client, lets `converse` serve it, and gives it any refusal as the last word.
+/// Greets a client, lets `handler` serve it, and sends any refusal as the final message.
 pub async fn serve_connection(
     socket: TcpStream,
     address: SocketAddr,
     authenticator: &Authenticator,
-    converse: impl AsyncFnOnce(&mut Connection) -> Result<(), CloseReason>,
+    handler: impl AsyncFnOnce(&mut Connection) -> Result<(), CloseReason>,
 ) {
     let mut connection = match Connection::accept(socket, authenticator).await {
         Ok(connection) => connection,
         Err(error) => return tracing::debug!(%address, "turned a stranger away: {error}"),
     };
-    match converse(&mut connection).await {
+    match handler(&mut connection).await {
         Ok(()) => {}
         Err(CloseReason::Lost(error)) => return tracing::debug!(%address, "lost a client: {error}"),
         Err(CloseReason::Refused(refusal)) => {

@@ -1,23 +1,24 @@
-//! Reading what a client sends, with no more memory and time than it has earned.
+//! Reads a client's frames under limits on size, memory and time, so that a slow or hostile client
+//! cannot exhaust the server.
 
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 use tp_net::access::TokenHash;
+use tp_net::{Frame, FrameReader, HANDSHAKE_TIME, NetError, hash_token};
 use tp_proto::subject::check_name;
 use tp_proto::wire::{Code, MAX_HELLO_BYTES, PEER_TIMEOUT, Request};
 
 use super::{CloseReason, MemoryBudget, Reservation, unexpected_request};
-use tp_net::{Frame, FrameReader, HANDSHAKE_TIME, NetError, hash_token};
 
 /// A half-received batch holds part of the budget, so it must keep coming at this rate.
 const SLOWEST_BYTES_PER_SECOND: f64 = 16_384.0;
 
-/// Gives the stream that a client asks for, what it calls itself, and its token.
+/// Returns the stream that a client asks for, what it calls itself, and its token.
 pub async fn read_hello(
     reader: &mut FrameReader,
 ) -> Result<(String, String, Option<TokenHash>), CloseReason> {
-    // A hello is too small to need a claim.
+    // A hello is too small to need a reservation.
     let hello = read_request(reader, &MemoryBudget::new(0), "hello", MAX_HELLO_BYTES).await?;
     let Request::Hello { stream, client, token } = hello else {
         return Err(unexpected_request().into());
@@ -34,11 +35,11 @@ pub async fn read_request(
     limit: usize,
 ) -> Result<Request, CloseReason> {
     let read = async {
-        let (header, mut claim) = (reader.header().await?, Reservation::default());
+        let (header, mut reservation) = (reader.header().await?, Reservation::default());
         loop {
             // A small request never waits, however many large ones there are.
             if reader.received() >= MAX_HELLO_BYTES {
-                budget.extend(&mut claim, reader.growth(header)).await;
+                budget.extend(&mut reservation, reader.growth(header)).await;
             }
             if let Some(frame) = reader.advance(limit).await? {
                 return Ok(frame);
@@ -54,30 +55,31 @@ pub async fn read_request(
     }
 }
 
-/// Reads one frame, claiming memory for it as it arrives, and `overhead` besides.
+/// Reads one frame, reserving memory for it as it arrives, and `overhead` besides.
 pub async fn read_frame(
     reader: &mut FrameReader,
     budget: &MemoryBudget,
     limit: usize,
     mut overhead: usize,
 ) -> Result<(Frame, Reservation), NetError> {
-    let (header, mut claim) = (reader.header().await?, Reservation::default());
+    let (header, mut reservation) = (reader.header().await?, Reservation::default());
     if header.length > limit {
         return Err(NetError::TooLong { length: header.length, limit });
     }
     let mut allowance = PEER_TIMEOUT;
     loop {
-        budget.extend(&mut claim, reader.growth(header) + std::mem::take(&mut overhead)).await;
-        // A small batch has come with its header, and needs no clock.
+        let growth = reader.growth(header) + std::mem::take(&mut overhead);
+        budget.extend(&mut reservation, growth).await;
+        // A small batch has arrived with its header, and needs no timer.
         if reader.holds_rest(header)
             && let Some(frame) = reader.advance(limit).await?
         {
-            return Ok((frame, claim));
+            return Ok((frame, reservation));
         }
         let (began, had) = (Instant::now(), reader.received());
         let step = timeout(allowance, reader.advance(limit)).await;
         if let Some(frame) = step.map_err(|_| NetError::Silent(PEER_TIMEOUT))?? {
-            return Ok((frame, claim));
+            return Ok((frame, reservation));
         }
         let earned = (reader.received() - had) as f64 / SLOWEST_BYTES_PER_SECOND;
         allowance += Duration::from_secs_f64(earned);

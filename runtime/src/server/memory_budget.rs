@@ -1,8 +1,8 @@
-//! Limits on the memory that connections hold.
+//! Bounds the memory that a server's connections hold, by making them wait for a share of a budget.
 //!
-//! A connection claims memory before it takes it. If unfinished claims held all of a budget, none
-//! could finish. So one claim at a time may overdraw, and the most that is ever held is the budget
-//! and one record.
+//! A connection reserves memory before it allocates. If half-received frames held all of a budget,
+//! none could finish. So one reservation at a time may overdraw, and the most that is ever held is
+//! the budget plus one record.
 
 use std::sync::Arc;
 
@@ -27,39 +27,39 @@ impl MemoryBudget {
         Self { size, bytes: Arc::new(Semaphore::new(size)), overdraft: Arc::new(Semaphore::new(1)) }
     }
 
-    /// Waits until `claim` may take `bytes` more. Those who wait are served in turn.
-    pub async fn extend(&self, claim: &mut Reservation, bytes: usize) {
-        if bytes == 0 || claim.overdraft.is_some() {
+    /// Waits until `reservation` may take `bytes` more. Those who wait are served in turn.
+    pub async fn extend(&self, reservation: &mut Reservation, bytes: usize) {
+        if bytes == 0 || reservation.overdraft.is_some() {
             return;
         }
         tokio::select! {
             biased;
             Ok(more) = self.bytes.clone().acquire_many_owned(bytes as u32), if bytes <= self.size => {
-                match &mut claim.bytes {
+                match &mut reservation.bytes {
                     Some(held) => held.merge(more),
-                    None => claim.bytes = Some(more),
+                    None => reservation.bytes = Some(more),
                 }
             }
-            overdraft = self.overdraft.clone().acquire_owned() => claim.overdraft = overdraft.ok(),
+            overdraft = self.overdraft.clone().acquire_owned() => reservation.overdraft = overdraft.ok(),
         }
     }
 
-    /// Waits for a new claim.
-    pub async fn claim(&self, bytes: usize) -> Reservation {
-        let mut claim = Reservation::default();
-        self.extend(&mut claim, bytes).await;
-        claim
+    /// Waits for a new reservation.
+    pub async fn reserve(&self, bytes: usize) -> Reservation {
+        let mut reservation = Reservation::default();
+        self.extend(&mut reservation, bytes).await;
+        reservation
     }
 
-    /// Gives a new claim only if there is room now.
-    pub fn try_claim(&self, bytes: usize) -> Option<Reservation> {
+    /// Returns a new reservation only if there is room now.
+    pub fn try_reserve(&self, bytes: usize) -> Option<Reservation> {
         let bytes = self.bytes.clone().try_acquire_many_owned(bytes.try_into().ok()?).ok()?;
         Some(Reservation { bytes: Some(bytes), overdraft: None })
     }
 }
 
 impl Reservation {
-    /// Gives back what is beyond `bytes`.
+    /// Returns back what is beyond `bytes`.
     pub fn shrink(&mut self, bytes: usize) {
         if let Some(held) = &mut self.bytes {
             held.split(held.num_permits().saturating_sub(bytes));
@@ -76,8 +76,8 @@ mod tests {
 
     const INTAKE_BYTES: usize = 1 << 20;
 
-    fn extends(budget: &MemoryBudget, claim: &mut Reservation, bytes: usize) -> bool {
-        pin!(budget.extend(claim, bytes)).poll(&mut Context::from_waker(Waker::noop())).is_ready()
+    fn extends(budget: &MemoryBudget, held: &mut Reservation, bytes: usize) -> bool {
+        pin!(budget.extend(held, bytes)).poll(&mut Context::from_waker(Waker::noop())).is_ready()
     }
 
     #[test]

@@ -1,5 +1,5 @@
-//! What the supervisor's children have in common: each is a process that serves many connections
-//! on one thread, within a bound on its memory.
+//! Accepts and reads client connections for the workers and the bus daemon. Each of those serves
+//! many connections on one thread, within a bound on its memory.
 
 mod acceptor;
 mod connection;

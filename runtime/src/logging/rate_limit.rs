@@ -1,8 +1,9 @@
-//! Keeping a fault that repeats from flooding the log.
+//! Rate-limits repeated log lines, so that a recurring fault does not flood the log.
 //!
-//! Lines are alike if they come from one place in the code, about one stream and one subscriber.
-//! Only a few that are alike are written in a minute, and the next to be written counts the rest.
-//! Lines below the info level were asked for, and all pass. So do those that record a deletion.
+//! Lines are of one kind if they come from one place in the code, about one stream and one
+//! subscriber. Only a few of a kind are written each minute, and the next one written counts those
+//! suppressed. Debug and trace lines were asked for, so all of them pass, as do lines that record a
+//! deletion.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -28,24 +29,21 @@ const LINES_PER_PERIOD: u64 = 10;
 const MAX_DETAILED_KINDS: usize = 256;
 const MAX_KINDS: usize = 16_384;
 
-/// Wraps a format.
-pub(super) struct Damped<F> {
+/// A log format that applies the rate limit before it calls another format.
+pub(super) struct RateLimited<F> {
     inner: F,
     style: Format,
-    damper: Mutex<Damper<(Identifier, Option<Id>)>>,
+    limiter: Mutex<RateLimiter<(Identifier, Option<Id>)>>,
 }
 
-impl<F> Damped<F> {
+impl<F> RateLimited<F> {
     pub fn new(inner: F, style: Format) -> Self {
-        Self {
-            inner,
-            style,
-            damper: Mutex::new(Damper { kinds: HashMap::new(), swept: Instant::now() }),
-        }
+        let limiter = Mutex::new(RateLimiter { kinds: HashMap::new(), swept: Instant::now() });
+        Self { inner, style, limiter }
     }
 }
 
-impl<S, N, F> FormatEvent<S, N> for Damped<F>
+impl<S, N, F> FormatEvent<S, N> for RateLimited<F>
 where
     S: Subscriber + for<'a> LookupSpan<'a>,
     N: for<'a> FormatFields<'a> + 'static,
@@ -67,32 +65,32 @@ where
             }
         });
         let source = (event.metadata().callsite(), context.lookup_current().map(|span| span.id()));
-        let mut damper = self.damper.lock().unwrap_or_else(PoisonError::into_inner);
-        match damper.admit(source, subscriber, Instant::now()) {
+        let mut limiter = self.limiter.lock().unwrap_or_else(PoisonError::into_inner);
+        match limiter.admit(source, subscriber, Instant::now()) {
             None => Ok(()),
             Some(0) => self.inner.format_event(context, out, event),
-            Some(left_out) => {
+            Some(suppressed) => {
                 let mut line = String::new();
                 self.inner.format_event(context, Writer::new(&mut line), event)?;
                 match (self.style, line.trim_end().strip_suffix('}')) {
                     (Format::Json, Some(open)) => {
-                        writeln!(out, "{open},\"suppressed\":{left_out}}}")
+                        writeln!(out, "{open},\"suppressed\":{suppressed}}}")
                     }
-                    _ => writeln!(out, "{} suppressed={left_out}", line.trim_end()),
+                    _ => writeln!(out, "{} suppressed={suppressed}", line.trim_end()),
                 }
             }
         }
     }
 }
 
-struct Damper<K> {
+struct RateLimiter<K> {
     /// When each kind's period began, and how many lines it has had in it.
     kinds: HashMap<(K, Option<String>), (Instant, u64)>,
     swept: Instant,
 }
 
-impl<K: Hash + Eq> Damper<K> {
-    /// Gives `None` for a line that is to be left out, or else how many like it have been.
+impl<K: Hash + Eq> RateLimiter<K> {
+    /// Returns `None` to suppress a line, or else how many like it have been suppressed.
     fn admit(&mut self, source: K, detail: Option<String>, now: Instant) -> Option<u64> {
         if self.kinds.len() >= MAX_DETAILED_KINDS && now - self.swept >= PERIOD {
             self.swept = now;
@@ -122,8 +120,8 @@ mod tests {
     #[test]
     fn a_repeat_is_counted_and_does_not_hide_another_subscriber_or_another_fault() {
         let now = Instant::now();
-        let mut damper = Damper { kinds: HashMap::new(), swept: now };
-        let mut admit = |source, name: &str, now| damper.admit(source, Some(name.to_owned()), now);
+        let mut limiter = RateLimiter { kinds: HashMap::new(), swept: now };
+        let mut admit = |source, name: &str, now| limiter.admit(source, Some(name.to_owned()), now);
         assert_eq!((0..1000).filter_map(|_| admit(1, "a", now)).count(), 10);
         assert_eq!((admit(1, "b", now), admit(2, "a", now)), (Some(0), Some(0)));
         assert_eq!(admit(1, "a", now + PERIOD), Some(990));

@@ -1,8 +1,9 @@
-//! What to conclude from several nodes' answers about one stream.
+//! Combines several nodes' responses about one stream into the stream's address, or into an error
+//! if it is unknown, unreachable, or has different logs on two nodes. It does no I/O.
 
 use std::path::PathBuf;
 
-use crate::{Claimant, NoAnswer, ResolveError, StreamEntry};
+use crate::{NoAnswer, ResolveError, StreamEntry, StreamOwner};
 
 /// Where a stream is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,35 +27,36 @@ impl From<StreamEntry> for Resolved {
     }
 }
 
-/// What one node said.
-pub(crate) enum Answer {
-    Runs {
+/// One node's response.
+pub(crate) enum NodeReply {
+    HasStream {
         address: String,
         entry: StreamEntry,
     },
     /// It runs only these other streams.
-    Lacks(Vec<String>),
-    Silent(NoAnswer),
+    OtherStreams(Vec<String>),
+    Failed(NoAnswer),
 }
 
-/// Picks the node that runs the stream. Among equals, the earlier answer in the list wins.
-pub(crate) fn decide(stream: &str, answers: Vec<Answer>) -> Result<Resolved, ResolveError> {
-    let (mut entries, mut claims, mut silent) = (Vec::new(), Vec::new(), Vec::new());
+/// Picks the node that runs the stream. Among equals, the earlier response in the list wins.
+pub(crate) fn decide(stream: &str, replies: Vec<NodeReply>) -> Result<Resolved, ResolveError> {
+    let (mut entries, mut owners, mut silent) = (Vec::new(), Vec::new(), Vec::new());
     let mut known: Option<Vec<String>> = None;
-    for answer in answers {
-        match answer {
-            Answer::Runs { address, entry } => {
-                claims
-                    .extend(entry.stream_id.clone().map(|id| Claimant { address, stream_id: id }));
+    for reply in replies {
+        match reply {
+            NodeReply::HasStream { address, entry } => {
+                owners.extend(
+                    entry.stream_id.clone().map(|id| StreamOwner { address, stream_id: id }),
+                );
                 entries.push(entry);
             }
-            Answer::Lacks(names) => known.get_or_insert_default().extend(names),
-            Answer::Silent(silence) => silent.push(silence),
+            NodeReply::OtherStreams(names) => known.get_or_insert_default().extend(names),
+            NodeReply::Failed(failure) => silent.push(failure),
         }
     }
     let stream = stream.to_owned();
-    if let [first, rest @ ..] = &claims[..]
-        && let Some(second) = rest.iter().find(|claim| claim.stream_id != first.stream_id)
+    if let [first, rest @ ..] = &owners[..]
+        && let Some(second) = rest.iter().find(|owner| owner.stream_id != first.stream_id)
     {
         return Err(ResolveError::Conflict {
             stream,
@@ -62,7 +64,7 @@ pub(crate) fn decide(stream: &str, answers: Vec<Answer>) -> Result<Resolved, Res
             second: second.clone(),
         });
     }
-    // A worker that is cut off from JetStream still serves history, though another may have taken over.
+    // A worker cut off from JetStream still serves history, though another may have taken over.
     let rank = |it: &StreamEntry| (it.endpoint.is_none(), it.state != "running");
     match (entries.into_iter().min_by_key(rank), known) {
         (Some(entry), _) => Ok(entry.into()),
@@ -79,42 +81,43 @@ pub(crate) fn decide(stream: &str, answers: Vec<Answer>) -> Result<Resolved, Res
 mod tests {
     use super::*;
 
-    fn runs(address: &str, id: Option<&str>, endpoint: Option<&str>) -> Answer {
+    fn runs(address: &str, id: Option<&str>, endpoint: Option<&str>) -> NodeReply {
         let (stream_id, endpoint) = (id.map(String::from), endpoint.map(String::from));
         let entry = StreamEntry { stream_id, endpoint, ..StreamEntry::default() };
-        Answer::Runs { address: address.into(), entry }
+        NodeReply::HasStream { address: address.into(), entry }
     }
 
-    fn silent(address: &str) -> Answer {
-        Answer::Silent(NoAnswer {
-            address: address.into(),
-            reason: "refused".into(),
-            is_refusal: false,
-        })
+    fn failed(address: &str, reason: &str, is_refusal: bool) -> NodeReply {
+        NodeReply::Failed(NoAnswer { address: address.into(), reason: reason.into(), is_refusal })
+    }
+
+    fn silent(address: &str) -> NodeReply {
+        failed(address, "refused", false)
     }
 
     #[test]
     fn the_node_with_a_worker_is_preferred() {
-        let answers = vec![
+        let replies = vec![
             silent("a:1"),
             runs("b:1", None, None),
             runs("c:1", Some("x"), None),
             runs("d:1", Some("x"), Some("d:2")),
         ];
-        assert_eq!(decide("trades", answers).unwrap().endpoint.as_deref(), Some("d:2"));
+        assert_eq!(decide("trades", replies).unwrap().endpoint.as_deref(), Some("d:2"));
     }
 
     #[test]
     fn two_ids_conflict_even_while_one_worker_is_away() {
-        let answers = vec![runs("a:1", Some("x"), Some("a:2")), runs("b:1", Some("y"), None)];
-        let message = decide("trades", answers).unwrap_err().to_string();
+        let replies = vec![runs("a:1", Some("x"), Some("a:2")), runs("b:1", Some("y"), None)];
+        let message = decide("trades", replies).unwrap_err().to_string();
         assert!(message.contains("a:1 (stream id x) and b:1 (stream id y)"), "{message}");
     }
 
     #[test]
     fn an_unknown_stream_comes_with_the_known_ones_and_the_silent_nodes() {
-        let answers = vec![Answer::Lacks(vec!["trades".into(), "quotes".into()]), silent("b:1")];
-        let message = decide("trade", answers).unwrap_err().to_string();
+        let replies =
+            vec![NodeReply::OtherStreams(vec!["trades".into(), "quotes".into()]), silent("b:1")];
+        let message = decide("trade", replies).unwrap_err().to_string();
         for part in ["did you mean \"trades\"?", "quotes, trades", "b:1 (refused)"] {
             assert!(message.contains(part), "{message}");
         }
@@ -122,15 +125,10 @@ mod tests {
 
     #[test]
     fn a_refusal_counts_only_if_no_other_node_may_run_the_stream() {
-        let refusal = || {
-            Answer::Silent(NoAnswer {
-                address: "a:1".into(),
-                reason: "why".into(),
-                is_refusal: true,
-            })
-        };
+        let refusal = || failed("a:1", "why", true);
         assert!(decide("trades", vec![refusal(), runs("b:1", None, None)]).is_ok());
-        let error = decide("trades", vec![refusal(), Answer::Lacks(Vec::new())]).unwrap_err();
+        let error =
+            decide("trades", vec![refusal(), NodeReply::OtherStreams(Vec::new())]).unwrap_err();
         assert_eq!(error.to_string(), "no access to the node at a:1 (why)");
         let error = decide("trades", vec![refusal(), silent("b:1")]).unwrap_err();
         assert!(matches!(error, ResolveError::Unreachable { nodes } if nodes.len() == 2));
