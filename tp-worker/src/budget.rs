@@ -1,10 +1,11 @@
-//! The [budgets](tp_runtime::server::MemoryBudget) for the memory that connections hold outside the ring.
+//! Sets the size of each [memory budget](tp_runtime::server::MemoryBudget). Together these bound
+//! the memory that connections can hold outside the ring.
 
 /// For batches that are half received or not yet synced.
 pub(crate) const INTAKE_BYTES: usize = 12 << 20;
 
-/// For records that are not batches. They have their own, so that publishers who wait on a full
-/// disk cannot hold up the commit or the removal that would let retention free it.
+/// For records that are not batches. They have a separate budget, so that publishers waiting on a
+/// full disk cannot block the commit or the removal of a name that would let retention free it.
 pub(crate) const CHANGE_BYTES: usize = 1 << 20;
 
 /// For large opening requests that are half received.
@@ -13,11 +14,11 @@ pub(crate) const OPENING_BYTES: usize = 2 << 20;
 /// For filtered copies of the ring's batches that a subscriber is slow to take.
 pub(crate) const COPY_BYTES: usize = 4 << 20;
 
-/// For what served replays are reading. None of it is held while a subscriber is waited for.
+/// For the records that served replays are reading. It is released before waiting for a subscriber.
 pub(crate) const REPLAY_BYTES: usize = 3 << 19;
 
-/// For what they have read and a subscriber has yet to take. Nobody waits for this: a replay that
-/// finds no room lets go of its records, and reads them again.
+/// For the records that replays have read and a subscriber has yet to take. Nothing waits for this
+/// budget: a replay that finds it full drops its records, and reads them again later.
 pub(crate) const REPLAY_HELD_BYTES: usize = 15 << 18;
 
 /// What a record takes beyond its own bytes, in the queues that it waits in.

@@ -1,28 +1,29 @@
-//! One stream's server.
+//! This crate is the worker, the server process for one stream.
 //!
-//! A message goes one way: socket ([`publisher`]), sequencer and ring ([`stream`]), disk ([`disk`]),
-//! socket ([`subscriber`]). One thread does all the networking and owns all the state, so the only
-//! lock on that way is at the hand-over to the disk. Other threads write and sync, do chores, and
-//! read for replays.
+//! A message comes in from a socket ([`publisher`]), is sequenced into the ring ([`stream`]), is
+//! written and fsynced ([`disk`]), and goes out to a socket ([`subscriber`]). One thread does all
+//! the networking and owns all the state, so the only lock on that path is at the hand-off to the
+//! disk. Other threads write and fsync, maintain the log, and read for replays.
 
+mod admin;
+mod authorization;
 mod budget;
-mod connection;
+mod connections;
 mod disk;
+mod disk_space;
+mod fairness;
+mod handshake;
+mod heartbeats;
 mod meter;
 mod peer;
-mod permit;
-mod pick;
 mod previous_log;
 mod process;
 mod publisher;
-mod questions;
 mod replay;
 mod replicated;
 mod ring;
-mod room;
-mod roster;
+mod selection;
 mod server;
-mod share;
 mod startup;
 mod stream;
 mod subscriber;

@@ -1,4 +1,5 @@
-//! A worker's counts, rates and latencies.
+//! Counts the messages and bytes that a worker stores, and computes rates and latency percentiles
+//! from them once a second, for `tpo status`.
 
 use std::time::Duration;
 

@@ -1,4 +1,5 @@
-//! A client that has signed in, and the two ways in which it can be sent away.
+//! Holds the identity and grant of one authenticated client. It also signals when the connection
+//! must close, because a newer one has replaced it or a reload has changed its permissions.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use tp_net::Authenticator;
 use tp_net::access::{Grant, TokenHash, User};
 use tp_proto::wire::{Code, Refusal};
 
-use crate::permit;
+use crate::authorization;
 
 /// The other end of one connection.
 pub(crate) struct Peer {
@@ -30,7 +31,7 @@ impl Peer {
         token: Option<TokenHash>,
         stream: String,
     ) -> Result<Self, Refusal> {
-        let grant = permit::sign_in(&authenticator, token.as_ref(), &stream)?;
+        let grant = authorization::sign_in(&authenticator, token.as_ref(), &stream)?;
         Ok(Self { name, address, grant, authenticator, token, stream, fence: Notify::new() })
     }
 
@@ -41,7 +42,7 @@ impl Peer {
         Code::TRY_AGAIN.because("another connection has taken this one's place")
     }
 
-    /// Resolves once a reload has changed its grant. It too must be polled first.
+    /// Resolves once a reload has changed its grant. It must also be polled before any read.
     pub fn revoked(&self) -> impl Future<Output = Refusal> + use<> {
         let (authenticator, token) = (self.authenticator.clone(), self.token);
         let (stream, grant) = (self.stream.clone(), self.grant.clone());
@@ -55,7 +56,7 @@ impl Peer {
     }
 
     pub fn check_same_user(&self, other: Option<&Self>, what: &str) -> Result<(), Refusal> {
-        // One with no user is from before the node had any, and is on its way out.
+        // A peer with no user connected before the node had users, and is about to be closed.
         match other.and_then(|other| other.grant.user.as_ref()) {
             Some(user) if Some(user) != self.grant.user.as_ref() => {
                 Err(Code::DENIED.because(format!("that {what} is another user's")))

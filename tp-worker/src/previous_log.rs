@@ -1,4 +1,5 @@
-//! Checks that a stream's directory still holds the log that the stream last had.
+//! Checks at start-up that a stream's directory still holds the log that the stream last served, so
+//! that a deleted, replaced or rolled-back log is not served by accident.
 
 use std::time::Duration;
 

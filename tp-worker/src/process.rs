@@ -1,4 +1,5 @@
-//! The worker as a process: its arguments, and serving a directory alone.
+//! This is the entry point of `tp-worker`. It parses the arguments, and then runs under a
+//! supervisor or serves one directory standalone.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -50,17 +51,17 @@ pub fn main() -> ExitCode {
     }
     run(args.log_format, async move {
         match args.directory {
-            Some(directory) => alone(directory, args.listen).await.map(|()| ExitCode::SUCCESS),
+            Some(directory) => standalone(directory, args.listen).await.map(|()| ExitCode::SUCCESS),
             None => supervised::run().await,
         }
     })
 }
 
-async fn alone(directory: PathBuf, listen: SocketAddr) -> Result<()> {
+async fn standalone(directory: PathBuf, listen: SocketAddr) -> Result<()> {
     let directory = std::path::absolute(directory)?;
     let name = directory.file_name().context("give the directory by its own name")?;
     let name = name.to_string_lossy().into_owned();
-    let _span = enter_span(&name);
+    let _span = startup::enter_span(&name);
     let assignment = Assignment {
         name,
         listen,
@@ -80,9 +81,4 @@ async fn alone(directory: PathBuf, listen: SocketAddr) -> Result<()> {
     };
     tracing::info!("listening on {}", server.address()?);
     server.run(stop).await
-}
-
-/// Puts the stream's name on every log line. All tasks run on this thread, so one span covers them.
-pub(crate) fn enter_span(name: &str) -> tracing::span::EnteredSpan {
-    tracing::error_span!("worker", stream = %name).entered()
 }

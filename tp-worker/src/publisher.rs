@@ -1,4 +1,6 @@
-//! A publisher's connection: batches come in on one half, and acknowledgements go out on the other.
+//! Serves a publisher's connection. It reads batches, passes them to the sequencer, and
+//! acknowledges each once it is fsynced. When memory or disk space runs short, it stops reading, as
+//! backpressure.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -19,15 +21,15 @@ use tp_proto::subject::Filters;
 use tp_proto::wire::{Code, GroupSpec, HEARTBEAT, MAX_HELLO_BYTES, Reply, Request, Tally};
 use tp_runtime::server::{self, CloseReason, MemoryBudget, Reservation, unexpected_request};
 
+use crate::admin::send_watermarks;
 use crate::budget::RECORD_OVERHEAD_BYTES;
-use crate::connection::{stopping, with_reasons};
+use crate::heartbeats::with_stall_reasons;
 use crate::peer::Peer;
-use crate::questions::send_watermarks;
-use crate::stream::{Phase, Shared, Stream};
-use crate::{permit, share};
+use crate::stream::{Phase, SharedStream, Stream, stopping};
+use crate::{authorization, fairness};
 
-/// How often a publisher that waits on a full disk looks again.
-const ROOM_POLL_TIME: Duration = Duration::from_millis(100);
+/// How often a publisher that waits on a full disk checks for space.
+const SPACE_POLL_TIME: Duration = Duration::from_millis(100);
 
 /// The rest of a request to open a publisher.
 pub(crate) struct Opening {
@@ -36,26 +38,26 @@ pub(crate) struct Opening {
     pub watermarks: bool,
 }
 
-struct Session<'a> {
-    stream: &'a Shared,
+struct PublisherSession<'a> {
+    stream: &'a SharedStream,
     id: PublisherId,
     peer: &'a Peer,
     /// The topics that it may use.
     allowed: Filters,
     acknowledges: bool,
-    owed: RefCell<Owed>,
+    acks: RefCell<PendingAcks>,
 }
 
-/// Acknowledgements that have not been sent. Each covers all before it, so of those that are due
-/// only the newest is kept, and the budget bounds the rest.
+/// Acknowledgements that have not been sent. They are cumulative, so only the newest of those that
+/// are due is kept. The intake budget bounds those that wait for an fsync.
 #[derive(Default)]
-struct Owed {
+struct PendingAcks {
     waiting: VecDeque<Accepted>,
     due: Option<Tally>,
 }
 
-impl Owed {
-    fn ripen(&mut self, durable: Ticket) {
+impl PendingAcks {
+    fn release_synced(&mut self, durable: Ticket) {
         while let Some(accepted) = self.waiting.pop_front_if(|it| it.ticket <= durable) {
             self.due = Some(accepted.tally);
         }
@@ -63,40 +65,41 @@ impl Owed {
 }
 
 pub(crate) async fn serve(
-    stream: &Shared,
+    stream: &SharedStream,
     connection: &mut Connection,
     peer: Peer,
     id: PublisherId,
     opening: Opening,
 ) -> Result<(), CloseReason> {
     let peer = Rc::new(peer);
-    let (user, allowed) =
-        (peer.grant.user.as_deref(), permit::publisher(&peer.grant, opening.group.as_ref())?);
-    // Both come before the seat is taken, since that fences whoever has it.
+    let user = peer.grant.user.as_deref();
+    let allowed = authorization::publisher(&peer.grant, opening.group.as_ref())?;
+    // Both checks come before registering, since that fences any other connection with this id.
     stream.borrow().sequencer.check_owner(user, id)?;
-    permit::group(&peer.grant, stream.borrow().sequencer.group_of(id))?;
+    authorization::group(&peer.grant, stream.borrow().sequencer.group_of(id))?;
     let acknowledges = stream.borrow().sequencer.settings().tp_pub_ack;
-    let session =
-        Session { stream, id, peer: &peer, allowed, acknowledges, owed: RefCell::default() };
-    stream.borrow_mut().roster.seat_publisher(id, peer.clone())?;
+    let acks = RefCell::default();
+    let session = PublisherSession { stream, id, peer: &peer, allowed, acknowledges, acks };
+    stream.borrow_mut().connections.add_publisher(id, peer.clone())?;
     let result = tokio::select! {
         biased;
         refusal = peer.fenced() => Err(refusal.into()),
         result = session.run(connection, opening) => result,
     };
     let mut stream = stream.borrow_mut();
-    if stream.roster.unseat_publisher(id, &peer) {
+    if stream.connections.remove_publisher(id, &peer) {
         stream.sequencer.detach_publisher(id);
     }
     result
 }
 
-impl Session<'_> {
+impl PublisherSession<'_> {
     async fn run(&self, connection: &mut Connection, opening: Opening) -> Result<(), CloseReason> {
         let Connection { reader, writer, .. } = connection;
         let mut phase = self.stream.borrow().phase.subscribe();
+        let reason = || self.stall_reason();
         let accept = async {
-            let tally = with_reasons(writer, || self.hold_up(), self.open(&opening)).await??;
+            let tally = with_stall_reasons(writer, reason, self.open(&opening)).await??;
             if let Some(group) = opening.group.as_ref().filter(|_| opening.watermarks) {
                 send_watermarks(self.stream, writer, &group.name).await?;
             }
@@ -115,8 +118,8 @@ impl Session<'_> {
             result = accept => result,
         };
         if !matches!(result, Err(CloseReason::Lost(_))) {
-            // The last word must follow every acknowledgement, so that it can mean "not written".
-            with_reasons(writer, || self.hold_up(), Stream::all_durable(self.stream)).await?;
+            // A refusal must follow every acknowledgement, so that it means "not written".
+            with_stall_reasons(writer, reason, Stream::all_durable(self.stream)).await?;
             self.take_due().into_iter().for_each(|tally| writer.queue(&Reply::Ack(tally)));
         }
         result.map(|()| writer.queue(&Reply::Closed))
@@ -124,15 +127,10 @@ impl Session<'_> {
 
     async fn open(&self, opening: &Opening) -> Result<Tally, CloseReason> {
         let budget = self.stream.borrow().changes.clone();
-        let claim = budget.claim(RECORD_OVERHEAD_BYTES).await;
-        let opened = (self.stream.borrow_mut()).change_for(claim, |log, now| {
-            log.open_publisher(
-                self.peer.grant.user.as_deref(),
-                self.id,
-                opening.resume,
-                opening.group.clone(),
-                now,
-            )
+        let reservation = budget.reserve(RECORD_OVERHEAD_BYTES).await;
+        let (user, group) = (self.peer.grant.user.as_deref(), opening.group.clone());
+        let opened = self.stream.borrow_mut().change_for(reservation, |log, now| {
+            log.open_publisher(user, self.id, opening.resume, group, now)
         })?;
         Stream::until_durable(self.stream, opened.ticket).await;
         Ok(opened.tally)
@@ -144,20 +142,20 @@ impl Session<'_> {
         let max_message_size = self.stream.borrow().sequencer.settings().max_message_size;
         let mut spent = 0;
         loop {
-            let (frame, claim) = read_frame(reader, &budget, max_message_size).await?;
+            let (frame, reservation) = read_frame(reader, &budget, max_message_size).await?;
             if frame.kind != FrameKind::Batch {
                 let Request::ClosePublisher = frame.message()? else {
                     return Err(unexpected_request().into());
                 };
                 let mut stream = self.stream.borrow_mut();
-                stream.change_for(claim, |log, now| log.close_publisher(self.id, now));
+                stream.change_for(reservation, |log, now| log.close_publisher(self.id, now));
                 return Ok(());
             }
             while !self.stream.borrow_mut().has_room(frame.body.len()) {
-                sleep(ROOM_POLL_TIME).await;
+                sleep(SPACE_POLL_TIME).await;
             }
-            spent += Envelope::decode(&frame.body).map_or(0, |it| share::weight(&it));
-            self.publish(frame.body, claim)?;
+            spent += Envelope::decode(&frame.body).map_or(0, |it| fairness::weight(&it));
+            self.publish(frame.body, reservation)?;
             if spent >= self.turn() {
                 spent = 0;
                 tokio::task::yield_now().await;
@@ -166,37 +164,38 @@ impl Session<'_> {
     }
 
     /// Why the stream can store nothing just now.
-    fn hold_up(&self) -> Option<String> {
+    fn stall_reason(&self) -> Option<String> {
         self.stream.borrow().degraded()
     }
 
     fn turn(&self) -> usize {
         let stream = self.stream.borrow();
-        stream.shares.publisher(stream.roster.publishers())
+        stream.quotas.publisher(stream.connections.publishers())
     }
 
-    fn publish(&self, record: Vec<u8>, claim: Reservation) -> Result<(), CloseReason> {
+    fn publish(&self, record: Vec<u8>, reservation: Reservation) -> Result<(), CloseReason> {
         let mut stream = self.stream.borrow_mut();
-        let accepted = stream
-            .change_for(claim, |log, now| log.publish(Some(&self.allowed), self.id, record, now))?;
+        let accepted = stream.change_for(reservation, |log, now| {
+            log.publish(Some(&self.allowed), self.id, record, now)
+        })?;
         if self.acknowledges {
-            let mut owed = self.owed.borrow_mut();
-            owed.ripen(stream.sequencer.durable().ticket);
-            owed.waiting.push_back(accepted);
+            let mut acks = self.acks.borrow_mut();
+            acks.release_synced(stream.sequencer.durable().ticket);
+            acks.waiting.push_back(accepted);
         }
         Ok(())
     }
 
     /// Sends each acknowledgement once its batch is synced, until the connection fails.
     async fn acknowledge(&self, writer: &mut FrameWriter) -> NetError {
-        // One timer serves throughout, since setting one for each acknowledgement shows in profiles.
+        // One timer serves throughout, since one for each acknowledgement shows in profiles.
         let mut heartbeats = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
         heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let reply = tokio::select! {
                 biased;
                 tally = self.next_due() => Reply::Ack(tally),
-                _ = heartbeats.tick() => Reply::Heartbeat(self.hold_up()),
+                _ = heartbeats.tick() => Reply::Heartbeat(self.stall_reason()),
             };
             if let Err(error) = writer.send(&reply).await {
                 return error;
@@ -209,19 +208,19 @@ impl Session<'_> {
             if let Some(tally) = self.take_due() {
                 return tally;
             }
-            let oldest = || self.owed.borrow().waiting.front().map(|accepted| accepted.ticket);
+            let oldest = || self.acks.borrow().waiting.front().map(|accepted| accepted.ticket);
             // This needs no waker: `run` polls it right after `receive`, which alone adds any.
             let ticket = poll_fn(|_| oldest().map_or(Poll::Pending, Poll::Ready)).await;
-            if self.owed.borrow().due.is_none() {
+            if self.acks.borrow().due.is_none() {
                 Stream::until_durable(self.stream, ticket).await;
             }
         }
     }
 
     fn take_due(&self) -> Option<Tally> {
-        let mut owed = self.owed.borrow_mut();
-        owed.ripen(self.stream.borrow().sequencer.durable().ticket);
-        owed.due.take()
+        let mut acks = self.acks.borrow_mut();
+        acks.release_synced(self.stream.borrow().sequencer.durable().ticket);
+        acks.due.take()
     }
 }
 

@@ -1,5 +1,5 @@
-//! A running worker's way to its log through JetStream. A commit waits here until all its records
-//! have been committed there, and only then goes to the disk.
+//! Queues a replicated stream's commits while JetStream stores them. A commit is written to the
+//! local disk only after JetStream has committed all of its records.
 
 use std::collections::VecDeque;
 
@@ -10,12 +10,10 @@ use tp_proto::record::Anchor;
 use tp_proto::stats::StandbyStatus;
 use tp_replica::{Inspector, Leader, ReplicationError};
 
-use crate::stream::Shared;
-
-/// The stream's end of the way.
-pub(crate) struct Detour {
+/// The commits that wait for JetStream.
+pub(crate) struct ReplicationQueue {
     /// The intake [budget](crate::budget) bounds both.
-    pieces: mpsc::UnboundedSender<LogChunk>,
+    chunks: mpsc::UnboundedSender<LogChunk>,
     waiting: VecDeque<Commit>,
     point: CommitPoint,
     pub keep_from: watch::Sender<u64>,
@@ -23,35 +21,36 @@ pub(crate) struct Detour {
     pub inspector: Inspector,
 }
 
-/// JetStream's end.
+/// The other end of the queue, which publishes to JetStream.
 pub(crate) struct Replicator {
     pub leader: Leader,
-    pieces: mpsc::UnboundedReceiver<LogChunk>,
+    chunks: mpsc::UnboundedReceiver<LogChunk>,
     keep_from: watch::Receiver<u64>,
 }
 
 /// `point` is the end of the log, all of which is committed.
-pub(crate) fn pair(
+pub(crate) fn channel(
     leader: Leader,
     standby_status: watch::Receiver<StandbyStatus>,
     point: CommitPoint,
-) -> (Detour, Replicator) {
-    let ((sender, pieces), (kept, keep_from)) = (mpsc::unbounded_channel(), watch::channel(0));
+) -> (ReplicationQueue, Replicator) {
+    let ((sender, chunks), (kept, keep_from)) = (mpsc::unbounded_channel(), watch::channel(0));
     let inspector = leader.inspector();
-    let detour = Detour {
-        pieces: sender,
-        waiting: VecDeque::new(),
+    let waiting = VecDeque::new();
+    let queue = ReplicationQueue {
+        chunks: sender,
+        waiting,
         point,
         keep_from: kept,
         standby_status,
         inspector,
     };
-    (detour, Replicator { leader, pieces, keep_from })
+    (queue, Replicator { leader, chunks, keep_from })
 }
 
-impl Detour {
+impl ReplicationQueue {
     pub fn push(&mut self, commit: Commit) {
-        commit.pieces(self.point).for_each(|piece| _ = self.pieces.send(piece));
+        commit.pieces(self.point).for_each(|chunk| _ = self.chunks.send(chunk));
         self.point = commit.point();
         self.waiting.push_back(commit);
     }
@@ -63,13 +62,17 @@ impl Detour {
 }
 
 impl Replicator {
-    /// Commits until the worker is deposed. While that may have happened unseen, `doubts` keeps
-    /// changing.
-    pub async fn run(&mut self, stream: &Shared, doubts: &watch::Sender<()>) -> ReplicationError {
-        let pieces = stream::poll_fn(|it| self.pieces.poll_recv(it));
-        let on_commit = |committed, _| stream.borrow_mut().replicated(committed);
-        let on_doubt = || doubts.send_replace(());
-        let ended = self.leader.run(pieces, self.keep_from.clone(), on_commit, on_doubt).await;
+    /// Commits until the worker loses its lease. `at_risk` is signalled repeatedly while the
+    /// lease may have been lost without the worker's knowing.
+    pub async fn run(
+        &mut self,
+        on_commit: impl Fn(Anchor),
+        at_risk: &watch::Sender<()>,
+    ) -> ReplicationError {
+        let chunks = stream::poll_fn(|it| self.chunks.poll_recv(it));
+        let on_commit = |committed, _| on_commit(committed);
+        let on_risk = || at_risk.send_replace(());
+        let ended = self.leader.run(chunks, self.keep_from.clone(), on_commit, on_risk).await;
         ended.err().unwrap_or_else(|| ReplicationError::Lost("the stream has ended".into()))
     }
 }

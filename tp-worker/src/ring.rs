@@ -1,4 +1,5 @@
-//! The newest records, in memory. A subscriber is a cursor into this, and has no queue.
+//! Keeps the newest records in memory, for live subscribers and short replays. A subscriber is only
+//! a cursor into this ring, and has no queue of its own.
 
 use std::collections::VecDeque;
 
@@ -8,12 +9,12 @@ use tp_proto::record::Record;
 use tp_proto::stats::RingStats;
 use tp_proto::time::Timestamp;
 
-/// What a record takes beyond its bytes: its entry, twice over as the queue grows by doubling, and
-/// the allocator's share.
+/// A record's memory beyond its bytes: its entry, doubled since the queue grows by doubling, and
+/// the allocator's overhead.
 const ENTRY_OVERHEAD_BYTES: u64 = 2 * size_of::<(Cursor, Record)>() as u64 + 80;
 
 pub(crate) struct Ring {
-    /// Each record, behind the cursor at its end.
+    /// Each record, with the cursor at its end.
     entries: VecDeque<(Cursor, Record)>,
     start: Cursor,
     held: RingStats,
@@ -43,7 +44,7 @@ impl Ring {
         }
     }
 
-    /// The records that take a subscriber from `from` to `until`, each behind its end.
+    /// The records that take a subscriber from `from` to `until`, each with the cursor at its end.
     pub fn between(&self, from: Cursor, until: Cursor) -> impl Iterator<Item = &(Cursor, Record)> {
         let first = self.entries.partition_point(|(end, _)| *end <= from);
         self.entries.range(first..).take_while(move |(end, _)| *end <= until)
@@ -55,7 +56,7 @@ impl Ring {
         self.entries.get(later.checked_sub(1)?).map(|(end, _)| *end)
     }
 
-    /// If the ring is past a limit, drops its oldest share. Gives whether its start has moved.
+    /// Drops the oldest records if the ring is past a limit. Returns whether its start has moved.
     ///
     /// Nothing beyond `durable` is dropped, as that could not be replayed from disk. One sync can
     /// cover more small messages than the ring is to hold, so their count alone drops nothing
@@ -77,7 +78,7 @@ impl Ring {
             self.held.bytes -= weight(&record);
             self.start = end;
         }
-        // After a burst of small records, the queue's own memory would count for nobody.
+        // After a burst of small records, the queue's spare capacity would count towards no limit.
         if self.entries.capacity() > 4 * self.entries.len().max(1024) {
             self.entries.shrink_to(2 * self.entries.len());
         }

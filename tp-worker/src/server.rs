@@ -1,4 +1,5 @@
-//! A worker's main loop: it accepts connections, hears from the disk, keeps time, and stops.
+//! Runs a worker's main loop. It accepts connections, applies the disk threads' progress and runs
+//! timers. At shutdown it drains, fsyncs and writes a checkpoint.
 
 use std::cell::RefCell;
 use std::net::SocketAddr;
@@ -16,14 +17,14 @@ use tp_proto::stats::StandbyStatus;
 use tp_replica::Leader;
 use tp_runtime::server::accept;
 
-use crate::connection;
 use crate::disk::{self, Disk, DiskStatus};
+use crate::handshake;
 use crate::replicated::{self, Replicator};
-use crate::stream::{Phase, Shared, Stream};
+use crate::stream::{Phase, SharedStream, Stream};
 
-/// How long a stopping worker waits for its disk, and then for its clients to hear the end.
+/// How long a stopping worker waits for its disk, and then for its connections to close.
 const DRAIN_TIME: Duration = Duration::from_secs(10);
-const FAREWELL_TIME: Duration = Duration::from_millis(250);
+const CLOSE_TIME: Duration = Duration::from_millis(250);
 
 const IDLE_TICK: Duration = Duration::from_secs(1);
 const BUSY_TICK: Duration = Duration::from_millis(50);
@@ -31,7 +32,7 @@ const BUSY_TICK: Duration = Duration::from_millis(50);
 /// A recovered stream with an open port.
 pub(crate) struct Server {
     listener: TcpListener,
-    stream: Shared,
+    stream: SharedStream,
     disk: watch::Receiver<DiskStatus>,
     replicator: Option<Replicator>,
     _lock: Lock,
@@ -56,9 +57,9 @@ impl Server {
     /// Makes it commit through JetStream, beginning with the record of its epoch.
     pub fn replicate(&mut self, leader: Leader, standby_status: watch::Receiver<StandbyStatus>) {
         let mut stream = self.stream.borrow_mut();
-        let (detour, replicator) =
-            replicated::pair(leader, standby_status, stream.sequencer.durable());
-        (stream.detour, self.replicator) = (Some(detour), Some(replicator));
+        let (replication, replicator) =
+            replicated::channel(leader, standby_status, stream.sequencer.durable());
+        (stream.replication, self.replicator) = (Some(replication), Some(replicator));
         stream.change(|_, _| ());
     }
 
@@ -66,36 +67,42 @@ impl Server {
         self.listener.local_addr()
     }
 
-    pub fn stream(&self) -> Shared {
+    pub fn stream(&self) -> SharedStream {
         self.stream.clone()
     }
 
     /// Serves until `stop`, and then drains, syncs and checkpoints. A failed sync is an error.
     pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<()> {
-        let (stream, doubts) = (self.stream(), watch::Sender::new(()));
+        // `at_risk` closes every connection when a replicated stream may have lost its lease.
+        let (stream, at_risk) = (self.stream(), watch::Sender::new(()));
         let Some(mut replicator) = self.replicator.take() else {
-            return self.serve(stop, &doubts).await;
+            return self.serve(stop, &at_risk).await;
         };
+        let on_commit = |committed| stream.borrow_mut().replicated(committed);
         let served = tokio::select! {
-            served = self.serve(stop, &doubts) => served,
-            trouble = replicator.run(&stream, &doubts) => return Err(trouble.into()),
+            served = self.serve(stop, &at_risk) => served,
+            error = replicator.run(on_commit, &at_risk) => return Err(error.into()),
         };
         replicator.leader.resign().await;
         served
     }
 
-    async fn serve(self, stop: impl Future<Output = ()>, doubts: &watch::Sender<()>) -> Result<()> {
+    async fn serve(
+        self,
+        stop: impl Future<Output = ()>,
+        at_risk: &watch::Sender<()>,
+    ) -> Result<()> {
         let Self { listener, stream, disk, _lock, .. } = self;
         let mut following = tokio::task::spawn_local(follow_disk(stream.clone(), disk.clone()));
         let dispatching = tokio::task::spawn_local(stream.borrow().disk.dispatch());
-        let serve = |socket, address, pass| {
-            let (serving, mut doubts) =
-                (connection::serve(stream.clone(), socket, address, pass), doubts.subscribe());
+        let serve = |socket, address, slot| {
+            let (serving, mut at_risk) =
+                (handshake::serve(stream.clone(), socket, address, slot), at_risk.subscribe());
             async move {
                 tokio::select! {
                     () = serving => {}
                     // Its client then asks discovery whether another worker has taken over.
-                    _ = doubts.changed() => {}
+                    _ = at_risk.changed() => {}
                 }
             }
         };
@@ -104,12 +111,12 @@ impl Server {
         tokio::select! {
             () = async {
                 // No client may learn of an epoch that the next worker would not know.
-                if stream.borrow().detour.is_some() {
+                if stream.borrow().replication.is_some() {
                     Stream::until_durable(&stream, epoch).await;
                 }
                 accept(listener, "stream", &mut connections, serve).await
             } => {}
-            () = keep_time(&stream) => {}
+            () = run_timers(&stream) => {}
             failure = &mut following => return Err(failure?),
             () = stop => {}
         }
@@ -131,7 +138,7 @@ impl Server {
                 return Err(anyhow!("stopped with unacknowledged messages unwritten: {cause}"));
             }
         }
-        let _ = timeout(FAREWELL_TIME, connections.join_all()).await;
+        let _ = timeout(CLOSE_TIME, connections.join_all()).await;
         following.abort();
         dispatching.abort();
         stream.borrow_mut().disk.close();
@@ -139,8 +146,11 @@ impl Server {
     }
 }
 
-/// Passes on what the disk has done, until it fails.
-async fn follow_disk(stream: Shared, mut status: watch::Receiver<DiskStatus>) -> anyhow::Error {
+/// Applies the disk threads' status to the stream, until they fail.
+async fn follow_disk(
+    stream: SharedStream,
+    mut status: watch::Receiver<DiskStatus>,
+) -> anyhow::Error {
     while status.changed().await.is_ok() {
         let status = status.borrow_and_update().clone();
         if let Some(failure) = status.failure {
@@ -151,8 +161,8 @@ async fn follow_disk(stream: Shared, mut status: watch::Receiver<DiskStatus>) ->
     anyhow!("the disk threads have ended")
 }
 
-/// An idle stream wakes once a second, and writes nothing.
-async fn keep_time(stream: &Shared) {
+/// Ticks the stream. An idle stream wakes once a second, and writes nothing.
+async fn run_timers(stream: &SharedStream) {
     let mut durable = stream.borrow().durable.subscribe();
     loop {
         let until_roll = stream.borrow_mut().sequencer.until_roll(tp_log::now());

@@ -1,4 +1,5 @@
-//! Getting ready to serve: the lock, the port, and recovery.
+//! Starts a worker: locks the stream's directory, opens the port and recovers the log. The worker
+//! of a replicated stream also waits here as a standby, until it wins the lease.
 
 use std::convert::Infallible;
 use std::os::unix::fs::MetadataExt;
@@ -15,8 +16,7 @@ use tp_log::settings::Retention;
 use tp_log::{Directory, Lock, LogError, Mirror, Now, Storage, StreamMarker};
 use tp_net::Authenticator;
 use tp_proto::position::{Epoch, Position, StreamId, random_id};
-use tp_proto::stats::Recovery;
-use tp_proto::stats::StandbyStatus;
+use tp_proto::stats::{Recovery, StandbyStatus};
 use tp_proto::wire::HEARTBEAT;
 use tp_replica::{Candidate, stand_by};
 use tp_runtime::control::{Assignment, PreviousLog};
@@ -25,18 +25,18 @@ use tp_runtime::server::listen;
 use crate::previous_log;
 use crate::server::Server;
 
-/// How long the worker of a supervisor that was just killed is given to finish and let go.
+/// How long to wait for the lock, which the worker of a supervisor that was just killed may hold.
 const LOCK_WAIT: Duration = Duration::from_secs(2);
 
-/// What a worker has to say until it serves.
+/// What a worker reports to its supervisor until it is serving.
 #[derive(Clone, Default)]
 pub(crate) struct Progress {
     pub recovery: watch::Sender<Recovery>,
     pub standby_status: watch::Sender<StandbyStatus>,
 }
 
-/// Opens the log in `path`, and the port. For a replicated stream, it stands by until it takes over.
-/// A worker that has no log root has no `known` log.
+/// Opens the log in `path`, and the port. For a replicated stream, it stands by until it takes
+/// over. A worker that has no log root has no `known` log.
 pub(crate) async fn start(
     assignment: Assignment,
     authenticator: Authenticator,
@@ -45,7 +45,7 @@ pub(crate) async fn start(
 ) -> Result<Server> {
     let mut directory = Directory::new(path);
     let gone = previous_log::find_gone_log(&assignment, &directory, known.as_ref())?;
-    // Nothing is made in its place, so that it can be moved, copied or mounted back.
+    // No new directory is created, so that the old one can be moved, copied or mounted back.
     if let (Some(reason), None) = (&gone, &assignment.replication) {
         bail!("{reason}");
     }
@@ -124,7 +124,7 @@ pub(crate) async fn start(
     Ok(server)
 }
 
-/// A step is accepted only once it has been seen to last.
+/// Keeps reading the clock, which accepts a step in wall time only after seeing it last.
 async fn watch_clock(clock: &mut Clock) -> Infallible {
     loop {
         clock.read(tp_log::now());
@@ -144,11 +144,17 @@ async fn lock(directory: &mut Directory) -> Result<Lock, LogError> {
     }
 }
 
-/// The systemd unit hides the boot's id, and some file systems keep no time of birth.
+/// Identifies this directory on this boot. It uses both the boot id and the creation time, since
+/// the systemd unit hides the first, and some file systems lack the second.
 fn name_lock(node: &str, directory: &Path) -> Result<String> {
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let file = std::fs::metadata(directory)?;
     let born = file.created().ok().and_then(|it| it.duration_since(UNIX_EPOCH).ok());
     let born = born.unwrap_or_default().as_nanos();
     Ok(format!("{node} {} {} {born} {}", file.dev(), file.ino(), boot.trim()))
+}
+
+/// Puts the stream's name on every log line. All tasks run on this thread, so one span covers them.
+pub(crate) fn enter_span(name: &str) -> tracing::span::EnteredSpan {
+    tracing::error_span!("worker", stream = %name).entered()
 }

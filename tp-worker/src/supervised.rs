@@ -1,4 +1,5 @@
-//! A worker's side of the control channel.
+//! Runs a worker under the supervisor. It takes its assignment and later commands from the control
+//! channel, and sends back recovery progress, heartbeats and stats.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -9,30 +10,30 @@ use tp_log::StreamMarker;
 use tp_net::Authenticator;
 use tp_proto::wire::HEARTBEAT;
 use tp_replica::ReplicationError;
-use tp_runtime::control::{self, Receiver, Sender};
-use tp_runtime::control::{Assignment, ControlCommand, ControlReport, LOG_ROOT_VARIABLE};
+use tp_runtime::control::{
+    self, Assignment, ControlCommand, ControlReport, LOG_ROOT_VARIABLE, Receiver, Sender,
+};
 use tp_runtime::process::{report_exit, stop_signal};
 
-use crate::process::enter_span;
 use crate::startup::{self, Progress};
-use crate::stream::Shared;
+use crate::stream::SharedStream;
 
 struct Channel {
     reports: Sender<ControlReport>,
-    orders: Receiver<ControlCommand>,
+    commands: Receiver<ControlCommand>,
     authenticator: Authenticator,
 }
 
 /// Serves the stream that the supervisor names, until it says to stop or goes away.
 pub(crate) async fn run() -> Result<ExitCode> {
-    let (reports, mut orders) =
+    let (reports, mut commands) =
         control::from_stdin().context("only `tpo start` can run a supervised worker")?;
-    let Some(ControlCommand::Serve(assignment)) = orders.receive().await? else {
+    let Some(ControlCommand::Serve(assignment)) = commands.receive().await? else {
         bail!("the supervisor went away before it named a stream");
     };
     let mut channel =
-        Channel { reports, orders, authenticator: Authenticator::new(&assignment.security)? };
-    let _span = enter_span(&assignment.name);
+        Channel { reports, commands, authenticator: Authenticator::new(&assignment.security)? };
+    let _span = startup::enter_span(&assignment.name);
     let outcome = serve(*assignment, &mut channel).await;
     if let Some(ReplicationError::Lost(reason)) =
         outcome.as_ref().err().and_then(|it| it.downcast_ref())
@@ -52,7 +53,7 @@ async fn serve(assignment: Assignment, channel: &mut Channel) -> Result<()> {
     let starting =
         startup::start(assignment, channel.authenticator.clone(), place, progress.clone());
     let server = tokio::select! {
-        server = channel.attend_start(starting, &progress) => match server {
+        server = channel.report_starting(starting, &progress) => match server {
             Some(server) => server?,
             None => return Ok(()),
         },
@@ -62,13 +63,13 @@ async fn serve(assignment: Assignment, channel: &mut Channel) -> Result<()> {
     let mut last_subscribers = None;
     let stop = async {
         tokio::select! {
-            _ = channel.attend(&stream, port) => {}
+            _ = channel.report_running(&stream, port) => {}
             () = signal => {}
         }
         last_subscribers = Some(stream.borrow().stats().subscribers);
     };
     let outcome = server.run(stop).await;
-    // Status goes on showing where the log ends, and who was reading before being sent away.
+    // Status goes on showing where the log ends, and the subscribers from just before the stop.
     let mut stats = stream.borrow().stats();
     stats.subscribers = last_subscribers.unwrap_or(stats.subscribers);
     // The supervisor may have gone.
@@ -78,7 +79,7 @@ async fn serve(assignment: Assignment, channel: &mut Channel) -> Result<()> {
 
 impl Channel {
     /// Reports progress until the worker has started, or gives `None` if it is to stop first.
-    async fn attend_start<T>(
+    async fn report_starting<T>(
         &mut self,
         starting: impl Future<Output = T>,
         progress: &Progress,
@@ -88,9 +89,9 @@ impl Channel {
         loop {
             tokio::select! {
                 started = &mut starting => return Some(started),
-                order = self.orders.receive() => match order {
+                command = self.commands.receive() => match command {
                     Ok(Some(ControlCommand::UpdateSecurity(security))) => self.authenticator.replace(&security).ok()?,
-                    // No figures are asked for before it is ready.
+                    // Stats are not requested before the worker is ready.
                     _ => return None,
                 },
                 _ = standby_status.changed() => {}
@@ -98,9 +99,7 @@ impl Channel {
             }
             let report = match standby_status.borrow_and_update().clone() {
                 // Its positions count from 1 once its log is open.
-                standby_status if standby_status.positions.next > 0 => {
-                    ControlReport::Waiting(Box::new(standby_status))
-                }
+                status if status.positions.next > 0 => ControlReport::Waiting(Box::new(status)),
                 _ => ControlReport::Recovering(*progress.recovery.borrow()),
             };
             self.reports.send(&report).await.ok()?;
@@ -108,7 +107,7 @@ impl Channel {
     }
 
     /// Reports on the stream until there is reason to stop.
-    async fn attend(&mut self, stream: &Shared, port: u16) -> std::io::Result<()> {
+    async fn report_running(&mut self, stream: &SharedStream, port: u16) -> std::io::Result<()> {
         let id = stream.borrow().sequencer.stream().to_string();
         self.reports.send(&ControlReport::Ready { port, id }).await?;
         let mut heartbeats = interval(HEARTBEAT);
@@ -119,7 +118,7 @@ impl Channel {
                     let stream = stream.borrow();
                     ControlReport::Heartbeat { degraded: stream.degraded().or(stream.damage.clone()) }
                 }
-                order = self.orders.receive() => match order? {
+                command = self.commands.receive() => match command? {
                     Some(ControlCommand::Stats) => ControlReport::Stats(Box::new(stream.borrow().stats())),
                     Some(ControlCommand::UpdateSecurity(security)) => {
                         // A worker that could not apply it must not go on with the old one.

@@ -1,4 +1,4 @@
-//! Where each topic's messages lie in the newest batches.
+//! Indexes the newest batches by topic, to speed up filtering for many live subscribers.
 //!
 //! A filtered subscriber would otherwise walk every message of every batch. With this, a batch is
 //! walked once, and each subscriber then pays only for its own messages.
@@ -37,7 +37,7 @@ struct Mapped {
 }
 
 impl TopicMap {
-    /// Adds the wanted messages of a batch to `wanted`, in order. Gives false, and adds none, if
+    /// Adds the wanted messages of a batch to `wanted`, in order. Returns false, and adds none, if
     /// the batch is not one to map.
     pub fn select(&mut self, record: &Record, filters: &Filters, wanted: &mut Vec<Slot>) -> bool {
         let Some(index) = self.find_or_add(record) else { return false };
@@ -81,7 +81,7 @@ impl TopicMap {
         Some(self.batches.len() - 1)
     }
 
-    /// A publisher may spell one topic twice in a batch, so spellings are what is compared.
+    /// A publisher may define one topic twice in a batch, so topics are compared by their text.
     fn map(&mut self, record: &Record) -> Mapped {
         let (batch, hasher) = (record.body(), &self.hasher);
         let mut in_order = Vec::with_capacity(record.envelope().count.into());

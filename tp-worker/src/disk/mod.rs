@@ -1,7 +1,8 @@
-//! The threads that write, sync and do chores, and what they report.
+//! Starts the worker's disk threads, and reports their progress to the network thread. Two threads
+//! write and fsync commits. A third does maintenance, such as checkpoints and retention.
 
-mod pair;
-mod turns;
+mod io_scheduler;
+mod io_threads;
 
 use std::mem::replace;
 use std::rc::Rc;
@@ -16,9 +17,9 @@ use tp_log::{Commit, CommitPoint, Directory, LogError, Maintenance, Writer};
 use tp_proto::latency::Latency;
 use tp_proto::position::Cursor;
 
-use self::pair::Pair;
+use self::io_threads::IoThreads;
 
-/// How often a chore that failed is tried again.
+/// How often failed maintenance is retried.
 const MAINTENANCE_RETRY_TIME: Duration = Duration::from_secs(1);
 
 /// How often the directory is listed, to see that no closed segment has gone.
@@ -31,21 +32,21 @@ pub(crate) struct DiskStatus {
     /// The end of what subscribers may see.
     pub visible: Cursor,
     pub syncs: Latency,
-    /// Why writing is held up, while it is.
+    /// Why writes are stalled, if they are.
     pub blocked: Option<String>,
-    /// What is wrong with the closed segments. That does not hold writing up.
+    /// Any damage to the closed segments. It does not stall writes.
     pub damage: Option<String>,
-    /// Why the log must not go on.
+    /// A fatal error, after which the log must not be written.
     pub failure: Option<String>,
 }
 
-/// The way to the threads, which end once it is dropped and their work is done.
+/// The handle to the disk threads, which end once it is dropped and their work is done.
 pub(crate) struct Disk {
     /// Gone once it is closed.
-    pair: Option<Arc<Pair>>,
+    threads: Option<Arc<IoThreads>>,
     has_commits: Rc<Notify>,
     maintenance: mpsc::SyncSender<Maintenance>,
-    /// Chores that the thread has yet to take.
+    /// Maintenance that its thread has yet to take.
     waiting: Maintenance,
 }
 
@@ -67,45 +68,49 @@ impl Disk {
         let (maintenance, to_do) = mpsc::sync_channel(1);
         let directory = writer.storage().reopen()?;
         let damage = report.clone();
-        spawn("tp-chores", report.clone(), move || do_maintenance(&directory, &to_do, &damage))?;
-        let pair = Arc::new(Pair::new(writer, report.clone(), deliver == Deliver::Written));
-        for pair in [pair.clone(), pair.clone()] {
-            spawn("tp-disk", report.clone(), move || pair.run().inspect_err(|it| pair.fail(it)))?;
+        spawn("tp-maintenance", report.clone(), move || {
+            do_maintenance(&directory, &to_do, &damage)
+        })?;
+        let threads = Arc::new(IoThreads::new(writer, report.clone(), deliver == Deliver::Written));
+        for threads in [threads.clone(), threads.clone()] {
+            spawn("tp-disk", report.clone(), move || {
+                threads.run().inspect_err(|it| threads.fail(it))
+            })?;
         }
         let (has_commits, waiting) = (Rc::default(), Maintenance::default());
-        Ok((Self { pair: Some(pair), has_commits, maintenance, waiting }, status))
+        Ok((Self { threads: Some(threads), has_commits, maintenance, waiting }, status))
     }
 
-    /// Leaves a commit for [`Self::dispatch`].
+    /// Queues a commit for [`Self::dispatch`].
     pub fn commit(&self, commit: Commit) {
-        if let Some(pair) = &self.pair {
-            pair.push(commit);
+        if let Some(threads) = &self.threads {
+            threads.push(commit);
             self.has_commits.notify_one();
         }
     }
 
-    /// Sets the threads to work on each commit. As a task, it gets its turn after the connections
-    /// that are ready now, so all their batches share one wake-up and one write.
+    /// Wakes the threads for queued commits. It is a task so that it runs after the connections
+    /// that are ready now, and all their batches share one wake-up and one write.
     pub fn dispatch(&self) -> impl Future<Output = ()> + use<> {
-        let (pair, has_commits) = (self.pair.clone(), self.has_commits.clone());
+        let (threads, has_commits) = (self.threads.clone(), self.has_commits.clone());
         async move {
-            while let Some(pair) = &pair {
+            while let Some(threads) = &threads {
                 has_commits.notified().await;
-                if pair.write_here() {
+                if threads.write_here() {
                     // Subscribers go first.
                     tokio::task::yield_now().await;
                 }
-                pair.wake();
+                threads.wake();
             }
         }
     }
 
-    /// Ends the log if its open segment has gone, so that an idle stream shows that too.
+    /// Fails the log if its open segment has been deleted, which an idle stream would not notice.
     pub fn check(&self) {
-        self.pair.as_ref().inspect(|pair| pair.check());
+        self.threads.as_ref().inspect(|threads| threads.check());
     }
 
-    /// Passes chores on, or keeps them until the next call. Gives whether all have been taken.
+    /// Passes maintenance to its thread, or keeps it for next time. Returns whether all went.
     pub fn hand_over(&mut self, maintenance: Maintenance) -> bool {
         self.waiting.absorb(maintenance);
         if !self.waiting.is_empty()
@@ -119,7 +124,7 @@ impl Disk {
 
     /// Lets the threads end.
     pub fn close(&mut self) {
-        self.pair.take().inspect(|pair| pair.close());
+        self.threads.take().inspect(|threads| threads.close());
         self.maintenance = mpsc::sync_channel(0).0;
     }
 }
@@ -158,10 +163,10 @@ fn fail(report: &Report, error: &LogError) {
 
 fn do_maintenance(
     directory: &Directory,
-    more: &mpsc::Receiver<Maintenance>,
+    incoming: &mpsc::Receiver<Maintenance>,
     report: &Report,
 ) -> Result<(), LogError> {
-    let (mut maintenance, mut complaint, mut listed) =
+    let (mut maintenance, mut last_error, mut listed) =
         (Maintenance::default(), None, Instant::now());
     loop {
         if listed.elapsed() >= LISTING_PERIOD {
@@ -169,19 +174,16 @@ fn do_maintenance(
             let damage = tp_log::find_missing_segment(directory).map(|it| it.to_string());
             report.send_if_modified(|it| replace(&mut it.damage, damage.clone()) != damage);
         }
-        match more.recv_timeout(if maintenance.is_empty() {
-            LISTING_PERIOD
-        } else {
-            MAINTENANCE_RETRY_TIME
-        }) {
+        let wait = if maintenance.is_empty() { LISTING_PERIOD } else { MAINTENANCE_RETRY_TIME };
+        match incoming.recv_timeout(wait) {
             Ok(next) => maintenance.absorb(next),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         }
         match maintenance.run(directory) {
-            Ok(()) => complaint = None,
+            Ok(()) => last_error = None,
             Err(error @ LogError::Io { .. }) => {
-                if complaint.replace(error.to_string()) != Some(error.to_string()) {
+                if last_error.replace(error.to_string()) != Some(error.to_string()) {
                     tracing::warn!("{error}; trying again");
                 }
             }

@@ -1,4 +1,5 @@
-//! The state that all of a worker's tasks share, and what keeps its parts in step.
+//! Holds the state that all of a worker's tasks share. Every change to the log passes through here,
+//! from the sequencer to the ring and the disk, and each fsync wakes its waiters from here.
 
 mod stats;
 
@@ -15,30 +16,36 @@ use tp_proto::latency::Latency;
 use tp_proto::position::Cursor;
 use tp_proto::record::Anchor;
 use tp_proto::stats::DiskStats;
+use tp_proto::wire::{Code, Refusal};
 use tp_runtime::allocator;
 use tp_runtime::server::{MemoryBudget, Reservation};
 
 use crate::budget::{CHANGE_BYTES, COPY_BYTES, INTAKE_BYTES, OPENING_BYTES};
+use crate::connections::Connections;
 use crate::disk::{Disk, DiskStatus};
+use crate::disk_space::DiskSpace;
+use crate::fairness::Quotas;
 use crate::meter::Meter;
-use crate::pick::Picker;
 use crate::replay::Replays;
-use crate::replicated::Detour;
+use crate::replicated::ReplicationQueue;
 use crate::ring::Ring;
-use crate::room::Room;
-use crate::roster::Roster;
-use crate::share::Shares;
+use crate::selection::RecordSelector;
 
-/// Borrowed only between waits, by tasks on one thread.
-pub(crate) type Shared = Rc<RefCell<Stream>>;
+/// Only tasks on the network thread borrow it, and never across an `await`.
+pub(crate) type SharedStream = Rc<RefCell<Stream>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
     Running,
     /// Nothing more is accepted.
     Draining,
-    /// Everything is synced, and subscribers are sent away once they have it.
+    /// Everything is synced, and each subscriber is disconnected once it has received it all.
     Closing,
+}
+
+/// The refusal for a client of a worker that is no longer [`Phase::Running`].
+pub(crate) fn stopping() -> Refusal {
+    Code::TRY_AGAIN.because("the worker is stopping")
 }
 
 pub(crate) struct Stream {
@@ -46,14 +53,14 @@ pub(crate) struct Stream {
     pub authenticator: Authenticator,
     pub sequencer: Sequencer,
     pub ring: Ring,
-    pub roster: Roster,
+    pub connections: Connections,
     pub intake: MemoryBudget,
     pub changes: MemoryBudget,
     pub openings: MemoryBudget,
     pub copies: MemoryBudget,
     pub replays: Replays,
-    pub picker: Picker,
-    pub shares: Shares,
+    pub selector: RecordSelector,
+    pub quotas: Quotas,
     /// Why the log cannot be written just now.
     blocked: Option<String>,
     /// What is wrong with its closed segments.
@@ -65,12 +72,12 @@ pub(crate) struct Stream {
     pub visible: watch::Sender<Cursor>,
     pub disk: Disk,
     /// Only a replicated stream has one.
-    pub detour: Option<Detour>,
-    /// What was visible before the last news from the disk, and so has been offered to subscribers.
+    pub replication: Option<ReplicationQueue>,
+    /// What was visible before the disk's last report, and so has been offered to subscribers.
     offered: Cursor,
     unsynced: VecDeque<Pending>,
     unsynced_bytes: u64,
-    room: Room,
+    disk_space: DiskSpace,
     directory: Directory,
     started: Instant,
     meter: Meter,
@@ -82,7 +89,7 @@ struct Pending {
     since: Instant,
     is_batch: bool,
     bytes: u64,
-    _claim: Reservation,
+    _memory: Reservation,
 }
 
 impl Stream {
@@ -97,14 +104,14 @@ impl Stream {
             name,
             authenticator,
             ring: Ring::new(sequencer.head()),
-            roster: Roster::default(),
+            connections: Connections::default(),
             intake: MemoryBudget::new(INTAKE_BYTES),
             changes: MemoryBudget::new(CHANGE_BYTES),
             openings: MemoryBudget::new(OPENING_BYTES),
             copies: MemoryBudget::new(COPY_BYTES),
             replays: Replays::new(directory.clone(), sequencer.stream()),
-            picker: Picker::default(),
-            shares: Shares::new(sequencer.settings().buffer_bytes),
+            selector: RecordSelector::default(),
+            quotas: Quotas::new(sequencer.settings().buffer_bytes),
             blocked: None,
             damage: None,
             phase: watch::Sender::new(Phase::Running),
@@ -113,32 +120,27 @@ impl Stream {
             offered: sequencer.head(),
             sequencer,
             disk,
-            detour: None,
+            replication: None,
             unsynced: VecDeque::new(),
             unsynced_bytes: 0,
-            room: Room::default(),
+            disk_space: DiskSpace::default(),
             started: Instant::now(),
             meter: Meter::default(),
             directory,
         }
     }
 
-    pub fn now(&self) -> Now {
-        tp_log::now()
-    }
-
     /// Runs something on the sequencer, and sends whatever that logs to the ring and the disk.
     pub fn change<T>(&mut self, action: impl FnOnce(&mut Sequencer, Now) -> T) -> T {
-        let now = self.now();
-        let result = action(&mut self.sequencer, now);
+        let result = action(&mut self.sequencer, tp_log::now());
         if let Some(commit) = self.sequencer.poll_commit() {
             let has_large = commit.records().any(|it| it.bytes().len() >= allocator::MAPPED_BYTES);
             for record in commit.records() {
                 self.meter.count(record.envelope());
                 self.ring.push(record.clone());
             }
-            match &mut self.detour {
-                Some(detour) => detour.push(commit),
+            match &mut self.replication {
+                Some(replication) => replication.push(commit),
                 None => self.disk.commit(commit),
             }
             if self.purge() && has_large {
@@ -148,10 +150,10 @@ impl Stream {
         result
     }
 
-    /// As [`Self::change`], for a client, whose claim on the budget lasts until that is synced.
+    /// As [`Self::change`], for a client. Its reservation is held until the change is synced.
     pub fn change_for<T>(
         &mut self,
-        claim: Reservation,
+        memory: Reservation,
         action: impl FnOnce(&mut Sequencer, Now) -> T,
     ) -> T {
         let (since, before) = (Instant::now(), self.meter.counts.totals);
@@ -161,19 +163,19 @@ impl Stream {
             let is_batch = self.meter.counts.totals != before;
             let bytes = self.meter.counts.totals.bytes - before.bytes;
             self.unsynced_bytes += bytes;
-            self.unsynced.push_back(Pending { ticket, since, is_batch, bytes, _claim: claim });
+            self.unsynced.push_back(Pending { ticket, since, is_batch, bytes, _memory: memory });
         }
         result
     }
 
     /// Writes what JetStream has committed.
     pub fn replicated(&mut self, committed: Anchor) {
-        while let Some(commit) = self.detour.as_mut().and_then(|it| it.pop(committed)) {
+        while let Some(commit) = self.replication.as_mut().and_then(|it| it.pop(committed)) {
             self.disk.commit(commit);
         }
     }
 
-    /// Takes in what the disk has done, and wakes those who waited for it.
+    /// Applies the disk threads' progress, and wakes the tasks that wait for it.
     pub fn handle_disk(&mut self, status: DiskStatus) {
         let DiskStatus { durable, visible, blocked, damage, syncs, .. } = status;
         self.meter.counts.sync = Latency {
@@ -206,21 +208,24 @@ impl Stream {
 
     /// Whether the disk can take a batch of this size, which is then counted as taken.
     pub fn has_room(&mut self, bytes: usize) -> bool {
-        let (was_short, reserve_bytes) = (self.room.is_short(), self.sequencer.reserve_bytes());
+        let (was_short, reserve_bytes) =
+            (self.disk_space.is_short(), self.sequencer.reserve_bytes());
         let look = || {
             let disk = self.directory.space().ok()?;
             let owed = tp_log::unreserved_bytes(&self.directory, reserve_bytes);
             Some(DiskStats { free_bytes: disk.free_bytes.saturating_sub(owed), ..disk })
         };
-        let fits = self.room.admit(bytes as u64, MARGIN_BYTES + self.unsynced_bytes, look);
+        let fits = self.disk_space.admit(bytes as u64, MARGIN_BYTES + self.unsynced_bytes, look);
         if !fits && !was_short {
             tracing::error!("publishers must wait: {}", self.shortage());
         }
-        let is_replicable = |it: &Detour| it.inspector.has_room(bytes as u64, self.unsynced_bytes);
-        fits && self.detour.as_ref().is_none_or(is_replicable)
+        let is_replicable =
+            |it: &ReplicationQueue| it.inspector.has_room(bytes as u64, self.unsynced_bytes);
+        fits && self.replication.as_ref().is_none_or(is_replicable)
     }
 
-    /// It holds no figure that changes from moment to moment, since clients log each new reason.
+    /// Describes a full disk, with no number that keeps changing, since clients log each new
+    /// reason.
     fn shortage(&self) -> String {
         format!(
             "the disk that holds {} is full; free some space. Beside each batch, the stream needs \
@@ -232,11 +237,11 @@ impl Stream {
         )
     }
 
-    /// Does what is due.
+    /// Does the periodic work: disk checks, the sequencer's timers, maintenance, purging and rates.
     pub fn tick(&mut self) {
         self.has_room(0);
-        if !self.shares.is_worth_mapping() {
-            self.picker = Picker::default();
+        if !self.quotas.is_worth_mapping() {
+            self.selector = RecordSelector::default();
         }
         self.disk.check();
         self.change(Sequencer::tick);
@@ -244,10 +249,10 @@ impl Stream {
             tracing::warn!("{event}");
         }
         // Segments that were deleted by hand are no reason to trim the other copies.
-        if let Some(detour) = &self.detour
+        if let Some(replication) = &self.replication
             && self.sequencer.settings().retention != Retention::default()
         {
-            advance(&detour.keep_from, self.sequencer.oldest_segment());
+            advance(&replication.keep_from, self.sequencer.oldest_segment());
         }
         self.hand_over_maintenance();
         self.purge();
@@ -255,30 +260,30 @@ impl Stream {
         self.meter.tick(self.started.elapsed());
     }
 
-    /// Gives whether the disk has taken them all.
+    /// Returns whether the maintenance thread has taken all that is pending.
     pub fn hand_over_maintenance(&mut self) -> bool {
         self.disk.hand_over(self.sequencer.poll_maintenance())
     }
 
     /// Waits until `ticket` is synced.
-    pub async fn until_durable(stream: &Shared, ticket: Ticket) {
+    pub async fn until_durable(stream: &SharedStream, ticket: Ticket) {
         let mut durable = stream.borrow().durable.subscribe();
         let _ = durable.wait_for(|&durable| durable >= ticket).await;
     }
 
     /// Waits until all that has been logged so far is synced.
-    pub async fn all_durable(stream: &Shared) {
+    pub async fn all_durable(stream: &SharedStream) {
         let ticket = stream.borrow().sequencer.ticket();
         Self::until_durable(stream, ticket).await;
     }
 
-    /// Runs when a record arrives and on ticks, but not at a sync, so that live subscribers get
-    /// their turn at even the smallest ring. Gives whether it dropped anything.
+    /// Purges the ring, and returns whether it dropped anything. It runs when a record arrives and
+    /// on ticks, but not at a sync, so that live subscribers get a turn at even the smallest ring.
     fn purge(&mut self) -> bool {
         let durable = self.sequencer.durable().head;
         let purged = self.ring.purge(self.sequencer.settings(), self.offered.min(durable), durable);
         if purged {
-            self.roster.purged(self.ring.start());
+            self.connections.purged(self.ring.start());
         }
         purged
     }

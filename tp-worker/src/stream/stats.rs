@@ -1,10 +1,9 @@
-//! What a stream says of itself in status.
+//! Builds a stream's stats for `tpo status`, and says why the stream is degraded when it is.
 
 use std::time::Duration;
 
 use tp_log::Storage;
-use tp_proto::stats::{MAX_LISTED_GROUPS, RingStats, StreamStats};
-use tp_proto::stats::{ReplicaRole, ReplicaStats};
+use tp_proto::stats::{MAX_LISTED_GROUPS, ReplicaRole, ReplicaStats, RingStats, StreamStats};
 
 use super::Stream;
 
@@ -18,11 +17,11 @@ impl Stream {
         let stuck = || {
             format!(
                 "a write has not been synced for {SLOW_DISK_TIME:?}; check the disk{}",
-                if self.detour.is_some() { ", and JetStream" } else { "" }
+                if self.replication.is_some() { ", and JetStream" } else { "" }
             )
         };
-        let shortage = || self.room.is_short().then(|| self.shortage());
-        let cut_off = || self.detour.as_ref()?.standby_status.borrow().degraded.clone();
+        let shortage = || self.disk_space.is_short().then(|| self.shortage());
+        let cut_off = || self.replication.as_ref()?.standby_status.borrow().degraded.clone();
         self.blocked.clone().or_else(cut_off).or_else(shortage).or_else(|| is_stuck.then(stuck))
     }
 
@@ -42,13 +41,13 @@ impl Stream {
                 max_bytes: settings.buffer_bytes,
                 ..self.ring.stats()
             },
-            publishers: self.roster.publisher_stats(&self.sequencer),
-            subscribers: self.roster.subscriber_stats(&self.sequencer, *self.visible.borrow()),
-            disconnects: self.roster.disconnects(),
+            publishers: self.connections.publisher_stats(&self.sequencer),
+            subscribers: self.connections.subscriber_stats(&self.sequencer, *self.visible.borrow()),
+            disconnects: self.connections.disconnects(),
             groups: self.sequencer.groups().take(MAX_LISTED_GROUPS).collect(),
-            replica: self.detour.as_ref().map(|detour| {
+            replica: self.replication.as_ref().map(|replication| {
                 let lag = self.sequencer.head().next.since(self.sequencer.durable().head.next);
-                let storage = detour.standby_status.borrow().replica.storage;
+                let storage = replication.standby_status.borrow().replica.storage;
                 ReplicaStats { role: ReplicaRole::Running, lag, upload: None, storage }
             }),
         }

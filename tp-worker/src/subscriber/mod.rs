@@ -1,11 +1,10 @@
-//! A subscriber's connection. The worker drives it: [`start`] finds where it begins, [`step`]
-//! decides where the next messages come from, and [`feed`] sends them, while this module listens to
-//! what the subscriber says.
+//! Serves a subscriber's connection. [`start`] finds where the subscription begins, [`step`]
+//! decides where its next messages come from, and [`delivery`] sends them. This file registers the
+//! subscriber and reads its progress reports.
 
-pub(crate) mod chunk;
-mod feed;
-mod send;
-mod served;
+mod backpressure;
+mod delivery;
+mod served_replay;
 mod start;
 mod step;
 
@@ -22,32 +21,33 @@ use tp_proto::subject::Filters;
 use tp_proto::wire::{Refusal, Reply, Request, Subscribed, Subscription};
 use tp_runtime::server::{CloseReason, unexpected_request};
 
-use self::feed::Feed;
+use self::delivery::Delivery;
+use crate::authorization;
 use crate::budget::RECORD_OVERHEAD_BYTES;
-use crate::connection::with_heartbeats;
+use crate::connections::SubscriberSession;
+use crate::heartbeats::with_heartbeats;
 use crate::peer::Peer;
-use crate::permit;
-use crate::roster::Seat;
-use crate::stream::Shared;
+use crate::stream::SharedStream;
 
-/// A subscriber that has just ended may not have been seen to go yet, so its name is waited for.
+/// How long to wait for a name in use, since its last subscriber's close may not have arrived yet.
 const NAME_WAIT: Duration = Duration::from_millis(300);
 
 /// The largest request once subscribed. An obstacle is an error message, which may hold paths.
-const MAX_REMARK_BYTES: usize = 16 << 10;
+const MAX_REQUEST_BYTES: usize = 16 << 10;
 
 /// How far a subscriber got in the files, and why it stopped if that was short.
 type Reached = (Cursor, Option<String>);
 
 pub(crate) async fn serve(
-    stream: &Shared,
+    stream: &SharedStream,
     connection: &mut Connection,
     peer: Peer,
     mut subscription: Subscription,
 ) -> Result<(), CloseReason> {
     let Connection { reader, writer, .. } = connection;
-    subscription.filters = permit::subscriber(&peer.grant, &subscription)?;
-    let filters = Arc::new(Filters::parse(&subscription.filters).map_err(permit::bad_filters)?);
+    subscription.filters = authorization::subscriber(&peer.grant, &subscription)?;
+    let filters =
+        Arc::new(Filters::parse(&subscription.filters).map_err(authorization::bad_filters)?);
     let mut revoked = std::pin::pin!(peer.revoked());
     let joining = async {
         tokio::select! {
@@ -55,36 +55,36 @@ pub(crate) async fn serve(
             refusal = &mut revoked => Err(refusal.into()),
             joined = join(stream, peer, &subscription, &filters) => joined.map_err(CloseReason::from),
             // A search can be long, and is not finished for a client that has gone.
-            heard = reader.header() => Err(heard.map_or_else(CloseReason::from, |_| unexpected_request().into())),
+            header = reader.header() => Err(header.map_or_else(CloseReason::from, |_| unexpected_request().into())),
         }
     };
-    let (seat, subscribed) = with_heartbeats(writer, joining).await??;
+    let (session, subscribed) = with_heartbeats(writer, joining).await??;
     writer.queue(&Reply::Subscribed(subscribed));
     let (tell, reached) = mpsc::channel(1);
     let result = tokio::select! {
         biased;
-        refusal = seat.peer.fenced() => Err(refusal.into()),
+        refusal = session.peer.fenced() => Err(refusal.into()),
         refusal = revoked => Err(refusal.into()),
-        result = listen(reader, &seat, tell) => result,
-        result = Feed::new(stream, &seat, writer, filters, reached).run() => result,
+        result = listen(reader, &session, tell) => result,
+        result = Delivery::new(stream, &session, writer, filters, reached).run() => result,
     };
     writer.abandon_records();
     let stream = &mut *stream.borrow_mut();
-    if let Some(name) = stream.roster.unseat_subscriber(&seat) {
+    if let Some(name) = stream.connections.remove_subscriber(&session) {
         stream.sequencer.detach_name(name);
     }
     result
 }
 
-/// Finds the start, and takes a seat. There is no wait once the seat is taken.
+/// Finds the start, and registers the session. It does not wait after registering.
 async fn join(
-    stream: &Shared,
+    stream: &SharedStream,
     peer: Peer,
     subscription: &Subscription,
     filters: &Arc<Filters>,
-) -> Result<(Rc<Seat>, Subscribed), Refusal> {
+) -> Result<(Rc<SubscriberSession>, Subscribed), Refusal> {
     let check_name = || match &subscription.name {
-        Some(name) => stream.borrow().roster.check_name(name, subscription.id, &peer),
+        Some(name) => stream.borrow().connections.check_name(name, subscription.id, &peer),
         None => Ok(()),
     };
     let deadline = Instant::now() + NAME_WAIT;
@@ -94,13 +94,13 @@ async fn join(
     let (cursor, reset) = start::find(stream, subscription, filters).await?;
     check_name()?;
     let stream = &mut *stream.borrow_mut();
-    stream.roster.check_subscription(subscription.id, &peer)?;
+    stream.connections.check_subscription(subscription.id, &peer)?;
     if let Some(name) = &subscription.name {
         // A stuck disk must not keep a subscriber out, so a known name does not wait for it.
-        let claim = stream.changes.try_claim(RECORD_OVERHEAD_BYTES);
-        if claim.is_some() || stream.sequencer.committed_at(name).is_none() {
+        let reservation = stream.changes.try_reserve(RECORD_OVERHEAD_BYTES);
+        if reservation.is_some() || stream.sequencer.committed_at(name).is_none() {
             let store = |log: &mut tp_log::Sequencer, now| log.renew_name(name, cursor, now);
-            stream.change_for(claim.unwrap_or_default(), store)?;
+            stream.change_for(reservation.unwrap_or_default(), store)?;
         }
         stream.sequencer.attach_name(name);
     }
@@ -110,29 +110,30 @@ async fn join(
         true => Source::Disk,
         false => Source::Ring,
     };
-    let seat = Rc::new(Seat::new(peer, subscription, cursor, source));
-    stream.roster.seat_subscriber(seat.clone());
+    let session = Rc::new(SubscriberSession::new(peer, subscription, cursor, source));
+    stream.connections.add_subscriber(session.clone());
     let (end, filters) = (*stream.visible.borrow(), subscription.filters.clone());
-    Ok((seat, Subscribed { cursor, end, filters, reset }))
+    Ok((session, Subscribed { cursor, end, filters, reset }))
 }
 
-/// Silence is no fault. A subscriber that is stopped costs nothing, and stays listed with its lag.
+/// Reads the subscriber's reports. There is no timeout: a stopped subscriber costs nothing, and
+/// stays listed with its lag.
 async fn listen(
     reader: &mut FrameReader,
-    seat: &Seat,
+    session: &SubscriberSession,
     reached: mpsc::Sender<Reached>,
 ) -> Result<(), CloseReason> {
     loop {
-        match reader.next(MAX_REMARK_BYTES).await?.message()? {
+        match reader.next(MAX_REQUEST_BYTES).await?.message()? {
             Request::Ping(received, taken) => {
-                seat.reported.set(received);
-                seat.taken.set(taken);
+                session.reported.set(received);
+                session.taken.set(taken);
             }
             Request::Reached { cursor, obstacle } => {
                 reached.try_send((cursor, obstacle)).map_err(|_| unexpected_request())?;
             }
             _ => return Err(unexpected_request().into()),
         }
-        seat.heard.set(Instant::now());
+        session.last_heard.set(Instant::now());
     }
 }

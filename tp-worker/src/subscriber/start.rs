@@ -1,4 +1,5 @@
-//! Finding where a subscription begins, for the starts that need the records themselves.
+//! Finds the cursor at which a subscription begins. A start at a time, or at the last N messages,
+//! needs a search of the ring or the log files.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,18 +11,18 @@ use tp_proto::time::Timestamp;
 use tp_proto::wire::{Code, Refusal, Start, Subscription};
 
 use crate::replay::{Replay, refusal};
-use crate::stream::{Shared, Stream};
+use crate::stream::{SharedStream, Stream};
 
-/// A time this little ahead is put down to the client's clock, and waited for.
+/// A start time up to this far in the future is taken for clock skew, and waited for.
 const CLOCK_SKEW: Duration = Duration::from_secs(2);
 
 /// How many positions the search for the last N looks at first. Each later step takes four times
 /// as many, so it reads little more than lies between the answer and the end.
 const FIRST_SPAN: u64 = 4096;
 
-/// Gives the cursor, and the reason for a reset if there is one.
+/// Returns the cursor, and the reason for a reset if there is one.
 pub(super) async fn find(
-    stream: &Shared,
+    stream: &SharedStream,
     subscription: &Subscription,
     filters: &Arc<Filters>,
 ) -> Result<(Cursor, Option<String>), Refusal> {
@@ -45,7 +46,7 @@ pub(super) async fn find(
     Ok((cursor.map_err(refusal)?, reset))
 }
 
-async fn wait_for_time(stream: &Shared, time: Timestamp) -> Result<(), Refusal> {
+async fn wait_for_time(stream: &SharedStream, time: Timestamp) -> Result<(), Refusal> {
     let now = stream.borrow_mut().change(|log, now| log.logged(now));
     if time.since(now) > CLOCK_SKEW {
         return Err(Code::INVALID.because(format!(
@@ -59,7 +60,7 @@ async fn wait_for_time(stream: &Shared, time: Timestamp) -> Result<(), Refusal> 
 }
 
 async fn find_time(
-    stream: &Shared,
+    stream: &SharedStream,
     replay: &mut Replay,
     from: Cursor,
     time: Timestamp,
@@ -79,7 +80,7 @@ async fn find_time(
 }
 
 async fn find_last(
-    stream: &Shared,
+    stream: &SharedStream,
     replay: &mut Replay,
     filters: &Filters,
     mut wanted: u64,

@@ -1,11 +1,12 @@
-//! Where a subscriber's next messages come from.
+//! Decides what a subscriber is sent next, from where its cursor is: a gap, a replay from disk,
+//! records from the ring, or nothing. It does no I/O.
 
 use tp_proto::position::Cursor;
 use tp_proto::stats::Source;
 
-/// The stream, as it matters to this decision. `ring_start <= durable <= visible`.
+/// The points in the stream that the decision depends on. `ring_start <= durable <= visible`.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Landmarks {
+pub(super) struct StreamCursors {
     pub oldest: Cursor,
     pub ring_start: Cursor,
     pub durable: Cursor,
@@ -14,7 +15,7 @@ pub(super) struct Landmarks {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Step {
-    /// What it needs is gone, up to here.
+    /// Retention has removed the messages up to here.
     Gap(Cursor),
     /// Replay up to here. That is well inside the ring, so that a subscriber which is only just
     /// keeping up does not hop on and off the ring's oldest end.
@@ -25,12 +26,12 @@ pub(super) enum Step {
     CatchUp,
     Wait,
     /// It is paused, or on the bus.
-    Rest,
+    Idle,
 }
 
-pub(super) fn next(cursor: Cursor, source: Source, stream: Landmarks) -> Step {
+pub(super) fn next(cursor: Cursor, source: Source, stream: StreamCursors) -> Step {
     if matches!(source, Source::Paused | Source::Bus) {
-        Step::Rest
+        Step::Idle
     } else if source == Source::Disk && cursor < stream.oldest {
         Step::Gap(stream.oldest)
     } else if cursor >= stream.visible {
@@ -55,7 +56,7 @@ mod tests {
     #[test]
     fn a_subscriber_goes_from_gap_to_disk_to_ring_to_live() {
         let stream =
-            Landmarks { oldest: at(10), ring_start: at(20), durable: at(30), visible: at(40) };
+            StreamCursors { oldest: at(10), ring_start: at(20), durable: at(30), visible: at(40) };
         assert_eq!(next(at(9), Source::Disk, stream), Step::Gap(at(10)));
         assert_eq!(next(at(10), Source::Disk, stream), Step::Disk(at(30)));
         assert_eq!(next(at(19), Source::Live, stream), Step::Disk(at(30)));
@@ -67,7 +68,7 @@ mod tests {
     #[test]
     fn retention_does_not_interrupt_a_subscriber_that_is_in_the_ring() {
         let stream =
-            Landmarks { oldest: at(25), ring_start: at(20), durable: at(30), visible: at(30) };
+            StreamCursors { oldest: at(25), ring_start: at(20), durable: at(30), visible: at(30) };
         assert_eq!(next(at(20), Source::Disk, stream), Step::Gap(at(25)));
         assert_eq!(next(at(20), Source::Live, stream), Step::Ring(at(30)));
     }

@@ -1,9 +1,9 @@
-//! How much a connection does before the others get the network thread.
+//! Sets how many bytes each connection may process in one turn before yielding the network thread.
 //!
 //! A subscriber's turn costs a system call, however little it sends. With many subscribers that
 //! each want a small part of the stream, short turns would spend the thread on those calls. So a
 //! publisher's turn grows with their number, and a live subscriber's stays well above that, so that
-//! it keeps up. A turn ends early when there is no more to do, so this holds nothing back.
+//! it keeps up. A turn ends early when there is no more to do, so this adds no delay.
 
 use std::rc::Rc;
 
@@ -14,8 +14,8 @@ use crate::topic_map::MAPPED_MESSAGES;
 const PUBLISHER_BYTES: usize = 64 << 10;
 const SUBSCRIBER_BYTES: usize = 1 << 20;
 
-/// What each narrow subscriber adds to the publishers' turns, and the most that all do. A small
-/// ring lowers that, since a turn must not purge what subscribers have had no turn to take.
+/// What each subscriber with only literal filters adds to the publishers' turns, and the most that
+/// all add. A small ring lowers that, since one turn must not purge records before subscribers run.
 const EXTRA_BYTES: usize = 8 << 10;
 const MAX_EXTRA_BYTES: usize = 5 << 20;
 const TURNS_IN_RING: u64 = 12;
@@ -23,7 +23,7 @@ const TURNS_IN_RING: u64 = 12;
 /// The least that a message counts for, so that the topic map holds the longest turn.
 const MESSAGE_BYTES: usize = (2 * SUBSCRIBER_BYTES + 2 * MAX_EXTRA_BYTES).div_ceil(MAPPED_MESSAGES);
 
-/// From this many narrow subscribers on, mapping a batch costs less than each walking it.
+/// From this many subscribers with only literal filters, the topic map is cheaper than scanning.
 const WORTH_MAPPING: usize = 4;
 
 /// How much of a turn a batch takes.
@@ -31,24 +31,24 @@ pub(crate) fn weight(envelope: &Envelope) -> usize {
     envelope.record_bytes().max(usize::from(envelope.count) * MESSAGE_BYTES)
 }
 
-pub(crate) struct Shares {
-    narrow: Rc<()>,
+pub(crate) struct Quotas {
+    literal_subscribers: Rc<()>,
     max_extra_bytes: usize,
 }
 
-impl Shares {
+impl Quotas {
     pub fn new(buffer_bytes: u64) -> Self {
         let max_extra_bytes = (buffer_bytes / TURNS_IN_RING).min(MAX_EXTRA_BYTES as u64) as usize;
-        Self { narrow: Rc::default(), max_extra_bytes }
+        Self { literal_subscribers: Rc::default(), max_extra_bytes }
     }
 
-    /// Counts a subscriber that has no wildcard, for as long as it keeps what this gives.
-    pub fn count_narrow(&self) -> Rc<()> {
-        self.narrow.clone()
+    /// Counts a subscriber that has no wildcard, until it drops the returned handle.
+    pub fn count_literal(&self) -> Rc<()> {
+        self.literal_subscribers.clone()
     }
 
     pub fn is_worth_mapping(&self) -> bool {
-        Rc::strong_count(&self.narrow) > WORTH_MAPPING
+        Rc::strong_count(&self.literal_subscribers) > WORTH_MAPPING
     }
 
     /// The turn of one among `publishers`.
@@ -61,6 +61,6 @@ impl Shares {
     }
 
     fn extra(&self) -> usize {
-        ((Rc::strong_count(&self.narrow) - 1) * EXTRA_BYTES).min(self.max_extra_bytes)
+        ((Rc::strong_count(&self.literal_subscribers) - 1) * EXTRA_BYTES).min(self.max_extra_bytes)
     }
 }

@@ -1,4 +1,4 @@
-//! Holding each request to its user's grant.
+//! Checks each publish, subscribe and admin request against the grant of the user who made it.
 
 use tp_net::Authenticator;
 use tp_net::access::{Grant, TokenHash};
@@ -6,7 +6,7 @@ use tp_proto::admin::AdminRequest;
 use tp_proto::subject::{Filter, Filters, FiltersError, MAX_FILTERS};
 use tp_proto::wire::{Code, GroupSpec, Refusal, Subscription};
 
-/// Gives what the holder of a token may do in `stream`.
+/// Returns what the holder of a token may do in `stream`.
 pub(crate) fn sign_in(
     authenticator: &Authenticator,
     token: Option<&TokenHash>,
@@ -26,8 +26,8 @@ pub(crate) fn deny(grant: &Grant, what: impl std::fmt::Display) -> Refusal {
     Code::DENIED.because(format!("user {user:?} may not {what}; {ADVICE}"))
 }
 
-/// Gives the topics that the publisher may use. The sequencer holds each batch to them, as it has
-/// just decoded it.
+/// Returns the topics that the publisher may use. The sequencer checks each batch against them,
+/// since it has just decoded the batch.
 pub(crate) fn publisher(grant: &Grant, group: Option<&GroupSpec>) -> Result<Filters, Refusal> {
     if grant.publish.is_empty() {
         return Err(deny(grant, "publish to this stream"));
@@ -41,7 +41,7 @@ pub(crate) fn group(grant: &Grant, group: Option<&GroupSpec>) -> Result<(), Refu
     denied.map_or(Ok(()), |it| Err(deny(grant, format_args!("use the dedup group {:?}", it.name))))
 }
 
-/// Gives the filters in effect: the part of those asked for that is granted.
+/// Returns the filters in effect: the intersection of those requested and those granted.
 pub(crate) fn subscriber(grant: &Grant, wanted: &Subscription) -> Result<Vec<String>, Refusal> {
     if grant.subscribe.is_empty() {
         return Err(deny(grant, "subscribe to this stream"));
@@ -75,11 +75,11 @@ pub(crate) fn subscriber(grant: &Grant, wanted: &Subscription) -> Result<Vec<Str
     Ok(both)
 }
 
-/// Bounds the time that one request takes from the network thread.
+/// The most filter pairs to intersect, which bounds one request's time on the network thread.
 const MAX_PAIRS: usize = 1 << 18;
 
-pub(crate) fn question(grant: &Grant, question: &AdminRequest) -> Result<(), Refusal> {
-    let denied = match question {
+pub(crate) fn admin(grant: &Grant, request: &AdminRequest) -> Result<(), Refusal> {
+    let denied = match request {
         AdminRequest::Commit { name, .. } if !grant.may_use_name(name) => {
             format!("use the subscriber name {name:?}")
         }

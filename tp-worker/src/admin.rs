@@ -1,4 +1,6 @@
-//! A connection for questions about the stream's stored state.
+//! Serves a connection for admin requests: listing and resetting dedup groups, committing and
+//! removing subscriber names, and rolling the day. A response is sent only once what it reports is
+//! fsynced.
 
 use tp_log::{Now, Sequencer};
 use tp_net::{Connection, FrameWriter, NetError};
@@ -6,33 +8,33 @@ use tp_proto::admin::{AdminRequest, AdminResponse};
 use tp_proto::wire::{Code, MAX_HELLO_BYTES, Refusal, Reply, Request};
 use tp_runtime::server::{CloseReason, unexpected_request};
 
+use crate::authorization;
 use crate::budget::RECORD_OVERHEAD_BYTES;
-use crate::connection::{stopping, with_heartbeats};
+use crate::heartbeats::with_heartbeats;
 use crate::peer::Peer;
-use crate::permit;
-use crate::stream::{Phase, Shared, Stream};
+use crate::stream::{Phase, SharedStream, Stream, stopping};
 
 /// How many watermarks go in one reply.
 const PAGE: usize = 2048;
 
-/// Answers `question`, and any that follow it.
+/// Responds to `request`, and to any that follow it.
 pub(crate) async fn serve(
-    stream: &Shared,
+    stream: &SharedStream,
     connection: &mut Connection,
     peer: &Peer,
-    mut question: AdminRequest,
+    mut request: AdminRequest,
 ) -> Result<(), CloseReason> {
     let Connection { reader, writer, .. } = connection;
     let mut phase = stream.borrow().phase.subscribe();
     loop {
-        let answer = answer(stream, writer, peer, question).await?;
-        writer.send(&Reply::Admin(answer)).await?;
+        let response = handle(stream, writer, peer, request).await?;
+        writer.send(&Reply::Admin(response)).await?;
         let frame = tokio::select! {
             frame = reader.next(MAX_HELLO_BYTES) => frame,
             _ = phase.wait_for(|&phase| phase != Phase::Running) => return Err(stopping().into()),
         };
-        question = match frame.and_then(|frame| frame.message()) {
-            Ok(Request::Admin(question)) => question,
+        request = match frame.and_then(|frame| frame.message()) {
+            Ok(Request::Admin(request)) => request,
             Ok(_) => return Err(unexpected_request().into()),
             Err(NetError::Closed) => return Ok(()),
             Err(error) => return Err(error.into()),
@@ -40,32 +42,33 @@ pub(crate) async fn serve(
     }
 }
 
-async fn answer(
-    stream: &Shared,
+async fn handle(
+    stream: &SharedStream,
     writer: &mut FrameWriter,
     peer: &Peer,
-    question: AdminRequest,
+    request: AdminRequest,
 ) -> Result<AdminResponse, CloseReason> {
-    permit::question(&peer.grant, &question)?;
-    match question {
+    authorization::admin(&peer.grant, &request)?;
+    match request {
         AdminRequest::Commit { name, subscription, bookmark } => {
             let commit = |log: &mut Sequencer, now| log.commit_name(&name, &bookmark, now);
             let guard = |stream: &Stream| {
-                stream.roster.check_subscription(subscription, peer)?;
-                stream.roster.check_name(&name, subscription, peer)
+                stream.connections.check_subscription(subscription, peer)?;
+                stream.connections.check_name(&name, subscription, peer)
             };
-            change(stream, writer, guard, commit).await.map(|()| AdminResponse::Done)
+            log_and_sync(stream, writer, guard, commit).await.map(|()| AdminResponse::Done)
         }
         AdminRequest::RemoveName(name) => {
             let remove = |log: &mut Sequencer, now| log.remove_name(name, now);
-            change(stream, writer, |_| Ok(()), remove).await.map(|()| AdminResponse::Done)
+            log_and_sync(stream, writer, |_| Ok(()), remove).await.map(|()| AdminResponse::Done)
         }
         AdminRequest::ResetGroup { group, origin } => {
             let reset = |log: &mut Sequencer, now| log.reset_group(group, origin, now);
-            change(stream, writer, |_| Ok(()), reset).await.map(AdminResponse::Cleared)
+            log_and_sync(stream, writer, |_| Ok(()), reset).await.map(AdminResponse::Cleared)
         }
         AdminRequest::Roll => {
-            let after = change(stream, writer, |_| Ok(()), |log, now| Ok(log.roll(now))).await?;
+            let after =
+                log_and_sync(stream, writer, |_| Ok(()), |log, now| Ok(log.roll(now))).await?;
             tracing::info!("rolled by hand, before position {}", after.next);
             Ok(AdminResponse::Rolled { number: after.roll, next: after.next })
         }
@@ -76,13 +79,13 @@ async fn answer(
                     .filter(|it| peer.grant.sees_name(&it.name))
                     .collect()
             };
-            Ok(AdminResponse::Names(settled(stream, writer, names).await?))
+            Ok(AdminResponse::Names(read_synced(stream, writer, names).await?))
         }
         AdminRequest::ListGroups => {
             let groups = |it: &Stream| {
                 it.sequencer.groups().filter(|it| peer.grant.sees_group(&it.name)).collect()
             };
-            Ok(AdminResponse::Groups(settled(stream, writer, groups).await?))
+            Ok(AdminResponse::Groups(read_synced(stream, writer, groups).await?))
         }
         AdminRequest::ListWatermarks(group) => match send_watermarks(stream, writer, &group).await?
         {
@@ -94,13 +97,13 @@ async fn answer(
 
 /// Sends a group's watermarks a page at a time, and gives their number.
 pub(crate) async fn send_watermarks(
-    stream: &Shared,
+    stream: &SharedStream,
     writer: &mut FrameWriter,
     group: &str,
 ) -> Result<usize, CloseReason> {
     let (watermark_resets, mut sent) = (stream.borrow().sequencer.watermark_resets(), 0);
     loop {
-        let page = settled(stream, writer, |stream| {
+        let page = read_synced(stream, writer, |stream| {
             let watermarks = stream.sequencer.watermarks(group, sent).into_iter().flatten();
             let is_intact = stream.sequencer.watermark_resets() == watermark_resets;
             is_intact.then(|| watermarks.take(PAGE).collect::<Vec<_>>())
@@ -117,9 +120,9 @@ pub(crate) async fn send_watermarks(
     }
 }
 
-/// Reads something, and gives it once all that it rests on is synced.
-async fn settled<T>(
-    stream: &Shared,
+/// Reads some state, and returns it once all the records behind it are synced.
+async fn read_synced<T>(
+    stream: &SharedStream,
     writer: &mut FrameWriter,
     read: impl FnOnce(&Stream) -> T,
 ) -> Result<T, NetError> {
@@ -128,18 +131,18 @@ async fn settled<T>(
 }
 
 /// Logs something if `guard` allows it, and waits until it is synced.
-async fn change<T>(
-    stream: &Shared,
+async fn log_and_sync<T>(
+    stream: &SharedStream,
     writer: &mut FrameWriter,
     guard: impl FnOnce(&Stream) -> Result<(), Refusal>,
     action: impl FnOnce(&mut Sequencer, Now) -> Result<T, Refusal>,
 ) -> Result<T, CloseReason> {
     let budget = stream.borrow().changes.clone();
-    let claim = with_heartbeats(writer, budget.claim(RECORD_OVERHEAD_BYTES)).await?;
+    let reservation = with_heartbeats(writer, budget.reserve(RECORD_OVERHEAD_BYTES)).await?;
     if *stream.borrow().phase.borrow() != Phase::Running {
         return Err(stopping().into());
     }
     guard(&stream.borrow())?;
-    let value = stream.borrow_mut().change_for(claim, action)?;
-    Ok(settled(stream, writer, |_| value).await?)
+    let value = stream.borrow_mut().change_for(reservation, action)?;
+    Ok(read_synced(stream, writer, |_| value).await?)
 }

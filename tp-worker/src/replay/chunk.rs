@@ -1,8 +1,8 @@
-//! One frame of a served replay, and how to read any part of it again.
+//! Records where in a segment one frame of a replay came from, so that any part can be read again.
 //!
-//! A replay lets go of a frame's bytes when its subscriber is slow to take them, and keeps only this
-//! description. It also never holds more than a slice of a large record. Long stretches that are in
-//! the file as they are sent can be read from any offset, and the rest is picked again.
+//! A replay drops a frame's bytes when its subscriber is slow to take them, and keeps only this
+//! description. It also never holds more than a slice of a large record. Long ranges that are sent
+//! just as they are stored can be read from any offset. The rest is filtered again.
 
 use std::io;
 use std::ops::Range;
@@ -13,9 +13,9 @@ use tp_proto::position::Cursor;
 use tp_proto::record::Record;
 use tp_proto::subject::Filters;
 
-use crate::pick::{Picked, Picker, Reach, SHARED_BYTES};
+use crate::selection::{RecordSelector, SHARED_BYTES, SelectLimits, Selection};
 
-/// The most of a large record that is read again at a time. The heap can reuse a block of this size.
+/// How much of a large record is read again at a time. The heap can reuse a block of this size.
 const SLICE_BYTES: usize = 384 << 10;
 
 pub(crate) struct Chunk {
@@ -29,22 +29,26 @@ pub(crate) struct Chunk {
 }
 
 impl Chunk {
-    /// Describes what was `picked` from the `records` that `reader` has just given.
-    pub fn new(reader: &Reader<Directory>, records: &[Record], picked: &Picked) -> Option<Self> {
+    /// Describes the `selection` made from the `records` that `reader` has just returned.
+    pub fn new(
+        reader: &Reader<Directory>,
+        records: &[Record],
+        selection: &Selection,
+    ) -> Option<Self> {
         let offset_of = |record: &Record| Some(reader.locate(record.envelope())?.1);
         let (file, start) = reader.locate(records.first()?.envelope())?;
         let end = offset_of(records.last()?)? + records.last()?.bytes().len() as u64;
         let (mut bytes, mut stored) = (0, Vec::new());
-        for piece in &picked.records {
+        for part in &selection.records {
             let holds_it =
-                |record: &&Record| record.bytes().as_ptr_range().contains(&piece.as_ptr());
-            if piece.len() >= SHARED_BYTES
+                |record: &&Record| record.bytes().as_ptr_range().contains(&part.as_ptr());
+            if part.len() >= SHARED_BYTES
                 && let Some(record) = records.iter().find(holds_it)
             {
-                let within = piece.as_ptr().addr() - record.bytes().as_ptr().addr();
-                stored.push((bytes..bytes + piece.len(), offset_of(record)? + within as u64));
+                let within = part.as_ptr().addr() - record.bytes().as_ptr().addr();
+                stored.push((bytes..bytes + part.len(), offset_of(record)? + within as u64));
             }
-            bytes += piece.len();
+            bytes += part.len();
         }
         Some(Self { file, source: start..end, bytes, stored })
     }
@@ -54,7 +58,7 @@ impl Chunk {
         (self.source.end - self.source.start) as usize
     }
 
-    /// Gives some of the frame from its offset `at` on. The subscriber checks each record's
+    /// Returns some of the frame from its offset `at` on. The subscriber checks each record's
     /// checksum, which covers what is read here without one.
     pub fn read_again(
         &self,
@@ -76,16 +80,17 @@ impl Chunk {
             let record = Record::split_from(&mut source).map_err(io::Error::other)?;
             records.extend(record.envelope().end().map(|_| record));
         }
-        let picked = Picker::default().pick(Cursor::START, &records, filters, Reach::ALL);
-        if picked.bytes() == self.bytes { Ok(slice(picked, at)) } else { Err(changed()) }
+        let selection =
+            RecordSelector::default().select(Cursor::START, &records, filters, SelectLimits::ALL);
+        if selection.bytes() == self.bytes { Ok(slice(selection, at)) } else { Err(changed()) }
     }
 }
 
 /// Copies the slice that begins at `at`, so that it keeps no more than itself in memory.
-pub(crate) fn slice(picked: Picked, at: usize) -> Bytes {
-    let mut slice = Vec::with_capacity(SLICE_BYTES.min(picked.bytes().saturating_sub(at)));
-    for piece in picked.records_from(at) {
-        slice.extend_from_slice(&piece[..piece.len().min(SLICE_BYTES - slice.len())]);
+pub(crate) fn slice(selection: Selection, at: usize) -> Bytes {
+    let mut slice = Vec::with_capacity(SLICE_BYTES.min(selection.bytes().saturating_sub(at)));
+    for part in selection.records_from(at) {
+        slice.extend_from_slice(&part[..part.len().min(SLICE_BYTES - slice.len())]);
     }
     slice.into()
 }

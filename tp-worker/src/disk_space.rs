@@ -1,28 +1,28 @@
-//! Whether the disk has room for another batch.
+//! Checks that the disk has free space for a batch before the batch is accepted.
 //!
-//! A batch that has been given its place must be written before anything behind it, even the
-//! snapshot that would let retention free the disk. So publishers wait here, before that, and a
-//! margin is left for everything else.
+//! A batch that has been sequenced must be written before anything after it, even the snapshot that
+//! would let retention free the disk. So publishers wait here, before sequencing, and a margin is
+//! kept for everything else.
 
 use std::time::{Duration, Instant};
 
 use tp_proto::stats::DiskStats;
 
-/// The disk is asked again once this part of its room has been used, and at every tick.
-const SHARE_BETWEEN_LOOKS: u64 = 64;
+/// Free space is measured again once the spare space divided by this is used, and at every tick.
+const RECHECK_DIVISOR: u64 = 64;
 
-/// How long a refusal counts. Ticks and waiting publishers ask again sooner than this.
+/// How long the disk counts as full after a refusal. Ticks and waiting publishers retry sooner.
 const SHORTAGE_TIME: Duration = Duration::from_millis(1500);
 
 #[derive(Default)]
-pub(crate) struct Room {
-    /// What may be taken without another look.
+pub(crate) struct DiskSpace {
+    /// How much may be admitted before free space is measured again.
     credit_bytes: u64,
     refused: Option<Instant>,
 }
 
-impl Room {
-    /// Whether `bytes` fit, with `held_back` left over. A disk that cannot say is taken to have room.
+impl DiskSpace {
+    /// Whether `bytes` fit, with `held_back` left over. They do if space cannot be measured.
     pub fn admit(
         &mut self,
         bytes: u64,
@@ -37,7 +37,7 @@ impl Room {
         }
         let free = look().filter(|disk| disk.size_bytes > 0).map_or(u64::MAX, |it| it.free_bytes);
         let spare = free.checked_sub(held_back + bytes);
-        self.credit_bytes = spare.unwrap_or(0) / SHARE_BETWEEN_LOOKS;
+        self.credit_bytes = spare.unwrap_or(0) / RECHECK_DIVISOR;
         if spare.is_none() {
             self.refused = Some(Instant::now());
         }

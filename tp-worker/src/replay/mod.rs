@@ -1,10 +1,13 @@
-//! Replays that the worker serves, for subscribers that cannot read the files themselves.
+//! Reads the log files for subscribers that cannot read them directly, which is a *served* replay.
 //!
 //! Reading, checking and filtering happen on the replay thread, so the network thread only sends.
 //!
-//! No replay waits for memory that another's subscriber is holding up. Memory for reading is given
-//! back at the first write, and what the socket does not take then moves to a second budget, or is
-//! let go and [read again](Chunk). A large record is whole only on the replay thread, to be checked.
+//! No replay waits for memory that another replay's slow subscriber holds. The reading budget is
+//! released at the first write. What the socket does not take then moves to a second budget, or is
+//! dropped and [read again](Chunk). A large record is whole only on the replay thread, to be
+//! checked.
+
+mod chunk;
 
 use std::io;
 use std::ops::Range;
@@ -20,9 +23,9 @@ use tp_proto::time::Timestamp;
 use tp_proto::wire::{Code, Refusal};
 use tp_runtime::server::{MemoryBudget, Reservation};
 
+use self::chunk::Chunk;
 use crate::budget::{REPLAY_BYTES, REPLAY_HELD_BYTES};
-use crate::pick::{Picked, Picker, Reach};
-use crate::subscriber::chunk::{self, Chunk};
+use crate::selection::{RecordSelector, SelectLimits, Selection};
 
 /// The most that is read at a time, unless one record is larger.
 pub(crate) const CHUNK_BYTES: usize = 768 << 10;
@@ -37,36 +40,37 @@ pub(crate) struct Replays {
 }
 
 /// The memory that some records of a replay take. Keep it for as long as them.
-pub(crate) struct Memory {
-    _claim: Reservation,
-    /// The budget that it must move to before a subscriber is waited for, and its size.
-    unmoved: Option<(MemoryBudget, usize)>,
+pub(crate) struct ReplayMemory {
+    _memory: Reservation,
+    /// The budget that it must move to before waiting for a subscriber, and the bytes to reserve.
+    hold_budget: Option<(MemoryBudget, usize)>,
 }
 
-impl Memory {
-    /// Whether the records may be kept while their subscriber is waited for.
+impl ReplayMemory {
+    /// Tries to move to that budget, and returns whether the records may be kept during a wait.
     pub fn hold(&mut self) -> bool {
-        if let Some(claim) = self.unmoved.as_ref().and_then(|(held, bytes)| held.try_claim(*bytes))
+        if let Some(reservation) =
+            self.hold_budget.as_ref().and_then(|(held, bytes)| held.try_reserve(*bytes))
         {
-            *self = Self { _claim: claim, unmoved: None };
+            *self = Self { _memory: reservation, hold_budget: None };
         }
-        self.unmoved.is_none()
+        self.hold_budget.is_none()
     }
 }
 
 /// The next frame of a replay.
-pub(crate) struct Read {
-    /// Of a large record, it has only the first slice.
-    pub picked: Picked,
+pub(crate) struct ReplayFrame {
+    /// For a large record, this holds only the first slice.
+    pub selection: Selection,
     pub chunk: Arc<Chunk>,
-    pub memory: Memory,
+    pub memory: ReplayMemory,
 }
 
 /// One subscriber's replay.
 pub(crate) struct Replay {
     replays: Replays,
     filters: Arc<Filters>,
-    /// Away while it is on the replay thread.
+    /// `None` while it is on the replay thread.
     reader: Option<Reader<Directory>>,
 }
 
@@ -81,9 +85,9 @@ impl Replays {
         Replay { replays: self.clone(), filters, reader: None }
     }
 
-    async fn claim(&self) -> Memory {
-        let unmoved = Some((self.held.clone(), CHUNK_BYTES));
-        Memory { _claim: self.reading.claim(CHUNK_BYTES).await, unmoved }
+    async fn reserve(&self) -> ReplayMemory {
+        let hold_budget = Some((self.held.clone(), CHUNK_BYTES));
+        ReplayMemory { _memory: self.reading.reserve(CHUNK_BYTES).await, hold_budget }
     }
 
     fn reader(&self) -> Reader<Directory> {
@@ -98,32 +102,39 @@ impl Replay {
         from: Cursor,
         until: Cursor,
         bytes: usize,
-    ) -> Result<Read, LogError> {
-        let memory = self.replays.claim().await;
+    ) -> Result<ReplayFrame, LogError> {
+        let memory = self.replays.reserve().await;
         self.read_chunk(from..until, bytes, memory).await
     }
 
-    /// As [`Self::read`], while the last chunk is being sent. It waits for no memory, and leaves any
-    /// difficulty to be met again by `read`.
-    pub async fn read_ahead(&mut self, from: Cursor, until: Cursor) -> Option<Read> {
-        let memory = Memory { _claim: self.replays.held.try_claim(CHUNK_BYTES)?, unmoved: None };
+    /// As [`Self::read`], while the previous chunk is being sent. It does not wait for memory, and
+    /// ignores an error, which `read` will meet again.
+    pub async fn read_ahead(&mut self, from: Cursor, until: Cursor) -> Option<ReplayFrame> {
+        let memory = ReplayMemory {
+            _memory: self.replays.held.try_reserve(CHUNK_BYTES)?,
+            hold_budget: None,
+        };
         self.read_chunk(from..until, CHUNK_BYTES, memory).await.ok()
     }
 
-    /// Gives more of a frame that has been begun, from its offset `at` on.
-    pub async fn read_again(&self, chunk: &Arc<Chunk>, at: usize) -> io::Result<(Bytes, Memory)> {
-        let memory = self.replays.claim().await;
+    /// Returns more of a frame that has been begun, from its offset `at` on.
+    pub async fn read_again(
+        &self,
+        chunk: &Arc<Chunk>,
+        at: usize,
+    ) -> io::Result<(Bytes, ReplayMemory)> {
+        let memory = self.replays.reserve().await;
         let (chunk, directory, filters) =
             (chunk.clone(), self.replays.directory.clone(), self.filters.clone());
         Ok((on_replay_thread(move || chunk.read_again(&directory, &filters, at)).await?, memory))
     }
 
-    /// For a stall, during which an open segment that retention removed would keep its space.
+    /// Closes the segment during a stall, since an open file keeps its space even once deleted.
     pub fn close_file(&mut self) {
         self.reader = None;
     }
 
-    /// Gives the cursor before the first record after `from` that was logged at `time` or later.
+    /// Returns the cursor before the first record after `from` that was logged at `time` or later.
     pub async fn find_time(
         &mut self,
         from: Cursor,
@@ -151,19 +162,21 @@ impl Replay {
         &mut self,
         Range { start: from, end: until }: Range<Cursor>,
         bytes: usize,
-        memory: Memory,
-    ) -> Result<Read, LogError> {
+        memory: ReplayMemory,
+    ) -> Result<ReplayFrame, LogError> {
         let directory = self.replays.directory.clone();
         self.with_reader(move |reader, filters| {
             let records = reader.read(from, until, bytes)?;
-            let mut picked = Picker::default().pick(from, &records, filters, Reach::ALL);
-            let chunk = Chunk::new(reader, &records, &picked)
+            let mut selection =
+                RecordSelector::default().select(from, &records, filters, SelectLimits::ALL);
+            let chunk = Chunk::new(reader, &records, &selection)
                 .ok_or_else(|| LogError::OtherLog(directory.path().to_owned()))?;
             if chunk.source_bytes() > CHUNK_BYTES && chunk.bytes > 0 {
-                let whole = Picked { records: std::mem::take(&mut picked.records), ..picked };
-                picked.records.push(chunk::slice(whole, 0));
+                let whole =
+                    Selection { records: std::mem::take(&mut selection.records), ..selection };
+                selection.records.push(chunk::slice(whole, 0));
             }
-            Ok(Read { picked, chunk: Arc::new(chunk), memory })
+            Ok(ReplayFrame { selection, chunk: Arc::new(chunk), memory })
         })
         .await
     }

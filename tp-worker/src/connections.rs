@@ -1,5 +1,6 @@
-//! Who is connected. A client that connects again takes over its seat, and so fences the old
-//! connection, which may still have bytes on their way.
+//! Tracks the connected publishers and subscribers, with each subscriber's position and lag. A
+//! client that reconnects replaces its entry and fences the old connection, which may have bytes in
+//! flight.
 
 use std::cell::Cell;
 use std::cmp::Reverse;
@@ -18,29 +19,29 @@ use tp_proto::wire::{Code, PEER_TIMEOUT, Refusal, Subscription};
 use crate::peer::Peer;
 
 /// A connected subscriber.
-pub(crate) struct Seat {
+pub(crate) struct SubscriberSession {
     pub peer: Peer,
     id: u64,
     name: Option<String>,
     /// How far it has been sent.
     pub cursor: Cell<Cursor>,
-    /// How far it says that it has got, which is further while it reads the files itself.
+    /// How far it reports having received, which is further while it reads the files itself.
     pub reported: Cell<Cursor>,
-    /// Where the last record ends that it has been sent, or has read from the files.
+    /// The end of the last record that it was sent, or has read from the files.
     pub records_end: Cell<Position>,
     /// The first position that its program has yet to take, if it says.
     pub taken: Cell<Option<Position>>,
-    pub heard: Cell<Instant>,
+    pub last_heard: Cell<Instant>,
     pub source: Cell<Source>,
     pub direct: Cell<bool>,
-    /// Whether it has been overtaken, and not yet told.
+    /// Whether a purge of the ring has overtaken it, and it has yet to be told.
     pub overtaken: Cell<bool>,
     /// Interrupts a delivery when it is overtaken, so that purged records are not kept for it.
     pub cut_off: Notify,
     disconnects: Cell<u64>,
 }
 
-impl Seat {
+impl SubscriberSession {
     pub fn new(peer: Peer, subscription: &Subscription, cursor: Cursor, source: Source) -> Self {
         Self {
             peer,
@@ -50,7 +51,7 @@ impl Seat {
             reported: cursor.into(),
             records_end: Position::FIRST.into(),
             taken: None.into(),
-            heard: Instant::now().into(),
+            last_heard: Instant::now().into(),
             source: source.into(),
             direct: subscription.direct.into(),
             overtaken: false.into(),
@@ -94,15 +95,15 @@ impl Seat {
 
 /// The limit on connections bounds these tables.
 #[derive(Default)]
-pub(crate) struct Roster {
+pub(crate) struct Connections {
     publishers: HashMap<PublisherId, Rc<Peer>>,
-    subscribers: HashMap<u64, Rc<Seat>>,
-    names: HashMap<String, Rc<Seat>>,
+    subscribers: HashMap<u64, Rc<SubscriberSession>>,
+    names: HashMap<String, Rc<SubscriberSession>>,
     disconnects: Cell<u64>,
 }
 
-impl Roster {
-    pub fn seat_publisher(&mut self, id: PublisherId, peer: Rc<Peer>) -> Result<(), Refusal> {
+impl Connections {
+    pub fn add_publisher(&mut self, id: PublisherId, peer: Rc<Peer>) -> Result<(), Refusal> {
         peer.check_same_user(self.publishers.get(&id).map(Rc::as_ref), "publisher")?;
         if let Some(old) = self.publishers.insert(id, peer) {
             old.fence.notify_one();
@@ -116,19 +117,21 @@ impl Roster {
 
     /// Whether `peer` may take the place of any subscriber that has this id.
     pub fn check_subscription(&self, id: u64, peer: &Peer) -> Result<(), Refusal> {
-        peer.check_same_user(self.subscribers.get(&id).map(|seat| &seat.peer), "subscription")
+        peer.check_same_user(self.subscribers.get(&id).map(|session| &session.peer), "subscription")
     }
 
-    /// Gives whether the seat was still this connection's.
-    pub fn unseat_publisher(&mut self, id: PublisherId, peer: &Rc<Peer>) -> bool {
+    /// Returns whether the entry was still this connection's.
+    pub fn remove_publisher(&mut self, id: PublisherId, peer: &Rc<Peer>) -> bool {
         remove_own(&mut self.publishers, &id, peer)
     }
 
-    /// Whether a subscription may use a name. One whose user has fallen silent, as behind a
-    /// half-open socket, can be taken from it.
+    /// Checks that a subscription may use a name. A name can be taken from a subscriber that has
+    /// gone silent, as behind a half-open socket.
     pub fn check_name(&self, name: &str, subscription: u64, peer: &Peer) -> Result<(), Refusal> {
         match self.names.get(name) {
-            Some(user) if user.id != subscription && user.heard.get().elapsed() < PEER_TIMEOUT => {
+            Some(user)
+                if user.id != subscription && user.last_heard.get().elapsed() < PEER_TIMEOUT =>
+            {
                 let holder = match peer.grant.sees_client(&user.peer.grant.user) {
                     true => format!("{} at {}", user.peer.name, user.peer.address),
                     false => "another user".to_owned(),
@@ -141,39 +144,42 @@ impl Roster {
         }
     }
 
-    pub fn seat_subscriber(&mut self, seat: Rc<Seat>) {
-        if let Some(old) = self.subscribers.insert(seat.id, seat.clone()) {
-            seat.disconnects.update(|count| count.max(old.disconnects.get()));
+    pub fn add_subscriber(&mut self, session: Rc<SubscriberSession>) {
+        if let Some(old) = self.subscribers.insert(session.id, session.clone()) {
+            session.disconnects.update(|count| count.max(old.disconnects.get()));
             old.peer.fence.notify_one();
         }
-        if let Some(old) = seat.name.clone().and_then(|name| self.names.insert(name, seat)) {
+        if let Some(old) = session.name.clone().and_then(|name| self.names.insert(name, session)) {
             old.peer.fence.notify_one();
         }
     }
 
-    /// Gives the name that this leaves free, if any.
-    pub fn unseat_subscriber<'a>(&mut self, seat: &'a Rc<Seat>) -> Option<&'a String> {
-        remove_own(&mut self.subscribers, &seat.id, seat);
-        seat.name.as_ref().filter(|name| remove_own(&mut self.names, *name, seat))
+    /// Returns the name that this leaves free, if any.
+    pub fn remove_subscriber<'a>(
+        &mut self,
+        session: &'a Rc<SubscriberSession>,
+    ) -> Option<&'a String> {
+        remove_own(&mut self.subscribers, &session.id, session);
+        session.name.as_ref().filter(|name| remove_own(&mut self.names, *name, session))
     }
 
     /// Cuts off every subscriber that a purge has left behind.
     pub fn purged(&self, ring_start: Cursor) {
-        self.subscribers.values().for_each(|seat| self.check_overtaken(seat, ring_start));
+        self.subscribers.values().for_each(|session| self.check_overtaken(session, ring_start));
     }
 
     /// Cuts a subscriber off from the ring, if that now starts beyond it.
-    pub fn check_overtaken(&self, seat: &Seat, ring_start: Cursor) {
-        let cursor = seat.cursor.get();
-        if cursor < ring_start && matches!(seat.source.get(), Source::Live | Source::Ring) {
-            seat.source.set(Source::Disk);
-            seat.overtaken.set(true);
-            seat.cut_off.notify_waiters();
-            seat.disconnects.update(|count| count.saturating_add(1));
+    pub fn check_overtaken(&self, session: &SubscriberSession, ring_start: Cursor) {
+        let cursor = session.cursor.get();
+        if cursor < ring_start && matches!(session.source.get(), Source::Live | Source::Ring) {
+            session.source.set(Source::Disk);
+            session.overtaken.set(true);
+            session.cut_off.notify_waiters();
+            session.disconnects.update(|count| count.saturating_add(1));
             self.disconnects.update(|count| count + 1);
             tracing::warn!(
-                subscriber = seat.name(),
-                address = %seat.peer.address,
+                subscriber = session.name(),
+                address = %session.peer.address,
                 position = cursor.next.get(),
                 "disconnected a slow subscriber from the live feed; it will replay from disk"
             );
@@ -216,7 +222,7 @@ impl Roster {
             disconnects: 0,
         };
         let mut stats: Vec<_> = (self.subscribers.values())
-            .map(|seat| seat.stats(sequencer, end))
+            .map(|session| session.stats(sequencer, end))
             .chain(sequencer.names(end).filter(|named| !named.connected).map(away))
             .collect();
         stats.sort_by_cached_key(|it| (Reverse(it.severity()), it.name.clone()));

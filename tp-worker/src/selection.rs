@@ -1,4 +1,6 @@
-//! Turning records of the log into one frame's worth for one subscriber.
+//! Applies a subscriber's filters to log records, and collects the matching messages for one frame.
+//! A batch that matches entirely is shared without a copy, and one that matches in part is
+//! repacked.
 
 use bytes::{Buf, Bytes};
 use tp_proto::batch::{BatchBuilder, BatchDecoder, Selector, Slot, repack};
@@ -7,120 +9,120 @@ use tp_proto::record::{Kind, Record};
 use tp_proto::subject::Filters;
 use tp_proto::time::Timestamp;
 
-use crate::share;
+use crate::fairness;
 use crate::topic_map::TopicMap;
 
 /// A payload of this size is not copied when its batch is repacked, but shared with the record.
 pub(crate) const SHARED_BYTES: usize = 64 << 10;
 
 /// What a subscriber is to be sent next.
-pub(crate) struct Picked {
+pub(crate) struct Selection {
     /// The bytes of records, end to end. Empty if nothing matched.
     pub records: Vec<Bytes>,
-    /// How far the records looked at reach.
+    /// The cursor after the last record examined.
     pub cursor: Cursor,
     /// The time of the last of them.
     pub logged: Option<Timestamp>,
-    /// How far the subscriber can tell that they reach.
-    pub evident: Cursor,
+    /// The cursor that the subscriber can infer from `records`: the end of the last one sent.
+    pub implied_cursor: Cursor,
     /// How much of `records` is a copy made for this subscriber.
     pub copied_bytes: usize,
-    /// How much of a [turn](share) the records looked at take.
+    /// How much of a [turn](fairness) the examined records use.
     pub weight: usize,
 }
 
-impl Picked {
+impl Selection {
     pub fn bytes(&self) -> usize {
         self.records.iter().map(Bytes::len).sum()
     }
 
     /// The records, less their first `skipped` bytes.
     pub fn records_from(self, mut skipped: usize) -> impl Iterator<Item = Bytes> {
-        self.records.into_iter().map(move |mut piece| {
-            let passed = skipped.min(piece.len());
+        self.records.into_iter().map(move |mut part| {
+            let passed = skipped.min(part.len());
             skipped -= passed;
-            piece.advance(passed);
-            piece
+            part.advance(passed);
+            part
         })
     }
 }
 
-/// How far one pick goes.
+/// Bounds the work of one call to [`RecordSelector::select`].
 #[derive(Clone, Copy)]
-pub(crate) struct Reach {
+pub(crate) struct SelectLimits {
     /// About how much may be walked or sent.
     pub frame_bytes: usize,
     /// About how much may be passed over by the topic map, if that is to be used.
     pub mapped_weight: Option<usize>,
 }
 
-impl Reach {
+impl SelectLimits {
     pub const ALL: Self = Self { frame_bytes: usize::MAX, mapped_weight: None };
 }
 
 /// Working memory, shared by all subscribers on a thread.
 #[derive(Default)]
-pub(crate) struct Picker {
+pub(crate) struct RecordSelector {
     map: TopicMap,
     selector: Selector,
     builder: BatchBuilder,
     slots: Vec<Slot>,
-    /// The records repacked since the last that went whole.
+    /// The records repacked since the last one that was sent whole.
     copies: Vec<u8>,
 }
 
-/// A copy up to this size leaves its memory for the next.
+/// A repacking buffer up to this size is reused.
 const REUSED_BYTES: usize = 16 << 10;
 
-impl Picker {
-    /// Looks at `records`, which follow `from`. Only a batch that is partly wanted is copied.
-    pub fn pick<'a>(
+impl RecordSelector {
+    /// Selects from `records`, which follow `from`.
+    pub fn select<'a>(
         &mut self,
         from: Cursor,
         records: impl IntoIterator<Item = &'a Record>,
         filters: &Filters,
-        reach: Reach,
-    ) -> Picked {
-        let mut picked = Picked {
+        limits: SelectLimits,
+    ) -> Selection {
+        let mut selection = Selection {
             records: Vec::new(),
             cursor: from,
             logged: None,
-            evident: from,
+            implied_cursor: from,
             copied_bytes: 0,
             weight: 0,
         };
         let mut frame_bytes = 0;
         for record in records {
             let (envelope, size) = (record.envelope(), record.bytes().len());
-            let is_beyond = reach.mapped_weight.is_some_and(|most| picked.weight >= most);
-            if (is_beyond || frame_bytes + size > reach.frame_bytes) && picked.cursor > from {
+            let is_beyond = limits.mapped_weight.is_some_and(|most| selection.weight >= most);
+            if (is_beyond || frame_bytes + size > limits.frame_bytes) && selection.cursor > from {
                 break;
             }
-            picked.cursor = envelope.end().unwrap_or(picked.cursor);
-            picked.logged = Some(envelope.logged);
-            picked.weight += share::weight(envelope);
+            selection.cursor = envelope.end().unwrap_or(selection.cursor);
+            selection.logged = Some(envelope.logged);
+            selection.weight += fairness::weight(envelope);
             self.slots.clear();
             let is_whole = filters.match_everything() || envelope.kind != Kind::Batch;
             let is_mapped = !is_whole
-                && reach.mapped_weight.is_some()
+                && limits.mapped_weight.is_some()
                 && self.map.select(record, filters, &mut self.slots);
             if !is_whole && !is_mapped {
                 self.walk(record, filters);
             }
             let sent = if is_whole || self.slots.len() == usize::from(envelope.count) {
-                self.hand_copies_to(&mut picked);
-                picked.records.push(record.bytes().clone());
+                self.hand_copies_to(&mut selection);
+                selection.records.push(record.bytes().clone());
                 size
             } else {
-                self.copy(record, &mut picked)
+                self.copy(record, &mut selection)
             };
             if sent > 0 {
-                picked.evident = picked.cursor;
+                selection.implied_cursor = selection.cursor;
             }
             frame_bytes += if is_mapped { sent } else { size };
         }
-        self.hand_copies_to(&mut picked);
-        picked
+        self.hand_copies_to(&mut selection);
+        selection
     }
 
     fn walk(&mut self, record: &Record, filters: &Filters) {
@@ -132,7 +134,7 @@ impl Picker {
     }
 
     /// Repacks the slots, if there are any, and gives the size of the record that they make.
-    fn copy(&mut self, record: &Record, picked: &mut Picked) -> usize {
+    fn copy(&mut self, record: &Record, selection: &mut Selection) -> usize {
         if self.slots.is_empty() {
             return 0;
         }
@@ -147,8 +149,8 @@ impl Picker {
         let mut rest = 0;
         for (end, payload) in shared {
             self.copies.extend_from_slice(&part[rest..end - payload.len()]);
-            self.hand_copies_to(picked);
-            picked.records.push(payload);
+            self.hand_copies_to(selection);
+            selection.records.push(payload);
             rest = end;
         }
         self.copies.extend_from_slice(&part[rest..]);
@@ -173,10 +175,10 @@ impl Picker {
             .collect()
     }
 
-    fn hand_copies_to(&mut self, picked: &mut Picked) {
+    fn hand_copies_to(&mut self, selection: &mut Selection) {
         if !self.copies.is_empty() {
-            picked.copied_bytes += self.copies.len();
-            picked.records.push(std::mem::take(&mut self.copies).into_boxed_slice().into());
+            selection.copied_bytes += self.copies.len();
+            selection.records.push(std::mem::take(&mut self.copies).into_boxed_slice().into());
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Sending a subscriber its messages, from wherever they are.
+//! Runs the loop that sends one subscriber its messages, from the ring or from disk, along with
+//! progress reports, gaps and the notice that it has caught up.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -16,36 +17,36 @@ use tp_proto::wire::{HEARTBEAT, Reply};
 use tp_runtime::server::CloseReason;
 
 use super::Reached;
-use super::send::write_promptly;
-use super::served::Served;
-use super::step::{self, Landmarks, Step};
-use crate::connection::{stopping, with_heartbeats};
-use crate::pick::{Picked, Reach};
+use super::backpressure::write_promptly;
+use super::served_replay::ServedReplay;
+use super::step::{self, Step, StreamCursors};
+use crate::connections::SubscriberSession;
+use crate::heartbeats::with_heartbeats;
 use crate::replay::refusal;
-use crate::roster::Seat;
-use crate::stream::{Phase, Shared};
+use crate::selection::{SelectLimits, Selection};
+use crate::stream::{Phase, SharedStream, stopping};
 
 /// How much of the ring goes into one frame. A replaying subscriber's turn is just one short frame,
 /// so that it does not hold the live ones back.
 const LIVE_FRAME_BYTES: usize = 1 << 20;
 const REPLAY_FRAME_BYTES: usize = 128 << 10;
 
-/// How long a subscriber may take no bytes before the records on their way to it are let go.
+/// How long a subscriber may take no bytes before the records queued for it are dropped.
 const STALL_TIME: Duration = Duration::from_secs(1);
 
 /// How soon a subscriber hears that its filters have passed over something.
 const PROGRESS_TIME: Duration = Duration::from_millis(100);
 
-pub(super) struct Feed<'a> {
-    stream: &'a Shared,
-    seat: &'a Seat,
+pub(super) struct Delivery<'a> {
+    stream: &'a SharedStream,
+    session: &'a SubscriberSession,
     writer: &'a mut FrameWriter,
     filters: Arc<Filters>,
     reached: mpsc::Receiver<Reached>,
     visible: watch::Receiver<Cursor>,
     phase: watch::Receiver<Phase>,
-    /// The cursor that the subscriber knows of, and when it last heard anything.
-    told: (Cursor, Instant),
+    /// The cursor that the subscriber knows of, and when it was last sent anything.
+    reported: (Cursor, Instant),
     /// The time of the last record that it was sent or that its filters passed over.
     logged: Option<Timestamp>,
     /// How much of its turn it has used.
@@ -53,27 +54,27 @@ pub(super) struct Feed<'a> {
     _counted: Option<Rc<()>>,
 }
 
-impl<'a> Feed<'a> {
+impl<'a> Delivery<'a> {
     pub fn new(
-        stream: &'a Shared,
-        seat: &'a Seat,
+        stream: &'a SharedStream,
+        session: &'a SubscriberSession,
         writer: &'a mut FrameWriter,
         filters: Arc<Filters>,
         reached: mpsc::Receiver<Reached>,
     ) -> Self {
         let (visible, phase) =
             (stream.borrow().visible.subscribe(), stream.borrow().phase.subscribe());
-        let told = (seat.cursor.get(), Instant::now());
+        let reported = (session.cursor.get(), Instant::now());
         Self {
             stream,
-            seat,
+            session,
             writer,
-            _counted: filters.literals().map(|_| stream.borrow().shares.count_narrow()),
+            _counted: filters.literals().map(|_| stream.borrow().quotas.count_literal()),
             filters,
             reached,
             visible,
             phase,
-            told,
+            reported,
             logged: None,
             spent: 0,
         }
@@ -81,52 +82,53 @@ impl<'a> Feed<'a> {
 
     pub async fn run(mut self) -> Result<(), CloseReason> {
         loop {
-            self.keep_in_touch().await?;
+            self.flush_with_progress().await?;
             match self.next_step() {
                 Step::Gap(until) => self.skip_to(until),
-                Step::Disk(until) if self.seat.direct.get() => self.send_to_files(until).await?,
+                Step::Disk(until) if self.session.direct.get() => self.send_to_files(until).await?,
                 Step::Disk(until) => self.replay(until).await?,
                 Step::Ring(until) => self.send_from_ring(until).await?,
                 Step::CatchUp => {
-                    self.seat.source.set(Source::Live);
-                    self.tell(&Reply::CaughtUp(self.seat.cursor.get()));
+                    self.session.source.set(Source::Live);
+                    self.report(&Reply::CaughtUp(self.session.cursor.get()));
                 }
                 Step::Wait => self.wait().await?,
-                Step::Rest => return self.rest().await,
+                Step::Idle => return self.idle().await,
             }
         }
     }
 
     fn next_step(&mut self) -> Step {
         let stream = self.stream.borrow();
-        let landmarks = Landmarks {
+        let cursors = StreamCursors {
             oldest: stream.sequencer.oldest(),
             ring_start: stream.ring.start(),
             durable: stream.sequencer.durable().head,
             visible: *self.visible.borrow_and_update(),
         };
-        stream.roster.check_overtaken(self.seat, landmarks.ring_start);
-        if self.seat.overtaken.take() {
+        stream.connections.check_overtaken(self.session, cursors.ring_start);
+        if self.session.overtaken.take() {
             self.writer.queue(&Reply::Overtaken);
         }
-        step::next(self.seat.cursor.get(), self.seat.source.get(), landmarks)
+        step::next(self.session.cursor.get(), self.session.source.get(), cursors)
     }
 
-    /// Queues a reply that brings the subscriber up to the seat's cursor.
-    fn tell(&mut self, reply: &Reply) {
+    /// Queues a reply that brings the subscriber up to the session's cursor.
+    fn report(&mut self, reply: &Reply) {
         self.writer.queue(reply);
-        self.told = (self.seat.cursor.get(), Instant::now());
+        self.reported = (self.session.cursor.get(), Instant::now());
     }
 
     fn progress_due(&self) -> Instant {
-        self.told.1 + if self.told.0 < self.seat.cursor.get() { PROGRESS_TIME } else { HEARTBEAT }
+        self.reported.1
+            + if self.reported.0 < self.session.cursor.get() { PROGRESS_TIME } else { HEARTBEAT }
     }
 
     /// Sends progress if that is due, and waits until the subscriber has taken all that is queued.
-    async fn keep_in_touch(&mut self) -> Result<(), NetError> {
+    async fn flush_with_progress(&mut self) -> Result<(), NetError> {
         if Instant::now() >= self.progress_due() {
-            let cursor = self.seat.cursor.get();
-            self.tell(&Reply::Progress { cursor, logged: self.time_at(cursor).or(self.logged) });
+            let cursor = self.session.cursor.get();
+            self.report(&Reply::Progress { cursor, logged: self.time_at(cursor).or(self.logged) });
         }
         self.writer.flush().await
     }
@@ -134,8 +136,7 @@ impl<'a> Feed<'a> {
     /// The earliest time that anything after `cursor` can have, if there is nothing there yet.
     fn time_at(&self, cursor: Cursor) -> Option<Timestamp> {
         let mut stream = self.stream.borrow_mut();
-        let now = stream.now();
-        (cursor >= stream.sequencer.head()).then(|| stream.sequencer.logged(now))
+        (cursor >= stream.sequencer.head()).then(|| stream.sequencer.logged(tp_log::now()))
     }
 
     async fn wait(&mut self) -> Result<(), CloseReason> {
@@ -148,15 +149,15 @@ impl<'a> Feed<'a> {
         }
     }
 
-    /// A subscriber that wants records again asks on a new connection.
-    async fn rest(&mut self) -> Result<(), CloseReason> {
+    /// Sends only heartbeats, or the stream's end. To get records again, a subscriber reconnects.
+    async fn idle(&mut self) -> Result<(), CloseReason> {
         loop {
             let closing = self.phase.wait_for(|&phase| phase == Phase::Closing);
             if timeout(HEARTBEAT, closing).await.is_ok() {
                 return Err(stopping().into());
             }
             let cursor = *self.visible.borrow();
-            let reply = match self.seat.source.get() {
+            let reply = match self.session.source.get() {
                 Source::Bus => Reply::End { cursor, logged: self.time_at(cursor) },
                 _ => Reply::Heartbeat(None),
             };
@@ -167,9 +168,9 @@ impl<'a> Feed<'a> {
     /// Reports the messages before `until` as gone. A roll that follows them is still delivered,
     /// so that nobody takes a new day's messages for the old day's.
     fn skip_to(&mut self, until: Cursor) {
-        let from = self.seat.cursor.replace(until).next;
+        let from = self.session.cursor.replace(until).next;
         if from < until.next {
-            self.tell(&Reply::Gap { from, until: Cursor::at(until.next) });
+            self.report(&Reply::Gap { from, until: Cursor::at(until.next) });
         }
         let roll = self.stream.borrow().sequencer.removed_roll();
         if let Some(roll) = roll.filter(|roll| roll.envelope().end() == Some(until)) {
@@ -178,22 +179,22 @@ impl<'a> Feed<'a> {
     }
 
     async fn send_from_ring(&mut self, until: Cursor) -> Result<(), NetError> {
-        let is_live = self.seat.source.get() == Source::Live;
+        let is_live = self.session.source.get() == Source::Live;
         if !is_live {
-            self.seat.source.set(Source::Ring);
+            self.session.source.set(Source::Ring);
         }
-        let turn = if is_live { self.stream.borrow().shares.live_subscriber() } else { 0 };
-        let is_mapped = is_live && self.stream.borrow().shares.is_worth_mapping();
-        let reach = Reach {
+        let turn = if is_live { self.stream.borrow().quotas.live_subscriber() } else { 0 };
+        let is_mapped = is_live && self.stream.borrow().quotas.is_worth_mapping();
+        let limits = SelectLimits {
             frame_bytes: if is_live { LIVE_FRAME_BYTES } else { REPLAY_FRAME_BYTES },
             mapped_weight: is_mapped.then(|| turn.saturating_sub(self.spent)),
         };
-        let mut picked = self.pick_from_ring(until, reach);
-        self.spent += picked.weight;
-        if self.deliver(&mut picked, is_mapped).await? {
-            self.pass(&picked);
+        let mut selection = self.select_from_ring(until, limits);
+        self.spent += selection.weight;
+        if self.deliver(&mut selection, is_mapped).await? {
+            self.advance_past(&selection);
         }
-        if picked.cursor >= until {
+        if selection.cursor >= until {
             self.spent = 0;
         } else if self.spent >= turn {
             self.spent = 0;
@@ -202,42 +203,50 @@ impl<'a> Feed<'a> {
         Ok(())
     }
 
-    fn pick_from_ring(&self, until: Cursor, reach: Reach) -> Picked {
-        let (stream, from) = (&mut *self.stream.borrow_mut(), self.seat.cursor.get());
+    fn select_from_ring(&self, until: Cursor, limits: SelectLimits) -> Selection {
+        let (stream, from) = (&mut *self.stream.borrow_mut(), self.session.cursor.get());
         let records = stream.ring.between(from, until).map(|(_, record)| record);
-        stream.picker.pick(from, records, &self.filters, reach)
+        stream.selector.select(from, records, &self.filters, limits)
     }
 
-    /// Sends records from the ring, and gives false if the subscriber is overtaken first.
+    /// Sends records from the ring, and returns false if the subscriber is overtaken first.
     ///
-    /// A subscriber that takes its copy at once needs no claim. If it has to be waited for and there
-    /// is no room, or it stalls, the rest is let go and picked again. So slow ones hold up no other.
-    async fn deliver(&mut self, picked: &mut Picked, is_mapped: bool) -> Result<bool, NetError> {
-        if picked.records.is_empty() {
+    /// A subscriber that takes its copy at once needs no reservation. If it is slow and the budget
+    /// is full, or it stalls, the rest is dropped and selected again later. So it blocks no other.
+    async fn deliver(
+        &mut self,
+        selection: &mut Selection,
+        is_mapped: bool,
+    ) -> Result<bool, NetError> {
+        if selection.records.is_empty() {
             return Ok(true);
         }
-        let (bytes, stream) = (picked.bytes(), self.stream);
-        self.writer.queue_records(std::mem::take(&mut picked.records));
+        let (bytes, stream) = (selection.bytes(), self.stream);
+        self.writer.queue_records(std::mem::take(&mut selection.records));
         loop {
-            let mut claim = None;
+            let mut reservation = None;
             let may_wait = || {
-                claim =
-                    claim.take().or_else(|| stream.borrow().copies.try_claim(picked.copied_bytes));
-                claim.is_some()
+                reservation = reservation
+                    .take()
+                    .or_else(|| stream.borrow().copies.try_reserve(selection.copied_bytes));
+                reservation.is_some()
             };
-            if write_promptly(self.writer, self.seat, STALL_TIME, may_wait).await? {
+            if write_promptly(self.writer, self.session, STALL_TIME, may_wait).await? {
                 return Ok(true);
             }
             self.writer.recall_records();
-            drop(claim);
+            drop(reservation);
             self.writer.flush().await?;
             let owed = self.writer.records_owed();
             if owed == 0 {
                 return Ok(true);
             }
-            let reach = Reach { mapped_weight: is_mapped.then_some(usize::MAX), ..Reach::ALL };
-            let again =
-                (!self.seat.overtaken.get()).then(|| self.pick_from_ring(picked.cursor, reach));
+            let limits = SelectLimits {
+                mapped_weight: is_mapped.then_some(usize::MAX),
+                ..SelectLimits::ALL
+            };
+            let again = (!self.session.overtaken.get())
+                .then(|| self.select_from_ring(selection.cursor, limits));
             match again.filter(|again| again.bytes() == bytes) {
                 Some(again) => self.writer.continue_records(again.records_from(bytes - owed)),
                 None => return Ok(!self.writer.abandon_records()),
@@ -246,29 +255,29 @@ impl<'a> Feed<'a> {
     }
 
     /// Moves the cursor over what has been sent.
-    fn pass(&mut self, picked: &Picked) {
-        if picked.evident > self.seat.cursor.replace(picked.cursor) {
-            self.told = (picked.evident, Instant::now());
-            self.seat.records_end.set(picked.evident.next);
+    fn advance_past(&mut self, selection: &Selection) {
+        if selection.implied_cursor > self.session.cursor.replace(selection.cursor) {
+            self.reported = (selection.implied_cursor, Instant::now());
+            self.session.records_end.set(selection.implied_cursor.next);
         }
-        self.logged = picked.logged.or(self.logged);
+        self.logged = selection.logged.or(self.logged);
     }
 
     async fn send_to_files(&mut self, until: Cursor) -> Result<(), NetError> {
-        let from = self.seat.cursor.get();
+        let from = self.session.cursor.get();
         let anchor = self.stream.borrow().sequencer.durable().anchor;
-        self.tell(&Reply::ReadFiles { from, until, anchor });
+        self.report(&Reply::ReadFiles { from, until, anchor });
         self.writer.flush().await?;
         let reached = with_heartbeats(self.writer, self.reached.recv()).await?;
         let (cursor, obstacle) = reached.ok_or(NetError::Closed)?;
         let cursor = cursor.clamp(from, until);
-        self.seat.cursor.set(cursor);
-        self.seat.records_end.set(cursor.next);
-        self.told = (cursor, Instant::now());
+        self.session.cursor.set(cursor);
+        self.session.records_end.set(cursor.next);
+        self.reported = (cursor, Instant::now());
         // Losing a race with retention says nothing about whether it can read the files.
         if cursor < until && cursor >= self.stream.borrow().sequencer.oldest() {
-            self.seat.direct.set(false);
-            let subscriber = self.seat.name();
+            self.session.direct.set(false);
+            let subscriber = self.session.name();
             tracing::debug!(subscriber, obstacle, "serving a replay that could not be direct");
         }
         Ok(())
@@ -276,15 +285,15 @@ impl<'a> Feed<'a> {
 
     async fn replay(&mut self, until: Cursor) -> Result<(), CloseReason> {
         let mut served =
-            Served::new(self.stream.borrow().replays.begin(self.filters.clone()), until);
-        while self.seat.cursor.get() < until {
+            ServedReplay::new(self.stream.borrow().replays.begin(self.filters.clone()), until);
+        while self.session.cursor.get() < until {
             if !served.has_read_ahead() {
-                self.keep_in_touch().await?;
+                self.flush_with_progress().await?;
             }
-            match with_heartbeats(self.writer, served.read(self.seat.cursor.get())).await? {
+            match with_heartbeats(self.writer, served.read(self.session.cursor.get())).await? {
                 Ok(read) => {
-                    if let Some(picked) = served.send(read, self.writer, self.seat).await? {
-                        self.pass(&picked);
+                    if let Some(selection) = served.send(read, self.writer, self.session).await? {
+                        self.advance_past(&selection);
                     }
                 }
                 Err(LogError::Removed { oldest }) => {
@@ -294,7 +303,7 @@ impl<'a> Feed<'a> {
                 Err(error) => {
                     if let LogError::Io { .. } = error {
                         tracing::warn!(
-                            subscriber = self.seat.name(),
+                            subscriber = self.session.name(),
                             "a replay must wait: {error}"
                         );
                         with_heartbeats(self.writer, sleep(HEARTBEAT)).await?;

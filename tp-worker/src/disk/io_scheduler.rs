@@ -1,8 +1,8 @@
-//! Which job a disk thread takes next.
+//! Decides whether a disk thread writes or fsyncs next, which is the policy for group commit.
 //!
-//! A thread that has written goes on to sync, so a lone message waits for no hand-over. One that
-//! has synced writes all that arrived meanwhile, so one sync covers it. The other thread is woken
-//! only when enough is waiting that writing it during the sync pays for the wake-up.
+//! A thread that has written goes on to fsync, so a lone message waits for no hand-off. One that
+//! has fsynced writes all that arrived meanwhile, so one fsync covers it. The other thread is woken
+//! only when enough is waiting that writing it during the fsync pays for the wake-up.
 
 /// Less than this is written in a few microseconds.
 pub(super) const SMALL_BYTES: usize = 64 << 10;
@@ -14,7 +14,7 @@ pub(super) enum Job {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Turns {
+pub(super) struct IoScheduler {
     /// The size of what waits to be written, if anything does.
     pub waiting_bytes: Option<usize>,
     pub has_unsynced: bool,
@@ -24,7 +24,7 @@ pub(super) struct Turns {
     pub is_eager: bool,
 }
 
-impl Turns {
+impl IoScheduler {
     /// The job for a thread that has just done `last`.
     pub fn next(self, last: Option<Job>) -> Option<Job> {
         let is_worth_it = |bytes| !self.is_syncing || self.is_eager || bytes >= SMALL_BYTES;
@@ -52,9 +52,10 @@ mod tests {
             for waiting_bytes in [None, Some(0), Some(SMALL_BYTES)] {
                 let [has_unsynced, is_writing, is_syncing, is_eager] =
                     [1, 2, 4, 8].map(|bit| bits & bit != 0);
-                let turns = Turns { waiting_bytes, has_unsynced, is_writing, is_syncing, is_eager };
+                let scheduler =
+                    IoScheduler { waiting_bytes, has_unsynced, is_writing, is_syncing, is_eager };
                 for last in [None, Some(Job::Write), Some(Job::Sync)] {
-                    match turns.next(last) {
+                    match scheduler.next(last) {
                         Some(Job::Write) => assert!(waiting_bytes.is_some() && !is_writing),
                         Some(Job::Sync) => assert!(has_unsynced && !is_syncing),
                         None => assert!(
@@ -68,18 +69,20 @@ mod tests {
 
     #[test]
     fn a_steady_stream_of_writes_does_not_put_the_sync_off() {
-        let both = Turns { waiting_bytes: Some(1), has_unsynced: true, ..Turns::default() };
+        let both =
+            IoScheduler { waiting_bytes: Some(1), has_unsynced: true, ..IoScheduler::default() };
         assert_eq!(both.next(Some(Job::Write)), Some(Job::Sync));
         assert_eq!(both.next(Some(Job::Sync)), Some(Job::Write));
     }
 
     #[test]
     fn during_a_sync_only_large_or_awaited_writes_are_made() {
-        let small = Turns { waiting_bytes: Some(1), is_syncing: true, ..Turns::default() };
+        let small =
+            IoScheduler { waiting_bytes: Some(1), is_syncing: true, ..IoScheduler::default() };
         assert_eq!(small.next(None), None);
-        assert_eq!(Turns { is_eager: true, ..small }.next(None), Some(Job::Write));
-        assert!(!Turns { is_eager: true, ..small }.is_for_network_thread());
-        let large = Turns { waiting_bytes: Some(SMALL_BYTES), ..small };
+        assert_eq!(IoScheduler { is_eager: true, ..small }.next(None), Some(Job::Write));
+        assert!(!IoScheduler { is_eager: true, ..small }.is_for_network_thread());
+        let large = IoScheduler { waiting_bytes: Some(SMALL_BYTES), ..small };
         assert_eq!(large.next(None), Some(Job::Write));
     }
 }

@@ -1,4 +1,6 @@
-//! Sending a replay that the worker reads from the files, at whatever pace its subscriber takes it.
+//! Sends a subscriber the records that the worker reads from disk for it. It reads ahead for a fast
+//! subscriber. For a slow one it drops the unsent records, and reads them again when the socket has
+//! room.
 
 use std::time::Duration;
 
@@ -7,29 +9,29 @@ use tp_log::LogError;
 use tp_net::{FrameWriter, NetError};
 use tp_proto::position::Cursor;
 
-use super::send::write_promptly;
-use crate::pick::Picked;
-use crate::replay::{CHUNK_BYTES, Memory, Read, Replay};
-use crate::roster::Seat;
+use super::backpressure::write_promptly;
+use crate::connections::SubscriberSession;
+use crate::replay::{CHUNK_BYTES, Replay, ReplayFrame, ReplayMemory};
+use crate::selection::Selection;
 
 /// How long records are kept for a subscriber that takes none. Reading them again costs far less.
 const HOLD_TIME: Duration = Duration::from_millis(50);
 
-/// How long its segment is kept open. Finding its place there again takes a search.
+/// How long a stalled replay keeps its segment open. Finding its offset again takes a search.
 const OPEN_TIME: Duration = Duration::from_secs(5);
 
 /// How much is read at a time for a subscriber that was slow, so that little is read in vain.
 const SLOW_CHUNK_BYTES: usize = CHUNK_BYTES / 8;
 
-pub(super) struct Served {
+pub(super) struct ServedReplay {
     replay: Replay,
     until: Cursor,
-    ahead: Option<Read>,
+    ahead: Option<ReplayFrame>,
     /// It doubles with each chunk that the subscriber takes promptly.
     chunk_bytes: usize,
 }
 
-impl Served {
+impl ServedReplay {
     pub fn new(replay: Replay, until: Cursor) -> Self {
         Self { replay, until, ahead: None, chunk_bytes: CHUNK_BYTES }
     }
@@ -38,48 +40,48 @@ impl Served {
         self.ahead.is_some()
     }
 
-    pub async fn read(&mut self, from: Cursor) -> Result<Read, LogError> {
+    pub async fn read(&mut self, from: Cursor) -> Result<ReplayFrame, LogError> {
         match self.ahead.take() {
             Some(read) => Ok(read),
             None => self.replay.read(from, self.until, self.chunk_bytes).await,
         }
     }
 
-    /// Sends one frame, and gives how far it reaches. It gives `None` if the frame had to be
+    /// Sends one frame, and gives how far it reaches. It returns `None` if the frame had to be
     /// abandoned, as when retention has removed its segment. The next read then says why.
     pub async fn send(
         &mut self,
-        Read { mut picked, chunk, memory }: Read,
+        ReplayFrame { mut selection, chunk, memory }: ReplayFrame,
         writer: &mut FrameWriter,
-        seat: &Seat,
-    ) -> Result<Option<Picked>, NetError> {
+        session: &SubscriberSession,
+    ) -> Result<Option<Selection>, NetError> {
         if chunk.bytes == 0 {
-            return Ok(Some(picked));
+            return Ok(Some(selection));
         }
         writer.begin_records(chunk.bytes);
-        writer.continue_records(std::mem::take(&mut picked.records));
-        let is_brisk = self.chunk_bytes == CHUNK_BYTES && writer.records_owed() == 0;
+        writer.continue_records(std::mem::take(&mut selection.records));
+        let is_keeping_up = self.chunk_bytes == CHUNK_BYTES && writer.records_owed() == 0;
         let reading = async {
-            match is_brisk && picked.cursor < self.until {
-                true => self.replay.read_ahead(picked.cursor, self.until).await,
+            match is_keeping_up && selection.cursor < self.until {
+                true => self.replay.read_ahead(selection.cursor, self.until).await,
                 false => None,
             }
         };
-        let (ahead, was_prompt) = tokio::join!(reading, write(writer, seat, memory));
+        let (ahead, was_prompt) = tokio::join!(reading, write(writer, session, memory));
         let mut was_prompt = was_prompt?;
         (self.ahead, self.chunk_bytes) = (ahead, CHUNK_BYTES.min(2 * self.chunk_bytes));
         loop {
             if !was_prompt {
                 self.wait_for_room(writer).await?;
             }
-            let owed @ 1.. = writer.records_owed() else { return Ok(Some(picked)) };
+            let owed @ 1.. = writer.records_owed() else { return Ok(Some(selection)) };
             match self.replay.read_again(&chunk, chunk.bytes - owed).await {
                 Ok((slice, memory)) => {
                     writer.continue_records([slice]);
-                    was_prompt = write(writer, seat, memory).await?;
+                    was_prompt = write(writer, session, memory).await?;
                 }
                 Err(error) => {
-                    tracing::debug!(subscriber = seat.name(), "cannot finish a frame: {error}");
+                    tracing::debug!(subscriber = session.name(), "cannot finish a frame: {error}");
                     writer.abandon_records();
                     self.replay.close_file();
                     return Ok(None);
@@ -99,13 +101,13 @@ impl Served {
     }
 }
 
-/// Gives whether the subscriber took all that was queued. If not, the rest has been recalled.
+/// Returns whether the subscriber took all that was queued. If not, the rest has been recalled.
 async fn write(
     writer: &mut FrameWriter,
-    seat: &Seat,
-    mut memory: Memory,
+    session: &SubscriberSession,
+    mut memory: ReplayMemory,
 ) -> Result<bool, NetError> {
-    let was_prompt = write_promptly(writer, seat, HOLD_TIME, || memory.hold()).await?;
+    let was_prompt = write_promptly(writer, session, HOLD_TIME, || memory.hold()).await?;
     if !was_prompt {
         writer.recall_records();
     }
