@@ -1,5 +1,5 @@
-//! Validating, decoding, selecting and repacking must agree about any batch, and the log must
-//! either refuse a publisher's record or recover what it accepted.
+//! Fuzzes the batch format. Validating, decoding, selecting and repacking must agree about any
+//! batch, and the log must either refuse a publisher's record or recover what it accepted.
 
 #![no_main]
 

@@ -1,5 +1,5 @@
-//! Recovery from a checkpoint that has been changed. One that fails its checksum must make no
-//! difference, and one that is sealed again reaches the decoding of the state.
+//! Fuzzes recovery with a mutated checkpoint. One that fails its checksum must make no difference,
+//! and one with a repaired checksum reaches the decoder of the state.
 
 #![no_main]
 

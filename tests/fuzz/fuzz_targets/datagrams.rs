@@ -1,6 +1,6 @@
-//! Any datagram that can be decoded must survive being encoded again. Behind the parser, two real
-//! daemons talk while their datagrams are changed, sealed again, dropped and repeated. Neither may
-//! panic, spin, pass its bounds on memory, or deliver a parcel that is not valid.
+//! Fuzzes the bus's datagrams. Any that can be decoded must survive being encoded again. Two real
+//! daemons also talk while their datagrams are mutated, sealed again, dropped and repeated. Neither
+//! may panic, spin, pass its bounds on memory, or deliver an invalid bus batch.
 
 #![no_main]
 

@@ -1,4 +1,4 @@
-//! Any payload that decodes as fields must encode, and come back the same.
+//! Fuzzes typed fields. Any payload that decodes must encode, and decode to the same again.
 
 #![no_main]
 

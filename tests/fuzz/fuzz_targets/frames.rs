@@ -1,5 +1,5 @@
-//! The frame reader must cut bytes as a plain loop does, however they arrive. Any request or reply
-//! that can be decoded must survive being encoded again.
+//! Fuzzes the frame reader, which must split bytes as a plain loop does, however they arrive. Any
+//! request or reply that can be decoded must survive being encoded again.
 
 #![no_main]
 

@@ -1,4 +1,4 @@
-//! Any `bus.network` that is accepted must read back the same from how it is shown.
+//! Fuzzes the parser of `bus.network`. An accepted value must parse the same once displayed.
 
 #![no_main]
 

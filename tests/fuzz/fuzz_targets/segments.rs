@@ -1,4 +1,4 @@
-//! Recovery and replay of segments whose records have been changed, and mostly sealed again.
+//! Fuzzes recovery and replay with segments of mutated records, mostly with repaired checksums.
 
 #![no_main]
 

@@ -1,5 +1,5 @@
-//! Subjects and filters, against a plain statement of their rules. The input is a subject and then
-//! filters, with commas between.
+//! Fuzzes subjects and filters against a simple model of their rules. The input is a subject and
+//! then filters, with commas between.
 
 #![no_main]
 

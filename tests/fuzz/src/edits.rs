@@ -1,4 +1,4 @@
-//! Reading the fuzzer's bytes as changes to valid ones.
+//! Turns the fuzzer's input into mutations of valid bytes.
 
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 

@@ -1,4 +1,4 @@
-//! Using a log that may hold anything. Each step may be refused, but none may panic or hang.
+//! Replays, recovers, repairs and extends a mutated log. A step may fail, but not panic or hang.
 
 use std::ops::ControlFlow;
 
@@ -9,7 +9,7 @@ use tp_proto::time::Timestamp;
 use crate::history::{self, PUBLISHERS, STREAM, at};
 use crate::{Files, Memory};
 
-/// Replays the files, recovers them, and writes on. Gives the end of the log as recovered.
+/// Replays the files, recovers them, and writes on. Returns the end of the log as recovered.
 pub fn exercise(files: &Files) -> Result<Cursor, LogError> {
     mend(&Memory::holding(files));
     let memory = Memory::holding(files);

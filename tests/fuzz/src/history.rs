@@ -1,4 +1,4 @@
-//! A small valid log: two segments, with something in each part of the state.
+//! Builds the small valid log that the fuzz targets mutate: two segments, with each kind of state.
 
 use std::sync::LazyLock;
 use std::time::Duration;

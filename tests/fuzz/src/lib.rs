@@ -1,5 +1,5 @@
-//! What the fuzz targets share. A checksum would stop nearly every random input at the door, so
-//! they make [`edits`] to the files of a valid [`history`], and then [`seal`] those again.
+//! These helpers are shared by the fuzz targets. A checksum would reject nearly every random input,
+//! so the targets make [`edits`] to the files of a valid [`history`], and then [`seal`] them again.
 
 pub mod edits;
 pub mod exercise;

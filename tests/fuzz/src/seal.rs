@@ -1,4 +1,4 @@
-//! Making changed files pass their checksums again.
+//! Recomputes the checksums of mutated log files, so that the mutations reach the parsers.
 
 use tp_proto::record::{ENVELOPE_BYTES, Envelope, checksum, envelope_checksum};
 
