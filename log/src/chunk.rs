@@ -56,7 +56,7 @@ impl LogChunk {
 
 impl Commit {
     /// Splits the commit into chunks. `before` is the previous commit's point.
-    pub fn pieces(&self, before: CommitPoint) -> impl Iterator<Item = LogChunk> {
+    pub fn chunks(&self, before: CommitPoint) -> impl Iterator<Item = LogChunk> {
         self.steps.iter().scan((before.anchor.segment, before.offset), |(segment, offset), step| {
             let chunk = match step {
                 Step::Append(record) => LogChunk::new(record, *segment, *offset),

@@ -26,7 +26,7 @@ impl Maintenance {
     }
 
     /// Merges in newer tasks, each of which replaces an older one of its kind.
-    pub fn absorb(&mut self, newer: Self) {
+    pub fn merge(&mut self, newer: Self) {
         self.checkpoint = newer.checkpoint.or(self.checkpoint.take());
         self.keep_from = newer.keep_from.or(self.keep_from);
     }

@@ -171,7 +171,7 @@ impl<S: Storage + Clone> Mirror<S> {
         let ids = (log.segments.tail.header.stream, self.epoch);
         (self.log, self.is_poisoned) = (None, true);
         let mut sequencer =
-            recovery::open_held(self.storage.clone(), settings, ids, now, &mut |_, _| ())?
+            recovery::open_uncommitted(self.storage.clone(), settings, ids, now, &mut |_, _| ())?
                 .sequencer;
         self.recover(&mut |_, _| ())?;
         if let Some(start) = sequencer.poll_commit() {

@@ -78,7 +78,7 @@ pub fn find_missing_segment(storage: &impl Storage) -> Option<Damage> {
 }
 
 /// Renames a checkpoint that has outlived all its segments, since recovery would refuse it.
-pub fn make_way_for_new_log(storage: &impl Storage) -> Result<()> {
+pub fn set_aside_orphan_checkpoint(storage: &impl Storage) -> Result<()> {
     match checkpoint::read(storage) {
         Some(old) if !has_log(storage)? => {
             let aside = format!("{}-{}", checkpoint::FILE, old.stream);

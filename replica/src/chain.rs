@@ -16,7 +16,7 @@ const MAX_UNIT_BYTES: usize = (1 << 30) + (257 << 20);
 
 pub struct Unit {
     /// The header of its last entry.
-    pub heading: EntryHeader,
+    pub header: EntryHeader,
     pub first_sequence: u64,
     pub bytes: Bytes,
 }
@@ -45,14 +45,14 @@ impl Chain {
     /// Starts after an entry that is known to be committed.
     pub fn after(entry: &Entry) -> Self {
         let mut chain = Self::default();
-        chain.accept(&entry.heading, entry.link());
+        chain.accept(&entry.header, entry.link());
         chain
     }
 
     /// Starts before the stream's oldest entry. Trimming always leaves one that is on the chain.
     pub fn before(entry: &Entry) -> Option<Self> {
-        let EntryHeader { sequence, previous: tip, term, committed, .. } = entry.heading;
-        let EntryHeader { is_first, starts_segment, is_claim, .. } = entry.heading;
+        let EntryHeader { sequence, previous: tip, term, committed, .. } = entry.header;
+        let EntryHeader { is_first, starts_segment, is_claim, .. } = entry.header;
         let can_begin = (is_first && starts_segment) || (is_claim && tip == Link::default());
         can_begin.then(|| Self { tip, term: Some(term), committed, ..Self::empty(sequence - 1) })
     }
@@ -65,36 +65,36 @@ impl Chain {
     /// Handles the message at the next sequence, and returns any unit that it completes.
     pub fn handle(&mut self, entry: Option<Entry>) -> Result<Option<Unit>> {
         self.seen += 1;
-        let Some(entry @ Entry { heading, .. }) = entry else { return Ok(None) };
-        if heading.committed.sequence > self.tip.sequence {
+        let Some(entry @ Entry { header, .. }) = entry else { return Ok(None) };
+        if header.committed.sequence > self.tip.sequence {
             return Err(Lost("JetStream's entries are not those that were read before".into()));
         }
-        let is_same_term = self.term.is_some_and(|it| it.epoch == heading.term.epoch);
-        if heading.previous != self.tip || !(heading.is_claim || is_same_term) {
+        let is_same_term = self.term.is_some_and(|it| it.epoch == header.term.epoch);
+        if header.previous != self.tip || !(header.is_claim || is_same_term) {
             return Ok(None);
         }
-        self.accept(&heading, entry.link());
-        if heading.is_first {
-            (self.parts, self.first_sequence) = (Vec::new(), heading.sequence);
+        self.accept(&header, entry.link());
+        if header.is_first {
+            (self.parts, self.first_sequence) = (Vec::new(), header.sequence);
         }
         let mut bytes = entry.body();
-        if !(heading.is_first && heading.is_last) {
+        if !(header.is_first && header.is_last) {
             if self.parts.len() + bytes.len() > MAX_UNIT_BYTES {
                 return Err(Fatal("JetStream holds a record that is too large".into()));
             }
             self.parts.extend_from_slice(&bytes);
             bytes =
-                if heading.is_last { std::mem::take(&mut self.parts).into() } else { Bytes::new() };
+                if header.is_last { std::mem::take(&mut self.parts).into() } else { Bytes::new() };
         }
-        Ok(heading.is_last.then_some(Unit { heading, first_sequence: self.first_sequence, bytes }))
+        Ok(header.is_last.then_some(Unit { header, first_sequence: self.first_sequence, bytes }))
     }
 
     /// Advances to an entry that follows the tip. Its writer knows that from JetStream's ack.
-    pub fn accept(&mut self, heading: &EntryHeader, link: Link) {
-        (self.seen, self.tip, self.term) = (link.sequence, link, Some(heading.term));
-        self.keep_from = heading.keep_from;
-        if heading.is_last {
-            self.committed = Committed { sequence: link.sequence, log_end: heading.log_end };
+    pub fn accept(&mut self, header: &EntryHeader, link: Link) {
+        (self.seen, self.tip, self.term) = (link.sequence, link, Some(header.term));
+        self.keep_from = header.keep_from;
+        if header.is_last {
+            self.committed = Committed { sequence: link.sequence, log_end: header.log_end };
         }
     }
 }

@@ -27,7 +27,7 @@ pub async fn locate_last<F: Future<Output = Result<bool>>>(
     // The entries' `committed` points nearly always rise. An exception only costs extra reading.
     let (mut low, mut high, mut probe, mut best) = (span.first, span.last, span.last, 0);
     while low <= high {
-        let committed = jetstream.read(probe).await?.map(|it| it.heading.committed);
+        let committed = jetstream.read(probe).await?.map(|it| it.header.committed);
         match committed {
             Some(it) if holds(it.log_end.last).await? => {
                 (low, best) = (probe + 1, best.max(it.sequence));
@@ -62,8 +62,8 @@ pub async fn trim(jetstream: &JetStream, segment: u64) -> Result<()> {
 /// past `last`, where this node's log ends.
 pub async fn trim_to_end(jetstream: &JetStream, last: Anchor) -> Result<()> {
     let span = jetstream.span().await?;
-    let newest = jetstream.read(span.last).await?.filter(|it| it.heading.log_end.last <= last);
-    let first = newest.map_or(0, |it| it.heading.committed.sequence.saturating_sub(1));
+    let newest = jetstream.read(span.last).await?.filter(|it| it.header.log_end.last <= last);
+    let first = newest.map_or(0, |it| it.header.committed.sequence.saturating_sub(1));
     if first > span.first { jetstream.trim(first).await } else { Ok(()) }
 }
 
@@ -73,8 +73,8 @@ pub async fn segment_start(jetstream: &JetStream, span: Span, segment: u64) -> R
     let mut entries = jetstream.read_all(chain.seen + 1..=span.last);
     while let Some(entry) = entries.next().await {
         if let Some(unit) = chain.handle(entry?)?
-            && unit.heading.starts_segment
-            && unit.heading.log_end.last.segment >= segment
+            && unit.header.starts_segment
+            && unit.header.log_end.last.segment >= segment
         {
             return Ok(unit.first_sequence);
         }

@@ -25,10 +25,10 @@ pub async fn shared_positions<F: Future<Output = Result<bool>>>(
     let mut entries = jetstream.read_all(chain.seen + 1..=span.last);
     while let Some(entry) = entries.next().await {
         if let Some(unit) = chain.handle(entry?)? {
-            if !holds(unit.heading.log_end.last).await? {
+            if !holds(unit.header.log_end.last).await? {
                 break;
             }
-            shared = unit.heading.log_end.positions;
+            shared = unit.header.log_end.positions;
         }
     }
     Ok(Some(shared))

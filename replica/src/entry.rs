@@ -99,7 +99,7 @@ pub struct EntryHeader {
 
 #[derive(Clone, Debug)]
 pub struct Entry {
-    pub heading: EntryHeader,
+    pub header: EntryHeader,
     pub checksum: u32,
     /// All of it, as it is stored.
     pub bytes: Bytes,
@@ -107,16 +107,16 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn new(heading: EntryHeader, body: &[&[u8]]) -> Self {
+    pub fn new(header: EntryHeader, body: &[&[u8]]) -> Self {
         let mut bytes = Vec::with_capacity(262 + body.iter().map(|it| it.len()).sum::<usize>());
         bytes.extend([0, 0, 0, 0, VERSION, 0]);
-        wire::encode_into(&heading, &mut bytes);
+        wire::encode_into(&header, &mut bytes);
         let body_start = bytes.len();
         bytes[5] = (body_start - 6) as u8;
         body.iter().for_each(|part| bytes.extend_from_slice(part));
         let checksum = checksum(&bytes[4..]);
         bytes[..4].copy_from_slice(&checksum.to_le_bytes());
-        Self { heading, checksum, bytes: bytes.into(), body_start }
+        Self { header, checksum, bytes: bytes.into(), body_start }
     }
 
     /// Returns `None` for anything but an entry that was written for `sequence`.
@@ -134,13 +134,13 @@ impl Entry {
                  {VERSION}; upgrade this node"
             )));
         }
-        let heading = bytes.get(6..body_start).and_then(|it| wire::decode::<EntryHeader>(it).ok());
-        let heading = heading.filter(|it| it.sequence == sequence);
-        Ok(heading.map(|heading| Self { heading, checksum: sum, bytes, body_start }))
+        let header = bytes.get(6..body_start).and_then(|it| wire::decode::<EntryHeader>(it).ok());
+        let header = header.filter(|it| it.sequence == sequence);
+        Ok(header.map(|header| Self { header, checksum: sum, bytes, body_start }))
     }
 
     pub fn link(&self) -> Link {
-        Link { sequence: self.heading.sequence, checksum: self.checksum }
+        Link { sequence: self.header.sequence, checksum: self.checksum }
     }
 
     pub fn body(&self) -> Bytes {

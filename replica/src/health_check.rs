@@ -59,13 +59,13 @@ impl Counters {
 
 /// A handle on the health check task, which ends when the last handle is dropped.
 #[derive(Clone)]
-pub struct Inspector {
+pub struct HealthChecker {
     client: Client,
     latest: watch::Receiver<CheckResult>,
     counters: Arc<Counters>,
 }
 
-impl Inspector {
+impl HealthChecker {
     pub(crate) fn spawn(
         client: Client,
         layout: Layout,

@@ -161,7 +161,7 @@ impl JetStream {
 
     /// Sends an entry. The returned future succeeds only if it is committed at its own sequence.
     pub async fn append(&self, entry: &Entry) -> Result<impl Future<Output = Result<()>> + use<>> {
-        let sequence = entry.heading.sequence;
+        let sequence = entry.header.sequence;
         let message = PublishMessage::build()
             .payload(entry.bytes.clone())
             .expected_last_sequence(sequence - 1);

@@ -20,7 +20,7 @@ use crate::error::Result;
 use crate::jetstream::JetStream;
 use crate::lease::Lease;
 use crate::outbox::Outbox;
-use crate::{Inspector, chain_search};
+use crate::{HealthChecker, chain_search};
 
 /// The most unacknowledged entries. At this limit, records are batched into larger entries.
 const WINDOW_ENTRIES: usize = 16;
@@ -49,7 +49,7 @@ pub struct Leader {
 
 pub(crate) struct Sender {
     pub(crate) jetstream: JetStream,
-    pub(crate) inspector: Inspector,
+    pub(crate) health_checker: HealthChecker,
     pub(crate) term: Term,
     pub(crate) chain: Chain,
     pub(crate) outbox: Outbox,
@@ -57,8 +57,8 @@ pub(crate) struct Sender {
 
 impl Leader {
     /// Says whether JetStream has room for a publisher's batch.
-    pub fn inspector(&self) -> Inspector {
-        self.sender.inspector.clone()
+    pub fn health_checker(&self) -> HealthChecker {
+        self.sender.health_checker.clone()
     }
 
     /// Commits whatever the local log, which ends at `last`, has beyond JetStream.
@@ -88,11 +88,11 @@ impl Leader {
         });
         let reading =
             reading.map_err(|error| Transient(format!("cannot start a thread: {error}")))?;
-        let (inspector, uncommitted) = (self.inspector(), Cell::new(0u64));
+        let (health_checker, uncommitted) = (self.health_checker(), Cell::new(0u64));
         let admitted = stream::poll_fn(|it| chunks.poll_recv(it)).then(|chunk: LogChunk| {
-            let (inspector, uncommitted) = (&inspector, &uncommitted);
+            let (health_checker, uncommitted) = (&health_checker, &uncommitted);
             async move {
-                while !inspector.has_room(chunk.len() as u64, uncommitted.get()) {
+                while !health_checker.has_room(chunk.len() as u64, uncommitted.get()) {
                     sleep(RETRY_DELAY).await;
                 }
                 uncommitted.update(|it| it + chunk.len() as u64);
@@ -128,7 +128,7 @@ impl Leader {
         mut on_doubt: impl FnMut(),
     ) -> Result<()> {
         let (jetstream, health) = (self.sender.jetstream.clone(), RefCell::new(Health::default()));
-        let (standby_status, inspector) = (&self.standby_status, self.inspector());
+        let (standby_status, health_checker) = (&self.standby_status, self.health_checker());
         let on_renewal = |error, is_in_doubt| {
             health.borrow_mut().update(Health::LEASE, error, standby_status);
             if is_in_doubt {
@@ -139,7 +139,7 @@ impl Leader {
         let on_health_check =
             |error| health.borrow_mut().update(Health::HEALTH_CHECK, error, standby_status);
         tokio::select! {
-            failed = inspector.watch(on_health_check) => Err(failed),
+            failed = health_checker.watch(on_health_check) => Err(failed),
             sent = self.sender.send(chunks, keep_from.clone(), on_commit, on_write) => sent,
             lost = self.lease.keep(on_renewal) => Err(lost),
             never = keep_trimming(&jetstream, keep_from) => match never {},
@@ -207,10 +207,10 @@ impl Sender {
             while acks.len() < WINDOW_ENTRIES
                 && let Some(entry) = self.outbox.poll_entry(&self.chain)
             {
-                self.inspector.check().await?;
-                let (heading, link, bytes) = (entry.heading, entry.link(), entry.bytes.len());
+                self.health_checker.check().await?;
+                let (header, link, bytes) = (entry.header, entry.link(), entry.bytes.len());
                 let ack = self.jetstream.append(&entry).await?;
-                acks.push_back(ack.map(move |it| it.map(|()| (heading, link, bytes))));
+                acks.push_back(ack.map(move |it| it.map(|()| (header, link, bytes))));
             }
             if acks.is_empty() {
                 report(None);
@@ -221,11 +221,11 @@ impl Sender {
             tokio::select! {
                 biased;
                 Some(ack) = acks.next() => {
-                    let (heading, link, bytes) = ack?;
-                    self.inspector.count_stored(bytes + STORED_OVERHEAD_BYTES);
+                    let (header, link, bytes) = ack?;
+                    self.health_checker.count_stored(bytes + STORED_OVERHEAD_BYTES);
                     // The ack may be from a server that has restarted since the entry was sent.
-                    self.inspector.check().await?;
-                    self.chain.accept(&heading, link);
+                    self.health_checker.check().await?;
+                    self.chain.accept(&header, link);
                     on_commit(self.chain.last_record(), self.outbox.release_committed(&self.chain));
                     report(None);
                 }
@@ -261,7 +261,7 @@ impl Sender {
                 return Err(Lost("another node has taken over".into()));
             }
         }
-        self.inspector.check().await
+        self.health_checker.check().await
     }
 }
 

@@ -8,7 +8,7 @@
 //! by appending a claim to the chain, after which the old leader's entries no longer link. Safety
 //! depends only on that. The [lease] just says when to try.
 //!
-//! A commit is only as safe as JetStream's settings, so an [`Inspector`] keeps checking those.
+//! A commit is only as safe as JetStream's settings, so an [`HealthChecker`] keeps checking those.
 
 mod capacity;
 pub mod chain;
@@ -27,6 +27,6 @@ mod stream_config;
 mod varz;
 
 pub use error::ReplicationError;
-pub use health_check::Inspector;
+pub use health_check::HealthChecker;
 pub use leader::Leader;
 pub use standby::{Candidate, stand_by};

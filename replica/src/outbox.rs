@@ -68,16 +68,16 @@ impl Outbox {
     }
 
     pub fn claim(&mut self, chain: &Chain) -> Entry {
-        let heading = EntryHeader { is_claim: true, ..self.heading(chain) };
-        self.record_sent(Entry::new(heading, &[]))
+        let header = EntryHeader { is_claim: true, ..self.header(chain) };
+        self.record_sent(Entry::new(header, &[]))
     }
 
     /// The next entry to send. It links to the last one sent, whether or not that is acknowledged.
     pub fn poll_entry(&mut self, chain: &Chain) -> Option<Entry> {
-        let mut heading = self.heading(chain);
+        let mut header = self.header(chain);
         let Some(first) = self.chunks.get(self.sent) else {
             return (self.sent_keep_from < self.keep_from)
-                .then(|| self.record_sent(Entry::new(heading, &[])));
+                .then(|| self.record_sent(Entry::new(header, &[])));
         };
         let (mut count, mut size) = (1, first.len());
         // A segment begins a unit, so that JetStream can be trimmed to there.
@@ -91,8 +91,8 @@ impl Outbox {
             &self.chunks[self.sent + count - 1],
             self.sent_bytes..size.min(self.sent_bytes + self.limit_bytes),
         );
-        heading.log_end = LogEnd { last: last.last, positions: last.next.before() };
-        (heading.starts_segment, heading.is_first, heading.is_last) =
+        header.log_end = LogEnd { last: last.last, positions: last.next.before() };
+        (header.starts_segment, header.is_first, header.is_last) =
             (first.starts_segment, range.start == 0, range.end == size);
         let (mut body, mut at) = (Vec::new(), 0);
         for part in self.chunks.range(self.sent..self.sent + count).flat_map(|it| it.parts()) {
@@ -100,14 +100,14 @@ impl Outbox {
             body.push(&part[within(range.start)..within(range.end)]);
             at += part.len();
         }
-        let entry = Entry::new(heading, &body);
+        let entry = Entry::new(header, &body);
         (self.sent, self.sent_bytes) =
-            if heading.is_last { (self.sent + count, 0) } else { (self.sent, range.end) };
+            if header.is_last { (self.sent + count, 0) } else { (self.sent, range.end) };
         Some(self.record_sent(entry))
     }
 
     /// The header for an empty unit at the next sequence.
-    fn heading(&self, chain: &Chain) -> EntryHeader {
+    fn header(&self, chain: &Chain) -> EntryHeader {
         EntryHeader {
             sequence: self.sequence + 1,
             previous: self.tip,
@@ -124,9 +124,9 @@ impl Outbox {
 
     fn record_sent(&mut self, entry: Entry) -> Entry {
         (self.tip, self.sequence, self.sent_keep_from) =
-            (entry.link(), entry.heading.sequence, self.keep_from);
-        if entry.heading.is_last {
-            self.log_end = entry.heading.log_end;
+            (entry.link(), entry.header.sequence, self.keep_from);
+        if entry.header.is_last {
+            self.log_end = entry.header.log_end;
         }
         entry
     }

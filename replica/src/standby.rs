@@ -24,7 +24,7 @@ use crate::leader::Sender;
 use crate::lease::{Holder, Lease, Observer};
 use crate::outbox::Outbox;
 use crate::stream_config::Layout;
-use crate::{Inspector, Leader, chain_search, divergence};
+use crate::{HealthChecker, Leader, chain_search, divergence};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const RETRY_DELAY: Duration = Duration::from_millis(250);
@@ -88,7 +88,7 @@ pub async fn stand_by(candidate: Candidate, mirror: Mirror<Directory>) -> Result
 struct Standby {
     candidate: Candidate,
     mirror: Arc<Mutex<Mirror<Directory>>>,
-    connection: Option<(Client, Inspector)>,
+    connection: Option<(Client, HealthChecker)>,
     has_opened: bool,
     /// The lease's revision when JetStream was too full for a takeover, and that error.
     refusal: Option<(u64, ReplicationError)>,
@@ -101,7 +101,7 @@ struct Standby {
 /// A standby's read position in JetStream.
 struct Follower {
     jetstream: JetStream,
-    inspector: Inspector,
+    health_checker: HealthChecker,
     created: i128,
     chain: Chain,
 }
@@ -125,7 +125,7 @@ impl Standby {
             self.mirror_io(|it| it.check()).await?;
             let is_caught_up = self.follow(follower).await?;
             // An extra copy does no harm, so it keeps following a JetStream that fails its checks.
-            if let Err(unfit) = follower.inspector.check().await {
+            if let Err(unfit) = follower.health_checker.check().await {
                 self.report_error(unfit);
                 sleep(POLL_INTERVAL).await;
                 continue;
@@ -189,8 +189,8 @@ impl Standby {
             lost = lease.keep(|_, _| ()) => return Err(lost),
         };
         self.mirror_io(move |it| it.begin(term.stream)).await?;
-        let Follower { jetstream, inspector, chain, .. } = follower;
-        let sender = Sender { jetstream, inspector, term, chain, outbox };
+        let Follower { jetstream, health_checker, chain, .. } = follower;
+        let sender = Sender { jetstream, health_checker, term, chain, outbox };
         let mut leader =
             Leader { lease, sender, standby_status: self.candidate.standby_status.clone() };
         leader.upload(self.candidate.directory.clone(), self.last()).await?;
@@ -221,14 +221,14 @@ impl Standby {
     async fn start_following(&mut self) -> Result<Follower> {
         let Candidate { stream, settings, replication, node, standby_status, .. } = &self.candidate;
         let layout = Layout::new(&replication.prefix, stream, settings.replicas.into());
-        let (client, inspector) = match self.connection.clone() {
+        let (client, health_checker) = match self.connection.clone() {
             Some(connection) => connection,
             None => {
                 let client = jetstream::connect(replication, &format!("tpo on {node}")).await?;
                 let status = standby_status.clone();
-                let inspector =
-                    Inspector::spawn(client.clone(), layout.clone(), replication, status);
-                self.connection.insert((client, inspector)).clone()
+                let health_checker =
+                    HealthChecker::spawn(client.clone(), layout.clone(), replication, status);
+                self.connection.insert((client, health_checker)).clone()
             }
         };
         let jetstream = match JetStream::open(client, &layout).await {
@@ -238,11 +238,11 @@ impl Standby {
         }?;
         self.has_opened = true;
         // The stream may have just been made, and on other servers than the last one.
-        inspector.refresh().await;
+        health_checker.refresh().await;
         let (mut span, last) = (jetstream.span().await?, self.last());
         let newest = if span.last >= span.first { jetstream.read(span.last).await? } else { None };
         let has_expired =
-            newest.map(|it| it.heading.keep_from).filter(|&it| it > last.segment.max(1));
+            newest.map(|it| it.header.keep_from).filter(|&it| it > last.segment.max(1));
         if let Some(segment) = has_expired.filter(|_| self.with_mirror(Mirror::may_expire)) {
             span.first = chain_search::segment_start(&jetstream, span, segment).await?;
         }
@@ -252,7 +252,7 @@ impl Standby {
             Ok(())
         })
         .await?;
-        let follower = Follower { jetstream, inspector, created: span.created, chain };
+        let follower = Follower { jetstream, health_checker, created: span.created, chain };
         let committed = follower.chain.last_record();
         if let Some(term) = follower.chain.term
             && !self.mirror_io(move |it| it.agrees(term.stream, committed)).await?
@@ -271,7 +271,7 @@ impl Standby {
         let (jetstream, until) =
             (follower.jetstream.clone(), last.min(follower.chain.seen + ROUND_ENTRIES));
         let newest = if last > follower.chain.seen { jetstream.read(last).await? } else { None };
-        let newest = newest.map_or(0, |it| it.heading.log_end.positions);
+        let newest = newest.map_or(0, |it| it.header.log_end.positions);
         let mut entries = jetstream.read_all(follower.chain.seen + 1..=until);
         loop {
             let (positions, log_bytes) = self.with_mirror(|it| (it.positions(), it.log_bytes()));
@@ -282,8 +282,8 @@ impl Standby {
                 false
             });
             let Some(entry) = entries.next().await else { break };
-            if let Some(Unit { heading, bytes, .. }) = follower.chain.handle(entry?)? {
-                let EntryHeader { term, log_end, starts_segment, keep_from, .. } = heading;
+            if let Some(Unit { header, bytes, .. }) = follower.chain.handle(entry?)? {
+                let EntryHeader { term, log_end, starts_segment, keep_from, .. } = header;
                 let (stream, last) = (term.stream, log_end.last);
                 let replicated = ReplicatedBytes { stream, bytes, starts_segment, last, keep_from };
                 if !self.mirror_io(|it| it.copy(replicated)).await? {
@@ -310,7 +310,7 @@ impl Standby {
             let claim = outbox.claim(&follower.chain);
             match follower.jetstream.append(&claim).await?.await {
                 Ok(()) => {
-                    follower.chain.accept(&claim.heading, claim.link());
+                    follower.chain.accept(&claim.header, claim.link());
                     return Ok((term, outbox));
                 }
                 Err(error) if follower.jetstream.span().await?.last == follower.chain.seen => {
@@ -336,7 +336,7 @@ impl Standby {
             return;
         }
         let error = match &self.connection {
-            Some((_, inspector)) => inspector.explain(error),
+            Some((_, health_checker)) => health_checker.explain(error),
             None => error,
         };
         self.candidate.standby_status.send_if_modified(|it| {

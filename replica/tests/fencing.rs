@@ -18,7 +18,7 @@ struct Store(Vec<Bytes>);
 
 impl Store {
     fn append(&mut self, entry: &Entry) -> bool {
-        let fits = entry.heading.sequence == self.0.len() as u64 + 1;
+        let fits = entry.header.sequence == self.0.len() as u64 + 1;
         self.0.extend(fits.then(|| entry.bytes.clone()));
         fits
     }
@@ -54,7 +54,7 @@ impl Worker {
         let mut outbox = Outbox::new(term, 200, &chain);
         let claim = outbox.claim(&chain);
         assert!(store.append(&claim));
-        chain.accept(&claim.heading, claim.link());
+        chain.accept(&claim.header, claim.link());
         Self {
             term,
             chain,
@@ -100,7 +100,7 @@ fn what_any_worker_acknowledges_is_in_every_readers_log_wherever_that_starts() {
                     let Some((entry, is_awaited)) = worker.wire.pop_front() else { continue };
                     let is_committed = random.u8(..20) > 0 && store.append(&entry);
                     if is_awaited && is_committed {
-                        worker.chain.accept(&entry.heading, entry.link());
+                        worker.chain.accept(&entry.header, entry.link());
                         worker.acknowledged += worker.outbox.release_committed(&worker.chain);
                     } else if is_awaited {
                         worker.read_back(&store);
@@ -125,7 +125,7 @@ fn what_any_worker_acknowledges_is_in_every_readers_log_wherever_that_starts() {
         for sequence in 1..=store.0.len() as u64 {
             chain.handle(Some(entry(sequence))).unwrap();
             off_chain += usize::from(chain.tip.sequence != sequence);
-            if let committed @ 1.. = entry(sequence).heading.committed.sequence {
+            if let committed @ 1.. = entry(sequence).header.committed.sequence {
                 assert!(
                     log.ends_with(&store.read(&mut Chain::after(&entry(committed)))),
                     "seed {seed}"

@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, watch};
 use tp_log::{Commit, CommitPoint, LogChunk};
 use tp_proto::record::Anchor;
 use tp_proto::stats::StandbyStatus;
-use tp_replica::{Inspector, Leader, ReplicationError};
+use tp_replica::{HealthChecker, Leader, ReplicationError};
 
 /// The commits that wait for JetStream.
 pub(crate) struct ReplicationQueue {
@@ -18,7 +18,7 @@ pub(crate) struct ReplicationQueue {
     point: CommitPoint,
     pub keep_from: watch::Sender<u64>,
     pub standby_status: watch::Receiver<StandbyStatus>,
-    pub inspector: Inspector,
+    pub health_checker: HealthChecker,
 }
 
 /// The other end of the queue, which publishes to JetStream.
@@ -35,7 +35,7 @@ pub(crate) fn channel(
     point: CommitPoint,
 ) -> (ReplicationQueue, Replicator) {
     let ((sender, chunks), (kept, keep_from)) = (mpsc::unbounded_channel(), watch::channel(0));
-    let inspector = leader.inspector();
+    let health_checker = leader.health_checker();
     let waiting = VecDeque::new();
     let queue = ReplicationQueue {
         chunks: sender,
@@ -43,14 +43,14 @@ pub(crate) fn channel(
         point,
         keep_from: kept,
         standby_status,
-        inspector,
+        health_checker,
     };
     (queue, Replicator { leader, chunks, keep_from })
 }
 
 impl ReplicationQueue {
     pub fn push(&mut self, commit: Commit) {
-        commit.pieces(self.point).for_each(|chunk| _ = self.chunks.send(chunk));
+        commit.chunks(self.point).for_each(|chunk| _ = self.chunks.send(chunk));
         self.point = commit.point();
         self.waiting.push_back(commit);
     }

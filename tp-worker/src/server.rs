@@ -168,13 +168,13 @@ async fn run_timers(stream: &SharedStream) {
         let until_roll = stream.borrow_mut().sequencer.until_roll(tp_log::now());
         let deadline = Instant::now() + until_roll.unwrap_or(IDLE_TICK).min(IDLE_TICK);
         durable.mark_unchanged();
-        if !stream.borrow().sequencer.is_settling() {
+        if !stream.borrow().sequencer.needs_sync_mark() {
             tokio::select! {
                 () = sleep_until(deadline) => {}
                 _ = durable.changed() => {}
             }
         }
-        if stream.borrow().sequencer.is_settling() {
+        if stream.borrow().sequencer.needs_sync_mark() {
             sleep(BUSY_TICK).await;
         }
         stream.borrow_mut().tick();

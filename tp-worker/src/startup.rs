@@ -53,7 +53,7 @@ pub(crate) async fn start(
     let lock = lock(&mut directory).await?;
     directory.restrict(assignment.log_group)?;
     if assignment.previous_log == PreviousLog::Reset {
-        tp_log::make_way_for_new_log(&directory)?;
+        tp_log::set_aside_orphan_checkpoint(&directory)?;
     }
     // The port comes first, so that a worker that cannot have it leaves the log untouched.
     let listener = listen(assignment.listen, assignment.may_move, "give this stream another port")?;
@@ -86,7 +86,7 @@ pub(crate) async fn start(
         });
     }
     let (storage, open) =
-        (directory.clone(), if leader.is_some() { tp_log::open_held } else { tp_log::open });
+        (directory.clone(), if leader.is_some() { tp_log::open_uncommitted } else { tp_log::open });
     let now = tp_log::now();
     let now = Now { wall: clock.read(now), ..now };
     let opening = spawn_blocking(move || open(storage, assignment.settings, ids, now, &mut report));

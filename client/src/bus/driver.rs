@@ -1,4 +1,4 @@
-//! Runs a [`Machine`] (a certified sender or listener, or a group member or monitor) with real I/O.
+//! Runs a [`StateMachine`] (a certified sender or listener, or a group member or monitor) with real I/O.
 //! The application calls into the machine under a lock. One background task connects it to the
 //! daemon, the disk and the clock, and reconnects when the connection breaks.
 
@@ -20,7 +20,7 @@ use tp_proto::wire::{HEARTBEAT, Request};
 use super::Loss;
 use super::certified::{Job, Outcome};
 use super::connection::{ConnectOptions, DaemonConnection, Incoming, read_incoming};
-use super::state_machine::Machine;
+use super::state_machine::StateMachine;
 use crate::Error;
 use crate::dialer::ConnectError;
 use crate::error::{broken_protocol, runtime_gone};
@@ -63,7 +63,7 @@ impl<M> Clocked<M> {
     }
 }
 
-impl<M: Machine + Send + 'static> Driver<M> {
+impl<M: StateMachine + Send + 'static> Driver<M> {
     /// Returns a function that reads the machine without borrowing the driver.
     pub fn viewer<T>(&self, look: fn(&M, Now) -> T) -> impl Fn() -> T + Send + Sync + use<M, T> {
         let shared = self.shared.clone();
@@ -103,7 +103,7 @@ impl<M: Machine + Send + 'static> Driver<M> {
     #[inline]
     pub fn call<T>(&self, call: impl FnOnce(&mut M) -> T) -> T {
         let mut machine = self.shared.lock();
-        let (result, has_work) = (call(&mut machine), machine.take_stirred());
+        let (result, has_work) = (call(&mut machine), machine.take_has_work());
         drop(machine);
         if has_work {
             self.shared.machine.work.notify_one();
@@ -143,7 +143,7 @@ impl<M: Machine + Send + 'static> Driver<M> {
     }
 }
 
-struct DriverTask<M: Machine> {
+struct DriverTask<M: StateMachine> {
     shared: Arc<Clocked<M>>,
     /// Absent while `reconnecting` has it, and after a final error.
     daemon: Option<DaemonConnection>,
@@ -157,7 +157,7 @@ struct DriverTask<M: Machine> {
     _running: watch::Sender<()>,
 }
 
-impl<M: Machine> DriverTask<M> {
+impl<M: StateMachine> DriverTask<M> {
     async fn run(mut self) {
         let mut timer = pin!(sleep(Duration::ZERO));
         while let Some(due) = self.turn() {
@@ -272,7 +272,7 @@ impl<M: Machine> DriverTask<M> {
 }
 
 /// However the task ends, no caller is left waiting for it.
-impl<M: Machine> Drop for DriverTask<M> {
+impl<M: StateMachine> Drop for DriverTask<M> {
     fn drop(&mut self) {
         let mut machine = self.shared.lock();
         if !machine.is_done() {

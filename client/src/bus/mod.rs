@@ -45,5 +45,5 @@ pub use event::{Event, Loss, LossCause, Message};
 pub use publisher::{Bus, Replies};
 pub(crate) use republished::{Republished, RepublishedReader};
 #[doc(hidden)]
-pub use state_machine::Machine;
+pub use state_machine::StateMachine;
 pub use subscriber::Subscriber;

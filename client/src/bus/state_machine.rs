@@ -1,4 +1,4 @@
-//! The [`Machine`] trait, which certified senders and listeners, and group members and monitors,
+//! The [`StateMachine`] trait, which certified senders and listeners, and group members and monitors,
 //! all implement.
 //!
 //! Each is a state machine with no sockets, no files and no clock. A [driver](super::driver) runs
@@ -17,7 +17,7 @@ use crate::Error;
 
 /// `handle_*` take input. After any of them, and by [`Self::deadline`], call [`Self::advance`] and
 /// empty `poll_*`.
-pub trait Machine {
+pub trait StateMachine {
     /// The role and name under which it joins its daemon.
     fn participant(&self) -> &Participant;
 
@@ -59,7 +59,7 @@ pub trait Machine {
     }
 
     /// Whether a call from the application has given it work to do. Asking clears the flag.
-    fn take_stirred(&mut self) -> bool;
+    fn take_has_work(&mut self) -> bool;
 
     /// Whether it has nothing left to do, other than bus batches to send.
     fn is_done(&self) -> bool;

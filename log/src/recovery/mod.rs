@@ -56,7 +56,7 @@ pub fn open<S: Storage>(
     progress: &mut dyn FnMut(u64, u64),
 ) -> Result<Opened<S>> {
     let Opened { mut sequencer, mut writer, torn } =
-        open_held(storage, settings, ids, now, progress)?;
+        open_uncommitted(storage, settings, ids, now, progress)?;
     commit_now(&mut sequencer, &mut writer)?;
     // This records that the epoch is synced, and leaves an idle stream nothing to write later.
     sequencer.flush_idle_work(now);
@@ -68,7 +68,7 @@ pub fn open<S: Storage>(
 }
 
 /// As [`open`], but the record of the new epoch is still with the sequencer, and not yet written.
-pub fn open_held<S: Storage>(
+pub fn open_uncommitted<S: Storage>(
     storage: S,
     settings: StreamSettings,
     (fresh, epoch): (StreamId, Epoch),

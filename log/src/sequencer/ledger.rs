@@ -37,7 +37,7 @@ impl Sequencer {
     }
 
     /// Stores a name's position, which may refer to another log.
-    pub fn keep_place(
+    pub fn store_position(
         &mut self,
         name: &str,
         next: Position,

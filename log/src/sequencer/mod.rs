@@ -234,7 +234,7 @@ impl Sequencer {
         }
     }
 
-    /// Does what is due. Call it every second, and more often while [`Self::is_settling`].
+    /// Does what is due. Call it every second, and more often while [`Self::needs_sync_mark`].
     pub fn tick(&mut self, now: Now) {
         let time = self.clock.read(now);
         if now.since(self.announced_at) >= ANNOUNCE_INTERVAL {
@@ -261,14 +261,14 @@ impl Sequencer {
 
     /// Whether the log has yet to record that its newest record is synced.
     #[inline]
-    pub fn is_settling(&self) -> bool {
+    pub fn needs_sync_mark(&self) -> bool {
         self.sync_mark_due_since.is_some()
     }
 
     /// Adds the sync mark and checkpoint that an idle log would add later. All must be committed.
     pub(crate) fn flush_idle_work(&mut self, now: Now) {
         self.announce_synced();
-        if self.is_settling() {
+        if self.needs_sync_mark() {
             self.append_sync_mark(now);
         }
         if self.is_checkpoint_worthwhile() {

@@ -139,7 +139,7 @@ fn a_partitioned_workers_entries_land_between_its_successors_and_count_for_nothi
         let (stream, mut epochs) = (jetstream.get_stream("tpo_s").await.unwrap(), Vec::new());
         for sequence in 1..=stream.cached_info().state.last_sequence {
             let payload = stream.get_raw_message(sequence).await.unwrap().payload;
-            epochs.push(Entry::decode(sequence, payload).unwrap().unwrap().heading.term.epoch);
+            epochs.push(Entry::decode(sequence, payload).unwrap().unwrap().header.term.epoch);
         }
         epochs
     });

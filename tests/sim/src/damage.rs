@@ -174,7 +174,7 @@ fn repair_through_crashes(world: &mut World, keeps_checkpoint: bool) -> Result<(
     for crashes_left in (0..world.random.u8(1..4)).rev() {
         if crashes_left > 0 {
             let fault = [Fault::PowerCut, Fault::Kill, Fault::FailedSync][world.random.usize(..3)];
-            world.disk.set_trap(world.random.u64(..14), fault);
+            world.disk.schedule_fault(world.random.u64(..14), fault);
         }
         let outcome = tp_log::repair(&world.disk, &mut |_, _| {});
         match outcome {

@@ -111,7 +111,7 @@ impl Worker {
     }
 
     pub fn do_maintenance(&mut self) -> Result<(), LogError> {
-        self.maintenance.absorb(self.sequencer.poll_maintenance());
+        self.maintenance.merge(self.sequencer.poll_maintenance());
         match self.maintenance.run(self.writer.storage()) {
             Err(LogError::Io { .. }) => Ok(()),
             other => other,

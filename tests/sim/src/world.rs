@@ -90,7 +90,7 @@ impl World {
         for _ in 0..20 {
             self.round()?;
             if self.worker.is_some() && self.publishers.iter().all(Publisher::is_idle) {
-                self.disk.strike(Fault::PowerCut);
+                self.disk.crash(Fault::PowerCut);
                 self.drop_worker();
                 self.start()?;
                 ensure!(self.worker.is_some(), "the log does not open on a healthy disk");
@@ -128,11 +128,11 @@ impl World {
                     use Fault::*;
                     let fault =
                         [PowerCut, PowerCut, Kill, FailedSync, Refusal][self.random.usize(..5)];
-                    self.disk.set_trap(self.random.u64(..12), fault);
+                    self.disk.schedule_fault(self.random.u64(..12), fault);
                 }
             }
-            8 => self.disk.strike(Fault::PowerCut),
-            9 => self.disk.strike(Fault::Kill),
+            8 => self.disk.crash(Fault::PowerCut),
+            9 => self.disk.crash(Fault::Kill),
             10 => self.disk.fill(self.random.u64(..300)),
             11 | 12 => self.disk.make_room(),
             13..16 if self.publishers[publisher].disconnect() => self.disk.count("connection cut"),
@@ -151,7 +151,7 @@ impl World {
             20 if !self.disk.has_scheduled_faults() => {
                 use Tampering::*;
                 let how = [Delete, DeleteDirectory, Truncate, Replace][self.random.usize(..4)];
-                self.disk.set_trap(self.random.u64(..12), Fault::Tampering(how));
+                self.disk.schedule_fault(self.random.u64(..12), Fault::Tampering(how));
             }
             _ => {}
         }

@@ -27,8 +27,8 @@ fn at_every_step(first: Fault, then: &[(u64, Fault)]) -> Counts {
     let mut counts = Counts::new();
     for step in 0..plain.disk.steps() {
         let mut world = busy_world(1);
-        world.disk.set_trap(step, first);
-        then.iter().for_each(|&(later, fault)| world.disk.set_trap(later, fault));
+        world.disk.schedule_fault(step, first);
+        then.iter().for_each(|&(later, fault)| world.disk.schedule_fault(later, fault));
         let outcome = world.run(HISTORY_STEPS).and_then(|()| world.drain());
         outcome.unwrap_or_else(|error| panic!("{first:?} at {step}, then {then:?}: {error:#}"));
         tp_sim::add(&mut counts, world.disk.counts());

@@ -112,7 +112,7 @@ impl Disk {
 
     /// Passes maintenance to its thread, or keeps it for next time. Returns whether all went.
     pub fn hand_over(&mut self, maintenance: Maintenance) -> bool {
-        self.waiting.absorb(maintenance);
+        self.waiting.merge(maintenance);
         if !self.waiting.is_empty()
             && let Err(mpsc::TrySendError::Full(maintenance)) =
                 self.maintenance.try_send(std::mem::take(&mut self.waiting))
@@ -176,7 +176,7 @@ fn do_maintenance(
         }
         let wait = if maintenance.is_empty() { LISTING_PERIOD } else { MAINTENANCE_RETRY_TIME };
         match incoming.recv_timeout(wait) {
-            Ok(next) => maintenance.absorb(next),
+            Ok(next) => maintenance.merge(next),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         }

@@ -220,7 +220,7 @@ impl Stream {
             tracing::error!("publishers must wait: {}", self.shortage());
         }
         let is_replicable =
-            |it: &ReplicationQueue| it.inspector.has_room(bytes as u64, self.unsynced_bytes);
+            |it: &ReplicationQueue| it.health_checker.has_room(bytes as u64, self.unsynced_bytes);
         fits && self.replication.as_ref().is_none_or(is_replicable)
     }
 

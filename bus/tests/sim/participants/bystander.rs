@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use tp_client::Error;
-use tp_client::bus::Machine;
+use tp_client::bus::StateMachine;
 use tp_log::Now;
 use tp_proto::batch::BatchDecoder;
 use tp_proto::bus::bus_batch::BusBatch;
@@ -34,7 +34,7 @@ impl Bystander {
 }
 
 impl Program for Bystander {
-    fn machine(&mut self) -> &mut dyn Machine {
+    fn machine(&mut self) -> &mut dyn StateMachine {
         self
     }
 
@@ -47,7 +47,7 @@ impl Program for Bystander {
     }
 }
 
-impl Machine for Bystander {
+impl StateMachine for Bystander {
     fn participant(&self) -> &Participant {
         &self.participant
     }
@@ -78,7 +78,7 @@ impl Machine for Bystander {
         self.to_say.pop_front()
     }
 
-    fn take_stirred(&mut self) -> bool {
+    fn take_has_work(&mut self) -> bool {
         !self.to_say.is_empty()
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tp_bus::parts::{Client, Exchange, NextFrame, Permissions};
-use tp_client::bus::Machine;
+use tp_client::bus::StateMachine;
 use tp_client::bus::certified::{Job, Outcome};
 use tp_log::Now;
 use tp_proto::bus::bus_batch::{Addressing, BusBatch};
@@ -34,7 +34,7 @@ pub fn wall(time: Duration) -> Timestamp {
 
 /// A machine, and the code that calls it.
 pub trait Program {
-    fn machine(&mut self) -> &mut dyn Machine;
+    fn machine(&mut self) -> &mut dyn StateMachine;
 
     fn filters(&self) -> &[&str] {
         &[]
@@ -168,7 +168,7 @@ impl Process {
         let is_acting = is_turn || program.alarm().is_some_and(|alarm| alarm <= time);
         if is_acting && !self.has_ended {
             program.act(now, time);
-            if program.machine().take_stirred() {
+            if program.machine().take_has_work() {
                 self.due = Some(time);
             }
         }
@@ -214,7 +214,7 @@ impl Process {
         }
     }
 
-    fn take_turn(&mut self, machine: &mut dyn Machine, has_input: bool, time: Duration) {
+    fn take_turn(&mut self, machine: &mut dyn StateMachine, has_input: bool, time: Duration) {
         let now = self.now(time);
         self.turns += 1;
         machine.advance(now);
@@ -256,7 +256,7 @@ impl Process {
         let mut program = self.program.borrow_mut();
         if self.has_connected {
             program.act(self.now(time), time);
-            self.due = program.machine().take_stirred().then_some(time).or(self.due);
+            self.due = program.machine().take_has_work().then_some(time).or(self.due);
         }
     }
 

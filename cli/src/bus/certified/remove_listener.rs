@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use tp_client::Timestamp;
-use tp_client::bus::Machine;
-use tp_client::bus::certified::{Ledger, Sending};
+use tp_client::bus::StateMachine;
+use tp_client::bus::certified::{Ledger, SenderState};
 use tp_log::ledger::Owner;
 use tp_log::{Directory, LogError, Now};
 use tp_proto::bus::participant::{Participant, Role};
@@ -35,7 +35,7 @@ pub fn remove_listener(path: &Path, owner: Owner, listener: &str) -> anyhow::Res
     let now = Now { wall: Timestamp::now(), uptime: Duration::ZERO };
     let ids = [fastrand::u64(..), fastrand::u64(..)];
     let (ledger, mut disk) = Ledger::open(directory, owner, u64::MAX, ids, now)?;
-    let mut sending = Sending::new(participant, ledger, fastrand::u64(..), now);
+    let mut sending = SenderState::new(participant, ledger, fastrand::u64(..), now);
     // The sender's next run reports these expiries again.
     while let Some(Ok(_)) = sending.poll_notice() {}
 

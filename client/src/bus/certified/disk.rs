@@ -58,7 +58,7 @@ impl<S: Storage + Clone> Disk<S> {
         if !maintenance.is_empty() {
             self.readers.truncate(records.is_some().into());
         }
-        self.maintenance.absorb(maintenance);
+        self.maintenance.merge(maintenance);
         let mut blocked = None;
         let synced = self.write(&mut blocked);
         if let Err(LogError::Lost(loss)) = &synced {

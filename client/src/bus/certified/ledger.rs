@@ -142,7 +142,7 @@ impl Ledger {
     }
 
     pub(super) fn deadline(&self) -> Option<Duration> {
-        let is_watched = self.is_short || self.is_behind() || self.log.is_settling();
+        let is_watched = self.is_short || self.is_behind() || self.log.needs_sync_mark();
         (is_watched && !self.is_busy && self.failure.is_none()).then_some(self.ticked + TICK_TIME)
     }
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use tp_proto::bus::participant::{Participant, Role};
 
-use super::{Listening, open_ledger};
+use super::{ListenerState, open_ledger};
 use crate::bus::connection::listen_to;
 use crate::bus::driver::Driver;
 use crate::bus::subscriber::check_filters;
@@ -71,7 +71,7 @@ impl ListenerBuilder {
             }
             let options = self.bus.connect_options(listen_to(&filters))?;
             let (ledger, disk) = open_ledger::open(self.ledger, &participant, LEDGER_BYTES).await?;
-            let listening = Listening::new(participant, ledger, self.is_explicit, random_id()?);
+            let listening = ListenerState::new(participant, ledger, self.is_explicit, random_id()?);
             Ok(Listener { driver: Driver::open(listening, Some(disk), options).await? })
         })
     }
@@ -85,7 +85,7 @@ impl ListenerBuilder {
 /// those, unless its cause is `Unregistered`. Every method can be cancelled without losing an
 /// event.
 pub struct Listener {
-    driver: Driver<Listening>,
+    driver: Driver<ListenerState>,
 }
 
 impl Listener {
@@ -93,12 +93,12 @@ impl Listener {
     pub async fn next(&mut self) -> Result<Event, Error> {
         // A backlog is always ready, and the task that syncs and asks may be on this thread.
         tokio::task::coop::consume_budget().await;
-        self.driver.until(Listening::poll_event).await
+        self.driver.until(ListenerState::poll_event).await
     }
 
     /// Returns the next event if it has arrived. This does not wait.
     pub fn try_next(&mut self) -> Result<Option<Event>, Error> {
-        self.driver.call(Listening::poll_event).transpose()
+        self.driver.call(ListenerState::poll_event).transpose()
     }
 
     /// Confirms a message and all before it from its sender, and waits until that is synced. For an

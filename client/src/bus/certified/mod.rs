@@ -48,8 +48,8 @@ pub use disk::{Disk, Job, Outcome};
 pub use ledger::Ledger;
 pub use listener::{Listener, ListenerBuilder};
 #[doc(hidden)]
-pub use listener_state::Listening;
+pub use listener_state::ListenerState;
 pub use notice::{Debt, Expired, Notice};
 pub use sender::{Options, Sender, SenderBuilder};
 #[doc(hidden)]
-pub use sender_state::{Order, Sending};
+pub use sender_state::{OutgoingMessage, SenderState};

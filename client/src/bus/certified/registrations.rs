@@ -66,7 +66,7 @@ impl Registrations {
                  remove some"
             )));
         }
-        log.keep_place(name, position(next), None, now).map_err(invalid)?;
+        log.store_position(name, position(next), None, now).map_err(invalid)?;
         self.listeners.insert(name.to_owned(), Registered::new(next, log.ticket()));
         Ok(())
     }
@@ -78,7 +78,7 @@ impl Registrations {
     pub fn store(&mut self, log: &mut Sequencer, now: Now) {
         for (name, listener) in self.listeners.iter_mut().filter(|(_, it)| it.stored != it.next) {
             // The name is in the log already, so nothing can refuse it.
-            let _ = log.keep_place(name, position(listener.next), None, now);
+            let _ = log.store_position(name, position(listener.next), None, now);
             listener.stored = listener.next;
         }
     }

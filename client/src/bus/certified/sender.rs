@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tp_proto::bus::participant::{Participant, Role};
 
-use super::{Debt, Notice, Order, Sending, open_ledger};
+use super::{Debt, Notice, OutgoingMessage, SenderState, open_ledger};
 use crate::bus::BusBuilder;
 use crate::bus::driver::Driver;
 use crate::error::{invalid, random_id};
@@ -85,7 +85,7 @@ impl SenderBuilder {
             let limit_bytes = limit_bytes.unwrap_or(default);
             let (ledger, disk) = open_ledger::open(ledger, &participant, limit_bytes).await?;
             let now = tp_log::Now { wall: Timestamp::now(), uptime: Duration::ZERO };
-            let state = Sending::new(participant, ledger, random_id()?, now);
+            let state = SenderState::new(participant, ledger, random_id()?, now);
             let driver = Driver::open(state, Some(disk), options).await?;
             let sender = Sender { driver, time_limit };
             listeners.iter().try_for_each(|name| sender.driver.call(|it| it.add_listener(name)))?;
@@ -131,7 +131,7 @@ impl Options {
 /// call alone. Any other is final. Every method can be cancelled: a `publish` that has not returned
 /// has not published.
 pub struct Sender {
-    driver: Driver<Sending>,
+    driver: Driver<SenderState>,
     time_limit: Option<Duration>,
 }
 
@@ -188,7 +188,7 @@ impl Sender {
         if push_now(push)? {
             return Ok(number);
         }
-        Err(match self.driver.call(|it| it.holder().map(str::to_owned)) {
+        Err(match self.driver.call(|it| it.blocking_listener().map(str::to_owned)) {
             Some(listener) => ErrorKind::Full.because(Notice::HeldUp { listener }),
             None => ErrorKind::Full.because("the sender's buffer is full; try again later"),
         })
@@ -197,7 +197,7 @@ impl Sender {
     /// Waits until every message published so far is synced in the ledger. If that fails with
     /// [`ErrorKind::Full`], the rest are kept, and are synced once there is space.
     pub async fn flush(&self) -> Result<(), Error> {
-        let ticket = self.driver.call(Sending::begin_flush);
+        let ticket = self.driver.call(SenderState::begin_flush);
         self.driver.until(|it| it.poll_flush(ticket)).await
     }
 
@@ -235,19 +235,19 @@ impl Sender {
 
     /// Waits for the next notice. An error is final.
     pub async fn next_notice(&self) -> Result<Notice, Error> {
-        self.driver.until(Sending::poll_notice).await
+        self.driver.until(SenderState::poll_notice).await
     }
 
     /// Returns the next notice if there is one. This does not wait.
     pub fn try_next_notice(&self) -> Result<Option<Notice>, Error> {
-        self.driver.call(Sending::poll_notice).transpose()
+        self.driver.call(SenderState::poll_notice).transpose()
     }
 
     /// Syncs and sends what has been published, and releases the ledger. It does not wait for
     /// listeners, and unconfirmed messages stay in the ledger for the next run.
     pub async fn close(&self) -> Result<(), Error> {
-        let ticket = self.driver.call(Sending::begin_flush);
-        self.driver.call(Sending::close);
+        let ticket = self.driver.call(SenderState::begin_flush);
+        self.driver.call(SenderState::close);
         self.driver.ended().await;
         self.driver.until(|it| it.poll_flush(ticket)).await
     }
@@ -264,15 +264,20 @@ impl Sender {
         let (encoding, payload) = encoded.map_err(invalid)?;
         let limit = options.time_limit.or(self.time_limit);
         let deadline = limit.map(|limit| self.driver.now().wall.plus(limit));
-        let order =
-            Order { subject, encoding, payload, time: options.time.unwrap_or(now), deadline };
+        let order = OutgoingMessage {
+            subject,
+            encoding,
+            payload,
+            time: options.time.unwrap_or(now),
+            deadline,
+        };
         self.driver.call(|it| Ok((it.push(&order)?, it.next_number() - 1)))
     }
 }
 
 impl Drop for Sender {
     fn drop(&mut self) {
-        self.driver.call(Sending::close);
+        self.driver.call(SenderState::close);
     }
 }
 

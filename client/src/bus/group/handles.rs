@@ -7,7 +7,7 @@ use std::time::Duration;
 use tp_proto::bus::participant::{Participant, Role};
 
 use super::member_table::LONGEST_INTERVAL;
-use super::{Event, MemberInfo, Membership, Terms, Watching};
+use super::{Event, MemberInfo, MemberSettings, Membership, MonitorState};
 use crate::bus::BusBuilder;
 use crate::bus::driver::Driver;
 use crate::error::{invalid, random_id};
@@ -15,7 +15,7 @@ use crate::{BoxFuture, Error, ErrorKind};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
-impl Default for Terms {
+impl Default for MemberSettings {
     fn default() -> Self {
         let [heartbeat, preparation, activation] = [500, 1500, 3000].map(Duration::from_millis);
         Self { weight: 1, active_goal: 1, heartbeat, preparation, activation }
@@ -28,13 +28,13 @@ impl Default for Terms {
 pub struct GroupBuilder {
     bus: BusBuilder,
     name: String,
-    terms: Terms,
+    terms: MemberSettings,
 }
 
 impl BusBuilder {
     /// Starts building a member or a monitor of the fault-tolerant group with this name.
     pub fn group(self, name: &str) -> GroupBuilder {
-        GroupBuilder { bus: self, name: name.to_owned(), terms: Terms::default() }
+        GroupBuilder { bus: self, name: name.to_owned(), terms: MemberSettings::default() }
     }
 }
 
@@ -92,13 +92,13 @@ impl GroupBuilder {
     fn monitor_boxed(self) -> BoxFuture<'static, Result<Monitor, Error>> {
         Box::pin(async move {
             let listen_time = self.terms.preparation.min(LONGEST_INTERVAL);
-            let state = Watching::new(self.participant(Role::Monitor)?, listen_time);
+            let state = MonitorState::new(self.participant(Role::Monitor)?, listen_time);
             Ok(Monitor(Driver::open(state, None, self.bus.connect_options(Vec::new())?).await?))
         })
     }
 
     fn participant(&self, role: Role) -> Result<Participant, Error> {
-        let Terms { heartbeat, preparation, activation, active_goal, .. } = self.terms;
+        let MemberSettings { heartbeat, preparation, activation, active_goal, .. } = self.terms;
         let is_rising = heartbeat < preparation && preparation < activation;
         let is_valid =
             is_rising && heartbeat >= SHORTEST_INTERVAL && activation <= LONGEST_INTERVAL;
@@ -158,13 +158,13 @@ impl Drop for Member {
 }
 
 /// Watches a group without joining it. The members cannot see it.
-pub struct Monitor(Driver<Watching>);
+pub struct Monitor(Driver<MonitorState>);
 
 impl Monitor {
     /// Returns the members, highest ranked first. The first call waits for the preparation
     /// interval, and each later one waits for a change. An error is final.
     pub async fn next(&mut self) -> Result<Vec<MemberInfo>, Error> {
-        self.0.until(Watching::poll_members).await
+        self.0.until(MonitorState::poll_members).await
     }
 }
 

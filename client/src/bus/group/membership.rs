@@ -25,7 +25,7 @@ use tp_proto::wire;
 
 use super::member_table::{MemberTable, is_working, rank};
 use crate::Error;
-use crate::bus::state_machine::Machine;
+use crate::bus::state_machine::StateMachine;
 
 /// What a [`Member`](super::Member) tells its program to do.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,7 +50,7 @@ pub enum Event {
 
 /// A member's settings.
 #[derive(Clone, Copy, Debug)]
-pub struct Terms {
+pub struct MemberSettings {
     /// The higher, the sooner it is active.
     pub weight: u32,
     /// How many are to be active.
@@ -66,7 +66,7 @@ pub struct Terms {
 /// The state of a [`Member`](super::Member).
 pub struct Membership {
     participant: Participant,
-    terms: Terms,
+    terms: MemberSettings,
     own: MemberMessage,
     table: MemberTable,
     highest_term: u64,
@@ -93,7 +93,7 @@ pub struct Membership {
 
 impl Membership {
     /// `id` must be random, and not 0.
-    pub fn new(participant: Participant, terms: Terms, label: &str, id: u64) -> Self {
+    pub fn new(participant: Participant, terms: MemberSettings, label: &str, id: u64) -> Self {
         let millis = |interval: Duration| u32::try_from(interval.as_millis()).unwrap_or(u32::MAX);
         let own = MemberMessage {
             id,
@@ -232,7 +232,7 @@ impl Membership {
     }
 }
 
-impl Machine for Membership {
+impl StateMachine for Membership {
     fn participant(&self) -> &Participant {
         &self.participant
     }
@@ -316,7 +316,7 @@ impl Machine for Membership {
         Some(self.participant.enclose(Addressing::Plain, &[], 0, &self.own))
     }
 
-    fn take_stirred(&mut self) -> bool {
+    fn take_has_work(&mut self) -> bool {
         std::mem::take(&mut self.has_work)
     }
 

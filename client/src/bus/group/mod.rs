@@ -30,6 +30,6 @@ pub use handles::{GroupBuilder, Member, Monitor};
 pub use member_table::MemberInfo;
 pub use membership::Event;
 #[doc(hidden)]
-pub use membership::{Membership, Terms};
+pub use membership::{MemberSettings, Membership};
 #[doc(hidden)]
-pub use monitor_state::Watching;
+pub use monitor_state::MonitorState;

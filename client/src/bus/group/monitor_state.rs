@@ -9,10 +9,10 @@ use tp_proto::bus::participant::Participant;
 
 use super::member_table::{MemberInfo, MemberTable};
 use crate::Error;
-use crate::bus::state_machine::Machine;
+use crate::bus::state_machine::StateMachine;
 
 /// The state of a [`Monitor`](super::Monitor).
-pub struct Watching {
+pub struct MonitorState {
     participant: Participant,
     table: MemberTable,
     /// How long it listens before its first report, and when that ends.
@@ -24,7 +24,7 @@ pub struct Watching {
     failure: Option<Error>,
 }
 
-impl Watching {
+impl MonitorState {
     /// `listen_time` is to be longer than the members' heartbeat interval.
     pub fn new(participant: Participant, listen_time: Duration) -> Self {
         let (table, now) = Default::default();
@@ -51,7 +51,7 @@ impl Watching {
     }
 }
 
-impl Machine for Watching {
+impl StateMachine for MonitorState {
     fn participant(&self) -> &Participant {
         &self.participant
     }
@@ -90,7 +90,7 @@ impl Machine for Watching {
         None
     }
 
-    fn take_stirred(&mut self) -> bool {
+    fn take_has_work(&mut self) -> bool {
         false
     }
 

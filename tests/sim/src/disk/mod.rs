@@ -85,7 +85,7 @@ impl Disk {
     }
 
     /// Sets a fault to fire `steps` I/O steps after the last that is set.
-    pub fn set_trap(&self, steps: u64, fault: Fault) {
+    pub fn schedule_fault(&self, steps: u64, fault: Fault) {
         self.state().scheduled_faults.push_back((steps, fault));
     }
 
@@ -110,7 +110,7 @@ impl Disk {
     }
 
     /// Ends the process now, between two I/O steps.
-    pub fn strike(&self, fault: Fault) {
+    pub fn crash(&self, fault: Fault) {
         self.state().go_down(fault);
     }
 

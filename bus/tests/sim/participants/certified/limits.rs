@@ -2,7 +2,7 @@
 
 use tp_client::bus::LossCause;
 use tp_client::bus::certified::Notice;
-use tp_client::bus::certified::Order;
+use tp_client::bus::certified::OutgoingMessage;
 use tp_client::{Encoding, ErrorKind, Timestamp};
 use tp_log::Storage;
 use tp_sim::Fault;
@@ -25,7 +25,7 @@ fn held_up_sender(stage: &mut Stage) -> Started<Sender> {
         assert!(
             matches!(&sender.notices[..], [Notice::HeldUp { listener, .. }] if listener == "gate")
         );
-        assert_eq!(sender.machine.holder(), Some("gate"));
+        assert_eq!(sender.machine.blocking_listener(), Some("gate"));
     }
     sender
 }
@@ -86,7 +86,7 @@ fn a_write_that_is_refused_as_a_ledger_opens_is_tried_again() {
         let mut stage = Stage::new();
         let first = stage.sender();
         stage.world.kill(&first);
-        stage.desk.store.disk().set_trap(step, Fault::Refusal);
+        stage.desk.store.disk().schedule_fault(step, Fault::Refusal);
         let Ok(sender) = stage.desk.start(&mut stage.world, 0) else { continue };
         let ticket = stage.world.call(&sender, |it| it.machine.begin_flush()).unwrap();
         stage.world.run(seconds(1));
@@ -130,7 +130,8 @@ fn one_refusal_frees_a_disk_that_is_full_of_confirmed_messages() {
     stage.trickle(&sender, 1, Draft { bytes: 900_000, ..LARGE });
     stage.settle(&sender);
     let (payload, time) = (&vec![0; 900_000], Timestamp::default());
-    let order = Order { subject: "A", encoding: Encoding::RAW, payload, time, deadline: None };
+    let order =
+        OutgoingMessage { subject: "A", encoding: Encoding::RAW, payload, time, deadline: None };
     let refusal = stage.world.call(&sender, |it| it.machine.push(&order)).unwrap();
     assert_eq!(refusal.unwrap_err().kind(), ErrorKind::Full);
     stage.world.call(&sender, |it| it.machine.close());

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use tp_client::bus::certified::{Job, Listening, Outcome};
-use tp_client::bus::{Event, LossCause, Machine, Message};
+use tp_client::bus::certified::{Job, ListenerState, Outcome};
+use tp_client::bus::{Event, LossCause, Message, StateMachine};
 use tp_log::Now;
 use tp_proto::bus::participant::{Participant, Role};
 
@@ -40,7 +40,12 @@ impl ListenerPlan {
         let (ledger, files) = self.store.open(&participant, world)?;
         self.audit.borrow_mut().listen(&self.name, self.filter);
         let listener = Listener {
-            machine: Listening::new(participant, ledger, self.is_explicit, world.random.u64(..)),
+            machine: ListenerState::new(
+                participant,
+                ledger,
+                self.is_explicit,
+                world.random.u64(..),
+            ),
             numbers: Vec::new(),
             others: Vec::new(),
             busy_until: None,
@@ -61,7 +66,7 @@ impl ListenerPlan {
 }
 
 pub struct Listener {
-    pub machine: Listening,
+    pub machine: ListenerState,
     /// The numbers of the certified messages that it has been given, and all other events.
     pub numbers: Vec<u64>,
     pub others: Vec<Event>,
@@ -140,7 +145,7 @@ impl Listener {
 }
 
 impl Program for Listener {
-    fn machine(&mut self) -> &mut dyn Machine {
+    fn machine(&mut self) -> &mut dyn StateMachine {
         &mut self.machine
     }
 

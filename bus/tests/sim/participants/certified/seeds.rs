@@ -224,13 +224,13 @@ fn harm<P>(world: &mut World, program: &Started<P>, store: &Store) -> &'static s
     match (world.random.u8(..10), &store.disk) {
         (0..2, Some(disk)) => {
             world.kill(program);
-            disk.strike(Fault::PowerCut);
+            disk.crash(Fault::PowerCut);
             "programs killed"
         }
         (2..5, Some(disk)) => {
             let faults =
                 [Fault::PowerCut, Fault::PowerCut, Fault::Kill, Fault::FailedSync, Fault::Refusal];
-            disk.set_trap(world.random.u64(..12), world.pick(&faults));
+            disk.schedule_fault(world.random.u64(..12), world.pick(&faults));
             "faults set at an I/O step"
         }
         (5, Some(disk)) => {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use tp_client::bus::Machine;
-use tp_client::bus::certified::{Job, Notice, Order, Outcome, Pushed, Sending};
+use tp_client::bus::StateMachine;
+use tp_client::bus::certified::{Job, Notice, Outcome, OutgoingMessage, Pushed, SenderState};
 use tp_client::{Encoding, Error, ErrorKind};
 use tp_log::{Now, Ticket};
 use tp_proto::bus::participant::{Participant, Role};
@@ -41,7 +41,7 @@ impl SenderPlan {
     pub fn start(&mut self, world: &mut World, host: usize) -> anyhow::Result<Started<Sender>> {
         let participant = Participant::new(Role::Sender, &self.name).unwrap();
         let (ledger, files) = self.store.open(&participant, world)?;
-        let machine = Sending::new(participant, ledger, world.random.u64(..), world.outset());
+        let machine = SenderState::new(participant, ledger, world.random.u64(..), world.outset());
         let (ledger, audit) = (self.store.id, self.audit.clone());
         audit.borrow_mut().open(ledger, &self.name, machine.synced_end(), &machine.debts());
         let (drafts, notices, refusal, failure, flushing) = Default::default();
@@ -52,7 +52,7 @@ impl SenderPlan {
 }
 
 pub struct Sender {
-    pub machine: Sending,
+    pub machine: SenderState,
     pub ledger: u64,
     pub drafts: VecDeque<Draft>,
     pub notices: Vec<Notice>,
@@ -106,8 +106,13 @@ impl Sender {
                 (vec![0; 8 + bytes], time_limit.map(|it| now.wall.plus(it)));
             payload[..8].copy_from_slice(&tag.to_le_bytes());
             let (encoding, time) = (Encoding::RAW, now.wall);
-            match self.machine.push(&Order { subject, encoding, payload: &payload, time, deadline })
-            {
+            match self.machine.push(&OutgoingMessage {
+                subject,
+                encoding,
+                payload: &payload,
+                time,
+                deadline,
+            }) {
                 Ok(Pushed::Sealed) => {}
                 Ok(Pushed::NoRoom) => return,
                 Ok(Pushed::Began | Pushed::Joined) => {
@@ -125,7 +130,7 @@ impl Sender {
 }
 
 impl Program for Sender {
-    fn machine(&mut self) -> &mut dyn Machine {
+    fn machine(&mut self) -> &mut dyn StateMachine {
         &mut self.machine
     }
 

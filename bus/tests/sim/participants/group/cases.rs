@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tp_client::bus::group::Terms;
+use tp_client::bus::group::MemberSettings;
 
 use super::{TERMS, Team};
 use crate::participants::world::World;
@@ -10,7 +10,7 @@ use crate::{millis, seconds};
 
 /// Members on hosts of their own, which have joined in turn.
 fn team(active_goal: u32, weights: &[u32], seed: u64) -> Team {
-    let mut team = Team::new(World::new(4, seed), Terms { active_goal, ..TERMS });
+    let mut team = Team::new(World::new(4, seed), MemberSettings { active_goal, ..TERMS });
     for (host, &weight) in weights.iter().enumerate() {
         team.join(host, weight);
         team.settle();

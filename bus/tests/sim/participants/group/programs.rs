@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use tp_client::bus::Machine;
-use tp_client::bus::group::{Event, MemberInfo, Membership, Watching};
+use tp_client::bus::StateMachine;
+use tp_client::bus::group::{Event, MemberInfo, Membership, MonitorState};
 use tp_log::Now;
 
 use crate::participants::process::Program;
@@ -43,7 +43,7 @@ impl Worker {
 }
 
 impl Program for Worker {
-    fn machine(&mut self) -> &mut dyn Machine {
+    fn machine(&mut self) -> &mut dyn StateMachine {
         &mut self.machine
     }
 
@@ -76,12 +76,12 @@ impl Program for Worker {
 }
 
 pub struct Watcher {
-    pub machine: Watching,
+    pub machine: MonitorState,
     pub members: Vec<MemberInfo>,
 }
 
 impl Program for Watcher {
-    fn machine(&mut self) -> &mut dyn Machine {
+    fn machine(&mut self) -> &mut dyn StateMachine {
         &mut self.machine
     }
 

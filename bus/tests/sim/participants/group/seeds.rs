@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use tp_client::bus::group::Terms;
+use tp_client::bus::group::MemberSettings;
 
 use super::{TERMS, Team};
 use crate::millis;
@@ -29,8 +29,10 @@ impl History {
         let [heartbeat, preparation, activation] =
             world.pick(&[[500, 1500, 3000], [250, 600, 1000]]).map(millis);
         let active_goal = world.pick(&[1, 1, 2, 3]);
-        let team =
-            Team::new(world, Terms { active_goal, heartbeat, preparation, activation, ..TERMS });
+        let team = Team::new(
+            world,
+            MemberSettings { active_goal, heartbeat, preparation, activation, ..TERMS },
+        );
         Self { team, stalled_until: Duration::ZERO, is_traced, counts: Counts::new() }
     }
 

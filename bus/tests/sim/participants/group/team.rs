@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tp_client::bus::group::{Membership, Terms, Watching};
+use tp_client::bus::group::{MemberSettings, Membership, MonitorState};
 use tp_proto::bus::participant::{Participant, Role};
 
 use super::programs::{Watcher, Worker};
@@ -11,7 +11,7 @@ use crate::millis;
 use crate::participants::world::{Started, World};
 
 /// A member's defaults.
-pub const TERMS: Terms = Terms {
+pub const TERMS: MemberSettings = MemberSettings {
     weight: 1,
     active_goal: 1,
     heartbeat: millis(500),
@@ -22,7 +22,7 @@ pub const TERMS: Terms = Terms {
 pub struct Team {
     pub world: World,
     /// For those that join from now on.
-    pub terms: Terms,
+    pub terms: MemberSettings,
     pub stop_time: Duration,
     /// All that have ever joined.
     pub members: Vec<Started<Worker>>,
@@ -30,9 +30,9 @@ pub struct Team {
 }
 
 impl Team {
-    pub fn new(mut world: World, terms: Terms) -> Self {
+    pub fn new(mut world: World, terms: MemberSettings) -> Self {
         let machine =
-            Watching::new(Participant::new(Role::Monitor, "g").unwrap(), terms.preparation);
+            MonitorState::new(Participant::new(Role::Monitor, "g").unwrap(), terms.preparation);
         let monitor = world.start(0, Watcher { machine, members: Vec::new() });
         Self { world, terms, stop_time: millis(10), members: Vec::new(), monitor }
     }
@@ -40,7 +40,8 @@ impl Team {
     pub fn join(&mut self, host: usize, weight: u32) {
         let (participant, id) =
             (Participant::new(Role::Member, "g").unwrap(), self.world.random.u64(1..));
-        let machine = Membership::new(participant, Terms { weight, ..self.terms }, "worker", id);
+        let machine =
+            Membership::new(participant, MemberSettings { weight, ..self.terms }, "worker", id);
         self.members.push(self.world.start(host, Worker::new(machine, id, weight, self.stop_time)));
     }
 

@@ -9,7 +9,7 @@ use tp_proto::batch::{BatchDecoder, Slot};
 use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::{Inbox, is_reserved};
 
-use super::{Listening, SenderKey};
+use super::{ListenerState, SenderKey};
 use crate::Error;
 use crate::bus::certified::session::Delivered;
 use crate::bus::{Event, Loss, LossCause, Message};
@@ -97,7 +97,7 @@ impl DeliveryQueue {
     }
 }
 
-impl Listening {
+impl ListenerState {
     /// Returns the next event, or the error that ended the listener.
     pub fn poll_event(&mut self) -> Option<Result<Event, Error>> {
         if self.is_closing {

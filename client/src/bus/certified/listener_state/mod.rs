@@ -24,7 +24,7 @@ use super::disk::{Job, Outcome};
 use super::ledger::position;
 use super::liveness::{AWAY_TIME, BEAT_TIME, DuplicateNameDetector};
 use super::session::{Session, StatusDue};
-use crate::bus::state_machine::Machine;
+use crate::bus::state_machine::StateMachine;
 use crate::bus::{Event, Loss, LossCause, Message};
 use crate::{Error, ErrorKind};
 
@@ -35,7 +35,7 @@ const STORE_TIME: Duration = Duration::from_millis(5);
 type SenderKey = (u64, Arc<str>);
 
 /// The state of a [`Listener`](super::Listener).
-pub struct Listening {
+pub struct ListenerState {
     participant: Participant,
     run: u64,
     ledger: Ledger,
@@ -62,7 +62,7 @@ pub struct Listening {
     failure: Option<Error>,
 }
 
-impl Listening {
+impl ListenerState {
     /// `run` must be random. Unless it `is_explicit`, asking for an event confirms the one before.
     pub fn new(participant: Participant, ledger: Ledger, is_explicit: bool, run: u64) -> Self {
         Self {
@@ -156,7 +156,7 @@ impl Listening {
                     oldest.into_iter().for_each(|it| _ = log.remove_name(it.name, now));
                 }
                 // The key is valid and has room, so nothing can refuse it.
-                let _ = log.keep_place(&key, position(confirmed), session.stamp, now);
+                let _ = log.store_position(&key, position(confirmed), session.stamp, now);
                 (session.stored, self.storing) = (confirmed, Some(log.ticket()));
             }
         }
@@ -218,7 +218,7 @@ fn unregistered_loss(sender: &str, count: Option<u64>) -> Loss {
     Loss { cause: LossCause::Unregistered, count, sender: Some(sender.to_owned()) }
 }
 
-impl Machine for Listening {
+impl StateMachine for ListenerState {
     fn participant(&self) -> &Participant {
         &self.participant
     }
@@ -308,7 +308,7 @@ impl Machine for Listening {
     }
 
     #[inline]
-    fn take_stirred(&mut self) -> bool {
+    fn take_has_work(&mut self) -> bool {
         std::mem::take(&mut self.has_work)
     }
 

@@ -9,7 +9,7 @@ use tp_proto::bus::control_message::{ListenerMessage, SenderMessage, SenderMessa
 use tp_proto::bus::participant::Role;
 use tp_proto::wire;
 
-use super::{Listening, SenderKey, unregistered_loss};
+use super::{ListenerState, SenderKey, unregistered_loss};
 use crate::bus::Event;
 use crate::bus::certified::Expired;
 use crate::bus::certified::session::{ReceivedBatch, Session};
@@ -22,7 +22,7 @@ const PENDING_BYTES: usize = 8 << 20;
 const MAX_SESSIONS: usize = 1024;
 const IDLE_TIME: Duration = Duration::from_secs(5);
 
-impl Listening {
+impl ListenerState {
     pub(super) fn receive(&mut self, bus_batch: &BusBatch) {
         let Some(ControlMessage { role, name, body }) =
             ControlMessage::find(bus_batch, &mut self.decoder)

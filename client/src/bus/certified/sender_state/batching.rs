@@ -7,7 +7,7 @@ use tp_proto::batch::{BatchBuilder, Entry, MAX_MESSAGES};
 use tp_proto::bus::{MAX_MESSAGE_BYTES, is_reserved};
 use tp_proto::subject::{Filters, Subject};
 
-use super::{BUFFER_BYTES, OVERHEAD_BYTES, Sending};
+use super::{BUFFER_BYTES, OVERHEAD_BYTES, SenderState};
 use crate::bus::outbox::too_large;
 use crate::error::invalid;
 use crate::shared_state::Pushed;
@@ -19,7 +19,7 @@ const DEADLINE_SPREAD: Duration = Duration::from_millis(10);
 
 /// A message to be certified.
 #[derive(Clone, Copy, Debug)]
-pub struct Order<'a> {
+pub struct OutgoingMessage<'a> {
     /// Where it goes.
     pub subject: &'a str,
     /// How to read the payload.
@@ -54,7 +54,7 @@ impl OpenBatch {
 
     /// A bus batch needs room for one more message, which is its control message.
     #[inline]
-    fn fits(&self, order: &Order<'_>) -> bool {
+    fn fits(&self, order: &OutgoingMessage<'_>) -> bool {
         let is_alike = match (self.deadlines, order.deadline) {
             (Some((first, _)), Some(it)) => (first..=first.plus(DEADLINE_SPREAD)).contains(&it),
             (batch, own) => batch.is_none() && own.is_none(),
@@ -65,7 +65,7 @@ impl OpenBatch {
     }
 }
 
-impl Sending {
+impl SenderState {
     /// The number that the next message will get.
     #[inline]
     pub fn next_number(&self) -> u64 {
@@ -74,7 +74,7 @@ impl Sending {
 
     /// Adds a message. After `Sealed` or `NoRoom` it was not added.
     #[inline]
-    pub fn push(&mut self, order: &Order<'_>) -> Result<Pushed, Error> {
+    pub fn push(&mut self, order: &OutgoingMessage<'_>) -> Result<Pushed, Error> {
         self.check()?;
         let (topic, size) = (order.subject.as_bytes(), order.payload.len());
         if size > MAX_MESSAGE_BYTES {
@@ -98,7 +98,7 @@ impl Sending {
             self.note_pressure();
             return Ok(Pushed::NoRoom);
         }
-        let Order { encoding, payload, time, deadline, .. } = *order;
+        let OutgoingMessage { encoding, payload, time, deadline, .. } = *order;
         let OpenBatch { builder, deadlines, next, .. } = &mut self.open;
         let origin = self.participant.name.as_bytes();
         let entry = Entry { topic, origin, id: *next, time, encoding, payload };

@@ -21,7 +21,7 @@ use tp_proto::record::Record;
 use tp_proto::subject::Filters;
 
 use self::batching::OpenBatch;
-pub use self::batching::Order;
+pub use self::batching::OutgoingMessage;
 use self::retention::Retention;
 use self::retransmit::PendingRead;
 use super::Ledger;
@@ -30,7 +30,7 @@ use super::disk::{Job, Outcome, Read};
 use super::liveness::{BEAT_TIME, DuplicateNameDetector};
 use super::notice::{Debt, Expired, Notice, Notices};
 use super::registrations::Registrations;
-use crate::bus::state_machine::Machine;
+use crate::bus::state_machine::StateMachine;
 use crate::error::invalid;
 use crate::{Error, ErrorKind, Timestamp};
 
@@ -45,7 +45,7 @@ const OVERHEAD_BYTES: usize = 192;
 const LINGER_TIME: Duration = Duration::from_millis(250);
 
 /// The state of a [`Sender`](super::Sender).
-pub struct Sending {
+pub struct SenderState {
     participant: Participant,
     run: u64,
     ledger: Ledger,
@@ -102,7 +102,7 @@ impl BatchQueue {
     }
 }
 
-impl Sending {
+impl SenderState {
     /// `run` must be random. Expiries that a listener has not heard of are reported again.
     pub fn new(participant: Participant, mut ledger: Ledger, run: u64, now: Now) -> Self {
         let (registrations, oldest) =
@@ -285,7 +285,7 @@ impl Sending {
     }
 }
 
-impl Machine for Sending {
+impl StateMachine for SenderState {
     fn participant(&self) -> &Participant {
         &self.participant
     }
@@ -387,7 +387,7 @@ impl Machine for Sending {
     }
 
     #[inline]
-    fn take_stirred(&mut self) -> bool {
+    fn take_has_work(&mut self) -> bool {
         std::mem::take(&mut self.has_work)
     }
 

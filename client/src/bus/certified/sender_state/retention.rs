@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use tp_log::Ticket;
 
-use super::Sending;
+use super::SenderState;
 use crate::bus::certified::Notice;
 use crate::bus::certified::ledger::position;
 use crate::bus::certified::liveness::AWAY_TIME;
@@ -78,7 +78,7 @@ impl Retention {
     }
 }
 
-impl Sending {
+impl SenderState {
     /// An empty ledger takes a message of any size.
     pub(super) fn is_at_limit(&self, has_deadline: bool) -> bool {
         let log = &self.ledger.log;
@@ -92,7 +92,7 @@ impl Sending {
     }
 
     /// The listener for which publishing waits, if the ledger is at its limit.
-    pub fn holder(&self) -> Option<&str> {
+    pub fn blocking_listener(&self) -> Option<&str> {
         let (next, name) =
             self.registrations.slowest(&self.deadlines).filter(|_| self.is_at_limit(true))?;
         (next < self.ledger.end()).then_some(name)
@@ -157,7 +157,7 @@ impl Sending {
 
     fn warn_of_slowest(&mut self) {
         if self.now.uptime >= self.retention.next_warning
-            && let Some(listener) = self.holder().map(str::to_owned)
+            && let Some(listener) = self.blocking_listener().map(str::to_owned)
         {
             self.retention.next_warning = self.now.uptime + AWAY_TIME;
             self.notices.push(Notice::HeldUp { listener });

@@ -10,7 +10,7 @@ use tp_proto::bus::participant::Role;
 use tp_proto::record::Record;
 use tp_proto::wire;
 
-use super::Sending;
+use super::SenderState;
 use crate::bus::certified::Notice;
 use crate::bus::certified::disk::Read;
 use crate::bus::certified::ledger::cursor;
@@ -26,7 +26,7 @@ pub(super) struct PendingRead {
     request: RetransmitRequest,
 }
 
-impl Sending {
+impl SenderState {
     pub(super) fn receive(&mut self, bus_batch: &BusBatch) {
         let Some(inbox) = bus_batch.reply() else { return };
         let Some(ControlMessage { role, name, body }) =
