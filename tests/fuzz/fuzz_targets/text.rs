@@ -7,8 +7,9 @@ use tp_net::{HostPort, decode_text};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(text) = decode_text(bytes) else { return };
-    // A second byte-order mark is not text that a file would begin with.
-    if !text.starts_with('\u{feff}') {
+    // A second byte-order mark is not text that a file would begin with, and in UTF-16 a
+    // replacement character is refused.
+    if !text.starts_with('\u{feff}') && !text.contains(char::REPLACEMENT_CHARACTER) {
         let marked = format!("\u{feff}{text}");
         let utf16: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_eq!(decode_text(&utf16).as_ref(), Ok(&text));
