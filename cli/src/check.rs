@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use tp_orchestrator::Config;
 
@@ -18,7 +17,7 @@ pub struct Args {
     other_host: bool,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> anyhow::Result<()> {
     let config = Config::load(&args.file).map_err(Usage::new)?;
     if let Some(bus) = config.bus.as_ref().filter(|_| !args.other_host) {
         tp_bus::check_network(&bus.settings).map_err(|error| {
@@ -28,6 +27,5 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             ))
         })?;
     }
-    write!(io::stdout(), "{config}")?;
-    Ok(ExitCode::SUCCESS)
+    Ok(write!(io::stdout(), "{config}")?)
 }

@@ -1,7 +1,6 @@
 //! `tpo cursor` lists a stream's named subscribers and their positions, and removes them.
 
 use std::io::{self, Write};
-use std::process::ExitCode;
 
 use clap::Subcommand;
 use serde_json::{Value, json};
@@ -35,7 +34,7 @@ pub enum Action {
     },
 }
 
-pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
+pub async fn run(action: Action) -> anyhow::Result<()> {
     match action {
         Action::Ls { stream, json } => {
             let names = stream.admin()?.names().await?;
@@ -52,7 +51,7 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
             note(format_args!("removed {subscriber:?}"));
         }
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn row(named: &NamedSubscriber) -> [String; 5] {

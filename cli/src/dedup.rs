@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
-use std::process::ExitCode;
 
 use anyhow::ensure;
 use clap::Subcommand;
@@ -11,7 +10,7 @@ use tp_client::{Admin, DedupGroup, ErrorKind, Timestamp, Watermark};
 
 use crate::args::AdminArgs;
 use crate::failure::{classify, note};
-use crate::render::{cells, counted, or_dash, table};
+use crate::render::{cells, counted, or_dash, table, table_if_any};
 
 const GROUP_COLUMNS: &str =
     "GROUP, IDS PER, WATERMARKS, SKIPPED, DUPLICATES, LATE, UNVERIFIABLE, DISAGREEMENTS";
@@ -48,7 +47,7 @@ pub enum Action {
 
 type Listed = (DedupGroup, Vec<Watermark>);
 
-pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
+pub async fn run(action: Action) -> anyhow::Result<()> {
     match action {
         Action::Ls { stream, group, json } => {
             let groups = list(&mut stream.admin()?, group.as_deref()).await?;
@@ -57,11 +56,10 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
         Action::Reset { stream, group, origin } => {
             let mut admin = stream.admin()?;
             let count = admin.reset_group(&group, origin.as_deref()).await.map_err(classify)?;
-
             note(format_args!("cleared {} of group {group:?}", counted(count, "watermark")));
         }
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 async fn list(admin: &mut Admin, only: Option<&str>) -> anyhow::Result<Vec<Listed>> {
@@ -87,11 +85,7 @@ fn print_tables(groups: &[Listed]) -> io::Result<()> {
     let mut out = io::stdout().lock();
     write!(out, "{}", table(GROUP_COLUMNS, groups.iter().map(|(group, _)| group_row(group))))?;
     let rows = groups.iter().flat_map(|(group, all)| all.iter().map(|it| watermark_row(group, it)));
-    let mut rows = rows.peekable();
-    if rows.peek().is_some() {
-        write!(out, "\n{}", table(WATERMARK_COLUMNS, rows))?;
-    }
-    Ok(())
+    table_if_any(WATERMARK_COLUMNS, rows).map_or(Ok(()), |text| write!(out, "\n{text}"))
 }
 
 fn group_row(group: &DedupGroup) -> [String; 8] {
@@ -107,7 +101,7 @@ fn watermark_row(group: &DedupGroup, watermark: &Watermark) -> [String; 5] {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct GroupJson<'a> {
+struct Group<'a> {
     name: &'a str,
     per_topic: bool,
     skipped: u64,
@@ -131,7 +125,7 @@ fn as_text<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::E
     serializer.collect_str(time)
 }
 
-fn group_json((group, watermarks): &Listed) -> GroupJson<'_> {
+fn group_json((group, watermarks): &Listed) -> Group<'_> {
     let DedupGroup { ref name, per_topic, skipped, duplicates, late, unverifiable, .. } = *group;
     let watermarks = Vec::from_iter(watermarks.iter().map(|it| WatermarkJson {
         origin: &it.origin,
@@ -140,16 +134,7 @@ fn group_json((group, watermarks): &Listed) -> GroupJson<'_> {
         updated: it.updated,
     }));
     let disagreements = group.disagreements;
-    GroupJson {
-        name,
-        per_topic,
-        skipped,
-        duplicates,
-        late,
-        unverifiable,
-        disagreements,
-        watermarks,
-    }
+    Group { name, per_topic, skipped, duplicates, late, unverifiable, disagreements, watermarks }
 }
 
 fn print_json(groups: &[Listed]) -> io::Result<()> {

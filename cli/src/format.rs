@@ -48,10 +48,8 @@ impl FormatArgs {
         if !matches!(self.format, Format::Csv) && (self.no_escape || !self.columns.is_empty()) {
             return Err(Usage::new("--columns and --no-escape need --format csv"));
         }
-        Ok(Formatter {
-            format: self.format,
-            csv: Exporter::new(self.columns.clone(), !self.no_escape),
-        })
+        let csv = Exporter::new(self.columns.clone(), !self.no_escape);
+        Ok(Formatter { format: self.format, csv })
     }
 }
 
@@ -119,11 +117,8 @@ impl Printable for Message {
     }
 
     fn header(&self) -> MessageHeader<'_> {
-        MessageHeader {
-            position: Some(self.position().get()),
-            time: self.time(),
-            topic: self.topic(),
-        }
+        let position = Some(self.position().get());
+        MessageHeader { position, time: self.time(), topic: self.topic() }
     }
 
     fn serialize_header<M: SerializeMap>(&self, object: &mut M) -> Result<(), M::Error> {

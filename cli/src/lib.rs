@@ -30,7 +30,7 @@ mod subscribe;
 
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::{Parser, Subcommand};
 use futures_util::FutureExt;
 
@@ -97,25 +97,26 @@ enum Command {
 impl Command {
     /// Each future is boxed, so that the compiler does not optimize them all as one function.
     async fn run(self) -> anyhow::Result<ExitCode> {
-        match self {
+        let done = match self {
             Self::Init(args) => init::run(args),
             Self::Start(args) => start::run(args).boxed_local().await,
             Self::Check(args) => check::run(args),
-            Self::Reload(args) => reload::run(args).boxed_local().await,
-            Self::Status(args) => status::run(args).boxed_local().await,
+            Self::Reload(args) => return reload::run(args).boxed_local().await,
+            Self::Status(args) => return status::run(args).boxed_local().await,
             Self::Pub(args) => publish::run(args).boxed_local().await,
             Self::Sub(args) => subscribe::run(args).boxed_local().await,
             Self::Import(args) => import::run(*args).boxed_local().await,
             Self::Sample(args) => sample::run(args),
-            Self::Bus(action) => bus::run(action).boxed_local().await,
-            Self::Stream(action) => stream::run(action).boxed_local().await,
+            Self::Bus(action) => return bus::run(action).boxed_local().await,
+            Self::Stream(action) => return stream::run(action).boxed_local().await,
             Self::Dedup(action) => dedup::run(action).boxed_local().await,
             Self::Cursor(action) => cursor::run(action).boxed_local().await,
             Self::Log(action) => log::run(action),
             Self::Bench(args) => bench::run(args).boxed_local().await,
             Self::Completions(args) => completions::run(args),
             Self::Man(args) => man::run(args),
-        }
+        };
+        done.map(|()| ExitCode::SUCCESS)
     }
 }
 
@@ -127,13 +128,10 @@ pub fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {
-    let is_node = matches!(cli.command, Command::Start(_));
-    if is_node && cli.discovery.is_some() {
+    if let Command::Start(args) = &cli.command {
         let advice = "--discovery is for clients; set a node's address in ems.yaml, as in \
                       `discovery: {listen: 127.0.0.1:7301}`";
-        return Err(Usage::new(advice).into());
-    }
-    if let Command::Start(args) = &cli.command {
+        ensure!(cli.discovery.is_none(), Usage::new(advice));
         // The supervisor runs under the same limits as its workers.
         tp_runtime::allocator::tune_allocator();
         tp_runtime::logging::init_server(args.log_format);

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::CommandFactory;
@@ -15,9 +14,8 @@ pub struct Args {
     directory: PathBuf,
 }
 
-pub fn run(Args { directory }: Args) -> anyhow::Result<ExitCode> {
+pub fn run(Args { directory }: Args) -> anyhow::Result<()> {
     fs::create_dir_all(&directory)
         .and_then(|()| clap_mangen::generate_to(Cli::command(), &directory))
-        .with_context(|| format!("cannot write the manual pages to {}", directory.display()))?;
-    Ok(ExitCode::SUCCESS)
+        .with_context(|| format!("cannot write the manual pages to {}", directory.display()))
 }

@@ -9,8 +9,7 @@ use futures_util::future::join_all;
 use tonic::{Response, Status};
 use tp_discovery::grpc::admin::StreamState;
 use tp_discovery::grpc::admin::admin_client::AdminClient;
-use tp_discovery::{ADDRESS_VARIABLE, DEFAULT_ADDRESS};
-use tp_discovery::{NodeChannel, ResolveError, Resolver};
+use tp_discovery::{ADDRESS_VARIABLE, DEFAULT_ADDRESS, NodeChannel, ResolveError, Resolver};
 use tp_net::Credentials;
 
 use crate::failure::{Usage, note};

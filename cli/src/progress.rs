@@ -38,13 +38,11 @@ impl Progress {
     }
 
     pub fn update(&self, done: u64, total: impl Into<Option<u64>>) {
-        let (total, began) = (
-            total.into(),
-            self.began.get_or_init(|| {
-                self.bar.reset_elapsed();
-                Instant::now()
-            }),
-        );
+        let total = total.into();
+        let began = self.began.get_or_init(|| {
+            self.bar.reset_elapsed();
+            Instant::now()
+        });
         if began.elapsed() < DELAY {
             return;
         }

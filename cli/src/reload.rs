@@ -4,10 +4,10 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use tonic::Code;
-use tp_discovery::grpc::admin::{BusState, ReloadRequest, StreamState};
+use tp_discovery::grpc::admin::{ReloadRequest, StreamState};
 
 use crate::failure::note;
-use crate::node::{NodeArgs, command_all, report_state};
+use crate::node::{NodeAdmin, NodeArgs, command_all, report_state};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,8 +17,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let resolver = args.node.resolver()?;
-    let reload =
-        |mut admin: crate::node::NodeAdmin| async move { admin.reload(ReloadRequest {}).await };
+    let reload = |mut admin: NodeAdmin| async move { admin.reload(ReloadRequest {}).await };
     let (responses, all_answered) = command_all(&resolver, reload).await?;
     let mut worst = u8::from(!all_answered);
     for (prefix, response) in responses {
@@ -28,12 +27,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
                     // Ignore a closed standard output, so that the exit status is still reported.
                     let _ = writeln!(io::stdout(), "{prefix}{line}");
                 }
-                let named = |BusState { state, error }| StreamState {
-                    name: "the bus".into(),
-                    state,
-                    error,
-                };
-                let bus = reloaded.bus.map(named);
+                let name = "the bus".into();
+                let bus =
+                    reloaded.bus.map(|it| StreamState { name, state: it.state, error: it.error });
                 let touched = reloaded.streams.iter().chain(&bus);
                 for state in touched.filter(|it| it.state != "running" || it.error.is_some()) {
                     worst = worst.max(report_state(&prefix, state));

@@ -47,6 +47,15 @@ pub fn table<const N: usize>(columns: &str, rows: impl Iterator<Item = [String; 
     layout(columns, &mut rows.map(Vec::from))
 }
 
+/// Like [`table`], but returns `None` if there are no rows.
+pub fn table_if_any<const N: usize>(
+    columns: &str,
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Option<String> {
+    let mut rows = rows.into_iter().peekable();
+    rows.peek().is_some().then(|| table(columns, rows))
+}
+
 /// The body of [`table`], kept apart so that it is compiled only once.
 fn layout(columns: &str, rows: &mut dyn Iterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();

@@ -1,7 +1,6 @@
 //! `tpo sample` prints made-up trades as CSV, to try `tpo import` on.
 
 use std::io::Write;
-use std::process::ExitCode;
 
 use jiff::SignedDuration;
 use jiff::civil::date;
@@ -26,7 +25,7 @@ pub struct Args {
     rows: u32,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> anyhow::Result<()> {
     let (mut out, mut random, mut stocks) =
         (buffered_stdout(), fastrand::Rng::with_seed(1), STOCKS);
     let mut time = date(2026, 1, 15).at(14, 30, 0, 0);
@@ -36,13 +35,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let (symbol, cents) = &mut stocks[random.usize(..STOCKS.len())];
         *cents = cents.saturating_add_signed(random.i32(-3..=3)).max(100);
         let (size, venue) = (100 * random.u32(1..=20), VENUES[random.usize(..VENUES.len())]);
-        writeln!(
-            out,
-            "{time:.6}Z,{number},{symbol},{}.{:02},{size},{venue}",
-            *cents / 100,
-            *cents % 100
-        )?;
+        let (dollars, cents) = (*cents / 100, *cents % 100);
+        writeln!(out, "{time:.6}Z,{number},{symbol},{dollars}.{cents:02},{size},{venue}")?;
     }
-    out.flush()?;
-    Ok(ExitCode::SUCCESS)
+    Ok(out.flush()?)
 }

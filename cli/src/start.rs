@@ -1,7 +1,6 @@
 //! `tpo start` loads the configuration and runs a node in the foreground.
 
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use tp_orchestrator::{Config, Node};
 use tp_runtime::logging::{FORMAT_VARIABLE, Format};
@@ -29,7 +28,7 @@ pub struct Args {
     pub log_format: Format,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.file.as_deref().map_or_else(Config::without_file, Config::load);
     let config = config.map_err(Usage::new)?;
     let node = Node::bind(config).await?;
@@ -42,5 +41,5 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     }
     node.run(args.file, args.log_format).await?;
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

@@ -3,7 +3,6 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -58,11 +57,11 @@ fn raise_on_signal(flag: watch::Sender<Option<StopReason>>, grace: Duration) -> 
 
 /// Fails if a signal interrupted a bounded read, so that a script cannot mistake part of the output
 /// for all of it.
-pub fn exit_status(stop: &StopFlag, is_bounded: bool) -> anyhow::Result<ExitCode> {
+pub fn check_complete(stop: &StopFlag, is_bounded: bool) -> anyhow::Result<()> {
     if is_bounded && *stop.borrow() == Some(StopReason::Signal) {
         bail!("interrupted before the end, so the output is not complete");
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// Whether standard output is closed, or closes within `wait`.

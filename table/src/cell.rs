@@ -14,10 +14,8 @@ pub(crate) fn boolean(text: &str) -> Option<bool> {
 /// A JSON number always has a decimal point, whatever mark the rest of the table uses.
 #[inline]
 pub(crate) fn number(cell: Cell<'_>, decimal: DecimalMark) -> Option<Number> {
-    number::parse(
-        cell.text,
-        if cell.form == CellForm::Literal { DecimalMark::Point } else { decimal },
-    )
+    let decimal = if cell.form == CellForm::Literal { DecimalMark::Point } else { decimal };
+    number::parse(cell.text, decimal)
 }
 
 #[inline]

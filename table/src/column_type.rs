@@ -18,19 +18,15 @@ impl FromStr for ColumnType {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Ok(match &*text.to_ascii_lowercase() {
-            "text" | "string" | "str" => Self::Text,
-            "int" | "integer" => Self::Int,
-            "float" | "double" => Self::Float,
-            "bool" | "boolean" => Self::Bool,
-            "time" | "timestamp" | "datetime" | "date" => Self::Time,
-            "json" => Self::Json,
-            _ => {
-                return Err(format!(
-                    "{text:?} is no type; write text, int, float, bool, time or json"
-                ));
-            }
-        })
+        match &*text.to_ascii_lowercase() {
+            "text" | "string" | "str" => Ok(Self::Text),
+            "int" | "integer" => Ok(Self::Int),
+            "float" | "double" => Ok(Self::Float),
+            "bool" | "boolean" => Ok(Self::Bool),
+            "time" | "timestamp" | "datetime" | "date" => Ok(Self::Time),
+            "json" => Ok(Self::Json),
+            _ => Err(format!("{text:?} is no type; write text, int, float, bool, time or json")),
+        }
     }
 }
 

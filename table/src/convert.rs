@@ -3,7 +3,7 @@
 use tp_proto::fields::{Value, Writer};
 use tp_proto::time::Timestamp;
 
-use crate::error::{RowError, quote};
+use crate::error::RowError;
 use crate::infer::ColumnStats;
 use crate::number::{DecimalMark, Number};
 use crate::rows::{Cell, CellForm};
@@ -91,7 +91,7 @@ impl Converter {
         };
         if decimal.is_none() && is_ambiguous() {
             let advice = "is the first number with a mark; pass --decimal point or --decimal comma";
-            return Err(RowError::at(cell.column, format_args!("{} {advice}", quote(cell.text))));
+            return Err(cell.error(advice));
         }
         let number = cell::number(cell, self.schema.decimal.unwrap_or(DecimalMark::Point));
         Ok(number.filter(|it| is_declared || !it.is_code))
@@ -100,17 +100,12 @@ impl Converter {
     #[inline]
     pub fn time(&self, cell: Cell<'_>, is_declared: bool) -> Result<Timestamp, RowError> {
         let reading = self.schema.time_parser.read(cell.text, is_declared);
-        reading.map(|(time, _)| time).map_err(|error| {
-            RowError::at(cell.column, format_args!("{} {error}", quote(cell.text)))
-        })
+        reading.map(|(time, _)| time).map_err(|error| cell.error(error))
     }
 }
 
 #[cold]
 fn mismatch(cell: Cell<'_>, kind: ColumnType) -> RowError {
     let advice = "mend it, or see --types and --null";
-    RowError::at(
-        cell.column,
-        format_args!("{} does not fit the column's type, {kind}; {advice}", quote(cell.text)),
-    )
+    cell.error(format_args!("does not fit the column's type, {kind}; {advice}"))
 }

@@ -84,10 +84,8 @@ impl Exporter {
             let (name, count) = self.others.get_or_insert_with(|| (quote(name), 0));
             *count += 1;
             if *count == 1 {
-                notes.push(format!(
-                    "the field {name} has no column; such fields {}",
-                    describe_others(self.is_chosen)
-                ));
+                let fate = describe_others(self.is_chosen);
+                notes.push(format!("the field {name} has no column; such fields {fate}"));
             }
         }
         if !self.is_chosen {
@@ -104,10 +102,8 @@ impl Exporter {
         self.begin(out, &Fields::new())?;
         Ok(self.others.as_ref().map(|(name, count)| {
             let messages = if *count == 1 { "message" } else { "messages" };
-            format!(
-                "{count} {messages} had other fields, such as {name}, which {}",
-                describe_others(self.is_chosen)
-            )
+            let fate = describe_others(self.is_chosen);
+            format!("{count} {messages} had other fields, such as {name}, which {fate}")
         }))
     }
 

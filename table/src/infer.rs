@@ -12,7 +12,6 @@ use crate::{ColumnType, cell};
 pub(crate) struct Example(pub Option<String>);
 
 impl Example {
-    #[inline]
     fn offer(&mut self, text: &str, line: u64) {
         self.0.get_or_insert_with(|| format!("{} on line {line}", quote(text)));
     }
@@ -26,7 +25,6 @@ struct TypeFit {
 }
 
 impl TypeFit {
-    #[inline]
     fn add(&mut self, fits: bool, text: &str, line: u64) {
         if fits { self.count += 1 } else { self.mismatch.offer(text, line) }
     }
@@ -43,7 +41,6 @@ pub(crate) struct Numbers {
 }
 
 impl Numbers {
-    #[inline]
     fn add(&mut self, number: Option<Number>, text: &str, line: u64) {
         let number = number.filter(|it| !it.is_code);
         self.fit.add(number.is_some(), text, line);

@@ -7,7 +7,7 @@ use tp_proto::template::{push_text, push_value};
 use tp_proto::time::Timestamp;
 
 use crate::convert::{Converter, Typed};
-use crate::error::{RowError, quote};
+use crate::error::RowError;
 use crate::export::HEADER_COLUMNS;
 use crate::fast_path::{FastPath, ParsedCell};
 use crate::rows::{Cell, CellForm, Row};
@@ -233,8 +233,7 @@ impl MessageBuilder {
     fn read_id(&mut self, cell: Cell<'_>) -> Result<u64, RowError> {
         let number = self.converter.number(non_empty(cell, "--id-field")?, true)?;
         let id = number.and_then(|it| u64::try_from(it.whole()?).ok()).ok_or_else(|| {
-            let cause = "is no id; --id-field needs whole numbers from 0 to 2^64 - 1";
-            RowError::at(cell.column, format_args!("{} {cause}", quote(cell.text)))
+            cell.error("is no id; --id-field needs whole numbers from 0 to 2^64 - 1")
         })?;
         self.check_id_rises(cell.column, id)
     }
@@ -245,35 +244,26 @@ impl MessageBuilder {
         let topic = if self.per_topic { &*self.message.topic } else { "" };
         if let Some(last) = highest.get_mut(topic) {
             if id <= *last {
-                let advice = if self.per_topic {
-                    ""
-                } else {
-                    ", or pass --per-topic if they count per topic"
-                };
-                let cause = format!(
-                    "id {id} does not rise above {last}; sort the rows by their ids{advice}"
-                );
+                let mut cause =
+                    format!("id {id} does not rise above {last}; sort the rows by their ids");
+                if !self.per_topic {
+                    cause += ", or pass --per-topic if they count per topic";
+                }
                 return Err(RowError::at(column, cause));
             }
             *last = id;
         } else if highest.len() < MAX_TOPICS {
             highest.insert(topic.into(), id);
         } else {
-            return Err(RowError::new(format_args!(
-                "--per-topic allows at most {MAX_TOPICS} topics"
-            )));
+            return Err(RowError::new(format!("--per-topic allows at most {MAX_TOPICS} topics")));
         }
         Ok(id)
     }
 }
 
-#[inline]
 fn non_empty<'a>(cell: Cell<'a>, user: &str) -> Result<Cell<'a>, RowError> {
     if cell.form == CellForm::Null || cell.text.is_empty() {
-        return Err(RowError::at(
-            cell.column,
-            format_args!("it is empty, and {user} needs a value"),
-        ));
+        return Err(RowError::at(cell.column, format!("it is empty, and {user} needs a value")));
     }
     Ok(cell)
 }

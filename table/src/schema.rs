@@ -116,7 +116,7 @@ struct Inference<'a> {
     other_column: Option<usize>,
     header_line: Option<u64>,
     notes: Vec<String>,
-    column_stats: Vec<ColumnStats>,
+    stats: Vec<ColumnStats>,
     declared: Vec<Option<ColumnType>>,
 }
 
@@ -135,7 +135,7 @@ impl<'a> Inference<'a> {
             other_column: table.other_column(),
             header_line: table.header_line,
             notes: Vec::from_iter(title),
-            column_stats: Vec::new(),
+            stats: Vec::new(),
             declared: Vec::new(),
         }
     }
@@ -147,19 +147,14 @@ impl<'a> Inference<'a> {
                 Step::Row(Err(_)) => continue,
                 Step::Idle | Step::End => break,
             }
-            if self.column_stats.len() < rows.names.len() {
+            if self.stats.len() < rows.names.len() {
                 // In JSON, a key that a flag names may first appear in a later row.
                 self.declare(&rows.names)
                     .or_else(|error| self.separator.map_or(Ok(()), |_| Err(error)))?;
             }
             for cell in rows.row.cells() {
                 let declared = self.declared[cell.column];
-                self.column_stats[cell.column].add(
-                    cell,
-                    rows.row.line,
-                    &self.time_parser,
-                    declared,
-                );
+                self.stats[cell.column].add(cell, rows.row.line, &self.time_parser, declared);
             }
         }
         Ok(())
@@ -167,16 +162,12 @@ impl<'a> Inference<'a> {
 
     /// Applies every flag that it can, and fails if there is one that it cannot.
     fn declare(&mut self, names: &[String]) -> Result<(), Error> {
-        self.column_stats.resize_with(names.len(), ColumnStats::default);
+        self.stats.resize_with(names.len(), ColumnStats::default);
         self.declared = vec![None; names.len()];
         let mut declarations = Vec::new();
         if self.is_export {
-            declarations.extend(
-                [ColumnType::Int, ColumnType::Time, ColumnType::Text]
-                    .into_iter()
-                    .enumerate()
-                    .map(Ok),
-            );
+            let header = [ColumnType::Int, ColumnType::Time, ColumnType::Text];
+            declarations.extend(header.into_iter().enumerate().map(Ok));
             declarations.extend(self.other_column.map(|column| Ok((column, ColumnType::Json))));
         }
         match self.options.time_field.as_ref().map(|it| time_columns(names, it)) {
@@ -207,7 +198,7 @@ impl<'a> Inference<'a> {
         self.time_parser.order =
             self.time_parser.order.map_or_else(|| self.date_order(names), |it| Ok(Some(it)))?;
         let mut columns = Vec::new();
-        for ((name, stats), declared) in names.iter().zip(&self.column_stats).zip(&self.declared) {
+        for ((name, stats), declared) in names.iter().zip(&self.stats).zip(&self.declared) {
             let guess = stats.kind(decimal.unwrap_or(DecimalMark::Point));
             if let (None, Some((_, Some((kind, mismatch))))) = (declared, guess) {
                 self.notes.push(format!(
@@ -228,22 +219,12 @@ impl<'a> Inference<'a> {
             columns.push(Column { name: name.clone(), kind, is_declared: declared.is_some() });
         }
         if self.is_export {
-            self.notes.push(format!(
-                "{} are an export's header, and not fields",
-                HEADER_COLUMNS.join(", ")
-            ));
+            self.notes.push(HEADER_COLUMNS.join(", ") + " are an export's header, and not fields");
         }
         let (syntax, encoding) = (self.describe(rows), rows.encoding);
         let has_ambiguous_points = self.has_ambiguous_points();
-        Ok(Schema {
-            columns,
-            decimal,
-            has_ambiguous_points,
-            syntax,
-            encoding,
-            time_parser: self.time_parser,
-            notes: self.notes,
-        })
+        let Self { time_parser, notes, .. } = self;
+        Ok(Schema { columns, decimal, has_ambiguous_points, syntax, encoding, time_parser, notes })
     }
 
     fn describe(&self, rows: &RowReader) -> String {
@@ -268,13 +249,11 @@ impl<'a> Inference<'a> {
         could_be: impl Fn(&ColumnStats) -> bool,
         pick: impl Fn(&ColumnStats) -> &Example,
     ) -> Option<String> {
-        names.iter().zip(&self.column_stats).zip(&self.declared).find_map(
-            |((name, stats), declared)| {
-                let counts = declared.map_or_else(|| could_be(stats), |it| kinds.contains(&it));
-                let example = pick(stats).0.as_ref().filter(|_| counts)?;
-                Some(format!("{example}, in column {},", quote(name)))
-            },
-        )
+        names.iter().zip(&self.stats).zip(&self.declared).find_map(|((name, stats), declared)| {
+            let counts = declared.map_or_else(|| could_be(stats), |it| kinds.contains(&it));
+            let example = pick(stats).0.as_ref().filter(|_| counts)?;
+            Some(format!("{example}, in column {},", quote(name)))
+        })
     }
 
     /// Semicolons are the separator of the countries that put a point between thousands.
@@ -310,11 +289,8 @@ impl<'a> Inference<'a> {
         let example = |pick: fn(&ColumnStats) -> &Example| {
             self.example(names, &[ColumnType::Time], ColumnStats::is_all_times, pick)
         };
-        match (
-            example(|it| &it.day_first),
-            example(|it| &it.month_first),
-            example(|it| &it.ambiguous_date),
-        ) {
+        let (day, month) = (example(|it| &it.day_first), example(|it| &it.month_first));
+        match (day, month, example(|it| &it.ambiguous_date)) {
             (Some(day), Some(month), _) => Err(Error::Content(format!(
                 "{day} has the day first, and {month} has the month first; mend the file, or pass \
                  --date-order"

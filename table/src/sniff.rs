@@ -40,9 +40,7 @@ impl Shape {
 pub(crate) fn choose(trials: &[(u8, Vec<Shape>)], is_placed: bool) -> Result<(u8, u64), Error> {
     let mut found = Vec::new();
     for (separator, shapes) in trials {
-        let header = if is_placed { Ok(0) } else { find_header(shapes) };
-        let (index, problem) =
-            header.map_or_else(|(index, why)| (index, Some(why)), |it| (it, None));
+        let (index, problem) = if is_placed { (0, None) } else { find_header(shapes) };
         let Some(header) = shapes.get(index) else { continue };
         let alike = shapes[index..].iter().filter(|it| it.cells == header.cells).count();
         let is_even = 2 * alike > shapes.len() - index;
@@ -70,7 +68,8 @@ pub(crate) fn choose(trials: &[(u8, Vec<Shape>)], is_placed: bool) -> Result<(u8
 }
 
 /// The header is the first row of names that is as wide as the data. What is above it is a title.
-fn find_header(shapes: &[Shape]) -> Result<usize, (usize, &'static str)> {
+/// Returns its index, and any reason to doubt it.
+fn find_header(shapes: &[Shape]) -> (usize, Option<&'static str>) {
     let later = &shapes[shapes.len() / 2..];
     let frequency = |cells| later.iter().filter(|it| it.cells == cells).count();
     let cells = later.iter().map(|it| it.cells).max_by_key(|&it| (frequency(it), it));
@@ -81,7 +80,7 @@ fn find_header(shapes: &[Shape]) -> Result<usize, (usize, &'static str)> {
     let names = shapes.iter().filter(|it| Some(it.cells) == cells && it.is_names());
     let usual =
         names.map(|it| it.width).chain(widths.get(widths.len() / 2).copied()).max().unwrap_or(0);
-    let Some(index) = shapes.iter().position(|it| it.width >= usual) else { return Ok(0) };
+    let Some(index) = shapes.iter().position(|it| it.width >= usual) else { return (0, None) };
     let (wide, above) = (shapes[index], index.checked_sub(1).map(|it| shapes[it]));
     let is_under_names =
         above.is_some_and(|it| it.width > 1 && it.is_names() && it.line + 1 == wide.line);
@@ -96,14 +95,14 @@ fn find_header(shapes: &[Shape]) -> Result<usize, (usize, &'static str)> {
     };
     match () {
         // The rows are wider than their header, and each will be reported as bad.
-        () if wide.has_values && is_under_names => Ok(index - 1),
-        () if wide.has_values => Err((index, "the first row holds values, and not names")),
+        () if wide.has_values && is_under_names => (index - 1, None),
+        () if wide.has_values => (index, Some("the first row holds values, and not names")),
         () if shapes[..index].iter().any(is_rival) => {
-            Err((index, "this or a line above it may be the header"))
+            (index, Some("this or a line above it may be the header"))
         }
         () if wide.empty_cells > 0 && is_over_names && has_data => {
-            Err((index, "this or the next line may be the header"))
+            (index, Some("this or the next line may be the header"))
         }
-        () => Ok(index),
+        () => (index, None),
     }
 }

@@ -4,7 +4,6 @@
 pub mod args;
 pub mod report;
 
-use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{bail, ensure};
@@ -38,7 +37,7 @@ pub struct Args {
     force: bool,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: Args) -> anyhow::Result<()> {
     let (client, stream) = (args.stream.client()?, &args.stream.name);
     if !args.force {
         refuse_other_data(&client, stream).await?;
@@ -50,7 +49,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         None => Ok(()),
     };
     measured?.print(args.load.json)?;
-    cleared.map(|()| ExitCode::SUCCESS)
+    cleared
 }
 
 async fn clear_group(client: &Client, stream: &str, group: &str) -> anyhow::Result<()> {

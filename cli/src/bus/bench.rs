@@ -3,8 +3,6 @@
 //! A daemon drops messages for a subscriber that is too slow. So the publishers stay within a
 //! window of the slowest subscriber, and the measured rate is one that loses nothing.
 
-use std::process::ExitCode;
-
 use anyhow::ensure;
 use tokio::task::block_in_place;
 use tp_bench::{BENCH_PREFIX, Load, Plan, measure_bus};
@@ -30,7 +28,7 @@ pub struct Args {
     daemon: DaemonArgs,
 }
 
-pub async fn run(Args { load, daemon }: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(Args { load, daemon }: Args) -> anyhow::Result<()> {
     ensure!(
         load.size <= MAX_MESSAGE_BYTES,
         Usage(format!("the bus's limit is {MAX_MESSAGE_BYTES} bytes; lower --size"))
@@ -49,5 +47,5 @@ pub async fn run(Args { load, daemon }: Args) -> anyhow::Result<ExitCode> {
     }
     let outcome = block_in_place(|| measure_bus(&plan, &publishers, subscribers))?;
     Report::new(&plan.load, AckKind::Accepted, &outcome).print(load.json)?;
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

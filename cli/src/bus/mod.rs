@@ -45,15 +45,16 @@ pub enum Action {
 }
 
 pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
-    match action {
+    let done = match action {
         Action::Pub(args) => publish::run(args).boxed_local().await,
         Action::Sub(args) => subscribe::run(args).boxed_local().await,
         Action::Request(args) => request::run(args).boxed_local().await,
         Action::Reply(args) => reply::run(args).boxed_local().await,
         Action::Ledger(args) => certified::ledger::run(&args),
-        Action::Ft(args) => ft::run(args).boxed_local().await,
+        Action::Ft(args) => return ft::run(args).boxed_local().await,
         Action::Bench(args) => bench::run(args).boxed_local().await,
-    }
+    };
+    done.map(|()| ExitCode::SUCCESS)
 }
 
 /// The options that say which daemon a command talks to.
@@ -70,16 +71,12 @@ struct DaemonArgs {
 impl DaemonArgs {
     /// With no `timeout`, the client waits for an absent daemon for ever.
     fn builder(&self, timeout: Option<Duration>) -> anyhow::Result<BusBuilder> {
-        Ok(self.builder_of(self.client()?, timeout))
+        Ok(bus_builder(&self.client()?, self.daemon.as_deref(), timeout))
     }
 
     fn client(&self) -> anyhow::Result<Client> {
         let client = Client::new(&self.node.discovery).map_err(classify)?;
         Ok(client.credentials(self.node.credentials()?))
-    }
-
-    fn builder_of(&self, client: Client, timeout: Option<Duration>) -> BusBuilder {
-        bus_builder(&client, self.daemon.as_deref(), timeout)
     }
 }
 

@@ -1,7 +1,6 @@
 //! `tpo bus pub` publishes its arguments, or the lines of standard input, to a subject on the bus.
 
 use std::ffi::OsString;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::bail;
@@ -46,24 +45,24 @@ struct BusSink<'a> {
     bus: Bus,
     subject: &'a str,
     published: u64,
-    watch: &'a StallDetector,
+    stalls: &'a StallDetector,
 }
 
 impl Sink for BusSink<'_> {
     type Error = Error;
 
     async fn publish(&mut self, payload: Payload<'_>) -> Result<(), Abort<Error>> {
-        self.watch.time(self.bus.publish(self.subject, payload)).await.map_err(Abort::Sink)?;
+        self.stalls.time(self.bus.publish(self.subject, payload)).await.map_err(Abort::Sink)?;
         self.published += 1;
         Ok(())
     }
 
     async fn flush(&self) -> Result<(), Error> {
-        self.watch.time(self.bus.flush()).await
+        self.stalls.time(self.bus.flush()).await
     }
 }
 
-pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: Args) -> anyhow::Result<()> {
     check_subject(&args.subject)?;
     if let Some(name) = &args.sender.participant.certified {
         let builder = args.sender.builder(args.daemon.builder(args.timeout)?, name);
@@ -76,16 +75,16 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         builder = builder.origin(origin);
     }
     let bus = builder.connect().await.map_err(classify)?;
-    let watch = StallDetector::default();
-    let sink = BusSink { bus, subject: &args.subject, published: 0, watch: &watch };
+    let stalls = StallDetector::default();
+    let sink = BusSink { bus, subject: &args.subject, published: 0, stalls: &stalls };
     tokio::select! {
         biased;
         ended = publish_all(sink, &args.messages) => ended,
-        error = watch.run(args.timeout) => Err(error),
+        error = stalls.run(args.timeout) => Err(error),
     }
 }
 
-async fn publish_all(mut sink: BusSink<'_>, messages: &[OsString]) -> anyhow::Result<ExitCode> {
+async fn publish_all(mut sink: BusSink<'_>, messages: &[OsString]) -> anyhow::Result<()> {
     let fault = match publish_input(&mut sink, size_limit(), messages).await {
         Ok(()) => None,
         Err(Abort::Input(fault)) => Some(fault),
@@ -96,5 +95,5 @@ async fn publish_all(mut sink: BusSink<'_>, messages: &[OsString]) -> anyhow::Re
         (Some(fault), count) => bail!("{fault:#}. It was not sent; sent before it: {count}"),
         (None, count) => note(format_args!("{} sent", counted(count, "message"))),
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::ffi::OsString;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::bail;
@@ -58,7 +57,7 @@ impl Args {
     }
 }
 
-pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut stop = watch_for_signal(FLUSH_TIMEOUT)?;
     tokio::select! {
         served = serve(&args) => served?,
@@ -66,7 +65,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             bail!("interrupted before reply {count}");
         },
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 async fn serve(args: &Args) -> anyhow::Result<()> {

@@ -1,7 +1,6 @@
 //! `tpo bus request` sends a request on the bus, and prints its first reply or all of them.
 
 use std::ffi::OsString;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -13,7 +12,7 @@ use crate::args::parse_duration;
 use crate::failure::classify;
 use crate::format::Format;
 use crate::publish::input::payload;
-use crate::stop::{FLUSH_TIMEOUT, exit_status, watch_for_stop};
+use crate::stop::{FLUSH_TIMEOUT, check_complete, watch_for_stop};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,7 +39,7 @@ pub struct Args {
     daemon: DaemonArgs,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: Args) -> anyhow::Result<()> {
     check_subject(&args.subject)?;
     let mut stop = watch_for_stop(FLUSH_TIMEOUT)?;
     let mut printer = Printer::new(args.format.into());
@@ -49,7 +48,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         _ = stop.changed() => Ok(()),
     };
     printer.finish(printed)?;
-    exit_status(&stop, true)
+    check_complete(&stop, true)
 }
 
 async fn send_request(args: &Args, printer: &mut Printer) -> anyhow::Result<()> {

@@ -1,6 +1,5 @@
 //! `tpo bus sub` subscribes to subjects on the bus and prints their messages.
 
-use std::process::ExitCode;
 use std::time::Duration;
 
 use tp_client::bus::{BusBuilder, Subscriber};
@@ -11,7 +10,7 @@ use super::printer::{Printer, note_subscribed};
 use crate::args::parse_duration;
 use crate::failure::classify;
 use crate::format::FormatArgs;
-use crate::stop::{FLUSH_TIMEOUT, StopFlag, exit_status, watch_for_stop};
+use crate::stop::{FLUSH_TIMEOUT, StopFlag, check_complete, watch_for_stop};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,7 +36,7 @@ pub struct Args {
     daemon: DaemonArgs,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: Args) -> anyhow::Result<()> {
     let (builder, format) = (args.daemon.builder(args.timeout)?, args.format.formatter()?);
     if let Some(name) = &args.participant.certified {
         let builder = args.participant.listener(builder, name);
@@ -46,12 +45,12 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut stop = watch_for_stop(FLUSH_TIMEOUT)?;
     let subscriber = tokio::select! {
         subscriber = subscribe(builder, &args.filters) => subscriber?,
-        _ = stop.changed() => return exit_status(&stop, args.count.is_some()),
+        _ = stop.changed() => return check_complete(&stop, args.count.is_some()),
     };
     let mut printer = Printer::new(format);
     let printed = follow(subscriber, args.count.unwrap_or(u64::MAX), &mut printer, &mut stop).await;
     printer.finish(printed)?;
-    exit_status(&stop, args.count.is_some())
+    check_complete(&stop, args.count.is_some())
 }
 
 pub async fn subscribe(builder: BusBuilder, filters: &[String]) -> anyhow::Result<Subscriber> {

@@ -80,13 +80,8 @@ impl DedupCheck {
         let own = watermarks.iter().filter(|it| it.origin == origin);
         let watermarks: HashMap<_, _> =
             own.map(|it| (it.topic.clone().unwrap_or_default(), it.id)).collect();
-        let search = Search {
-            origin: origin.into(),
-            per_topic,
-            watermarks,
-            hasher: RandomState::default(),
-            stream,
-        };
+        let hasher = RandomState::default();
+        let search = Search { origin: origin.into(), per_topic, watermarks, hasher, stream };
         let passes = [false, true].map(|wants_late| Pass { wants_late, ..Pass::default() });
         (!search.watermarks.is_empty()).then_some(Self { search, passes, same: 0 })
     }

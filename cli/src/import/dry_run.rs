@@ -1,12 +1,11 @@
 //! `tpo import --dry-run` shows how a file is read and checks every row, without a node.
 
 use std::io::{self, Write};
-use std::process::ExitCode;
 
 use anyhow::ensure;
 use tp_client::Fields;
 use tp_proto::fields::Json;
-use tp_table::{Message, Schema};
+use tp_table::Message;
 
 use super::input::Input;
 use super::rows::{Rows, Step};
@@ -14,11 +13,7 @@ use crate::render::write_escaped;
 
 const SHOWN: u64 = 5;
 
-pub fn describe(schema: &Schema) -> io::Result<()> {
-    writeln!(io::stdout(), "{schema}")
-}
-
-pub fn check(mut rows: Rows, input: &Input, has_rejects: bool) -> anyhow::Result<ExitCode> {
+pub fn check(mut rows: Rows, input: &Input, has_rejects: bool) -> anyhow::Result<()> {
     let mut out = io::stdout();
     writeln!(out, "first messages:")?;
     loop {
@@ -42,6 +37,5 @@ pub fn check(mut rows: Rows, input: &Input, has_rejects: bool) -> anyhow::Result
         bad == 0 || has_rejects,
         "the first bad row would stop the import; mend them, or pass --rejects FILE"
     );
-    written?;
-    Ok(ExitCode::SUCCESS)
+    Ok(written?)
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 use nix::poll::{PollFd, PollFlags, poll};
 use tp_table::{Error, Options, Table};
 
@@ -31,7 +31,7 @@ impl Input {
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         let is_stdin = path == Path::new("-");
         if is_stdin && io::stdin().is_terminal() {
-            return Err(Usage::new("name the file to import, or pipe a table in").into());
+            bail!(Usage::new("name the file to import, or pipe a table in"));
         }
         let (name, file) = match is_stdin {
             true => {
@@ -43,9 +43,7 @@ impl Input {
         let (metadata, file) =
             opened.map_err(|error| Usage(format!("cannot open {name}: {error}")))?;
         if metadata.is_dir() {
-            return Err(
-                Usage(format!("{name} is a directory; import its files one at a time")).into()
-            );
+            bail!(Usage(format!("{name} is a directory; import its files one at a time")));
         }
         let size = (metadata.is_file() && !is_stdin).then_some(metadata.len());
         Ok(Self { name, file: Arc::new(file), size, read_bytes: Arc::default() })

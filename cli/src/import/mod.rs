@@ -14,9 +14,9 @@ mod rows;
 mod send;
 
 use std::fmt::Display;
-use std::process::ExitCode;
+use std::io::{self, Write};
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 use tp_log::settings::MAX_MESSAGE_SIZE_RANGE;
 use tp_table::{Messages, Options, Schema, Table};
 
@@ -28,21 +28,14 @@ use crate::failure::{Usage, note};
 use crate::progress::Progress;
 use crate::publish::connect;
 
-pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: Args) -> anyhow::Result<()> {
     let (input, options, ids) = (Input::open(&args.file)?, args.options(), &args.ids);
     if ids.dedup.is_some() && ids.id_field.is_none() && input.size.is_none() {
-        return Err(Usage(format!(
-            "--dedup needs --id-field with {}, since a pipe may begin at another row each time",
-            input.name
-        ))
-        .into());
+        let why = "since a pipe may begin at another row each time";
+        bail!(Usage(format!("--dedup needs --id-field with {}, {why}", input.name)));
     }
-    let mut import = Import {
-        args: &args,
-        input: &input,
-        options,
-        limit_bytes: *MAX_MESSAGE_SIZE_RANGE.end() as usize,
-    };
+    let limit_bytes = *MAX_MESSAGE_SIZE_RANGE.end() as usize;
+    let mut import = Import { args: &args, input: &input, options, limit_bytes };
     if args.dry_run {
         return import.dry_run();
     }
@@ -60,11 +53,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         Err(error) => {
             let _ = publisher.close().await;
-            Err(if error.is::<Usage>() {
-                error
-            } else {
-                anyhow!("{error:#}. 0 rows were published")
-            })
+            let is_usage = error.is::<Usage>();
+            Err(if is_usage { error } else { anyhow!("{error:#}. 0 rows were published") })
         }
     }
 }
@@ -81,10 +71,10 @@ struct Import<'a> {
 }
 
 impl Import<'_> {
-    fn dry_run(&self) -> anyhow::Result<ExitCode> {
+    fn dry_run(&self) -> anyhow::Result<()> {
         let progress = Progress::new("checking");
         let (schema, unread) = self.infer_schema(Some(progress.clone()))?;
-        dry_run::describe(&schema)?;
+        writeln!(io::stdout(), "{schema}")?;
         let table = unread.map_or_else(|| self.begin(Some(progress.clone())), Ok)?;
         let rows = self.rows(table, schema, OnBadRow::Count, progress)?;
         dry_run::check(rows, self.input, self.args.rejects.is_some())
@@ -111,11 +101,7 @@ impl Import<'_> {
             // Later rows may resolve what is ambiguous in the first ones.
             _ => {
                 let table = self.begin(Some(Progress::new("scanning")))?;
-                (
-                    Schema::scan(table, &self.options)
-                        .map_err(|error| self.input.explain(error))?,
-                    None,
-                )
+                (Schema::scan(table, &self.options).map_err(|it| self.input.explain(it))?, None)
             }
         };
         schema.notes().iter().for_each(|text| warn(self.input, text));
@@ -145,10 +131,7 @@ impl Import<'_> {
         let messages = Messages::new(table, schema, &self.options, self.limit_bytes);
         let messages = messages.map_err(|error| self.input.explain(error))?;
         if self.args.speed.is_some() && !messages.has_times() {
-            return Err(Usage::new(
-                "--speed needs the rows' times; name their column with --time-field",
-            )
-            .into());
+            bail!(Usage::new("--speed needs the rows' times; name their column with --time-field"));
         }
         let path = self.args.rejects.as_ref().filter(|_| !self.args.dry_run);
         let rejects = path.map(|path| Rejects::create(path, self.input));

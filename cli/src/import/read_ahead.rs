@@ -71,7 +71,6 @@ impl Chunk {
         Self { count: rows.good, notes: rows.notes(), ..chunk }
     }
 
-    #[inline]
     fn add(&mut self, rows: &Rows) {
         let message @ tp_table::Message { line, topic, id, time, payload } =
             rows.messages.message();

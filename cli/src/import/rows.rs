@@ -31,9 +31,7 @@ pub struct Rejects {
 impl Rejects {
     pub fn create(path: &Path, input: &Input) -> anyhow::Result<Self> {
         if input.is_at(path) {
-            return Err(
-                Usage::new("--rejects names the file that is imported; name another").into()
-            );
+            bail!(Usage::new("--rejects names the file that is imported; name another"));
         }
         let file = File::create(path)
             .map_err(|error| Usage(format!("cannot create {}: {error}", path.display())))?;
@@ -107,11 +105,8 @@ impl Rows {
     pub fn notes(&self) -> Vec<String> {
         let mut notes = Vec::from_iter(self.messages.notes());
         if let (OnBadRow::Keep(rejects), 1..) = (&self.policy, self.bad) {
-            notes.push(format!(
-                "{} rejected, and written to {}",
-                rows_were(self.bad),
-                rejects.path.display()
-            ));
+            let path = rejects.path.display();
+            notes.push(format!("{} rejected, and written to {path}", rows_were(self.bad)));
         }
         notes
     }

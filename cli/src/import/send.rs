@@ -1,7 +1,5 @@
 //! Publishes the messages of `tpo import` at the requested pace, and prints a summary.
 
-use std::process::ExitCode;
-
 use anyhow::{Context, anyhow, bail};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
@@ -27,7 +25,7 @@ pub struct Sender<'a> {
     /// How many messages there are, if the table has been scanned.
     total: Option<u64>,
     origin: String,
-    dedup_check: Option<DedupCheck>,
+    check: Option<DedupCheck>,
     pace: Option<Pace>,
     began: Option<Instant>,
     notes: Vec<String>,
@@ -42,23 +40,11 @@ impl<'a> Sender<'a> {
         total: Option<u64>,
     ) -> Self {
         let (origin, pace) = (publisher.origin().into(), Pace::new(args.rate, args.speed));
-        let (dedup_check, began, notes) = Default::default();
-        Self {
-            args,
-            input,
-            client,
-            publisher,
-            progress,
-            total,
-            origin,
-            dedup_check,
-            pace,
-            began,
-            notes,
-        }
+        let (check, began, notes) = Default::default();
+        Self { args, input, client, publisher, progress, total, origin, check, pace, began, notes }
     }
 
-    pub async fn run(mut self, chunks: mpsc::Receiver<Chunk>) -> anyhow::Result<ExitCode> {
+    pub async fn run(mut self, chunks: mpsc::Receiver<Chunk>) -> anyhow::Result<()> {
         let (publisher, mut stop) = (self.publisher, watch_for_signal(self.args.timeout)?);
         let sent = tokio::select! {
             sent = self.send(chunks) => sent,
@@ -81,7 +67,7 @@ impl<'a> Sender<'a> {
             bail!("{error:#}. {} published before that ({summary})", rows_were(totals.published));
         }
         note(summary);
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 
     async fn send(&mut self, mut chunks: mpsc::Receiver<Chunk>) -> anyhow::Result<()> {
@@ -92,7 +78,7 @@ impl<'a> Sender<'a> {
             let share = self.input.size.map(|it| it as f64 / self.input.read_bytes() as f64);
             let total = self.total.or(share.map(|it| (chunk.count as f64 * it.max(1.0)) as u64));
             for row in chunk.rows() {
-                let is_stored = self.dedup_check.is_some() && self.is_stored(row).await?;
+                let is_stored = self.check.is_some() && self.is_stored(row).await?;
                 if self.pace.is_some() && !is_stored {
                     self.wait_for(row, total).await?;
                 }
@@ -137,16 +123,16 @@ impl<'a> Sender<'a> {
         }
         let stream = self.client.subscriber(&stream.name).until_end(true).timeout(*timeout);
         let stream = (!ids.trust_ids).then_some(stream);
-        self.dedup_check = DedupCheck::new(&self.origin, ids.per_topic, &watermarks, stream);
+        self.check = DedupCheck::new(&self.origin, ids.per_topic, &watermarks, stream);
     }
 
     async fn is_stored(&mut self, row: Row<'_>) -> anyhow::Result<bool> {
-        let Some(dedup_check) = &mut self.dedup_check else { return Ok(false) };
-        let position = match dedup_check.compare(row).await {
+        let Some(check) = &mut self.check else { return Ok(false) };
+        let position = match check.compare(row).await {
             Comparison::Differs(position) => position,
             comparison => return Ok(comparison != Comparison::New),
         };
-        let how = dedup_check.difference(row, position).await.map(|it| format!(": {it}"));
+        let how = check.difference(row, position).await.map(|it| format!(": {it}"));
         bail!(
             "{}: line {} would be dropped as a duplicate of id {} from origin {:?}, but differs \
              from that message, at position {position}{}. If this is another table, give it an \
@@ -171,7 +157,7 @@ impl<'a> Sender<'a> {
 
     fn unverified_note(&self, totals: &Totals) -> Option<String> {
         let (same, read_error) =
-            self.dedup_check.as_ref().map_or((0, None), |it| (it.same, it.read_error()));
+            self.check.as_ref().map_or((0, None), |it| (it.same, it.read_error()));
         let count = (totals.duplicates + totals.unverifiable).saturating_sub(same);
         (count > 0 && !self.args.ids.trust_ids).then(|| {
             format!(

@@ -7,7 +7,6 @@ use std::io::Write;
 use std::net::IpAddr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::Context;
 
@@ -76,7 +75,7 @@ pub struct Args {
 /// A file's name, contents and permissions.
 type NewFile = (&'static str, String, u32);
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> anyhow::Result<()> {
     let mut files = Vec::new();
     if args.secure {
         let made = secrets::certify(&args.hosts).context("cannot make a certificate")?;
@@ -92,8 +91,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     create_all(&args.dir, &files)?;
     let names: Vec<_> = files.iter().map(|file| file.0).collect();
     note(format_args!("wrote {} in {}", names.join(", "), args.dir.display()));
-    write!(std::io::stdout(), "{}", next_steps(&args))?;
-    Ok(ExitCode::SUCCESS)
+    Ok(write!(std::io::stdout(), "{}", next_steps(&args))?)
 }
 
 fn host(text: &str) -> Result<String, String> {
@@ -155,11 +153,8 @@ fn next_steps(args: &Args) -> String {
     let path = |name| for_shell(&args.dir.join(name));
     let (place, flags) = match args.hosts.first() {
         Some(name) => {
-            let node = if name.contains(':') {
-                format!("'[{name}]:7300'")
-            } else {
-                format!("{name}:7300")
-            };
+            let is_ipv6 = name.contains(':');
+            let node = if is_ipv6 { format!("'[{name}]:7300'") } else { format!("{name}:7300") };
             let flags = format!(" --discovery {node} --ca ca.pem --token-file admin.token");
             ("on any host that has copies of ca.pem and admin.token", flags)
         }

@@ -3,7 +3,6 @@
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::ops::{ControlFlow, RangeInclusive};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use tp_log::{Damage, Directory, Finding};
 use tp_proto::batch::BatchDecoder;
@@ -33,7 +32,7 @@ fn parse_position(text: &str) -> Result<Position, &'static str> {
     text.parse().ok().and_then(Position::new).ok_or("a position is a whole number from 1")
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: &Args) -> anyhow::Result<()> {
     let path = &args.target.directory;
     let from = args.from.unwrap_or(Position::FIRST).get();
     let until = args.until.map_or(u64::MAX, Position::get);
@@ -69,7 +68,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     written.and_then(|()| dump.out.flush())?;
     read.map_err(|error| explain(error, path))?;
     match dump.damaged_places {
-        0 => Ok(ExitCode::SUCCESS),
+        0 => Ok(()),
         places => Err(damaged(path, places)),
     }
 }

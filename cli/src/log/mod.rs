@@ -10,7 +10,6 @@ mod verify;
 use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::anyhow;
 use tp_log::LogError;
@@ -35,7 +34,7 @@ pub struct Target {
     directory: PathBuf,
 }
 
-pub fn run(action: Action) -> anyhow::Result<ExitCode> {
+pub fn run(action: Action) -> anyhow::Result<()> {
     match action {
         Action::Verify(target) => verify::run(&target.directory),
         Action::Dump(args) => dump::run(&args),

@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 use std::path::Path;
-use std::process::ExitCode;
 
 use anyhow::anyhow;
 use tp_log::ledger::{Contents, examine};
@@ -13,7 +12,7 @@ use super::{explain, span};
 use crate::failure::note;
 use crate::progress::Progress;
 
-pub fn run(path: &Path) -> anyhow::Result<ExitCode> {
+pub fn run(path: &Path) -> anyhow::Result<()> {
     let mut directory = Directory::new(path);
     let _lock = directory.lock().map_err(|error| match error {
         LogError::Locked(_) => in_use(path),
@@ -30,24 +29,19 @@ pub fn run(path: &Path) -> anyhow::Result<ExitCode> {
         note(format_args!("warning: {warning}"));
     }
     let is_ledger = matches!(examine(&directory), Ok(Contents::Ledger(_)));
-    report(&mut io::stdout().lock(), &repaired, is_ledger)?;
-    Ok(ExitCode::SUCCESS)
+    Ok(report(&mut io::stdout().lock(), &repaired, is_ledger)?)
 }
 
 fn in_use(path: &Path) -> anyhow::Error {
+    let shown = path.display();
     if let Ok(Contents::Ledger(ledger)) = examine(&Directory::new(path)) {
-        return anyhow!(
-            "{} is in use by {}; stop that, and try again",
-            path.display(),
-            ledger.owner
-        );
+        return anyhow!("{shown} is in use by {}; stop that, and try again", ledger.owner);
     }
     let whole = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     let stream = whole.file_name().map_or("STREAM".into(), |name| name.to_string_lossy());
     anyhow!(
-        "{} is in use by a worker or another repair; run `tpo stream stop {stream}`, or stop the \
-         node, and try again",
-        path.display()
+        "{shown} is in use by a worker or another repair; run `tpo stream stop {stream}`, or stop \
+         the node, and try again"
     )
 }
 

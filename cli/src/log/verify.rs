@@ -3,7 +3,6 @@
 use std::io::{self, Write};
 use std::ops::{ControlFlow, Range};
 use std::path::Path;
-use std::process::ExitCode;
 
 use tp_log::{Directory, Finding};
 use tp_proto::position::{Position, StreamId};
@@ -23,7 +22,7 @@ struct Summary {
     damaged_places: u64,
 }
 
-pub fn run(path: &Path) -> anyhow::Result<ExitCode> {
+pub fn run(path: &Path) -> anyhow::Result<()> {
     let (mut summary, progress) = (Summary::default(), Progress::new("verifying"));
     let mut visit = |finding: Finding<'_>| {
         if let Finding::Damage(damage) = &finding {
@@ -41,8 +40,7 @@ pub fn run(path: &Path) -> anyhow::Result<ExitCode> {
     if summary.damaged_places > 0 {
         return Err(damaged(path, summary.damaged_places));
     }
-    written?;
-    Ok(ExitCode::SUCCESS)
+    Ok(written?)
 }
 
 impl Summary {

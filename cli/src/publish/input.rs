@@ -119,6 +119,11 @@ fn decode(input: &mut dyn BufRead, send: &mut dyn FnMut(&[u8]) -> bool) -> io::R
     let mut start = Vec::new();
     input.take(3).read_until(b'\n', &mut start)?;
     let marked = Encoding::for_bom(&start).map(|(encoding, _)| encoding);
+    // The mark of little-endian UTF-32 begins like that of UTF-16.
+    if start == b"\xff\xfe\0" && input.fill_buf()?.starts_with(b"\0") {
+        let cause = "is in UTF-32; pipe the input through `iconv -f UTF-32 -t UTF-8`";
+        return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
+    }
     // A terminal reports its end of input only once.
     let has_ended = start.len() < 3 && !start.ends_with(b"\n");
     let whole = Cursor::new(start).chain(input.take(if has_ended { 0 } else { u64::MAX }));
@@ -161,6 +166,7 @@ mod tests {
             (b"\xfe\xff\x01\x41\0\n", "Ł\n".as_bytes(), true),
             (b"\xff\xfea\0\n\0\0\xd8\n\0", b"a\n", false),
             (b"\xff\xfea\0b", b"a", false),
+            (b"\xff\xfe\0\0a\0\0\0", b"", false),
         ] {
             let mut found = Vec::new();
             let result = decode(&mut input, &mut |chunk| {

@@ -12,7 +12,6 @@ pub struct Lines {
     start: usize,
     /// How far `buffer` is known to hold no further newline.
     searched: usize,
-
     has_ended: bool,
 }
 
@@ -37,7 +36,6 @@ impl Lines {
         let newline = memchr::memchr(b'\n', &self.buffer[self.searched..]);
         let end = newline.map_or(self.buffer.len(), |offset| self.searched + offset);
         let mut line = &self.buffer[self.start..end];
-
         if newline.is_some() {
             line = line.strip_suffix(b"\r").unwrap_or(line);
         } else if !self.has_ended || line.is_empty() {

@@ -4,7 +4,6 @@ pub mod input;
 mod lines;
 
 use std::ffi::OsString;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -83,7 +82,7 @@ impl Sink for StreamSink<'_> {
     }
 }
 
-pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: Args) -> anyhow::Result<()> {
     Subject::check(args.topic.as_bytes()).map_err(Usage::new)?;
     let builder = args.stream.client()?.publisher(&args.stream.name);
     let builder = builder.timeout(args.timeout).per_topic(args.per_topic);
@@ -110,7 +109,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Err(anyhow!("{fault:#}. It was not written; {fate} before it: {count}"));
     }
     note(summary(&totals, publisher.acknowledges()));
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 pub async fn connect(
@@ -133,20 +132,17 @@ pub async fn connect(
 pub fn summary(totals: &Totals, acknowledges: bool) -> String {
     let Totals { published, stored, duplicates, late, unverifiable, .. } = totals;
     let messages = counted(*published, "message");
-    match acknowledges {
-        true => {
-            let mut text =
-                format!("{messages} acknowledged: {stored} new, {duplicates} duplicates");
-            if *unverifiable > 0 {
-                text += &format!(", {unverifiable} unverifiable (dropped, too old to check)");
-            }
-            if *late > 0 {
-                text += &format!("; {late} late (new, and filling ids that had been skipped)");
-            }
-            text
-        }
-        false => {
-            format!("{messages} sent, with no acknowledgements: this stream has tpPubAck: false")
-        }
+    if !acknowledges {
+        return format!(
+            "{messages} sent, with no acknowledgements: this stream has tpPubAck: false"
+        );
     }
+    let mut text = format!("{messages} acknowledged: {stored} new, {duplicates} duplicates");
+    if *unverifiable > 0 {
+        text += &format!(", {unverifiable} unverifiable (dropped, too old to check)");
+    }
+    if *late > 0 {
+        text += &format!("; {late} late (new, and filling ids that had been skipped)");
+    }
+    text
 }

@@ -7,8 +7,7 @@ use tp_orchestrator::{BusStatus, NodeStatus};
 use tp_proto::bus::stats::{ClientStats, NetworkStats, PeerStats};
 
 use super::{forwarding, problem};
-
-use crate::render::{cells, or_dash, printable, table};
+use crate::render::{cells, or_dash, printable, table, table_if_any};
 
 const BUS_COLUMNS: &str =
     "BUS, STATE, ENDPOINT, PID, RESTARTS, MSG/S, PUBLISHED, RECEIVED, DELIVERED, DROPPED";
@@ -30,15 +29,11 @@ pub fn tables(status: &NodeStatus) -> Vec<String> {
             parts.push(table(NETWORK_COLUMNS, [network_row(network)].into_iter()));
             let mut peers: Vec<_> = network.peers.iter().collect();
             peers.sort_by_key(|peer| (peer.isolated.is_none(), &peer.address));
-            if !peers.is_empty() {
-                parts.push(table(PEER_COLUMNS, peers.into_iter().map(peer_row)));
-            }
+            parts.extend(table_if_any(PEER_COLUMNS, peers.into_iter().map(peer_row)));
         }
         parts.extend(forwarding::tables(&bus.stats));
-        if !bus.stats.clients.is_empty() {
-            let rows = bus.stats.clients.iter().map(|it| client_row(it, bus.process.stale));
-            parts.push(table(CLIENT_COLUMNS, rows));
-        }
+        let rows = bus.stats.clients.iter().map(|it| client_row(it, bus.process.stale));
+        parts.extend(table_if_any(CLIENT_COLUMNS, rows));
     }
     parts
 }
@@ -100,7 +95,6 @@ fn client_row(client: &ClientStats, is_stale: bool) -> [String; 8] {
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
 
     #[test]

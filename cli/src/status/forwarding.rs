@@ -4,7 +4,7 @@
 use bytesize::ByteSize;
 use tp_proto::bus::stats::{BridgeStats, BusStats, LinkState, LinkStats};
 
-use crate::render::{cells, or_dash, table};
+use crate::render::{cells, or_dash, table_if_any};
 
 const LINK_COLUMNS: &str = "LINK, STATE, BACKLOG, SENT, RECEIVED, DROPPED, CONNECTIONS, DAEMON";
 
@@ -14,18 +14,13 @@ const STREAM_COLUMNS: &str = "BUS STREAM, CAPTURED, LOSSES, LOST, REPUBLISHED, S
 pub fn tables(stats: &BusStats) -> Vec<String> {
     let mut links: Vec<_> = stats.links.iter().collect();
     links.sort_by_key(|link| (link.state != LinkState::Failed, link.state == LinkState::Up));
-    let mut routes = String::new();
-    if !links.is_empty() {
-        routes += &table(LINK_COLUMNS, links.into_iter().map(link_row));
-    }
+    let rows = links.into_iter().map(link_row);
+    let mut routes = table_if_any(LINK_COLUMNS, rows);
     if let Some(endpoint) = &stats.route_endpoint {
-        routes += &format!("listening for routes on {endpoint}\n");
+        *routes.get_or_insert_default() += &format!("listening for routes on {endpoint}\n");
     }
-    let mut parts = Vec::from_iter((!routes.is_empty()).then_some(routes));
-    if !stats.streams.is_empty() {
-        parts.push(table(STREAM_COLUMNS, stats.streams.iter().map(stream_row)));
-    }
-    parts
+    let streams = table_if_any(STREAM_COLUMNS, stats.streams.iter().map(stream_row));
+    routes.into_iter().chain(streams).collect()
 }
 
 /// Describes why each link is down, and why each capture or republishing is blocked.

@@ -39,9 +39,7 @@ impl Screen {
     pub fn update(&mut self, status: Option<NodeStatus>, warnings: Vec<String>) {
         (self.is_lost, self.warnings) = (status.is_none(), warnings);
         let Some(mut status) = status else { return };
-        status
-            .streams
-            .sort_by_key(|stream| (!stream.process.state.is_faulty(), is_healthy(&stream.process)));
+        status.streams.sort_by_key(|it| (!it.process.state.is_faulty(), is_healthy(&it.process)));
         let mut old = std::mem::take(&mut self.history);
         for StreamStatus { name, stats, .. } in &mut status.streams {
             let mut samples = old.remove(name).unwrap_or_else(|| [(0, 0); CHART_WIDTH].into());
@@ -81,17 +79,17 @@ impl Screen {
         let (status, all) = (&self.status, self.status.streams.len());
         let streams = || status.streams.iter().map(|stream| &stream.process);
         let unhealthy = streams().filter(|it| !is_healthy(it)).count();
-        let mut short_problems =
+        let mut problems =
             Vec::from_iter((unhealthy > 0).then(|| format!("{unhealthy} of {all} streams")));
         for it in status.buses().filter(|it| !is_healthy(&it.process)) {
             let state = match it.process.state {
                 State::Running => "not answering",
                 state => state.as_str(),
             };
-            short_problems.push(format!("{} is {state}", bus::name(it)));
+            problems.push(format!("{} is {state}", bus::name(it)));
         }
-        short_problems.extend(status.buses().flat_map(|it| forwarding::short_problems(&it.stats)));
-        if short_problems.is_empty() {
+        problems.extend(status.buses().flat_map(|it| forwarding::short_problems(&it.stats)));
+        if problems.is_empty() {
             let running = streams().filter(|it| it.state == State::Running).count();
             let healthy = match (all, &status.bus) {
                 (0, Some(_)) => "the bus is running".to_owned(),
@@ -101,7 +99,7 @@ impl Screen {
             return (GOOD, format!("well: {healthy}"));
         }
         let style = if status.is_faulty() || status.has_failed_link() { BAD } else { WARN };
-        (style, printable(&format!("not well: {}", short_problems.join("; "))))
+        (style, printable(&format!("not well: {}", problems.join("; "))))
     }
 
     fn row(&self, stream: &StreamStatus) -> [String; 9] {

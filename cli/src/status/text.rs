@@ -8,7 +8,7 @@ use tp_proto::stats::{
 };
 
 use super::{bus, problem};
-use crate::render::{cells, or_dash, printable, table};
+use crate::render::{cells, or_dash, printable, table, table_if_any};
 
 const STREAM_COLUMNS: &str = "STREAM, STATE, ENDPOINT, PID, RESTARTS, MIN, CURRENT, \
     DURABLE, MSG/S, ACK P50, ACK P99, LOG, PUBLISHERS";
@@ -52,21 +52,16 @@ pub(super) fn clients(status: &NodeStatus) -> Vec<String> {
         groups.extend(stream.stats.groups.iter().map(|stats| group_row(stream, stats)));
     }
     subscribers.sort_by_key(|(_, stats)| std::cmp::Reverse(stats.severity()));
-    let mut parts = Vec::new();
-    if !subscribers.is_empty() {
-        parts.push(table(SUBSCRIBER_COLUMNS, subscribers.into_iter().map(subscriber_row)));
+    let subscribers = table_if_any(SUBSCRIBER_COLUMNS, subscribers.into_iter().map(subscriber_row));
+    let mut groups = table_if_any(GROUP_COLUMNS, groups);
+    if status.streams.iter().any(|stream| stream.stats.groups.len() >= MAX_LISTED_GROUPS) {
+        let more = "there may be more groups; `tpo dedup ls STREAM` lists them all\n";
+        groups = groups.map(|text| text + more);
     }
-    if !publishers.is_empty() {
-        parts.push(table(PUBLISHER_COLUMNS, publishers.into_iter()));
-    }
-    if !groups.is_empty() {
-        let mut text = table(GROUP_COLUMNS, groups.into_iter());
-        if status.streams.iter().any(|stream| stream.stats.groups.len() >= MAX_LISTED_GROUPS) {
-            text += "there may be more groups; `tpo dedup ls STREAM` lists them all\n";
-        }
-        parts.push(text);
-    }
-    parts
+    [subscribers, table_if_any(PUBLISHER_COLUMNS, publishers), groups]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn stream_row(stream: &StreamStatus) -> [String; 13] {

@@ -7,7 +7,6 @@ use std::time::Duration;
 use terminal_size::{Height, Width, terminal_size_of};
 use tokio::time::{MissedTickBehavior, interval};
 use tp_discovery::{NoAnswer, ResolveError, Resolver};
-use tp_orchestrator::NodeStatus;
 use tp_runtime::process::stop_signal;
 
 use super::screen::Screen;
@@ -27,11 +26,9 @@ pub async fn run(resolver: &Resolver, args: &Args) -> anyhow::Result<()> {
 }
 
 async fn follow(resolver: &Resolver, args: &Args) -> anyhow::Result<()> {
-    let mut output = if io::stdout().is_terminal() && !args.json {
-        Output::Terminal(Box::new(Terminal::enter()?))
-    } else {
-        Output::Snapshots { json: args.json, noted: Vec::new() }
-    };
+    let is_terminal = io::stdout().is_terminal() && !args.json;
+    let mut terminal = is_terminal.then(Terminal::enter).transpose()?;
+    let mut noted: Vec<String> = Vec::new();
     let mut ticks = interval(PERIOD);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut has_answered = false;
@@ -53,33 +50,19 @@ async fn follow(resolver: &Resolver, args: &Args) -> anyhow::Result<()> {
             Err(error) => (None, vec![error.to_string()]),
         };
         has_answered |= status.is_some();
-        output.show(status, warnings).await?;
-    }
-}
-
-enum Output {
-    Terminal(Box<Terminal>),
-    Snapshots { json: bool, noted: Vec<String> },
-}
-
-impl Output {
-    async fn show(&mut self, status: Option<NodeStatus>, warnings: Vec<String>) -> io::Result<()> {
-        match self {
-            Self::Terminal(terminal) => {
-                terminal.screen.update(status, warnings);
-                terminal.draw()
-            }
-            Self::Snapshots { json, noted } => {
-                for warning in warnings.iter().filter(|warning| !noted.contains(warning)) {
-                    note(format_args!("tpo: {}", printable(warning)));
-                }
-                *noted = warnings;
-                let Some(status) = status else { return Ok(()) };
-                let text = snapshot(&status, *json)? + if *json { "" } else { "\n" };
-                // A blocked write to standard output must not delay the handling of a signal.
-                tokio::task::spawn_blocking(move || write(&text)).await?
-            }
+        if let Some(terminal) = &mut terminal {
+            terminal.screen.update(status, warnings);
+            terminal.draw()?;
+            continue;
         }
+        for warning in warnings.iter().filter(|&warning| !noted.contains(warning)) {
+            note(format_args!("tpo: {}", printable(warning)));
+        }
+        noted = warnings;
+        let Some(status) = status else { continue };
+        let text = snapshot(&status, args.json)? + if args.json { "" } else { "\n" };
+        // A blocked write to standard output must not delay the handling of a signal.
+        tokio::task::spawn_blocking(move || write(&text)).await??;
     }
 }
 

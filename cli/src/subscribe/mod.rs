@@ -4,7 +4,6 @@ mod committer;
 mod range;
 
 use std::io::{self, BufWriter, StdoutLock, Write};
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
@@ -16,7 +15,7 @@ use crate::args::{StreamArgs, parse_duration};
 use crate::bus::bus_builder;
 use crate::failure::{check_lossless, classify, note};
 use crate::format::{FormatArgs, Formatter, buffered_stdout};
-use crate::stop::{FLUSH_TIMEOUT, StopFlag, StopReason, exit_status, watch_for_stop};
+use crate::stop::{FLUSH_TIMEOUT, StopFlag, StopReason, check_complete, watch_for_stop};
 
 const BOUNDED_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -122,14 +121,14 @@ impl Args {
     }
 }
 
-pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: Args) -> anyhow::Result<()> {
     let (builder, format) = (args.builder()?, args.format.formatter()?);
     let is_bounded = args.until_end || args.until.is_some() || args.count.is_some();
     let grace = if args.name.is_some() { FLUSH_TIMEOUT + COMMIT_TIMEOUT } else { FLUSH_TIMEOUT };
     let mut stop = watch_for_stop(grace)?;
     let subscriber = tokio::select! {
         subscriber = builder.connect() => subscriber.map_err(classify)?,
-        _ = stop.changed() => return exit_status(&stop, is_bounded),
+        _ = stop.changed() => return check_complete(&stop, is_bounded),
     };
     let next = subscriber.bookmark().next();
     note(format_args!("subscribed to {} from position {next}", args.stream.name));
@@ -140,13 +139,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if (args.until_end || is_past) && args.start() == Start::Latest {
         note("the latest position is the end; add --from earliest to print what is stored");
     }
-    let committer = subscriber.committer().ok().map(|committer| {
-        BackgroundCommitter::start(
-            committer,
-            subscriber.bookmark(),
-            args.start() == Start::Committed,
-        )
-    });
+    let (start, is_stored) = (subscriber.bookmark(), args.start() == Start::Committed);
+    let committer = subscriber.committer().ok();
+    let committer = committer.map(|it| BackgroundCommitter::start(it, start, is_stored));
     let (out, flushed) = (buffered_stdout(), Instant::now());
     let mut printer =
         Printer { subscriber, out, format, stop, committer, flushed, is_lossless: true };
@@ -160,7 +155,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         printed = printed.and(commit_last(committer, printer.stop.clone()).await);
     }
     check_lossless(printed, printer.is_lossless, "gaps and resets")?;
-    exit_status(&printer.stop, is_bounded)
+    check_complete(&printer.stop, is_bounded)
 }
 
 async fn commit_last(committer: BackgroundCommitter, mut stop: StopFlag) -> anyhow::Result<()> {
@@ -251,10 +246,8 @@ impl Printer {
         self.is_lossless &= !matches!(event, Event::Gap(_) | Event::Reset(_));
         match event {
             Event::CaughtUp => {
-                note(format_args!(
-                    "caught up; next is position {}",
-                    self.subscriber.bookmark().next()
-                ));
+                let next = self.subscriber.bookmark().next();
+                note(format_args!("caught up; next is position {next}"));
             }
             Event::Gap(gap) => note(format_args!("gap: {gap}")),
             Event::Reset(reset) => note(format_args!("reset: {reset}")),

@@ -3,8 +3,6 @@
 //! `csv_core` accepts any input, even with malformed quotes. So it is given one cell at a time, and
 //! a cell with malformed quotes makes its row bad.
 
-use std::mem::take;
-
 use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
 use encoding_rs::Encoding;
 
@@ -160,10 +158,8 @@ impl Dialect {
     }
 
     /// Sets each cell's form, and checks the number of cells.
-    #[inline]
     fn finish(&self, row: &mut Row) -> Result<(), RowError> {
-        let mut spans = take(&mut row.spans);
-        for span in &mut spans {
+        for span in &mut row.spans {
             let text = row.text.get(span.text.clone()).unwrap_or_default();
             span.form = if self.has_escapes && escape::is_escaped(text) {
                 span.text.start += 1;
@@ -176,7 +172,6 @@ impl Dialect {
                 CellForm::Any
             };
         }
-        row.spans = spans;
         let (Some(width), cells) = (self.width, row.spans.len()) else { return Ok(()) };
         let counts = || format!("the row has {cells} cells, and the header has {width}");
         if cells < width {
@@ -184,11 +179,8 @@ impl Dialect {
         }
         if row.spans.drain(width..).any(|it| !it.text.is_empty()) {
             let advice = "put quotes around a cell that holds the separator";
-            return Err(RowError::new(format_args!(
-                "column {} is one too many: {}; {advice}",
-                width + 1,
-                counts()
-            )));
+            let cause = format!("column {} is one too many: {}; {advice}", width + 1, counts());
+            return Err(RowError::new(cause));
         }
         Ok(())
     }

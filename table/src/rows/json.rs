@@ -137,10 +137,7 @@ impl Json {
         }
         if names.len() == MAX_COLUMNS || self.name_bytes + name.len() > MAX_NAME_BYTES {
             let limit = format!("a table has at most {MAX_COLUMNS} keys, of 4 MiB in all");
-            return Err(RowError::new(format_args!(
-                "the key {} is too much: {limit}",
-                quote(name)
-            )));
+            return Err(RowError::new(format!("the key {} is too much: {limit}", quote(name))));
         }
         self.name_bytes += name.len();
         self.columns.insert(name.into(), (names.len(), self.rows));

@@ -4,6 +4,7 @@
 pub(crate) mod delimited;
 pub(crate) mod json;
 
+use std::fmt::Display;
 use std::io::{self, ErrorKind, Read};
 use std::ops::Range;
 
@@ -13,7 +14,7 @@ use self::delimited::Delimited;
 use self::json::Json;
 use crate::Error;
 use crate::decode::{Source, invalidate_replacements};
-use crate::error::RowError;
+use crate::error::{RowError, quote};
 
 pub(crate) const MAX_COLUMNS: usize = 16_384;
 const MAX_ROW_BYTES: usize = 16 << 20;
@@ -47,6 +48,14 @@ pub(crate) struct Cell<'a> {
     pub column: usize,
     pub text: &'a str,
     pub form: CellForm,
+}
+
+impl Cell<'_> {
+    /// An error that quotes this cell, and goes on with `cause`.
+    #[cold]
+    pub fn error(self, cause: impl Display) -> RowError {
+        RowError::at(self.column, format_args!("{} {cause}", quote(self.text)))
+    }
 }
 
 #[derive(Debug, Default)]
@@ -148,12 +157,7 @@ impl ReadBuffer {
     }
 
     fn with_bytes(&self, bytes: Vec<u8>) -> Self {
-        Self {
-            source: Box::new(NoMoreInput),
-            unread: 0..bytes.len(),
-            bytes,
-            has_ended: self.has_ended,
-        }
+        Self { source: Box::new(NoMoreInput), unread: 0..bytes.len(), bytes, ..*self }
     }
 }
 
@@ -229,10 +233,8 @@ impl RowReader {
                         + usize::from(unread[length.saturating_sub(1)..].starts_with(b"\r\n"));
                     self.consume(length);
                     if result.is_err() {
-                        invalidate_replacements(
-                            &mut self.buffer.bytes[self.raw.clone()],
-                            self.encoding,
-                        );
+                        let raw = &mut self.buffer.bytes[self.raw.clone()];
+                        invalidate_replacements(raw, self.encoding);
                     }
                     return Ok(Step::Row(result));
                 }
@@ -270,7 +272,6 @@ impl RowReader {
         Ok(self.buffer.unread.len() > held || self.buffer.has_ended)
     }
 
-    #[inline]
     fn consume(&mut self, length: usize) {
         self.raw = self.buffer.unread.start..self.buffer.unread.start + length;
         self.buffer.unread.start += length;

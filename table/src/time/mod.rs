@@ -5,10 +5,10 @@ mod parts;
 
 use std::str::FromStr;
 
+use jiff::SignedDuration;
 use jiff::civil::{Date, DateTime, date};
 use jiff::fmt::strtime::BrokenDownTime;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
-use jiff::{SignedDuration, civil};
 use tp_proto::time::Timestamp;
 
 use self::parts::Day;
@@ -186,11 +186,7 @@ impl TimeParser {
     }
 
     #[inline]
-    fn moment(
-        &self,
-        local: civil::DateTime,
-        offset: Option<Offset>,
-    ) -> Result<Timestamp, TimeError> {
+    fn moment(&self, local: DateTime, offset: Option<Offset>) -> Result<Timestamp, TimeError> {
         let offset = match (offset, &self.zone) {
             (None, Some(zone)) => match zone.to_ambiguous_timestamp(local).offset() {
                 AmbiguousOffset::Unambiguous { offset } => offset,

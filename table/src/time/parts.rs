@@ -40,7 +40,6 @@ pub(super) enum Day {
 
 /// An all-digit date is accepted only with a separate time, unless the column `is_declared` to hold
 /// times.
-#[inline]
 pub(super) fn read(text: &str, is_declared: bool) -> Option<DateTimeParts> {
     let mut text = Reader(text.as_bytes());
     let (year, day, is_compact) = text.date()?;
@@ -61,7 +60,6 @@ struct Reader<'a>(&'a [u8]);
 
 impl Reader<'_> {
     /// Also returns whether the date was all digits.
-    #[inline]
     fn date(&mut self) -> Option<(i16, Day, bool)> {
         if self.name(&WEEKDAYS).is_some() {
             self.skip(b", ");
@@ -97,7 +95,6 @@ impl Reader<'_> {
         Some((self.number(4, 4)? as i16, day, false))
     }
 
-    #[inline]
     fn time(&mut self, may_lack_colons: bool) -> Option<Time> {
         let mut hour = self.number(1, 2)?;
         let has_colons = self.take(b':');
@@ -123,7 +120,6 @@ impl Reader<'_> {
     }
 
     /// The outer `None` is a failure.
-    #[inline]
     fn offset(&mut self) -> Option<Option<Offset>> {
         self.skip(b" ");
         let is_utc = ["z", "utc", "gmt"].iter().any(|it| self.word(it));
@@ -143,7 +139,6 @@ impl Reader<'_> {
         Offset::from_seconds(sign * (hours * 3600 + minutes * 60) as i32).ok().map(Some)
     }
 
-    #[inline]
     fn number(&mut self, fewest: usize, most: usize) -> Option<u32> {
         let length = self.0.iter().take(most).take_while(|it| it.is_ascii_digit()).count();
         let (digits, rest) = self.0.split_at(length);
@@ -154,7 +149,6 @@ impl Reader<'_> {
     }
 
     /// Reads one of `names`, whole or cut to three letters or more, and returns its index from 1.
-    #[inline]
     fn name(&mut self, names: &[&str]) -> Option<i8> {
         let length = self.0.iter().take_while(|it| it.is_ascii_alphabetic()).count();
         let (word, rest) = Some(self.0.split_at(length)).filter(|_| length >= 3)?;
@@ -166,7 +160,6 @@ impl Reader<'_> {
         Some(index as i8 + 1)
     }
 
-    #[inline]
     fn word(&mut self, word: &str) -> bool {
         let parts = self.0.split_at_checked(word.len());
         let found = parts.filter(|(start, _)| start.eq_ignore_ascii_case(word.as_bytes()));
@@ -174,18 +167,15 @@ impl Reader<'_> {
     }
 
     /// Reads the separator between the parts of a date.
-    #[inline]
     fn mark(&mut self) -> Option<u8> {
         [b'-', b'.', b'/'].into_iter().find(|&it| self.take(it))
     }
 
-    #[inline]
     fn take(&mut self, byte: u8) -> bool {
         self.0.strip_prefix(&[byte]).map(|rest| self.0 = rest).is_some()
     }
 
     /// Skips any of `bytes`, and returns whether there was one.
-    #[inline]
     fn skip(&mut self, bytes: &[u8]) -> bool {
         let length = self.0.iter().take_while(|it| bytes.iter().any(|byte| byte == *it)).count();
         self.0 = &self.0[length..];

@@ -3,7 +3,6 @@
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::bail;
 use bytesize::ByteSize;
@@ -12,7 +11,7 @@ use tp_log::Directory;
 use tp_log::ledger::{Contents, Summary, examine};
 
 use super::remove_listener::remove_listener;
-use crate::render::{cells, table};
+use crate::render::{cells, table_if_any};
 
 const LISTENER_COLUMNS: &str = "LISTENER, UNCONFIRMED, NEXT, UPDATED";
 const SENDER_COLUMNS: &str = "SENDER, LEDGER ID, CONFIRMED TO, UPDATED";
@@ -32,7 +31,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: &Args) -> anyhow::Result<()> {
     let mut ledger = read(&args.directory)?;
     if let Some(listener) = &args.remove_listener {
         remove_listener(&args.directory, ledger.owner, listener)?;
@@ -44,8 +43,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         (false, true) => senders_text(&ledger),
         (false, false) => listeners_text(&ledger),
     };
-    io::stdout().write_all(text.as_bytes())?;
-    Ok(ExitCode::SUCCESS)
+    Ok(io::stdout().write_all(text.as_bytes())?)
 }
 
 fn read(path: &Path) -> anyhow::Result<Summary> {
@@ -68,13 +66,9 @@ fn senders_text(ledger: &Summary) -> String {
         true => format!("{oldest} to {}", next.before()),
         false => format!("none; next is {next}"),
     };
-    let rows = places
-        .iter()
-        .map(|(name, place, updated)| cells![name, next.since(*place), place, updated]);
-    let listeners = match places.is_empty() {
-        true => "no listener is registered\n".into(),
-        false => table(LISTENER_COLUMNS, rows),
-    };
+    let rows = places.iter().map(|(name, at, updated)| cells![name, next.since(*at), at, updated]);
+    let listeners =
+        table_if_any(LISTENER_COLUMNS, rows).unwrap_or("no listener is registered\n".into());
     let (name, size) = (owner.name.escape_debug(), ByteSize(*bytes));
     format!(
         "sender     {name}\nledger id  {id}\nmessages   {kept}\nsize       {size}\n\n{listeners}"
@@ -86,10 +80,7 @@ fn listeners_text(ledger: &Summary) -> String {
         let (sender, id) = split_key(key);
         cells![sender, id, place.before(), updated]
     });
-    let senders = match ledger.places.is_empty() {
-        true => "nothing is confirmed yet\n".into(),
-        false => table(SENDER_COLUMNS, rows),
-    };
+    let senders = table_if_any(SENDER_COLUMNS, rows).unwrap_or("nothing is confirmed yet\n".into());
     format!("listener   {}\n\n{senders}", ledger.owner.name.escape_debug())
 }
 

@@ -1,7 +1,6 @@
 //! `tpo bus sub --certified` prints certified messages, and confirms each one to its sender only
 //! after writing it to standard output.
 
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
@@ -12,7 +11,7 @@ use tp_client::bus::{Event, LossCause, Message};
 use crate::bus::printer::{Printer, note_subscribed};
 use crate::failure::{classify, note};
 use crate::format::Formatter;
-use crate::stop::{StopFlag, exit_status, is_output_closed, watch_for_stop};
+use crate::stop::{StopFlag, check_complete, is_output_closed, watch_for_stop};
 
 /// Each confirmation waits for an fsync, so a backlog is printed for this long between them.
 const BATCH_TIME: Duration = Duration::from_millis(50);
@@ -25,18 +24,18 @@ pub async fn listen(
     filters: &[String],
     count: Option<u64>,
     format: Formatter,
-) -> anyhow::Result<ExitCode> {
+) -> anyhow::Result<()> {
     let mut stop = watch_for_stop(CLOSE_TIMEOUT)?;
     let listener = tokio::select! {
         listener = builder.subscribe(filters) => listener.map_err(classify)?,
-        _ = stop.changed() => return exit_status(&stop, count.is_some()),
+        _ = stop.changed() => return check_complete(&stop, count.is_some()),
     };
     note_subscribed(filters);
     let mut listening = ListenLoop { listener, printer: Printer::new(format), latest: Vec::new() };
     let printed = listening.follow(count.unwrap_or(u64::MAX), &mut stop).await;
     let closed = listening.listener.close().await;
     listening.printer.finish(closed.map_err(Into::into).and(printed))?;
-    exit_status(&stop, count.is_some())
+    check_complete(&stop, count.is_some())
 }
 
 struct ListenLoop {

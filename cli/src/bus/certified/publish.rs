@@ -4,7 +4,6 @@
 use std::cell::Cell;
 use std::ffi::OsString;
 use std::path::Path;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
@@ -31,7 +30,7 @@ struct LedgerSink<'a> {
     sender: &'a Sender,
     subject: &'a str,
     /// How long a message waits for space on the disk, and whether that wait has been reported.
-    full_disk_timeout: Duration,
+    timeout: Duration,
     has_warned: bool,
 }
 
@@ -43,16 +42,11 @@ impl Sink for LedgerSink<'_> {
         loop {
             match self.sender.publish(self.subject, payload).await {
                 Err(error) if error.kind() == ErrorKind::Full => {
-                    if full_since.get_or_insert_with(Instant::now).elapsed()
-                        >= self.full_disk_timeout
-                    {
+                    if full_since.get_or_insert_with(Instant::now).elapsed() >= self.timeout {
                         return Err(Abort::Sink(error));
                     }
                     if !std::mem::replace(&mut self.has_warned, true) {
-                        note(format_args!(
-                            "waiting up to {:?} for space: {error}",
-                            self.full_disk_timeout
-                        ));
+                        note(format_args!("waiting up to {:?} for space: {error}", self.timeout));
                     }
                     sleep(FULL_DISK_PAUSE).await;
                 }
@@ -72,10 +66,9 @@ pub async fn publish(
     subject: &str,
     messages: &[OsString],
     timeout: Option<Duration>,
-) -> anyhow::Result<ExitCode> {
+) -> anyhow::Result<()> {
     if is_reserved(subject.as_bytes()) {
-        let advice = format!("{subject} cannot be certified; use a subject with no leading _");
-        return Err(Usage(advice).into());
+        bail!(Usage(format!("{subject} cannot be certified; use a subject with no leading _")));
     }
     let mut stop = watch_for_signal(CLOSE_TIMEOUT)?;
     let sender = tokio::select! {
@@ -84,8 +77,8 @@ pub async fn publish(
     };
     let (synced_before, has_read_all) = (sender.last_synced(), Cell::new(false));
     let mut reporter = Reporter::new(&sender);
-    let full_disk_timeout = timeout.map_or(FULL_DISK_TIMEOUT, |it| it.min(FULL_DISK_TIMEOUT));
-    let sink = LedgerSink { sender: &sender, subject, full_disk_timeout, has_warned: false };
+    let timeout = timeout.map_or(FULL_DISK_TIMEOUT, |it| it.min(FULL_DISK_TIMEOUT));
+    let sink = LedgerSink { sender: &sender, subject, timeout, has_warned: false };
     let ended = tokio::select! {
         ended = deliver(sink, messages, &has_read_all) => ended,
         error = reporter.run(&has_read_all) => Err(error.into()),
@@ -110,10 +103,8 @@ pub async fn publish(
     };
     if let Err(error) = ended {
         let kept = if ledger.is_some() { "stored" } else { "taken" };
-        bail!(
-            "{error:#}. This run has {kept} {stored}{}",
-            describe_unconfirmed(&debts, &sender, ledger)
-        );
+        let unconfirmed = describe_unconfirmed(&debts, &sender, ledger);
+        bail!("{error:#}. This run has {kept} {stored}{unconfirmed}");
     } else if has_expired {
         bail!("{stored} sent, but not all were confirmed in time: see the expiries above");
     }
@@ -124,7 +115,7 @@ pub async fn publish(
             note(format_args!("{stored} sent; everything is confirmed by {names}"));
         }
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 async fn deliver(

@@ -21,8 +21,7 @@ use crate::render::counted;
 pub fn remove_listener(path: &Path, owner: Owner, listener: &str) -> anyhow::Result<()> {
     let shown = path.display();
     if !owner.is_sender {
-        let advice = format!("{shown} is the ledger of {owner}; give the sender's ledger");
-        return Err(Usage(advice).into());
+        bail!(Usage(format!("{shown} is the ledger of {owner}; give the sender's ledger")));
     }
     let mut directory = Directory::new(path);
     let _lock = directory.lock().map_err(|error| match error {

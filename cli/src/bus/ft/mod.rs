@@ -18,7 +18,7 @@ use std::time::Duration;
 use clap::value_parser;
 
 use self::watchdog_handle::Timing;
-use super::DaemonArgs;
+use super::{DaemonArgs, bus_builder};
 use crate::args::parse_duration;
 
 #[derive(clap::Args)]
@@ -70,13 +70,14 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     // Members are on several hosts, where a pid alone tells a monitor little.
     let host = nix::unistd::gethostname().unwrap_or_default();
     let label = format!("tpo[{}]@{}", std::process::id(), host.display());
-    let bus = args.daemon.builder_of(args.daemon.client()?.label(&label), args.timeout);
+    let client = args.daemon.client()?.label(&label);
+    let bus = bus_builder(&client, args.daemon.daemon.as_deref(), args.timeout);
     let group = (bus.group(&args.group).weight(args.weight).active_goal(args.active_goal))
         .heartbeat(args.heartbeat)
         .preparation(args.preparation)
         .activation(args.activation);
     let Some(program) = args.command.first() else {
-        return monitor::run(group, args.json).await;
+        return monitor::run(group, args.json).await.map(|()| ExitCode::SUCCESS);
     };
     executable::check(program)?;
     let timing = Timing::new(args.heartbeat, args.activation);

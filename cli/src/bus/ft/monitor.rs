@@ -1,7 +1,6 @@
 //! `tpo bus ft --monitor` prints a group's active and standby members whenever they change.
 
 use std::io::{self, Write};
-use std::process::ExitCode;
 
 use serde_json::{Value, json};
 use tp_client::Timestamp;
@@ -11,15 +10,15 @@ use crate::failure::classify;
 use crate::render::is_unsafe;
 use crate::stop::{FLUSH_TIMEOUT, watch_for_stop};
 
-pub async fn run(group: GroupBuilder, is_json: bool) -> anyhow::Result<ExitCode> {
+pub async fn run(group: GroupBuilder, is_json: bool) -> anyhow::Result<()> {
     let mut stop = watch_for_stop(FLUSH_TIMEOUT)?;
     tokio::select! {
         failed = follow(group, is_json) => failed,
-        _ = stop.changed() => Ok(ExitCode::SUCCESS),
+        _ = stop.changed() => Ok(()),
     }
 }
 
-async fn follow(group: GroupBuilder, is_json: bool) -> anyhow::Result<ExitCode> {
+async fn follow(group: GroupBuilder, is_json: bool) -> anyhow::Result<()> {
     let mut monitor = group.monitor().await.map_err(classify)?;
     loop {
         let (peers, time) = (monitor.next().await?, Timestamp::now());
