@@ -56,19 +56,14 @@ impl NodeAddress {
     ///
     /// Connections are not kept: calls are rare, and mostly follow a failure, which is when a kept
     /// connection would be stale.
-    pub async fn call<T, F>(
+    pub async fn call<T, F: Future<Output = Result<T, Status>>>(
         &self,
         at_most: Duration,
         call: impl FnOnce(NodeChannel) -> F,
-    ) -> Result<T, NoAnswer>
-    where
-        F: Future<Output = Result<T, Status>>,
-    {
-        let attempt =
-            async { call(self.connect().await?).await.map_err(|status| self.call_failed(&status)) };
-        tokio::time::timeout(at_most, attempt)
-            .await
-            .unwrap_or_else(|_| Err(self.no_answer(format!("no answer within {at_most:?}"))))
+    ) -> Result<T, NoAnswer> {
+        let attempt = async { call(self.connect().await?).await.map_err(|it| self.failed(&it)) };
+        let outcome = tokio::time::timeout(at_most, attempt).await;
+        outcome.unwrap_or_else(|_| Err(self.no_answer(format!("no answer within {at_most:?}"))))
     }
 
     fn connect(&self) -> BoxFuture<'_, Result<NodeChannel, NoAnswer>> {
@@ -78,14 +73,13 @@ impl NodeAddress {
                 Err(NetError::Security(reason)) => return Err(self.refusal(&reason)),
                 Err(error) => return Err(self.no_answer(error.to_string())),
             };
-            let channel =
-                self.endpoint.connect_with_connector(OpenConnector(Some(transport))).await;
+            let channel = self.endpoint.connect_with_connector(Connector(Some(transport))).await;
             let channel = channel.map_err(|error| self.no_answer(root_cause(&error)))?;
             Ok(InterceptedService::new(channel, BearerToken(self.credentials.token.clone())))
         })
     }
 
-    fn call_failed(&self, status: &Status) -> NoAnswer {
+    fn failed(&self, status: &Status) -> NoAnswer {
         if matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied) {
             return self.refusal(status.message());
         }
@@ -119,9 +113,9 @@ impl Interceptor for BearerToken {
 }
 
 /// Hands tonic a connection that is already open, since tonic would hide why connecting failed.
-struct OpenConnector(Option<Transport>);
+struct Connector(Option<Transport>);
 
-impl Service<Uri> for OpenConnector {
+impl Service<Uri> for Connector {
     type Response = TokioIo<Transport>;
     type Error = NetError;
     type Future = Ready<Result<Self::Response, NetError>>;

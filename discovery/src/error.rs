@@ -57,10 +57,8 @@ impl ResolveError {
     /// The error for nodes that gave no usable answer. A node that is only silent may be the one
     /// that runs the stream, so while there is one, another's refusal is not final.
     pub fn unanswered(nodes: Vec<NoAnswer>) -> Self {
-        if !nodes.iter().all(|node| node.is_refusal) {
-            return Self::Unreachable { nodes };
-        }
-        Self::Denied { nodes }
+        let is_final = nodes.iter().all(|node| node.is_refusal);
+        if is_final { Self::Denied { nodes } } else { Self::Unreachable { nodes } }
     }
 }
 

@@ -45,9 +45,8 @@ pub(crate) fn decide(stream: &str, replies: Vec<NodeReply>) -> Result<Resolved, 
     for reply in replies {
         match reply {
             NodeReply::HasStream { address, entry } => {
-                owners.extend(
-                    entry.stream_id.clone().map(|id| StreamOwner { address, stream_id: id }),
-                );
+                let id = entry.stream_id.clone();
+                owners.extend(id.map(|stream_id| StreamOwner { address, stream_id }));
                 entries.push(entry);
             }
             NodeReply::OtherStreams(names) => known.get_or_insert_default().extend(names),
@@ -58,11 +57,8 @@ pub(crate) fn decide(stream: &str, replies: Vec<NodeReply>) -> Result<Resolved, 
     if let [first, rest @ ..] = &owners[..]
         && let Some(second) = rest.iter().find(|owner| owner.stream_id != first.stream_id)
     {
-        return Err(ResolveError::Conflict {
-            stream,
-            first: first.clone(),
-            second: second.clone(),
-        });
+        let (first, second) = (first.clone(), second.clone());
+        return Err(ResolveError::Conflict { stream, first, second });
     }
     // A worker cut off from JetStream still serves history, though another may have taken over.
     let rank = |it: &StreamEntry| (it.endpoint.is_none(), it.state != "running");

@@ -5,7 +5,6 @@ use std::net::{IpAddr, Ipv4Addr};
 
 const MAX_NAME_BYTES: usize = 253;
 
-/// A host name or IP address, and a port.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostPort {
     /// As written, less any brackets, since a certificate for `localhost` may not cover

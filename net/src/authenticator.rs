@@ -81,8 +81,7 @@ impl Authenticator {
         let token = token.ok_or(SignInError::NoToken)?;
         // Every user is compared, so the time says nothing of which one matched, or how nearly.
         let matches = |user: &Arc<User>| bool::from(user.token.0.ct_eq(&token.0));
-        let found =
-            users.iter().fold(None, |found, user| if matches(user) { Some(user) } else { found });
+        let found = users.iter().fold(None, |found, it| if matches(it) { Some(it) } else { found });
         found.cloned().ok_or(SignInError::WrongToken)
     }
 

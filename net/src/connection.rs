@@ -54,18 +54,17 @@ impl Connection {
     /// Greets a client. Any other peer is told what this port is, and disconnected.
     pub fn accept(
         socket: TcpStream,
-        authenticator: &Authenticator,
+        auth: &Authenticator,
     ) -> BoxFuture<'_, Result<Self, NetError>> {
         Box::pin(async move {
             let deadline = Instant::now() + HANDSHAKE_TIME;
-            let accepted =
-                timeout_at(deadline, authenticator.accept(socket, Protocol::Stream)).await;
-            let accepted = accepted.unwrap_or(Err(TOO_SLOW))?;
-            let needs_tls = matches!(accepted, AcceptedStream::Plain(_));
-            let (AcceptedStream::Expected(mut transport) | AcceptedStream::Plain(mut transport)) =
-                accepted;
-            match timeout_at(deadline, read_greeting(&mut transport)).await.unwrap_or(Err(TOO_SLOW))
-            {
+            let accepted = timeout_at(deadline, auth.accept(socket, Protocol::Stream)).await;
+            let (mut transport, needs_tls) = match accepted.unwrap_or(Err(TOO_SLOW))? {
+                AcceptedStream::Expected(transport) => (transport, false),
+                AcceptedStream::Plain(transport) => (transport, true),
+            };
+            let greeting = timeout_at(deadline, read_greeting(&mut transport)).await;
+            match greeting.unwrap_or(Err(TOO_SLOW)) {
                 Ok(_) if needs_tls => {
                     transport.reject(&Versions::NEEDS_TLS.greeting()).await;
                     Err(NetError::Security("it came without TLS".into()))
@@ -111,7 +110,7 @@ async fn greet(transport: &mut Transport) -> Result<(), NetError> {
     Ok(transport.flush().await?)
 }
 
-/// Returns up at the first byte that is wrong.
+/// Gives up at the first byte that is wrong.
 async fn read_greeting(transport: &mut Transport) -> Result<Versions, NetError> {
     let (mut greeting, mut filled) = ([0; GREETING_BYTES], 0);
     while filled < GREETING_BYTES {

@@ -2,6 +2,7 @@
 //! connections with them. By default it refuses to send a token in the clear beyond loopback.
 
 use std::fmt;
+use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -24,6 +25,9 @@ pub const CA_VARIABLE: &str = "TPO_CA";
 pub const INSECURE_VARIABLE: &str = "TPO_INSECURE";
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
+
+const EXPOSED: &str = "the token would cross the network in the clear; give --ca for TLS, or allow \
+                       it with --insecure";
 
 /// Why a token or a CA cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -51,8 +55,7 @@ pub fn may_be_secret(text: &str) -> bool {
 /// may be Latin-1, and the parser gives better advice about a binary certificate.
 pub fn read_file(path: &Path) -> Result<Vec<u8>, CredentialsError> {
     let mut bytes = Vec::new();
-    let read =
-        std::fs::File::open(path).and_then(|it| it.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
+    let read = File::open(path).and_then(|it| it.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
     read.map(|_| to_utf8(&bytes)).map_err(|error| unusable(path, error))
 }
 
@@ -135,14 +138,10 @@ impl Credentials {
             configure_socket(&socket)?;
             let is_exposed = self.token.is_some() && !peer.ip().to_canonical().is_loopback();
             match &self.tls {
-            Some(tls) => tls.connect(socket, &address.host, protocol).await,
-            None if is_exposed && !self.insecure => Err(NetError::Security(
-                "the token would cross the network in the clear; give --ca for TLS, or allow it \
-                 with --insecure"
-                    .into(),
-            )),
-            None => Ok(Transport::new(socket)),
-        }
+                Some(tls) => tls.connect(socket, &address.host, protocol).await,
+                None if is_exposed && !self.insecure => Err(NetError::Security(EXPOSED.into())),
+                None => Ok(Transport::new(socket)),
+            }
         })
     }
 }

@@ -27,7 +27,6 @@ const GROWTH_FACTOR: usize = 8;
 /// an idle timeout is extended by this much, once.
 const GRACE_TIME: Duration = Duration::from_millis(100);
 
-/// One whole frame.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Frame {
     pub kind: FrameKind,
@@ -87,24 +86,20 @@ impl FrameReader {
         }
     }
 
-    /// As [`Self::next`], but fails once nothing at all has arrived for `idle_limit`.
-    pub async fn next_within(
-        &mut self,
-        limit: usize,
-        idle_limit: Duration,
-    ) -> Result<Frame, NetError> {
+    /// As [`Self::next`], but fails once nothing at all has arrived for `idle`.
+    pub async fn next_within(&mut self, limit: usize, idle: Duration) -> Result<Frame, NetError> {
         // The timer is kept from frame to frame, and moved on only when it fires.
         loop {
-            let deadline = self.last_read + idle_limit;
+            let deadline = self.last_read + idle;
             let mut idle_timer = self.idle_timer.take().filter(|it| it.deadline() <= deadline);
             let timer = idle_timer.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
             let step = tokio::select! {
                 biased;
                 step = self.advance(limit) => step?,
-                () = timer => match self.last_read + idle_limit <= Instant::now() {
-                    true if self.has_had_grace => return Err(NetError::Silent(idle_limit)),
+                () = timer => match self.last_read + idle <= Instant::now() {
+                    true if self.has_had_grace => return Err(NetError::Silent(idle)),
                     true => {
-                        let last_read = (Instant::now() + GRACE_TIME).checked_sub(idle_limit);
+                        let last_read = (Instant::now() + GRACE_TIME).checked_sub(idle);
                         (self.last_read, self.has_had_grace) = (last_read.unwrap_or(self.last_read), true);
                         continue;
                     }

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use rustls::client::danger::ServerCertVerifier;
+use rustls::client::verify_server_name;
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
@@ -103,9 +104,8 @@ impl Server {
     }
 
     pub fn certifies(&self, host: &str) -> bool {
-        let both =
-            ParsedCertificate::try_from(&self.leaf).ok().zip(ServerName::try_from(host).ok());
-        both.is_some_and(|(leaf, host)| rustls::client::verify_server_name(&leaf, &host).is_ok())
+        let Ok(leaf) = ParsedCertificate::try_from(&self.leaf) else { return false };
+        ServerName::try_from(host).is_ok_and(|it| verify_server_name(&leaf, &it).is_ok())
     }
 
     pub async fn accept(&self, socket: TcpStream, protocol: Protocol) -> io::Result<Transport> {

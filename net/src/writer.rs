@@ -43,7 +43,6 @@ impl FrameWriter {
         }
     }
 
-    /// How much is waiting to be written.
     #[inline]
     pub fn queued_bytes(&self) -> usize {
         self.queued_bytes

@@ -12,10 +12,8 @@ use std::fmt;
 /// How a greeting begins. No text protocol, and no TLS record, begins with its first byte.
 pub const MAGIC: [u8; 4] = *b"\xf0TPO";
 
-/// The size of a greeting.
 pub const GREETING_BYTES: usize = 8;
 
-/// The size of a frame's header.
 pub const HEADER_BYTES: usize = 5;
 
 /// The last byte of a [`FrameKind::Records`] frame that is to be read.

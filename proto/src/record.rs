@@ -28,7 +28,6 @@ use minicbor::{Decode, Encode};
 use crate::position::{Cursor, Position, PublisherId};
 use crate::time::Timestamp;
 
-/// The size of an envelope.
 pub const ENVELOPE_BYTES: usize = 64;
 
 /// CRC-32C, the checksum of every format here.

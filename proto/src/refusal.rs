@@ -38,7 +38,6 @@ impl Code {
     /// The client has not signed in, or its user lacks the grant.
     pub const DENIED: Self = Self(8);
 
-    /// A refusal with this code.
     pub fn because(self, reason: impl ToString) -> Refusal {
         Refusal { code: self, reason: reason.to_string() }
     }

@@ -131,7 +131,6 @@ pub struct GroupStats {
     pub disagreements: u64,
 }
 
-/// One subscriber.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SubscriberStats {

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 /// The bounds on a token's length. A shorter one could be guessed.
 const TOKEN_BYTES: std::ops::RangeInclusive<usize> = 16..=1024;
 
-/// A user's secret. It has no `Display`, and its `Debug` hides it.
-#[derive(Clone, Encode, Decode, Serialize, Deserialize)]
+/// A user's secret. It has no `Display`, and its `Debug` hides it. `==` is for comparing messages:
+/// signing in compares hashes instead, in constant time.
+#[derive(Clone, PartialEq, Encode, Decode, Serialize, Deserialize)]
 #[cbor(transparent)]
 pub struct Token(#[n(0)] String);
 
@@ -38,12 +39,5 @@ impl Token {
 impl fmt::Debug for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Token(..)")
-    }
-}
-
-/// For comparing messages. Signing in compares hashes instead, in constant time.
-impl PartialEq for Token {
-    fn eq(&self, other: &Self) -> bool {
-        self.0 == other.0
     }
 }

@@ -5,8 +5,7 @@ pub mod allocator;
 pub mod config;
 pub mod control;
 pub mod logging;
-mod open_files;
 pub mod process;
 pub mod server;
 
-pub use open_files::raise_open_file_limit;
+pub use process::raise_open_file_limit;

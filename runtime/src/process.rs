@@ -1,11 +1,12 @@
 //! Starts and ends a child process of the supervisor: its process name, its single-threaded tokio
-//! runtime, its stop signals and its exit status.
+//! runtime, its limit on open files, its stop signals and its exit status.
 
 use std::ffi::CStr;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::LocalSet;
@@ -79,4 +80,12 @@ pub fn stop_signal() -> Result<impl Future<Output = ()>> {
             _ = interrupt.recv() => {}
         }
     })
+}
+
+/// Raises the soft limit on open files to the hard one, and gives the limit then in effect. The
+/// usual soft limit of 1,024 is there for programs that call `select`, which no server here does.
+pub fn raise_open_file_limit() -> usize {
+    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return usize::MAX };
+    let files = setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard);
+    usize::try_from(files).unwrap_or(usize::MAX)
 }

@@ -74,10 +74,8 @@ async fn handle(
         }
         AdminRequest::ListNames => {
             let names = |it: &Stream| {
-                it.sequencer
-                    .names(*it.visible.borrow())
-                    .filter(|it| peer.grant.sees_name(&it.name))
-                    .collect()
+                let end = *it.visible.borrow();
+                it.sequencer.names(end).filter(|it| peer.grant.sees_name(&it.name)).collect()
             };
             Ok(AdminResponse::Names(read_synced(stream, writer, names).await?))
         }
@@ -101,11 +99,11 @@ pub(crate) async fn send_watermarks(
     writer: &mut FrameWriter,
     group: &str,
 ) -> Result<usize, CloseReason> {
-    let (watermark_resets, mut sent) = (stream.borrow().sequencer.watermark_resets(), 0);
+    let (resets, mut sent) = (stream.borrow().sequencer.watermark_resets(), 0);
     loop {
         let page = read_synced(stream, writer, |stream| {
             let watermarks = stream.sequencer.watermarks(group, sent).into_iter().flatten();
-            let is_intact = stream.sequencer.watermark_resets() == watermark_resets;
+            let is_intact = stream.sequencer.watermark_resets() == resets;
             is_intact.then(|| watermarks.take(PAGE).collect::<Vec<_>>())
         });
         let Some(page) = page.await? else {

@@ -8,11 +8,11 @@ use tp_proto::wire::{Code, GroupSpec, Refusal, Subscription};
 
 /// Returns what the holder of a token may do in `stream`.
 pub(crate) fn sign_in(
-    authenticator: &Authenticator,
+    auth: &Authenticator,
     token: Option<&TokenHash>,
     stream: &str,
 ) -> Result<Grant, Refusal> {
-    let user = authenticator.sign_in(token).map_err(|error| Code::DENIED.because(error))?;
+    let user = auth.sign_in(token).map_err(|error| Code::DENIED.because(error))?;
     user.grant(stream).ok_or_else(|| {
         Code::DENIED.because(format!("user {:?} has no grant in that stream; {ADVICE}", user.name))
     })

@@ -18,7 +18,6 @@ use tp_proto::wire::{Code, PEER_TIMEOUT, Refusal, Subscription};
 
 use crate::peer::Peer;
 
-/// A connected subscriber.
 pub(crate) struct SubscriberSession {
     pub peer: Peer,
     id: u64,
@@ -128,20 +127,17 @@ impl Connections {
     /// Checks that a subscription may use a name. A name can be taken from a subscriber that has
     /// gone silent, as behind a half-open socket.
     pub fn check_name(&self, name: &str, subscription: u64, peer: &Peer) -> Result<(), Refusal> {
-        match self.names.get(name) {
-            Some(user)
-                if user.id != subscription && user.last_heard.get().elapsed() < PEER_TIMEOUT =>
-            {
-                let holder = match peer.grant.sees_client(&user.peer.grant.user) {
-                    true => format!("{} at {}", user.peer.name, user.peer.address),
-                    false => "another user".to_owned(),
-                };
-                Err(Code::IN_USE.because(format!(
-                    "the name {name:?} is in use by {holder}; stop that subscriber, or use another name"
-                )))
-            }
-            _ => Ok(()),
+        let Some(user) = self.names.get(name) else { return Ok(()) };
+        if user.id == subscription || user.last_heard.get().elapsed() >= PEER_TIMEOUT {
+            return Ok(());
         }
+        let holder = match peer.grant.sees_client(&user.peer.grant.user) {
+            true => format!("{} at {}", user.peer.name, user.peer.address),
+            false => "another user".to_owned(),
+        };
+        Err(Code::IN_USE.because(format!(
+            "the name {name:?} is in use by {holder}; stop that subscriber, or use another name"
+        )))
     }
 
     pub fn add_subscriber(&mut self, session: Rc<SubscriberSession>) {

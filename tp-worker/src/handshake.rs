@@ -1,6 +1,5 @@
 //! Handles the start of each client connection. It authenticates the client, sends the welcome, and
-//! passes the connection to the publisher, subscriber or admin code, according to the first
-//! request.
+//! passes the connection to the publisher, subscriber or admin code, as the first request asks.
 
 use std::net::SocketAddr;
 
@@ -15,15 +14,14 @@ use crate::peer::Peer;
 use crate::stream::SharedStream;
 use crate::{admin, publisher, subscriber};
 
-/// Serves one client.
 pub(crate) async fn serve(
     stream: SharedStream,
     socket: TcpStream,
     address: SocketAddr,
     mut slot: ConnectionSlot,
 ) {
-    let authenticator = stream.borrow().authenticator.clone();
-    serve_connection(socket, address, &authenticator, async |it| {
+    let auth = stream.borrow().auth.clone();
+    serve_connection(socket, address, &auth, async |it| {
         handshake(&stream, it, address, &mut slot).await
     })
     .await;
@@ -36,23 +34,20 @@ async fn handshake(
     slot: &mut ConnectionSlot,
 ) -> Result<(), CloseReason> {
     let (wanted, client, token) = read_hello(&mut connection.reader).await?;
-    let (authenticator, name) =
-        (stream.borrow().authenticator.clone(), stream.borrow().name.clone());
+    let (auth, name) = (stream.borrow().auth.clone(), stream.borrow().name.clone());
     // The grant is for the requested stream, so an outsider learns nothing about this one.
-    let peer = Peer::new((client, address), authenticator, token, wanted.clone())?;
+    let peer = Peer::new((client, address), auth, token, wanted.clone())?;
     if wanted != name {
-        return Err(Code::TRY_AGAIN
-            .because(format!("this port does not serve the stream {wanted:?}"))
-            .into());
+        let reason = format!("this port does not serve the stream {wanted:?}");
+        return Err(Code::TRY_AGAIN.because(reason).into());
     }
-    let welcome = welcome(stream);
+    let welcome = welcome(&stream.borrow().sequencer);
     slot.check(Code::BUSY)?;
     connection.writer.send(&Reply::Welcome(welcome)).await?;
     let budget = stream.borrow().openings.clone();
-    let opening =
-        read_request(&mut connection.reader, &budget, "request", MAX_REQUEST_BYTES).await?;
+    let first = read_request(&mut connection.reader, &budget, "request", MAX_REQUEST_BYTES).await?;
     slot.admit()?;
-    match opening {
+    match first {
         Request::OpenPublisher { id, resume, group, watermarks } => {
             let opening = publisher::Opening { resume, group, watermarks };
             publisher::serve(stream, connection, peer, id, opening).await
@@ -69,14 +64,12 @@ async fn handshake(
     }
 }
 
-fn welcome(stream: &SharedStream) -> Welcome {
-    let stream = stream.borrow();
-    let settings = stream.sequencer.settings();
+fn welcome(log: &tp_log::Sequencer) -> Welcome {
     Welcome {
-        stream: stream.sequencer.stream(),
-        epoch: stream.sequencer.epoch(),
-        acknowledges: settings.tp_pub_ack,
-        max_message_size: settings.max_message_size,
+        stream: log.stream(),
+        epoch: log.epoch(),
+        acknowledges: log.settings().tp_pub_ack,
+        max_message_size: log.settings().max_message_size,
         resets_groups: true,
     }
 }

@@ -11,13 +11,12 @@ use tp_proto::wire::{Code, Refusal};
 
 use crate::authorization;
 
-/// The other end of one connection.
 pub(crate) struct Peer {
     /// What it calls itself.
     pub name: String,
     pub address: SocketAddr,
     pub grant: Grant,
-    authenticator: Authenticator,
+    auth: Authenticator,
     token: Option<TokenHash>,
     stream: String,
     pub fence: Notify,
@@ -27,12 +26,12 @@ impl Peer {
     /// Signs a client in to `stream`.
     pub fn new(
         (name, address): (String, SocketAddr),
-        authenticator: Authenticator,
+        auth: Authenticator,
         token: Option<TokenHash>,
         stream: String,
     ) -> Result<Self, Refusal> {
-        let grant = authorization::sign_in(&authenticator, token.as_ref(), &stream)?;
-        Ok(Self { name, address, grant, authenticator, token, stream, fence: Notify::new() })
+        let grant = authorization::sign_in(&auth, token.as_ref(), &stream)?;
+        Ok(Self { name, address, grant, auth, token, stream, fence: Notify::new() })
     }
 
     /// Resolves once another connection has taken over. It must be polled before anything that
@@ -44,13 +43,13 @@ impl Peer {
 
     /// Resolves once a reload has changed its grant. It must also be polled before any read.
     pub fn revoked(&self) -> impl Future<Output = Refusal> + use<> {
-        let (authenticator, token) = (self.authenticator.clone(), self.token);
+        let (auth, token) = (self.auth.clone(), self.token);
         let (stream, grant) = (self.stream.clone(), self.grant.clone());
         async move {
             let has_changed = |user: Result<Arc<User>, _>| {
                 user.ok().and_then(|user| user.grant(&stream)).as_ref() != Some(&grant)
             };
-            authenticator.changes(token.as_ref(), has_changed).await;
+            auth.changes(token.as_ref(), has_changed).await;
             Code::TRY_AGAIN.because("this user's permissions have changed")
         }
     }

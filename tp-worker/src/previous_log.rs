@@ -35,12 +35,8 @@ pub(crate) fn find_gone_log(
 }
 
 /// Refuses another log, or an earlier copy, since it would give out acknowledged positions again.
-pub(crate) fn check_continuity(
-    previous_log: &PreviousLog,
-    name: &str,
-    log: &Sequencer,
-) -> Result<()> {
-    let PreviousLog::Served(id, durable) = previous_log else { return Ok(()) };
+pub(crate) fn check_continuity(previous: &PreviousLog, name: &str, log: &Sequencer) -> Result<()> {
+    let PreviousLog::Served(id, durable) = previous else { return Ok(()) };
     let (found, end) = (log.stream().to_string(), log.positions().current);
     if found != *id || end < *durable {
         bail!(

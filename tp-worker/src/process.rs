@@ -41,7 +41,6 @@ struct Args {
     supervised: bool,
 }
 
-/// Runs a worker as this process.
 pub fn main() -> ExitCode {
     prepare(c"tp-worker");
     let args = Args::parse();
@@ -73,10 +72,10 @@ async fn standalone(directory: PathBuf, listen: SocketAddr) -> Result<()> {
         previous_log: PreviousLog::Unknown,
         clock: Clock::new(tp_log::now()),
     };
-    let authenticator = Authenticator::new(&assignment.security)?;
+    let auth = Authenticator::new(&assignment.security)?;
     let mut stop = std::pin::pin!(stop_signal()?);
     let server = tokio::select! {
-        server = startup::start(assignment, authenticator, (directory, None), Default::default()) => server?,
+        server = startup::start(assignment, auth, (directory, None), Default::default()) => server?,
         () = &mut stop => return Ok(()),
     };
     tracing::info!("listening on {}", server.address()?);

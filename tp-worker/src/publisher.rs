@@ -1,6 +1,5 @@
-//! Serves a publisher's connection. It reads batches, passes them to the sequencer, and
-//! acknowledges each once it is fsynced. When memory or disk space runs short, it stops reading, as
-//! backpressure.
+//! Serves a publisher's connection. It passes each batch to the sequencer, and acknowledges it once
+//! it is fsynced. When memory or disk space runs short, it stops reading, as backpressure.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;

@@ -18,7 +18,7 @@ pub(crate) struct ReplicationQueue {
     point: CommitPoint,
     pub keep_from: watch::Sender<u64>,
     pub standby_status: watch::Receiver<StandbyStatus>,
-    pub health_checker: HealthChecker,
+    pub health: HealthChecker,
 }
 
 /// The other end of the queue, which publishes to JetStream.
@@ -34,18 +34,11 @@ pub(crate) fn channel(
     standby_status: watch::Receiver<StandbyStatus>,
     point: CommitPoint,
 ) -> (ReplicationQueue, Replicator) {
-    let ((sender, chunks), (kept, keep_from)) = (mpsc::unbounded_channel(), watch::channel(0));
-    let health_checker = leader.health_checker();
-    let waiting = VecDeque::new();
-    let queue = ReplicationQueue {
-        chunks: sender,
-        waiting,
-        point,
-        keep_from: kept,
-        standby_status,
-        health_checker,
-    };
-    (queue, Replicator { leader, chunks, keep_from })
+    let (chunks, to_send) = mpsc::unbounded_channel();
+    let (keep_from, kept) = watch::channel(0);
+    let (waiting, health) = (VecDeque::new(), leader.health_checker());
+    let queue = ReplicationQueue { chunks, waiting, point, keep_from, standby_status, health };
+    (queue, Replicator { leader, chunks: to_send, keep_from: kept })
 }
 
 impl ReplicationQueue {

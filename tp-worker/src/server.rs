@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Error, Result, anyhow};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -41,7 +41,7 @@ pub(crate) struct Server {
 impl Server {
     pub fn new(
         name: String,
-        authenticator: Authenticator,
+        auth: Authenticator,
         listener: TcpListener,
         (directory, lock): (Directory, Lock),
         opened: Opened<Directory>,
@@ -49,8 +49,7 @@ impl Server {
         let Opened { sequencer, writer, .. } = opened;
         let (disk, status) =
             Disk::spawn(writer, sequencer.durable(), sequencer.settings().deliver)?;
-        let stream =
-            Rc::new(RefCell::new(Stream::new(name, authenticator, directory, sequencer, disk)));
+        let stream = Rc::new(RefCell::new(Stream::new(name, auth, directory, sequencer, disk)));
         Ok(Self { listener, stream, disk: status, replicator: None, _lock: lock })
     }
 
@@ -147,10 +146,7 @@ impl Server {
 }
 
 /// Applies the disk threads' status to the stream, until they fail.
-async fn follow_disk(
-    stream: SharedStream,
-    mut status: watch::Receiver<DiskStatus>,
-) -> anyhow::Error {
+async fn follow_disk(stream: SharedStream, mut status: watch::Receiver<DiskStatus>) -> Error {
     while status.changed().await.is_ok() {
         let status = status.borrow_and_update().clone();
         if let Some(failure) = status.failure {

@@ -22,7 +22,7 @@ use tp_replica::{Candidate, stand_by};
 use tp_runtime::control::{Assignment, PreviousLog};
 use tp_runtime::server::listen;
 
-use crate::previous_log;
+use crate::previous_log::{check_continuity, find_gone_log, remember};
 use crate::server::Server;
 
 /// How long to wait for the lock, which the worker of a supervisor that was just killed may hold.
@@ -39,12 +39,12 @@ pub(crate) struct Progress {
 /// over. A worker that has no log root has no `known` log.
 pub(crate) async fn start(
     assignment: Assignment,
-    authenticator: Authenticator,
+    auth: Authenticator,
     (path, known): (PathBuf, Option<StreamMarker>),
     Progress { recovery, standby_status }: Progress,
 ) -> Result<Server> {
     let mut directory = Directory::new(path);
-    let gone = previous_log::find_gone_log(&assignment, &directory, known.as_ref())?;
+    let gone = find_gone_log(&assignment, &directory, known.as_ref())?;
     // No new directory is created, so that the old one can be moved, copied or mounted back.
     if let (Some(reason), None) = (&gone, &assignment.replication) {
         bail!("{reason}");
@@ -85,9 +85,8 @@ pub(crate) async fn start(
             never = watch_clock(&mut clock) => match never {},
         });
     }
-    let (storage, open) =
-        (directory.clone(), if leader.is_some() { tp_log::open_uncommitted } else { tp_log::open });
-    let now = tp_log::now();
+    let open = if leader.is_some() { tp_log::open_uncommitted } else { tp_log::open };
+    let (storage, now) = (directory.clone(), tp_log::now());
     let now = Now { wall: clock.read(now), ..now };
     let opening = spawn_blocking(move || open(storage, assignment.settings, ids, now, &mut report));
     let mut opened = match &mut leader {
@@ -100,14 +99,10 @@ pub(crate) async fn start(
     *opened.sequencer.clock() = clock;
     // For a replicated stream, it is JetStream that says where the log ends.
     if leader.is_none() {
-        previous_log::check_continuity(
-            &assignment.previous_log,
-            &assignment.name,
-            &opened.sequencer,
-        )?;
+        check_continuity(&assignment.previous_log, &assignment.name, &opened.sequencer)?;
     }
     if let Some(known) = known {
-        previous_log::remember(known, opened.sequencer.stream());
+        remember(known, opened.sequencer.stream());
     }
     if let Some(torn) = &opened.torn {
         tracing::warn!("{torn}");
@@ -116,8 +111,7 @@ pub(crate) async fn start(
     if oldest > Position::FIRST && opened.sequencer.settings().retention == Retention::default() {
         tracing::warn!("the log begins at position {oldest}; its older segments have been deleted");
     }
-    let mut server =
-        Server::new(assignment.name, authenticator, listener, (directory, lock), opened)?;
+    let mut server = Server::new(assignment.name, auth, listener, (directory, lock), opened)?;
     if let Some(leader) = leader {
         server.replicate(leader, standby_status.subscribe());
     }

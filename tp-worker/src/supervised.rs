@@ -21,7 +21,7 @@ use crate::stream::SharedStream;
 struct Channel {
     reports: Sender<ControlReport>,
     commands: Receiver<ControlCommand>,
-    authenticator: Authenticator,
+    auth: Authenticator,
 }
 
 /// Serves the stream that the supervisor names, until it says to stop or goes away.
@@ -32,12 +32,11 @@ pub(crate) async fn run() -> Result<ExitCode> {
         bail!("the supervisor went away before it named a stream");
     };
     let mut channel =
-        Channel { reports, commands, authenticator: Authenticator::new(&assignment.security)? };
+        Channel { reports, commands, auth: Authenticator::new(&assignment.security)? };
     let _span = startup::enter_span(&assignment.name);
     let outcome = serve(*assignment, &mut channel).await;
-    if let Some(ReplicationError::Lost(reason)) =
-        outcome.as_ref().err().and_then(|it| it.downcast_ref())
-    {
+    let error = outcome.as_ref().err();
+    if let Some(ReplicationError::Lost(reason)) = error.and_then(|it| it.downcast_ref()) {
         channel.reports.send(&ControlReport::LostLease { reason: reason.clone() }).await?;
         return Ok(ExitCode::FAILURE);
     }
@@ -50,8 +49,7 @@ async fn serve(assignment: Assignment, channel: &mut Channel) -> Result<()> {
     let place = (root.join(&assignment.name), Some(StreamMarker::new(&root, &assignment.name)));
     let mut signal = std::pin::pin!(stop_signal()?);
     let progress = Progress::default();
-    let starting =
-        startup::start(assignment, channel.authenticator.clone(), place, progress.clone());
+    let starting = startup::start(assignment, channel.auth.clone(), place, progress.clone());
     let server = tokio::select! {
         server = channel.report_starting(starting, &progress) => match server {
             Some(server) => server?,
@@ -84,13 +82,13 @@ impl Channel {
         starting: impl Future<Output = T>,
         progress: &Progress,
     ) -> Option<T> {
-        let (mut starting, mut standby_status) =
-            (std::pin::pin!(starting), progress.standby_status.subscribe());
+        let mut starting = std::pin::pin!(starting);
+        let mut standby_status = progress.standby_status.subscribe();
         loop {
             tokio::select! {
                 started = &mut starting => return Some(started),
                 command = self.commands.receive() => match command {
-                    Ok(Some(ControlCommand::UpdateSecurity(security))) => self.authenticator.replace(&security).ok()?,
+                    Ok(Some(ControlCommand::UpdateSecurity(security))) => self.auth.replace(&security).ok()?,
                     // Stats are not requested before the worker is ready.
                     _ => return None,
                 },
@@ -122,7 +120,7 @@ impl Channel {
                     Some(ControlCommand::Stats) => ControlReport::Stats(Box::new(stream.borrow().stats())),
                     Some(ControlCommand::UpdateSecurity(security)) => {
                         // A worker that could not apply it must not go on with the old one.
-                        self.authenticator.replace(&security).map_err(std::io::Error::other)?;
+                        self.auth.replace(&security).map_err(std::io::Error::other)?;
                         continue;
                     }
                     Some(ControlCommand::Serve(_) | ControlCommand::ServeBus(_) | ControlCommand::UpdateForwarding(_) | ControlCommand::Stop) => {

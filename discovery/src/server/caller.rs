@@ -23,11 +23,10 @@ pub fn bearer(header: &[u8]) -> Option<TokenHash> {
 }
 
 impl Caller {
-    pub fn of<T>(authenticator: &Authenticator, request: &Request<T>) -> Result<Self, Status> {
+    pub fn of<T>(auth: &Authenticator, request: &Request<T>) -> Result<Self, Status> {
         let token = request.metadata().get("authorization").and_then(|it| bearer(it.as_bytes()));
-        let user = authenticator
-            .sign_in(token.as_ref())
-            .map_err(|it| Status::unauthenticated(it.to_string()))?;
+        let user =
+            auth.sign_in(token.as_ref()).map_err(|it| Status::unauthenticated(it.to_string()))?;
         Ok(Self { user, token })
     }
 
@@ -51,10 +50,8 @@ impl Caller {
     }
 
     /// Resolves once a reload has changed or removed its user, to the status that ends its call.
-    pub async fn revoked(&self, authenticator: &Authenticator) -> Status {
-        authenticator
-            .changes(self.token.as_ref(), |now| now.ok().as_ref() != Some(&self.user))
-            .await;
+    pub async fn revoked(&self, auth: &Authenticator) -> Status {
+        auth.changes(self.token.as_ref(), |now| now.ok().as_ref() != Some(&self.user)).await;
         Status::aborted("this user's permissions have changed; call again")
     }
 }

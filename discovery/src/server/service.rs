@@ -15,6 +15,7 @@ use tonic_reflection::pb::{v1, v1alpha};
 use tp_net::Authenticator;
 
 use super::health::NODE;
+use super::registry::Watcher;
 use super::{Caller, Registry};
 use crate::error::NO_BUS_ADVICE;
 use crate::grpc::discovery::discovery_server::{Discovery, DiscoveryServer};
@@ -33,7 +34,7 @@ const MAX_REQUEST_BYTES: usize = 4096;
 
 /// The services of a node's discovery port. Reflection also describes the admin service, which
 /// the caller adds.
-pub fn routes(registry: Registry, authenticator: Authenticator) -> Routes {
+pub fn routes(registry: Registry, auth: Authenticator) -> Routes {
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(crate::grpc::DESCRIPTORS)
@@ -45,10 +46,9 @@ pub fn routes(registry: Registry, authenticator: Authenticator) -> Routes {
     let v1 = reflection().build_v1().expect("the descriptors are compiled in");
     let v1alpha = reflection().build_v1alpha().expect("the descriptors are compiled in");
     let watchers = Arc::new(Semaphore::new(MAX_WATCHERS));
-    let anonymous_watchers = Arc::new(Semaphore::new(MAX_ANONYMOUS_WATCHERS));
-    let service =
-        Service { registry, authenticator: authenticator.clone(), watchers, anonymous_watchers };
-    let sign_in = move |request: Request<()>| Caller::of(&authenticator, &request).map(|_| request);
+    let anonymous = Arc::new(Semaphore::new(MAX_ANONYMOUS_WATCHERS));
+    let service = Service { registry, auth: auth.clone(), watchers, anonymous };
+    let sign_in = move |request: Request<()>| Caller::of(&auth, &request).map(|_| request);
     Routes::new(DiscoveryServer::new(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(HealthServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(InterceptedService::new(v1, sign_in.clone()))
@@ -58,9 +58,9 @@ pub fn routes(registry: Registry, authenticator: Authenticator) -> Routes {
 #[derive(Clone)]
 struct Service {
     registry: Registry,
-    authenticator: Authenticator,
+    auth: Authenticator,
     watchers: Arc<Semaphore>,
-    anonymous_watchers: Arc<Semaphore>,
+    anonymous: Arc<Semaphore>,
 }
 
 type RpcResult<T> = Result<Response<T>, Status>;
@@ -73,16 +73,16 @@ impl Service {
         caller: Option<Caller>,
         items: impl Stream<Item = Result<T, Status>> + Send + 'static,
     ) -> RpcResult<ResponseStream<T>> {
-        let limit = if caller.is_some() { &self.watchers } else { &self.anonymous_watchers };
+        let limit = if caller.is_some() { &self.watchers } else { &self.anonymous };
         let permit = limit.clone().try_acquire_owned().map_err(|_| {
             Status::resource_exhausted("this node has too many watchers; use Resolve instead")
         })?;
-        let (authenticator, (sender, receiver)) = (self.authenticator.clone(), mpsc::channel(1));
+        let (auth, (sender, receiver)) = (self.auth.clone(), mpsc::channel(1));
         tokio::spawn(async move {
             let (_permit, mut items) = (permit, std::pin::pin!(items));
             let revoked = async {
                 match &caller {
-                    Some(caller) => caller.revoked(&authenticator).await,
+                    Some(caller) => caller.revoked(&auth).await,
                     None => std::future::pending().await,
                 }
             };
@@ -103,9 +103,7 @@ impl Service {
 
     /// The node's health is public. A stream's needs a token, since it would reveal the name.
     fn admit(&self, request: &Request<HealthCheckRequest>) -> Result<Option<Caller>, Status> {
-        (request.get_ref().service != NODE)
-            .then(|| Caller::of(&self.authenticator, request))
-            .transpose()
+        (request.get_ref().service != NODE).then(|| Caller::of(&self.auth, request)).transpose()
     }
 }
 
@@ -115,41 +113,35 @@ impl Discovery for Service {
         &self,
         request: Request<ListStreamsRequest>,
     ) -> RpcResult<ListStreamsResponse> {
-        let streams = Caller::of(&self.authenticator, &request)?.list(&self.registry);
+        let streams = Caller::of(&self.auth, &request)?.list(&self.registry);
         Ok(Response::new(ListStreamsResponse { streams }))
     }
 
     async fn resolve(&self, request: Request<ResolveRequest>) -> RpcResult<StreamEntry> {
-        let caller = Caller::of(&self.authenticator, &request)?;
+        let caller = Caller::of(&self.auth, &request)?;
         caller.find(&self.registry, &request.get_ref().name).map(Response::new)
     }
 
     async fn resolve_bus(&self, request: Request<ResolveBusRequest>) -> RpcResult<BusEntry> {
-        let caller = Caller::of(&self.authenticator, &request)?;
+        let caller = Caller::of(&self.auth, &request)?;
         let entry = self.registry.bus().filter(|_| caller.user.sees_bus());
-        entry
-            .map(Response::new)
-            .ok_or_else(|| Status::not_found(format!("no bus; {NO_BUS_ADVICE}")))
+        let no_bus = || Status::not_found(format!("no bus; {NO_BUS_ADVICE}"));
+        entry.map(Response::new).ok_or_else(no_bus)
     }
 
     type WatchStream = ResponseStream<StreamEntry>;
 
     async fn watch(&self, request: Request<WatchRequest>) -> RpcResult<Self::WatchStream> {
-        let caller = Caller::of(&self.authenticator, &request)?;
+        let caller = Caller::of(&self.auth, &request)?;
         let name = Some(request.into_inner().name).filter(|name| !name.is_empty());
         if let Some(name) = &name {
             caller.find(&self.registry, name)?;
         }
-        let next =
-            async |mut watcher: super::registry::Watcher| Some((watcher.next().await?, watcher));
-        let (user, entries) = (
-            caller.user.clone(),
-            futures_util::stream::unfold(self.registry.watch(name).await, next),
-        );
-        self.stream_to(
-            Some(caller),
-            entries.filter(move |it| user.grant(&it.name).is_some()).map(Ok),
-        )
+        let next = async |mut watcher: Watcher| Some((watcher.next().await?, watcher));
+        let user = caller.user.clone();
+        let entries = futures_util::stream::unfold(self.registry.watch(name).await, next);
+        let visible = entries.filter(move |it| user.grant(&it.name).is_some());
+        self.stream_to(Some(caller), visible.map(Ok))
     }
 }
 

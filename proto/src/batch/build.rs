@@ -123,7 +123,7 @@ impl BatchBuilder {
         Ok(())
     }
 
-    /// Returns an empty builder the memory of an earlier batch.
+    /// Gives an empty builder the memory of an earlier batch.
     pub fn reuse(&mut self, mut buffer: Vec<u8>) {
         if self.is_empty() {
             buffer.clear();

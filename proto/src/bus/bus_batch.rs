@@ -25,14 +25,13 @@ use crate::batch::{self, BatchDecoder, BatchError};
 pub const HEAD_BYTES: usize = 8;
 const INBOX_BYTES: usize = 24;
 
-/// The largest bus batch.
 pub const MAX_BYTES: usize = MAX_MESSAGE_BYTES + (4 << 10);
 
 const CARRIER: u16 = 3;
 const CARRIER_HEAD_BYTES: usize = HEAD_BYTES + size_of::<u64>();
 
 /// Leaves room for what a route puts before the largest bus batch.
-pub const MAX_CARRIER_BYTES: usize = MAX_BYTES + (4 << 10);
+const MAX_CARRIER_BYTES: usize = MAX_BYTES + (4 << 10);
 
 /// Why some bytes are not a bus batch that may be sent.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -231,9 +230,7 @@ impl BusBatch {
         };
         let mut scopes = decoder.topics(self.batch()).map(scope);
         let first = scopes.next().ok_or(BusBatchError::Head)??;
-        scopes.try_for_each(
-            |scope| if scope? == first { Ok(()) } else { Err(BusBatchError::Mixed) },
-        )?;
+        scopes.try_for_each(|it| if it? == first { Ok(()) } else { Err(BusBatchError::Mixed) })?;
         match (self.addressee(), first) {
             (None, _) => Ok(first),
             (Some(to), Scope::Everywhere) => Ok(Scope::Daemon(to.daemon)),

@@ -142,8 +142,7 @@ pub struct MemberMessage {
     pub preparation_millis: u32,
     #[n(7)]
     pub activation_millis: u32,
-    /// By the member's clock. It receives its own message back, so it knows that its daemon took
-    /// it.
+    /// By the member's clock. It receives its own message back, and so knows its daemon took it.
     #[n(8)]
     pub sent_micros: u64,
 }

@@ -192,9 +192,8 @@ impl Head {
                 it.owed.iter().for_each(|id| out.put_u64_le(id.0));
             }
             Body::Join(it) => {
-                let (listened, first) =
-                    (it.listened_micros.min(MAX_NUMBER), it.first.min(MAX_NUMBER));
-                put(3, &[], 0, &[it.nonce, listened, first]);
+                let listened = it.listened_micros.min(MAX_NUMBER);
+                put(3, &[], 0, &[it.nonce, listened, it.first.min(MAX_NUMBER)]);
             }
             Body::Welcome(it) => {
                 let Place { sequence, message } = it.place;
@@ -263,25 +262,18 @@ impl<'a> Input<'a> {
         let (short, channel) = (self.0.try_get_u16_le().ok()?, self.0.try_get_u32_le().ok()?);
         let (from, to) =
             (DaemonId(self.any()?), Some(DaemonId(self.any()?)).filter(|to| to.0 != 0));
-        let body = self.body(kind, [1, 2, 4].map(|bit| flags & bit != 0), short)?;
+        let body = self.body(kind, flags, short)?;
         let is_for_all = channel == 0 && matches!(body, Body::Data(_) | Body::Heartbeat(_));
         (from.0 != 0 && is_for_all == to.is_none()).then_some((Head { from, to, channel }, body))
     }
 
-    fn body(
-        &mut self,
-        kind: u8,
-        [first, second, third]: [bool; 3],
-        short: u16,
-    ) -> Option<Body<'a>> {
+    fn body(&mut self, kind: u8, flags: u8, short: u16) -> Option<Body<'a>> {
+        let [first, second, third] = [1, 2, 4].map(|bit| flags & bit != 0);
         match kind {
             1 => {
                 let (sequence, start) = (self.number()?, Some(short).filter(|&it| it != NO_START));
-                (usize::from(start.unwrap_or(0)) < self.0.len()).then_some(Body::Data(Data {
-                    sequence,
-                    start,
-                    bytes: self.0,
-                }))
+                let data = Data { sequence, start, bytes: self.0 };
+                (usize::from(start.unwrap_or(0)) < self.0.len()).then_some(Body::Data(data))
             }
             2 if usize::from(short) <= MAX_OWED => {
                 let (oldest, next) = (self.number()?, self.number()?);
@@ -336,10 +328,8 @@ impl<'a> Input<'a> {
         for _ in 0..count {
             let mut bound = || self.0.try_get_u16_le().ok().map(|it| next + u64::from(it));
             let gap = bound()?..bound()?;
-            if gap.is_empty()
-                || gaps.len() == MAX_GAPS
-                || gaps.last().is_some_and(|it| it.end > gap.start)
-            {
+            let overlaps = gaps.last().is_some_and(|it| it.end > gap.start);
+            if gap.is_empty() || overlaps || gaps.len() == MAX_GAPS {
                 return None;
             }
             gaps.push(gap);

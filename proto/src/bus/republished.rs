@@ -76,15 +76,10 @@ pub fn enclose(subject: &str, before: Bookmark, record: &Record) -> Enclosed {
     while let Ok(Some(slot)) = decoder.next(batch) {
         largest = largest.max(slot.payload.of(batch).len());
     }
-    if count < MAX_MESSAGES
-        && largest <= MAX_MESSAGE_BYTES
-        && !decoder.topics(batch).any(is_reserved)
-    {
-        let trailer = StreamTrailer {
-            before,
-            outline: Some(RecordSummary { position, logged, count, roll }),
-        };
-        let bus_batch = trailer.bus_batch(subject, count, batch);
+    let fits = count < MAX_MESSAGES && largest <= MAX_MESSAGE_BYTES;
+    if fits && !decoder.topics(batch).any(is_reserved) {
+        let outline = Some(RecordSummary { position, logged, count, roll });
+        let bus_batch = StreamTrailer { before, outline }.bus_batch(subject, count, batch);
         if bus_batch.bytes().len() <= bus_batch::MAX_BYTES {
             return Enclosed { bus_batches: vec![bus_batch], messages: count.into(), skipped: 0 };
         }
@@ -118,11 +113,8 @@ fn enclose_parts(subject: &str, trailer: &StreamTrailer, batch: &[u8]) -> Enclos
 
 /// Unwraps a bus batch that has a trailer. Returns the bookmark before its record, and the record
 /// if all of it is there.
-pub fn open(
-    bus_batch: &BusBatch,
-    decoder: &mut BatchDecoder,
-) -> Option<(Bookmark, Option<Record>)> {
-    let (batch, mut ends, mut last) = (bus_batch.batch(), [0; 2], None);
+pub fn open(wrapped: &BusBatch, decoder: &mut BatchDecoder) -> Option<(Bookmark, Option<Record>)> {
+    let (batch, mut ends, mut last) = (wrapped.batch(), [0; 2], None);
     decoder.restart();
     while let Some(slot) = decoder.next(batch).ok()? {
         (ends, last) = ([ends[1], slot.payload.end()], Some(slot));

@@ -182,9 +182,8 @@ impl RouteFragment {
     }
 
     pub fn bytes(&self) -> usize {
-        FRAGMENT_HEAD_BYTES
-            + 8 * self.trail.len()
-            + self.bus_batch().map_or(0, |it| it.bytes().len())
+        let batch_bytes = self.bus_batch().map_or(0, |it| it.bytes().len());
+        FRAGMENT_HEAD_BYTES + 8 * self.trail.len() + batch_bytes
     }
 
     /// Writes all that comes before its bus batch.

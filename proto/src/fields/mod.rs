@@ -119,7 +119,6 @@ impl From<u64> for Value {
 }
 
 impl<T: Into<Value>> From<Option<T>> for Value {
-    #[inline]
     fn from(value: Option<T>) -> Self {
         value.map_or(Self::Null, Into::into)
     }

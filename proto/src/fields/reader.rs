@@ -29,7 +29,6 @@ fn malformed(reason: impl ToString) -> FieldsError {
 /// A field's value, with its text borrowed from the payload.
 #[derive(Debug)]
 pub enum Field<'a> {
-    /// Text.
     Text(&'a str),
     /// Any other type, or text of indefinite length.
     Other(Value),
@@ -82,7 +81,6 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// Begins `payload`.
     #[inline]
     pub fn new(payload: &'a [u8]) -> Result<Self, FieldsError> {
         let mut input = Decoder::new(payload);
@@ -109,9 +107,8 @@ impl<'a> Reader<'a> {
                 };
                 // A map of two, with the keys 1 and -9.
                 let (seconds, nanos) = (part(&[0xa2, 0x01])?, part(&[0x28])?);
-                Plain::Time(Timestamp::from_nanos(
-                    seconds.checked_mul(NANOS_PER_SECOND)?.checked_add(nanos)?,
-                ))
+                let nanos = seconds.checked_mul(NANOS_PER_SECOND)?.checked_add(nanos)?;
+                Plain::Time(Timestamp::from_nanos(nanos))
             }
             _ => return None,
         };

@@ -30,7 +30,6 @@ pub struct Name {
 impl Name {
     const SHORT: usize = 16;
 
-    /// Encodes `name`.
     pub fn new(name: &str) -> Self {
         let mut bytes = Vec::new();
         Writer(&mut bytes).text(name);
@@ -59,7 +58,6 @@ impl<'a> Writer<'a> {
         writer
     }
 
-    /// Writes a name.
     #[inline]
     pub fn name(&mut self, name: &Name) {
         let end = self.0.len() + name.length;
@@ -82,32 +80,27 @@ impl<'a> Writer<'a> {
         text.is_ascii().then(|| self.string(TEXT, text))
     }
 
-    /// Writes no value.
     #[inline]
     pub fn null(&mut self) {
         self.0.push(NULL);
     }
 
-    /// Writes true or false.
     #[inline]
     pub fn bool(&mut self, value: bool) {
         self.0.push(FALSE + u8::from(value));
     }
 
-    /// Writes an integer.
     #[inline]
     pub fn int(&mut self, value: i64) {
         let (major, number) = if value < 0 { (NEGATIVE, !value) } else { (UNSIGNED, value) };
         self.head(major, number.cast_unsigned());
     }
 
-    /// Writes a float.
     #[inline]
     pub fn float(&mut self, value: f64) {
         self.prefixed(FLOAT, value.to_bits(), 8);
     }
 
-    /// Writes a timestamp.
     #[inline]
     pub fn time(&mut self, time: Timestamp) {
         self.head(TAG, EXTENDED_TIME);
@@ -118,7 +111,6 @@ impl<'a> Writer<'a> {
         self.int(time.as_nanos().rem_euclid(NANOS_PER_SECOND));
     }
 
-    /// Writes any value.
     #[inline]
     pub fn value(&mut self, value: &Value) -> Result<(), FieldsError> {
         self.value_at(value, 1)

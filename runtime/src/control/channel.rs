@@ -6,6 +6,7 @@
 use std::io;
 use std::marker::PhantomData;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream as StdStream;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,7 +18,6 @@ use crate::logging;
 
 const MAX_LINE_BYTES: usize = 64 << 20;
 
-/// The sending half of a control channel.
 pub struct Sender<T> {
     socket: OwnedWriteHalf,
     /// At a child's end, how many dropped log lines it has reported.
@@ -25,7 +25,6 @@ pub struct Sender<T> {
     message: PhantomData<fn(T)>,
 }
 
-/// The receiving half of a control channel.
 pub struct Receiver<T> {
     socket: BufReader<OwnedReadHalf>,
     line: Vec<u8>,
@@ -34,23 +33,21 @@ pub struct Receiver<T> {
 
 /// Makes a channel. The descriptor is the child's end, to be given to it as standard input.
 pub fn pair<Out, In>() -> io::Result<(Sender<Out>, Receiver<In>, OwnedFd)> {
-    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    let (ours, theirs) = StdStream::pair()?;
     let (sender, receiver) = split(ours)?;
     Ok((sender, receiver, theirs.into()))
 }
 
 /// Opens the child's end of a channel.
 pub fn from_stdin<Out, In>() -> io::Result<(Sender<Out>, Receiver<In>)> {
-    let socket = std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let socket = StdStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     // This fails on anything but a socket, before a terminal is made non-blocking.
     socket.local_addr()?;
     let (sender, receiver) = split(socket)?;
     Ok((Sender { dropped_lines: Some(0), ..sender }, receiver))
 }
 
-fn split<Out, In>(
-    socket: std::os::unix::net::UnixStream,
-) -> io::Result<(Sender<Out>, Receiver<In>)> {
+fn split<Out, In>(socket: StdStream) -> io::Result<(Sender<Out>, Receiver<In>)> {
     socket.set_nonblocking(true)?;
     let (read, write) = UnixStream::from_std(socket)?.into_split();
     let sender = Sender { socket: write, dropped_lines: None, message: PhantomData };

@@ -82,8 +82,7 @@ pub enum ControlCommand {
     Serve(Box<Assignment>),
     /// The same, to the bus daemon.
     ServeBus(Box<BusAssignment>),
-    /// Asks for [`ControlReport::Stats`] or [`ControlReport::BusStats`]. Each is answered once, in
-    /// order.
+    /// Each is answered once, in order, by [`ControlReport::Stats`] or [`ControlReport::BusStats`].
     Stats,
     /// Replaces the assignment's security settings, for open connections too.
     UpdateSecurity(Box<Security>),

@@ -19,7 +19,6 @@ pub use self::stderr::{Stderr, dropped_lines, flush};
 /// The environment variable that holds the [`Format`].
 pub const FORMAT_VARIABLE: &str = "TPO_LOG_FORMAT";
 
-/// How log lines are written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {
     #[default]
@@ -32,10 +31,8 @@ impl FromStr for Format {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let all = [Self::Text, Self::Json];
-        all.into_iter()
-            .find(|it| text.eq_ignore_ascii_case(&it.to_string()))
-            .ok_or("write text or json")
+        let is_named = |it: &Self| text.eq_ignore_ascii_case(&it.to_string());
+        [Self::Text, Self::Json].into_iter().find(is_named).ok_or("write text or json")
     }
 }
 

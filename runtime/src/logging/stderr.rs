@@ -66,10 +66,8 @@ pub fn flush() {
     let (began, mut state) = (Instant::now(), state());
     while state.writing.is_some() || !state.queue.is_empty() {
         let stuck = state.writing.unwrap_or_else(Instant::now) + STUCK_TIME;
-        let Some(wait) = stuck.min(began + FLUSH_TIME).checked_duration_since(Instant::now())
-        else {
-            return;
-        };
+        let deadline = stuck.min(began + FLUSH_TIME);
+        let Some(wait) = deadline.checked_duration_since(Instant::now()) else { return };
         state = CHANGED.wait_timeout(state, wait).unwrap_or_else(PoisonError::into_inner).0;
     }
 }
@@ -97,15 +95,9 @@ fn write_queued() {
             let queue = &mut state().queue;
             (queue.take_unannounced(), queue.dropped())
         };
-        if let Some(dropped) = unannounced {
-            let pid = std::process::id();
-            tracing::error!(
-                dropped,
-                total,
-                pid,
-                "dropped log lines that standard error did not take"
-            );
-        }
+        let Some(dropped) = unannounced else { continue };
+        let pid = std::process::id();
+        tracing::error!(dropped, total, pid, "dropped log lines that standard error did not take");
     }
 }
 

@@ -110,10 +110,8 @@ pub async fn accept<F: Future<Output = ()> + 'static>(
     connections: &mut JoinSet<()>,
     serve: impl Fn(TcpStream, SocketAddr, ConnectionSlot) -> F,
 ) {
-    accept_loop(listener, what, connections, &|socket, address, slot| {
-        Box::pin(serve(socket, address, slot))
-    })
-    .await;
+    let serve: &Serve<'_> = &|socket, address, slot| Box::pin(serve(socket, address, slot));
+    accept_loop(listener, what, connections, serve).await;
 }
 
 type Serve<'a> = dyn Fn(TcpStream, SocketAddr, ConnectionSlot) -> LocalBoxFuture<'static, ()> + 'a;

@@ -59,7 +59,7 @@ impl MemoryBudget {
 }
 
 impl Reservation {
-    /// Returns back what is beyond `bytes`.
+    /// Gives back what is beyond `bytes`.
     pub fn shrink(&mut self, bytes: usize) {
         if let Some(held) = &mut self.bytes {
             held.split(held.num_permits().saturating_sub(bytes));

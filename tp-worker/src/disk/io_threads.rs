@@ -1,6 +1,5 @@
 //! Runs the two threads that take commits from a queue, write them to the log and fsync them.
-//! Either thread can do either job, so a write can overlap an fsync. [`IoScheduler`] chooses the
-//! jobs.
+//! Each can do either job, so a write can overlap an fsync. [`IoScheduler`] picks the jobs.
 
 use std::fs::File;
 use std::sync::{Condvar, Mutex, MutexGuard, Once, PoisonError};
@@ -53,14 +52,8 @@ impl IoThreads {
             is_blocked: false,
             is_closed: false,
         };
-        Self {
-            queue: queue.into(),
-            wakeup: Condvar::new(),
-            report,
-            is_eager,
-            directory,
-            failure: Once::new(),
-        }
+        let (wakeup, failure) = (Condvar::new(), Once::new());
+        Self { queue: queue.into(), wakeup, report, is_eager, directory, failure }
     }
 
     /// Queues a commit, and wakes a thread only if many bytes are waiting.

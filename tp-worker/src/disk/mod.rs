@@ -72,10 +72,8 @@ impl Disk {
             do_maintenance(&directory, &to_do, &damage)
         })?;
         let threads = Arc::new(IoThreads::new(writer, report.clone(), deliver == Deliver::Written));
-        for threads in [threads.clone(), threads.clone()] {
-            spawn("tp-disk", report.clone(), move || {
-                threads.run().inspect_err(|it| threads.fail(it))
-            })?;
+        for io in [threads.clone(), threads.clone()] {
+            spawn("tp-disk", report.clone(), move || io.run().inspect_err(|it| io.fail(it)))?;
         }
         let (has_commits, waiting) = (Rc::default(), Maintenance::default());
         Ok((Self { threads: Some(threads), has_commits, maintenance, waiting }, status))
@@ -166,21 +164,20 @@ fn do_maintenance(
     incoming: &mpsc::Receiver<Maintenance>,
     report: &Report,
 ) -> Result<(), LogError> {
-    let (mut maintenance, mut last_error, mut listed) =
-        (Maintenance::default(), None, Instant::now());
+    let (mut work, mut last_error, mut listed) = (Maintenance::default(), None, Instant::now());
     loop {
         if listed.elapsed() >= LISTING_PERIOD {
             listed = Instant::now();
             let damage = tp_log::find_missing_segment(directory).map(|it| it.to_string());
             report.send_if_modified(|it| replace(&mut it.damage, damage.clone()) != damage);
         }
-        let wait = if maintenance.is_empty() { LISTING_PERIOD } else { MAINTENANCE_RETRY_TIME };
+        let wait = if work.is_empty() { LISTING_PERIOD } else { MAINTENANCE_RETRY_TIME };
         match incoming.recv_timeout(wait) {
-            Ok(next) => maintenance.merge(next),
+            Ok(next) => work.merge(next),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         }
-        match maintenance.run(directory) {
+        match work.run(directory) {
             Ok(()) => last_error = None,
             Err(error @ LogError::Io { .. }) => {
                 if last_error.replace(error.to_string()) != Some(error.to_string()) {

@@ -40,8 +40,7 @@ impl Chunk {
         let end = offset_of(records.last()?)? + records.last()?.bytes().len() as u64;
         let (mut bytes, mut stored) = (0, Vec::new());
         for part in &selection.records {
-            let holds_it =
-                |record: &&Record| record.bytes().as_ptr_range().contains(&part.as_ptr());
+            let holds_it = |it: &&Record| it.bytes().as_ptr_range().contains(&part.as_ptr());
             if part.len() >= SHARED_BYTES
                 && let Some(record) = records.iter().find(holds_it)
             {
@@ -60,13 +59,8 @@ impl Chunk {
 
     /// Returns some of the frame from its offset `at` on. The subscriber checks each record's
     /// checksum, which covers what is read here without one.
-    pub fn read_again(
-        &self,
-        directory: &Directory,
-        filters: &Filters,
-        at: usize,
-    ) -> io::Result<Bytes> {
-        let file = directory.open(&self.file, Access::Read)?;
+    pub fn read_again(&self, dir: &Directory, filters: &Filters, at: usize) -> io::Result<Bytes> {
+        let file = dir.open(&self.file, Access::Read)?;
         let read = |offset, length| {
             let mut bytes = Vec::new();
             file.read_at(offset, length, &mut bytes)?;

@@ -42,17 +42,15 @@ pub(crate) struct Replays {
 /// The memory that some records of a replay take. Keep it for as long as them.
 pub(crate) struct ReplayMemory {
     _memory: Reservation,
-    /// The budget that it must move to before waiting for a subscriber, and the bytes to reserve.
-    hold_budget: Option<(MemoryBudget, usize)>,
+    /// The budget that it must move to before waiting for a subscriber.
+    hold_budget: Option<MemoryBudget>,
 }
 
 impl ReplayMemory {
     /// Tries to move to that budget, and returns whether the records may be kept during a wait.
     pub fn hold(&mut self) -> bool {
-        if let Some(reservation) =
-            self.hold_budget.as_ref().and_then(|(held, bytes)| held.try_reserve(*bytes))
-        {
-            *self = Self { _memory: reservation, hold_budget: None };
+        if let Some(held) = self.hold_budget.as_ref().and_then(|it| it.try_reserve(CHUNK_BYTES)) {
+            *self = Self { _memory: held, hold_budget: None };
         }
         self.hold_budget.is_none()
     }
@@ -86,12 +84,8 @@ impl Replays {
     }
 
     async fn reserve(&self) -> ReplayMemory {
-        let hold_budget = Some((self.held.clone(), CHUNK_BYTES));
+        let hold_budget = Some(self.held.clone());
         ReplayMemory { _memory: self.reading.reserve(CHUNK_BYTES).await, hold_budget }
-    }
-
-    fn reader(&self) -> Reader<Directory> {
-        Reader::new(self.directory.clone(), self.stream)
     }
 }
 
@@ -110,10 +104,8 @@ impl Replay {
     /// As [`Self::read`], while the previous chunk is being sent. It does not wait for memory, and
     /// ignores an error, which `read` will meet again.
     pub async fn read_ahead(&mut self, from: Cursor, until: Cursor) -> Option<ReplayFrame> {
-        let memory = ReplayMemory {
-            _memory: self.replays.held.try_reserve(CHUNK_BYTES)?,
-            hold_budget: None,
-        };
+        let held = self.replays.held.try_reserve(CHUNK_BYTES)?;
+        let memory = ReplayMemory { _memory: held, hold_budget: None };
         self.read_chunk(from..until, CHUNK_BYTES, memory).await.ok()
     }
 
@@ -185,7 +177,8 @@ impl Replay {
         &mut self,
         work: impl FnOnce(&mut Reader<Directory>, &Filters) -> T + Send + 'static,
     ) -> T {
-        let mut reader = self.reader.take().unwrap_or_else(|| self.replays.reader());
+        let open = || Reader::new(self.replays.directory.clone(), self.replays.stream);
+        let mut reader = self.reader.take().unwrap_or_else(open);
         let filters = self.filters.clone();
         let (value, reader) = on_replay_thread(move || (work(&mut reader, &filters), reader)).await;
         self.reader = Some(reader);

@@ -12,7 +12,6 @@ use tokio::sync::watch;
 use tp_log::settings::Retention;
 use tp_log::{Directory, MARGIN_BYTES, Now, Sequencer, Storage, Ticket};
 use tp_net::Authenticator;
-use tp_proto::latency::Latency;
 use tp_proto::position::Cursor;
 use tp_proto::record::Anchor;
 use tp_proto::stats::DiskStats;
@@ -50,7 +49,7 @@ pub(crate) fn stopping() -> Refusal {
 
 pub(crate) struct Stream {
     pub name: String,
-    pub authenticator: Authenticator,
+    pub auth: Authenticator,
     pub sequencer: Sequencer,
     pub ring: Ring,
     pub connections: Connections,
@@ -95,14 +94,14 @@ struct Pending {
 impl Stream {
     pub fn new(
         name: String,
-        authenticator: Authenticator,
+        auth: Authenticator,
         directory: Directory,
         sequencer: Sequencer,
         disk: Disk,
     ) -> Self {
         Self {
             name,
-            authenticator,
+            auth,
             ring: Ring::new(sequencer.head()),
             connections: Connections::default(),
             intake: MemoryBudget::new(INTAKE_BYTES),
@@ -178,11 +177,8 @@ impl Stream {
     /// Applies the disk threads' progress, and wakes the tasks that wait for it.
     pub fn handle_disk(&mut self, status: DiskStatus) {
         let DiskStatus { durable, visible, blocked, damage, syncs, .. } = status;
-        self.meter.counts.sync = Latency {
-            counts: syncs.counts,
-            sum_micros: syncs.sum_micros,
-            ..self.meter.counts.sync
-        };
+        self.meter.counts.sync.counts = syncs.counts;
+        self.meter.counts.sync.sum_micros = syncs.sum_micros;
         self.sequencer.handle_synced(durable);
         let now = Instant::now();
         while let Some(done) = self.unsynced.pop_front_if(|it| it.ticket <= durable.ticket) {
@@ -208,11 +204,10 @@ impl Stream {
 
     /// Whether the disk can take a batch of this size, which is then counted as taken.
     pub fn has_room(&mut self, bytes: usize) -> bool {
-        let (was_short, reserve_bytes) =
-            (self.disk_space.is_short(), self.sequencer.reserve_bytes());
+        let (was_short, reserve) = (self.disk_space.is_short(), self.sequencer.reserve_bytes());
         let look = || {
             let disk = self.directory.space().ok()?;
-            let owed = tp_log::unreserved_bytes(&self.directory, reserve_bytes);
+            let owed = tp_log::unreserved_bytes(&self.directory, reserve);
             Some(DiskStats { free_bytes: disk.free_bytes.saturating_sub(owed), ..disk })
         };
         let fits = self.disk_space.admit(bytes as u64, MARGIN_BYTES + self.unsynced_bytes, look);
@@ -220,12 +215,11 @@ impl Stream {
             tracing::error!("publishers must wait: {}", self.shortage());
         }
         let is_replicable =
-            |it: &ReplicationQueue| it.health_checker.has_room(bytes as u64, self.unsynced_bytes);
+            |it: &ReplicationQueue| it.health.has_room(bytes as u64, self.unsynced_bytes);
         fits && self.replication.as_ref().is_none_or(is_replicable)
     }
 
-    /// Describes a full disk, with no number that keeps changing, since clients log each new
-    /// reason.
+    /// Describes a full disk. No number in it keeps changing, since clients log each new reason.
     fn shortage(&self) -> String {
         format!(
             "the disk that holds {} is full; free some space. Beside each batch, the stream needs \

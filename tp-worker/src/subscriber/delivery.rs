@@ -226,9 +226,8 @@ impl<'a> Delivery<'a> {
         loop {
             let mut reservation = None;
             let may_wait = || {
-                reservation = reservation
-                    .take()
-                    .or_else(|| stream.borrow().copies.try_reserve(selection.copied_bytes));
+                let reserve = || stream.borrow().copies.try_reserve(selection.copied_bytes);
+                reservation = reservation.take().or_else(reserve);
                 reservation.is_some()
             };
             if write_promptly(self.writer, self.session, STALL_TIME, may_wait).await? {
@@ -241,10 +240,8 @@ impl<'a> Delivery<'a> {
             if owed == 0 {
                 return Ok(true);
             }
-            let limits = SelectLimits {
-                mapped_weight: is_mapped.then_some(usize::MAX),
-                ..SelectLimits::ALL
-            };
+            let mapped_weight = is_mapped.then_some(usize::MAX);
+            let limits = SelectLimits { mapped_weight, ..SelectLimits::ALL };
             let again = (!self.session.overtaken.get())
                 .then(|| self.select_from_ring(selection.cursor, limits));
             match again.filter(|again| again.bytes() == bytes) {
@@ -302,10 +299,8 @@ impl<'a> Delivery<'a> {
                 }
                 Err(error) => {
                     if let LogError::Io { .. } = error {
-                        tracing::warn!(
-                            subscriber = self.session.name(),
-                            "a replay must wait: {error}"
-                        );
+                        let subscriber = self.session.name();
+                        tracing::warn!(subscriber, "a replay must wait: {error}");
                         with_heartbeats(self.writer, sleep(HEARTBEAT)).await?;
                     }
                     return Err(refusal(error).into());
