@@ -10,7 +10,8 @@ use crate::storage::File;
 /// The unit in which the page cache fails.
 const PAGE_BYTES: u64 = 4096;
 
-fn is_bad_sector(result: &io::Result<()>) -> bool {
+/// Whether the disk itself has failed.
+pub(crate) fn is_eio(result: &io::Result<()>) -> bool {
     result.as_ref().is_err_and(|error| error.raw_os_error() == Some(Errno::EIO as i32))
 }
 
@@ -23,7 +24,7 @@ pub(crate) fn read_at(
 ) -> io::Result<()> {
     let mut filled = buffer.len();
     let whole = file.read_at(offset, length, buffer);
-    if !is_bad_sector(&whole) {
+    if !is_eio(&whole) {
         return whole;
     }
     buffer.truncate(filled);
@@ -31,7 +32,7 @@ pub(crate) fn read_at(
     while offset < end {
         let part = (end.min((offset / PAGE_BYTES + 1) * PAGE_BYTES) - offset) as usize;
         match file.read_at(offset, part, buffer) {
-            result if is_bad_sector(&result) => buffer.truncate(filled),
+            result if is_eio(&result) => buffer.truncate(filled),
             result => result?,
         }
         (offset, filled) = (offset + part as u64, filled + part);

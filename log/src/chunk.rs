@@ -35,11 +35,8 @@ impl LogChunk {
 
     fn opening(end: Option<&Record>, header: &Header, snapshot: &Record) -> Self {
         let prefix = [end.map_or(&[][..], |it| it.bytes()), &header.encode()].concat().into();
-        Self {
-            prefix,
-            starts_segment: true,
-            ..Self::new(snapshot, header.number, HEADER_BYTES as u32)
-        }
+        let chunk = Self::new(snapshot, header.number, HEADER_BYTES as u32);
+        Self { prefix, starts_segment: true, ..chunk }
     }
 
     #[inline]

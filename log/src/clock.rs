@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
-
 use tp_proto::time::Timestamp;
 
 /// Smaller steps than this are ordinary corrections, and are accepted at once.
@@ -34,7 +33,6 @@ pub struct Now {
 }
 
 impl Now {
-    /// The time that has passed since `uptime`.
     #[inline]
     pub fn since(self, uptime: Duration) -> Duration {
         self.uptime.saturating_sub(uptime)

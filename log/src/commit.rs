@@ -31,18 +31,14 @@ pub struct Commit {
 }
 
 impl Commit {
-    #[inline]
     pub fn point(&self) -> CommitPoint {
         self.point
     }
 
     /// The size of what it appends, unless it also begins a segment.
     pub fn appended_bytes(&self) -> Option<usize> {
-        let size = |step: &Step| match step {
-            Step::Append(record) => Some(record.bytes().len()),
-            Step::Rotate { .. } => None,
-        };
-        self.steps.iter().map(size).sum()
+        let rotates = self.steps.iter().any(|step| matches!(step, Step::Rotate { .. }));
+        (!rotates).then(|| self.records().map(|it| it.bytes().len()).sum())
     }
 
     /// The records that it appends.

@@ -16,6 +16,7 @@ use rustix::buffer::spare_capacity;
 use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, openat, renameat, unlinkat};
 use tp_proto::stats::DiskStats;
 
+use crate::bad_sectors::is_eio;
 use crate::error::{Context, Result};
 use crate::storage::{Access, File, Storage};
 
@@ -53,11 +54,9 @@ impl Directory {
         if self.list().context("list", &path)?.is_empty() {
             for parent in path.ancestors().skip(1) {
                 // One that we cannot read, or that is read-only, is not one that we have changed.
-                match fs::File::open(parent).and_then(|parent| parent.sync_all()) {
-                    Err(error) if error.raw_os_error() == Some(Errno::EIO as i32) => {
-                        return Err(error).context("sync", parent);
-                    }
-                    _ => {}
+                let synced = fs::File::open(parent).and_then(|parent| parent.sync_all());
+                if is_eio(&synced) {
+                    return synced.context("sync", parent);
                 }
             }
         }
@@ -67,11 +66,9 @@ impl Directory {
     /// Makes the directory and its files private to their owner, or readable by one group too.
     pub fn restrict(&self, group: Option<u32>) -> Result<()> {
         let directory = fs::File::open(&self.path).context("open", &self.path)?;
-        let mode = if group.is_some() { 0o750 } else { 0o700 };
-        let action = if group.is_some() {
-            "give logGroup, as its owner, access to"
-        } else {
-            "make private, as its owner,"
+        let (mode, action) = match group {
+            Some(_) => (0o750, "give logGroup, as its owner, access to"),
+            None => (0o700, "make private, as its owner,"),
         };
         // The directory's own mode is what keeps others out, so only its failure is an error.
         let directory = set_access(&directory, group, mode).and_then(|()| directory.metadata());
@@ -140,8 +137,7 @@ impl Storage for Directory {
         let file = self.open_with(name, flags)?;
         if access == Access::Create {
             // Where this fails the file stays private, and direct replay falls back to served.
-            let _ =
-                fs::metadata(&self.path).and_then(|directory| inherit_access(&file, &directory));
+            let _ = fs::metadata(&self.path).and_then(|it| inherit_access(&file, &it));
         }
         Ok(file)
     }

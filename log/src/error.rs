@@ -1,7 +1,7 @@
 //! Defines the errors from opening, writing and reading a log, and the description of damaged data.
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fmt, io};
 
 use tp_proto::position::{Cursor, Position};
 
@@ -61,7 +61,6 @@ pub enum LogError {
 }
 
 impl LogError {
-    /// Whether a file is not there.
     pub(crate) fn is_not_found(&self) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
     }
@@ -79,7 +78,11 @@ fn advice(cause: &io::Error) -> &'static str {
 }
 
 /// Synced data that is corrupt or missing.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "{}. Restore a backup, or keep all that is whole with `tpo log repair {}`",
+    self.what(), self.path.parent().unwrap_or(&self.path).display()
+)]
 pub struct Damage {
     pub path: PathBuf,
     pub offset: u64,
@@ -105,19 +108,6 @@ impl Damage {
         format!("{} is damaged at offset {offset}: {problem}. {cost}", path.display())
     }
 }
-
-impl fmt::Display for Damage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let directory = self.path.parent().unwrap_or(&self.path).display();
-        write!(
-            f,
-            "{}. Restore a backup, or keep all that is whole with `tpo log repair {directory}`",
-            self.what()
-        )
-    }
-}
-
-impl std::error::Error for Damage {}
 
 /// Adds the action and the path to an I/O error.
 pub(crate) trait Context<T> {

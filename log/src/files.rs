@@ -22,7 +22,7 @@ pub(crate) fn write_temp<S: Storage>(storage: &S, name: &str, parts: &[&[u8]]) -
     let file = storage.open(name, Access::Create).context("create", &path)?;
     let mut parts: Vec<_> = parts.iter().map(|part| IoSlice::new(part)).collect();
     if let Err(error) = file.write_at(0, &mut parts) {
-        // Half a draft would hold space that the log needs more.
+        // Half a file would hold space that the log needs more.
         let _ = storage.remove(name);
         return Err(error).context("write", &path);
     }

@@ -8,14 +8,13 @@ use tp_proto::position::{Cursor, Position, PublisherId, StreamId};
 use tp_proto::record::{Kind, Record, Roll};
 use tp_proto::wire;
 
-use crate::checkpoint;
 use crate::error::{Damage, Result};
 use crate::inventory::{Identity, Inventory, SegmentFile};
-use crate::ledger;
 use crate::salvage::Salvaged;
 use crate::segment::{self, HEADER_BYTES, SegmentName};
 use crate::state::{Change, State};
 use crate::storage::{Access, Storage};
+use crate::{checkpoint, ledger};
 
 /// One thing that an inspection finds. Findings come in log order.
 pub enum Finding<'a> {
@@ -47,12 +46,7 @@ pub fn inspect(
     if let Some(damage) = segment::unfinished_repair(storage)? {
         let _ = visit(Finding::Damage(damage));
     }
-    inspect_inventory(
-        storage,
-        &Inventory::scan(storage)?,
-        &mut |_, finding| visit(finding),
-        progress,
-    )
+    inspect_inventory(storage, &Inventory::scan(storage)?, &mut |_, it| visit(it), progress)
 }
 
 /// Also tells `visit` the number of the segment that each finding belongs to.

@@ -56,7 +56,7 @@ impl Inventory {
             (checkpoint::read(storage), checkpoint::read_sealed(storage, lost_segment::FILE));
         let (mut segments, mut voters, mut hints) = (Vec::new(), Vec::new(), Vec::new());
         for name in segment::list(storage)? {
-            let (file, path) = match open(storage, name) {
+            let (file, path) = match name.open(storage, Access::Read) {
                 Err(error) if error.is_not_found() => continue,
                 other => (other?, name.path(storage)),
             };
@@ -87,14 +87,12 @@ impl Inventory {
     }
 
     pub fn identity(&self, segment: &SegmentFile) -> Identity {
-        let has_key = |name: &SegmentName| {
-            Some(assumed_header(self.stream, *name).place_key()) == segment.key
-        };
+        let has_key = |name| Some(assumed_header(self.stream, name).place_key()) == segment.key;
         let name = match segment.header {
             Some(header) if header.stream != self.stream => return Identity::Foreign,
             Some(header) => Some(header.name()),
             None if segment.key.is_none() => None,
-            None => self.segments.iter().map(|other| other.name).find(has_key),
+            None => self.segments.iter().map(|other| other.name).find(|&it| has_key(it)),
         };
         name.filter(|&name| name != segment.name).map_or(Identity::Itself, Identity::Other)
     }
@@ -120,13 +118,12 @@ impl Inventory {
             _ => (0, None),
         };
         let header = segment.header.unwrap_or(assumed_header(self.stream, segment.name));
-        let by_sync_point =
-            self.sync_point.map(|it| it.synced_extent(header.stream, header.number));
-        let (synced, reaches) = by_later_files.max(by_sync_point.unwrap_or_default());
-        let mut scanner =
-            Scanner::for_salvage(open(storage, segment.name)?, segment.name.path(storage), header);
+        let by_writer = self.sync_point.map(|it| it.synced_extent(header.stream, header.number));
+        let (synced, reaches) = by_later_files.max(by_writer.unwrap_or_default());
+        let file = segment.name.open(storage, Access::Read)?;
+        let mut scanner = Scanner::for_salvage(file, segment.name.path(storage), header);
         if let Some(key) = segment.key.filter(|_| !self.is_identified) {
-            scanner.set_place_key(key);
+            scanner.place_key = key;
         }
         let mut salvage = Salvage::new(scanner, synced, reaches)?;
         if segment.header.is_none() {
@@ -134,10 +131,6 @@ impl Inventory {
         }
         Ok(salvage)
     }
-}
-
-fn open<S: Storage>(storage: &S, name: SegmentName) -> Result<S::File> {
-    storage.open(&name.file(), Access::Read).context("open", &name.path(storage))
 }
 
 /// A substitute for a lost header.

@@ -3,15 +3,12 @@
 //!
 //! The sequencer hands out a task only once all the records that it depends on are durable.
 
-use crate::AUDIT_EVENT;
-use crate::checkpoint;
 use crate::error::{Context, LogError, Result};
 use crate::files::sync_directory;
 use crate::reserve::MARGIN_BYTES;
-use crate::segment;
 use crate::storage::Storage;
+use crate::{AUDIT_EVENT, checkpoint, segment};
 
-/// The pending maintenance tasks.
 #[derive(Debug, Default)]
 pub struct Maintenance {
     pub(crate) checkpoint: Option<Vec<u8>>,
@@ -20,7 +17,6 @@ pub struct Maintenance {
 }
 
 impl Maintenance {
-    #[inline]
     pub fn is_empty(&self) -> bool {
         self.checkpoint.is_none() && self.keep_from.is_none()
     }
@@ -34,27 +30,24 @@ impl Maintenance {
     /// After a [`LogError::Io`], it can be run again to do the rest. Any other error is fatal.
     pub fn run(&mut self, storage: &impl Storage) -> Result<()> {
         // Removal goes first, since it may make the room for the checkpoint.
-        let removed =
-            self.keep_from.map_or(Ok(()), |number| remove_segments_before(storage, number));
+        let removed = self.keep_from.map_or(Ok(()), |it| remove_segments_before(storage, it));
         match removed {
             Ok(()) => self.keep_from = None,
             Err(LogError::Io { .. }) => {}
             Err(_) => return removed,
         }
         if let Some(bytes) = &self.checkpoint {
-            if has_room(storage, bytes.len() as u64) {
+            // A checkpoint only saves time, so a large one does not take the last of the disk.
+            let size = bytes.len() as u64;
+            if size < MARGIN_BYTES / 2
+                || !storage.space().is_ok_and(|disk| disk.free_bytes < size + MARGIN_BYTES)
+            {
                 checkpoint::write(storage, checkpoint::FILE, bytes)?;
             }
             self.checkpoint = None;
         }
         removed
     }
-}
-
-/// A checkpoint only saves time, so a large one does not take the last of the disk.
-fn has_room(storage: &impl Storage, bytes: u64) -> bool {
-    bytes < MARGIN_BYTES / 2
-        || !storage.space().is_ok_and(|disk| disk.free_bytes < bytes + MARGIN_BYTES)
 }
 
 /// Each removal is synced before the next, so a power cut cannot leave a hole among the segments.

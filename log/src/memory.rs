@@ -16,7 +16,7 @@ pub struct Memory(Arc<Mutex<BTreeMap<String, MemoryFile>>>);
 #[derive(Clone, Default)]
 pub struct MemoryFile(Arc<Mutex<Vec<u8>>>);
 
-fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -58,8 +58,7 @@ impl Storage for Memory {
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        lock(&self.0).remove(name).ok_or(ErrorKind::NotFound)?;
-        Ok(())
+        lock(&self.0).remove(name).map(drop).ok_or(ErrorKind::NotFound.into())
     }
 
     fn space(&self) -> io::Result<DiskStats> {

@@ -51,13 +51,6 @@ struct Log<S: Storage> {
     unsynced: Option<Unsynced<S::File>>,
 }
 
-/// The start of a segment, and the end of the one before it unless the original began here.
-struct SegmentStart {
-    end: Option<Record>,
-    header: Header,
-    snapshot: Record,
-}
-
 /// Predicts what retention would remove if this standby became the leader. It is a sequencer with
 /// no writer, so it follows the same rules and changes no file.
 pub struct RetentionPreview(Sequencer);
@@ -180,7 +173,7 @@ impl<S: Storage + Clone> Mirror<S> {
         Ok(Some(RetentionPreview(sequencer)))
     }
 
-    /// Adds the records that it lacks. Returns false if they are of another history. After an
+    /// Adds the records that it lacks. Returns false if they are of another history. After a
     /// [`LogError::Io`], they can be given again.
     pub fn copy(&mut self, replicated: ReplicatedBytes) -> Result<bool> {
         let ReplicatedBytes { stream, mut bytes, starts_segment, last, keep_from } = replicated;
@@ -188,10 +181,7 @@ impl<S: Storage + Clone> Mirror<S> {
             return Ok(false);
         }
         if last > self.last() {
-            let start = starts_segment.then(|| SegmentStart::take(&mut bytes, self.storage.path()));
-            if let Some(start) = start.transpose()?
-                && !start.map_or(Ok(false), |it| self.open_segment(it))?
-            {
+            if starts_segment && !self.open_segment(&mut bytes)? {
                 return Ok(false);
             }
             if !self.log.as_mut().map_or(Ok(false), |it| it.append(bytes, last))? {
@@ -215,10 +205,17 @@ impl<S: Storage + Clone> Mirror<S> {
         }))
     }
 
-    fn open_segment(
-        &mut self,
-        SegmentStart { end, header, snapshot }: SegmentStart,
-    ) -> Result<bool> {
+    /// Begins the segment whose header and snapshot are at the front of `bytes`, after the end
+    /// record of the one before it unless the original began here.
+    fn open_segment(&mut self, bytes: &mut Bytes) -> Result<bool> {
+        let has_end = Header::decode(bytes, self.storage.path())?.is_none();
+        let end = has_end.then(|| Record::split_from(bytes).ok()).flatten();
+        let Some(header) = Header::decode(bytes, self.storage.path())? else { return Ok(false) };
+        *bytes = bytes.slice(HEADER_BYTES..);
+        let first = Record::split_from(bytes).ok();
+        let Some(snapshot) = first.filter(|it| it.envelope().kind == Kind::Snapshot) else {
+            return Ok(false);
+        };
         if let Some(log) = &mut self.log {
             let tail = log.segments.tail;
             let is_next = header.number == tail.header.number + 1;
@@ -298,8 +295,7 @@ impl<S: Storage> Log<S> {
 
     /// Advances the tail past a record, if that is the next one.
     fn take(&mut self, record: &Record) -> Result<bool> {
-        let envelope = record.envelope();
-        let tail = &self.segments.tail;
+        let (envelope, tail) = (record.envelope(), &self.segments.tail);
         if tail.offset_of(record) != tail.offset || envelope.previous != tail.last.checksum {
             return Ok(false);
         }
@@ -324,18 +320,5 @@ impl<S: Storage> Log<S> {
         let written = self.writer.write()?;
         self.unsynced = written.unsynced.or(self.unsynced.take());
         written.blocked.map_or(Ok(()), Err)
-    }
-}
-
-impl SegmentStart {
-    /// Splits a segment start off the front of `bytes`, if they begin with one.
-    fn take(bytes: &mut Bytes, path: &std::path::Path) -> Result<Option<Self>> {
-        let has_end = Header::decode(bytes, path)?.is_none();
-        let end = has_end.then(|| Record::split_from(bytes).ok()).flatten();
-        let Some(header) = Header::decode(bytes, path)? else { return Ok(None) };
-        *bytes = bytes.slice(HEADER_BYTES..);
-        let snapshot =
-            Record::split_from(bytes).ok().filter(|it| it.envelope().kind == Kind::Snapshot);
-        Ok(snapshot.map(|snapshot| Self { end, header, snapshot }))
     }
 }

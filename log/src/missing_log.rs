@@ -13,9 +13,6 @@ use crate::files::{sync_directory, write_temp};
 use crate::storage::{Access, File, Storage};
 use crate::{Directory, checkpoint, segment};
 
-/// No stream's name begins with a dot.
-const FOLDER: &str = ".streams";
-
 /// The file in the log root which records that a stream has had a log.
 #[derive(Clone)]
 pub struct StreamMarker {
@@ -25,7 +22,8 @@ pub struct StreamMarker {
 
 impl StreamMarker {
     pub fn new(log_root: &Path, stream: &str) -> Self {
-        Self { folder: Directory::new(log_root.join(FOLDER)), stream: stream.into() }
+        // No stream's name begins with a dot.
+        Self { folder: Directory::new(log_root.join(".streams")), stream: stream.into() }
     }
 
     /// The id of the stream's last log, as text. There is none if it has never had one here.

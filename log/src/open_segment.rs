@@ -3,7 +3,7 @@
 
 use std::io::{self, IoSlice};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tp_proto::position::Position;
 
@@ -12,13 +12,14 @@ use crate::commit::CommitPoint;
 use crate::error::{Context, LogError, Result};
 use crate::files::sync_directory;
 use crate::lost_segment::{self, LossCause, LostSegment, SyncPoint};
+use crate::memory::lock;
 use crate::segment::Header;
 use crate::storage::{File, Storage};
 
 /// Shared by the thread that writes and the one that syncs.
 pub(crate) struct OpenSegment<F> {
-    pub file: F,
-    pub path: PathBuf,
+    file: F,
+    path: PathBuf,
     /// The kernel reports a failed write-back to only one caller, and then forgets it. So this
     /// mutex serializes fsyncs, and after one has failed, all later ones fail too.
     has_failed: Mutex<bool>,
@@ -124,8 +125,4 @@ impl LostSegment {
             let _ = written.and_then(|()| sync_directory(storage));
         }
     }
-}
-
-fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

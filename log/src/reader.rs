@@ -13,20 +13,19 @@ use crate::scanner::{Boundary, Scanner};
 use crate::segment::{self, SegmentName};
 use crate::storage::{Access, Storage};
 
-/// Reads one stream's records in order.
 pub struct Reader<S: Storage> {
     storage: S,
     stream: StreamId,
     scanner: Option<Scanner<S::File>>,
     /// Where the last read began and ended in that segment, so that neither going on nor reading
     /// the same again needs a seek.
-    recent_boundaries: Vec<(Cursor, Boundary)>,
+    recent: Vec<(Cursor, Boundary)>,
 }
 
 impl<S: Storage> Reader<S> {
     /// Does no I/O yet.
     pub fn new(storage: S, stream: StreamId) -> Self {
-        Self { storage, stream, scanner: None, recent_boundaries: Vec::new() }
+        Self { storage, stream, scanner: None, recent: Vec::new() }
     }
 
     /// Checks that these files hold a record that the worker has written, which shows that they are
@@ -43,7 +42,7 @@ impl<S: Storage> Reader<S> {
     /// them, and at least one. `until` must be beyond `from`, and durable.
     pub fn read(&mut self, from: Cursor, until: Cursor, max_bytes: usize) -> Result<Vec<Record>> {
         let (mut scanner, first) = self.seek(from)?;
-        self.recent_boundaries = vec![(from, scanner.boundary())];
+        self.recent = vec![(from, scanner.boundary())];
         let start = scanner.boundary().offset;
         let mut records = vec![scanner.take(first)?];
         let mut reached = (first.end().unwrap_or(from), scanner.boundary());
@@ -63,7 +62,7 @@ impl<S: Storage> Reader<S> {
         }
         // What was read ahead may reach past `until`, where the file is still changing.
         scanner.go_to(reached.1);
-        self.recent_boundaries.push(reached);
+        self.recent.push(reached);
         self.scanner = Some(scanner);
         Ok(records)
     }
@@ -71,7 +70,7 @@ impl<S: Storage> Reader<S> {
     /// The name of the file that holds a record of the last [`Self::read`], and its offset there.
     pub fn locate(&self, envelope: &Envelope) -> Option<(String, u64)> {
         let scanner = self.scanner.as_ref()?;
-        let offset = envelope.place ^ scanner.header.place_key();
+        let offset = envelope.place ^ scanner.place_key;
         Some((scanner.path.file_name()?.to_str()?.to_owned(), offset.into()))
     }
 
@@ -105,9 +104,8 @@ impl<S: Storage> Reader<S> {
 
     /// Returns a scanner that has just peeked at the first record needed from `from`.
     fn seek(&mut self, from: Cursor) -> Result<(Scanner<S::File>, Envelope)> {
-        let recent_boundaries =
-            self.recent_boundaries.iter().rfind(|(it, _)| it.next == from.next && *it <= from);
-        let scanner = match (self.scanner.take(), recent_boundaries) {
+        let known = self.recent.iter().rfind(|(it, _)| it.next == from.next && *it <= from);
+        let scanner = match (self.scanner.take(), known) {
             (Some(mut scanner), Some(&(_, boundary))) => {
                 scanner.go_to(boundary);
                 scanner
@@ -170,8 +168,8 @@ impl<S: Storage> Reader<S> {
                 Err(error) => return Err(error),
             }
         }
-        Ok(Damage { from: from.next, ..wanted.damage(&self.storage, "a segment is missing") }
-            .into())
+        let damage = wanted.damage(&self.storage, "a segment is missing");
+        Ok(Damage { from: from.next, ..damage }.into())
     }
 
     fn open(&self, name: SegmentName) -> Result<Scanner<S::File>> {

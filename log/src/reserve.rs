@@ -45,9 +45,8 @@ impl Reserve {
         if bytes == self.held_bytes {
             return;
         }
-        let (missing, Ok(disk)) = (unreserved_bytes(storage, bytes), storage.space()) else {
-            return;
-        };
+        let missing = unreserved_bytes(storage, bytes);
+        let Ok(disk) = storage.space() else { return };
         if missing > 0 && disk.free_bytes < missing + BASE_BYTES {
             return;
         }

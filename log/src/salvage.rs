@@ -65,14 +65,12 @@ impl<F: File> Salvage<F> {
                 .then(|| Salvaged::Torn { offset, bytes: self.size - u64::from(offset) }));
         }
         let until = self.resume(offset.saturating_add(1))?.or(self.reaches.max(damage.until));
-        Ok(Some(Salvaged::Damage(Damage {
-            until: until.filter(|&it| it >= damage.from),
-            ..damage
-        })))
+        let until = until.filter(|&it| it >= damage.from);
+        Ok(Some(Salvaged::Damage(Damage { until, ..damage })))
     }
 
-    /// Moves to the first envelope at or after `from` that can follow what has been read, and gives
-    /// its position.
+    /// Moves to the first envelope at or after `from` that can follow what has been read, and
+    /// returns its position.
     pub fn resume(&mut self, mut from: u32) -> Result<Option<Position>> {
         while let Some((offset, envelope)) = self.scanner.search(from, self.size)? {
             if envelope.position >= self.scanner.boundary().next {

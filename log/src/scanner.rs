@@ -33,11 +33,17 @@ pub(crate) struct Boundary {
     pub next: Position,
 }
 
+impl Boundary {
+    fn after(envelope: &Envelope, last: Anchor) -> Self {
+        Self { offset: last.offset + envelope.record_bytes() as u32, last, next: envelope.next() }
+    }
+}
+
 pub(crate) struct Scanner<F> {
     pub file: F,
     pub path: PathBuf,
     pub header: Header,
-    place_key: u32,
+    pub place_key: u32,
     boundary: Boundary,
     /// The file's bytes from `boundary` on, as far as they have been read.
     buffer: Bytes,
@@ -47,16 +53,18 @@ pub(crate) struct Scanner<F> {
 }
 
 impl<F: File> Scanner<F> {
-    /// Opens a segment, at its snapshot.
-    pub fn open<S: Storage<File = F>>(
-        storage: &S,
-        name: SegmentName,
-        access: Access,
-    ) -> Result<Self> {
-        let path = name.path(storage);
-        let file = storage.open(&name.file(), access).context("open", &path)?;
-        let header = Header::read(storage, name, &file)?;
-        Ok(Self { is_salvaging: false, ..Self::for_salvage(file, path, header) })
+    /// Opens a segment at its snapshot, and checks its header.
+    pub fn open(storage: &impl Storage<File = F>, name: SegmentName, mode: Access) -> Result<Self> {
+        let (file, path, mut bytes) = (name.open(storage, mode)?, name.path(storage), Vec::new());
+        file.read_at(0, HEADER_BYTES, &mut bytes).context("read", &path)?;
+        let problem = match Header::decode(&bytes, &path)? {
+            Some(header) if header.name() == name => {
+                return Ok(Self { is_salvaging: false, ..Self::for_salvage(file, path, header) });
+            }
+            Some(_) => "its header is that of another segment",
+            None => "its header is missing or fails its checksum",
+        };
+        Err(name.damage(storage, problem).into())
     }
 
     /// Starts at the snapshot of a segment that should have this header. Bad sectors read as zeros.
@@ -89,10 +97,6 @@ impl<F: File> Scanner<F> {
             }
         }
         Ok(None)
-    }
-
-    pub fn set_place_key(&mut self, key: u32) {
-        self.place_key = key;
     }
 
     pub fn boundary(&self) -> Boundary {
@@ -140,8 +144,8 @@ impl<F: File> Scanner<F> {
     /// Moves past the record that [`Self::peek`] has just given, without reading its body.
     pub fn skip(&mut self, envelope: &Envelope) {
         let (offset, checksum) = (self.boundary.offset, envelope_checksum(&self.buffer));
-        self.boundary =
-            self.after(envelope, Anchor { segment: self.header.number, offset, checksum });
+        let last = Anchor { segment: self.header.number, offset, checksum };
+        self.boundary = Boundary::after(envelope, last);
         let bytes = envelope.record_bytes();
         self.buffer.advance(bytes.min(self.buffer.len()));
         self.read_ahead = if bytes <= SMALL_RECORD_BYTES { READ_AHEAD_BYTES } else { 0 };
@@ -153,7 +157,7 @@ impl<F: File> Scanner<F> {
         let envelope = Envelope::decode(&bytes).ok().filter(|envelope| {
             self.fits(envelope, anchor.offset) && envelope_checksum(&bytes) == anchor.checksum
         });
-        Ok(envelope.map(|envelope| self.after(&envelope, anchor)))
+        Ok(envelope.map(|envelope| Boundary::after(&envelope, anchor)))
     }
 
     /// Tries every offset from `from` to `size`, and returns the first envelope that was written
@@ -180,7 +184,6 @@ impl<F: File> Scanner<F> {
         }
     }
 
-    /// Reads any part of the file.
     pub fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.read_into(offset, length, &mut bytes).map(|()| bytes)
@@ -209,9 +212,8 @@ impl<F: File> Scanner<F> {
             let bytes = self.read(offset, (size - offset).min(CHUNK_BYTES as u64) as usize)?;
             copy.write_at(offset - from, &mut [IoSlice::new(&bytes)]).context("write", &path)
         });
-        copied
-            .and_then(|()| copy.sync().sync_context(&path))
-            .inspect_err(|_| _ = storage.remove(name))
+        let synced = copied.and_then(|()| copy.sync().sync_context(&path));
+        synced.inspect_err(|_| _ = storage.remove(name))
     }
 
     pub fn size(&self) -> Result<u64> {
@@ -228,14 +230,6 @@ impl<F: File> Scanner<F> {
     fn fits(&self, envelope: &Envelope, offset: u32) -> bool {
         envelope.place == self.place_key ^ offset
             && u64::from(offset) + envelope.record_bytes() as u64 <= u32::MAX.into()
-    }
-
-    fn after(&self, envelope: &Envelope, last: Anchor) -> Boundary {
-        Boundary {
-            offset: last.offset + envelope.record_bytes() as u32,
-            last,
-            next: envelope.next(),
-        }
     }
 
     /// Reads until the buffer has `wanted` bytes or the file ends. It reads the next envelope too.

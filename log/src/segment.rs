@@ -26,7 +26,7 @@ use tp_proto::time::Timestamp;
 
 use crate::error::{Context, Damage, LogError, Result};
 use crate::files::{TEMP_SUFFIX, list_files, sync_directory, write_temp};
-use crate::storage::{File, Storage};
+use crate::storage::{Access, Storage};
 
 pub(crate) const FORMAT_VERSION: u32 = 1;
 pub(crate) const HEADER_BYTES: usize = 64;
@@ -60,6 +60,10 @@ impl SegmentName {
 
     pub fn path(self, storage: &impl Storage) -> PathBuf {
         storage.path().join(self.file())
+    }
+
+    pub fn open<S: Storage>(self, storage: &S, access: Access) -> Result<S::File> {
+        storage.open(&self.file(), access).context("open", &self.path(storage))
     }
 
     /// Damage to the file as a whole.
@@ -106,18 +110,6 @@ impl Header {
         bytes
     }
 
-    /// Reads and checks the header of the segment that is open as `file`.
-    pub fn read<S: Storage>(storage: &S, name: SegmentName, file: &S::File) -> Result<Self> {
-        let (path, mut bytes) = (name.path(storage), Vec::new());
-        file.read_at(0, HEADER_BYTES, &mut bytes).context("read", &path)?;
-        let problem = match Self::decode(&bytes, &path)? {
-            Some(header) if header.name() == name => return Ok(header),
-            Some(_) => "its header is that of another segment",
-            None => "its header is missing or fails its checksum",
-        };
-        Err(name.damage(storage, problem).into())
-    }
-
     /// Returns `None` if the header of the file at `path` is not intact.
     pub fn decode(bytes: &[u8], path: &Path) -> Result<Option<Self>> {
         let Some(mut input) = bytes.get(..HEADER_BYTES) else { return Ok(None) };
@@ -126,11 +118,8 @@ impl Header {
         }
         let found = input.get_u32_le();
         if found > FORMAT_VERSION {
-            return Err(LogError::NewerFormat {
-                path: path.into(),
-                found,
-                supported: FORMAT_VERSION,
-            });
+            let (path, supported) = (path.into(), FORMAT_VERSION);
+            return Err(LogError::NewerFormat { path, found, supported });
         }
         let (stream, number) = (StreamId(input.get_u64_le()), input.get_u64_le());
         let (next, roll) = (Position::new(input.get_u64_le()), input.get_u64_le());

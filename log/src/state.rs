@@ -211,14 +211,10 @@ impl State {
     }
 
     /// Applies a record read back from the log.
-    pub fn replay(
-        &mut self,
-        record: &Record,
-        dedup: &mut DedupOutcome,
-    ) -> Result<(), decode::Error> {
+    pub fn replay(&mut self, record: &Record, out: &mut DedupOutcome) -> Result<(), decode::Error> {
         let (envelope, body) = (record.envelope(), record.body());
         match envelope.kind {
-            Kind::Batch => self.dedup(envelope.publisher, body, envelope.logged, dedup),
+            Kind::Batch => self.dedup(envelope.publisher, body, envelope.logged, out),
             Kind::Snapshot => *self = Self::from_snapshot(record)?,
             Kind::Change => self.change(&wire::decode(body)?, envelope.logged),
             Kind::Roll => self.roll(&wire::decode(body)?),
@@ -229,17 +225,11 @@ impl State {
     }
 
     /// Passes a batch through its publisher's group, if it has one.
-    pub fn dedup(
-        &mut self,
-        id: PublisherId,
-        batch: &[u8],
-        logged: Timestamp,
-        dedup: &mut DedupOutcome,
-    ) {
-        dedup.clear();
+    pub fn dedup(&mut self, id: PublisherId, batch: &[u8], now: Timestamp, out: &mut DedupOutcome) {
+        out.clear();
         if let Some(Publisher { group: Some(spec), tally, .. }) = self.publishers.get_mut(&id) {
-            self.groups.dedup(spec, batch, logged, dedup);
-            tally.late = tally.late.saturating_add(dedup.late.into());
+            self.groups.dedup(spec, batch, now, out);
+            tally.late = tally.late.saturating_add(out.late.into());
         }
     }
 
@@ -289,9 +279,8 @@ impl State {
                 self.epochs.push_back((*epoch, self.head));
             }
             Change::OpenPublisher(id, group, owner) => {
-                let (tally, group) = (Tally::default(), group.clone());
-                self.publishers
-                    .insert(*id, Publisher { tally, active: logged, group, owner: owner.clone() });
+                let (tally, group, owner) = (Tally::default(), group.clone(), owner.clone());
+                self.publishers.insert(*id, Publisher { tally, active: logged, group, owner });
             }
             Change::ResetGroup { group, origin } => self.groups.reset(group, origin.as_deref()),
             Change::ExpireWatermarks(before) => self.groups.expire(*before),

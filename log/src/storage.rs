@@ -11,7 +11,6 @@ use std::path::Path;
 
 use tp_proto::stats::DiskStats;
 
-/// How a file is opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Read,
@@ -39,7 +38,6 @@ pub trait Storage {
     fn sync(&self) -> io::Result<()>;
 }
 
-/// An open file.
 pub trait File {
     fn size(&self) -> io::Result<u64>;
     /// Its size, if `path` still leads to this very file. It is `None` if that leads to another.

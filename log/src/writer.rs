@@ -24,7 +24,6 @@ use crate::segment::{self, HEADER_BYTES, Header};
 use crate::segment_list::Tail;
 use crate::storage::{File, Storage};
 
-/// What a write achieved.
 pub struct Written<F> {
     /// How far the log is now written, if that has moved.
     pub unsynced: Option<Unsynced<F>>,

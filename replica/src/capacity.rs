@@ -63,8 +63,8 @@ impl Limit {
     /// The result is for one replica. An account's usage counts all replicas, and so does its
     /// limit, unless that is a tier's.
     pub fn of_account(account: &Account, replicas: usize) -> Option<Self> {
-        let (name, copies) =
-            ("the account's limit for each replica".into(), replicas.max(1) as u64);
+        let name = "the account's limit for each replica".into();
+        let copies = replicas.max(1) as u64;
         let Account { storage, limits, tiers } = account;
         match tiers.get(&format!("R{copies}")) {
             Some(tier) => Self::new(name, tier.storage / copies, tier.limits.max_storage),

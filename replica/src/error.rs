@@ -22,10 +22,8 @@ pub enum ReplicationError {
     Fatal(String),
 }
 
-impl ReplicationError {
-    pub(crate) fn unavailable(error: impl Display) -> Self {
-        Self::Transient(format!("JetStream is not answering, or has no quorum ({error})"))
-    }
+pub(crate) fn unavailable(error: impl Display) -> ReplicationError {
+    ReplicationError::Transient(format!("JetStream is not answering, or has no quorum ({error})"))
 }
 
 impl From<LogError> for ReplicationError {

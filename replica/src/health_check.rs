@@ -16,7 +16,7 @@ use tp_runtime::config::jetstream::Replication;
 use crate::capacity::{self, Account, Admission, Limit};
 use crate::durability::{self, Peer, SyncEvidence};
 use crate::error::ReplicationError::{self, Fatal, Full, Transient};
-use crate::error::Result;
+use crate::error::{Result, unavailable};
 use crate::jetstream;
 use crate::stream_config::Layout;
 use crate::varz::Monitors;
@@ -70,7 +70,7 @@ impl HealthChecker {
         client: Client,
         layout: Layout,
         replication: &Replication,
-        standby_status: watch::Sender<StandbyStatus>,
+        status: watch::Sender<StandbyStatus>,
     ) -> Self {
         let (sender, latest) = watch::channel(CheckResult {
             began: Instant::now(),
@@ -89,14 +89,14 @@ impl HealthChecker {
             measured: Instant::now(),
             counters: counters.clone(),
         };
-        tokio::spawn(task.run(sender, standby_status));
+        tokio::spawn(task.run(sender, status));
         Self { client, latest, counters }
     }
 
     /// Whether JetStream has room for a batch, beside the bytes that are on their way to it.
     pub fn has_room(&self, bytes: u64, uncommitted_bytes: u64) -> bool {
-        let (latest, Counters { stored_bytes, check_now, .. }) =
-            (self.latest.borrow(), &*self.counters);
+        let Counters { stored_bytes, check_now, .. } = &*self.counters;
+        let latest = self.latest.borrow();
         let Some(limit) = latest.limit.as_ref().filter(|_| bytes > 0) else { return true };
         let unmeasured = uncommitted_bytes + (stored_bytes.load(Relaxed) - latest.stored_bytes);
         let admission = limit.admit(bytes, unmeasured);
@@ -119,9 +119,7 @@ impl HealthChecker {
             self.refresh().await;
         }
         self.latest.borrow().verdict.clone()?;
-        is_current()
-            .then_some(())
-            .ok_or_else(|| ReplicationError::unavailable("its settings cannot be read"))
+        is_current().then_some(()).ok_or_else(|| unavailable("its settings cannot be read"))
     }
 
     /// Waits for a check that begins after this call.
@@ -176,12 +174,12 @@ impl Task {
     async fn run(
         mut self,
         latest: watch::Sender<CheckResult>,
-        standby_status: watch::Sender<StandbyStatus>,
+        status: watch::Sender<StandbyStatus>,
     ) {
         while !latest.is_closed() {
             let last = latest.borrow().clone();
             let result = self.inspect(last).await;
-            standby_status.send_if_modified(|it| {
+            status.send_if_modified(|it| {
                 it.replica.storage = result.limit.as_ref().map(|it| it.stats);
                 false
             });

@@ -8,7 +8,7 @@ use std::error::Error;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use async_nats::jetstream::context::{GetStreamError, GetStreamErrorKind};
+use async_nats::jetstream::context::GetStreamErrorKind;
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::stream::{Info, LastRawMessageErrorKind, Stream};
 use async_nats::jetstream::{self, Context, ErrorCode, kv};
@@ -21,7 +21,7 @@ use tp_runtime::config::jetstream::{Replication, SignIn};
 use crate::capacity;
 use crate::entry::Entry;
 use crate::error::ReplicationError::{self, Fatal, Full, Lost, Transient};
-use crate::error::Result;
+use crate::error::{Result, unavailable};
 use crate::stream_config::Layout;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -104,7 +104,7 @@ impl JetStream {
         let leases = context.get_or_create_stream(layout.for_lease());
         let leases = leases.await.map_err(|error| cannot_make(&error))?;
         layout.check_lease(&leases.cached_info().config).map_err(Fatal)?;
-        let bucket = context.get_key_value(name).await.map_err(ReplicationError::unavailable)?;
+        let bucket = context.get_key_value(name).await.map_err(unavailable)?;
         Ok(Self { context, entries, subject: subject.clone(), bucket })
     }
 
@@ -118,16 +118,16 @@ impl JetStream {
     }
 
     pub async fn span(&self) -> Result<Span> {
-        let stream =
-            self.context.get_stream(self.name()).await.map_err(|error| {
-                match is_absent(&error) {
-                    true => Lost(format!("{} has gone from JetStream", self.name())),
-                    false => ReplicationError::unavailable(error),
-                }
-            })?;
+        let name = self.name();
+        let stream = self.context.get_stream(name).await.map_err(|error| match error.kind() {
+            GetStreamErrorKind::JetStream(it) if it.error_code() == ErrorCode::STREAM_NOT_FOUND => {
+                Lost(format!("{name} has gone from JetStream"))
+            }
+            _ => unavailable(error),
+        })?;
         let info = stream.cached_info();
         if !has_leader(info) {
-            return Err(ReplicationError::unavailable("its stream has no leader"));
+            return Err(unavailable("its stream has no leader"));
         }
         let (first, last) = (info.state.first_sequence.max(1), info.state.last_sequence);
         Ok(Span { first, last, created: info.created.unix_timestamp_nanos() })
@@ -147,7 +147,7 @@ impl JetStream {
                 LastRawMessageErrorKind::NoMessageFound => {
                     Lost(format!("entry {sequence} is missing from {} in JetStream", self.name()))
                 }
-                _ => ReplicationError::unavailable(error),
+                _ => unavailable(error),
             })?;
         Entry::decode(sequence, message.payload)
     }
@@ -165,11 +165,8 @@ impl JetStream {
         let message = PublishMessage::build()
             .payload(entry.bytes.clone())
             .expected_last_sequence(sequence - 1);
-        let ack = self
-            .context
-            .send_publish(self.subject.clone(), message)
-            .await
-            .map_err(ReplicationError::unavailable)?;
+        let sent = self.context.send_publish(self.subject.clone(), message);
+        let ack = sent.await.map_err(unavailable)?;
         Ok(async move {
             let refused =
                 |cause: String| Transient(format!("JetStream has not committed a write: {cause}"));
@@ -190,12 +187,7 @@ impl JetStream {
 
     /// Removes the entries before `sequence`.
     pub async fn trim(&self, sequence: u64) -> Result<()> {
-        self.entries
-            .purge()
-            .sequence(sequence)
-            .await
-            .map(drop)
-            .map_err(ReplicationError::unavailable)
+        self.entries.purge().sequence(sequence).await.map(drop).map_err(unavailable)
     }
 
     /// The lease's revision and value, from the leader. One that has never been held has revision 0.
@@ -210,7 +202,7 @@ impl JetStream {
                 {
                     Lost("the lease's bucket has gone from JetStream".into())
                 }
-                _ => ReplicationError::unavailable(error),
+                _ => unavailable(error),
             }),
         }
     }
@@ -218,8 +210,7 @@ impl JetStream {
     /// Writes the lease if it is still at `revision`, and returns the new revision.
     pub async fn write_lease(&self, revision: u64, value: Bytes) -> Result<u64> {
         let written = self.bucket.update(LEASE_KEY, value, revision).await;
-        written
-            .map_err(|error| full(&error).unwrap_or_else(|| ReplicationError::unavailable(error)))
+        written.map_err(|error| full(&error).unwrap_or_else(|| unavailable(error)))
     }
 }
 
@@ -245,8 +236,4 @@ fn full(error: &(dyn Error + 'static)) -> Option<ReplicationError> {
         "JetStream's storage is full: it has reached {limit}, and says \"{refusal}\"; {}",
         capacity::ADVICE
     )))
-}
-
-fn is_absent(error: &GetStreamError) -> bool {
-    matches!(error.kind(), GetStreamErrorKind::JetStream(it) if it.error_code() == ErrorCode::STREAM_NOT_FOUND)
 }

@@ -44,12 +44,12 @@ const RESIGN_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Leader {
     pub(crate) lease: Lease,
     pub(crate) sender: Sender,
-    pub(crate) standby_status: watch::Sender<StandbyStatus>,
+    pub(crate) status: watch::Sender<StandbyStatus>,
 }
 
 pub(crate) struct Sender {
     pub(crate) jetstream: JetStream,
-    pub(crate) health_checker: HealthChecker,
+    pub(crate) checker: HealthChecker,
     pub(crate) term: Term,
     pub(crate) chain: Chain,
     pub(crate) outbox: Outbox,
@@ -58,7 +58,7 @@ pub(crate) struct Sender {
 impl Leader {
     /// Says whether JetStream has room for a publisher's batch.
     pub fn health_checker(&self) -> HealthChecker {
-        self.sender.health_checker.clone()
+        self.sender.checker.clone()
     }
 
     /// Commits whatever the local log, which ends at `last`, has beyond JetStream.
@@ -68,8 +68,7 @@ impl Leader {
             return Ok(());
         }
         let (found, mut chunks) = mpsc::channel(2);
-        let (standby_status, mut done_bytes) = (self.standby_status.clone(), 0);
-        let sized = standby_status.clone();
+        let (status, sized, mut done_bytes) = (self.status.clone(), self.status.clone(), 0);
         // This gets its own thread, since NATS needs the runtime's blocking pool for DNS lookups.
         let reading = std::thread::Builder::new().spawn(move || {
             let mut all = ChunkReader::open(directory, from)?;
@@ -79,20 +78,18 @@ impl Leader {
                     (ReplicaRole::Uploading, upload, None);
                 false
             });
-            while let Some(chunk) = all.read(last)? {
-                if found.blocking_send(chunk).is_err() {
-                    break;
-                }
-            }
+            while let Some(chunk) = all.read(last)?
+                && found.blocking_send(chunk).is_ok()
+            {}
             Ok::<_, LogError>(())
         });
         let reading =
             reading.map_err(|error| Transient(format!("cannot start a thread: {error}")))?;
-        let (health_checker, uncommitted) = (self.health_checker(), Cell::new(0u64));
+        let (checker, uncommitted) = (self.health_checker(), Cell::new(0u64));
         let admitted = stream::poll_fn(|it| chunks.poll_recv(it)).then(|chunk: LogChunk| {
-            let (health_checker, uncommitted) = (&health_checker, &uncommitted);
+            let (checker, uncommitted) = (&checker, &uncommitted);
             async move {
-                while !health_checker.has_room(chunk.len() as u64, uncommitted.get()) {
+                while !checker.has_room(chunk.len() as u64, uncommitted.get()) {
                     sleep(RETRY_DELAY).await;
                 }
                 uncommitted.update(|it| it + chunk.len() as u64);
@@ -102,7 +99,7 @@ impl Leader {
         let on_commit = |_, bytes| {
             uncommitted.update(|it| it - bytes as u64);
             done_bytes += bytes as u64;
-            standby_status.send_if_modified(|it| {
+            status.send_if_modified(|it| {
                 if let Some(upload) = &mut it.replica.upload {
                     upload.done_bytes = done_bytes.min(upload.total_bytes);
                 }
@@ -111,7 +108,7 @@ impl Leader {
         };
         let (_never, keep_from) = watch::channel(0);
         let sent = self.run(admitted, keep_from, on_commit, || ()).await;
-        self.standby_status
+        self.status
             .send_modify(|it| (it.replica.role, it.replica.upload) = (ReplicaRole::Starting, None));
         sent?;
         Ok(reading.join().map_err(|_| Fatal("the log's reader has failed".into()))??)
@@ -128,18 +125,17 @@ impl Leader {
         mut on_doubt: impl FnMut(),
     ) -> Result<()> {
         let (jetstream, health) = (self.sender.jetstream.clone(), RefCell::new(Health::default()));
-        let (standby_status, health_checker) = (&self.standby_status, self.health_checker());
+        let (status, checker) = (&self.status, self.health_checker());
+        let report = |part, error| health.borrow_mut().update(part, error, status);
         let on_renewal = |error, is_in_doubt| {
-            health.borrow_mut().update(Health::LEASE, error, standby_status);
+            report(Health::LEASE, error);
             if is_in_doubt {
                 on_doubt();
             }
         };
-        let on_write = |error| health.borrow_mut().update(Health::WRITES, error, standby_status);
-        let on_health_check =
-            |error| health.borrow_mut().update(Health::HEALTH_CHECK, error, standby_status);
+        let on_write = |error| report(Health::WRITES, error);
         tokio::select! {
-            failed = health_checker.watch(on_health_check) => Err(failed),
+            failed = checker.watch(|error| report(Health::CHECKS, error)) => Err(failed),
             sent = self.sender.send(chunks, keep_from.clone(), on_commit, on_write) => sent,
             lost = self.lease.keep(on_renewal) => Err(lost),
             never = keep_trimming(&jetstream, keep_from) => match never {},
@@ -178,9 +174,7 @@ impl Sender {
                 return Ok(());
             };
             loop {
-                let (Transient(_) | Full(_)) = error else {
-                    return Err(error);
-                };
+                let (Transient(_) | Full(_)) = error else { return Err(error) };
                 report(Some(error));
                 sleep(RETRY_DELAY).await;
                 match self.read_back().await {
@@ -207,7 +201,7 @@ impl Sender {
             while acks.len() < WINDOW_ENTRIES
                 && let Some(entry) = self.outbox.poll_entry(&self.chain)
             {
-                self.health_checker.check().await?;
+                self.checker.check().await?;
                 let (header, link, bytes) = (entry.header, entry.link(), entry.bytes.len());
                 let ack = self.jetstream.append(&entry).await?;
                 acks.push_back(ack.map(move |it| it.map(|()| (header, link, bytes))));
@@ -222,9 +216,9 @@ impl Sender {
                 biased;
                 Some(ack) = acks.next() => {
                     let (header, link, bytes) = ack?;
-                    self.health_checker.count_stored(bytes + STORED_OVERHEAD_BYTES);
+                    self.checker.count_stored(bytes + STORED_OVERHEAD_BYTES);
                     // The ack may be from a server that has restarted since the entry was sent.
-                    self.health_checker.check().await?;
+                    self.checker.check().await?;
                     self.chain.accept(&header, link);
                     on_commit(self.chain.last_record(), self.outbox.release_committed(&self.chain));
                     report(None);
@@ -261,7 +255,7 @@ impl Sender {
                 return Err(Lost("another node has taken over".into()));
             }
         }
-        self.health_checker.check().await
+        self.checker.check().await
     }
 }
 
@@ -295,7 +289,7 @@ async fn keep_trimming(
 struct Health([Option<(Instant, ReplicationError)>; 3]);
 
 impl Health {
-    const HEALTH_CHECK: usize = 0;
+    const CHECKS: usize = 0;
     const WRITES: usize = 1;
     const LEASE: usize = 2;
 
@@ -303,13 +297,13 @@ impl Health {
         &mut self,
         part: usize,
         error: Option<ReplicationError>,
-        standby_status: &watch::Sender<StandbyStatus>,
+        status: &watch::Sender<StandbyStatus>,
     ) {
         let since = self.0[part].take().map(|(since, _)| since);
         self.0[part] = error.map(|it| (since.unwrap_or_else(Instant::now), it));
         let lasting = self.0.iter().flatten().find(|(since, _)| since.elapsed() >= GRACE_PERIOD);
         let degraded = lasting.map(|(_, error)| error.to_string());
-        standby_status.send_if_modified(|it| {
+        status.send_if_modified(|it| {
             match (&it.degraded, &degraded) {
                 (None, Some(cause)) => tracing::error!("publishers must wait: {cause}"),
                 (Some(_), None) => tracing::info!("JetStream commits again"),

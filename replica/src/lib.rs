@@ -1,4 +1,4 @@
-//! Replicating a stream's log through NATS JetStream, which does all the consensus.
+//! Replicates a stream's log through NATS JetStream, which does all the consensus.
 //!
 //! Every node's log is a copy of the same bytes. The running worker cuts them into [entries](entry)
 //! and appends those to one JetStream stream. It writes a record to its own log only once that has
@@ -8,7 +8,7 @@
 //! by appending a claim to the chain, after which the old leader's entries no longer link. Safety
 //! depends only on that. The [lease] just says when to try.
 //!
-//! A commit is only as safe as JetStream's settings, so an [`HealthChecker`] keeps checking those.
+//! A commit is only as safe as JetStream's settings, so a [`HealthChecker`] keeps checking those.
 
 mod capacity;
 pub mod chain;

@@ -87,10 +87,8 @@ impl Outbox {
             }
             (count, size) = (count + 1, size + chunk.len());
         }
-        let (last, range) = (
-            &self.chunks[self.sent + count - 1],
-            self.sent_bytes..size.min(self.sent_bytes + self.limit_bytes),
-        );
+        let last = &self.chunks[self.sent + count - 1];
+        let range = self.sent_bytes..size.min(self.sent_bytes + self.limit_bytes);
         header.log_end = LogEnd { last: last.last, positions: last.next.before() };
         (header.starts_segment, header.is_first, header.is_last) =
             (first.starts_segment, range.start == 0, range.end == size);

@@ -60,13 +60,11 @@ pub struct Candidate {
 
 /// Returns once the worker has claimed the stream, and JetStream and its log hold the same.
 pub async fn stand_by(candidate: Candidate, mirror: Mirror<Directory>) -> Result<Leader> {
-    candidate
-        .standby_status
-        .send_modify(|it| (it.positions, it.log_bytes) = (mirror.positions(), mirror.log_bytes()));
-    let mirror = Arc::new(Mutex::new(mirror));
+    let found = (mirror.positions(), mirror.log_bytes());
+    candidate.standby_status.send_modify(|it| (it.positions, it.log_bytes) = found);
     let mut standby = Standby {
         candidate,
-        mirror,
+        mirror: Arc::new(Mutex::new(mirror)),
         connection: None,
         has_opened: false,
         refusal: None,
@@ -101,7 +99,7 @@ struct Standby {
 /// A standby's read position in JetStream.
 struct Follower {
     jetstream: JetStream,
-    health_checker: HealthChecker,
+    checker: HealthChecker,
     created: i128,
     chain: Chain,
 }
@@ -125,7 +123,7 @@ impl Standby {
             self.mirror_io(|it| it.check()).await?;
             let is_caught_up = self.follow(follower).await?;
             // An extra copy does no harm, so it keeps following a JetStream that fails its checks.
-            if let Err(unfit) = follower.health_checker.check().await {
+            if let Err(unfit) = follower.checker.check().await {
                 self.report_error(unfit);
                 sleep(POLL_INTERVAL).await;
                 continue;
@@ -146,9 +144,7 @@ impl Standby {
             let (holder, is_ahead) = (Holder::read(&value), last > follower.chain.last_record());
             let times = (Instant::now(), replication.lease);
             match self.watch.is_free((revision, holder.as_ref()), &own, is_ahead, times) {
-                true if upload_end.is_none_or(|end| end <= last) => {
-                    return Ok((revision, own));
-                }
+                true if upload_end.is_none_or(|end| end <= last) => return Ok((revision, own)),
                 true => self.report_unfinished_upload(follower.jetstream.name()),
                 false => match &self.refusal {
                     Some((at, full)) if *at == revision => self.report_error(full.clone()),
@@ -189,10 +185,9 @@ impl Standby {
             lost = lease.keep(|_, _| ()) => return Err(lost),
         };
         self.mirror_io(move |it| it.begin(term.stream)).await?;
-        let Follower { jetstream, health_checker, chain, .. } = follower;
-        let sender = Sender { jetstream, health_checker, term, chain, outbox };
-        let mut leader =
-            Leader { lease, sender, standby_status: self.candidate.standby_status.clone() };
+        let Follower { jetstream, checker, chain, .. } = follower;
+        let sender = Sender { jetstream, checker, term, chain, outbox };
+        let mut leader = Leader { lease, sender, status: self.candidate.standby_status.clone() };
         leader.upload(self.candidate.directory.clone(), self.last()).await?;
         Ok(leader)
     }
@@ -200,7 +195,7 @@ impl Standby {
     /// Trims a full JetStream as far as retention would, if this worker could run. That needs no
     /// lease, since a purge adds nothing to the chain.
     async fn make_room(&mut self, jetstream: &JetStream) -> Result<()> {
-        if !self.with_mirror(Mirror::may_expire) || !jetstream.can_trim() {
+        if !self.with_mirror(|it| it.may_expire()) || !jetstream.can_trim() {
             return Ok(());
         }
         let (last, now) = (self.last(), tp_log::now());
@@ -221,14 +216,14 @@ impl Standby {
     async fn start_following(&mut self) -> Result<Follower> {
         let Candidate { stream, settings, replication, node, standby_status, .. } = &self.candidate;
         let layout = Layout::new(&replication.prefix, stream, settings.replicas.into());
-        let (client, health_checker) = match self.connection.clone() {
+        let (client, checker) = match self.connection.clone() {
             Some(connection) => connection,
             None => {
                 let client = jetstream::connect(replication, &format!("tpo on {node}")).await?;
                 let status = standby_status.clone();
-                let health_checker =
+                let checker =
                     HealthChecker::spawn(client.clone(), layout.clone(), replication, status);
-                self.connection.insert((client, health_checker)).clone()
+                self.connection.insert((client, checker)).clone()
             }
         };
         let jetstream = match JetStream::open(client, &layout).await {
@@ -238,21 +233,17 @@ impl Standby {
         }?;
         self.has_opened = true;
         // The stream may have just been made, and on other servers than the last one.
-        health_checker.refresh().await;
+        checker.refresh().await;
         let (mut span, last) = (jetstream.span().await?, self.last());
         let newest = if span.last >= span.first { jetstream.read(span.last).await? } else { None };
         let has_expired =
             newest.map(|it| it.header.keep_from).filter(|&it| it > last.segment.max(1));
-        if let Some(segment) = has_expired.filter(|_| self.with_mirror(Mirror::may_expire)) {
+        if let Some(segment) = has_expired.filter(|_| self.with_mirror(|it| it.may_expire())) {
             span.first = chain_search::segment_start(&jetstream, span, segment).await?;
         }
         let chain = chain_search::locate(&jetstream, span, last).await?;
-        self.mirror_io(move |it| {
-            it.set_expired(has_expired.is_some());
-            Ok(())
-        })
-        .await?;
-        let follower = Follower { jetstream, health_checker, created: span.created, chain };
+        self.with_mirror(|it| it.set_expired(has_expired.is_some()));
+        let follower = Follower { jetstream, checker, created: span.created, chain };
         let committed = follower.chain.last_record();
         if let Some(term) = follower.chain.term
             && !self.mirror_io(move |it| it.agrees(term.stream, committed)).await?
@@ -336,7 +327,7 @@ impl Standby {
             return;
         }
         let error = match &self.connection {
-            Some((_, health_checker)) => health_checker.explain(error),
+            Some((_, checker)) => checker.explain(error),
             None => error,
         };
         self.candidate.standby_status.send_if_modified(|it| {
@@ -362,7 +353,7 @@ impl Standby {
         // Report the divergence even if JetStream fails to show where it begins.
         let shared = divergence::shared_positions(jetstream, holds).await.unwrap_or_default();
         let directory = tp_log::Storage::path(&self.candidate.directory);
-        let own = self.with_mirror(Mirror::positions);
+        let own = self.with_mirror(|it| it.positions());
         Fatal(divergence::describe(directory, jetstream.name(), own, shared))
     }
 
@@ -370,8 +361,8 @@ impl Standby {
         self.with_mirror(|it| it.last())
     }
 
-    fn with_mirror<T>(&self, look: impl FnOnce(&Mirror<Directory>) -> T) -> T {
-        look(&self.mirror.lock().unwrap_or_else(PoisonError::into_inner))
+    fn with_mirror<T>(&self, work: impl FnOnce(&mut Mirror<Directory>) -> T) -> T {
+        work(&mut self.mirror.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     async fn mirror_io<T: Send + 'static>(

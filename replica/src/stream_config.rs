@@ -50,26 +50,19 @@ impl Layout {
     }
 
     pub fn check_entries(&self, config: &Config) -> Result<(), String> {
-        let (subject, replicas) = (self.subject.as_str(), self.replicas);
+        let subject = self.subject.as_str();
         let has_limit = config.max_bytes > 0 || config.max_messages > 0;
-        check(
-            config,
-            replicas,
-            &[
-                (config.subjects != [subject], &format!("subjects must be just {subject}")),
-                (config.max_messages_per_subject > 0, "max_msgs_per_subject must be unlimited"),
-                (
-                    has_limit && config.discard != DiscardPolicy::New,
-                    "discard must be new, with max_bytes or max_msgs",
-                ),
-                (config.max_message_size > 0, "max_msg_size must be unlimited"),
-                (config.deny_purge, "deny_purge must be false"),
-                (
-                    config.persist_mode == Some(PersistenceMode::Async),
-                    "persist_mode must not be async",
-                ),
-            ],
-        )
+        let discards_old = has_limit && config.discard != DiscardPolicy::New;
+        let is_async = config.persist_mode == Some(PersistenceMode::Async);
+        let faults = [
+            (config.subjects != [subject], &*format!("subjects must be just {subject}")),
+            (config.max_messages_per_subject > 0, "max_msgs_per_subject must be unlimited"),
+            (discards_old, "discard must be new, with max_bytes or max_msgs"),
+            (config.max_message_size > 0, "max_msg_size must be unlimited"),
+            (config.deny_purge, "deny_purge must be false"),
+            (is_async, "persist_mode must not be async"),
+        ];
+        check(config, self.replicas, &faults)
     }
 
     pub fn check_lease(&self, config: &Config) -> Result<(), String> {
@@ -79,6 +72,7 @@ impl Layout {
 }
 
 fn check(config: &Config, replicas: usize, more: &[(bool, &str)]) -> Result<(), String> {
+    let is_copy = config.mirror.is_some() || config.sources.iter().flatten().next().is_some();
     let faults = [
         (config.storage != StorageType::File, "storage must be file"),
         (config.num_replicas < replicas, &format!("num_replicas must be at least {replicas}")),
@@ -86,10 +80,7 @@ fn check(config: &Config, replicas: usize, more: &[(bool, &str)]) -> Result<(), 
         (!config.max_age.is_zero(), "max_age must be unlimited"),
         (config.no_ack, "no_ack must be false"),
         (config.sealed, "sealed must be false"),
-        (
-            config.mirror.is_some() || config.sources.iter().flatten().next().is_some(),
-            "it must have no mirror or sources",
-        ),
+        (is_copy, "it must have no mirror or sources"),
     ];
     let found: Vec<_> = faults.iter().chain(more).filter(|it| it.0).map(|it| it.1).collect();
     if found.is_empty() {

@@ -32,6 +32,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_REPORT_BYTES: usize = 1 << 20;
 const MAX_REPORTS: usize = 1024;
 
+type Connection = SendRequest<Empty<Bytes>>;
 type Failure = Box<dyn Error + Send + Sync>;
 
 /// The part of a server's report that matters here.
@@ -78,7 +79,7 @@ pub struct Monitors {
     client: Client,
     replication: Replication,
     /// One for each of `replication.monitors`, kept between requests.
-    connections: Vec<Option<SendRequest<Empty<Bytes>>>>,
+    connections: Vec<Option<Connection>>,
 }
 
 impl Monitors {
@@ -137,7 +138,7 @@ async fn request_from_system(
 /// Fetches one report. The connection stays in `kept` only after a complete exchange.
 async fn fetch(
     url: &str,
-    kept: &mut Option<SendRequest<Empty<Bytes>>>,
+    kept: &mut Option<Connection>,
     replication: &Replication,
 ) -> Result<Varz, Failure> {
     let uri: Uri = url.parse()?;
@@ -157,10 +158,7 @@ async fn fetch(
     Ok(serde_json::from_slice(&body).map_err(|_| "its /varz is not a NATS server's report")?)
 }
 
-async fn connect(
-    uri: &Uri,
-    replication: &Replication,
-) -> Result<SendRequest<Empty<Bytes>>, Failure> {
+async fn connect(uri: &Uri, replication: &Replication) -> Result<Connection, Failure> {
     let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
     let socket = TcpStream::connect((host, uri.port_u16().unwrap_or(DEFAULT_PORT))).await?;
     if uri.scheme_str() != Some("https") {
@@ -173,7 +171,7 @@ async fn connect(
 
 async fn handshake(
     socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-) -> Result<SendRequest<Empty<Bytes>>, Failure> {
+) -> Result<Connection, Failure> {
     let (sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
     // The task ends when `sender` is dropped.
     tokio::spawn(connection);

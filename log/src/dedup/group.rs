@@ -207,12 +207,8 @@ impl Group {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         self.entries.0.get_range(start..).into_iter().flatten().map(move |(key, entry)| {
             let (origin, topic) = split(key);
-            Watermark {
-                origin: text(origin),
-                topic: topic.map(text),
-                id: entry.id,
-                updated: entry.updated,
-            }
+            let Entry { id, updated, .. } = *entry;
+            Watermark { origin: text(origin), topic: topic.map(text), id, updated }
         })
     }
 

@@ -24,11 +24,8 @@ use tp_proto::position::{Cursor, Epoch, StreamId};
 
 use self::replay::{Replayed, replay};
 pub use self::torn_tail::TornTail;
-use crate::Now;
-use crate::checkpoint;
 use crate::error::{Context, Damage, LogError, Result};
 use crate::files::{TEMP_SUFFIX, list_files, sync_directory};
-use crate::lost_segment;
 use crate::scanner::Scanner;
 use crate::segment::{self, Header, SegmentName};
 use crate::segment_list::{ClosedSegment, SegmentList, Tail};
@@ -37,6 +34,7 @@ use crate::settings::StreamSettings;
 use crate::state::State;
 use crate::storage::{Access, Storage};
 use crate::writer::Writer;
+use crate::{Now, checkpoint, lost_segment};
 
 /// A recovered log. All of it is synced, and so is the record of its new epoch.
 pub struct Opened<S: Storage> {
@@ -55,16 +53,14 @@ pub fn open<S: Storage>(
     now: Now,
     progress: &mut dyn FnMut(u64, u64),
 ) -> Result<Opened<S>> {
-    let Opened { mut sequencer, mut writer, torn } =
-        open_uncommitted(storage, settings, ids, now, progress)?;
-    commit_now(&mut sequencer, &mut writer)?;
+    let mut opened = open_uncommitted(storage, settings, ids, now, progress)?;
+    commit_now(&mut opened.sequencer, &mut opened.writer)?;
     // This records that the epoch is synced, and leaves an idle stream nothing to write later.
-    sequencer.flush_idle_work(now);
-    match commit_now(&mut sequencer, &mut writer) {
-        Ok(()) | Err(LogError::Io { .. }) => {}
-        Err(error) => return Err(error),
+    opened.sequencer.flush_idle_work(now);
+    match commit_now(&mut opened.sequencer, &mut opened.writer) {
+        Ok(()) | Err(LogError::Io { .. }) => Ok(opened),
+        Err(error) => Err(error),
     }
-    Ok(Opened { sequencer, writer, torn })
 }
 
 /// As [`open`], but the record of the new epoch is still with the sequencer, and not yet written.

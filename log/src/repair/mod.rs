@@ -31,7 +31,6 @@ const DAMAGED: &str = "damaged-";
 /// The most missing segments in a row that are made anew. A larger jump is a stray file's name.
 const MAX_MISSING: u64 = 100_000;
 
-/// What a repair did.
 #[derive(Debug, Default)]
 pub struct Repaired {
     /// What was wrong. If nothing was, nothing has been touched.
@@ -79,20 +78,18 @@ fn move_strays_aside(
     repaired: &mut Repaired,
 ) -> Result<()> {
     // A segment from far outside the log would bring a long run of missing ones with it.
-    let is_near = |name: SegmentName| {
-        let ends = inventory.segments.first().zip(inventory.segments.last());
-        ends.is_some_and(|(first, last)| {
-            (first.name.number.saturating_sub(1)..=last.name.number.saturating_add(1))
-                .contains(&name.number)
-        })
-    };
+    let [first, last] = [inventory.segments.first(), inventory.segments.last()]
+        .map(|segment| segment.map_or(0, |it| it.name.number));
+    let near = first.saturating_sub(1)..=last.saturating_add(1);
     // A file with no header can be identified only while its true name is listed, so it goes first.
     let mut segments = inventory.segments.clone();
     segments.sort_by_key(|segment| segment.header.is_some());
     for segment in &segments {
         let new_name = match inventory.identity(segment) {
             Identity::Itself => continue,
-            Identity::Other(name) if is_near(name) => unused(storage, MISPLACED, name)?,
+            Identity::Other(name) if near.contains(&name.number) => {
+                unused(storage, MISPLACED, name)?
+            }
             Identity::Other(_) | Identity::Foreign => unused(storage, DAMAGED, segment.name)?,
         };
         let problem = "it is another segment, or another stream's";
@@ -103,7 +100,7 @@ fn move_strays_aside(
     Ok(())
 }
 
-/// Returns swapped segments their own names, and sets aside those that are copies.
+/// Gives swapped segments their own names back, and sets aside those that are copies.
 fn restore_misplaced(storage: &impl Storage, repaired: &mut Repaired) -> Result<()> {
     for (file, name) in segment::misplaced(storage)? {
         if repaired.damage.is_empty() {
@@ -150,12 +147,11 @@ impl<S: Storage> Repair<'_, S> {
         loop {
             let found = segments.binary_search_by_key(&name.number, |segment| segment.name.number);
             let old = found.ok().map(|index| &segments[index]);
+            let before = carried.take();
             if old.is_none() || damaged.contains(&name.number) {
-                let state = self.replace(name, old, carried.take(), name.number == last)?;
+                let state = self.replace(name, old, before, name.number == last)?;
                 name.first = state.head.next;
                 carried = Some(state);
-            } else {
-                carried = None;
             }
             if name.number >= last {
                 return Ok(());
@@ -253,12 +249,11 @@ impl<S: Storage> Repair<'_, S> {
     /// Replays the segment before `name`, which is intact. With none, there is only the position.
     fn state_before(&self, name: SegmentName, old: Option<&SegmentFile>) -> Result<State> {
         let start = old.and_then(|it| it.header).map_or(Cursor::at(name.first), |it| it.start);
-        let (mut state, mut dedup) =
-            (State { head: start, ..State::default() }, DedupOutcome::default());
-        if let Some(previous) =
-            self.inventory.segments.iter().rfind(|it| it.name.number < name.number)
+        let mut state = State { head: start, ..State::default() };
+        if let Some(prior) = self.inventory.segments.iter().rfind(|it| it.name.number < name.number)
         {
-            let mut salvage = self.inventory.salvage(self.storage, previous)?;
+            let mut salvage = self.inventory.salvage(self.storage, prior)?;
+            let mut dedup = DedupOutcome::default();
             while let Some(Salvaged::Record { record, .. }) = salvage.next()? {
                 let _ = state.replay(&record, &mut dedup);
             }

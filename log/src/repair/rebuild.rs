@@ -134,8 +134,7 @@ impl<F: File> Output<'_, F> {
     fn insert_checkpoint(&mut self, before: Option<(u32, Position)>) -> Result<()> {
         let number = self.plan.name.number;
         let is_due = |it: &mut &Checkpoint| {
-            before
-                .is_none_or(|(offset, _)| it.anchor.segment == number && it.anchor.offset < offset)
+            before.is_none_or(|(at, _)| it.anchor.segment == number && it.anchor.offset < at)
         };
         if let Some(Checkpoint { state, .. }) = self.checkpoint.take_if(is_due)
             && self.state.head <= state.head
@@ -198,9 +197,8 @@ impl<F: File> Output<'_, F> {
 
     fn flush(&mut self) -> Result<()> {
         let offset = u64::from(self.tail.offset) - self.buffer.len() as u64;
-        self.file
-            .write_at(offset, &mut [IoSlice::new(&self.buffer)])
-            .context("write", &self.path)?;
+        let written = self.file.write_at(offset, &mut [IoSlice::new(&self.buffer)]);
+        written.context("write", &self.path)?;
         self.buffer.clear();
         Ok(())
     }

@@ -21,18 +21,15 @@ impl Sequencer {
     }
 
     pub(super) fn is_checkpoint_worthwhile(&self) -> bool {
-        let (size, grown) =
-            (self.state_bytes(), self.segments.tail.offset - self.checkpointed_offset);
+        let size = self.state_bytes();
+        let grown = self.segments.tail.offset - self.checkpointed_offset;
         self.checkpointed.0 < self.ticket
             && (size <= SMALL_STATE_BYTES || u64::from(grown) >= LOG_BYTES_PER_STATE_BYTE * size)
     }
 
     pub(super) fn take_checkpoint(&mut self, now: Now) {
-        let checkpoint = Checkpoint {
-            stream: self.stream(),
-            anchor: self.segments.tail.last,
-            state: &self.state,
-        };
+        let (stream, anchor) = (self.stream(), self.segments.tail.last);
+        let checkpoint = Checkpoint { stream, anchor, state: &self.state };
         self.checkpoint = Some((self.ticket, checkpoint::seal(&checkpoint)));
         self.checkpointed = (self.ticket, now.uptime);
         self.checkpointed_offset = self.segments.tail.offset;

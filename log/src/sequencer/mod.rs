@@ -27,16 +27,15 @@ use tp_proto::time::Timestamp;
 pub use self::groups::no_such_group;
 pub use self::names::MAX_NAMES;
 pub use self::publishers::Accepted;
-use crate::Now;
 use crate::clock::Clock;
 use crate::commit::{Commit, CommitPoint, Step, Ticket};
 use crate::dedup::{Agreement, DedupOutcome};
 use crate::maintenance::Maintenance;
-use crate::reserve;
 use crate::segment::Header;
 use crate::segment_list::{SegmentList, Tail};
 use crate::settings::StreamSettings;
 use crate::state::{self, Change, State};
+use crate::{Now, reserve};
 
 /// How long the log must be idle before a sync mark records that all of it is synced. While it is
 /// busy, each envelope does that for the records before it.
@@ -127,17 +126,14 @@ impl Sequencer {
         sequencer
     }
 
-    #[inline]
     pub fn stream(&self) -> StreamId {
         self.segments.tail.header.stream
     }
 
-    #[inline]
     pub fn epoch(&self) -> Epoch {
         self.epoch
     }
 
-    #[inline]
     pub fn settings(&self) -> &StreamSettings {
         &self.settings
     }
@@ -154,19 +150,16 @@ impl Sequencer {
     }
 
     /// The end of the log, synced or not.
-    #[inline]
     pub fn head(&self) -> Cursor {
         self.state.head
     }
 
     /// The end of what is synced.
-    #[inline]
     pub fn durable(&self) -> CommitPoint {
         self.durable
     }
 
     /// The ticket of the newest record, which covers all before it.
-    #[inline]
     pub fn ticket(&self) -> Ticket {
         self.ticket
     }
@@ -198,10 +191,7 @@ impl Sequencer {
 
     /// Takes the work that has built up, for the writer.
     pub fn poll_commit(&mut self) -> Option<Commit> {
-        if self.steps.is_empty() {
-            return None;
-        }
-        Some(Commit {
+        (!self.steps.is_empty()).then(|| Commit {
             steps: std::mem::take(&mut self.steps),
             point: self.segments.tail.commit_point(self.ticket, self.state.head),
             reserve_bytes: self.reserve_bytes(),
@@ -211,10 +201,7 @@ impl Sequencer {
     /// Takes the maintenance tasks that are now safe to run.
     pub fn poll_maintenance(&mut self) -> Maintenance {
         let checkpoint = self.checkpoint.take_if(|(ticket, _)| *ticket <= self.durable.ticket);
-        Maintenance {
-            checkpoint: checkpoint.map(|(_, bytes)| bytes),
-            keep_from: self.keep_from.take(),
-        }
+        Maintenance { checkpoint: checkpoint.map(|it| it.1), keep_from: self.keep_from.take() }
     }
 
     /// Records that the writer has synced everything up to `point`.
@@ -260,7 +247,6 @@ impl Sequencer {
     }
 
     /// Whether the log has yet to record that its newest record is synced.
-    #[inline]
     pub fn needs_sync_mark(&self) -> bool {
         self.sync_mark_due_since.is_some()
     }

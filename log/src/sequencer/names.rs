@@ -31,13 +31,8 @@ impl Sequencer {
 
     /// Stores a name's cursor. A bookmark from a diverged history counts only up to where the two
     /// diverge, so that the subscriber skips nothing in this log.
-    pub fn commit_name(
-        &mut self,
-        name: &str,
-        bookmark: &Bookmark,
-        now: Now,
-    ) -> Result<(), Refusal> {
-        self.store_name(name, self.check_bookmark(bookmark).0, None, now)
+    pub fn commit_name(&mut self, name: &str, at: &Bookmark, now: Now) -> Result<(), Refusal> {
+        self.store_name(name, self.check_bookmark(at).0, None, now)
     }
 
     pub fn remove_name(&mut self, name: String, now: Now) -> Result<(), Refusal> {

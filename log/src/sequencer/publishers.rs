@@ -76,7 +76,6 @@ impl Sequencer {
         Ok(accepted)
     }
 
-    /// Records that a publisher has disconnected.
     pub fn detach_publisher(&mut self, id: PublisherId) {
         self.attached.remove(&id);
     }
@@ -208,10 +207,8 @@ impl Sequencer {
     /// Forgets up to `most` detached publishers not heard from after `since`, the oldest first.
     fn forget_publishers(&mut self, most: usize, since: Option<Timestamp>, now: Now) {
         let mut away: Vec<_> = (self.state.publishers.iter())
-            .filter(|(id, it)| {
-                !self.attached.contains_key(id) && since.is_none_or(|t| it.active <= t)
-            })
             .map(|(&id, publisher)| (publisher.active, id))
+            .filter(|(at, id)| !self.attached.contains_key(id) && since.is_none_or(|it| *at <= it))
             .collect();
         away.sort_unstable();
         let ids: Vec<_> = away.into_iter().take(most).map(|(_, id)| id).collect();

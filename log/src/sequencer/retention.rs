@@ -6,11 +6,10 @@ use std::time::Duration;
 use tp_proto::time::Timestamp;
 
 use super::Sequencer;
-use crate::AUDIT_EVENT;
-use crate::Now;
 use crate::clock::Jump;
 use crate::settings::{Retention, SEGMENT_SIZE_RANGE};
 use crate::state::Change;
+use crate::{AUDIT_EVENT, Now};
 
 /// Only whole segments are removed, so a segment spans no more than this part of a limit.
 const SEGMENTS_PER_LIMIT: u32 = 4;
@@ -76,12 +75,12 @@ impl Sequencer {
             self.change(&Change::ExpireWatermarks(before), now);
         }
         // A name in use is renewed, so that it does not expire the moment that its user restarts.
-        let (mut renewals, mut forgotten) = (Vec::new(), Vec::new());
+        let (mut changes, mut forgotten) = (Vec::new(), Vec::new());
         for (name, named) in &self.state.names {
             match self.attached_names.contains(name) {
                 true if named.updated < time.minus(expiry / 4) => {
                     let (name, cursor, stamp) = (name.clone(), named.cursor, named.stamp);
-                    renewals.push(Change::Commit { name, cursor, stamp });
+                    changes.push(Change::Commit { name, cursor, stamp });
                 }
                 false if named.updated < before => forgotten.push(name.clone()),
                 _ => {}
@@ -89,8 +88,8 @@ impl Sequencer {
         }
         if !forgotten.is_empty() {
             tracing::info!(name: AUDIT_EVENT, "dedupExpiry removed the subscriber names {forgotten:?}");
+            changes.push(Change::ForgetNames(forgotten));
         }
-        renewals.extend((!forgotten.is_empty()).then_some(Change::ForgetNames(forgotten)));
-        renewals.iter().for_each(|change| self.change(change, now));
+        changes.iter().for_each(|change| self.change(change, now));
     }
 }

@@ -23,7 +23,7 @@ impl Sequencer {
         self.state.head
     }
 
-    /// If the last thing that retention has removed is a roll, gives a marker to stand in for it,
+    /// If the last thing that retention has removed is a roll, returns a marker to stand in for it,
     /// which has its number and its time but not its date.
     pub fn removed_roll(&self) -> Option<Record> {
         let header = self.segments.oldest();

@@ -1,7 +1,6 @@
 //! Resolves a subscriber's requested start, such as a position, time or bookmark, to a log cursor.
 
 use tp_proto::position::{Bookmark, Cursor};
-use tp_proto::time::Timestamp;
 use tp_proto::wire::{Code, Refusal, Start};
 
 use super::Sequencer;
@@ -22,7 +21,12 @@ impl Sequencer {
             Start::Earliest => self.oldest(),
             Start::Latest | Start::Last(_) => end,
             Start::LastRoll => self.state.last_roll,
-            Start::Time(time) => self.segment_at(time),
+            // The start of the newest segment whose predecessors were all logged before `time`. If
+            // retention has removed it, its start is unknown, so this is the stream's very start.
+            Start::Time(time) => {
+                let header = self.segments.headers().rfind(|it| it.logged < time);
+                header.map_or(Cursor::START, |it| it.start)
+            }
             Start::Committed => {
                 let name = name.ok_or_else(|| Code::INVALID.because("that start needs a name"))?;
                 self.committed_at(name).unwrap_or(self.oldest())
@@ -39,15 +43,6 @@ impl Sequencer {
             _ => return Err(Code::INVALID.because("this worker does not know that kind of start")),
         };
         Ok((cursor, None))
-    }
-
-    /// The start of the newest segment whose predecessors were all logged before `time`. If
-    /// retention has removed it, its start is unknown, so this returns the stream's very start.
-    fn segment_at(&self, time: Timestamp) -> Cursor {
-        self.segments
-            .headers()
-            .rfind(|header| header.logged < time)
-            .map_or(Cursor::START, |it| it.start)
     }
 
     pub(super) fn check_bookmark(&self, bookmark: &Bookmark) -> (Cursor, Option<String>) {
