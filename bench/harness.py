@@ -129,6 +129,11 @@ class Context:
         """Runs `tpo ARGUMENTS` until the block ends."""
         return self.execute(self.tpo, *arguments)
 
+    def run(self, *command: object) -> bytes:
+        """Runs any command, which must succeed, and returns its output."""
+        with self.execute(*command) as process:
+            return process.finish()
+
     @contextmanager
     def execute(self, *command: object) -> Iterator[Process]:
         """Runs any command until the block ends."""
@@ -182,12 +187,8 @@ class Node:
     ctx: Context
     address: str
 
-    @contextmanager
-    def spawn(self, *arguments: object) -> Iterator[Process]:
-        with self.ctx.spawn(
-            *arguments, "--discovery", self.address, *self.ctx.client_options
-        ) as process:
-            yield process
+    def spawn(self, *arguments: object) -> AbstractContextManager[Process]:
+        return self.ctx.spawn(*arguments, "--discovery", self.address, *self.ctx.client_options)
 
     def run(self, *arguments: object) -> bytes:
         """Runs a command that must succeed, and returns its output."""

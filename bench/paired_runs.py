@@ -5,7 +5,8 @@ from statistics import median
 
 from harness import Context, report
 
-ROUNDS, PAIRS = 3, 15
+# A ratio within this share of its goal is within the noise of a few rounds, so it gets all pairs.
+ROUNDS, PAIRS, MARGIN = 3, 15, 0.25
 MESSAGES = 5_000_000
 SIZE = 100
 
@@ -41,7 +42,7 @@ def compare_rounds(
         return median(it[ours] / it[theirs] for it in rounds)
 
     rounds = [take(round_index) for round_index in range(ROUNDS)]
-    if any(0.75 < ratio(*pair) / goal < 1.25 for pair in pairs):
+    if any(abs(ratio(*pair) / goal - 1) < MARGIN for pair in pairs):
         rounds += [take(round_index) for round_index in range(ROUNDS, PAIRS)]
     for name in sorted(rounds[0]):
         report(name, f"{median(it[name] for it in rounds):,.0f}{unit}")

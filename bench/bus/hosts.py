@@ -49,16 +49,16 @@ def two_hosts(ctx: Context, loss_percent: int = 0) -> Iterator[Hosts]:
     """The far host drops this share of the datagrams that come to it, at random."""
     # The second is made from within the first, so that one user namespace owns both.
     with host(ctx, ctx, "-rn") as (near, _), host(ctx, near, "-n") as (far, far_pid):
-        run(near, f"ip link add {LINK} type veth peer name {LINK} netns {far_pid}")
+        near.run(*f"ip link add {LINK} type veth peer name {LINK} netns {far_pid}".split())
         for number, side in enumerate((near, far), 1):
-            run(side, "ip link set lo up")
-            run(side, f"ip address add 10.0.0.{number}/24 broadcast + dev {LINK}")
+            side.run("ip", "link", "set", "lo", "up")
+            side.run(*f"ip address add 10.0.0.{number}/24 broadcast + dev {LINK}".split())
             # Otherwise veth passes a sender's whole batch as one packet of 64 KiB.
-            run(side, f"ip link set {LINK} mtu 1500 gso_max_segs 1 up")
+            side.run(*f"ip link set {LINK} mtu 1500 gso_max_segs 1 up".split())
         if loss_percent:
             rule = f"iifname {LINK} meta l4proto udp numgen random mod 100 < {loss_percent} drop"
             chain = f"chain loss {{ type filter hook prerouting priority 0 ; {rule} ; }}"
-            run(far, f"nft table ip bench {{ {chain} ; }}")
+            far.run(*f"nft table ip bench {{ {chain} ; }}".split())
         yield Hosts(near, far, f"/proc/{far_pid}/ns/net")
 
 
@@ -71,8 +71,3 @@ def host(ctx: Context, parent: Context, flags: str) -> Iterator[tuple[Context, i
         pid = holder.child.pid
         enter = ("nsenter", "--target", pid, "--user", "--net", "--preserve-credentials")
         yield replace(ctx, prefix=enter), pid
-
-
-def run(ctx: Context, command: str) -> None:
-    with ctx.execute(*command.split()) as process:
-        process.finish()

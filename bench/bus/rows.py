@@ -1,7 +1,7 @@
 """Defines the rows of the `bus` case's table, with their goals. Each run lasts about a second."""
 
 from bus.trials import OneHost, TwoHosts
-from peers.rows import Row, Run, Side
+from peers.rows import Row, Side, rate
 
 # Not every system slows a publisher for a subscriber, so it must keep near the slowest by itself.
 PACED = ("--lead", 50_000)
@@ -12,10 +12,6 @@ MEGABITS = (500, 1000, 1500, 2000, 4000, 8000)
 
 # The most that a datagram carries at an MTU of 1,500.
 DATAGRAM_BYTES = 1472
-
-
-def rate(*runs: Run) -> Side:
-    return Side("rate", runs)
 
 
 def one_host() -> list[Row]:

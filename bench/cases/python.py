@@ -51,10 +51,9 @@ def one_side(ctx: Context, side: str) -> Stats:
     if side.startswith("tpo"):
         with ctx.node({"name": "s"}) as node:
             return measure(ctx, side, node.address, count)
-    with servers.redis(ctx) if side == "redis" else servers.nats(ctx, side) as server:
+    with servers.peer(ctx, side) as server:
         return measure(ctx, side, server.address, count)
 
 
 def measure(ctx: Context, *arguments: object) -> Stats:
-    with ctx.execute(sys.executable, TRIAL, *arguments) as process:
-        return dict(json.loads(process.finish()))
+    return dict(json.loads(ctx.run(sys.executable, TRIAL, *arguments)))

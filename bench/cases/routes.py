@@ -1,9 +1,8 @@
 """Compares a bus route with a core NATS route, and measures it over a link with added delay."""
 
-from bus.rows import rate
 from harness import Context, report
 from peers import comparison, servers
-from peers.rows import Row
+from peers.rows import Row, rate
 from route_trials import BareProxy, NatsRoute, Route
 
 DELAY_MILLIS = 50

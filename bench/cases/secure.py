@@ -9,8 +9,7 @@ from paired_runs import compare, publish_rate
 def run(ctx: Context) -> None:
     """the publish rate in the clear, and with TLS and subject permissions"""
     keys = ctx.directory / "keys"
-    with ctx.spawn("init", "--secure", keys) as init:
-        init.finish()
+    ctx.run(ctx.tpo, "init", "--secure", keys)
     token = keys / "admin.token"
     user = {"name": "feed", "tokenFile": str(token), "publish": {"s": ["FX.>", "tpo.bench.*"]}}
     tls = {"cert": str(keys / "node.pem"), "key": str(keys / "node.key")}

@@ -9,12 +9,12 @@ from pathlib import Path
 from statistics import median
 
 from harness import MIB, BenchError, Context, report
+from paired_runs import PAIRS, ROUNDS
 
 ROWS = 18_000_000
 ROW_BYTES = 56
 TYPES = "time=time,seq=int,sym=text,price=float,size=int,venue=text"
 IMPORT_OPTIONS = ("--topic", "TRADE.{sym}", "--time-field", "time", "--types", TYPES)
-ROUNDS, CLOSE_ROUNDS = 3, 15
 
 READ_CSV = """
 import sys, time, pandas
@@ -35,7 +35,7 @@ def run(ctx: Context) -> None:
     growth: list[float] = []
     times: dict[str, list[float]] = {"tpo import": [], "pandas.read_csv": []}
     peak = 0
-    while len(against) < (CLOSE_ROUNDS if is_close(against, growth) else ROUNDS):
+    while len(against) < (PAIRS if is_close(against, growth) else ROUNDS):
         for side in sorted(times, reverse=len(against) % 2 == 0):
             if side == "tpo import":
                 seconds, memory = import_file(ctx, large, few * 10)
@@ -45,9 +45,8 @@ def run(ctx: Context) -> None:
                 seconds, version = read_file(ctx, large, few * 10)
             times[side].append(seconds)
         against.append(times["tpo import"][-1] / times["pandas.read_csv"][-1])
-    report(
-        "load", f"{len(against)} pairs on {few * 10:,} rows, {large.stat().st_size / 1e6:,.0f} MB"
-    )
+    megabytes = large.stat().st_size / 1e6
+    report("load", f"{len(against)} pairs on {few * 10:,} rows, {megabytes:,.0f} MB")
     report("pandas", version)
     for side, some in times.items():
         report(side, f"{median(some):.2f} s ({min(some):.2f} to {max(some):.2f})")
@@ -86,8 +85,7 @@ def import_file(ctx: Context, path: Path, rows: int) -> tuple[float, int]:
 
 def read_file(ctx: Context, path: Path, rows: int, *times: str) -> tuple[float, str]:
     """The seconds in the call alone, which leaves all but `times` unparsed, and pandas' version."""
-    with ctx.execute(sys.executable, "-c", READ_CSV, path, *times) as reader:
-        seconds, count, version = reader.finish().decode().split()
+    seconds, count, version = ctx.run(sys.executable, "-c", READ_CSV, path, *times).decode().split()
     if int(count) != rows:
         raise BenchError(f"pandas read {count} rows of {rows}")
     return float(seconds), version

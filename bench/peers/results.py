@@ -7,14 +7,9 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 
 from harness import Context
-from paired_runs import PAIRS
+from paired_runs import MARGIN, PAIRS, ROUNDS
 from peers.rows import Row, Run
 from peers.servers import Stats
-
-FIRST_ROUNDS = 3
-
-# A ratio this near to its goal is within the noise of a few rounds.
-MARGIN = 0.25
 
 
 class Results:
@@ -26,7 +21,7 @@ class Results:
     def collect(self, ctx: Context, rows: Sequence[Row]) -> None:
         """Runs everything a few times, and then both sides of each unsettled row many more."""
         runs = [run for row in rows for side in row.sides.values() for run in side.runs]
-        self.repeat(ctx, runs, range(FIRST_ROUNDS))
+        self.repeat(ctx, runs, range(ROUNDS))
         for row in rows:
             for name, side in row.sides.items():
                 medians = {run: median(self.series(run, side.stat)) for run in side.runs}
@@ -36,8 +31,8 @@ class Results:
             runs = [self.best[row.work, name] for row in unsettled for name in list(row.sides)[:2]]
             # A run that an earlier pass repeated is paired afresh, round for round.
             for run in runs:
-                del self.rounds[run][FIRST_ROUNDS:]
-            self.repeat(ctx, runs, range(FIRST_ROUNDS, PAIRS))
+                del self.rounds[run][ROUNDS:]
+            self.repeat(ctx, runs, range(ROUNDS, PAIRS))
 
     def repeat(self, ctx: Context, runs: Iterable[Run], rounds: range) -> None:
         distinct = list(dict.fromkeys(runs))
@@ -56,9 +51,7 @@ class Results:
     def ratios(self, row: Row) -> list[float]:
         ours, theirs = (self.values(row, name) for name in list(row.sides)[:2])
         # A peer that does not deliver everything has a rate of 0.
-        return [
-            one / other if other else math.inf for one, other in zip(ours, theirs, strict=False)
-        ]
+        return [a / b if b else math.inf for a, b in zip(ours, theirs, strict=False)]
 
     def pairs(self, row: Row) -> int:
         return len(self.ratios(row))
@@ -67,10 +60,8 @@ class Results:
         return {name: median(self.values(row, name)[: self.pairs(row)]) for name in row.sides}
 
     def needs_more(self, row: Row) -> bool:
-        return self.pairs(row) < PAIRS and (row.is_headline or self.is_close(row))
-
-    def is_close(self, row: Row) -> bool:
-        return row.goal is not None and abs(median(self.ratios(row)) / row.goal - 1) < MARGIN
+        is_close = row.goal is not None and abs(median(self.ratios(row)) / row.goal - 1) < MARGIN
+        return self.pairs(row) < PAIRS and (row.is_headline or is_close)
 
     def every(self, stat: str) -> list[tuple[Run, float]]:
         """All the values of one figure, over all runs."""

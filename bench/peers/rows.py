@@ -35,6 +35,10 @@ class Row:
         return self.unit in ("µs", "ms")
 
 
+def rate(*runs: Run) -> Side:
+    return Side("rate", runs)
+
+
 def redis(messages: int, *options: object, synced: bool = True) -> list[Run]:
     """Redis syncs once for each turn of its loop, so it gains from more connections."""
     shapes = ((1, 4096), (16, 256), (16, 4096), (64, 1024))
@@ -60,10 +64,8 @@ def throughput(has_batches: bool) -> list[Row]:
         }
 
     def against_disk(sides: dict[str, Side]) -> dict[str, Side]:
-        return {
-            "tpo": Side("bandwidth", sides["tpo"].runs),
-            "dd": Side("bandwidth", [Trial("dd", 512)]),
-        }
+        disk = Side("bandwidth", [Trial("dd", 512)])
+        return {"tpo": Side("bandwidth", sides["tpo"].runs), "dd": disk}
 
     def replay(stat: str) -> dict[str, Side]:
         return {
@@ -72,11 +74,10 @@ def throughput(has_batches: bool) -> list[Row]:
         }
 
     small, large = publish(5_000_000, 300_000), publish(500_000, 100_000, "--size", 1024)
+    shapes = [("--publishers", count) for count in (1, 4)]
     unsynced = {
         "Redis unsynced": Side("rate", redis(300_000, synced=False)[:2]),
-        "JetStream unsynced": Side(
-            "rate", [Trial("jetstream", 200_000, ("--publishers", it), False) for it in (1, 4)]
-        ),
+        "JetStream unsynced": rate(*(Trial("jetstream", 200_000, it, False) for it in shapes)),
         "bare socket": Side("rate", [Trial("relay", 5_000_000, ("--subscribers", 1), False)]),
     }
     waiting = ("--publishers", 64, "--wait")
@@ -86,20 +87,13 @@ def throughput(has_batches: bool) -> list[Row]:
     }
     # The lead keeps subscribers within the ring. Further behind, they would no longer be live.
     fanned = publish(4_000_000, 200_000, "--subscribers", 4, "--lead", 200_000)
+    everyone, ticks = small | unsynced, publish(2_000_000, 300_000, "--ticks")
     return [
-        Row(
-            "publish", "Synced publish, 100 B", "messages/s", 12, small | unsynced, is_headline=True
-        ),
+        Row("publish", "Synced publish, 100 B", "messages/s", 12, everyone, is_headline=True),
         Row("publish", "Its payload", "MB/s", 0.75, against_disk(small)),
         Row("publish", "Synced publish, 1 KiB", "messages/s", None, large),
         Row("publish", "Its payload, 1 KiB", "MB/s", 0.9, against_disk(large)),
-        Row(
-            "publish",
-            "Synced publish, ticks",
-            "messages/s",
-            None,
-            publish(2_000_000, 300_000, "--ticks"),
-        ),
+        Row("publish", "Synced publish, ticks", "messages/s", None, ticks),
         Row("publish", "Direct replay", "messages/s", 20, replay("replay")),
         Row("publish", "Served replay", "messages/s", 10, replay("served")),
         Row("fanout", "4 live subscribers", "messages/s", 10, fanned),
@@ -130,21 +124,21 @@ def latency() -> list[Row]:
 
 
 def growth(long_logs: Callable[[], Node]) -> list[Row]:
-    def rates(**sides: Run) -> dict[str, Side]:
-        return {name.replace("_", " "): Side("rate", [run]) for name, run in sides.items()}
-
-    def tpo(*options: object) -> Trial:
-        return Trial("tpo", 5_000_000, options)
+    def tpo(*options: object) -> Side:
+        return rate(Trial("tpo", 5_000_000, options))
 
     long, short = LongLog(long_logs, "long"), LongLog(long_logs, "short")
-    own = rates(
-        own_topics=tpo("--subscribers", 1000, "--own-topics"), one_on_all=tpo("--subscribers", 1)
-    )
-    topics = rates(ten_times=tpo("--topics", 10_000), base=tpo())
+    own = {
+        "own topics": tpo("--subscribers", 1000, "--own-topics"),
+        "one on all": tpo("--subscribers", 1),
+    }
+    topics = {"ten times": tpo("--topics", 10_000), "base": tpo()}
     restart = {"ten times": Side("restart", [long]), "base": Side("restart", [short])}
     return [
         Row("fanout", "1,000 subscribers", "messages/s", 0.5, own),
         Row("topics", "10,000 topics", "messages/s", 0.85, topics),
-        Row("log", "A 5 GB log", "messages/s", 0.85, rates(ten_times=long, base=short)),
+        Row(
+            "log", "A 5 GB log", "messages/s", 0.85, {"ten times": rate(long), "base": rate(short)}
+        ),
         Row("log", "Restart on 5 GB", "ms", 1.5, restart),
     ]

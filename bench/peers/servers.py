@@ -130,6 +130,10 @@ def nats(
         yield from serve(ctx, name, port, ["nats-server", "--config", config])
 
 
+def peer(ctx: Context, name: str, synced: bool = True) -> AbstractContextManager[Server]:
+    return redis(ctx, synced) if name == "redis" else nats(ctx, name, synced)
+
+
 def serve(ctx: Context, name: str, port: int, command: Sequence[object]) -> Iterator[Server]:
     with ctx.execute(*command) as process:
 
@@ -161,10 +165,7 @@ def free_port() -> int:
 def disk_bytes_per_second(ctx: Context, size: int) -> float:
     blocks, file = max(1, size // MIB), ctx.directory / "dd"
     began = time.perf_counter()
-    with ctx.execute(
-        "dd", "if=/dev/zero", f"of={file}", "bs=1M", f"count={blocks}", "oflag=dsync"
-    ) as dd:
-        dd.finish()
+    ctx.run("dd", "if=/dev/zero", f"of={file}", "bs=1M", f"count={blocks}", "oflag=dsync")
     seconds = time.perf_counter() - began
     file.unlink()
     return blocks * MIB / seconds

@@ -26,18 +26,9 @@ def table(rows: Sequence[Row], results: Results) -> str:
         ratio, goal = median(results.ratios(row)), ""
         if row.goal is not None:
             is_met = ratio <= row.goal if row.less_is_better else ratio >= row.goal
-            goal = (
-                f"{'≤' if row.less_is_better else '≥'} {row.goal}{'' if is_met else ', **missed**'}"
-            )
+            sign = "≤" if row.less_is_better else "≥"
+            goal = f"{sign} {row.goal}{'' if is_met else ', **missed**'}"
         ours = format_number(next(iter(medians.values())))
-        cells = [
-            row.work,
-            row.unit,
-            ours,
-            against,
-            format_number(ratio),
-            goal,
-            str(results.pairs(row)),
-        ]
-        lines.append(f"| {' | '.join([*cells, ', '.join(others)])} |")
+        cells = [row.work, row.unit, ours, against, format_number(ratio), goal, results.pairs(row)]
+        lines.append(f"| {' | '.join([*map(str, cells), ', '.join(others)])} |")
     return "\n".join(lines)

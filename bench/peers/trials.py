@@ -4,7 +4,7 @@ import os
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,13 +39,8 @@ class Trial:
             stats = servers.load(ctx, "relay", "publish", messages, *self.options, *sync)
             file.unlink(missing_ok=True)
             return stats
-        with self.peer(ctx) as server:
+        with servers.peer(ctx, self.server, self.synced) as server:
             return self.publish(server, messages)
-
-    def peer(self, ctx: Context) -> AbstractContextManager[Server]:
-        if self.server == "redis":
-            return servers.redis(ctx, self.synced)
-        return servers.nats(ctx, self.server, self.synced)
 
     def publish(self, server: Server, messages: int) -> Stats:
         stats = server.load("publish", messages, *self.options)

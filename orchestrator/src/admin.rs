@@ -33,18 +33,18 @@ pub type ReloadReply = oneshot::Sender<Result<Changes, ReloadError>>;
 
 pub struct Service {
     registry: Registry,
-    authenticator: Authenticator,
+    auth: Authenticator,
     monitors: MonitorTable,
     reloads: mpsc::Sender<ReloadReply>,
 }
 
 pub fn server(
     registry: Registry,
-    authenticator: Authenticator,
+    auth: Authenticator,
     monitors: MonitorTable,
     reloads: mpsc::Sender<ReloadReply>,
 ) -> AdminServer<Service> {
-    let service = Service { registry, authenticator, monitors, reloads };
+    let service = Service { registry, auth, monitors, reloads };
     AdminServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES)
 }
 
@@ -52,7 +52,7 @@ type RpcResult<T> = Result<Response<T>, Status>;
 
 impl Service {
     fn admin<T>(&self, request: &Request<T>) -> Result<Caller, Status> {
-        let caller = Caller::of(&self.authenticator, request)?;
+        let caller = Caller::of(&self.auth, request)?;
         if !caller.user.admin {
             return Err(Status::permission_denied(format!(
                 "user {:?} may not do that, which needs `admin`; see `users` in the node's ems.yaml",
@@ -103,7 +103,7 @@ async fn settle<K: ChildKind>(handle: MonitorHandle<K>) -> (String, Option<Strin
 impl Admin for Service {
     async fn status(&self, request: Request<StatusRequest>) -> RpcResult<StatusResponse> {
         let name = Some(&*request.get_ref().name).filter(|name| !name.is_empty());
-        let caller = Caller::of(&self.authenticator, &request)?;
+        let caller = Caller::of(&self.auth, &request)?;
         if let Some(name) = name {
             caller.find(&self.registry, name)?;
         }

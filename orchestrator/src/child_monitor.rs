@@ -295,25 +295,21 @@ impl<K: ChildKind> ChildMonitor<K> {
             loop {
                 match self.requests.recv().await {
                     Some(Request::Refresh(_)) => {}
-                    Some(Request::Perform(
-                        Action::UpdateSecurity | Action::UpdateForwarding,
-                        _,
-                    )) => {}
+                    Some(Request::Perform(Action::UpdateSecurity, _)) => {}
+                    Some(Request::Perform(Action::UpdateForwarding, _)) => {}
                     Some(Request::Perform(action, done)) => return (action, done),
                     None => return quit(),
                 }
             }
         };
-        timeout(delay.unwrap_or(Duration::MAX), requested)
-            .await
-            .map(|pending| Step::Apply(pending, None))
-            .unwrap_or_else(|_| {
-                self.status.send_modify(|status| {
-                    let restarts = &mut K::process_mut(status).restarts;
-                    *restarts = restarts.saturating_add(1);
-                });
-                Step::Run
-            })
+        if let Ok(pending) = timeout(delay.unwrap_or(Duration::MAX), requested).await {
+            return Step::Apply(pending, None);
+        }
+        self.status.send_modify(|status| {
+            let restarts = &mut K::process_mut(status).restarts;
+            *restarts = restarts.saturating_add(1);
+        });
+        Step::Run
     }
 
     /// Gives what went wrong, if it was serving and did not stop cleanly.

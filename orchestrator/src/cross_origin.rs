@@ -23,16 +23,12 @@ impl HostNames {
     }
 
     /// Gives the reason to refuse a request that is addressed to some other name.
-    pub fn check_host<B>(
-        &self,
-        authenticator: &Authenticator,
-        request: &Request<B>,
-    ) -> Result<(), &'static str> {
+    pub fn check_host<B>(&self, auth: &Authenticator, request: &Request<B>) -> Result<(), &str> {
         let is_own = |authority: Authority| {
             let host = authority.host().trim_matches(['[', ']']).trim_end_matches('.');
             host.parse::<IpAddr>().is_ok()
                 || self.0.iter().any(|name| name.eq_ignore_ascii_case(host))
-                || authenticator.certifies(host)
+                || auth.certifies(host)
         };
         let advice =
             "that is not a name of this node; use its address, or set `advertise` to that name";

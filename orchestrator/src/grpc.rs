@@ -20,6 +20,7 @@ use tonic::Status;
 use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::transport::server::Connected;
+use tp_discovery::server::bearer;
 use tp_net::access::TokenHash;
 use tp_net::{AcceptedStream, Authenticator, NEEDS_TLS, Protocol, Transport};
 
@@ -43,14 +44,13 @@ pub async fn serve(
     listener: TcpListener,
     max_connections: impl Fn() -> usize,
     routes: Routes,
-    authenticator: Authenticator,
+    auth: Authenticator,
     names: HostNames,
 ) -> String {
     let (sender, mut receiver) = mpsc::channel(1);
     let incoming = futures_util::stream::poll_fn(move |it| receiver.poll_recv(it));
-    let router = routes
-        .into_axum_router()
-        .layer(from_fn_with_state((authenticator.clone(), names), check_request));
+    let router =
+        routes.into_axum_router().layer(from_fn_with_state((auth.clone(), names), check_request));
     let server = Server::builder()
         .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
         .http2_max_header_list_size(MAX_HEADER_BYTES)
@@ -58,9 +58,8 @@ pub async fn serve(
         .http2_keepalive_interval(Some(KEEPALIVE))
         .add_routes(router.into())
         .serve_with_incoming(incoming);
-    let serve_connection = |socket, activity| {
-        serve_connection(socket, activity, authenticator.clone(), sender.clone())
-    };
+    let serve_connection =
+        |socket, activity| serve_connection(socket, activity, auth.clone(), sender.clone());
     tokio::select! {
         ended = server => format!("{ended:?}"),
         () = accept(listener, max_connections, serve_connection) => "it stopped accepting".into(),
@@ -71,27 +70,25 @@ pub async fn serve(
 async fn serve_connection(
     socket: TcpStream,
     activity: Activity,
-    authenticator: Authenticator,
+    auth: Authenticator,
     sender: mpsc::Sender<io::Result<Connection>>,
 ) {
     let token = Arc::<OnceLock<_>>::default();
     let serving = async {
-        let accepted = activity.open(socket, &authenticator, Protocol::Grpc).await?;
+        let accepted = activity.open(socket, &auth, Protocol::Grpc).await?;
         let lacks_tls = matches!(accepted, AcceptedStream::Plain(_));
         let (AcceptedStream::Expected(transport) | AcceptedStream::Plain(transport)) = accepted;
         let info = ConnectionInfo { lacks_tls, token: token.clone(), activity };
         let (mut keep_open, close_signal) = oneshot::channel();
-        sender
-            .send(Ok(Connection { transport, info, close_signal: Some(close_signal) }))
-            .await
-            .ok()?;
+        let connection = Connection { transport, info, close_signal: Some(close_signal) };
+        sender.send(Ok(connection)).await.ok()?;
         keep_open.closed().await;
         Some(())
     };
     // The token is checked repeatedly, since a reload can remove a user.
     let signed_out = async {
         sleep(SIGN_IN_TIME).await;
-        while authenticator.sign_in(token.get()).is_ok() {
+        while auth.sign_in(token.get()).is_ok() {
             sleep(SIGN_IN_TIME).await;
         }
     };
@@ -104,7 +101,7 @@ async fn serve_connection(
 /// Refuses plain-text and cross-origin requests. Each service signs in its own callers, so a valid
 /// token here only keeps the connection open.
 async fn check_request(
-    State((authenticator, names)): State<(Authenticator, HostNames)>,
+    State((auth, names)): State<(Authenticator, HostNames)>,
     request: Request,
     next: Next,
 ) -> Response {
@@ -112,17 +109,13 @@ async fn check_request(
         return Status::unauthenticated(NEEDS_TLS).into_http();
     };
     // Where a token is needed, a browser has none to send.
-    let is_open_admin =
-        !authenticator.has_users() && request.uri().path().starts_with("/tpo.admin.");
-    let host = if is_open_admin { names.check_host(&authenticator, &request) } else { Ok(()) };
+    let is_open_admin = !auth.has_users() && request.uri().path().starts_with("/tpo.admin.");
+    let host = if is_open_admin { names.check_host(&auth, &request) } else { Ok(()) };
     if let Err(reason) = host.and(check_origin(&request)) {
         return Status::permission_denied(reason).into_http();
     }
-    let token = request
-        .headers()
-        .get("authorization")
-        .and_then(|it| tp_discovery::server::bearer(it.as_bytes()));
-    if authenticator.sign_in(token.as_ref()).is_err() {
+    let token = request.headers().get("authorization").and_then(|it| bearer(it.as_bytes()));
+    if auth.sign_in(token.as_ref()).is_err() {
         return next.run(request).await;
     }
     if let Some(token) = token {
@@ -152,9 +145,9 @@ impl HttpBody for TrackedBody {
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
+        cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        Pin::new(&mut self.body).poll_frame(context)
+        Pin::new(&mut self.body).poll_frame(cx)
     }
 
     fn is_end_stream(&self) -> bool {
@@ -171,8 +164,8 @@ struct Connection {
 }
 
 impl Connection {
-    fn transport(&mut self, context: &mut Context<'_>) -> io::Result<Pin<&mut Transport>> {
-        self.close_signal.take_if(|close_signal| Pin::new(close_signal).poll(context).is_ready());
+    fn transport(&mut self, cx: &mut Context<'_>) -> io::Result<Pin<&mut Transport>> {
+        self.close_signal.take_if(|close_signal| Pin::new(close_signal).poll(cx).is_ready());
         if self.close_signal.is_none() {
             return Err(io::ErrorKind::TimedOut.into());
         }
@@ -191,27 +184,27 @@ impl Connected for Connection {
 impl AsyncRead for Connection {
     fn poll_read(
         mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
+        cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.transport(context)?.poll_read(context, buffer)
+        self.transport(cx)?.poll_read(cx, buffer)
     }
 }
 
 impl AsyncWrite for Connection {
     fn poll_write(
         mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
+        cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.transport(context)?.poll_write(context, bytes)
+        self.transport(cx)?.poll_write(cx, bytes)
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.transport(context)?.poll_flush(context)
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.transport(cx)?.poll_flush(cx)
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.transport(context)?.poll_shutdown(context)
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.transport(cx)?.poll_shutdown(cx)
     }
 }

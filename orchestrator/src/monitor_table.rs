@@ -45,7 +45,10 @@ impl MonitorTable {
             OptionFuture::from(bus.as_ref().filter(|_| name.is_none()).map(BusHandle::status));
         // All at once, so that several hung children cost no more time than one.
         let (mut streams, bus) = join(join_all(streams.map(StreamHandle::status)), bus).await;
-        streams.iter_mut().for_each(|stream| stream.mark_stale_lags_unknown());
+        // Stale stats do not show how far behind a subscriber is now.
+        for stream in streams.iter_mut().filter(|it| it.process.stale) {
+            stream.stats.subscribers.iter_mut().for_each(|it| it.lag_known = false);
+        }
         NodeStatus { streams, bus, ..NodeStatus::default() }
     }
 
@@ -53,11 +56,8 @@ impl MonitorTable {
     pub fn last_known(&self) -> NodeStatus {
         let Handles { streams, bus } = self.handles();
         let streams = streams.iter().map(StreamHandle::last_known).collect();
-        NodeStatus {
-            streams,
-            bus: bus.as_ref().map(BusHandle::last_known),
-            ..NodeStatus::default()
-        }
+        let bus = bus.as_ref().map(BusHandle::last_known);
+        NodeStatus { streams, bus, ..NodeStatus::default() }
     }
 
     /// Waits until no child now in the table is starting or restarting.

@@ -108,35 +108,28 @@ impl Node {
         let open_files = raise_open_file_limit();
         let credentials = BridgeCredentials::generate(self.discovery.1, &self.config)
             .map_err(NodeError::Token)?;
-        let authenticator = Authenticator::new(&credentials.security(&self.config))?;
+        let auth = Authenticator::new(&credentials.security(&self.config))?;
         let names = HostNames::new(self.config.network.advertise.clone());
-        let scheme = if authenticator.has_tls() { "https" } else { "http" };
+        let scheme = if auth.has_tls() { "https" } else { "http" };
         info!("the status page is at {scheme}://{}/", self.http.1);
         info!("discovery is listening on {}", self.discovery.1);
         // Every stream is registered before the first request, so none is ever called unknown.
         let mut supervisor =
-            Supervisor::start(self.config, credentials, authenticator.clone(), file, log_format)
-                .await;
-        let (monitors, registry) = (supervisor.monitors(), supervisor.registry());
+            Supervisor::start(self.config, credentials, auth.clone(), file, log_format).await;
+        let (monitors, registry) =
+            (supervisor.monitors.clone(), supervisor.context.registry.clone());
         let (ask_reload, mut reloads) = mpsc::channel(MAX_WAITING_RELOADS);
-        let admin =
-            admin::server(registry.clone(), authenticator.clone(), monitors.clone(), ask_reload);
-        let routes = tp_discovery::server::routes(registry.clone(), authenticator.clone())
-            .add_service(admin);
+        let admin = admin::server(registry.clone(), auth.clone(), monitors.clone(), ask_reload);
+        let routes =
+            tp_discovery::server::routes(registry.clone(), auth.clone()).add_service(admin);
         let capacity = move || Capacity::new(open_files, registry.stream_count());
         let http_capacity = capacity.clone();
         // These go on while the workers drain, and end when the set is dropped.
         let mut services = JoinSet::new();
-        let router = http::router(monitors.clone(), authenticator.clone(), names.clone());
-        let max_connections = move || capacity().discovery;
-        services.spawn(grpc::serve(
-            self.discovery.0,
-            max_connections,
-            routes,
-            authenticator.clone(),
-            names,
-        ));
-        let http = http::serve(self.http.0, move || http_capacity().http, router, authenticator);
+        let router = http::router(monitors.clone(), auth.clone(), names.clone());
+        let limit = move || capacity().discovery;
+        services.spawn(grpc::serve(self.discovery.0, limit, routes, auth.clone(), names));
+        let http = http::serve(self.http.0, move || http_capacity().http, router, auth);
         services.spawn(async { format!("{:?}", http.await) });
         services.spawn(async { match systemd::report_status(monitors).await {} });
         let outcome = loop {

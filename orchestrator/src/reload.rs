@@ -44,6 +44,7 @@ const BUS_CHANGE: &str = "the change to bus";
 impl Changes {
     pub fn between(old: &Config, new: &Config) -> Self {
         let (was, now) = (&old.network, &new.network);
+        let loses_users = old.security.users.is_some() && new.security.users.is_none();
         let node_keys = [
             ("logRoot", old.log_root != new.log_root),
             ("host", was.host != now.host),
@@ -53,10 +54,7 @@ impl Changes {
             ("http.listen", was.http != now.http),
             ("logGroup", old.log_group != new.log_group),
             ("turning tls on or off", old.security.tls.is_some() != new.security.tls.is_some()),
-            (
-                "removing the users key",
-                old.security.users.is_some() && new.security.users.is_none(),
-            ),
+            ("removing the users key", loses_users),
         ];
         let need_restart = node_keys.into_iter().filter(|it| it.1).map(|it| it.0).collect();
         let mut changes = Self { need_restart, ..Self::default() };

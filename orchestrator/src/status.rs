@@ -89,15 +89,6 @@ pub struct StreamStatus {
     pub stats: StreamStats,
 }
 
-impl StreamStatus {
-    /// Stale stats do not show how far behind a subscriber is now.
-    pub(crate) fn mark_stale_lags_unknown(&mut self) {
-        if self.process.stale {
-            self.stats.subscribers.iter_mut().for_each(|it| it.lag_known = false);
-        }
-    }
-}
-
 /// What the supervisor knows of the bus.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct BusStatus {

@@ -9,7 +9,6 @@ use std::time::Duration;
 use futures_util::future::{join, join_all, maybe_done};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use tp_discovery::server::Registry;
 use tp_net::access::Security;
 use tp_net::{Authenticator, TlsError};
 use tp_runtime::logging::Format;
@@ -43,9 +42,9 @@ pub struct Supervisor {
     config: Config,
     credentials: BridgeCredentials,
     file: Option<PathBuf>,
-    context: Arc<NodeContext>,
-    authenticator: Authenticator,
-    monitors: MonitorTable,
+    pub context: Arc<NodeContext>,
+    auth: Authenticator,
+    pub monitors: MonitorTable,
     tasks: JoinSet<()>,
 }
 
@@ -54,7 +53,7 @@ impl Supervisor {
     pub async fn start(
         config: Config,
         credentials: BridgeCredentials,
-        authenticator: Authenticator,
+        auth: Authenticator,
         file: Option<PathBuf>,
         log_format: Format,
     ) -> Self {
@@ -64,18 +63,9 @@ impl Supervisor {
         let context = Arc::new(NodeContext::new(&config, &credentials, log_format));
         tokio::spawn(NodeContext::watch_clock(Arc::downgrade(&context)));
         let (monitors, tasks) = (MonitorTable::default(), JoinSet::new());
-        let mut supervisor =
-            Self { config, credentials, file, context, authenticator, monitors, tasks };
+        let mut supervisor = Self { config, credentials, file, context, auth, monitors, tasks };
         supervisor.sync_monitors().await;
         supervisor
-    }
-
-    pub fn monitors(&self) -> MonitorTable {
-        self.monitors.clone()
-    }
-
-    pub fn registry(&self) -> Registry {
-        self.context.registry.clone()
     }
 
     /// Reads the file again. New processes are started, and not waited for.
@@ -150,16 +140,15 @@ impl Supervisor {
         security: Security,
         changes: &mut Changes,
     ) -> Result<(), TlsError> {
-        self.authenticator.replace(&security)?;
+        self.auth.replace(&security)?;
         self.context.security.send_replace(security);
         self.perform(self.config.streams.iter().map(|it| (&it.name, Action::UpdateSecurity))).await;
         self.perform_on_bus(Some(Action::UpdateSecurity)).await;
         let status = self.monitors.status(None).await;
         let unconfirmed = |noun, process: &_| unconfirmed(noun, process, "users and certificate");
-        let streams = status.streams.into_iter();
-        changes
-            .problems
-            .extend(streams.filter_map(|it| Some((it.name, unconfirmed("worker", &it.process)?))));
+        for it in status.streams {
+            changes.problems.extend(unconfirmed("worker", &it.process).map(|why| (it.name, why)));
+        }
         changes.bus_problem = status.bus.and_then(|it| unconfirmed("daemon", &it.process));
         Ok(())
     }

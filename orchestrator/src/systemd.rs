@@ -61,9 +61,6 @@ fn summary(status: &NodeStatus) -> String {
     let named =
         others.iter().take(5).map(|it| format!("; {} is {}", it.name, it.process.state.as_str()));
     let bus = status.buses().map(|it| format!("; the bus is {}", it.process.state.as_str()));
-    format!(
-        "{} of {all} streams running{}",
-        all - others.len(),
-        named.chain(bus).collect::<String>()
-    )
+    let details: String = named.chain(bus).collect();
+    format!("{} of {all} streams running{details}", all - others.len())
 }

@@ -11,7 +11,7 @@ use tp_client::bus::{self, BusBuilder, Event, Replies, Subscriber};
 use tp_client::{Error, ErrorKind};
 
 use crate::builder::set;
-use crate::call::Call;
+use crate::call::{Call, CallResult};
 use crate::certified::{Confirmer, SenderSettings};
 use crate::convert::{Converted, Direct, IntoPy};
 use crate::error::CallError;
@@ -67,22 +67,18 @@ pub struct Bus {
 impl Bus {
     pub fn connect(runtime: Runtime, builder: BusBuilder) -> Call {
         Call::new(runtime, async move {
-            let connection =
-                runtime.bind(Arc::new(Mutex::new(Some(builder.clone().connect().await?))));
+            let bus = builder.clone().connect().await?;
+            let connection = runtime.bind(Arc::new(Mutex::new(Some(bus))));
             Ok(Direct(Self { connection, builder: runtime.bind(builder) }))
         })
     }
 
     fn connection(&self) -> Result<bus::Bus, CallError> {
-        self.connection
-            .get()?
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone()
-            .ok_or_else(CallError::closed)
+        let connection = self.connection.get()?.lock().unwrap_or_else(PoisonError::into_inner);
+        connection.clone().ok_or_else(CallError::closed)
     }
 
-    fn call<R, F>(&self, work: impl FnOnce(bus::Bus) -> F) -> Result<Call, CallError>
+    fn call<R, F>(&self, work: impl FnOnce(bus::Bus) -> F) -> CallResult
     where
         R: IntoPy + Send + 'static,
         F: Future<Output = Result<R, CallError>> + Send + 'static,
@@ -115,12 +111,12 @@ impl Bus {
         .map(Some)
     }
 
-    fn flush(&self) -> Result<Call, CallError> {
+    fn flush(&self) -> CallResult {
         self.call(|bus| async move { Ok(bus.flush().await?) })
     }
 
     /// If the call is cancelled, the connection stays open with its unsent messages.
-    fn close(&self) -> Result<Call, CallError> {
+    fn close(&self) -> CallResult {
         let bus = self.connection().ok();
         self.connection.call(|connection| async move {
             let Some(bus) = bus else { return Ok(()) };
@@ -130,12 +126,7 @@ impl Bus {
         })
     }
 
-    fn request(
-        &self,
-        subject: &str,
-        payload: &Bound<'_, PyAny>,
-        timeout: Duration,
-    ) -> Result<Call, CallError> {
+    fn request(&self, subject: &str, payload: &Bound<'_, PyAny>, timeout: Duration) -> CallResult {
         let it = Outgoing::new(subject, payload)?.into_owned();
         self.call(|bus| async move {
             Ok(Event::Message(bus.request(&it.topic, it.payload(), timeout).await?))
@@ -147,21 +138,21 @@ impl Bus {
         subject: &str,
         payload: &Bound<'_, PyAny>,
         timeout: Duration,
-    ) -> Result<Call, CallError> {
+    ) -> CallResult {
         let (runtime, it) = (self.builder.runtime, Outgoing::new(subject, payload)?.into_owned());
         self.call(|bus| async move {
             Ok(Reader::open(runtime, bus.request_many(&it.topic, it.payload(), timeout).await?))
         })
     }
 
-    fn subscribe(&self, filters: Vec<String>) -> Result<Call, CallError> {
+    fn subscribe(&self, filters: Vec<String>) -> CallResult {
         let runtime = self.builder.runtime;
         self.builder.call(|it| async move {
             Ok(SharedSource::split(runtime, it.subscribe(filters).await?, Filters))
         })
     }
 
-    fn certified_sender(&self, name: &str, settings: SenderSettings) -> Result<Call, CallError> {
+    fn certified_sender(&self, name: &str, settings: SenderSettings) -> CallResult {
         self.builder.call(|it| settings.connect(self.builder.runtime, it.certified_sender(name)))
     }
 
@@ -171,7 +162,7 @@ impl Bus {
         filters: Vec<String>,
         ledger: Option<PathBuf>,
         is_explicit: bool,
-    ) -> Result<Call, CallError> {
+    ) -> CallResult {
         let runtime = self.builder.runtime;
         self.builder.call(|it| {
             let it = it.certified_listener(name).explicit(is_explicit);
@@ -180,7 +171,7 @@ impl Bus {
         })
     }
 
-    fn join(&self, group: String, settings: GroupSettings) -> Result<Call, CallError> {
+    fn join(&self, group: String, settings: GroupSettings) -> CallResult {
         let runtime = self.builder.runtime;
         self.builder.call(|it| async move {
             let member = settings.apply(it.group(&group)).join().await?;
@@ -189,7 +180,7 @@ impl Bus {
         })
     }
 
-    fn monitor(&self, group: String) -> Result<Call, CallError> {
+    fn monitor(&self, group: String) -> CallResult {
         let runtime = self.builder.runtime;
         self.builder
             .call(|it| async move { Ok(Reader::open(runtime, it.group(&group).monitor().await?)) })
@@ -214,11 +205,11 @@ pub struct Filters(ProcessLocal<Arc<SharedSource<Subscriber>>>);
 
 #[pymethods]
 impl Filters {
-    fn add(&self, filters: Vec<String>) -> Result<Call, CallError> {
+    fn add(&self, filters: Vec<String>) -> CallResult {
         self.0.call(|it| async move { Ok(it.lock().await?.add_filters(filters).await?) })
     }
 
-    fn remove(&self, filters: Vec<String>) -> Result<Call, CallError> {
+    fn remove(&self, filters: Vec<String>) -> CallResult {
         self.0.call(|it| async move { Ok(it.lock().await?.remove_filters(filters).await?) })
     }
 }
@@ -253,7 +244,7 @@ impl Membership {
         self.0.get().map(|_| self.1())
     }
 
-    fn set_weight(&self, weight: u32) -> Result<Call, CallError> {
+    fn set_weight(&self, weight: u32) -> CallResult {
         self.0.call(|it| async move { it.lock().await.map(|it| it.set_weight(weight)) })
     }
 }

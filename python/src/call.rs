@@ -1,7 +1,7 @@
 //! Wraps a Rust future as a Python object, which a thread can block on or an asyncio loop can poll.
 
 use std::os::fd::{AsRawFd, RawFd};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -21,6 +21,9 @@ const SIGNAL_PERIOD: Duration = Duration::from_millis(50);
 
 /// How often an asyncio wait passes on the client's warnings.
 const WARNING_PERIOD: Duration = Duration::from_secs(1);
+
+/// A call, or the reason that it could not be started.
+pub type CallResult = Result<Call, CallError>;
 
 type Outcome = Result<Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>, CallError>;
 type Work = ProcessLocal<Pin<Box<dyn Future<Output = Outcome> + Send>>>;
@@ -42,11 +45,8 @@ impl Call {
             let value = future.await?;
             Outcome::Ok(Box::new(|py: Python<'_>| value.into_py(py)))
         };
-        Self {
-            work: Mutex::new(Some(runtime.bind(Box::pin(work)))),
-            deadline: None,
-            event_fd: None,
-        }
+        let work: Work = runtime.bind(Box::pin(work));
+        Self { work: Mutex::new(Some(work)), deadline: None, event_fd: None }
     }
 
     fn work(&mut self) -> &mut Option<Work> {
@@ -59,13 +59,14 @@ impl Call {
         work.get_mut()?.as_mut().poll(&mut Context::from_waker(waker))
     }
 
-    fn time_left(&self) -> Option<Duration> {
-        self.deadline.map(|it| it.saturating_duration_since(Instant::now()))
+    /// The time until the deadline, but no more than `most`.
+    fn time_left(&self, most: Duration) -> Duration {
+        self.deadline.map_or(most, |it| it.saturating_duration_since(Instant::now()).min(most))
     }
 
     fn step_in_time(&mut self, waker: &Waker) -> Poll<Outcome> {
         match self.step(waker) {
-            Poll::Pending if self.time_left() == Some(Duration::ZERO) => Poll::Ready(Err(
+            Poll::Pending if self.time_left(Duration::MAX).is_zero() => Poll::Ready(Err(
                 CallError::Binding("TimedOut", "the call's timeout has passed".into()),
             )),
             polled => polled,
@@ -79,9 +80,7 @@ impl Call {
             let polled = py.detach(|| {
                 let polled = self.step_in_time(&waker);
                 if polled.is_pending() {
-                    thread::park_timeout(
-                        self.time_left().map_or(SIGNAL_PERIOD, |it| it.min(SIGNAL_PERIOD)),
-                    );
+                    thread::park_timeout(self.time_left(SIGNAL_PERIOD));
                 }
                 polled
             });
@@ -141,7 +140,7 @@ impl Call {
     }
 
     fn seconds_left(&self) -> f64 {
-        self.time_left().map_or(WARNING_PERIOD, |it| it.min(WARNING_PERIOD)).as_secs_f64()
+        self.time_left(WARNING_PERIOD).as_secs_f64()
     }
 
     fn cancel(&mut self) {
@@ -175,7 +174,7 @@ impl Wake for EventFdWaker {
 
 impl<T: Clone> ProcessLocal<T> {
     /// Starts a call on a clone of the value.
-    pub fn call<R, F>(&self, work: impl FnOnce(T) -> F) -> Result<Call, CallError>
+    pub fn call<R, F>(&self, work: impl FnOnce(T) -> F) -> CallResult
     where
         R: IntoPy + Send + 'static,
         F: Future<Output = Result<R, CallError>> + Send + 'static,
@@ -187,21 +186,5 @@ impl<T: Clone> ProcessLocal<T> {
 /// Whether `flush` would have to wait, or would report a loss.
 pub fn is_unflushed<T, E>(runtime: Runtime, flush: impl Future<Output = Result<T, E>>) -> bool {
     let _entered = runtime.enter();
-    !matches!(
-        std::pin::pin!(flush).poll(&mut Context::from_waker(Waker::noop())),
-        Poll::Ready(Ok(_))
-    )
-}
-
-/// Lets the caller handle signals, its timeout and its event loop in the middle of long work.
-pub async fn yield_now() {
-    let mut has_paused = false;
-    let pause = |context: &mut Context<'_>| match std::mem::replace(&mut has_paused, true) {
-        true => Poll::Ready(()),
-        false => {
-            context.waker().wake_by_ref();
-            Poll::Pending
-        }
-    };
-    std::future::poll_fn(pause).await
+    !matches!(pin!(flush).poll(&mut Context::from_waker(Waker::noop())), Poll::Ready(Ok(_)))
 }

@@ -10,7 +10,7 @@ use tp_client::bus::certified::{self, Listener, Options, SenderBuilder};
 use tp_client::{Error, ErrorKind};
 
 use crate::builder::set;
-use crate::call::{Call, is_unflushed};
+use crate::call::{Call, CallResult, is_unflushed};
 use crate::convert::{Converted, Direct, IntoPy};
 use crate::error::CallError;
 use crate::message::BusMessage;
@@ -74,27 +74,27 @@ impl Sender {
         call.map(Published::Pending)
     }
 
-    fn flush(&self) -> Result<Call, CallError> {
+    fn flush(&self) -> CallResult {
         self.0.call(|it| async move { Ok(it.flush().await?) })
     }
 
-    fn settled(&self) -> Result<Call, CallError> {
+    fn settled(&self) -> CallResult {
         self.0.call(|it| async move { Ok(it.settled().await?) })
     }
 
-    fn close(&self) -> Result<Call, CallError> {
+    fn close(&self) -> CallResult {
         self.0.call(|it| async move { Ok(it.close().await?) })
     }
 
-    fn add_listener(&self, name: String) -> Result<Call, CallError> {
+    fn add_listener(&self, name: String) -> CallResult {
         self.0.call(|it| async move { Ok(it.add_listener(&name).await?) })
     }
 
-    fn remove_listener(&self, name: String) -> Result<Call, CallError> {
+    fn remove_listener(&self, name: String) -> CallResult {
         self.0.call(|it| async move { Ok(Direct(it.remove_listener(&name).await?)) })
     }
 
-    fn next_notice(&self) -> Result<Call, CallError> {
+    fn next_notice(&self) -> CallResult {
         self.0.call(|it| async move { Ok(it.next_notice().await?) })
     }
 
@@ -125,7 +125,7 @@ pub struct Confirmer(pub ProcessLocal<Arc<SharedSource<Listener>>>);
 
 #[pymethods]
 impl Confirmer {
-    fn confirm(&self, message: &BusMessage) -> Result<Call, CallError> {
+    fn confirm(&self, message: &BusMessage) -> CallResult {
         let message = message.certified.clone();
         self.0.call(|it| async move {
             let Some(message) = message else { return Ok(()) };

@@ -11,7 +11,7 @@ use tp_net::Credentials;
 
 use crate::builder::set;
 use crate::bus::{Bus, BusSettings};
-use crate::call::Call;
+use crate::call::{Call, CallResult};
 use crate::convert::Direct;
 use crate::error::CallError;
 use crate::publisher::Publisher;
@@ -65,7 +65,7 @@ impl Client {
         Ok(Self(runtime.bind(token.map_or(Ok(client.clone()), |token| client.token(&token))?)))
     }
 
-    fn publisher(&self, stream: &str, settings: PublisherSettings) -> Result<Call, CallError> {
+    fn publisher(&self, stream: &str, settings: PublisherSettings) -> CallResult {
         let (runtime, builder) =
             (self.0.runtime, self.0.get()?.publisher(stream).per_topic(settings.per_topic));
         let builder = builder.trust_ids(settings.trust_ids).reset_at_roll(settings.reset_at_roll);
@@ -86,7 +86,7 @@ impl Client {
         range: Range,
         name: Option<&str>,
         via_bus: bool,
-    ) -> Result<Call, CallError> {
+    ) -> CallResult {
         let (runtime, client) = (self.0.runtime, self.0.get()?);
         let builder = set(range.apply(client.subscriber(stream))?, name, |it, name| it.name(name));
         let builder = set(builder, via_bus.then(|| client.bus()), |it, bus| it.via_bus(bus));
@@ -95,17 +95,12 @@ impl Client {
         }))
     }
 
-    fn read(
-        &self,
-        stream: &str,
-        range: Range,
-        options: tables::ReadOptions,
-    ) -> Result<Call, CallError> {
+    fn read(&self, stream: &str, range: Range, options: tables::ReadOptions) -> CallResult {
         let builder = range.apply(self.0.get()?.subscriber(stream))?;
         Ok(Call::new(self.0.runtime, tables::read(builder, options)))
     }
 
-    fn bus(&self, settings: BusSettings) -> Result<Call, CallError> {
+    fn bus(&self, settings: BusSettings) -> CallResult {
         Ok(Bus::connect(self.0.runtime, settings.apply(self.0.get()?.bus())))
     }
 }

@@ -81,14 +81,10 @@ impl IntoPy for Event {
             Self::Message(message) => Message::from(&message).into_py_any(py),
             Self::CaughtUp => record(py, "CaughtUp", ()),
             Self::Gap(gap) => record(py, "Gap", (gap.to_string(), gap.first.get(), gap.last.get())),
-            Self::Reset(reset) => {
-                record(py, "Reset", (reset.to_string(), reset.next.get(), reset.reason))
+            Self::Reset(it) => record(py, "Reset", (it.to_string(), it.next.get(), it.reason)),
+            Self::Roll(it) => {
+                record(py, "Roll", (it.number, it.date, it.next.get(), it.time.into_py(py)?))
             }
-            Self::Roll(roll) => record(
-                py,
-                "Roll",
-                (roll.number, roll.date, roll.next.get(), roll.time.into_py(py)?),
-            ),
             other => unknown(&other),
         }
     }

@@ -40,7 +40,7 @@ impl Body {
 
 /// PyO3 takes a class's methods in one block, so this adds those that both classes have.
 macro_rules! message_methods {
-    ($class:ident, $topic:ident, { $($bind:tt)* }) => {
+    ($class:ident, $topic:ident, { $($methods:tt)* }) => {
         #[pymethods]
         impl $class {
             /// The subject that it was published to.
@@ -89,7 +89,7 @@ macro_rules! message_methods {
                 Ok(format!("<{} {} {}>", stringify!($class), self.$topic(), payload.repr()?))
             }
 
-            $($bind)*
+            $($methods)*
         }
     };
 }
@@ -137,11 +137,8 @@ impl From<&bus::Message> for BusMessage {
     fn from(it: &bus::Message) -> Self {
         let body =
             Body::new([it.subject(), it.origin()], it.id(), it.time(), it.encoding(), it.payload());
-        Self {
-            body,
-            reply_subject: it.reply_subject(),
-            certified: it.ledger_id().map(|_| it.clone().into()),
-        }
+        let certified = it.ledger_id().map(|_| Box::new(it.clone()));
+        Self { body, reply_subject: it.reply_subject(), certified }
     }
 }
 

@@ -43,8 +43,8 @@ impl FromPyObject<'_, '_> for MessageId {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        let unencodable = |_| CallError::invalid("an id must be an int from 0 to 2**64 - 1");
-        Ok(Self(object.extract().map_err(unencodable)?))
+        let invalid = |_| CallError::invalid("an id must be an int from 0 to 2**64 - 1");
+        Ok(Self(object.extract().map_err(invalid)?))
     }
 }
 
@@ -83,25 +83,15 @@ impl<'a> Outgoing<'a> {
 
     #[inline]
     pub fn with(self, origin: Option<&'a str>, id: Option<MessageId>, time: Option<Time>) -> Self {
-        Self {
-            origin: origin.map(Cow::from),
-            id: id.map(|it| it.0),
-            time: time.map(|it| it.0),
-            ..self
-        }
+        let (id, time) = (id.map(|it| it.0), time.map(|it| it.0));
+        Self { origin: origin.map(Cow::from), id, time, ..self }
     }
 
     pub fn into_owned(self) -> Outgoing<'static> {
         let Self { topic, encoding, bytes, origin, id, time } = self;
         let (topic, bytes) = (topic.into_owned().into(), bytes.into_owned().into());
-        Outgoing {
-            topic,
-            encoding,
-            bytes,
-            origin: origin.map(|it| it.into_owned().into()),
-            id,
-            time,
-        }
+        let origin = origin.map(|it| it.into_owned().into());
+        Outgoing { topic, encoding, bytes, origin, id, time }
     }
 
     #[inline]
@@ -272,11 +262,9 @@ fn object<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyAny>> {
         Value::Text(value) => value.into_bound_py_any(py),
         Value::Bytes(value) => Ok(PyBytes::new(py, value).into_any()),
         Value::Timestamp(value) => timestamp(py, *value),
-        Value::List(values) => values
-            .iter()
-            .map(|it| object(py, it))
-            .collect::<PyResult<Vec<_>>>()?
-            .into_bound_py_any(py),
+        Value::List(all) => {
+            all.iter().map(|it| object(py, it)).collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py)
+        }
         Value::Fields(fields) => {
             let dict = PyDict::new(py);
             fields.iter().try_for_each(|(name, it)| dict.set_item(name, object(py, it)?))?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use tp_client::ErrorKind;
 
-use crate::call::{Call, is_unflushed};
+use crate::call::{Call, CallResult, is_unflushed};
 use crate::convert::{Converted, IntoPy};
 use crate::error::CallError;
 use crate::payload::{MessageId, Outgoing, Time};
@@ -42,16 +42,16 @@ impl Publisher {
         &self,
         capsule: &Bound<'_, PyAny>,
         options: tables::PublishOptions,
-    ) -> Result<Call, CallError> {
+    ) -> CallResult {
         let rows = tables::Rows::new(capsule, options)?;
         self.0.call(|it| rows.publish(it))
     }
 
-    fn flush(&self) -> Result<Call, CallError> {
+    fn flush(&self) -> CallResult {
         self.0.call(|it| async move { Ok(it.flush().await?) })
     }
 
-    fn close(&self) -> Result<Call, CallError> {
+    fn close(&self) -> CallResult {
         self.0.call(|it| async move { Ok(it.close().await?) })
     }
 

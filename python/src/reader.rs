@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, watch};
 use tp_client::Error;
 
-use crate::call::Call;
+use crate::call::{Call, CallResult};
 use crate::convert::{Converted, Direct, IntoPy};
 use crate::error::CallError;
 use crate::runtime::{ProcessLocal, Runtime};
@@ -123,11 +123,11 @@ impl Reader {
         self.0.get()?.next_buffered(py).transpose()
     }
 
-    fn next(&self) -> Result<Call, CallError> {
+    fn next(&self) -> CallResult {
         Ok(self.0.get()?.clone().next(self.0.runtime))
     }
 
-    fn close(&self, is_clean: bool) -> Result<Call, CallError> {
+    fn close(&self, is_clean: bool) -> CallResult {
         Ok(self.0.get()?.clone().close(self.0.runtime, is_clean))
     }
 }

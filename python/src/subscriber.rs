@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use tp_client::{Bookmark, Error, Event, Position, Start, Subscriber, SubscriberBuilder};
 
 use crate::builder::set;
-use crate::call::Call;
+use crate::call::CallResult;
 use crate::convert::{Converted, Direct};
 use crate::error::CallError;
 use crate::message::Message;
@@ -55,9 +55,8 @@ impl Range {
                 })?),
             }),
         };
-        let builder = set(builder.filters(self.filters).direct(self.direct), start, |it, start| {
-            it.start(start)
-        });
+        let builder = builder.filters(self.filters).direct(self.direct);
+        let builder = set(builder, start, |it, start| it.start(start));
         let builder = set(builder, self.timeout, |it, timeout| it.timeout(timeout));
         Ok(match self.until {
             None => builder,
@@ -65,10 +64,8 @@ impl Range {
             Some(Endpoint::Time(time)) => builder.until_time(time.0),
             Some(Endpoint::Text(word)) if word == "end" => builder.until_end(true),
             Some(Endpoint::Text(word)) => {
-                let choices = "'end', a position or a datetime";
-                return Err(CallError::invalid(format_args!(
-                    "until cannot be {word:?}; give {choices}"
-                )));
+                let why = format!("until cannot be {word:?}; give 'end', a position or a datetime");
+                return Err(CallError::invalid(why));
             }
         })
     }
@@ -76,9 +73,8 @@ impl Range {
 
 fn position(number: i128) -> Result<Position, CallError> {
     let position = u64::try_from(number).ok().and_then(Position::new);
-    position.ok_or_else(|| {
-        CallError::invalid(format_args!("{number} is no position; they count from 1"))
-    })
+    position
+        .ok_or_else(|| CallError::invalid(format!("{number} is no position; they count from 1")))
 }
 
 impl Source for Subscriber {
@@ -99,23 +95,23 @@ pub struct SubscriberControl(pub ProcessLocal<Arc<SharedSource<Subscriber>>>);
 
 #[pymethods]
 impl SubscriberControl {
-    fn pause(&self) -> Result<Call, CallError> {
+    fn pause(&self) -> CallResult {
         self.0.call(|it| async move { Ok(it.lock().await?.pause()) })
     }
 
-    fn resume(&self) -> Result<Call, CallError> {
+    fn resume(&self) -> CallResult {
         self.0.call(|it| async move { Ok(it.lock().await?.resume()) })
     }
 
-    fn set_filters(&self, filters: Vec<String>) -> Result<Call, CallError> {
+    fn set_filters(&self, filters: Vec<String>) -> CallResult {
         self.0.call(|it| async move { Ok(it.lock().await?.set_filters(filters)?) })
     }
 
-    fn bookmark(&self) -> Result<Call, CallError> {
+    fn bookmark(&self) -> CallResult {
         self.0.call(|it| async move { Ok(Direct(it.lock().await?.bookmark().to_string())) })
     }
 
-    fn commit(&self, bookmark: Option<&str>) -> Result<Call, CallError> {
+    fn commit(&self, bookmark: Option<&str>) -> CallResult {
         let bookmark =
             bookmark.map(str::parse::<Bookmark>).transpose().map_err(CallError::invalid)?;
         self.0.call(|it| async move {

@@ -46,24 +46,6 @@ C = TypeVar("C", bound="Context[Any]")
 MESSAGES_A_TURN = 512
 
 
-async def finish(call: Call[T]) -> T:
-    """Polls a call in this task, so that a cancellation cannot lose its result."""
-    loop = asyncio.get_running_loop()
-    try:
-        while (result := call.poll()) is None:
-            woken, descriptor, left = asyncio.Event(), call.fileno(), call.seconds_left()
-            timer = loop.call_later(left, woken.set)
-            loop.add_reader(descriptor, woken.set)
-            try:
-                await woken.wait()
-            finally:
-                loop.remove_reader(descriptor)
-                timer.cancel()
-        return result[0]
-    finally:
-        call.cancel()
-
-
 def as_coroutine(operation: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(operation)
     async def method(self: "Async", /, *args: Any, **kwargs: Any) -> Any:
@@ -86,7 +68,21 @@ class Async(AsyncWaiter):
                 setattr(cls, name, as_coroutine(method))
 
     async def _finish(self, call: Call[T]) -> T:
-        return await finish(call)
+        """Polls a call in this task, so that a cancellation cannot lose its result."""
+        loop = asyncio.get_running_loop()
+        try:
+            while (result := call.poll()) is None:
+                woken, descriptor, left = asyncio.Event(), call.fileno(), call.seconds_left()
+                timer = loop.call_later(left, woken.set)
+                loop.add_reader(descriptor, woken.set)
+                try:
+                    await woken.wait()
+                finally:
+                    loop.remove_reader(descriptor)
+                    timer.cancel()
+            return result[0]
+        finally:
+            call.cancel()
 
 
 class Opening(Awaitable[C]):
@@ -113,7 +109,7 @@ def opener(
 
     def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Opening[C]:
         async def connect() -> C:
-            return make(await finish(start(self, *args, **kwargs)))
+            return make(await self._finish(start(self, *args, **kwargs)))
 
         return Opening(connect)
 

@@ -76,11 +76,10 @@ impl Receiver for Subscriber {
 
 #[inline]
 fn check_stream_message(checker: &mut Checker<'_>, it: &Message) -> Result<()> {
+    let (topic, payload) = (it.topic(), it.payload());
     match checker.needs_headers() {
-        true => {
-            checker.check_with_header((it.origin(), it.id(), it.time()), it.topic(), it.payload())
-        }
-        false => checker.check(it.topic().as_bytes(), it.payload()),
+        true => checker.check_with_header((it.origin(), it.id(), it.time()), topic, payload),
+        false => checker.check(topic.as_bytes(), payload),
     }
 }
 

@@ -92,25 +92,22 @@ pub async fn accept<F: Future<Output = ()> + Send + 'static>(
     let mut swept = Instant::now();
     let mut waiting = None;
     loop {
-        let max_connections = max_connections();
-        if let Some(socket) = waiting.take_if(|_| tasks.len() < max_connections) {
+        let limit = max_connections();
+        if let Some(socket) = waiting.take_if(|_| tasks.len() < limit) {
             let activity = Activity::new();
             let task = tasks.spawn(serve(socket, activity.clone()));
             open.insert(task.id(), (activity, task));
         }
         // With nobody waiting, a port that is just full loses nothing.
-        let (pause, max_connections) = if waiting.is_some() {
-            (FULL_PAUSE, max_connections)
-        } else {
-            (SWEEP_PERIOD, max_connections + 1)
-        };
+        let (pause, limit) =
+            if waiting.is_some() { (FULL_PAUSE, limit) } else { (SWEEP_PERIOD, limit + 1) };
         if swept.elapsed() >= pause {
             swept = Instant::now();
             let candidates = open.iter().map(|(id, (activity, _))| {
                 let Progress { stage, since, .. } = *activity.progress();
                 (stage, since, *id)
             });
-            for id in eviction::choose(candidates.collect(), max_connections, swept) {
+            for id in eviction::choose(candidates.collect(), limit, swept) {
                 open.remove(&id).inspect(|(_, task)| task.abort());
             }
         }

@@ -33,10 +33,8 @@ impl ChildKind for BusKind {
 
     fn new(bus: &BusConfig, context: &NodeContext) -> (Self, BusStatus) {
         let (host, has_run) = (context.network.host, context.bus_has_run.clone());
-        (
-            Self { config: bus.clone(), host, listen: bus.address(host), has_run },
-            BusStatus::default(),
-        )
+        let kind = Self { config: bus.clone(), host, listen: bus.address(host), has_run };
+        (kind, BusStatus::default())
     }
 
     fn configure(&mut self, bus: &BusConfig, _: &mut BusStatus) {

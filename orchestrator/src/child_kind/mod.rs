@@ -38,7 +38,7 @@ pub trait ChildKind: Send + Sync + Sized + 'static {
     fn accept_restore(&mut self) {}
 
     /// The command to send when the node's streams, or the set of those running, have changed.
-    fn forwarding(_site: &NodeContext) -> Option<ControlCommand> {
+    fn forwarding(_context: &NodeContext) -> Option<ControlCommand> {
         None
     }
 
@@ -49,7 +49,7 @@ pub trait ChildKind: Send + Sync + Sized + 'static {
     fn handle_report(&mut self, report: ControlReport, status: &mut Self::Status);
 
     /// Tells the rest of the node of a new status.
-    fn update_context(_status: &Self::Status, _site: &NodeContext) {}
+    fn update_context(_status: &Self::Status, _context: &NodeContext) {}
 
     /// Ends the log line that says where a process is running.
     fn describe(status: &Self::Status) -> String;

@@ -57,15 +57,8 @@ impl ChildKind for StreamKind {
             acknowledges: stream.settings.tp_pub_ack,
             ..StreamStatus::default()
         };
-        (
-            Self {
-                config: stream.clone(),
-                listen,
-                previous_log: PreviousLog::Unknown,
-                stalled_reports: 0,
-            },
-            status,
-        )
+        let previous_log = PreviousLog::Unknown;
+        (Self { config: stream.clone(), listen, previous_log, stalled_reports: 0 }, status)
     }
 
     fn configure(&mut self, stream: &StreamConfig, status: &mut StreamStatus) {
@@ -114,9 +107,7 @@ impl ChildKind for StreamKind {
     fn handle_report(&mut self, report: ControlReport, status: &mut StreamStatus) {
         match report {
             ControlReport::Recovering(recovery) => self.handle_recovery(recovery, status),
-            ControlReport::Waiting(standby_status) => {
-                handle_standby_status(*standby_status, status)
-            }
+            ControlReport::Waiting(standby) => handle_standby_status(*standby, status),
             ControlReport::Stats(stats) => {
                 if let PreviousLog::Served(_, durable) = &mut self.previous_log {
                     *durable = stats.positions.durable;
@@ -168,8 +159,8 @@ impl ChildKind for StreamKind {
     }
 }
 
-fn handle_standby_status(standby_status: StandbyStatus, status: &mut StreamStatus) {
-    let StandbyStatus { replica, degraded, stream_id, positions, log_bytes } = standby_status;
+fn handle_standby_status(standby: StandbyStatus, status: &mut StreamStatus) {
+    let StandbyStatus { replica, degraded, stream_id, positions, log_bytes } = standby;
     if let Some(Recovery { done_bytes, total_bytes }) = replica.upload {
         info!("uploading the log to JetStream: {done_bytes} of {total_bytes} bytes");
     }

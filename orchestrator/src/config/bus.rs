@@ -13,7 +13,7 @@ use super::network::{self, Network, used_twice};
 use super::routes::{self, RoutesConfig};
 use super::section::{Error, Section};
 use super::serde_keys::{self, keys, scalar};
-use super::streams::StreamConfig;
+use super::streams::{StreamConfig, port_owner};
 use super::values::{self, show_duration, show_size, size};
 use super::yaml::quote;
 
@@ -67,12 +67,7 @@ pub fn read(
             "only multicast can cross a router; add a group to bus.network, or remove this key";
         section.refuse("ttl", advice)?;
     }
-    let port_owner = |address| {
-        let clashes = |port| network::collide(address, SocketAddr::new(network.host, port));
-        let stream = streams.iter().find(|stream| stream.port.is_some_and(clashes));
-        let stream = stream.map(|stream| format!("stream {:?}", stream.name));
-        stream.or_else(|| network.port_owner(address).map(str::to_owned))
-    };
+    let port_owner = |address| port_owner(address, streams, network);
     let listener = |text: &str| {
         let address =
             network::listener(text, network.host, network::may_expose(top, network.insecure))?;

@@ -162,12 +162,8 @@ impl fmt::Display for JetStreamConfig {
             writeln!(f, "  user: {}", quote(user))?;
         }
         let secret = self.secret_file.iter().map(|(key, path)| (*key, path));
-        let tls = ca
-            .iter()
-            .map(|it| ("ca", it))
-            .chain(["cert", "key"].into_iter().zip(identity.iter().flatten()));
-        secret
-            .chain(tls)
-            .try_for_each(|(key, path)| writeln!(f, "  {key}: {}", quote(path.display())))
+        let identity = ["cert", "key"].into_iter().zip(identity.iter().flatten());
+        let mut paths = secret.chain(ca.iter().map(|it| ("ca", it))).chain(identity);
+        paths.try_for_each(|(key, path)| writeln!(f, "  {key}: {}", quote(path.display())))
     }
 }

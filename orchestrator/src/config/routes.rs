@@ -18,7 +18,7 @@ use super::serde_keys::{self, keys, list};
 use super::values::{FILTERS, NAMES, check_bus_name, check_filter};
 use super::yaml::{Node, Value, quote};
 
-const LINK_FILTERS_KEYS: [&str; 4] = ["import", "export", "names", "groups"];
+const FILTER_KEYS: [&str; 4] = ["import", "export", "names", "groups"];
 const EXAMPLE: &str = "as in `- {address: \"london:7311\", import: [\"FX.>\"]}`";
 
 /// The links of a node's daemon. By default it has none.
@@ -128,7 +128,7 @@ pub fn read(
     }
     let complaint = "is for daemons that call this one, and none can without \"listen\"; add that, \
                      or move the key into a neighbour";
-    section.first_of(&LINK_FILTERS_KEYS).map_or(Ok(routes), |entry| Err(entry.error(complaint)))
+    section.first_of(&FILTER_KEYS).map_or(Ok(routes), |entry| Err(entry.error(complaint)))
 }
 
 fn neighbour_nodes<'a>(routes: &'a Section) -> Result<&'a [Node], Error> {

@@ -3,6 +3,7 @@
 //! A new worker setting is one more line in `worker_keys`. `defaults`, `tpo check` and
 //! `tpo reload` all follow from that.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use tp_log::settings::{
@@ -107,7 +108,8 @@ pub fn read(
         // This comes first so that a misspelt "name" is reported as that, not as a missing one.
         let (settings, bridging) = read_over(&section, &keys, defaults.clone())?;
         let name = name.ok_or_else(nameless)?;
-        let port = section.get("port", |text| unused_port(text, &streams, network))?.flatten();
+        let port = section.get("port", |it| unused_port(it, &streams, network))?;
+        let port = port.filter(|port| *port != 0);
         let replication = replication.filter(|_| settings.replicas > 0).cloned();
         let stream = StreamConfig { name, port, settings, bridging, replication };
         if let Some((keys, complaint)) = conflict(&stream) {
@@ -169,19 +171,18 @@ fn unused_name(text: &str, earlier: &[StreamConfig]) -> Result<String, String> {
     values::name(text)
 }
 
-fn unused_port(
-    text: &str,
-    earlier: &[StreamConfig],
-    network: &Network,
-) -> Result<Option<u16>, String> {
+/// Which stream, or which of the supervisor's listeners, this address would collide with.
+pub fn port_owner(at: SocketAddr, streams: &[StreamConfig], network: &Network) -> Option<String> {
+    let clashes = |port| network::collide(at, SocketAddr::new(network.host, port));
+    let stream = streams.iter().find(|stream| stream.port.is_some_and(clashes));
+    let stream = stream.map(|stream| format!("stream {:?}", stream.name));
+    stream.or_else(|| network.port_owner(at).map(str::to_owned))
+}
+
+fn unused_port(text: &str, earlier: &[StreamConfig], network: &Network) -> Result<u16, String> {
     let port = network::port(text)?;
-    let owner = match earlier.iter().find(|stream| stream.port == Some(port)) {
-        _ if port == 0 => return Ok(None),
-        Some(stream) => format!("stream {:?}", stream.name),
-        None => match network.port_owner((network.host, port).into()) {
-            Some(owner) => owner.to_owned(),
-            None => return Ok(Some(port)),
-        },
+    let Some(owner) = port_owner((network.host, port).into(), earlier, network) else {
+        return Ok(port);
     };
     Err(format!(
         "this port is used twice, also by {owner}; change it, or remove it to get a free one"

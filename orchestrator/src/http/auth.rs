@@ -20,15 +20,15 @@ const SIGN_IN_HELP: &str =
 
 /// Passes an accepted request on, with its user as an extension.
 pub(super) async fn sign_in(
-    State((authenticator, names)): State<(Authenticator, HostNames)>,
+    State((auth, names)): State<(Authenticator, HostNames)>,
     mut request: Request,
     next: Next,
 ) -> Response {
-    if let Err(reason) = names.check_host(&authenticator, &request).and(check_origin(&request)) {
+    if let Err(reason) = names.check_host(&auth, &request).and(check_origin(&request)) {
         return respond(StatusCode::FORBIDDEN, PLAIN_TEXT, format!("{reason}\n"));
     }
     let token = request.headers().get(header::AUTHORIZATION).and_then(|it| token(it.as_bytes()));
-    let Ok(user) = authenticator.sign_in(token.as_ref()) else {
+    let Ok(user) = auth.sign_in(token.as_ref()) else {
         let mut refusal = respond(StatusCode::UNAUTHORIZED, PLAIN_TEXT, SIGN_IN_HELP);
         refusal.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static(CHALLENGE));
         return refusal;

@@ -50,18 +50,14 @@ const USE_HTTPS: &[u8] = b"HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
 /// The health check alone is open to anyone, under any name.
-pub(crate) fn router(
-    monitors: MonitorTable,
-    authenticator: Authenticator,
-    names: HostNames,
-) -> Router {
+pub(crate) fn router(monitors: MonitorTable, auth: Authenticator, names: HostNames) -> Router {
     let cache = StatusCache { monitors, latest: Arc::default() };
     Router::new()
         .route("/status.json", get(status))
         .route("/metrics", get(scrape))
         .with_state(cache.clone())
         .merge(page::router())
-        .layer(from_fn_with_state((authenticator, names), auth::sign_in))
+        .layer(from_fn_with_state((auth, names), auth::sign_in))
         .route(HEALTH_PATH, get(health).with_state(cache))
 }
 
@@ -70,17 +66,12 @@ pub(crate) async fn serve(
     listener: TcpListener,
     max_connections: impl Fn() -> usize,
     router: Router,
-    authenticator: Authenticator,
+    auth: Authenticator,
 ) {
     let responses = Arc::new(Semaphore::new(MAX_RESPONSES));
     let serve_connection = |socket, activity| {
-        let serving = serve_connection(
-            socket,
-            activity,
-            router.clone(),
-            authenticator.clone(),
-            responses.clone(),
-        );
+        let serving =
+            serve_connection(socket, activity, router.clone(), auth.clone(), responses.clone());
         async { timeout(CONNECTION_TIME, serving).await.unwrap_or(()) }
     };
     accept(listener, max_connections, serve_connection).await;
@@ -90,10 +81,10 @@ async fn serve_connection(
     socket: TcpStream,
     activity: Activity,
     router: Router,
-    authenticator: Authenticator,
+    auth: Authenticator,
     responses: Arc<Semaphore>,
 ) {
-    let transport = match activity.open(socket, &authenticator, Protocol::Http).await {
+    let transport = match activity.open(socket, &auth, Protocol::Http).await {
         Some(AcceptedStream::Expected(transport)) => transport,
         Some(AcceptedStream::Plain(transport)) => return transport.reject(USE_HTTPS).await,
         None => return,
@@ -124,20 +115,18 @@ struct StatusCache {
     latest: Arc<Mutex<Option<Snapshot>>>,
 }
 
-struct Snapshot {
-    taken: Instant,
-    status: Arc<NodeStatus>,
-}
+/// A status, and when it was taken.
+type Snapshot = (Instant, Arc<NodeStatus>);
 
 impl StatusCache {
     /// Hyper finishes a request whose client has gone, so hanging up does not start a new round.
     async fn status(&self) -> Arc<NodeStatus> {
         let mut latest = self.latest.lock().await;
-        if let Some(fresh) = latest.as_ref().filter(|it| it.taken.elapsed() < FRESH_FOR) {
-            return fresh.status.clone();
+        if let Some((_, status)) = latest.as_ref().filter(|it| it.0.elapsed() < FRESH_FOR) {
+            return status.clone();
         }
         let status = Arc::new(self.monitors.status(None).await);
-        *latest = Some(Snapshot { taken: Instant::now(), status: status.clone() });
+        *latest = Some((Instant::now(), status.clone()));
         status
     }
 
@@ -149,9 +138,8 @@ impl StatusCache {
         write: fn(Arc<NodeStatus>) -> Option<String>,
     ) -> Response {
         let status = self.status().await;
-        match spawn_blocking(move || write(Arc::new(NodeStatus::clone(&status).seen_by(&user))))
-            .await
-        {
+        let write_seen = move || write(Arc::new(NodeStatus::clone(&status).seen_by(&user)));
+        match spawn_blocking(write_seen).await {
             Ok(Some(body)) => respond(StatusCode::OK, content_type, body),
             _ => {
                 respond(StatusCode::INTERNAL_SERVER_ERROR, PLAIN_TEXT, "cannot write the answer\n")
@@ -160,17 +148,11 @@ impl StatusCache {
     }
 }
 
-async fn status(
-    State(cache): State<StatusCache>,
-    Extension(user): Extension<Arc<User>>,
-) -> Response {
+async fn status(cache: State<StatusCache>, Extension(user): Extension<Arc<User>>) -> Response {
     cache.render(user, "application/json", |status| serde_json::to_string(&*status).ok()).await
 }
 
-async fn scrape(
-    State(cache): State<StatusCache>,
-    Extension(user): Extension<Arc<User>>,
-) -> Response {
+async fn scrape(cache: State<StatusCache>, Extension(user): Extension<Arc<User>>) -> Response {
     cache.render(user, metrics::CONTENT_TYPE, |status| metrics::render(status).ok()).await
 }
 

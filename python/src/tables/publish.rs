@@ -6,6 +6,7 @@ use arrow_array::ffi_stream::{FFI_ArrowArrayStream, RecordBatchStreamReader};
 use arrow_array::{RecordBatch, RecordBatchReader};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
+use tokio::task::yield_now;
 use tp_client::{Encoding, ErrorKind, Header, Payload, Publisher, Value};
 use tp_proto::fields::Writer;
 use tp_proto::subject::Subject;
@@ -13,11 +14,11 @@ use tp_proto::template::{self, Template};
 
 use super::cells::{Cells, cells};
 use super::read::{HEADER, STREAM_CAPSULE};
-use crate::call::yield_now;
 use crate::convert::Direct;
 use crate::error::CallError;
 use crate::payload::header;
 
+/// Yielding lets the caller handle signals, its timeout and its event loop.
 const ROWS_PER_YIELD: u64 = 4096;
 
 #[derive(FromPyObject)]
@@ -44,10 +45,8 @@ pub struct Rows {
 
 impl Rows {
     pub fn new(capsule: &Bound<'_, PyAny>, options: PublishOptions) -> Result<Self, CallError> {
-        let pointer = capsule
-            .cast::<PyCapsule>()
-            .map_err(PyErr::from)?
-            .pointer_checked(Some(STREAM_CAPSULE))?;
+        let capsule = capsule.cast::<PyCapsule>().map_err(PyErr::from)?;
+        let pointer = capsule.pointer_checked(Some(STREAM_CAPSULE))?;
         #[expect(unsafe_code)]
         // SAFETY: by the interface, a capsule of this name holds a stream, which its consumer moves out.
         let stream = unsafe { FFI_ArrowArrayStream::from_raw(pointer.as_ptr().cast()) };
@@ -56,9 +55,8 @@ impl Rows {
         for (index, field) in batches.schema().fields().iter().enumerate() {
             let (name, kind) = (field.name(), field.extension_type_name());
             if names[..index].contains(name) {
-                return Err(CallError::invalid(format_args!(
-                    "two columns are named '{name}'; rename one"
-                )));
+                let why = format!("two columns are named '{name}'; rename one");
+                return Err(CallError::invalid(why));
             }
             // Its storage would pass for something else, as a period's does for an integer.
             if let Some(kind) = kind.filter(|it| *it != "arrow.json") {
@@ -67,21 +65,16 @@ impl Rows {
         }
         let place = |name: &str| names.iter().position(|it| it == name);
         let find = |name: &str| {
-            place(name).ok_or_else(|| {
-                CallError::invalid(format_args!(
-                    "the table has no column {name:?}; it has {names:?}"
-                ))
-            })
+            let why = || format!("the table has no column {name:?}; it has {names:?}");
+            place(name).ok_or_else(|| CallError::invalid(why()))
         };
         let topic = options.topic.or(place("_topic").map(|_| "{_topic}".into()));
         let topic = topic
             .ok_or_else(|| CallError::invalid("give the rows a topic, such as 'TRADE.{sym}'"))?;
         let Template { holes, tail } = topic.parse().map_err(CallError::invalid)?;
+        let holes = holes.into_iter().map(|(before, name)| Ok((before, find(&name)?)));
         Ok(Self {
-            holes: holes
-                .into_iter()
-                .map(|(before, name)| Ok((before, find(&name)?)))
-                .collect::<Result<_, CallError>>()?,
+            holes: holes.collect::<Result<_, CallError>>()?,
             tail,
             time: options.time.as_deref().map(find).transpose()?.or(place("_time")),
             id: options.id.as_deref().map(find).transpose()?,
@@ -97,10 +90,8 @@ impl Rows {
     pub async fn publish(mut self, publisher: Arc<Publisher>) -> Result<Direct<u64>, CallError> {
         let mut count = 0;
         let at = |row: u64, kind, cause: String| {
-            CallError::Binding(
-                kind,
-                format!("row {row}: {cause}; the {row} before it were published"),
-            )
+            let why = format!("row {row}: {cause}; the {row} before it were published");
+            CallError::Binding(kind, why)
         };
         while let Some(batch) = self.batches.next() {
             let batch = batch.map_err(|error| at(count, "Invalid", error.to_string()))?;
@@ -111,10 +102,8 @@ impl Rows {
                     .map_err(|cause| at(count, "Unencodable", cause))?;
                 let payload = Payload::encoded(Encoding::FIELDS, &self.payload);
                 match publisher.publish_with(&self.topic, payload, header).await {
-                    Err(error)
-                        if matches!(error.kind(), ErrorKind::Invalid | ErrorKind::TooLarge) =>
-                    {
-                        return Err(at(count, "Invalid", error.cause().to_string()));
+                    Err(it) if matches!(it.kind(), ErrorKind::Invalid | ErrorKind::TooLarge) => {
+                        return Err(at(count, "Invalid", it.cause().to_string()));
                     }
                     result => result?,
                 }
@@ -172,8 +161,6 @@ impl Rows {
 
 fn unencodable(column: &str, kind: impl std::fmt::Display) -> CallError {
     let advice = "cast it to an integer, a float, text or a timestamp";
-    CallError::Binding(
-        "Unencodable",
-        format!("cannot encode column '{column}': no field can hold {kind}; {advice}"),
-    )
+    let why = format!("cannot encode column '{column}': no field can hold {kind}; {advice}");
+    CallError::Binding("Unencodable", why)
 }

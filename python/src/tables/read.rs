@@ -5,11 +5,11 @@ use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchOptions};
 use arrow_schema::Schema;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
+use tokio::task::yield_now;
 use tp_client::{Encoding, Event, Message, SubscriberBuilder, Timestamp, Value};
 use tp_proto::fields::{Field, Reader};
 
 use super::columns::{ColumnError, Columns, in_field};
-use crate::call::yield_now;
 use crate::convert::{Converted, IntoPy};
 use crate::error::CallError;
 
@@ -18,6 +18,7 @@ pub const STREAM_CAPSULE: &std::ffi::CStr = c"arrow_array_stream";
 /// The columns that hold a message's header, and not its fields.
 pub const HEADER: [&str; 6] = ["_position", "_time", "_topic", "_origin", "_id", "_logged"];
 
+/// Yielding lets the caller handle signals, its timeout and its event loop.
 const ROWS_PER_YIELD: usize = 8192;
 
 #[derive(FromPyObject)]
@@ -111,15 +112,10 @@ impl<'a> TableBuilder<'a> {
         ];
         let (mut header, mut columns) = (Vec::new(), Columns::default());
         for name in &options.header {
-            let index = HEADER
-                .iter()
-                .position(|it| it[1..] == *name.trim_start_matches('_'))
-                .ok_or_else(|| {
-                    let known = HEADER.map(|it| &it[1..]).join(", ");
-                    CallError::invalid(format_args!(
-                        "a header has no {name:?}; choose from {known}"
-                    ))
-                })?;
+            let known = HEADER.map(|it| &it[1..]);
+            let index = known.iter().position(|it| *it == name.trim_start_matches('_'));
+            let why = || format!("a header has no {name:?}; choose from {}", known.join(", "));
+            let index = index.ok_or_else(|| CallError::invalid(why()))?;
             columns.declare(HEADER[index], parts[index].0).map_err(CallError::invalid)?;
             header.push((HEADER[index], parts[index].1));
         }

@@ -64,10 +64,8 @@ impl Driver for Nats<'_> {
             "mem_storage": true, "inactive_threshold": 60_000_000_000_u64,
         });
         let consumer = json!({"stream_name": "s", "config": config});
-        Connection::open(&self.0.address)
-            .await?
-            .request_api("CONSUMER.CREATE.s", &consumer)
-            .await?;
+        let mut admin = Connection::open(&self.0.address).await?;
+        admin.request_api("CONSUMER.CREATE.s", &consumer).await?;
         Ok(connection)
     }
 }
@@ -93,13 +91,39 @@ impl Connection {
 
     async fn request_api(&mut self, api: &str, request: &Value) -> Result<()> {
         let (request, mut is_answered) = (request.to_string(), false);
-        self.socket.put(format!(
-            "PUB $JS.API.{api} {} {}\r\n{request}\r\n",
-            self.inbox,
-            request.len()
-        ));
+        let (inbox, size) = (&self.inbox, request.len());
+        self.socket.put(format!("PUB $JS.API.{api} {inbox} {size}\r\n{request}\r\n"));
         while !is_answered {
             self.read(|_, _, answer| check_answer(answer).map(|()| is_answered = true)).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits for input, and passes each message's first line, subject and payload to `take`.
+    async fn read(
+        &mut self,
+        mut take: impl FnMut(&[u8], &[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        self.socket.fill().await?;
+        while let Some((head, body)) = self.socket.parse(|input| {
+            let head = input.line()?;
+            if !head.starts_with(b"MSG ") && !head.starts_with(b"HMSG ") {
+                return Some((head, &[][..]));
+            }
+            Some((head, input.counted(number(head.rsplit(|&byte| byte == b' ').next()?))?))
+        }) {
+            let mut words = head.split(|&byte| byte == b' ');
+            match (words.next().unwrap_or_default(), words.next().unwrap_or_default()) {
+                (b"MSG", subject) => take(head, subject, body)?,
+                (b"HMSG", subject) => {
+                    let headers = number(words.nth_back(1).unwrap_or_default());
+                    take(head, subject, body.get(headers..).unwrap_or_default())?;
+                }
+                (b"PING", _) => _ = self.socket.put("PONG\r\n"),
+                (b"PONG", _) => self.pings -= 1,
+                (b"INFO", _) => {}
+                _ => bail!("NATS said {}", head.escape_ascii()),
+            }
         }
         Ok(())
     }
@@ -158,37 +182,6 @@ impl Requester for Connection {
 impl Receiver for Connection {
     async fn receive(&mut self, checker: &mut Checker<'_>) -> Result<()> {
         self.read(|_, subject, payload| checker.check(subject, payload)).await
-    }
-}
-
-impl Connection {
-    /// Waits for input, and passes each message's first line, subject and payload to `take`.
-    async fn read(
-        &mut self,
-        mut take: impl FnMut(&[u8], &[u8], &[u8]) -> Result<()>,
-    ) -> Result<()> {
-        self.socket.fill().await?;
-        while let Some((head, body)) = self.socket.parse(|input| {
-            let head = input.line()?;
-            if !head.starts_with(b"MSG ") && !head.starts_with(b"HMSG ") {
-                return Some((head, &[][..]));
-            }
-            Some((head, input.counted(number(head.rsplit(|&byte| byte == b' ').next()?))?))
-        }) {
-            let mut words = head.split(|&byte| byte == b' ');
-            match (words.next().unwrap_or_default(), words.next().unwrap_or_default()) {
-                (b"MSG", subject) => take(head, subject, body)?,
-                (b"HMSG", subject) => {
-                    let headers = number(words.nth_back(1).unwrap_or_default());
-                    take(head, subject, body.get(headers..).unwrap_or_default())?;
-                }
-                (b"PING", _) => _ = self.socket.put("PONG\r\n"),
-                (b"PONG", _) => self.pings -= 1,
-                (b"INFO", _) => {}
-                _ => bail!("NATS said {}", head.escape_ascii()),
-            }
-        }
-        Ok(())
     }
 }
 

@@ -138,11 +138,8 @@ impl Acks {
 
     fn put(&mut self, socket: &mut BufferedSocket) {
         if self.ids > 0 {
-            socket
-                .put("*")
-                .put_number(3 + self.ids)
-                .put("\r\n$4\r\nXACK\r\n$1\r\ns\r\n$1\r\ng\r\n");
-            socket.put(&self.words);
+            socket.put("*").put_number(3 + self.ids);
+            socket.put("\r\n$4\r\nXACK\r\n$1\r\ns\r\n$1\r\ng\r\n").put(&self.words);
             self.words.clear();
             self.in_flight = mem::take(&mut self.ids);
         }

@@ -5,6 +5,7 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::TcpListener;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -26,19 +27,13 @@ impl Relay {
         let address = listener.local_addr()?.to_string();
         let file = args.sync.as_ref().map(File::create_new).transpose()?;
         let delay = args.delay_millis.map(Duration::from_millis);
-        std::thread::spawn(move || {
-            relay(&listener, file, delay).inspect_err(|it| eprintln!("{it}"))
-        });
+        thread::spawn(move || relay(&listener, file, delay).inspect_err(|it| eprintln!("{it}")));
         Ok(Self { address })
     }
 }
 
-fn relay(
-    listener: &TcpListener,
-    mut file: Option<File>,
-    delay: Option<Duration>,
-) -> io::Result<()> {
-    let (mut subscriber, mut publisher) = (listener.accept()?.0, listener.accept()?.0);
+fn relay(port: &TcpListener, mut file: Option<File>, delay: Option<Duration>) -> io::Result<()> {
+    let (mut subscriber, mut publisher) = (port.accept()?.0, port.accept()?.0);
     subscriber.set_nodelay(true)?;
     if let Some(delay) = delay {
         return delay_proxy::forward(&publisher, &subscriber, delay);
