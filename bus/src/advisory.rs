@@ -4,7 +4,6 @@
 use std::net::Ipv4Addr;
 
 use tp_proto::batch::{BatchBuilder, Encoding, Entry};
-
 use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::stats::BusTotals;
 use tp_proto::bus::{ADVISORY_PREFIX, BUS_NAME, DaemonId};
@@ -14,7 +13,6 @@ use tp_proto::time::Timestamp;
 use crate::protocol::{Departure, Event, Peer};
 
 pub(crate) struct Advisory {
-    /// The subject, without the advisory prefix.
     subject: String,
     fields: Fields,
 }

@@ -35,10 +35,9 @@ impl Permissions {
     /// Whether one granted filter matches every subject that this one does.
     pub fn contains(&self, filter: &Filter) -> bool {
         let is_within = |it: &Filter| it.intersect(filter).as_ref() == Some(filter);
-        if filter.is_literal() {
-            self.overlaps_filter(filter)
-        } else {
-            self.subjects.filters().iter().any(is_within)
+        match filter.is_literal() {
+            true => self.overlaps_filter(filter),
+            false => self.subjects.filters.iter().any(is_within),
         }
     }
 
@@ -67,9 +66,9 @@ mod tests {
         let granted = Permissions::new(&["*.A".into(), "_LOCAL.B".into()]);
         assert!(granted.covers(b"X.A") && granted.covers(b"_LOCAL.B"));
         assert!(!granted.covers(b"_LOCAL.A") && !granted.covers(b"X.B"));
-        let overlaps_filter = |filter: &str| granted.overlaps_filter(&filter.parse().unwrap());
-        assert!(overlaps_filter(">") && overlaps_filter("X.*") && overlaps_filter("_LOCAL.>"));
-        assert!(!overlaps_filter("*.B") && !overlaps_filter("_RV.*") && !overlaps_filter("X.B"));
+        let overlaps = |filter: &str| granted.overlaps_filter(&filter.parse().unwrap());
+        assert!(overlaps(">") && overlaps("X.*") && overlaps("_LOCAL.>"));
+        assert!(!overlaps("*.B") && !overlaps("_RV.*") && !overlaps("X.B"));
         assert!(!Permissions::new(&[">".into()]).overlaps_filter(&"_RV.>".parse().unwrap()));
     }
 }

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tp_net::Authenticator;
 use tp_proto::bus::DaemonId;
 use tp_proto::bus::bus_batch::BusBatch;
-use tp_proto::bus::stats::{BusStats, NetworkStats};
+use tp_proto::bus::stats::BusStats;
 use tp_runtime::allocator;
 use tp_runtime::server::MemoryBudget;
 
@@ -82,14 +82,13 @@ impl DerefMut for ExchangeGuard<'_> {
 
 impl Drop for ExchangeGuard<'_> {
     fn drop(&mut self) {
-        if std::mem::take(&mut self.exchange.has_work) {
-            self.context.work.notify_one();
+        let Self { context, exchange } = self;
+        if std::mem::take(&mut exchange.has_work) {
+            context.work.notify_one();
         }
-        if let Some(due) =
-            self.exchange.routes_deadline().filter(|&it| it < self.context.routes_due.get())
-        {
-            self.context.routes_due.set(due);
-            self.context.routes_wake.notify_one();
+        if let Some(due) = exchange.routes_deadline().filter(|&it| it < context.routes_due.get()) {
+            context.routes_due.set(due);
+            context.routes_wake.notify_one();
         }
     }
 }
@@ -218,15 +217,13 @@ impl DaemonContext {
 
     pub fn stats(&self) -> BusStats {
         let exchange = self.exchange();
-        let network = |(sockets, protocol): (&Sockets, &Protocol)| -> NetworkStats {
-            sockets.describe(protocol.stats(self.now()))
-        };
+        let network = self.sockets.as_ref().zip(exchange.protocol.as_ref());
         BusStats {
             messages_per_second: self.throughput.get().1,
             totals: exchange.clients.totals,
             queued_bytes: exchange.clients.queued_bytes(),
             clients: exchange.clients.stats(),
-            network: self.sockets.as_ref().zip(exchange.protocol.as_ref()).map(network),
+            network: network.map(|(sockets, it)| sockets.describe(it.stats(self.now()))),
             ..BusStats::default()
         }
     }

@@ -157,8 +157,7 @@ impl Exchange {
         result
     }
 
-    /// Handles a frame of fragments from a link. Wait until the protocol has room before calling
-    /// it.
+    /// Handles a frame of fragments from a link. First wait until the protocol has room.
     pub fn handle_fragments(
         &mut self,
         peer: DaemonId,
@@ -211,12 +210,7 @@ impl Exchange {
 
     /// Routes a batch that is known to be valid.
     fn route(&mut self, batch: &BusBatch, is_direct: bool, recipients: Recipients, now: Duration) {
-        self.clients.route(
-            batch,
-            self.routes.subject_filter.decode(batch),
-            is_direct,
-            recipients,
-            now,
-        );
+        let decoder = self.routes.subject_filter.decode(batch);
+        self.clients.route(batch, decoder, is_direct, recipients, now);
     }
 }

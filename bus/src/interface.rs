@@ -54,10 +54,10 @@ impl Interface {
         let all_hosts =
             (self.mask.to_bits().trailing_zeros() >= 2).then_some(self.address | !self.mask);
         let given = self.broadcast.filter(|it| *it != self.address && !it.is_unspecified());
+        let name = &self.name;
         given.or(all_hosts).with_context(|| {
             format!(
-                "interface {} has no broadcast address; add a multicast group to bus.network",
-                self.name
+                "interface {name} has no broadcast address; add a multicast group to bus.network"
             )
         })
     }

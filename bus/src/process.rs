@@ -61,9 +61,8 @@ async fn serve(
     let BusAssignment { forwarding, security, is_restart, .. } = assignment;
     let mut links = LinkManager::start(context.clone(), forwarding.routes)?;
     let mut bridge = Bridge::start(context.clone(), forwarding.bridge, &security, is_restart)?;
-    reports
-        .send(&ControlReport::Ready { port: listener.local_addr()?.port(), id: id.to_string() })
-        .await?;
+    let port = listener.local_addr()?.port();
+    reports.send(&ControlReport::Ready { port, id: id.to_string() }).await?;
 
     let (networking, mut connections) =
         (spawn_local(network::run(context.clone())), JoinSet::new());

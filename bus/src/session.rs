@@ -45,17 +45,14 @@ const LAST_WORDS_BYTES: usize = 1024;
 /// How long a stopping daemon goes on sending what is queued.
 pub(crate) const DRAIN_TIME: Duration = Duration::from_millis(250);
 
-/// Serves one program.
 pub(crate) async fn serve(
     context: Rc<DaemonContext>,
     socket: TcpStream,
     address: SocketAddr,
     mut slot: ConnectionSlot,
 ) {
-    serve_connection(socket, address, &context.authenticator, async |it| {
-        run_session(&context, it, address, &mut slot).await
-    })
-    .await;
+    let run = async |it: &mut Connection| run_session(&context, it, address, &mut slot).await;
+    serve_connection(socket, address, &context.authenticator, run).await;
 }
 
 async fn run_session(
@@ -66,10 +63,8 @@ async fn run_session(
 ) -> Result<(), CloseReason> {
     let Connection { reader, writer, .. } = connection;
     let (wanted, name, token) = read_hello(reader).await?;
-    let user = context
-        .authenticator
-        .sign_in(token.as_ref())
-        .map_err(|error| Code::DENIED.because(error))?;
+    let user = context.authenticator.sign_in(token.as_ref());
+    let user = user.map_err(|error| Code::DENIED.because(error))?;
     if wanted != HELLO_NAME {
         return Err(Code::TRY_AGAIN.because("this port serves the bus, and no stream").into());
     }
@@ -103,8 +98,8 @@ async fn run_session(
         Err(error) = &mut sending => CloseReason::Lost(error),
     };
     drop(sending);
-    if matches!(reason, CloseReason::Lost(_)) {
-        session.say_last_words();
+    if let (CloseReason::Lost(_), Some(Some(batch))) = (&reason, session.last_words.get()) {
+        let _ = context.publish(batch.clone(), &session.may_publish.borrow());
     }
     writer.abandon_records();
     Err(reason)
@@ -197,15 +192,11 @@ impl<'a> Session<'a> {
 
     fn publish(&self, batch: BusBatch) -> Result<FullQueues, Refusal> {
         let (count, is_request) = (u64::from(batch.count()), batch.reply().is_some());
-        let filled =
-            self.context.publish(batch, &self.may_publish.borrow()).map_err(|rejection| {
-                match rejection {
-                    Rejection::Invalid(error) => Code::INVALID.because(error),
-                    Rejection::Denied(subject) => {
-                        deny(&self.user, format_args!("publish to {subject:?} on the bus"))
-                    }
-                }
-            })?;
+        let published = self.context.publish(batch, &self.may_publish.borrow());
+        let filled = published.map_err(|rejection| match rejection {
+            Rejection::Invalid(error) => Code::INVALID.because(error),
+            Rejection::Denied(it) => deny(&self.user, format_args!("publish to {it:?} on the bus")),
+        })?;
         self.client(|client| {
             client.stats.published += count;
             client.has_sent_request |= is_request;
@@ -237,34 +228,29 @@ impl<'a> Session<'a> {
     }
 
     fn admit(&self, participant: &Participant, last_words: Option<&[u8]>) -> Result<(), Refusal> {
-        participant::check_name(&participant.name).map_err(|error| Code::INVALID.because(error))?;
+        let (name, role) = (&participant.name, participant.role);
+        participant::check_name(name).map_err(|error| Code::INVALID.because(error))?;
         if self.last_words.get().is_some()
             || last_words.is_some_and(|it| it.len() > LAST_WORDS_BYTES)
         {
             return Err(unexpected_request());
         }
         if !self.user.bus.allows(participant) {
-            let (what, key) = match participant.role {
+            let (what, key) = match role {
                 Role::Sender | Role::Listener => ("certified name", "names"),
                 Role::Member | Role::Monitor => ("group", "groups"),
             };
-            let what = format_args!(
-                "use the {what} {:?}, which is not in its bus.{key}",
-                participant.name
-            );
+            let what = format_args!("use the {what} {name:?}, which is not in its bus.{key}");
             return Err(deny(&self.user, what));
         }
         // A certified listener would confirm, unseen, the messages outside its grant.
-        if let Some(filter) =
-            self.client(|it| it.too_wide()).filter(|_| participant.role == Role::Listener)
-        {
-            let what = format_args!(
-                "subscribe to all that {filter} matches, as a certified listener must"
-            );
+        if let Some(filter) = self.client(|it| it.too_wide()).filter(|_| role == Role::Listener) {
+            let what =
+                format!("subscribe to all that {filter} matches, as a certified listener must");
             return Err(deny(&self.user, what));
         }
         self.context.exchange().clients.admit(self.id, participant)?;
-        if participant.role != Role::Monitor {
+        if role != Role::Monitor {
             self.may_publish.borrow_mut().extend(&[participant.subject()]);
         }
         let enclose = |it| participant.enclose_bytes(Addressing::Plain, &[], 0, it);
@@ -272,20 +258,11 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    fn say_last_words(&self) {
-        if let Some(Some(batch)) = self.last_words.get() {
-            let _ = self.context.publish(batch.clone(), &self.may_publish.borrow());
-        }
-    }
-
     fn subscribe(&self, filters: Vec<Filter>) -> Result<(), Refusal> {
-        if let Some(filter) =
-            self.client(|client| filters.iter().find(|it| !client.granted.overlaps_filter(it)))
-        {
-            return Err(deny(
-                &self.user,
-                format_args!("subscribe on the bus to anything that {filter} matches"),
-            ));
+        let denied = self.client(|it| filters.iter().find(|one| !it.granted.overlaps_filter(one)));
+        if let Some(filter) = denied {
+            let what = format_args!("subscribe on the bus to anything that {filter} matches");
+            return Err(deny(&self.user, what));
         }
         self.context.exchange().clients.subscribe(self.id, filters)
     }

@@ -149,11 +149,8 @@ impl Sockets {
     }
 
     pub fn poll_readable(&self, cx: &mut TaskContext<'_>) -> Poll<()> {
-        if self.all().any(|it| it.socket.poll_recv_ready(cx).is_ready()) {
-            Poll::Ready(())
-        } else {
-            Poll::Pending
-        }
+        let is_ready = self.all().any(|it| it.socket.poll_recv_ready(cx).is_ready());
+        if is_ready { Poll::Ready(()) } else { Poll::Pending }
     }
 
     /// Reads each socket once, into `buffer`, which has [`RECEIVE_BYTES`].

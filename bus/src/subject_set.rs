@@ -7,7 +7,6 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 
 use tp_proto::bus::is_reserved;
-
 use tp_proto::subject::{Filter, Filters};
 
 /// The most filters in a path's set. It is more than any single link can have.
@@ -17,7 +16,7 @@ pub(crate) const MAX_FILTERS: usize = 2048;
 #[derive(Debug, Default)]
 pub(crate) struct SubjectSet {
     pub id: u64,
-    filters: Vec<Filter>,
+    pub filters: Vec<Filter>,
     /// The filters for ordinary subjects, and those for reserved ones.
     sets: [Filters; 2],
     /// Whether it was given more filters than it holds.
@@ -49,10 +48,6 @@ impl SubjectSet {
             ([false, true].map(|it| set(it).unwrap_or_default()), DefaultHasher::new());
         filters.hash(&mut hasher);
         Self { id: hasher.finish(), filters, sets, is_truncated: false }
-    }
-
-    pub fn filters(&self) -> &[Filter] {
-        &self.filters
     }
 
     pub fn texts(&self) -> Vec<String> {

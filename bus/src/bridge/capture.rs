@@ -118,9 +118,8 @@ impl Capture {
     pub fn tick(&self) {
         // Its task may be waiting for the stream, while its queue overflows.
         let Recorder { context, id, .. } = &*self.recorder;
-        while let Some(loss) =
-            context.exchange().clients.client(*id).and_then(|it| it.queue.next_loss())
-        {
+        let next_loss = || context.exchange().clients.client(*id)?.queue.next_loss();
+        while let Some(loss) = next_loss() {
             self.recorder.count(&loss);
         }
         let state = &mut *self.recorder.state.borrow_mut();

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::{sleep, timeout};
 use tp_client::records::Step;
-use tp_client::{Client, Error, Event, Start, Subscriber};
+use tp_client::{Client, Error, Event, Fields, Start, Subscriber};
 use tp_proto::bus::republished::{Enclosed, enclose, trailer_subject};
 use tp_proto::bus::stats::RepublishStats;
 use tp_proto::wire::HEARTBEAT;
@@ -58,9 +58,8 @@ impl Republisher {
             let outcome = match connecting.await {
                 Ok(mut subscriber) => {
                     let outcome = self.send_all(&mut subscriber).await;
-                    start = outcome
-                        .as_ref()
-                        .map_or(Start::Bookmark(subscriber.bookmark()), |()| Start::Latest);
+                    let resume = Start::Bookmark(subscriber.bookmark());
+                    start = if outcome.is_ok() { Start::Latest } else { resume };
                     outcome
                 }
                 Err(error) => Err(error),
@@ -127,10 +126,8 @@ pub(super) fn report_takeover(context: &DaemonContext, stream: &str) {
         stream,
         "republishing may have missed messages: this node has only now taken over"
     );
-    let fields = tp_client::Fields::new()
-        .with("stream", stream)
-        .with("cause", "takeover")
-        .with("lost", None::<u64>);
+    let lost = None::<u64>;
+    let fields = Fields::new().with("stream", stream).with("cause", "takeover").with("lost", lost);
     let advisory = Advisory::new(format!("ERROR.SYSTEM.DATALOSS.REPUBLISH.{stream}"), fields);
     context.exchange().advise(&advisory, context.now());
 }

@@ -21,18 +21,7 @@ const OWN_STALL_TIME: Duration = Duration::from_millis(200);
 
 /// The queues that one publisher has filled, by client id, and where each ended then. The publisher
 /// waits only for what is ahead of its own batch, so that several publishers take turns.
-#[derive(Default)]
-pub(crate) struct FullQueues(HashMap<u32, u64>);
-
-impl FullQueues {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn extend(&mut self, later: Self) {
-        self.0.extend(later.0);
-    }
-}
+pub(crate) type FullQueues = HashMap<u32, u64>;
 
 impl Clients {
     pub(super) fn push(&mut self, id: u32, item: Item, now: Duration) {
@@ -41,7 +30,7 @@ impl Clients {
             client.queue.push(item, self.age, &self.meter, now);
             client.wake.notify_one();
             if client.queue.is_full() && client.queue.is_draining(false, now) {
-                self.filled.0.insert(id, client.queue.end());
+                self.filled.insert(id, client.queue.pushed_bytes);
             }
         }
         if self.meter.bytes() > MOST_QUEUED_BYTES {
@@ -58,7 +47,7 @@ impl Clients {
     /// need not wait for.
     pub(crate) fn must_wait_for(&mut self, queues: &mut FullQueues, now: Duration) -> bool {
         self.excuse_own_stall(now);
-        queues.0.retain(|&id, &mut end| {
+        queues.retain(|&id, &mut end| {
             self.client(id)
                 .is_some_and(|it| it.queue.is_full_at(end) && it.queue.is_draining(false, now))
         });
@@ -90,7 +79,7 @@ impl Clients {
     /// Restarts the subscribers' time limits if the daemon has stalled, and so sent them nothing.
     pub(super) fn excuse_own_stall(&mut self, now: Duration) {
         if self.last_wait.take_if(|last| now > *last + OWN_STALL_TIME).is_some() {
-            self.clients.iter_mut().flatten().for_each(|it| it.queue.excuse_stall(now));
+            self.clients.iter_mut().flatten().for_each(|it| it.queue.rate.excuse(now));
         }
     }
 
@@ -174,10 +163,8 @@ mod tests {
         }
         route(&mut clients, &["LARGE"], 16 * MIB, 1000);
         assert_eq!(queue(&mut clients, stopped).dropped, 100);
-        assert_eq!(
-            (queue(&mut clients, other).dropped, queue(&mut clients, other).confirm()),
-            (0, 1)
-        );
+        let other = queue(&mut clients, other);
+        assert_eq!((other.dropped, other.confirm()), (0, 1));
     }
 
     #[test]

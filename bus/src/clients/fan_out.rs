@@ -11,8 +11,8 @@ use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::republished::is_trailer;
 use tp_proto::bus::wire::Loss;
 
-use super::Clients;
 use super::queue::Item;
+use super::{Client, Clients};
 
 /// How many repackings of one batch are kept for other subscribers that match the same subjects.
 const SHARED_PARTS: usize = 8;
@@ -93,14 +93,12 @@ impl Clients {
     /// Queues a report of a network loss for each subscriber that it may concern.
     pub fn lose(&mut self, loss: Loss, is_of_replies: bool, now: Duration) {
         let item = self.meter.loss(loss);
+        let is_concerned = |it: &Client| match is_of_replies {
+            true => it.has_sent_request && !it.is_participant,
+            false => it.remote_filters > 0,
+        };
         for id in 0..self.clients.len() as u32 {
-            if self.client(id).is_some_and(|it| {
-                if is_of_replies {
-                    it.has_sent_request && !it.is_participant
-                } else {
-                    it.remote_filters > 0
-                }
-            }) {
+            if self.client(id).is_some_and(|it| is_concerned(it)) {
                 self.push(id, item.clone(), now);
             }
         }

@@ -96,7 +96,6 @@ impl Clients {
         id as u32
     }
 
-    /// Takes away all of a client's filters.
     pub fn unsubscribe_all(&mut self, id: u32) {
         let filters = self.client(id).map(|it| it.filters.iter().cloned().collect());
         self.unsubscribe(id, filters.unwrap_or_default());
@@ -147,7 +146,6 @@ impl Clients {
         }
     }
 
-    /// Every program's filters.
     pub fn filters(&self) -> impl Iterator<Item = &Filter> {
         self.clients.iter().flatten().flat_map(|it| &it.filters)
     }

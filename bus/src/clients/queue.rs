@@ -53,10 +53,8 @@ impl MemoryMeter {
     }
 
     pub fn loss(&self, loss: Loss) -> Item {
-        Item(Rc::new(Charged {
-            content: Content::Loss(loss),
-            _charge: self.charge(BATCH_OVERHEAD_BYTES),
-        }))
+        let _charge = self.charge(BATCH_OVERHEAD_BYTES);
+        Item(Rc::new(Charged { content: Content::Loss(loss), _charge }))
     }
 }
 
@@ -117,13 +115,13 @@ pub struct Queue {
     lost: Option<Loss>,
     unreported: u64,
     /// The memory of all the entries that have ever come, and of those that have gone.
-    pushed_bytes: u64,
+    pub(super) pushed_bytes: u64,
     released_bytes: u64,
     /// The messages in `entries` and `sending`.
     messages: u64,
     /// How many of those delivered its program has taken, if the program reports that.
     consumed: Option<u64>,
-    rate: DrainRate,
+    pub(super) rate: DrainRate,
     pub delivered: u64,
     pub dropped: u64,
 }
@@ -171,11 +169,7 @@ impl Queue {
         self.is_full_at(self.pushed_bytes)
     }
 
-    /// Where the queue ends now, for [`Self::is_full_at`], which ignores what comes later.
-    pub(crate) fn end(&self) -> u64 {
-        self.pushed_bytes
-    }
-
+    /// Whether it is full, ignoring what came after `pushed_bytes` was `end`.
     pub(crate) fn is_full_at(&self, end: u64) -> bool {
         end.min(self.pushed_bytes) >= self.released_bytes + FULL_BYTES
     }
@@ -188,10 +182,6 @@ impl Queue {
         }
         self.rate.review(is_memory_short || self.is_full(), now);
         self.rate.is_brisk(now)
-    }
-
-    pub(crate) fn excuse_stall(&mut self, now: Duration) {
-        self.rate.excuse(now);
     }
 
     /// How many messages its program has yet to take, including those that are on their way to it.

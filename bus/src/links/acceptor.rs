@@ -16,8 +16,9 @@ use tp_runtime::server::{CloseReason, ConnectionSlot, read_hello, unexpected_req
 
 use super::LinkContext;
 use super::connection::serve_link;
-use super::table::{Caller, LinkTable};
+use super::table::{Caller, LinkEntry, LinkTable};
 use crate::authorization::deny;
+use crate::routes::LinkError;
 
 /// Longer than two keep-alives.
 const SILENCE_TIME: Duration = Duration::from_millis(2500);
@@ -56,9 +57,8 @@ pub(super) async fn serve(
     match links.update(|table| table.register(&name, daemon, Some(Caller { user, ..caller }))) {
         Ok(Some(id)) => drop(serve_link(&links, connection, daemon, id).await),
         Ok(None) => {}
-        Err(error) => {
-            tracing::debug!(%from, "sent a caller away: {}", error.reason);
-            let (reason, is_lasting) = (error.reason, error.is_lasting);
+        Err(LinkError { reason, is_lasting }) => {
+            tracing::debug!(%from, "sent a caller away: {reason}");
             connection.writer.queue(&RouteMessage::Farewell { reason, is_lasting });
             connection.close().await;
         }
@@ -110,13 +110,11 @@ async fn identify(links: &LinkContext, daemon: DaemonId, address: SocketAddr) ->
     if let Some(name) = known(&links.table.borrow()) {
         return name;
     }
-    let listed = |table: &LinkTable| -> Vec<_> {
-        let neighbours =
-            table.entries().filter_map(|it| Some(it.neighbour.as_ref()?.address.clone()));
-        let has_port = |it: HostPort| it.port == address.port();
-        neighbours.filter(|it| HostPort::parse(it, None).is_ok_and(has_port)).collect()
-    };
-    let names = listed(&links.table.borrow());
+    let has_port =
+        |it: &String| HostPort::parse(it, None).is_ok_and(|it| it.port == address.port());
+    let listed = |it: &LinkEntry| Some(it.neighbour.as_ref()?.address.clone());
+    let names: Vec<_> =
+        links.table.borrow().entries().filter_map(listed).filter(has_port).collect();
     let by_address = async {
         for name in names {
             if lookup_host(name.clone()).await.is_ok_and(|mut all| all.any(|it| it == address)) {
@@ -147,9 +145,8 @@ async fn identify(links: &LinkContext, daemon: DaemonId, address: SocketAddr) ->
 async fn is_heard_from(links: &LinkContext, name: &str) -> bool {
     let received = || {
         let table = links.table.borrow();
-        Some(
-            table.entry(name).filter(|it| it.is_connected())?.handle.counts.borrow().received_bytes,
-        )
+        let entry = table.entry(name).filter(|it| it.is_connected())?;
+        Some(entry.handle.counts.borrow().received_bytes)
     };
     let before = received();
     let moved = async {

@@ -54,11 +54,10 @@ pub(super) async fn run(links: Rc<LinkContext>, address: String) {
                 if let Err(error) = &registered
                     && entry.error.replace(error.clone()).as_ref() != Some(error)
                 {
+                    let reason = &error.reason;
                     match error.is_lasting {
-                        true => tracing::error!("cannot route to {address}: {}", error.reason),
-                        false => {
-                            tracing::warn!("cannot reach the neighbour {address}: {}", error.reason)
-                        }
+                        true => tracing::error!("cannot route to {address}: {reason}"),
+                        false => tracing::warn!("cannot reach the neighbour {address}: {reason}"),
                     }
                 }
             }
@@ -131,9 +130,7 @@ impl From<NetError> for LinkError {
             NetError::Security(reason) => {
                 let flags =
                     [("--ca or TPO_CA", "`ca`"), ("--ca", "`ca`"), ("--insecure", "`insecure`")];
-                Self::lasting(
-                    flags.iter().fold(reason, |text, (flag, key)| text.replace(flag, key)),
-                )
+                Self::lasting(flags.iter().fold(reason, |it, (flag, key)| it.replace(flag, key)))
             }
             _ => Self::transient(error),
         }

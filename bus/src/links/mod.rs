@@ -87,9 +87,8 @@ impl LinkManager {
 
     /// Checks each caller again after the users have changed.
     pub fn update_security(&self) {
-        self.links.update(|table| {
-            table.sign_in_again(|token| self.links.context.authenticator.sign_in(token).ok())
-        });
+        let authenticator = &self.links.context.authenticator;
+        self.links.update(|table| table.sign_in_again(|token| authenticator.sign_in(token).ok()));
     }
 
     pub fn endpoint(&self) -> Option<String> {
@@ -144,10 +143,7 @@ impl LinkContext {
         let result = change(table);
         self.context.with_routes(|routes, now| {
             table.take_ended().into_iter().for_each(|daemon| routes.close(daemon, now));
-            table
-                .take_policies()
-                .into_iter()
-                .for_each(|(daemon, it)| routes.set_policy(daemon, it));
+            table.take_policies().into_iter().for_each(|(id, it)| routes.set_policy(id, it));
             table.forget_callers(|daemon| routes.counts(daemon).is_none());
         });
         self.changed.send_replace(());

@@ -29,7 +29,7 @@ pub(super) struct LinkEntry {
     pub error: Option<LinkError>,
     pub handle: LinkHandle,
     /// The id of the connection in use, and whether both ends would choose that one.
-    connection_id: Option<(u64, bool)>,
+    connection: Option<(u64, bool)>,
     /// How many immediate dials have been requested, and how many of those have been made.
     pub dials: (u64, u64),
     /// The daemon that this one last dialed. A caller is dialed back once, so that both ends apply
@@ -46,7 +46,7 @@ pub(super) struct LinkTable {
     pub insecure: bool,
     /// How many connections are being served.
     pub connections: usize,
-    last_connection_id: u64,
+    last_id: u64,
     is_stopping: bool,
     /// What the routes have yet to be told.
     ended: Vec<DaemonId>,
@@ -55,16 +55,12 @@ pub(super) struct LinkTable {
 
 impl LinkEntry {
     pub fn is_connected(&self) -> bool {
-        self.connection_id.is_some()
-    }
-
-    pub fn connection_id(&self) -> Option<u64> {
-        self.connection_id.map(|(number, _)| number)
+        self.connection.is_some()
     }
 
     /// Ends its link, and returns the daemon that was at the other end.
     fn clear(&mut self) -> Option<DaemonId> {
-        (self.connection_id, self.caller) = (None, None);
+        (self.connection, self.caller) = (None, None);
         self.daemon.take()
     }
 }
@@ -92,11 +88,9 @@ impl LinkTable {
             let kept = old.iter().position(|it| it.name == neighbour.address);
             let mut entry = kept.map(|index| old.remove(index)).unwrap_or_default();
             // The link resumes where it was, once a dial with the new token or CA has succeeded.
-            let has_new_credentials =
+            let has_changed =
                 |old: &Neighbour| (&old.token, &old.ca) != (&neighbour.token, &neighbour.ca);
-            entry
-                .connection_id
-                .take_if(|_| entry.neighbour.as_ref().is_some_and(has_new_credentials));
+            entry.connection.take_if(|_| entry.neighbour.as_ref().is_some_and(has_changed));
             entry.dials.0 += u64::from(entry.neighbour.as_ref() != Some(&neighbour));
             (entry.name, entry.neighbour) = (neighbour.address.clone(), Some(neighbour));
             self.entries.push(entry);
@@ -129,7 +123,7 @@ impl LinkTable {
 
     pub fn stop(&mut self) {
         self.is_stopping = true;
-        self.entries.iter_mut().for_each(|it| it.connection_id = None);
+        self.entries.iter_mut().for_each(|it| it.connection = None);
     }
 
     /// Requests a dial to each neighbour that is not connected, since a caller may be any of them.
@@ -159,25 +153,22 @@ impl LinkTable {
         if self.is_stopping {
             return Err(LinkError::transient("the bus daemon is stopping"));
         }
-        let (index, is_preferred) = (
-            self.find_or_add(name, daemon, caller.is_some())?,
-            (self.id < daemon) == caller.is_none(),
-        );
+        let index = self.find_or_add(name, daemon, caller.is_some())?;
+        let is_preferred = (self.id < daemon) == caller.is_none();
         let entry = &mut self.entries[index];
         if entry.daemon != Some(daemon) {
             self.ended.extend(entry.clear());
         }
         (entry.daemon, entry.caller) = (Some(daemon), caller.or(entry.caller.take()));
         self.has_new_policy = true;
-        if entry.connection_id.is_some_and(|(_, is_kept)| is_kept && !is_preferred) {
+        if entry.connection.is_some_and(|(_, is_kept)| is_kept && !is_preferred) {
             return Ok(None);
         }
-        self.last_connection_id += 1;
-        (entry.connection_id, entry.error) = (Some((self.last_connection_id, is_preferred)), None);
-        Ok(Some(self.last_connection_id))
+        self.last_id += 1;
+        (entry.connection, entry.error) = (Some((self.last_id, is_preferred)), None);
+        Ok(Some(self.last_id))
     }
 
-    /// Finds or makes the entry for a connection.
     fn find_or_add(
         &mut self,
         name: &str,
@@ -189,18 +180,16 @@ impl LinkTable {
         match (known, named) {
             (Some(known), _) if is_caller || named == Some(known) => Ok(known),
             (Some(known), Some(_)) if self.entries[known].neighbour.is_some() => {
-                Err(LinkError::lasting(format!(
-                    "it is the same daemon as the neighbour {}; list it once",
-                    self.entries[known].name
-                )))
+                let name = &self.entries[known].name;
+                let reason = format!("it is the same daemon as the neighbour {name}; list it once");
+                Err(LinkError::lasting(reason))
             }
             // What was taken for another caller turns out to be this neighbour.
             (Some(known), Some(named)) => {
-                let LinkEntry { caller, connection_id, .. } = self.entries.remove(known);
+                let LinkEntry { caller, connection, .. } = self.entries.remove(known);
                 let entry = &mut self.entries[named];
                 self.ended.extend(entry.clear());
-                (entry.daemon, entry.caller, entry.connection_id) =
-                    (Some(daemon), caller, connection_id);
+                (entry.daemon, entry.caller, entry.connection) = (Some(daemon), caller, connection);
                 Ok(named)
             }
             (None, Some(named)) => Ok(named),
@@ -218,8 +207,8 @@ impl LinkTable {
         }
     }
 
-    pub fn by_connection(&self, connection_id: u64) -> Option<&LinkEntry> {
-        self.entries.iter().find(|it| it.connection_id() == Some(connection_id))
+    pub fn by_connection(&self, id: u64) -> Option<&LinkEntry> {
+        self.entries.iter().find(|it| it.connection.is_some_and(|(it, _)| it == id))
     }
 
     /// The reason to send to a daemon whose connection is being closed, if its link has ended too.
@@ -232,10 +221,10 @@ impl LinkTable {
     }
 
     /// Records that a connection has ended. Returns whether it was the one in use.
-    pub fn release(&mut self, connection_id: u64, error: Option<LinkError>) -> bool {
-        let is_it = |it: &&mut LinkEntry| it.connection_id() == Some(connection_id);
+    pub fn release(&mut self, id: u64, error: Option<LinkError>) -> bool {
+        let is_it = |it: &&mut LinkEntry| it.connection.is_some_and(|(it, _)| it == id);
         let entry = self.entries.iter_mut().find(is_it);
-        entry.map(|it| (it.connection_id, it.error) = (None, error)).is_some()
+        entry.map(|it| (it.connection, it.error) = (None, error)).is_some()
     }
 
     pub fn policy(&self, entry: &LinkEntry) -> LinkPolicy {
@@ -289,12 +278,10 @@ mod tests {
         for (id, peer) in [(1, 2), (2, 1)] {
             for dials in [[true, false], [false, true]] {
                 let mut table = table(id, &["b:1"]);
-                let last_connection_id = dials.map(|is_own| {
+                let ids = dials.map(|is_own| {
                     table.register("b:1", DaemonId(peer), caller().filter(|_| !is_own)).unwrap()
                 });
-                let kept = last_connection_id.map(|it| {
-                    it.is_some_and(|connection_id| table.by_connection(connection_id).is_some())
-                });
+                let kept = ids.map(|it| it.is_some_and(|it| table.by_connection(it).is_some()));
                 assert_eq!(kept, dials.map(|is_own| is_own == (id < peer)));
                 assert!(
                     table.entry("b:1").unwrap().caller.is_some() && table.take_ended().is_empty()
@@ -306,12 +293,9 @@ mod tests {
     #[test]
     fn a_caller_becomes_the_neighbour_that_it_turns_out_to_be() {
         let mut table = table(5, &["b:1", "c:1"]);
-        let connection_id = table.register("10.0.0.2:1", DaemonId(2), caller()).unwrap().unwrap();
+        let id = table.register("10.0.0.2:1", DaemonId(2), caller()).unwrap().unwrap();
         assert_eq!(table.register("b:1", DaemonId(2), None), Ok(None));
-        assert_eq!(
-            (table.entries().count(), &*table.by_connection(connection_id).unwrap().name),
-            (2, "b:1")
-        );
+        assert_eq!((table.entries().count(), &*table.by_connection(id).unwrap().name), (2, "b:1"));
         assert!(
             table.register("c:1", DaemonId(2), None).unwrap_err().reason.contains("same daemon")
         );

@@ -58,12 +58,7 @@ impl BatchAssembler {
     /// Drops the unfinished batch, if there is one, and returns the datagram to go back to.
     pub fn rewind(&mut self) -> Option<u64> {
         let began = (!self.partial.is_empty()).then_some(self.began)?;
-        *self = Self {
-            repeated: Some(began),
-            large: self.large,
-            is_waiting: self.is_waiting,
-            ..Self::new(self.message)
-        };
+        (self.partial, self.is_synchronized, self.repeated) = (Vec::new(), false, Some(began));
         Some(began)
     }
 
@@ -116,11 +111,8 @@ impl BatchAssembler {
         let size = NUMBER_BYTES + BusBatch::size(head)?;
         self.take(bytes, size);
         if size >= LARGE_BYTES {
-            self.large = Some(LargeBatch {
-                message: self.message,
-                bytes: size,
-                arrived_bytes: self.partial.len(),
-            });
+            let arrived_bytes = self.partial.len();
+            self.large = Some(LargeBatch { message: self.message, bytes: size, arrived_bytes });
         }
         Ok(self.partial.len() == size)
     }

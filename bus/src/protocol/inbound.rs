@@ -90,14 +90,14 @@ impl Inbound {
             return false;
         };
         match body {
-            Body::Welcome(welcome) if !source.is_ours(welcome.nonce) => return false,
-            Body::Resume(resume) if !source.is_ours(resume.nonce) => return false,
+            Body::Welcome(welcome) if welcome.nonce != source.nonce => return false,
+            Body::Resume(resume) if resume.nonce != source.nonce => return false,
             Body::Welcome(_) if source.receiver.is_some() => {}
             Body::Welcome(welcome) => {
                 self.replace_others(peer, source.first_heard, now, out);
                 let (may_have_forgotten, settings) = (self.horizon.is_some(), self.settings);
                 self.with_source(key, now, out, |it, cx| {
-                    it.handle_welcome(welcome, may_have_forgotten, &settings, cx)
+                    it.handle_welcome(welcome, may_have_forgotten, settings.buffer_bytes, cx)
                 });
             }
             _ => {
@@ -146,16 +146,17 @@ impl Inbound {
         let before = source.held_bytes();
         let is_waiting = self.large_batches.must_wait(key, now);
         let next = source.receiver.as_mut().map(|receiver| {
-            receiver.set_waiting(is_waiting);
+            receiver.assembler.set_waiting(is_waiting);
             receiver.is_throttled = self.throttle.covers(key.0);
-            receiver.next()
+            receiver.losses.next
         });
         let Self { random, decoder, settings: Settings { datagram_bytes, .. }, .. } = self;
         let datagram_bytes = *datagram_bytes;
         action(source, &mut StepContext { now, busy, datagram_bytes, random, decoder, out });
         if let Some(receiver) = &source.receiver {
-            let large = receiver.large().filter(|_| source.gone.is_none());
-            self.large_batches.update(key, large, is_waiting || Some(receiver.next()) > next, now);
+            let large = receiver.assembler.large.filter(|_| source.gone.is_none());
+            let has_moved = is_waiting || Some(receiver.losses.next) > next;
+            self.large_batches.update(key, large, has_moved, now);
         }
         self.held_bytes = self.held_bytes + source.held_bytes() - before;
         self.timers.set(key, source.deadline());
@@ -195,8 +196,8 @@ impl Inbound {
         let (random, decoder) = (&mut self.random, &mut self.decoder);
         let datagram_bytes = self.settings.datagram_bytes;
         let cx = &mut StepContext { now, busy: 1, datagram_bytes, random, decoder, out };
-        let source =
-            Source::new(Channel { peer, is_direct: number != 0 }, head, &self.settings, cx);
+        let channel = Channel { peer, is_direct: number != 0 };
+        let source = Source::new(channel, head, self.settings.reliability, cx);
         self.sources.insert((peer.id, number), source);
     }
 

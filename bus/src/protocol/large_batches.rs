@@ -69,10 +69,8 @@ impl<K: Copy + Ord> LargeBatchQueue<K> {
         if let Some(batch) = batch {
             let passed =
                 self.0.iter().rev().take_while(|it| it.may_be_passed && it.key > key).count();
-            self.0.insert(
-                self.0.len() - passed,
-                Entry { key, batch, moved: now, may_be_passed: true },
-            );
+            let entry = Entry { key, batch, moved: now, may_be_passed: true };
+            self.0.insert(self.0.len() - passed, entry);
         }
     }
 

@@ -181,12 +181,10 @@ pub struct Protocol {
 impl Protocol {
     /// The id, which is not 0, and both seeds must be random.
     pub fn new(id: DaemonId, settings: Settings, seeds: [u64; 2]) -> Self {
-        let (inbound, outbound) =
-            (Inbound::new(id, settings, seeds[0]), Outbound::new(id, settings, seeds[1]));
         Self {
             id,
-            inbound,
-            outbound,
+            inbound: Inbound::new(id, settings, seeds[0]),
+            outbound: Outbound::new(id, settings, seeds[1]),
             out: Output::default(),
             now: Duration::ZERO,
             stopping: None,
@@ -238,11 +236,8 @@ impl Protocol {
             }
             _ => false,
         };
-        *(if is_accepted {
-            &mut self.out.counts.received
-        } else {
-            &mut self.out.counts.rejected
-        }) += 1;
+        self.out.counts.received += u64::from(is_accepted);
+        self.out.counts.rejected += u64::from(!is_accepted);
     }
 
     /// Returns false if the datagram cannot be from that daemon.
@@ -290,11 +285,8 @@ impl Protocol {
             None => self.inbound.advance(now, &mut self.out),
             Some(_) => self.outbound.announce_stop(),
         }
-        self.outbound.advance(
-            now,
-            |id| self.inbound.daemon(id).map(|it| it.gone.is_none()),
-            &mut self.out,
-        );
+        let is_here = |id| self.inbound.daemon(id).map(|it| it.gone.is_none());
+        self.outbound.advance(now, is_here, &mut self.out);
     }
 
     pub fn poll_transmit(&mut self) -> Option<Transmit> {

@@ -111,10 +111,9 @@ impl Outbound {
         out: &mut Output,
     ) -> bool {
         let key = self.find(peer, channel).filter(|_| status.cookie == self.cookie(peer));
-        key.map(|key| {
-            self.with_sender(key, |it, budget| it.handle_status(peer, status, now, budget, out))
-        })
-        .is_some()
+        let Some(key) = key else { return false };
+        self.with_sender(key, |it, budget| it.handle_status(peer, status, now, budget, out));
+        true
     }
 
     fn find(&self, peer: Peer, channel: u32) -> Option<Key> {

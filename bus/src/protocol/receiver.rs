@@ -12,7 +12,6 @@ use tp_proto::bus::datagram::{
 
 use super::batch_assembler::BatchAssembler;
 use super::fragmentation::Reassembly;
-use super::large_batches::LargeBatch;
 use super::loss_detector::{Held, LossDetector};
 use super::{Channel, Event, Output, span};
 
@@ -56,9 +55,10 @@ pub(super) struct Receiver {
     pub is_throttled: bool,
     /// When a status last opened the sender's window further.
     raised: Duration,
-    losses: LossDetector,
+    pub losses: LossDetector,
     fragments: Reassembly,
-    assembler: BatchAssembler,
+    /// While its large batch waits its turn, the window stays closed and no new NAKs are sent.
+    pub assembler: BatchAssembler,
     pub received: u64,
     pub lost: u64,
     /// Where a stopping sender's datagrams end.
@@ -103,20 +103,6 @@ impl Receiver {
         (self.losses.held_bytes + self.fragments.held_bytes(), self.assembler.held_bytes())
     }
 
-    /// The first datagram that is lacking.
-    pub fn next(&self) -> u64 {
-        self.losses.next
-    }
-
-    pub fn large(&self) -> Option<LargeBatch> {
-        self.assembler.large
-    }
-
-    /// While its large batch waits its turn, it keeps its window closed and sends no new NAKs.
-    pub fn set_waiting(&mut self, is_waiting: bool) {
-        self.assembler.set_waiting(is_waiting);
-    }
-
     /// Frees the early datagrams, and the unfinished batch too if `all`. They are asked for again.
     pub fn shed(&mut self, all: bool) {
         self.fragments = Reassembly::default();
@@ -136,11 +122,6 @@ impl Receiver {
     /// Records that the sender has not stopped after all.
     pub fn reopen(&mut self) {
         self.last = None;
-    }
-
-    /// Records that the datagrams before `end` have been sent.
-    pub fn expect(&mut self, end: u64) {
-        self.losses.learn_end(end);
     }
 
     pub fn handle_data(&mut self, data: Data<'_>, cx: &mut StepContext<'_>) {
@@ -273,9 +254,8 @@ impl Receiver {
         } else if self.has_new_gap(credit) {
             let latest = cx.now + Duration::from_micros(NAK_DELAY_MICROS);
             if self.due.is_none_or(|due| due > latest) {
-                self.report_by(
-                    latest - Duration::from_micros(cx.random.u64(..NAK_DELAY_MICROS * 3 / 4)),
-                );
+                let jitter = Duration::from_micros(cx.random.u64(..NAK_DELAY_MICROS * 3 / 4));
+                self.report_by(latest - jitter);
             }
         }
     }

@@ -41,7 +41,7 @@ impl Default for RetransmitBudget {
 }
 
 impl RetransmitBudget {
-    /// Records new datagrams, and of whether more are waiting.
+    /// Records new datagrams, and whether more are waiting.
     pub fn earn(&mut self, datagrams: u64, is_busy: bool, now: Duration) {
         self.fill(now);
         self.is_busy = is_busy;

@@ -168,10 +168,8 @@ impl SendBuffer {
         if first < self.place_of(index).sequence {
             index = self.runs.partition_point(|run| run.place.sequence <= first).saturating_sub(1);
         }
-        (
-            self.place_of(index),
-            first < self.oldest() || self.forgotten.is_some_and(|(_, newest)| newest >= time),
-        )
+        let has_forgotten = self.forgotten.is_some_and(|(_, newest)| newest >= time);
+        (self.place_of(index), first < self.oldest() || has_forgotten)
     }
 
     fn place_of(&self, index: usize) -> Place {

@@ -215,9 +215,7 @@ impl Sender {
         let wanted = status.gaps.iter().flat_map(Range::clone).take_while(|&it| it < end);
         let mut runs: Vec<(Target, Range<u64>)> = Vec::new();
         for sequence in wanted {
-            let Some(target) = self.recent.target(sequence, peer.id, now) else {
-                continue;
-            };
+            let Some(target) = self.recent.target(sequence, peer.id, now) else { continue };
             let target = if is_isolated { Target::Requester } else { target };
             if !budget.spend(is_isolated, now) {
                 out.counts.repairs_refused += 1;

@@ -11,7 +11,7 @@ use tp_proto::bus::{DaemonId, Scope};
 use tp_runtime::config::bus::RELIABILITY_RANGE;
 
 use super::receiver::{Receiver, StepContext};
-use super::{Channel, Departure, Event, MOST_LINGER, Settings};
+use super::{Channel, Departure, Event, MOST_LINGER};
 
 /// The pause between joins doubles from the first to the longest.
 const FIRST_JOIN_PAUSE: Duration = Duration::from_millis(2);
@@ -27,7 +27,7 @@ pub(super) struct Source {
     pub channel: Channel,
     /// The head of the datagrams that are sent to it.
     head: Head,
-    nonce: u64,
+    pub nonce: u64,
     pub first_heard: Duration,
     pub heard: Duration,
     /// Since when its heartbeats have shown a need for a welcome or a resume.
@@ -49,12 +49,7 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub fn new(
-        channel: Channel,
-        head: Head,
-        settings: &Settings,
-        cx: &mut StepContext<'_>,
-    ) -> Self {
+    pub fn new(channel: Channel, head: Head, timeout: Duration, cx: &mut StepContext<'_>) -> Self {
         Self {
             channel,
             head,
@@ -62,7 +57,7 @@ impl Source {
             first_heard: cx.now,
             heard: cx.now,
             stuck: None,
-            silence_timeout: settings.reliability,
+            silence_timeout: timeout,
             receiver: None,
             join: (cx.now, FIRST_JOIN_PAUSE),
             tries: 0,
@@ -71,10 +66,6 @@ impl Source {
             never_sent: false,
             gone: None,
         }
-    }
-
-    pub fn is_ours(&self, nonce: u64) -> bool {
-        nonce == self.nonce
     }
 
     /// Whether its daemon is known to have ended, and is not merely silent.
@@ -113,12 +104,12 @@ impl Source {
             (Some(receiver), Body::Fragment(fragment)) => receiver.handle_fragment(*fragment, cx),
             (Some(receiver), Body::Resume(resume)) => receiver.handle_resume(*resume, cx),
             (None, Body::Data(data)) => {
-                (self.first, self.shown) =
-                    (self.first.min(data.sequence), self.shown.max(data.sequence + 1));
+                self.first = self.first.min(data.sequence);
+                self.shown = self.shown.max(data.sequence + 1);
             }
             (None, Body::Heartbeat(heartbeat)) => {
-                (self.first, self.shown) =
-                    (self.first.min(heartbeat.next), self.shown.max(heartbeat.next));
+                self.first = self.first.min(heartbeat.next);
+                self.shown = self.shown.max(heartbeat.next);
                 self.never_sent |= is_last(heartbeat) && heartbeat.next == 0;
             }
             _ => {}
@@ -147,13 +138,13 @@ impl Source {
         &mut self,
         welcome: &Welcome,
         may_have_forgotten: bool,
-        settings: &Settings,
+        buffer_bytes: usize,
         cx: &mut StepContext<'_>,
     ) {
         let scope =
             if self.channel.is_direct { Scope::Daemon(self.head.from) } else { Scope::Everywhere };
-        let receiver = Receiver::new(self.channel, scope, welcome, settings.buffer_bytes);
-        self.receiver.insert(receiver).expect(self.shown);
+        let receiver = Receiver::new(self.channel, scope, welcome, buffer_bytes);
+        self.receiver.insert(receiver).losses.learn_end(self.shown);
         let (shortest, longest) = RELIABILITY_RANGE.into_inner();
         self.silence_timeout =
             Duration::from_micros(welcome.reliability_micros).clamp(shortest, longest);
@@ -226,11 +217,8 @@ impl Source {
                     // All of a channel to this daemon was sent after it started.
                     None => (cx.now, if self.channel.is_direct { 0 } else { self.first }),
                 };
-                Some(Body::Join(Join {
-                    nonce: self.nonce,
-                    listened_micros: listened.as_micros() as u64,
-                    first,
-                }))
+                let listened_micros = listened.as_micros() as u64;
+                Some(Body::Join(Join { nonce: self.nonce, listened_micros, first }))
             }
         };
         if let Some(body) = body {

@@ -106,7 +106,6 @@ impl Backlog {
         self.lanes.clear();
     }
 
-    /// Changes each entry.
     pub fn revise(&mut self, mut change: impl FnMut(&mut Entry)) {
         (self.bytes, self.messages) = (0, 0);
         for mut entry in std::mem::take(&mut self.entries) {

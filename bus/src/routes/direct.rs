@@ -11,7 +11,6 @@ use tp_proto::bus::DaemonId;
 use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::route::{FragmentContent, MAX_HOPS, RouteFragment};
 
-use super::link_session::is_reply;
 use super::lru_map::LruMap;
 use super::{Action, Edge, Routes, new_fragment};
 use crate::clients::Recipients;
@@ -117,12 +116,7 @@ impl Routes {
             .extend(next.into_iter().map(|it| Action::Send(Some(it), fragment.carrier(Some(it)))));
         for (&peer, link) in &mut self.links {
             if edges.contains(&Edge::Link(peer)) && !link.has_seen(&fragment) {
-                let content = match is_reply(&fragment) {
-                    true => fragment.content.clone(),
-                    false => {
-                        self.subject_filter.select_allowed(&fragment.content, &link.policy.export)
-                    }
-                };
+                let content = self.subject_filter.select_allowed(&fragment, &link.policy.export);
                 if content != FragmentContent::Empty {
                     link.push(RouteFragment { content, ..fragment.clone() }, None, now);
                     is_sent = true;

@@ -23,6 +23,7 @@ struct Chain {
     growths: u64,
 }
 
+#[derive(Default)]
 pub(super) struct Egress {
     export: Rc<SubjectSet>,
     wanted: BTreeSet<Filter>,
@@ -36,8 +37,7 @@ pub(super) struct Egress {
 
 impl Egress {
     pub fn new(export: Rc<SubjectSet>) -> Self {
-        let (wanted, trie, chains, lanes) = Default::default();
-        Self { export, wanted, trie, growths: 0, chains, lanes }
+        Self { export, ..Self::default() }
     }
 
     pub fn set_export(&mut self, export: Rc<SubjectSet>) {
@@ -84,7 +84,7 @@ impl Egress {
         if is_broken {
             chain.sent = from;
         }
-        let allowed = subject_filter.select_allowed(&fragment.content, &self.export);
+        let allowed = subject_filter.select_allowed(fragment, &self.export);
         let content = subject_filter.select_wanted(&allowed, |subject| {
             let mut is_wanted = false;
             self.trie.visit(subject, &mut |_| is_wanted = true);

@@ -2,7 +2,6 @@
 //! selection, to local subscribers and the other edges. It also floods loss reports.
 
 use std::ops::Range;
-use std::rc::Rc;
 use std::time::Duration;
 
 use tp_proto::bus::bus_batch::BusBatch;
@@ -58,14 +57,18 @@ impl Routes {
         trail.iter().chain([&source]).any(|&id| id == self.id || self.lan.is_local(id))
     }
 
-    /// Handles a fragment that an edge's ingress has admitted.
+    /// Handles a valid fragment for everyone, or a loss report, that has arrived on an edge.
     pub(super) fn handle_fragment(
         &mut self,
         edge: Edge,
-        subjects: Rc<SubjectSet>,
-        fragment: RouteFragment,
+        mut fragment: RouteFragment,
         now: Duration,
     ) {
+        let Some(ingress) = self.ingress(edge) else { return };
+        if fragment.content == FragmentContent::Unknown {
+            return self.handle_report(edge, fragment, now);
+        }
+        let Some(subjects) = ingress.admit(&mut fragment, self.round) else { return };
         let (source, round, content, mut out) =
             (fragment.source, fragment.round, fragment.content.clone(), Vec::new());
         self.direct.learn(source, edge);
@@ -164,9 +167,8 @@ impl Routes {
         }
         fragment.trail.push(self.id);
         for link in self.links.values_mut().filter(|it| !it.has_seen(&fragment)) {
-            if let Some((fragment, lane)) =
-                link.egress.offer(&fragment, subjects, &mut self.subject_filter)
-            {
+            let offered = link.egress.offer(&fragment, subjects, &mut self.subject_filter);
+            if let Some((fragment, lane)) = offered {
                 link.push(fragment, Some(lane), now);
             }
         }
@@ -212,7 +214,7 @@ impl Routes {
         self.flood(edge, RouteFragment { trail, ..report }, now);
     }
 
-    pub(super) fn handle_report(&mut self, edge: Edge, fragment: RouteFragment, now: Duration) {
+    fn handle_report(&mut self, edge: Edge, fragment: RouteFragment, now: Duration) {
         let source = fragment.source;
         self.paths.handle_report(edge, &fragment.trail);
         match self.loss_reports.classify(edge, &fragment) {

@@ -49,7 +49,7 @@ impl Interest {
                 *best = std::cmp::min_by_key(*best, trail.as_slice(), |it| (it.len(), *it));
             }
             if shortest.len() > MAX_INTEREST || bytes > MAX_INTEREST_BYTES {
-                return allowed.filters().iter().map(|it| entry(it, &[])).collect();
+                return allowed.filters.iter().map(|it| entry(it, &[])).collect();
             }
         }
         shortest.iter().map(|((filter, _), trail)| entry(filter, trail)).collect()
@@ -95,11 +95,9 @@ impl RemoteInterest {
         if update.base.is_none() {
             self.subscriptions.clear();
         }
-        update
-            .removed
-            .into_iter()
-            .filter_map(parse)
-            .for_each(|it| _ = self.subscriptions.remove(&it));
+        for removed in update.removed.into_iter().filter_map(parse) {
+            self.subscriptions.remove(&removed);
+        }
         let room = MAX_INTEREST.saturating_sub(self.subscriptions.len());
         self.subscriptions.extend(update.added.into_iter().filter_map(parse).take(room));
         (self.version, self.siblings) = (update.version, update.siblings);
@@ -113,24 +111,21 @@ mod tests {
 
     #[test]
     fn each_network_is_asked_for_by_its_shortest_trail_within_what_the_link_allows() {
-        let subscriptions =
+        let wanted =
             [(">", vec![1, 5, 6]), ("FX.>", vec![1, 7]), ("*.EUR", vec![]), ("A", vec![2])];
-        let subscriptions = subscriptions.map(|(filter, trail)| (filter.parse().unwrap(), trail));
+        let wanted = wanted.map(|(filter, trail)| (filter.parse().unwrap(), trail));
         let entries =
-            Interest::gather(subscriptions.iter(), &SubjectSet::parse(&["FX.>".into()]), Some(9));
+            Interest::gather(wanted.iter(), &SubjectSet::parse(&["FX.>".into()]), Some(9));
         let entries: Vec<_> = entries.iter().map(|it| (&*it.filter, &it.trail[..])).collect();
         assert_eq!(entries, [("FX.>", &[1, 7, 9][..]), ("FX.EUR", &[9])]);
     }
 
     #[test]
     fn too_many_wants_become_all_that_the_link_allows() {
-        let subscriptions: Vec<Subscription> =
+        let wanted: Vec<Subscription> =
             (0..=MAX_INTEREST).map(|it| (format!("A.{it}").parse().unwrap(), vec![])).collect();
-        let entries =
-            Interest::gather(subscriptions.iter(), &SubjectSet::parse(&["A.>".into()]), None);
-        assert_eq!(
-            Vec::from_iter(entries),
-            [InterestEntry { filter: "A.>".into(), trail: vec![] }]
-        );
+        let entries = Interest::gather(wanted.iter(), &SubjectSet::parse(&["A.>".into()]), None);
+        let all = InterestEntry { filter: "A.>".into(), trail: vec![] };
+        assert_eq!(Vec::from_iter(entries), [all]);
     }
 }

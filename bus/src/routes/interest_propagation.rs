@@ -35,7 +35,7 @@ impl Routes {
             });
             let mut allowed: Vec<Subscription> = allowed.take(MAX_INTEREST + 1).collect();
             if allowed.len() > MAX_INTEREST {
-                let all = link.policy.export.filters().iter();
+                let all = link.policy.export.filters.iter();
                 allowed = all.map(|it| (it.clone(), Vec::new())).collect();
             }
             link.egress.set_wanted(allowed.iter().map(|(filter, _)| filter.clone()).collect());

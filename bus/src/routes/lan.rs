@@ -221,7 +221,7 @@ impl Routes {
         }
     }
 
-    fn handle_lan_fragment(&mut self, from: DaemonId, mut fragment: RouteFragment, now: Duration) {
+    fn handle_lan_fragment(&mut self, from: DaemonId, fragment: RouteFragment, now: Duration) {
         let edge = Edge::Lan(from);
         if !self.is_valid(&fragment) {
             return;
@@ -230,14 +230,8 @@ impl Routes {
             return self.handle_direct(edge, fragment, now);
         }
         let earlier = fragment.trail.split_last().map_or(&[][..], |(_, earlier)| earlier);
-        if self.has_been_here(fragment.source, earlier) {
-            return;
-        }
-        let Some(ingress) = self.lan.routers.get(&from) else { return };
-        if fragment.content == FragmentContent::Unknown {
-            self.handle_report(edge, fragment, now);
-        } else if let Some(subjects) = ingress.admit(&mut fragment, self.round) {
-            self.handle_fragment(edge, subjects, fragment, now);
+        if !self.has_been_here(fragment.source, earlier) {
+            self.handle_fragment(edge, fragment, now);
         }
     }
 

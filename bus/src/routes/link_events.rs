@@ -9,7 +9,7 @@ use tp_proto::bus::route::{FragmentContent, RouteFragment, RouteMessage};
 use tp_proto::bus::stats::LinkCounts;
 
 use super::link_policy::LinkPolicy;
-use super::link_session::{LinkHandle, LinkSession, Outgoing, is_reply};
+use super::link_session::{LinkHandle, LinkSession, Outgoing};
 use super::{Edge, Routes};
 
 /// Why a link is not up.
@@ -100,7 +100,7 @@ impl Routes {
 
     /// When a link will have something to send, at the latest.
     pub fn link_deadline(&self, peer: DaemonId) -> Option<Duration> {
-        self.links.get(&peer)?.deadline()
+        self.links.get(&peer).filter(|it| it.is_up()).map(|it| it.receipt_due)
     }
 
     pub fn handle_message(
@@ -179,18 +179,12 @@ impl Routes {
         if !self.is_valid(&fragment) {
             fragment.content = FragmentContent::Lost;
         }
-        let Some(link) = self.links.get_mut(&peer) else { return };
+        let Some(link) = self.links.get(&peer) else { return };
         link.handle.counts.borrow_mut().received_messages += u64::from(fragment.count());
-        if !is_reply(&fragment) {
-            fragment.content =
-                self.subject_filter.select_allowed(&fragment.content, &link.policy.import);
-        }
-        if fragment.to.is_some() {
-            self.handle_direct(edge, fragment, now);
-        } else if fragment.content == FragmentContent::Unknown {
-            self.handle_report(edge, fragment, now);
-        } else if let Some(subjects) = link.ingress.admit(&mut fragment, self.round) {
-            self.handle_fragment(edge, subjects, fragment, now);
+        fragment.content = self.subject_filter.select_allowed(&fragment, &link.policy.import);
+        match fragment.to {
+            Some(_) => self.handle_direct(edge, fragment, now),
+            None => self.handle_fragment(edge, fragment, now),
         }
     }
 

@@ -12,7 +12,7 @@ use tp_runtime::config::forwarding::LinkFilters;
 use crate::subject_set::{MAX_FILTERS, SubjectSet};
 
 /// What may cross one link.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct LinkPolicy {
     pub(super) import: Rc<SubjectSet>,
     pub(super) export: Rc<SubjectSet>,
@@ -77,10 +77,10 @@ mod tests {
     #[test]
     fn a_policy_that_is_too_long_to_spell_allows_less_and_never_more() {
         let list = |spell: fn(u32) -> String| (0..50).map(spell).collect();
-        let link_filters =
+        let filters =
             LinkFilters { import: list(|it| format!("A{it}.>")), ..LinkFilters::default() };
         let grant = BusGrant { publish: list(|it| format!("*.X{it}")), ..BusGrant::default() };
-        let import = LinkPolicy::new(&link_filters, Some(&grant)).import;
+        let import = LinkPolicy::new(&filters, Some(&grant)).import;
         assert!(import.covers(b"A0.X0") && !import.covers(b"A0.Y") && !import.covers(b"_FT.g"));
         assert!(import.covers(b"_STREAM.s"));
     }

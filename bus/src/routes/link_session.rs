@@ -45,14 +45,17 @@ pub struct LinkHandle {
     pub wake: Rc<Notify>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Phase {
     Down(Duration),
-    /// Holds whether this end has sent its [`RouteMessage::Resume`].
-    Resuming(bool),
+    #[default]
+    Connected,
+    /// This end has sent its [`RouteMessage::Resume`].
+    Resuming,
     Up,
 }
 
+#[derive(Default)]
 pub(super) struct LinkSession {
     peer: DaemonId,
     pub policy: LinkPolicy,
@@ -63,7 +66,7 @@ pub(super) struct LinkSession {
     pub ingress: Ingress,
     received: u64,
     unconfirmed_bytes: usize,
-    receipt_due: Duration,
+    pub receipt_due: Duration,
     pub remote: RemoteInterest,
     pub egress: Egress,
     pub backlog: Backlog,
@@ -76,23 +79,8 @@ pub(super) struct LinkSession {
 
 impl LinkSession {
     pub fn new(peer: DaemonId, session: u64, policy: LinkPolicy, handle: LinkHandle) -> Self {
-        Self {
-            peer,
-            egress: Egress::new(policy.export.clone()),
-            policy,
-            handle,
-            phase: Phase::Down(Duration::ZERO),
-            sessions: (session, None),
-            ingress: Ingress::default(),
-            received: 0,
-            unconfirmed_bytes: 0,
-            receipt_due: Duration::ZERO,
-            remote: RemoteInterest::default(),
-            backlog: Backlog::default(),
-            applied: (0, 0),
-            announced: 0,
-            declared: DeclaredLanes::default(),
-        }
+        let egress = Egress::new(policy.export.clone());
+        Self { peer, egress, policy, handle, sessions: (session, None), ..Self::default() }
     }
 
     /// What may no longer be exported leaves the backlog too.
@@ -102,10 +90,7 @@ impl LinkSession {
             // A lane that stayed wide would have the other end drop a spare path's copies.
             let mut lanes = BTreeMap::new();
             self.backlog.revise(|Entry { fragment, lane, .. }| {
-                if !is_reply(fragment) {
-                    fragment.content =
-                        subject_filter.select_allowed(&fragment.content, &policy.export);
-                }
+                fragment.content = subject_filter.select_allowed(fragment, &policy.export);
                 if let Some(lane) = lane {
                     let narrow = || policy.export.intersect(lane);
                     *lane = lanes.entry(lane.id).or_insert_with(narrow).clone();
@@ -127,7 +112,7 @@ impl LinkSession {
     }
 
     pub fn handle_connected(&mut self) {
-        self.phase = Phase::Resuming(false);
+        self.phase = Phase::Connected;
     }
 
     pub fn handle_disconnected(&mut self, now: Duration) {
@@ -136,7 +121,7 @@ impl LinkSession {
 
     /// Whether the other end's [`RouteMessage::Resume`] may come now.
     pub fn is_resuming(&self) -> bool {
-        self.phase == Phase::Resuming(true)
+        self.phase == Phase::Resuming
     }
 
     /// Returns the old session, if the other end does not share it.
@@ -157,7 +142,6 @@ impl LinkSession {
         old
     }
 
-    /// Records a frame of fragments.
     pub fn handle_frame(&mut self, total: u64, bytes: usize, now: Duration) {
         (self.received, self.unconfirmed_bytes) = (total, self.unconfirmed_bytes + bytes);
         let due = if self.unconfirmed_bytes >= RECEIPT_BYTES { now } else { now + RECEIPT_TIME };
@@ -182,14 +166,9 @@ impl LinkSession {
         self.handle.counts.borrow_mut().dropped_messages += self.backlog.drop_oldest();
     }
 
-    /// When it will have something to send, at the latest.
-    pub fn deadline(&self) -> Option<Duration> {
-        self.is_up().then_some(self.receipt_due)
-    }
-
     pub fn poll_outgoing(&mut self, now: Duration) -> Option<Outgoing> {
-        if self.phase == Phase::Resuming(false) {
-            self.phase = Phase::Resuming(true);
+        if self.phase == Phase::Connected {
+            self.phase = Phase::Resuming;
             let ((mine, yours), received) = (self.sessions, self.received);
             return Some(Outgoing::RouteMessage(RouteMessage::Resume { mine, yours, received }));
         }
@@ -260,9 +239,4 @@ impl LinkSession {
             ..*self.handle.counts.borrow()
         }
     }
-}
-
-/// Replies are exempt from a link's policy, since only a program that got the request can send one.
-pub(super) fn is_reply(fragment: &RouteFragment) -> bool {
-    fragment.to.is_some() && fragment.bus_batch().is_none_or(|it| it.addressee().is_none())
 }

@@ -71,15 +71,15 @@ mod tests {
 
     #[test]
     fn a_copy_is_told_only_if_its_edge_has_since_brought_something_from_where_it_began() {
-        let (mut loss_reports, [fast, slow]) =
+        let (mut reports, [fast, slow]) =
             (LossReports::default(), [1, 2].map(|it| Edge::Link(DaemonId(it))));
-        loss_reports.handle_taken(slow, &from(7));
-        assert_eq!(loss_reports.classify(fast, &from(7)), Verdict::New);
-        loss_reports.handle_taken(fast, &from(7));
-        loss_reports.handle_taken(slow, &from(8));
-        assert_eq!(loss_reports.classify(slow, &from(7)), Verdict::Repeat);
-        loss_reports.handle_taken(slow, &from(7));
-        assert_eq!(loss_reports.classify(slow, &from(7)), Verdict::Premature);
-        assert_eq!(loss_reports.classify(slow, &from(7)), Verdict::Repeat);
+        reports.handle_taken(slow, &from(7));
+        assert_eq!(reports.classify(fast, &from(7)), Verdict::New);
+        reports.handle_taken(fast, &from(7));
+        reports.handle_taken(slow, &from(8));
+        assert_eq!(reports.classify(slow, &from(7)), Verdict::Repeat);
+        reports.handle_taken(slow, &from(7));
+        assert_eq!(reports.classify(slow, &from(7)), Verdict::Premature);
+        assert_eq!(reports.classify(slow, &from(7)), Verdict::Repeat);
     }
 }

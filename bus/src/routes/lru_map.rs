@@ -9,32 +9,30 @@ use lru::LruCache;
 
 const MAX_ENTRIES: usize = 16_384;
 
-pub(super) struct LruMap<K, V> {
-    entries: LruCache<K, V, RandomState>,
-}
+pub(super) struct LruMap<K, V>(LruCache<K, V, RandomState>);
 
 impl<K: Hash + Eq, V> Default for LruMap<K, V> {
     fn default() -> Self {
         // `with_hasher` would allocate for every entry at once, and each link has one of these.
         let mut entries = LruCache::unbounded_with_hasher(RandomState::default());
         entries.resize(const { NonZeroUsize::new(MAX_ENTRIES).unwrap() });
-        Self { entries }
+        Self(entries)
     }
 }
 
 impl<K: Hash + Eq, V> LruMap<K, V> {
     /// This does not count as a use.
     pub fn get(&self, key: &K) -> Option<&V> {
-        self.entries.peek(key)
+        self.0.peek(key)
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
-        self.entries.iter_mut().map(|(_, value)| value)
+        self.0.iter_mut().map(|(_, value)| value)
     }
 
     /// Returns the entry, inserting it if need be, and counts it as used.
     pub fn entry(&mut self, key: K, make: impl FnOnce() -> V) -> &mut V {
-        self.entries.get_or_insert_mut(key, make)
+        self.0.get_or_insert_mut(key, make)
     }
 }
 
@@ -49,7 +47,7 @@ mod tests {
             table.entry(key, || 0);
             *table.entry(0, || 0) += 1;
         }
-        assert!(table.entries.len() <= MAX_ENTRIES && table.get(&1).is_none());
+        assert!(table.0.len() <= MAX_ENTRIES && table.get(&1).is_none());
         assert_eq!(table.get(&0), Some(&(3 * MAX_ENTRIES - 1)));
     }
 }

@@ -119,7 +119,7 @@ impl Routes {
         self.reliability_bytes = settings.reliability_bytes.try_into().unwrap_or(usize::MAX);
     }
 
-    /// Records of whether the programs' filters have changed. Call it before any other input.
+    /// Records whether the programs' filters have changed. Call it before any other input.
     pub(crate) fn watch(&mut self, clients: &Clients) {
         self.changes.0 = clients.changes;
     }

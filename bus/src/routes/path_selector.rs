@@ -82,7 +82,7 @@ struct Path {
     /// Which path its first fragment waits for, and since when.
     blocked: Option<(usize, Duration)>,
     /// The end of each held fragment that a loss report came behind, with that report's trail.
-    loss_reports: VecDeque<(u64, Vec<DaemonId>)>,
+    reports: VecDeque<(u64, Vec<DaemonId>)>,
 }
 
 /// One source's paths.
@@ -158,7 +158,7 @@ impl PathSelector {
             heard_round: 0,
             held: VecDeque::new(),
             blocked: None,
-            loss_reports: VecDeque::new(),
+            reports: VecDeque::new(),
         });
         self.update_shadowing();
         Some(self.paths.len() - 1)
@@ -178,12 +178,12 @@ impl PathSelector {
             let Some(((first, _), (last, _))) = path.held.front().zip(path.held.back()) else {
                 continue;
             };
-            path.loss_reports.retain(|(end, _)| (first.end..=last.end).contains(end));
-            let mut others = path.loss_reports.iter().rev().take_while(|(end, _)| *end == last.end);
+            path.reports.retain(|(end, _)| (first.end..=last.end).contains(end));
+            let mut others = path.reports.iter().rev().take_while(|(end, _)| *end == last.end);
             if (trail.is_empty() || others.clone().count() < MAX_TRAILS)
                 && !others.any(|(_, other)| other.iter().all(|it| trail.contains(it)))
             {
-                path.loss_reports.push_back((last.end, trail.to_vec()));
+                path.reports.push_back((last.end, trail.to_vec()));
             }
         }
     }
@@ -384,21 +384,19 @@ impl PathSelector {
             false => cx.subject_filter.select(batch, is_new),
         });
         let path = &mut self.paths[index];
-        if let Some(batch) = part {
+        if let Some(bus_batch) = part {
             path.delivered = fragment.end;
             let is_cut = matches!(fragment.content, FragmentContent::BusBatch { is_cut: true, .. });
-            cx.out.push(PathEvent::Deliver(
-                FragmentContent::BusBatch { bus_batch: batch, is_cut },
-                fragment.round,
-            ));
+            let content = FragmentContent::BusBatch { bus_batch, is_cut };
+            cx.out.push(PathEvent::Deliver(content, fragment.round));
         }
-        while path.loss_reports.pop_front_if(|(end, _)| *end < fragment.end).is_some() {}
+        while path.reports.pop_front_if(|(end, _)| *end < fragment.end).is_some() {}
         let behind =
-            std::iter::from_fn(|| path.loss_reports.pop_front_if(|(end, _)| *end == fragment.end));
-        let loss_reports: Vec<_> =
+            std::iter::from_fn(|| path.reports.pop_front_if(|(end, _)| *end == fragment.end));
+        let reports: Vec<_> =
             behind.map(|(_, trail)| RouteFragment { trail, ..fragment.clone() }).collect();
         cx.out.push(PathEvent::Forward(path.edge, path.subjects.clone(), fragment));
-        cx.out.extend(loss_reports.into_iter().map(|it| PathEvent::UnknownLoss(path.edge, it)));
+        cx.out.extend(reports.into_iter().map(|it| PathEvent::UnknownLoss(path.edge, it)));
     }
 
     fn pop(&mut self, index: usize) -> Option<RouteFragment> {
@@ -440,20 +438,15 @@ mod tests {
             let mut bytes = Vec::new();
             append(&mut bytes, b"A", b"o", b"");
             for &(edge, from, end, is_lost) in fragments {
-                let batch = FragmentContent::BusBatch {
-                    bus_batch: BusBatch::new(1, None, &bytes),
-                    is_cut: false,
-                };
+                let bus_batch = BusBatch::new(1, None, &bytes);
+                let batch = FragmentContent::BusBatch { bus_batch, is_cut: false };
                 let content = if is_lost { FragmentContent::Lost } else { batch };
                 let (trail, round) = (vec![DaemonId(edge)], end);
                 let fragment =
                     RouteFragment { round, trail, ..new_fragment(DaemonId(9), from..end, content) };
-                let cx = &mut StepContext {
-                    now: Duration::ZERO,
-                    subject_filter: &mut self.subject_filter,
-                    out: &mut self.out,
-                };
-                self.paths.push(Edge::Link(DaemonId(edge)), all_routable(), fragment, cx);
+                let Self { paths, subject_filter, out } = self;
+                let cx = &mut StepContext { now: Duration::ZERO, subject_filter, out };
+                paths.push(Edge::Link(DaemonId(edge)), all_routable(), fragment, cx);
             }
         }
 

@@ -4,7 +4,7 @@
 use tp_proto::batch::{BatchBuilder, BatchDecoder};
 use tp_proto::bus::bus_batch::{BusBatch, BusBatchError};
 use tp_proto::bus::republished::is_trailer;
-use tp_proto::bus::route::FragmentContent;
+use tp_proto::bus::route::{FragmentContent, RouteFragment};
 use tp_proto::bus::{Scope, is_reserved};
 
 use crate::subject_set::SubjectSet;
@@ -14,7 +14,7 @@ use crate::subject_set::SubjectSet;
 pub(crate) enum Trailer {
     None,
     ControlMessage,
-    StreamTrailer,
+    Stream,
 }
 
 /// Decodes a batch once, however many selections are made from it.
@@ -29,73 +29,72 @@ pub(crate) struct SubjectFilter {
 }
 
 impl SubjectFilter {
-    pub fn validate(&mut self, bus_batch: &BusBatch) -> Result<Scope, BusBatchError> {
-        let scope = bus_batch.validate(&mut self.decoder);
-        self.remember(bus_batch, scope)
+    pub fn validate(&mut self, batch: &BusBatch) -> Result<Scope, BusBatchError> {
+        let scope = batch.validate(&mut self.decoder);
+        self.decoded = scope.is_ok().then(|| batch.clone());
+        scope
     }
 
-    pub fn validate_foreign(&mut self, bus_batch: &BusBatch) -> Result<Scope, BusBatchError> {
-        let scope = bus_batch.validate_foreign(&mut self.decoder);
-        self.remember(bus_batch, scope)
-    }
-
-    fn remember<T, E>(&mut self, bus_batch: &BusBatch, scope: Result<T, E>) -> Result<T, E> {
-        self.decoded = scope.is_ok().then(|| bus_batch.clone());
+    pub fn validate_foreign(&mut self, batch: &BusBatch) -> Result<Scope, BusBatchError> {
+        let scope = batch.validate_foreign(&mut self.decoder);
+        self.decoded = scope.is_ok().then(|| batch.clone());
         scope
     }
 
     /// Returns a decoder that has read all of this valid batch.
-    pub fn decode(&mut self, bus_batch: &BusBatch) -> &mut BatchDecoder {
-        if self.decoded.as_ref().is_none_or(|it| it.bytes().as_ptr() != bus_batch.bytes().as_ptr())
-        {
+    pub fn decode(&mut self, batch: &BusBatch) -> &mut BatchDecoder {
+        if self.decoded.as_ref().is_none_or(|it| it.bytes().as_ptr() != batch.bytes().as_ptr()) {
             self.decoder.restart();
-            while let Ok(Some(_)) = self.decoder.next(bus_batch.batch()) {}
-            self.decoded = Some(bus_batch.clone());
+            while let Ok(Some(_)) = self.decoder.next(batch.batch()) {}
+            self.decoded = Some(batch.clone());
         }
         &mut self.decoder
     }
 
-    /// Releases the last batch.
     pub fn release(&mut self) {
         self.decoded = None;
     }
 
-    pub fn trailer(&mut self, bus_batch: &BusBatch) -> Trailer {
-        match self.decode(bus_batch).topics(bus_batch.batch()).last().filter(|it| is_reserved(it)) {
+    pub fn trailer(&mut self, batch: &BusBatch) -> Trailer {
+        match self.decode(batch).topics(batch.batch()).last().filter(|it| is_reserved(it)) {
             None => Trailer::None,
-            Some(subject) if is_trailer(subject) => Trailer::StreamTrailer,
+            Some(subject) if is_trailer(subject) => Trailer::Stream,
             Some(_) => Trailer::ControlMessage,
         }
     }
 
     /// Whether any subject passes the test. A trailer's counts only if it is alone.
-    pub fn any(&mut self, bus_batch: &BusBatch, test: impl FnMut(&[u8]) -> bool) -> bool {
-        let subjects = self.decode(bus_batch).topics(bus_batch.batch());
-        subjects.filter(|it| bus_batch.count() == 1 || !is_reserved(it)).any(test)
+    pub fn any(&mut self, batch: &BusBatch, test: impl FnMut(&[u8]) -> bool) -> bool {
+        let subjects = self.decode(batch).topics(batch.batch());
+        subjects.filter(|it| batch.count() == 1 || !is_reserved(it)).any(test)
     }
 
     /// The messages whose subjects pass, with the trailer if there are any.
     pub fn select(
         &mut self,
-        bus_batch: &BusBatch,
+        batch: &BusBatch,
         mut test: impl FnMut(&[u8]) -> bool,
     ) -> Option<BusBatch> {
-        if !self.any(bus_batch, &mut test) {
+        if !self.any(batch, &mut test) {
             return None;
         }
-        self.retain(bus_batch, |it| is_reserved(it) || test(it))
+        self.retain(batch, |it| is_reserved(it) || test(it))
     }
 
-    /// The part that a link's policy allows.
+    /// The part that a link's policy allows. Replies are exempt, since only a program that got the
+    /// request can send one.
     pub fn select_allowed(
         &mut self,
-        content: &FragmentContent,
-        subjects: &SubjectSet,
+        fragment: &RouteFragment,
+        allowed: &SubjectSet,
     ) -> FragmentContent {
-        let FragmentContent::BusBatch { bus_batch, is_cut } = content else {
-            return content.clone();
+        let FragmentContent::BusBatch { bus_batch, is_cut } = &fragment.content else {
+            return fragment.content.clone();
         };
-        self.retain(bus_batch, |it| subjects.covers(it)).map_or(FragmentContent::Empty, |kept| {
+        if fragment.to.is_some() && bus_batch.addressee().is_none() {
+            return fragment.content.clone();
+        }
+        self.retain(bus_batch, |it| allowed.covers(it)).map_or(FragmentContent::Empty, |kept| {
             let is_less = kept.count() < bus_batch.count();
             let is_less = is_less && self.trailer(&kept) == Trailer::ControlMessage;
             FragmentContent::BusBatch { bus_batch: kept, is_cut: *is_cut || is_less }
@@ -118,37 +117,33 @@ impl SubjectFilter {
         let kept = match self.trailer(bus_batch) {
             Trailer::None => self.retain(bus_batch, test),
             Trailer::ControlMessage => self.any(bus_batch, test).then(|| bus_batch.clone()),
-            Trailer::StreamTrailer
+            Trailer::Stream
                 if self.decoder.topics(bus_batch.batch()).last().is_some_and(&mut test) =>
             {
                 Some(bus_batch.clone())
             }
-            Trailer::StreamTrailer => self.select(bus_batch, test),
+            Trailer::Stream => self.select(bus_batch, test),
         };
         let content = |bus_batch| FragmentContent::BusBatch { bus_batch, is_cut: *is_cut };
         kept.map_or(FragmentContent::Empty, content)
     }
 
-    fn retain(
-        &mut self,
-        bus_batch: &BusBatch,
-        test: impl FnMut(&[u8]) -> bool,
-    ) -> Option<BusBatch> {
-        self.decode(bus_batch);
-        let (Self { decoder, builder, verdicts, .. }, batch) = (self, bus_batch.batch());
+    fn retain(&mut self, batch: &BusBatch, test: impl FnMut(&[u8]) -> bool) -> Option<BusBatch> {
+        self.decode(batch);
+        let (Self { decoder, builder, verdicts, .. }, bytes) = (self, batch.batch());
         verdicts.clear();
-        verdicts.extend(decoder.topics(batch).map(test));
+        verdicts.extend(decoder.topics(bytes).map(test));
         if !verdicts.contains(&true) || !verdicts.contains(&false) {
-            return verdicts.contains(&true).then(|| bus_batch.clone());
+            return verdicts.contains(&true).then(|| batch.clone());
         }
         decoder.restart();
-        while let Ok(Some(slot)) = decoder.next(batch) {
+        while let Ok(Some(slot)) = decoder.next(bytes) {
             if verdicts.get(usize::from(slot.topic_number)) == Some(&true) {
                 // This cannot be refused, since the whole batch has been validated.
-                let _ = builder.push(&slot.entry(batch));
+                let _ = builder.push(&slot.entry(bytes));
             }
         }
-        let (batch, count) = builder.finish();
-        Some(bus_batch.with_batch(count, &batch))
+        let (bytes, count) = builder.finish();
+        Some(batch.with_batch(count, &bytes))
     }
 }
