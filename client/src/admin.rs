@@ -9,6 +9,7 @@ use tp_proto::stats::GroupStats;
 use tp_proto::subject::check_name;
 
 use crate::admin_connection::AdminConnection;
+use crate::dialer::Dialer;
 use crate::error::{broken_protocol, invalid};
 use crate::{Client, Error, Position, Timestamp, Watermark};
 
@@ -78,7 +79,7 @@ pub struct Rolled {
 
 impl Admin {
     pub(crate) fn new(client: Client, stream: &str) -> Self {
-        Self(AdminConnection::unverified(client, stream.to_owned()))
+        Self(AdminConnection::new(Dialer::new(client, stream.to_owned(), false), None))
     }
 
     /// How long a call may wait for an absent worker. By default there is no limit.
@@ -153,19 +154,16 @@ impl fmt::Debug for Admin {
     }
 }
 
-fn group(stats: GroupStats) -> DedupGroup {
-    let GroupStats { name, per_topic, watermarks, skipped, duplicates, late, unverifiable, .. } =
-        stats;
-    let disagreements = stats.disagreements;
+fn group(it: GroupStats) -> DedupGroup {
     DedupGroup {
-        name,
-        per_topic,
-        watermarks,
-        skipped,
-        duplicates,
-        late,
-        unverifiable,
-        disagreements,
+        name: it.name,
+        per_topic: it.per_topic,
+        watermarks: it.watermarks,
+        skipped: it.skipped,
+        duplicates: it.duplicates,
+        late: it.late,
+        unverifiable: it.unverifiable,
+        disagreements: it.disagreements,
     }
 }
 

@@ -11,7 +11,7 @@ use tp_proto::wire::{Reply, Request};
 use crate::dialer::{ConnectError, Dialer, read_frame};
 use crate::error::broken_protocol;
 use crate::watermark::append_watermarks;
-use crate::{BoxFuture, Client, Error, ErrorKind};
+use crate::{BoxFuture, Error, ErrorKind};
 
 /// Makes one request at a time.
 ///
@@ -26,14 +26,8 @@ pub(crate) struct AdminConnection {
 }
 
 impl AdminConnection {
-    /// For a stream that is known to exist, so an absent node is waited for.
-    pub fn new(client: Client, stream: String, timeout: Option<Duration>) -> Self {
-        Self { dialer: Dialer::new(client, stream, true), timeout, idle: None }
-    }
-
-    /// Until a worker has answered once, an absent node or an unknown stream is an error.
-    pub fn unverified(client: Client, stream: String) -> Self {
-        Self { dialer: Dialer::new(client, stream, false), timeout: None, idle: None }
+    pub fn new(dialer: Dialer, timeout: Option<Duration>) -> Self {
+        Self { dialer, timeout, idle: None }
     }
 
     pub async fn call(&mut self, request: AdminRequest) -> Result<AdminResponse, Error> {
@@ -115,9 +109,7 @@ async fn exchange(
     loop {
         match read_frame(&mut connection.reader).await?.message()? {
             Reply::Heartbeat(_) => {}
-            Reply::Watermarks(more) => {
-                append_watermarks(&mut watermarks, more).map_err(ConnectError::Fatal)?
-            }
+            Reply::Watermarks(more) => append_watermarks(&mut watermarks, more)?,
             Reply::Admin(response) => return Ok((response, watermarks)),
             Reply::Refused(refusal) => return Err(refusal.into()),
             _ => return Err(ConnectError::Fatal(broken_protocol("a reply came out of turn"))),

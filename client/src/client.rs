@@ -66,8 +66,11 @@ impl Client {
     }
 
     fn with_route(route: Route) -> Self {
+        // glibc keeps free memory up to twice the largest block that the program has freed, and
+        // returns the rest to the kernel. Batches come and go by the megabyte, and each page would
+        // cost a fault every time, so this frees one large block that it never touched.
         static SETTLED: Once = Once::new();
-        SETTLED.call_once(settle_allocator);
+        SETTLED.call_once(|| drop(std::hint::black_box(Vec::<u8>::with_capacity(12 << 20))));
         let label = format!("{}[{}]", program_name(), std::process::id()).into();
         Self { route, label, credentials: Arc::default() }
     }
@@ -141,13 +144,6 @@ impl Client {
     pub fn admin(&self, stream: &str) -> Admin {
         Admin::new(self.clone(), stream)
     }
-}
-
-/// glibc keeps free memory up to twice the largest block that the program has freed, and returns
-/// the rest back to the kernel. Batches come and go by the megabyte, and each page would cost a
-/// fault every time, so this frees one large block that it never touched.
-fn settle_allocator() {
-    drop(std::hint::black_box(Vec::<u8>::with_capacity(12 << 20)));
 }
 
 /// The origin of a publisher that was given none: the program's name, and part of a random id.

@@ -37,6 +37,12 @@ pub(crate) enum ConnectError {
     Fatal(Error),
 }
 
+impl From<Error> for ConnectError {
+    fn from(error: Error) -> Self {
+        Self::Fatal(error)
+    }
+}
+
 impl From<NetError> for ConnectError {
     fn from(error: NetError) -> Self {
         match error {
@@ -83,6 +89,9 @@ pub(crate) async fn read_frame(reader: &mut FrameReader) -> Result<Frame, NetErr
 /// A server's endpoint, and the stream's directory if discovery was asked.
 type Location = (String, Option<PathBuf>);
 
+/// What discovery says of a target: where it is, its state, and its last error.
+type Lookup = (Option<Location>, String, Option<String>);
+
 enum Target {
     Stream(String),
     Bus,
@@ -95,13 +104,6 @@ impl fmt::Display for Target {
             Self::Bus => f.write_str("bus daemon"),
         }
     }
-}
-
-/// What discovery says of a target.
-struct Lookup {
-    location: Option<Location>,
-    state: String,
-    last_error: Option<String>,
 }
 
 /// The state that one connection keeps between attempts to reach its server.
@@ -130,14 +132,13 @@ impl Dialer {
     }
 
     fn to(client: Client, target: Target, waits_for_node: bool) -> Self {
-        let last_error = "it has not answered".to_owned();
         Self {
             client,
             target,
             waits_for_node,
             backoff: Duration::ZERO,
             connected_at: None,
-            last_error,
+            last_error: "it has not answered".to_owned(),
             last_seen: None,
             has_warned: false,
         }
@@ -205,7 +206,7 @@ impl Dialer {
         // The first answer comes at once, so that even a short time-out can say what is wrong.
         let mut wait = Duration::ZERO;
         loop {
-            let Lookup { location, state, last_error } = match self.look_up(resolver, wait).await {
+            let (location, state, last_error) = match self.look_up(resolver, wait).await {
                 Ok(lookup) => lookup,
                 // Discovery hides a target from a user whose grant has been revoked. Only the
                 // server can tell that from a target that is gone and worth waiting for, so try its
@@ -222,10 +223,8 @@ impl Dialer {
                             "waiting, as the {what} has gone or is no longer granted: {error}"
                         );
                     }
-                    return self
-                        .last_seen
-                        .clone()
-                        .ok_or_else(|| ConnectError::Retryable(error.to_string()));
+                    let retry = || ConnectError::Retryable(error.to_string());
+                    return self.last_seen.clone().ok_or_else(retry);
                 }
                 Err(error @ ResolveError::Unreachable { .. }) if self.waits_for_node => {
                     return Err(ConnectError::Retryable(error.to_string()));
@@ -242,9 +241,7 @@ impl Dialer {
             // These states need an operator, so waiting in silence would look like a hang.
             if matches!(&*state, "failed" | "stopped") && reason != self.last_error {
                 match &self.target {
-                    Target::Stream(stream) => {
-                        tracing::warn!("waiting for stream {stream:?}: {reason}");
-                    }
+                    Target::Stream(name) => tracing::warn!("waiting for stream {name:?}: {reason}"),
                     Target::Bus => tracing::warn!("waiting for the bus: {reason}"),
                 }
             }
@@ -261,13 +258,11 @@ impl Dialer {
         Ok(match &self.target {
             Target::Stream(stream) => {
                 let it = resolver.wait_for_endpoint(stream, wait).await?;
-                let location = it.endpoint.map(|endpoint| (endpoint, Some(it.log_path)));
-                Lookup { location, state: it.state, last_error: it.last_error }
+                (it.endpoint.map(|endpoint| (endpoint, Some(it.log_path))), it.state, it.last_error)
             }
             Target::Bus => {
                 let it = resolver.resolve_bus().await?;
-                let location = it.endpoint.map(|endpoint| (endpoint, None));
-                Lookup { location, state: it.state, last_error: it.last_error }
+                (it.endpoint.map(|endpoint| (endpoint, None)), it.state, it.last_error)
             }
         })
     }
@@ -290,12 +285,8 @@ impl Dialer {
             }
             other => other?,
         };
-        let client = self.client.label.to_string();
-        connection.writer.queue(&Request::Hello {
-            stream,
-            client,
-            token: credentials.token.clone(),
-        });
+        let (client, token) = (self.client.label.to_string(), credentials.token.clone());
+        connection.writer.queue(&Request::Hello { stream, client, token });
         if let Some(request) = request {
             connection.writer.queue(request);
         }

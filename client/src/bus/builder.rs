@@ -7,9 +7,10 @@ use std::time::Duration;
 use tp_proto::bus::wire::BusRequest;
 use tp_proto::subject::check_name;
 
-use super::connection::ConnectOptions;
+use super::connection::{ConnectOptions, listen_to};
 use super::outbox::Outbox;
 use super::protocol::{BusState, DaemonProtocol};
+use super::publisher::Inner;
 use super::requests::Requests;
 use super::subscriber::check_filters;
 use super::{Bus, Subscriber};
@@ -83,7 +84,7 @@ impl BusBuilder {
                 SendLoop { shared: shared.clone(), protocol, dialer, timeout: self.timeout };
             let connection = task.connect().await?;
             tokio::spawn(task.run(Some(connection)));
-            Ok(Bus::new(shared, origin, self))
+            Ok(Bus(Arc::new(Inner { shared, origin, builder: self })))
         })
     }
 
@@ -94,7 +95,7 @@ impl BusBuilder {
         filters: impl IntoIterator<Item = T>,
     ) -> Result<Subscriber, Error> {
         let filters = check_filters(filters)?;
-        Subscriber::connect(self.dialer()?, filters, self.timeout).await
+        Subscriber::connect(self.connect_options(listen_to(&filters))?, filters).await
     }
 
     pub(super) fn connect_options(

@@ -84,17 +84,15 @@ impl<M: StateMachine + Send + 'static> Driver<M> {
         let shared = Arc::new(Clocked { machine: SharedState::new(machine), started, clock });
         let daemon = DaemonConnection::open(options).await?;
         shared.lock().handle_connected(&daemon.granted, shared.now());
-        let (reconnecting, job, (_running, running)) =
-            (JoinSet::new(), JoinSet::new(), watch::channel(()));
-        let daemon = Some(daemon);
+        let (_running, running) = watch::channel(());
         let task = DriverTask {
             shared: shared.clone(),
-            daemon,
-            reconnecting,
+            daemon: Some(daemon),
+            reconnecting: JoinSet::new(),
             requests,
             timeout,
             disk,
-            job,
+            job: JoinSet::new(),
             _running,
         };
         Ok(Self { shared, task: tokio::spawn(task.run()).abort_handle(), running })
@@ -196,9 +194,8 @@ impl<M: StateMachine> DriverTask<M> {
     fn turn(&mut self) -> Option<Instant> {
         let (mut machine, now) = (self.shared.lock(), self.shared.now());
         machine.advance(now);
-        if let Some(DaemonConnection { connection: Connection { writer, .. }, .. }) =
-            &mut self.daemon
-        {
+        if let Some(daemon) = &mut self.daemon {
+            let writer = &mut daemon.connection.writer;
             while writer.queued_bytes() < WRITE_BYTES
                 && let Some(bus_batch) = machine.poll_bus_batch()
             {
@@ -226,8 +223,8 @@ impl<M: StateMachine> DriverTask<M> {
         match incoming {
             Some(Incoming::BusBatches(mut bytes)) => {
                 while !bytes.is_empty() {
-                    let bus_batch = BusBatch::split_from(&mut bytes).map_err(broken_protocol);
-                    machine.handle_bus_batch(bus_batch.map_err(ConnectError::Fatal)?, now);
+                    let batch = BusBatch::split_from(&mut bytes).map_err(broken_protocol)?;
+                    machine.handle_bus_batch(batch, now);
                 }
             }
             Some(Incoming::Reply(BusReply::Loss(loss))) => {
@@ -242,17 +239,12 @@ impl<M: StateMachine> DriverTask<M> {
         let Some(DaemonConnection { mut dialer, .. }) = self.daemon.take() else { return };
         let mut machine = self.shared.lock();
         machine.handle_disconnected(self.shared.now());
-        match dialer.handle_error(error) {
-            Ok(()) => {
-                let (requests, timeout) = (self.requests.clone(), self.timeout);
-                self.reconnecting.spawn(DaemonConnection::open(ConnectOptions {
-                    dialer,
-                    requests,
-                    timeout,
-                }));
-            }
-            Err(error) => machine.fail(error),
+        if let Err(error) = dialer.handle_error(error) {
+            return machine.fail(error);
         }
+        let (requests, timeout) = (self.requests.clone(), self.timeout);
+        let options = ConnectOptions { dialer, requests, timeout };
+        self.reconnecting.spawn(DaemonConnection::open(options));
     }
 
     /// Sends the last batches, and waits until the daemon has them. Closing a socket with anything

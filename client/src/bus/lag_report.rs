@@ -18,7 +18,7 @@ const REPORT_PAUSE: Duration = Duration::from_millis(50);
 
 /// The counts are of messages on one connection.
 pub(super) struct LagReport {
-    received: u64,
+    pub received: u64,
     taken: u64,
     reported: u64,
     /// Ends when the next report may go. Absent if the daemon takes none.
@@ -34,10 +34,6 @@ impl LagReport {
         }
         let pause = is_wanted.then(|| Box::pin(sleep(REPORT_PAUSE)));
         Self { received: count, taken: count, reported: count, pause }
-    }
-
-    pub fn handle_received(&mut self, count: u64) {
-        self.received += count;
     }
 
     /// The program has asked for more, having had all that was received.

@@ -35,17 +35,19 @@ impl Sealed {
 #[derive(Clone, Copy)]
 pub(super) struct Flush(u64, u64);
 
+#[derive(Default)]
 pub(super) struct Outbox {
     builder: BatchBuilder,
-    scope: Scope,
+    /// The scope of the open batch.
+    scope: Option<Scope>,
     sealed: VecDeque<Sealed>,
     sealed_bytes: usize,
     buffer_bytes: usize,
     /// Counts of messages since the start, each at most the one before: accepted from callers,
     /// passed to a connection, covered by a flush request, either accepted by the daemon or
     /// possibly lost, and reported on by a flush.
-    published: u64,
-    sent: u64,
+    pub published: u64,
+    pub sent: u64,
     queried: u64,
     settled: u64,
     reported: u64,
@@ -55,29 +57,13 @@ pub(super) struct Outbox {
     base: u64,
     /// The last message that may be lost, and why.
     possible_loss: Option<(u64, Error)>,
-    is_closed: bool,
+    pub is_closed: bool,
     failure: Option<Error>,
 }
 
 impl Outbox {
     pub fn new(buffer_bytes: usize) -> Self {
-        Self {
-            builder: BatchBuilder::default(),
-            scope: Scope::Everywhere,
-            sealed: VecDeque::new(),
-            sealed_bytes: 0,
-            buffer_bytes,
-            published: 0,
-            sent: 0,
-            queried: 0,
-            settled: 0,
-            reported: 0,
-            wanted: 0,
-            base: 0,
-            possible_loss: None,
-            is_closed: false,
-            failure: None,
-        }
+        Self { buffer_bytes, ..Self::default() }
     }
 
     /// Adds a message, which is a request if it has a number. After `Sealed` or `NoRoom` it was not
@@ -89,7 +75,7 @@ impl Outbox {
         if size > MAX_MESSAGE_BYTES {
             return Err(too_large(size));
         }
-        let scope = Scope::of(entry.topic).map_err(invalid)?;
+        let scope = Some(Scope::of(entry.topic).map_err(invalid)?);
         if !self.builder.is_empty() && !self.builder.has_room(size) {
             self.seal(None);
             return Ok(Pushed::Sealed);
@@ -109,15 +95,6 @@ impl Outbox {
             self.seal(Some(Inbox { request, ..Inbox::default() }));
         }
         Ok(pushed)
-    }
-
-    #[inline]
-    pub fn published(&self) -> u64 {
-        self.published
-    }
-
-    pub fn sent(&self) -> u64 {
-        self.sent
     }
 
     pub fn poll_bus_batch(&mut self) -> Option<Sealed> {
@@ -178,10 +155,6 @@ impl Outbox {
     /// No more will be published. What is held goes out, if the connection lasts.
     pub fn close(&mut self) {
         (self.is_closed, self.wanted) = (true, self.published);
-    }
-
-    pub fn is_closed(&self) -> bool {
-        self.is_closed
     }
 
     pub fn is_done(&self) -> bool {

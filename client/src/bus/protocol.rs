@@ -49,7 +49,7 @@ impl SendBuffer for BusState {
     }
 
     fn is_finished(&self) -> bool {
-        self.outbox.is_closed()
+        self.outbox.is_closed
     }
 
     fn fail(&mut self, error: Error) {
@@ -74,14 +74,11 @@ impl SendProtocol for DaemonProtocol {
         loop {
             match read_incoming(reader).await? {
                 Incoming::BusBatches(bytes) => {
-                    let requests = &mut shared.lock().requests;
-                    requests
-                        .handle_bus_batches(bytes, Instant::now())
-                        .map_err(ConnectError::Fatal)?;
+                    shared.lock().requests.handle_bus_batches(bytes, Instant::now())?;
                 }
                 Incoming::Reply(BusReply::Loss(loss)) => {
                     let state = &mut *shared.lock();
-                    state.requests.handle_loss(&Loss::from_wire(loss), state.outbox.sent());
+                    state.requests.handle_loss(&Loss::from_wire(loss), state.outbox.sent);
                 }
                 Incoming::Reply(BusReply::Taken(count)) => {
                     shared.change(|state| state.outbox.handle_taken(count));
@@ -96,7 +93,7 @@ impl SendProtocol for DaemonProtocol {
         let ConnectError::Retryable(reason) = error else { return };
         self.0.change(|state| {
             let loss = Loss::local(LossCause::Reconnected, None);
-            state.requests.handle_loss(&loss, state.outbox.sent());
+            state.requests.handle_loss(&loss, state.outbox.sent);
             state.outbox.handle_disconnect(reason);
         });
     }

@@ -28,24 +28,16 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1 << 32);
 /// concerns that call alone. Any other is final. Every method can be cancelled: a `publish` that
 /// has not returned has not published.
 #[derive(Clone)]
-pub struct Bus(Arc<Inner>);
+pub struct Bus(pub(super) Arc<Inner>);
 
 /// Closes the outbox when the last handle goes.
-struct Inner {
-    shared: Arc<SharedState<BusState>>,
-    origin: String,
-    builder: BusBuilder,
+pub(super) struct Inner {
+    pub shared: Arc<SharedState<BusState>>,
+    pub origin: String,
+    pub builder: BusBuilder,
 }
 
 impl Bus {
-    pub(super) fn new(
-        shared: Arc<SharedState<BusState>>,
-        origin: String,
-        builder: BusBuilder,
-    ) -> Self {
-        Self(Arc::new(Inner { shared, origin, builder }))
-    }
-
     /// Buffers a message, first waiting for room if the buffer is full. That is the backpressure by
     /// which receiving daemons and fast subscribers slow down a publisher that outpaces them.
     pub async fn publish<'a>(
@@ -195,7 +187,7 @@ impl Bus {
         let pushed = outbox.push(&entry, request)?;
         if matches!(pushed, Pushed::Joined | Pushed::Began) {
             *highest_id = id.max(*highest_id);
-            request.into_iter().for_each(|it| requests.handle_published(it, outbox.published()));
+            request.into_iter().for_each(|it| requests.handle_published(it, outbox.published));
         }
         drop(state);
         if matches!(pushed, Pushed::Began | Pushed::Sealed) {
@@ -236,12 +228,10 @@ impl Replies {
         }
         let arrival = poll_fn(|context| {
             let mut state = self.bus.0.shared.lock();
-            match state.requests.poll(self.number, context.waker()) {
-                Some(event) => Poll::Ready(Ok(event)),
-                None => {
-                    state.outbox.check().map_or_else(|it| Poll::Ready(Err(it)), |()| Poll::Pending)
-                }
+            if let Some(event) = state.requests.poll(self.number, context.waker()) {
+                return Poll::Ready(Ok(event));
             }
+            state.outbox.check().map_or_else(|it| Poll::Ready(Err(it)), |()| Poll::Pending)
         });
         let event = timeout_at(self.deadline, arrival).await.ok().transpose()?;
         self.has_ended = event.is_none();

@@ -35,7 +35,7 @@ pub(super) struct ReceiveBuffer {
     decoder: BatchDecoder,
     /// The last message returned, which holds the batch being read.
     message: Message,
-    failure: Option<Error>,
+    pub failure: Option<Error>,
 }
 
 impl ReceiveBuffer {
@@ -64,10 +64,6 @@ impl ReceiveBuffer {
     /// The error comes after all that is held, and then for ever.
     pub fn fail(&mut self, error: Error) {
         self.failure.get_or_insert(error);
-    }
-
-    pub fn failure(&self) -> Option<&Error> {
-        self.failure.as_ref()
     }
 
     #[inline]

@@ -49,9 +49,7 @@ impl RepublishedReader {
             let room = Arc::new(Semaphore::new(MAX_BYTES));
             loop {
                 let error = match opened {
-                    Ok((mut connection, ..)) => {
-                        forward(&mut connection.reader, &sender, &room).await
-                    }
+                    Ok((mut daemon, ..)) => forward(&mut daemon.reader, &sender, &room).await,
                     Err(error) => error,
                 };
                 if let Err(error) = dialer.handle_error(error) {
@@ -83,7 +81,7 @@ async fn forward(reader: &mut FrameReader, sender: &Sender, room: &Arc<Semaphore
         while !bytes.is_empty() {
             let bus_batch = match BusBatch::split_from(&mut bytes) {
                 Ok(bus_batch) => bus_batch,
-                Err(error) => return ConnectError::Fatal(broken_protocol(error)),
+                Err(error) => return broken_protocol(error).into(),
             };
             if let Ok(permit) = room.clone().try_acquire_many_owned(bus_batch.bytes().len() as u32)
                 && let Some(record) = republished::open(&bus_batch, &mut decoder)

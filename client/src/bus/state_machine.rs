@@ -65,20 +65,15 @@ pub trait StateMachine {
     fn is_done(&self) -> bool;
 }
 
-/// The control message that ends a participant's batch.
-pub(super) struct ControlMessage<'a> {
-    pub role: Role,
-    pub name: &'a str,
-    pub body: &'a [u8],
-}
-
-impl<'a> ControlMessage<'a> {
-    /// Leaves the bus batch's subjects in `decoder`.
-    pub fn find(bus_batch: &'a BusBatch, decoder: &mut BatchDecoder) -> Option<Self> {
-        let batch = bus_batch.batch();
-        decoder.restart();
-        let last = std::iter::from_fn(|| decoder.next(batch).ok()?).last()?;
-        let (role, name) = participant::speaker(last.topic.of(batch))?;
-        Some(Self { role, name, body: last.payload.of(batch) })
-    }
+/// Finds the control message that ends a participant's batch, and returns that participant's role
+/// and name, and the message's body. It leaves the batch's subjects in `decoder`.
+pub(super) fn find_control<'a>(
+    bus_batch: &'a BusBatch,
+    decoder: &mut BatchDecoder,
+) -> Option<(Role, &'a str, &'a [u8])> {
+    let batch = bus_batch.batch();
+    decoder.restart();
+    let last = std::iter::from_fn(|| decoder.next(batch).ok()?).last()?;
+    let (role, name) = participant::speaker(last.topic.of(batch))?;
+    Some((role, name, last.payload.of(batch)))
 }

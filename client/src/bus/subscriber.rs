@@ -22,7 +22,7 @@ use super::connection::{
 use super::lag_report::LagReport;
 use super::receive_buffer::ReceiveBuffer;
 use super::{Event, Loss, LossCause, Message};
-use crate::dialer::{ConnectError, Dialer};
+use crate::dialer::ConnectError;
 use crate::error::{invalid, refused, runtime_gone};
 use crate::{BoxFuture, Error};
 
@@ -49,17 +49,12 @@ pub struct Subscriber {
 
 impl Subscriber {
     pub(super) fn connect(
-        dialer: Dialer,
+        options: ConnectOptions,
         filters: BTreeSet<String>,
-        timeout: Option<Duration>,
     ) -> BoxFuture<'static, Result<Self, Error>> {
         Box::pin(async move {
-            let mut daemon = DaemonConnection::open(ConnectOptions {
-                dialer,
-                requests: listen_to(&filters),
-                timeout,
-            })
-            .await?;
+            let timeout = options.timeout;
+            let mut daemon = DaemonConnection::open(options).await?;
             let lag_report = LagReport::new(&mut daemon);
             // A failure shows at the first read.
             let _ = daemon.connection.writer.flush().await;
@@ -168,7 +163,7 @@ impl Subscriber {
     fn wait_until_ready(&mut self) -> BoxFuture<'_, Result<(), Error>> {
         Box::pin(async move {
             loop {
-                match self.buffer.failure() {
+                match &self.buffer.failure {
                     Some(failure) => return Err(failure.clone()),
                     None if self.daemon.is_some() && self.unanswered.is_empty() => return Ok(()),
                     None => self.advance().await,
@@ -207,9 +202,7 @@ impl Subscriber {
     fn handle(&mut self, incoming: Incoming) -> Result<(), ConnectError> {
         match incoming {
             Incoming::BusBatches(bytes) => {
-                self.lag_report.handle_received(
-                    self.buffer.push_bus_batches(bytes).map_err(ConnectError::Fatal)?,
-                );
+                self.lag_report.received += self.buffer.push_bus_batches(bytes)?;
             }
             Incoming::Reply(BusReply::Loss(loss)) => self.buffer.push_loss(Loss::from_wire(loss)),
             Incoming::Reply(BusReply::Done(refusal)) => {
@@ -244,8 +237,7 @@ pub(super) fn check_filters<T: AsRef<str>>(
     filters: impl IntoIterator<Item = T>,
 ) -> Result<BTreeSet<String>, Error> {
     let check = |text: T| Scope::listen_to(text.as_ref()).map(|_| text.as_ref().to_owned());
-    let checked: Result<_, _> = filters.into_iter().map(check).collect();
-    checked.map_err(invalid)
+    filters.into_iter().map(check).collect::<Result<_, _>>().map_err(invalid)
 }
 
 impl fmt::Debug for Subscriber {

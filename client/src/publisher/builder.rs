@@ -38,10 +38,9 @@ pub struct PublisherBuilder {
 
 impl PublisherBuilder {
     pub(crate) fn new(client: Client, stream: &str) -> Self {
-        let stream = stream.to_owned();
         Self {
             client,
-            stream,
+            stream: stream.to_owned(),
             origin: None,
             group: None,
             per_topic: false,
@@ -145,8 +144,7 @@ impl PublisherBuilder {
                 "per_topic, trust_ids and reset_at_roll each need a group; name one with dedup",
             ));
         }
-        let origin = self.origin.or(self.group);
-        let origin = origin.unwrap_or_else(|| default_origin(id));
+        let origin = self.origin.or(self.group).unwrap_or_else(|| default_origin(id));
         check_name("origin", origin.as_bytes()).map_err(invalid)?;
         let state = PublisherState { window, highest_id: 0, scratch: Vec::new() };
         let (shared, timeout) = (Arc::new(SharedState::new(state)), self.timeout);

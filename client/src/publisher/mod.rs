@@ -156,12 +156,10 @@ impl Publisher {
         let PublisherState { window, highest_id, scratch } = &mut *state;
         let (encoding, payload) =
             payload.encode(scratch).map_err(|error| PublishError::single(invalid(error)))?;
-        let id = match header.id {
-            Some(id) => id,
-            None => match window.group() {
-                Some(group) => return Err(missing_id(group)),
-                None => highest_id.saturating_add(1),
-            },
+        let id = match (header.id, window.group()) {
+            (Some(id), _) => id,
+            (None, Some(group)) => return Err(missing_id(group)),
+            (None, None) => highest_id.saturating_add(1),
         };
         let entry = Entry { topic: topic.as_bytes(), origin, id, time, encoding, payload };
         let pushed = window.push(&entry)?;

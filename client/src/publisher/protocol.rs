@@ -71,7 +71,7 @@ impl WorkerProtocol {
         while !self.shared.lock().window.is_open() {
             let reply = read_frame(&mut worker.connection.reader).await?.message()?;
             // The send loop applies the timeout while connecting.
-            self.stall.handle_reply(&reply, || true, None).map_err(ConnectError::Fatal)?;
+            self.stall.handle_reply(&reply, || true, None)?;
             self.apply(reply)?;
         }
         Ok(worker.connection)
@@ -101,9 +101,7 @@ impl SendProtocol for WorkerProtocol {
         let is_idle = || self.shared.lock().window.is_idle();
         loop {
             let reply = read_frame(reader).await?.message()?;
-            self.stall
-                .handle_reply(&reply, || !is_idle(), self.timeout)
-                .map_err(ConnectError::Fatal)?;
+            self.stall.handle_reply(&reply, || !is_idle(), self.timeout)?;
             self.apply(reply)?;
             // An acknowledgement can release a part-filled batch, or the request to close.
             if !is_idle() {

@@ -42,9 +42,7 @@ impl Stall {
     /// The error for a wait of `limit`, if the worker has given a reason for it.
     pub fn timed_out(&self, limit: Duration) -> Option<Error> {
         let reason = self.reason.as_ref()?;
-        Some(
-            ErrorKind::TimedOut
-                .because(format_args!("the stream has stored nothing for {limit:?}: {reason}")),
-        )
+        let message = format!("the stream has stored nothing for {limit:?}: {reason}");
+        Some(ErrorKind::TimedOut.because(message))
     }
 }

@@ -6,8 +6,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tp_proto::position::Bookmark;
-use tp_proto::subject::Filters;
-use tp_proto::subject::check_name;
+use tp_proto::subject::{Filters, check_name};
 use tp_proto::wire::{MAX_REQUEST_BYTES, Subscription};
 
 use super::bus_switch::BusSwitch;
@@ -42,15 +41,14 @@ pub struct SubscriberBuilder {
 
 impl SubscriberBuilder {
     pub(crate) fn new(client: Client, stream: &str) -> Self {
-        let (stream, until) = (stream.to_owned(), Until::default());
         Self {
             client,
-            stream,
+            stream: stream.to_owned(),
             filters: None,
             name: None,
             start: None,
             direct: true,
-            until,
+            until: Until::default(),
             timeout: None,
             bus: None,
         }
@@ -63,9 +61,8 @@ impl SubscriberBuilder {
 
     /// Adds several filters. An empty list, on its own, matches nothing.
     pub fn filters<T: AsRef<str>>(mut self, filters: impl IntoIterator<Item = T>) -> Self {
-        self.filters
-            .get_or_insert_default()
-            .extend(filters.into_iter().map(|it| it.as_ref().to_owned()));
+        let filters = filters.into_iter().map(|it| it.as_ref().to_owned());
+        self.filters.get_or_insert_default().extend(filters);
         self
     }
 
@@ -185,7 +182,9 @@ impl SubscriberBuilder {
             let (mut tasks, is_connected) = (JoinSet::new(), task.is_connected.subscribe());
             tasks.spawn(task.run(worker));
             let committer = self.name.map(|name| {
-                let admin = AdminConnection::new(self.client, self.stream, self.timeout);
+                // The stream is known to exist, so an absent node is waited for.
+                let dialer = Dialer::new(self.client, self.stream, true);
+                let admin = AdminConnection::new(dialer, self.timeout);
                 let (committer, task) = Committer::new(admin, name, id);
                 tasks.spawn(task);
                 committer

@@ -27,11 +27,11 @@ impl Committer {
         let task = async move {
             while let Some((bookmark, outcome)) = requests.recv().await {
                 let request = AdminRequest::Commit { name: name.clone(), subscription, bookmark };
-                let _ =
-                    outcome.send(admin.call(request).await.and_then(|response| match response {
-                        AdminResponse::Done => Ok(()),
-                        _ => Err(broken_protocol("it did not answer a commit")),
-                    }));
+                let _ = outcome.send(match admin.call(request).await {
+                    Ok(AdminResponse::Done) => Ok(()),
+                    Ok(_) => Err(broken_protocol("it did not answer a commit")),
+                    Err(error) => Err(error),
+                });
             }
         };
         (Self(sender), task)

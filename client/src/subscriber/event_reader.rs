@@ -51,12 +51,7 @@ struct Batch {
 
 impl EventReader {
     /// Starts from the first connection's [`Item::Subscribed`], which is at `bookmark`.
-    pub fn new(
-        start: Start,
-        bookmark: Bookmark,
-        first_item: Item,
-        consumed: Arc<Consumed>,
-    ) -> Self {
+    pub fn new(start: Start, bookmark: Bookmark, first: Item, consumed: Arc<Consumed>) -> Self {
         let mut reader = Self {
             bookmark,
             consumed,
@@ -69,7 +64,7 @@ impl EventReader {
             is_paused: false,
             opening_reset: None,
         };
-        reader.opening_reset = reader.handle_item(first_item).map(|reset| (reset, start));
+        reader.opening_reset = reader.handle_item(first).map(|reset| (reset, start));
         reader
     }
 
@@ -188,21 +183,10 @@ impl EventReader {
     fn pass_roll(&mut self, record: &Record) -> Option<Roll> {
         let Envelope { number, position: next, logged: time, .. } = *record.envelope();
         let after = record.envelope().end()?;
-        match wire::decode::<tp_proto::record::Roll>(record.body()) {
-            Ok(body) => {
-                self.advance(after);
-                (self.bookmark.cursor == after).then_some(Roll {
-                    number,
-                    date: body.date,
-                    next,
-                    time,
-                })
-            }
-            Err(error) => {
-                self.failure = Some(broken_protocol(error));
-                None
-            }
-        }
+        let body = wire::decode::<tp_proto::record::Roll>(record.body());
+        let date = body.map_err(|error| self.failure = Some(broken_protocol(error))).ok()?.date;
+        self.advance(after);
+        (self.bookmark.cursor == after).then_some(Roll { number, date, next, time })
     }
 
     /// Takes the next item, once [`Self::poll_event`] has run out, and returns its event if any.

@@ -57,9 +57,8 @@ enum CloseReason {
 impl ReadAhead {
     /// Subscribes, and returns the connection and its first item.
     pub async fn connect(&mut self) -> Result<(WorkerConnection, Item), Error> {
-        with_timeout(self.timeout, self.subscribe())
-            .await
-            .map_err(|limit| self.dialer.timed_out(limit))?
+        let subscribed = with_timeout(self.timeout, self.subscribe()).await;
+        subscribed.map_err(|limit| self.dialer.timed_out(limit))?
     }
 
     /// Continues on a connection whose first item the application already has. The task outlives
@@ -125,7 +124,7 @@ impl ReadAhead {
     async fn subscribe(&mut self) -> Result<(WorkerConnection, Item), Error> {
         loop {
             match self.try_subscribe().await {
-                Ok(first_item) => return Ok(first_item),
+                Ok(subscribed) => return Ok(subscribed),
                 Err(error) => self.dialer.handle_error(error)?,
             }
         }
@@ -147,11 +146,7 @@ impl ReadAhead {
                     return Ok((worker, first_item));
                 }
                 Reply::Refused(refusal) => return Err(refusal.into()),
-                _ => {
-                    return Err(ConnectError::Fatal(broken_protocol(
-                        "it did not answer the request",
-                    )));
-                }
+                _ => return Err(broken_protocol("it did not answer the request").into()),
             }
         }
     }
@@ -227,7 +222,7 @@ impl ReadAhead {
 
     /// Returns whether the subscriber has switched to the bus or back.
     async fn take_republished(&mut self, record: Republished) -> Result<bool, ConnectError> {
-        let Some(bookmark) = self.tracker.bookmark() else { return Ok(false) };
+        let Some(bookmark) = self.tracker.bookmark else { return Ok(false) };
         let Decision { take, has_moved } = self.switch.handle_republished(bookmark, record, now());
         self.take_records(take.into_iter().collect()).await?;
         Ok(has_moved)

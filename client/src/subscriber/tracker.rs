@@ -72,7 +72,7 @@ pub(super) struct Tracker {
     subscription: Subscription,
     until: Until,
     /// Absent until the first connection has subscribed.
-    bookmark: Option<Bookmark>,
+    pub bookmark: Option<Bookmark>,
     end: Option<Cursor>,
     /// Whether every position is to arrive, so that a jump can only be a fault.
     is_unfiltered: bool,
@@ -103,10 +103,6 @@ impl Tracker {
         Request::Subscribe(Subscription { start, on_bus, ..self.subscription.clone() })
     }
 
-    pub fn bookmark(&self) -> Option<Bookmark> {
-        self.bookmark
-    }
-
     pub fn cursor(&self) -> Cursor {
         self.bookmark.map_or(Cursor::START, |bookmark| bookmark.cursor)
     }
@@ -124,7 +120,7 @@ impl Tracker {
         subscribed: Subscribed,
     ) -> Result<Item, ConnectError> {
         let Subscribed { cursor, end, filters, reset } = subscribed;
-        let filters = Filters::parse(filters).map_err(protocol_error)?;
+        let filters = Filters::parse(filters).map_err(broken_protocol)?;
         if self.end.is_none() || reset.is_some() {
             let after_last = self.until.position.map(|last| Cursor::at(last.plus(1)));
             self.end = self.until.end.then_some(end).into_iter().chain(after_last).min();
@@ -169,7 +165,7 @@ impl Tracker {
             }
             Reply::Heartbeat(_) | Reply::Gap { .. } => Action::Nothing,
             Reply::Refused(refusal) => return Err(refusal.into()),
-            _ => return Err(protocol_error("a reply came out of turn")),
+            _ => return Err(broken_protocol("a reply came out of turn").into()),
         })
     }
 
@@ -201,7 +197,8 @@ impl Tracker {
     fn check_continuity(&self, position: Position) -> Result<(), ConnectError> {
         let next = self.cursor().next;
         if self.is_unfiltered && position > next {
-            return Err(protocol_error(format_args!("it went from position {next} to {position}")));
+            let jump = format!("it went from position {next} to {position}");
+            return Err(broken_protocol(jump).into());
         }
         Ok(())
     }
@@ -212,8 +209,4 @@ impl Tracker {
         }
         self.cursor()
     }
-}
-
-fn protocol_error(what: impl std::fmt::Display) -> ConnectError {
-    ConnectError::Fatal(broken_protocol(what))
 }

@@ -29,14 +29,16 @@ pub struct Ledger {
     /// The time limits of what it held when it was opened.
     pub(super) deadlines: Deadlines,
     path: PathBuf,
-    is_busy: bool,
-    is_closed: bool,
+    pub(super) is_busy: bool,
+    /// Whether it was closing, and had nothing left to do.
+    pub(super) is_closed: bool,
     ticked: Duration,
     free_bytes: u64,
     /// Set while the disk's free space is to be checked again.
     is_short: bool,
     blocked: Option<Error>,
-    failure: Option<Error>,
+    /// Why it will never sync anything again.
+    pub(super) failure: Option<Error>,
 }
 
 impl Ledger {
@@ -106,16 +108,6 @@ impl Ledger {
         self.log.durable().ticket >= ticket
     }
 
-    pub(super) fn is_busy(&self) -> bool {
-        self.is_busy
-    }
-
-    /// Why it will never sync anything again.
-    #[inline]
-    pub(super) fn failure(&self) -> Option<&Error> {
-        self.failure.as_ref()
-    }
-
     /// Why it cannot sync anything, now or for ever.
     #[inline]
     pub(super) fn error(&self) -> Option<&Error> {
@@ -144,11 +136,6 @@ impl Ledger {
     pub(super) fn deadline(&self) -> Option<Duration> {
         let is_watched = self.is_short || self.is_behind() || self.log.needs_sync_mark();
         (is_watched && !self.is_busy && self.failure.is_none()).then_some(self.ticked + TICK_TIME)
-    }
-
-    /// Whether it was closing, and had nothing left to do.
-    pub(super) fn is_closed(&self) -> bool {
-        self.is_closed
     }
 
     /// Call this only while the ledger is not busy. With `is_closing`, it closes once it has

@@ -13,7 +13,7 @@ use crate::bus::driver::Driver;
 use crate::bus::subscriber::check_filters;
 use crate::bus::{BusBuilder, Event, Message};
 use crate::error::{invalid, random_id};
-use crate::{BoxFuture, Error, ErrorKind};
+use crate::{BoxFuture, Error};
 
 /// A listener's ledger holds no messages, so this only sets the size of its segments.
 const LEDGER_BYTES: u64 = 8 << 20;
@@ -65,14 +65,14 @@ impl ListenerBuilder {
     ) -> BoxFuture<'static, Result<Listener, Error>> {
         Box::pin(async move {
             if filters.is_empty() {
-                return Err(ErrorKind::Invalid.because(
-                "a certified listener needs a filter, or it would pass over all that it is owed",
-            ));
+                return Err(invalid(
+                    "a certified listener needs a filter, or it would pass over all that it is owed",
+                ));
             }
             let options = self.bus.connect_options(listen_to(&filters))?;
             let (ledger, disk) = open_ledger::open(self.ledger, &participant, LEDGER_BYTES).await?;
-            let listening = ListenerState::new(participant, ledger, self.is_explicit, random_id()?);
-            Ok(Listener { driver: Driver::open(listening, Some(disk), options).await? })
+            let state = ListenerState::new(participant, ledger, self.is_explicit, random_id()?);
+            Ok(Listener { driver: Driver::open(state, Some(disk), options).await? })
         })
     }
 }

@@ -34,14 +34,13 @@ impl BusBuilder {
     /// Starts building a certified sender. Its name must be the same at each run, and must differ
     /// from every other sender's.
     pub fn certified_sender(self, name: &str) -> SenderBuilder {
-        let (name, listeners) = (name.to_owned(), Vec::new());
         SenderBuilder {
             bus: self,
-            name,
+            name: name.to_owned(),
             ledger: None,
             limit_bytes: None,
             time_limit: None,
-            listeners,
+            listeners: Vec::new(),
         }
     }
 }
@@ -260,18 +259,12 @@ impl Sender {
         options: Options,
     ) -> Result<(Pushed, u64), Error> {
         let (mut scratch, now) = (Vec::new(), Timestamp::now());
-        let encoded = payload.encode(&mut scratch);
-        let (encoding, payload) = encoded.map_err(invalid)?;
+        let (encoding, payload) = payload.encode(&mut scratch).map_err(invalid)?;
         let limit = options.time_limit.or(self.time_limit);
         let deadline = limit.map(|limit| self.driver.now().wall.plus(limit));
-        let order = OutgoingMessage {
-            subject,
-            encoding,
-            payload,
-            time: options.time.unwrap_or(now),
-            deadline,
-        };
-        self.driver.call(|it| Ok((it.push(&order)?, it.next_number() - 1)))
+        let time = options.time.unwrap_or(now);
+        let message = OutgoingMessage { subject, encoding, payload, time, deadline };
+        self.driver.call(|it| Ok((it.push(&message)?, it.next_number() - 1)))
     }
 }
 

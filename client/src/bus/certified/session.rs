@@ -103,12 +103,6 @@ pub(super) struct Session {
     asked_from: Option<u64>,
 }
 
-/// What the next status message is to request.
-pub(super) struct StatusDue {
-    pub is_asking: bool,
-    pub from: Option<u64>,
-}
-
 impl Session {
     /// `confirmed` is what the listener's ledger says, or 0. Serials must not be an earlier run's.
     pub fn new(confirmed: u64, stamp: Option<Stamp>, serial: u64, now: Duration) -> Self {
@@ -132,7 +126,7 @@ impl Session {
 
     /// Part of an answer has come, so the rest is worth waiting for.
     pub fn handle_progress(&mut self, now: Duration) {
-        self.asked.iter_mut().for_each(|(until, retry_time)| *until = now + *retry_time);
+        self.asked.iter_mut().for_each(|(until, wait)| *until = now + *wait);
     }
 
     /// An answer that brought no progress is treated as none, or the listener would ask again at
@@ -162,13 +156,13 @@ impl Session {
         request.into_iter().chain(report).min()
     }
 
-    /// Returns what to ask, if a status is due.
+    /// If a status is due, returns whether it asks for a retransmission, and from which number.
     pub fn poll_status(
         &mut self,
         has_room: bool,
         is_last: bool,
         now: Duration,
-    ) -> Option<StatusDue> {
+    ) -> Option<(bool, Option<u64>)> {
         let is_asking = !is_last
             && self.has_request(has_room, now)
             && self.asked.is_none_or(|(until, _)| until <= now);
@@ -181,12 +175,11 @@ impl Session {
             (self.has_offered, self.asked_from) = (self.seen.is_some(), from);
             // The sender may have another inbox by now, so a repeat goes to everybody.
             self.inbox = self.inbox.filter(|_| self.asked.is_none());
-            let retry_time =
+            let wait =
                 self.asked.map_or(FIRST_RETRY_TIME, |(_, it)| LONGEST_RETRY_TIME.min(it * 2));
-            (self.asked, self.serial) =
-                (Some((now + retry_time, retry_time)), self.serial.wrapping_add(1));
+            (self.asked, self.serial) = (Some((now + wait, wait)), self.serial.wrapping_add(1));
         }
         (self.reported, self.next_report) = (self.synced, now + REPORT_TIME);
-        Some(StatusDue { is_asking, from })
+        Some((is_asking, from))
     }
 }

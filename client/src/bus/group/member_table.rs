@@ -11,7 +11,7 @@ use tp_proto::bus::control_message::{MemberMessage, MemberState};
 use tp_proto::bus::participant::Role;
 use tp_proto::wire;
 
-use crate::bus::state_machine::ControlMessage;
+use crate::bus::state_machine::find_control;
 
 /// Any further members are ignored.
 const MAX_MEMBERS: usize = 1024;
@@ -44,12 +44,12 @@ pub(super) fn is_working(message: &MemberMessage) -> bool {
     matches!(message.member_state, MemberState::Active | MemberState::Yielding)
 }
 
-struct LastHeartbeat {
+struct LastBeat {
     message: MemberMessage,
     received_at: Duration,
 }
 
-impl LastHeartbeat {
+impl LastBeat {
     fn after(&self, millis: u32) -> Duration {
         self.received_at + Duration::from_millis(millis.into()).min(LONGEST_INTERVAL)
     }
@@ -57,7 +57,7 @@ impl LastHeartbeat {
 
 #[derive(Default)]
 pub(super) struct MemberTable {
-    members: BTreeMap<u64, LastHeartbeat>,
+    members: BTreeMap<u64, LastBeat>,
     decoder: BatchDecoder,
 }
 
@@ -70,9 +70,9 @@ impl MemberTable {
         own: u64,
         now: Duration,
     ) -> Option<(MemberMessage, bool)> {
-        let control = ControlMessage::find(bus_batch, &mut self.decoder)
-            .filter(|it| it.role == Role::Member)?;
-        let message: MemberMessage = wire::decode(control.body).ok()?;
+        let control = find_control(bus_batch, &mut self.decoder);
+        let (_, _, body) = control.filter(|(role, ..)| *role == Role::Member)?;
+        let message: MemberMessage = wire::decode(body).ok()?;
         if message.id == own {
             return Some((message, false));
         }
@@ -81,8 +81,7 @@ impl MemberTable {
         if message.member_state == MemberState::Left || !has_room {
             return None;
         }
-        self.members
-            .insert(message.id, LastHeartbeat { message: message.clone(), received_at: now });
+        self.members.insert(message.id, LastBeat { message: message.clone(), received_at: now });
         Some((message, is_new))
     }
 
@@ -103,7 +102,7 @@ impl MemberTable {
 
     /// When some member's preparation or activation interval next runs out.
     pub fn deadline(&self, now: Duration) -> Option<Duration> {
-        let limits = |it: &LastHeartbeat| {
+        let limits = |it: &LastBeat| {
             [it.message.preparation_millis, it.message.activation_millis]
                 .map(|millis| it.after(millis))
         };

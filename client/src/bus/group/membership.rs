@@ -258,16 +258,12 @@ impl StateMachine for Membership {
     }
 
     fn handle_bus_batch(&mut self, bus_batch: BusBatch, now: Now) {
-        let Some((message, is_new)) =
-            self.table.handle_bus_batch(&bus_batch, self.own.id, now.uptime)
-        else {
-            return;
-        };
+        let beat = self.table.handle_bus_batch(&bus_batch, self.own.id, now.uptime);
+        let Some((message, is_new)) = beat else { return };
         if message.id == self.own.id {
             self.check_silence(now.uptime);
-            self.last_echoed_beat = self
-                .last_echoed_beat
-                .max(Duration::from_micros(message.sent_micros).min(now.uptime));
+            let sent = Duration::from_micros(message.sent_micros).min(now.uptime);
+            self.last_echoed_beat = self.last_echoed_beat.max(sent);
         }
         self.highest_term = self.highest_term.max(message.term);
         if is_new {
@@ -296,12 +292,8 @@ impl StateMachine for Membership {
     fn deadline(&self) -> Option<Duration> {
         let is_waiting =
             matches!(self.own.member_state, MemberState::Joining | MemberState::Yielding);
-        let dues = [
-            Some(self.next_beat),
-            is_waiting.then_some(self.until),
-            self.activate_after,
-            self.table.deadline(self.now),
-        ];
+        let (until, others) = (is_waiting.then_some(self.until), self.table.deadline(self.now));
+        let dues = [Some(self.next_beat), until, self.activate_after, others];
         // A beat that is overdue waits for room on the connection, and not for the clock.
         let dues = dues.into_iter().flatten().filter(|&due| self.is_connected && due > self.now);
         dues.chain([self.expires_at()]).min()

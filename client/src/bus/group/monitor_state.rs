@@ -27,14 +27,13 @@ pub struct MonitorState {
 impl MonitorState {
     /// `listen_time` is to be longer than the members' heartbeat interval.
     pub fn new(participant: Participant, listen_time: Duration) -> Self {
-        let (table, now) = Default::default();
         Self {
             participant,
-            table,
+            table: MemberTable::default(),
             listen_time,
             ready: None,
             reported: None,
-            now,
+            now: Duration::ZERO,
             is_connected: false,
             failure: None,
         }

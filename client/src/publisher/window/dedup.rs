@@ -9,20 +9,19 @@ use std::collections::HashMap;
 use std::mem::take;
 use std::sync::Arc;
 
-use tp_proto::admin;
-use tp_proto::admin::MAX_WATERMARKS;
+use tp_proto::admin::{self, MAX_WATERMARKS};
 use tp_proto::batch::Entry;
 use tp_proto::wire::GroupSpec;
 
-use crate::watermark::append_watermarks;
 use crate::{Error, ErrorKind, Watermark};
 
+#[derive(Default)]
 pub(super) struct DedupMember {
     pub group: GroupSpec,
     /// The group's watermarks as of the first opening.
     pub watermarks: Option<Arc<[Watermark]>>,
     /// Those that the present connection has sent so far.
-    arriving: Vec<admin::Watermark>,
+    pub arriving: Vec<admin::Watermark>,
     /// Each source's index in `highest`. A source is an origin, or an origin, NUL and a topic.
     slots: HashMap<Box<[u8]>, usize, foldhash::fast::RandomState>,
     highest: Vec<u64>,
@@ -33,15 +32,7 @@ pub(super) struct DedupMember {
 
 impl DedupMember {
     pub fn new(group: GroupSpec) -> Self {
-        Self {
-            group,
-            watermarks: None,
-            arriving: Vec::new(),
-            slots: HashMap::default(),
-            highest: Vec::new(),
-            source: Vec::new(),
-            slot: None,
-        }
+        Self { group, ..Self::default() }
     }
 
     /// Returns whether an id is above the last one accepted from its source. One that is not is
@@ -72,14 +63,6 @@ impl DedupMember {
         self.slots.clear();
         self.highest.clear();
         self.slot = None;
-    }
-
-    pub fn handle_welcome(&mut self) {
-        self.arriving.clear();
-    }
-
-    pub fn handle_watermarks(&mut self, more: Vec<admin::Watermark>) -> Result<(), Error> {
-        append_watermarks(&mut self.arriving, more)
     }
 
     pub fn handle_opened(&mut self) {

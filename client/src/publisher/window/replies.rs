@@ -6,6 +6,7 @@ use tp_proto::wire::{Code, Refusal, Reply, Tally, Welcome};
 
 use super::{ConnectionState, Next, Window};
 use crate::error::{broken_protocol, refused};
+use crate::watermark::append_watermarks;
 use crate::{ErrorKind, PublishError};
 
 impl Window {
@@ -28,7 +29,7 @@ impl Window {
 
     fn handle_welcome(&mut self, welcome: Welcome) -> Next {
         if let Some(member) = &mut self.member {
-            member.handle_welcome();
+            member.arriving.clear();
             if member.group.reset_at_roll && !welcome.resets_groups {
                 let reason = "this worker is too old for reset_at_roll; upgrade the node";
                 return self.fail(ErrorKind::Protocol.because(reason));
@@ -44,7 +45,7 @@ impl Window {
     }
 
     fn handle_watermarks(&mut self, more: Vec<Watermark>) -> Next {
-        match self.member.as_mut().map(|member| member.handle_watermarks(more)) {
+        match self.member.as_mut().map(|it| append_watermarks(&mut it.arriving, more)) {
             Some(Ok(())) => Next::Continue,
             Some(Err(error)) => self.fail(error),
             None => self.fail(broken_protocol("it sent watermarks to a publisher in no group")),

@@ -20,7 +20,7 @@ const QUEUE_BYTES: usize = 8 << 20;
 /// What an item takes beyond its batch.
 const ITEM_BYTES: usize = 256;
 
-enum Item {
+pub(super) enum Item {
     /// A sender's batch, of which only the messages with these numbers are due.
     Certified(SenderKey, Range<u64>, Bytes),
     Ordinary(Option<Inbox>, Bytes),
@@ -54,23 +54,11 @@ impl DeliveryQueue {
         self.bytes < QUEUE_BYTES / 2
     }
 
-    pub fn push_certified(&mut self, key: SenderKey, numbers: Range<u64>, batch: Bytes) {
-        self.push(Item::Certified(key, numbers, batch));
-    }
-
-    /// Advances a session to `end`, after delivering `event` if there is one.
-    pub fn push_event(&mut self, key: SenderKey, end: u64, event: Option<Event>) {
-        self.push(Item::Event(Some((key, end)), event));
-    }
-
-    pub fn push_ordinary(&mut self, bus_batch: &BusBatch) {
-        match self.has_room() {
-            true => self.push(Item::Ordinary(
-                bus_batch.reply(),
-                bus_batch.bytes().slice_ref(bus_batch.batch()),
-            )),
-            false => self.push_notice(Event::Loss(Loss::local(LossCause::SlowConsumer, None))),
+    pub fn push_ordinary(&mut self, batch: &BusBatch) {
+        if !self.has_room() {
+            return self.push_notice(Event::Loss(Loss::local(LossCause::SlowConsumer, None)));
         }
+        self.push(Item::Ordinary(batch.reply(), batch.bytes().slice_ref(batch.batch())));
     }
 
     /// Queues an event that belongs to no session. In a full queue, repeats of its kind are
@@ -86,7 +74,7 @@ impl DeliveryQueue {
         }
     }
 
-    fn push(&mut self, item: Item) {
+    pub fn push(&mut self, item: Item) {
         self.bytes += item.bytes();
         self.items.push_back(item);
     }

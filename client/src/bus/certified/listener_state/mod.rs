@@ -23,7 +23,7 @@ use super::Ledger;
 use super::disk::{Job, Outcome};
 use super::ledger::position;
 use super::liveness::{AWAY_TIME, BEAT_TIME, DuplicateNameDetector};
-use super::session::{Session, StatusDue};
+use super::session::Session;
 use crate::bus::state_machine::StateMachine;
 use crate::bus::{Event, Loss, LossCause, Message};
 use crate::{Error, ErrorKind};
@@ -112,11 +112,8 @@ impl ListenerState {
         if session.is_none_or(|it| it.synced > message.id()) {
             return Some(Ok(()));
         }
-        let gone = self
-            .failure
-            .as_ref()
-            .filter(|it| self.ledger.is_closed() || it.kind() == ErrorKind::Closed);
-        self.ledger.error().or(gone).cloned().map(Err)
+        let is_final = |it: &&Error| self.ledger.is_closed || it.kind() == ErrorKind::Closed;
+        self.ledger.error().or(self.failure.as_ref().filter(is_final)).cloned().map(Err)
     }
 
     /// Stops delivering events, and syncs and reports what has been confirmed. With `is_orderly`,
@@ -175,24 +172,12 @@ impl ListenerState {
             self.next_beat = self.now + BEAT_TIME;
         }
         let has_room = self.queue.wants_more();
-        for ((ledger, name), it) in &mut self.sessions {
-            let Some(StatusDue { is_asking, from }) =
-                it.poll_status(has_room, self.is_closing, self.now)
-            else {
-                continue;
-            };
-            let (sender, ledger, seen) =
-                (name.to_string(), *ledger, it.seen.map(|(first, _)| first));
-            let status = Status {
-                sender,
-                ledger,
-                confirmed: it.synced,
-                seen,
-                serial: it.serial,
-                is_asking,
-                from,
-                stamp: it.stamp,
-            };
+        for (&(ledger, ref name), it) in &mut self.sessions {
+            let due = it.poll_status(has_room, self.is_closing, self.now);
+            let Some((is_asking, from)) = due else { continue };
+            let Session { synced: confirmed, serial, stamp, .. } = *it;
+            let (sender, seen) = (name.to_string(), it.seen.map(|(first, _)| first));
+            let status = Status { sender, ledger, confirmed, seen, serial, is_asking, from, stamp };
             // Nothing will follow the last, so it must not depend on an inbox that may have gone.
             let to = it.inbox.filter(|_| !self.is_closing);
             self.out.push_back(self.participant.say(to, &ListenerMessage::Status(status)));
@@ -269,18 +254,15 @@ impl StateMachine for ListenerState {
 
     fn advance(&mut self, now: Now) {
         self.now = now.uptime;
-        let keys = self
-            .sessions
-            .iter()
-            .filter(|(_, it)| !it.pending.is_empty())
-            .map(|(key, _)| key.clone());
-        keys.collect::<Vec<_>>().iter().for_each(|key| self.accept(key));
+        let waiting = self.sessions.iter().filter(|(_, it)| !it.pending.is_empty());
+        let keys: Vec<_> = waiting.map(|(key, _)| key.clone()).collect();
+        keys.iter().for_each(|key| self.accept(key));
         self.report_unanswered();
         self.send_control_messages();
     }
 
     fn deadline(&self) -> Option<Duration> {
-        let store = (self.has_moved && !self.ledger.is_busy() && self.storing.is_none())
+        let store = (self.has_moved && !self.ledger.is_busy && self.storing.is_none())
             .then_some(self.next_store);
         let can_speak = self.is_connected() && self.out.is_empty() && !self.is_closing;
         let statuses =
@@ -294,7 +276,7 @@ impl StateMachine for ListenerState {
     }
 
     fn poll_job(&mut self, now: Now) -> Option<Job> {
-        if self.ledger.is_busy() {
+        if self.ledger.is_busy {
             return None;
         }
         if self.has_moved
@@ -313,6 +295,6 @@ impl StateMachine for ListenerState {
     }
 
     fn is_done(&self) -> bool {
-        self.ledger.is_closed()
+        self.ledger.is_closed
     }
 }

@@ -9,11 +9,12 @@ use tp_proto::bus::control_message::{ListenerMessage, SenderMessage, SenderMessa
 use tp_proto::bus::participant::Role;
 use tp_proto::wire;
 
+use super::delivery::Item;
 use super::{ListenerState, SenderKey, unregistered_loss};
 use crate::bus::Event;
 use crate::bus::certified::Expired;
 use crate::bus::certified::session::{ReceivedBatch, Session};
-use crate::bus::state_machine::ControlMessage;
+use crate::bus::state_machine::find_control;
 
 /// Past this, batches that arrived out of order are dropped, and requested again later.
 const PENDING_BYTES: usize = 8 << 20;
@@ -24,9 +25,7 @@ const IDLE_TIME: Duration = Duration::from_secs(5);
 
 impl ListenerState {
     pub(super) fn receive(&mut self, bus_batch: &BusBatch) {
-        let Some(ControlMessage { role, name, body }) =
-            ControlMessage::find(bus_batch, &mut self.decoder)
-        else {
+        let Some((role, name, body)) = find_control(bus_batch, &mut self.decoder) else {
             return self.queue.push_ordinary(bus_batch);
         };
         if role == Role::Listener {
@@ -57,11 +56,11 @@ impl ListenerState {
                     session.seen.get_or_insert((first, self.now));
                 }
                 // A daemon that filters a retransmission drops its address, but keeps its sender's.
-                self.handle_received(&key, first, received, bus_batch.reply().is_some());
+                self.handle_batch(&key, first, received, bus_batch.reply().is_some());
             }
             SenderMessageBody::Expired { first, end, epoch } => {
                 let expired = ReceivedBatch { end, batch: None, epoch, before: None };
-                self.handle_received(&key, first, expired, true);
+                self.handle_batch(&key, first, expired, true);
             }
             SenderMessageBody::Answer { serial, start, end } => {
                 session.end = session.end.max(end);
@@ -126,36 +125,28 @@ impl ListenerState {
             let loss = (start > wanted)
                 .then(|| Event::Loss(unregistered_loss(&key.1, Some(start - wanted))));
             session.next = start;
-            self.queue.push_event(key.clone(), start, loss);
+            self.queue.push(Item::Event(Some((key.clone(), start)), loss));
         }
         self.accept(key);
     }
 
-    fn handle_received(
-        &mut self,
-        key: &SenderKey,
-        first: u64,
-        received: ReceivedBatch,
-        is_answer: bool,
-    ) {
+    fn handle_batch(&mut self, key: &SenderKey, first: u64, new: ReceivedBatch, is_answer: bool) {
         let Some(session) = self.sessions.get_mut(key) else { return };
-        if first == 0 || received.end <= first.max(session.next) || !session.is_engaged() {
+        if first == 0 || new.end <= first.max(session.next) || !session.is_engaged() {
             return;
         }
-        session.end = session.end.max(received.end);
+        session.end = session.end.max(new.end);
         if is_answer {
             session.handle_progress(self.now);
         }
-        self.pending_bytes += received.bytes();
-        self.pending_bytes -= session.pending.insert(first, received).map_or(0, |it| it.bytes());
+        self.pending_bytes += new.bytes();
+        self.pending_bytes -= session.pending.insert(first, new).map_or(0, |it| it.bytes());
         self.accept(key);
         // The newest are kept, so that catching up ends in them.
         while self.pending_bytes > PENDING_BYTES {
             let sizes = self.sessions.values_mut().map(|it| &mut it.pending);
-            let Some((_, received)) = sizes.max_by_key(|it| it.len()).and_then(|it| it.pop_first())
-            else {
-                break;
-            };
+            let longest = sizes.max_by_key(|it| it.len());
+            let Some((_, received)) = longest.and_then(|it| it.pop_first()) else { break };
             self.pending_bytes -= received.bytes();
         }
     }
@@ -180,11 +171,12 @@ impl ListenerState {
             session.stamp = stamp.or(session.stamp);
             let numbers = std::mem::replace(&mut session.next, received.end)..received.end;
             match received.batch {
-                Some(batch) => self.queue.push_certified(key.clone(), numbers, batch),
+                Some(batch) => self.queue.push(Item::Certified(key.clone(), numbers, batch)),
                 None => {
-                    let expired =
-                        Expired::new(&key.1, &self.participant.name, numbers.start, numbers.end);
-                    self.queue.push_event(key.clone(), numbers.end, Some(Event::Expired(expired)));
+                    let (first, end) = (numbers.start, numbers.end);
+                    let event =
+                        Event::Expired(Expired::new(&key.1, &self.participant.name, first, end));
+                    self.queue.push(Item::Event(Some((key.clone(), end)), Some(event)));
                 }
             }
         }

@@ -54,14 +54,14 @@ impl OpenBatch {
 
     /// A bus batch needs room for one more message, which is its control message.
     #[inline]
-    fn fits(&self, order: &OutgoingMessage<'_>) -> bool {
-        let is_alike = match (self.deadlines, order.deadline) {
+    fn fits(&self, message: &OutgoingMessage<'_>) -> bool {
+        let is_alike = match (self.deadlines, message.deadline) {
             (Some((first, _)), Some(it)) => (first..=first.plus(DEADLINE_SPREAD)).contains(&it),
             (batch, own) => batch.is_none() && own.is_none(),
         };
         is_alike
             && self.builder.count() < MAX_MESSAGES - 1
-            && self.builder.has_room(order.payload.len())
+            && self.builder.has_room(message.payload.len())
     }
 }
 
@@ -74,14 +74,14 @@ impl SenderState {
 
     /// Adds a message. After `Sealed` or `NoRoom` it was not added.
     #[inline]
-    pub fn push(&mut self, order: &OutgoingMessage<'_>) -> Result<Pushed, Error> {
+    pub fn push(&mut self, message: &OutgoingMessage<'_>) -> Result<Pushed, Error> {
         self.check()?;
-        let (topic, size) = (order.subject.as_bytes(), order.payload.len());
+        let (topic, size) = (message.subject.as_bytes(), message.payload.len());
         if size > MAX_MESSAGE_BYTES {
             return Err(too_large(size));
         } else if is_reserved(topic) || !self.open.granted.matches(topic) {
-            return Err(refusal(order.subject));
-        } else if !self.open.is_empty() && !self.open.fits(order) {
+            return Err(refusal(message.subject));
+        } else if !self.open.is_empty() && !self.open.fits(message) {
             self.seal();
             return Ok(Pushed::Sealed);
         }
@@ -94,11 +94,11 @@ impl SenderState {
         if held > 0 && held + size > BUFFER_BYTES {
             return Ok(Pushed::NoRoom);
         }
-        if self.open.is_empty() && self.is_at_limit(order.deadline.is_some()) {
+        if self.open.is_empty() && self.is_at_limit(message.deadline.is_some()) {
             self.note_pressure();
             return Ok(Pushed::NoRoom);
         }
-        let OutgoingMessage { encoding, payload, time, deadline, .. } = *order;
+        let OutgoingMessage { encoding, payload, time, deadline, .. } = *message;
         let OpenBatch { builder, deadlines, next, .. } = &mut self.open;
         let origin = self.participant.name.as_bytes();
         let entry = Entry { topic, origin, id: *next, time, encoding, payload };

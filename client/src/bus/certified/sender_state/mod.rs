@@ -23,13 +23,12 @@ use tp_proto::subject::Filters;
 use self::batching::OpenBatch;
 pub use self::batching::OutgoingMessage;
 use self::retention::Retention;
-use self::retransmit::PendingRead;
 use super::Ledger;
 use super::deadlines::Deadlines;
 use super::disk::{Job, Outcome, Read};
 use super::liveness::{BEAT_TIME, DuplicateNameDetector};
 use super::notice::{Debt, Expired, Notice, Notices};
-use super::registrations::Registrations;
+use super::registrations::{Registrations, RetransmitRequest};
 use crate::bus::state_machine::StateMachine;
 use crate::error::invalid;
 use crate::{Error, ErrorKind, Timestamp};
@@ -56,7 +55,8 @@ pub struct SenderState {
     /// Batches that are in the log, and have not been synced.
     unsynced: VecDeque<Record>,
     unsynced_bytes: usize,
-    reading: Option<PendingRead>,
+    /// The listener and the request whose messages are being read from the ledger.
+    reading: Option<(String, RetransmitRequest)>,
     /// The read for that request, until it is in a disk job.
     read: Option<Read>,
     /// Batches for all listeners. Answers to one listener have their own queue, and the two take
@@ -105,20 +105,19 @@ impl BatchQueue {
 impl SenderState {
     /// `run` must be random. Expiries that a listener has not heard of are reported again.
     pub fn new(participant: Participant, mut ledger: Ledger, run: u64, now: Now) -> Self {
-        let (registrations, oldest) =
-            (Registrations::of(&ledger.log), ledger.log.oldest().next.get());
+        let oldest = ledger.log.oldest().next.get();
         let mut deadlines = std::mem::take(&mut ledger.deadlines);
         // Only by expiring can a message have left the ledger unconfirmed.
         if oldest > 1 {
             deadlines.pass(1..oldest);
         }
-        let mut sending = Self {
+        let mut state = Self {
             participant,
             run,
             open: OpenBatch::new(ledger.end()),
             retention: Retention::new(oldest, now.uptime),
+            registrations: Registrations::of(&ledger.log),
             ledger,
-            registrations,
             deadlines,
             unsynced: VecDeque::new(),
             unsynced_bytes: 0,
@@ -138,9 +137,9 @@ impl SenderState {
             is_closing: false,
             failure: None,
         };
-        let names = Vec::from_iter(sending.registrations.listeners.keys().cloned());
-        names.iter().for_each(|name| sending.report_expired(name));
-        sending
+        let names = Vec::from_iter(state.registrations.listeners.keys().cloned());
+        names.iter().for_each(|name| state.report_expired(name));
+        state
     }
 
     /// Registers a listener for all that is published from now on, unless it is registered.
@@ -215,12 +214,10 @@ impl SenderState {
 
     #[inline]
     fn check(&self) -> Result<(), Error> {
-        match self.failure.as_ref().or(self.ledger.failure()) {
+        match self.failure.as_ref().or(self.ledger.failure.as_ref()) {
             Some(failure) => Err(failure.clone()),
-            None if self.is_closing => {
-                Err(ErrorKind::Closed.because("this sender has been closed"))
-            }
-            None => Ok(()),
+            None if !self.is_closing => Ok(()),
+            None => Err(ErrorKind::Closed.because("this sender has been closed")),
         }
     }
 
@@ -233,13 +230,9 @@ impl SenderState {
         let (first, log) = (envelope.position.get(), &self.ledger.log);
         let (epoch, before) = (log.epoch_of(first), log.epoch_of(first - 1));
         let body = SenderMessageBody::Carried { first, end: envelope.next().get(), epoch, before };
-        let bus_batch = self.participant.enclose(
-            addressing,
-            record.body(),
-            envelope.count,
-            &self.control_message(body),
-        );
-        (bus_batch, ledger::deadline(envelope))
+        let control = self.control_message(body);
+        let batch = self.participant.enclose(addressing, record.body(), envelope.count, &control);
+        (batch, ledger::deadline(envelope))
     }
 
     /// Control messages are small, and a listener that misses one asks again, so they are dropped
@@ -247,9 +240,9 @@ impl SenderState {
     fn send_control(&mut self, to: Option<Inbox>, body: SenderMessageBody) {
         let bus_batch = self.participant.say(to, &self.control_message(body));
         // A heartbeat for everybody stays behind the messages that it counts.
-        let bus_batches = if to.is_some() { &mut self.answers } else { &mut self.live };
-        if self.is_connected && bus_batches.bytes < 4 * BUFFER_BYTES {
-            bus_batches.push((bus_batch, None));
+        let queue = if to.is_some() { &mut self.answers } else { &mut self.live };
+        if self.is_connected && queue.bytes < 4 * BUFFER_BYTES {
+            queue.push((bus_batch, None));
         }
     }
 
@@ -271,9 +264,8 @@ impl SenderState {
 
     fn expire(&mut self) {
         while let Some(run) = self.deadlines.poll_passed(self.now.wall) {
-            for (name, it) in
-                self.registrations.listeners.iter().filter(|(_, it)| it.next < run.end)
-            {
+            let listeners = self.registrations.listeners.iter();
+            for (name, it) in listeners.filter(|(_, it)| it.next < run.end) {
                 let expired =
                     Expired::new(&self.participant.name, name, it.next.max(run.start), run.end);
                 self.notices.push(Notice::Expired(expired));
@@ -316,8 +308,8 @@ impl StateMachine for SenderState {
             self.unsynced_bytes -= record.bytes().len() + OVERHEAD_BYTES;
             self.live.push(self.bus_batch(Addressing::Plain, &record));
         }
-        if let Some((reading, records)) = self.reading.take().zip(records) {
-            self.finish_answer(reading, &records);
+        if let Some(((listener, request), records)) = self.reading.take().zip(records) {
+            self.finish_answer(&listener, request, &records);
         }
     }
 
@@ -336,7 +328,7 @@ impl StateMachine for SenderState {
         self.now = now;
         self.expire();
         // A read that waited for the disk could outlast its segment.
-        if !self.ledger.is_busy() && !self.is_closing && self.read.is_none() {
+        if !self.ledger.is_busy && !self.is_closing && self.read.is_none() {
             self.read = self.begin_answer();
         }
         // With no daemon the ledger goes on filling. Registered listeners will ask for these.
@@ -375,7 +367,7 @@ impl StateMachine for SenderState {
     }
 
     fn poll_job(&mut self, now: Now) -> Option<Job> {
-        if self.ledger.is_busy() {
+        if self.ledger.is_busy {
             return None;
         }
         self.now = now;
@@ -392,6 +384,6 @@ impl StateMachine for SenderState {
     }
 
     fn is_done(&self) -> bool {
-        self.ledger.is_closed()
+        self.ledger.is_closed
     }
 }

@@ -21,6 +21,7 @@ const GRACE_TIME: Duration = Duration::from_secs(2);
 /// How often a round begins, at most.
 const ROUND_TIME: Duration = Duration::from_millis(20);
 
+#[derive(Default)]
 pub(super) struct Retention {
     /// No listener can register from before this number.
     pub floor: u64,
@@ -35,6 +36,7 @@ pub(super) struct Retention {
     next_warning: Duration,
 }
 
+#[derive(Default)]
 struct Grace {
     /// The first number that is still within its `GRACE_TIME`.
     first: u64,
@@ -58,23 +60,14 @@ impl Grace {
 
 impl Retention {
     pub fn new(oldest: u64, now: Duration) -> Self {
-        Self {
-            floor: oldest,
-            confirmed_end: 0,
-            round: None,
-            next_round: now,
-            grace: Grace { first: oldest, ends: VecDeque::new() },
-            has_pressure: false,
-            next_warning: now,
-        }
+        let grace = Grace { first: oldest, ends: VecDeque::new() };
+        Self { floor: oldest, grace, next_round: now, next_warning: now, ..Self::default() }
     }
 
     /// A listener has registered from this number.
     pub fn handle_registered(&mut self, number: u64) {
         self.confirmed_end = self.confirmed_end.min(number);
-        self.round
-            .iter_mut()
-            .for_each(|(_, confirmed_end, _)| *confirmed_end = number.min(*confirmed_end));
+        self.round.iter_mut().for_each(|(_, end, _)| *end = number.min(*end));
     }
 }
 
@@ -107,7 +100,7 @@ impl SenderState {
     /// While a round is being synced, it is the disk that is waited for.
     pub(super) fn trim_due(&self) -> Option<Duration> {
         let it = &self.retention;
-        if it.round.is_some() || self.ledger.is_busy() {
+        if it.round.is_some() || self.ledger.is_busy {
             return None;
         }
         let graced = it.grace.ends.back().map_or(it.grace.first, |&(_, end)| end);
@@ -147,12 +140,10 @@ impl SenderState {
 
     fn end_round(&mut self) {
         let it = &mut self.retention;
-        if let Some((_, confirmed_end, is_short)) =
-            it.round.take_if(|(ticket, ..)| self.ledger.has_synced(*ticket))
-        {
-            it.confirmed_end = confirmed_end;
-            self.ledger.log.release(position(it.floor), is_short, self.now);
-        }
+        let synced = it.round.take_if(|(ticket, ..)| self.ledger.has_synced(*ticket));
+        let Some((_, confirmed_end, is_short)) = synced else { return };
+        it.confirmed_end = confirmed_end;
+        self.ledger.log.release(position(it.floor), is_short, self.now);
     }
 
     fn warn_of_slowest(&mut self) {

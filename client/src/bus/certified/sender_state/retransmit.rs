@@ -15,25 +15,15 @@ use crate::bus::certified::Notice;
 use crate::bus::certified::disk::Read;
 use crate::bus::certified::ledger::cursor;
 use crate::bus::certified::registrations::RetransmitRequest;
-use crate::bus::state_machine::ControlMessage;
+use crate::bus::state_machine::find_control;
 
 /// No more is read while this much of earlier retransmissions waits to be sent.
 const ANSWERS_BYTES: usize = 2 << 20;
 
-/// A retransmit request whose messages are being read from the ledger.
-pub(super) struct PendingRead {
-    listener: String,
-    request: RetransmitRequest,
-}
-
 impl SenderState {
-    pub(super) fn receive(&mut self, bus_batch: &BusBatch) {
-        let Some(inbox) = bus_batch.reply() else { return };
-        let Some(ControlMessage { role, name, body }) =
-            ControlMessage::find(bus_batch, &mut self.decoder)
-        else {
-            return;
-        };
+    pub(super) fn receive(&mut self, batch: &BusBatch) {
+        let Some(inbox) = batch.reply() else { return };
+        let Some((role, name, body)) = find_control(batch, &mut self.decoder) else { return };
         if role == Role::Sender && name == self.participant.name {
             if let Ok(SenderMessage { body: SenderMessageBody::Beat { run, .. }, .. }) =
                 wire::decode(body)
@@ -85,8 +75,8 @@ impl SenderState {
             self.report_expired(name);
         }
         let Some(listener) = self.registrations.listeners.get_mut(name) else {
-            return self
-                .send_control(Some(inbox), SenderMessageBody::Answer { serial, start: None, end });
+            let answer = SenderMessageBody::Answer { serial, start: None, end };
+            return self.send_control(Some(inbox), answer);
         };
         (listener.next, listener.heard_at) = (listener.next.max(confirmed), Some(self.now.uptime));
         if is_asking {
@@ -120,28 +110,27 @@ impl SenderState {
                 if from < end {
                     let until =
                         self.deadlines.passed_from(from).next().map_or(end, |it| it.start.min(end));
-                    self.reading = Some(PendingRead { listener: listener.clone(), request });
+                    self.reading = Some((listener.clone(), request));
                     return Some(Read { listener, from: cursor(from), until: cursor(until) });
                 }
             }
-            self.finish_answer(PendingRead { listener, request }, &[]);
+            self.finish_answer(&listener, request, &[]);
         }
         None
     }
 
     pub(super) fn finish_answer(
         &mut self,
-        PendingRead { listener, request }: PendingRead,
+        name: &str,
+        request: RetransmitRequest,
         records: &[Record],
     ) {
         let RetransmitRequest { inbox, serial, .. } = request;
         for record in records.iter().filter(|_| self.is_connected) {
             self.answers.push(self.bus_batch(Addressing::Addressed(inbox), record));
         }
-        let start = self.registrations.listeners.get(&listener).map(|it| it.next);
-        self.send_control(
-            Some(inbox),
-            SenderMessageBody::Answer { serial, start, end: self.ledger.end() },
-        );
+        let start = self.registrations.listeners.get(name).map(|it| it.next);
+        let answer = SenderMessageBody::Answer { serial, start, end: self.ledger.end() };
+        self.send_control(Some(inbox), answer);
     }
 }
