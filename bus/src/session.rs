@@ -98,7 +98,7 @@ async fn run_session(
         Err(error) = &mut sending => CloseReason::Lost(error),
     };
     drop(sending);
-    if let (CloseReason::Lost(_), Some(Some(batch))) = (&reason, session.last_words.get()) {
+    if let (CloseReason::Lost(_), Some(Some(batch))) = (&reason, session.last_will.get()) {
         let _ = context.publish(batch.clone(), &session.may_publish.borrow());
     }
     writer.abandon_records();
@@ -113,7 +113,7 @@ struct Session<'a> {
     user: Arc<User>,
     may_publish: RefCell<Permissions>,
     /// Set when it joins as a participant, to the batch to publish if its connection dies.
-    last_words: OnceCell<Option<BusBatch>>,
+    last_will: OnceCell<Option<BusBatch>>,
     inbox: Inbox,
     wake: Rc<Notify>,
 }
@@ -135,7 +135,7 @@ impl<'a> Session<'a> {
             Client::new(stats, Permissions::new(&user.bus_subjects()), inbox, wake.clone());
         let id = context.exchange().clients.join(client);
         let may_publish = Permissions::new(&user.bus.publish).into();
-        Ok(Self { context, id, may_publish, last_words: OnceCell::new(), user, inbox, wake })
+        Ok(Self { context, id, may_publish, last_will: OnceCell::new(), user, inbox, wake })
     }
 
     fn client<T: Default>(&self, action: impl FnOnce(&mut Client) -> T) -> T {
@@ -213,8 +213,8 @@ impl<'a> Session<'a> {
                 self.queue(|queue| queue.handle_consumed(total, self.context.now()));
                 return None;
             }
-            BusRequest::Join { participant, last_words } => {
-                match self.admit(&participant, last_words.as_ref().map(|it| it.as_slice())) {
+            BusRequest::Join { participant, last_will } => {
+                match self.admit(&participant, last_will.as_ref().map(|it| it.as_slice())) {
                     Ok(()) => return Some(BusReply::Joined(self.user.bus.publish.clone())),
                     refused => refused,
                 }
@@ -227,11 +227,10 @@ impl<'a> Session<'a> {
         Some(BusReply::Done(done.err()))
     }
 
-    fn admit(&self, participant: &Participant, last_words: Option<&[u8]>) -> Result<(), Refusal> {
+    fn admit(&self, participant: &Participant, last_will: Option<&[u8]>) -> Result<(), Refusal> {
         let (name, role) = (&participant.name, participant.role);
         participant::check_name(name).map_err(|error| Code::INVALID.because(error))?;
-        if self.last_words.get().is_some()
-            || last_words.is_some_and(|it| it.len() > LAST_WORDS_BYTES)
+        if self.last_will.get().is_some() || last_will.is_some_and(|it| it.len() > LAST_WORDS_BYTES)
         {
             return Err(unexpected_request());
         }
@@ -254,7 +253,7 @@ impl<'a> Session<'a> {
             self.may_publish.borrow_mut().extend(&[participant.subject()]);
         }
         let enclose = |it| participant.enclose_bytes(Addressing::Plain, &[], 0, it);
-        let _ = self.last_words.set(last_words.map(enclose));
+        let _ = self.last_will.set(last_will.map(enclose));
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, Once};
 
 use tp_discovery::{ADDRESS_VARIABLE, DEFAULT_ADDRESS, Resolver};
-use tp_net::{Credentials, HostPort, read_token};
+use tp_net::{Credentials, HostPort, decode_text, read_token};
 use tp_proto::token::Token;
 
 use crate::bus::BusBuilder;
@@ -85,7 +85,8 @@ impl Client {
 
     /// Signs in with this token.
     pub fn token(self, token: &str) -> Result<Self, Error> {
-        Ok(self.with_token(Token::parse(token.as_bytes()).map_err(invalid)?))
+        let text = decode_text(token.as_bytes()).map_err(invalid)?;
+        Ok(self.with_token(Token::parse(text.as_bytes()).map_err(invalid)?))
     }
 
     /// Signs in with the token in this file, which is read once, now.

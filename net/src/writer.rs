@@ -60,11 +60,11 @@ impl FrameWriter {
 
     /// Queues a publisher's batch.
     pub fn queue_batch(&mut self, envelope: &Envelope, batch: Bytes) {
-        self.queue_behind(&envelope.encode(), batch);
+        self.queue_with_header(&envelope.encode(), batch);
     }
 
     /// Queues a batch after any header, such as that of a bus batch.
-    pub fn queue_behind(&mut self, head: &[u8], batch: Bytes) {
+    pub fn queue_with_header(&mut self, head: &[u8], batch: Bytes) {
         let header = Header { kind: FrameKind::Batch, length: head.len() + batch.len() };
         self.push([&header.encode()[..], head].concat().into());
         self.push(batch);
@@ -97,7 +97,7 @@ impl FrameWriter {
     }
 
     /// How many bytes of records the frame that has been begun still needs.
-    pub fn records_owed(&self) -> usize {
+    pub fn records_missing(&self) -> usize {
         self.missing_bytes.saturating_sub(1)
     }
 
@@ -201,7 +201,7 @@ mod tests {
             writer.advance().await.unwrap();
             writer.recall_records();
             assert!(writer.queued_bytes() <= HEADER_BYTES + PROBE_BYTES + 1);
-            writer.continue_records([records.slice(records.len() - writer.records_owed()..)]);
+            writer.continue_records([records.slice(records.len() - writer.records_missing()..)]);
             let (_, frame) = tokio::join!(writer.flush(), reader.next(9999));
             assert_eq!(frame.unwrap().into_records(), records);
         }

@@ -218,6 +218,17 @@ fn a_polish_file_is_refused_until_its_encoding_is_named() {
 }
 
 #[test]
+fn rejected_rows_keep_their_text_when_imported_with_the_same_encoding() {
+    let (node, polish) = (node(), b"sym,city\nA,Opole\nB,\xa3\xf3d\x9f,x\n");
+    let path = node.config_path().with_file_name("bad.csv");
+    let import = ["import", "s", "--topic", "T", "--encoding", "windows-1250"];
+    node.run_with_input(&[&import[..], &["--rejects", path.to_str().unwrap()]].concat(), polish);
+    let mended = std::fs::read_to_string(path).unwrap().replace(",x", "");
+    node.run_with_input(&import, mended.as_bytes()).success();
+    assert_eq!(stored(&node, "s", "/payload/city"), ["Opole", "Łódź"]);
+}
+
+#[test]
 fn rows_from_a_pipe_are_published_as_they_come() {
     let (node, (reader, mut writer)) = (node(), std::io::pipe().unwrap());
     let mut import =

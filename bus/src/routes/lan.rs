@@ -122,7 +122,7 @@ impl Routes {
                     *self.lan.local.entry(source, || None) = Some(end);
                     self.handle_sent(source, number, batch, now);
                 }
-                match batch.cargo().and_then(CarrierPayload::decode) {
+                match batch.carrier_payload().and_then(CarrierPayload::decode) {
                     Some(CarrierPayload::RouteMessage(message)) => {
                         self.handle_lan_message(source, message, now)
                     }

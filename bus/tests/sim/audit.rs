@@ -125,7 +125,7 @@ impl Audit {
                 assert_eq!(
                     published.checksum,
                     checksum(bus_batch.bytes()),
-                    "{} got a changed parcel",
+                    "{} got a changed batch",
                     whose()
                 );
                 assert!(

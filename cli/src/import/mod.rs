@@ -134,7 +134,8 @@ impl Import<'_> {
             bail!(Usage::new("--speed needs the rows' times; name their column with --time-field"));
         }
         let path = self.args.rejects.as_ref().filter(|_| !self.args.dry_run);
-        let rejects = path.map(|path| Rejects::create(path, self.input));
+        let needs_bom = self.options.encoding.is_some();
+        let rejects = path.map(|path| Rejects::create(path, self.input, needs_bom));
         let policy = rejects.transpose()?.map_or(policy, OnBadRow::Keep);
         Ok(Rows::new(messages, self.input, policy, progress))
     }

@@ -26,16 +26,18 @@ pub enum OnBadRow {
 pub struct Rejects {
     path: PathBuf,
     file: File,
+    /// The file is UTF-8. A byte-order mark keeps it so if it is imported with the same `--encoding`.
+    needs_bom: bool,
 }
 
 impl Rejects {
-    pub fn create(path: &Path, input: &Input) -> anyhow::Result<Self> {
+    pub fn create(path: &Path, input: &Input, needs_bom: bool) -> anyhow::Result<Self> {
         if input.is_at(path) {
             bail!(Usage::new("--rejects names the file that is imported; name another"));
         }
         let file = File::create(path)
             .map_err(|error| Usage(format!("cannot create {}: {error}", path.display())))?;
-        Ok(Self { path: path.into(), file })
+        Ok(Self { path: path.into(), file, needs_bom })
     }
 
     fn write(&mut self, line: &[u8]) -> anyhow::Result<()> {
@@ -88,6 +90,9 @@ impl Rows {
             }
             OnBadRow::Count => {}
             OnBadRow::Keep(rejects) => {
+                if self.bad == 0 && rejects.needs_bom {
+                    rejects.file.write_all("\u{feff}".as_bytes()).map_err(anyhow::Error::msg)?;
+                }
                 if self.bad == 0 && !self.messages.raw_header().is_empty() {
                     rejects.write(self.messages.raw_header())?;
                 }

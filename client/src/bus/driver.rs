@@ -76,9 +76,9 @@ impl<M: StateMachine + Send + 'static> Driver<M> {
         disk: Option<DiskFn>,
         mut options: ConnectOptions,
     ) -> Result<Self, Error> {
-        let last_words = machine.last_words().map(Into::into);
+        let last_will = machine.last_will().map(Into::into);
         let participant = machine.participant().clone();
-        options.requests.push(BusRequest::Join { participant, last_words });
+        options.requests.push(BusRequest::Join { participant, last_will });
         let (requests, timeout) = (options.requests.clone(), options.timeout);
         let (started, clock) = (Instant::now(), Mutex::new(Clock::new(tp_log::now())));
         let shared = Arc::new(Clocked { machine: SharedState::new(machine), started, clock });
@@ -199,7 +199,7 @@ impl<M: StateMachine> DriverTask<M> {
             while writer.queued_bytes() < WRITE_BYTES
                 && let Some(bus_batch) = machine.poll_bus_batch()
             {
-                writer.queue_behind(&[], bus_batch.bytes().clone());
+                writer.queue_with_header(&[], bus_batch.bytes().clone());
             }
         }
         if self.disk.is_some()
@@ -252,7 +252,7 @@ impl<M: StateMachine> DriverTask<M> {
     async fn close(&mut self) -> Result<(), ConnectError> {
         let Some(DaemonConnection { connection, .. }) = &mut self.daemon else { return Ok(()) };
         while let Some(bus_batch) = self.shared.lock().poll_bus_batch() {
-            connection.writer.queue_behind(&[], bus_batch.bytes().clone());
+            connection.writer.queue_with_header(&[], bus_batch.bytes().clone());
         }
         connection.writer.queue(&Request::Bus(BusRequest::Flush));
         while !matches!(

@@ -35,7 +35,7 @@ impl SendBuffer for BusState {
             while writer.queued_bytes() < WRITE_BYTES
                 && let Some(sealed) = outbox.poll_bus_batch()
             {
-                writer.queue_behind(&sealed.head, sealed.batch);
+                writer.queue_with_header(&sealed.head, sealed.batch);
             }
             if outbox.poll_flush_request() {
                 writer.queue(&Request::Bus(BusRequest::Flush));

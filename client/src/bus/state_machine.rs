@@ -22,7 +22,7 @@ pub trait StateMachine {
     fn participant(&self) -> &Participant;
 
     /// The control message that its daemon is to publish if the program dies.
-    fn last_words(&self) -> Option<Vec<u8>> {
+    fn last_will(&self) -> Option<Vec<u8>> {
         None
     }
 

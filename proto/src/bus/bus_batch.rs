@@ -36,13 +36,13 @@ const MAX_CARRIER_BYTES: usize = MAX_BYTES + (4 << 10);
 /// Why some bytes are not a bus batch that may be sent.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BusBatchError {
-    #[error("a parcel's head is malformed")]
+    #[error("a bus batch's head is malformed")]
     Head,
     #[error(transparent)]
     Batch(#[from] BatchError),
     #[error(transparent)]
     Reserved(#[from] Reserved),
-    #[error("a parcel's messages are not all bound for one place")]
+    #[error("a bus batch's messages are not all bound for one place")]
     Mixed,
 }
 
@@ -113,7 +113,7 @@ impl BusBatch {
     }
 
     /// The payload, if this is a carrier.
-    pub fn cargo(&self) -> Option<Bytes> {
+    pub fn carrier_payload(&self) -> Option<Bytes> {
         self.is_carrier().then(|| self.0.slice(CARRIER_HEAD_BYTES..))
     }
 

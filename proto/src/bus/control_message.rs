@@ -66,7 +66,7 @@ pub enum SenderMessageBody {
     },
     /// The sender's heartbeat.
     #[n(3)]
-    Beat {
+    Heartbeat {
         /// Random for each run of the program.
         #[n(0)]
         run: u64,
@@ -86,7 +86,7 @@ pub enum ListenerMessage {
     /// The listener's heartbeat. If it has just connected, each sender with unconfirmed messages
     /// for it replies with its own.
     #[n(1)]
-    Beat {
+    Heartbeat {
         #[n(0)]
         run: u64,
         #[n(1)]

@@ -29,7 +29,7 @@ pub struct StreamTrailer {
     pub before: Bookmark,
     /// Absent if the bus batch holds only some of its record.
     #[n(1)]
-    pub outline: Option<RecordSummary>,
+    pub summary: Option<RecordSummary>,
 }
 
 /// What a subscriber needs of a record's envelope. The rest would tell of messages and publishers
@@ -78,13 +78,13 @@ pub fn enclose(subject: &str, before: Bookmark, record: &Record) -> Enclosed {
     }
     let fits = count < MAX_MESSAGES && largest <= MAX_MESSAGE_BYTES;
     if fits && !decoder.topics(batch).any(is_reserved) {
-        let outline = Some(RecordSummary { position, logged, count, roll });
-        let bus_batch = StreamTrailer { before, outline }.bus_batch(subject, count, batch);
+        let summary = Some(RecordSummary { position, logged, count, roll });
+        let bus_batch = StreamTrailer { before, summary }.bus_batch(subject, count, batch);
         if bus_batch.bytes().len() <= bus_batch::MAX_BYTES {
             return Enclosed { bus_batches: vec![bus_batch], messages: count.into(), skipped: 0 };
         }
     }
-    enclose_parts(subject, &StreamTrailer { before, outline: None }, batch)
+    enclose_parts(subject, &StreamTrailer { before, summary: None }, batch)
 }
 
 /// Splits a record that the bus cannot carry whole. There is always at least one bus batch, so that
@@ -120,9 +120,9 @@ pub fn open(wrapped: &BusBatch, decoder: &mut BatchDecoder) -> Option<(Bookmark,
         (ends, last) = ([ends[1], slot.payload.end()], Some(slot));
     }
     let last = last.filter(|it| is_trailer(it.topic.of(batch)))?;
-    let StreamTrailer { before, outline } = cbor::decode(last.payload.of(batch)).ok()?;
-    let record = outline.filter(|it| it.count == last.offset).map(|outline| {
-        let RecordSummary { position, logged, count, roll } = outline;
+    let StreamTrailer { before, summary } = cbor::decode(last.payload.of(batch)).ok()?;
+    let record = summary.filter(|it| it.count == last.offset).map(|summary| {
+        let RecordSummary { position, logged, count, roll } = summary;
         let (kind, number, body) = match &roll {
             Some((number, body)) => (Kind::Roll, *number, &body[..]),
             None => (Kind::Batch, 0, &batch[..ends[0]]),

@@ -281,12 +281,16 @@ mod tests {
         let carrier = fragment.carrier(Some(DaemonId(9)));
         assert_eq!(carrier.validate(&mut BatchDecoder::default()), Ok(Scope::Daemon(DaemonId(9))));
         assert_eq!((carrier.count(), carrier.reply(), carrier.batch()), (3, None, &[][..]));
-        let cargo = carrier.cargo().unwrap();
-        assert_eq!(cargo.len(), 1 + fragment.bytes());
+        let carrier_payload = carrier.carrier_payload().unwrap();
+        assert_eq!(carrier_payload.len(), 1 + fragment.bytes());
         assert!(
-            (0..cargo.len()).all(|length| CarrierPayload::decode(cargo.slice(..length)).is_none())
+            (0..carrier_payload.len())
+                .all(|length| CarrierPayload::decode(carrier_payload.slice(..length)).is_none())
         );
-        assert_eq!(CarrierPayload::decode(cargo), Some(CarrierPayload::RouteFragment(fragment)));
+        assert_eq!(
+            CarrierPayload::decode(carrier_payload),
+            Some(CarrierPayload::RouteFragment(fragment))
+        );
     }
 
     #[test]

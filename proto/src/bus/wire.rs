@@ -34,7 +34,7 @@ pub enum BusRequest {
         participant: Participant,
         /// A control message that the daemon publishes for the participant if its connection drops.
         #[n(1)]
-        last_words: Option<ByteVec>,
+        last_will: Option<ByteVec>,
     },
     /// How many of this connection's messages the program has taken. It has no reply.
     #[n(4)]

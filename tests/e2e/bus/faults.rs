@@ -58,7 +58,7 @@ fn hello(stream: &str) -> Vec<u8> {
     [&Versions::OURS.greeting()[..], &frame(FrameKind::Message, &body)].concat()
 }
 
-/// The frame of a parcel that claims `count` messages, and holds one on each subject.
+/// The frame of a bus batch that claims `count` messages, and holds one on each subject.
 fn bus_batch(count: u16, subjects: &[&str]) -> Vec<u8> {
     let mut builder = BatchBuilder::default();
     let (time, encoding) = (Timestamp::now(), Encoding::TEXT);
@@ -137,7 +137,7 @@ async fn only_a_participant_speaks_on_its_subject() {
     let endpoint = node.wait_for_bus("running")["endpoint"].take();
     let participant = Participant::new(Role::Member, "ours").unwrap();
     let mut join = Vec::new();
-    wire::encode_into(&Request::Bus(BusRequest::Join { participant, last_words: None }), &mut join);
+    wire::encode_into(&Request::Bus(BusRequest::Join { participant, last_will: None }), &mut join);
     for subject in ["_FT.theirs", "_CM.SENDER.ours"] {
         let mut socket = TcpStream::connect(endpoint.as_str().unwrap()).unwrap();
         let (own, other) = (bus_batch(1, &["_FT.ours"]), bus_batch(1, &[subject]));

@@ -119,7 +119,7 @@ fn requests_keep_their_bytes() {
     pin!("question", questions.map(Request::Admin));
     let join = |role| BusRequest::Join {
         participant: Participant { role, name: text("n") },
-        last_words: Some(vec![1].into()),
+        last_will: Some(vec![1].into()),
     };
     let joins = [Role::Sender, Role::Listener, Role::Member, Role::Monitor].map(join);
     let others = [
@@ -223,7 +223,7 @@ fn notes_marks_and_words_keep_their_bytes() {
         SenderMessageBody::Carried { first: 1, end: 2, epoch: Some(3), before: Some(4) },
         SenderMessageBody::Expired { first: 1, end: 2, epoch: Some(3) },
         SenderMessageBody::Answer { serial: 1, start: Some(2), end: 3 },
-        SenderMessageBody::Beat { run: 1, end: 2, behind: vec![text("l")] },
+        SenderMessageBody::Heartbeat { run: 1, end: 2, behind: vec![text("l")] },
     ];
     pin!("sender", said.map(|body| SenderMessage { ledger: 9, body }));
     let (seen, from, stamp) = (Some(3), Some(5), Some(Stamp { number: 6, epoch: 7 }));
@@ -239,7 +239,7 @@ fn notes_marks_and_words_keep_their_bytes() {
     };
     pin!(
         "listener",
-        [ListenerMessage::Status(status), ListenerMessage::Beat { run: 1, is_new: true }]
+        [ListenerMessage::Status(status), ListenerMessage::Heartbeat { run: 1, is_new: true }]
     );
     let standings = [
         MemberState::Joining,
@@ -262,7 +262,7 @@ fn notes_marks_and_words_keep_their_bytes() {
             sent_micros: 17,
         })
     );
-    pin!("mark", [StreamTrailer { before: bookmark(), outline: None }]);
+    pin!("mark", [StreamTrailer { before: bookmark(), summary: None }]);
     let want = |filter| vec![InterestEntry { filter: text(filter), trail: vec![3] }];
     pin!(
         "word",

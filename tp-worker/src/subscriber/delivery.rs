@@ -236,7 +236,7 @@ impl<'a> Delivery<'a> {
             self.writer.recall_records();
             drop(reservation);
             self.writer.flush().await?;
-            let owed = self.writer.records_owed();
+            let owed = self.writer.records_missing();
             if owed == 0 {
                 return Ok(true);
             }

@@ -60,7 +60,7 @@ impl ServedReplay {
         }
         writer.begin_records(chunk.bytes);
         writer.continue_records(std::mem::take(&mut selection.records));
-        let is_keeping_up = self.chunk_bytes == CHUNK_BYTES && writer.records_owed() == 0;
+        let is_keeping_up = self.chunk_bytes == CHUNK_BYTES && writer.records_missing() == 0;
         let reading = async {
             match is_keeping_up && selection.cursor < self.until {
                 true => self.replay.read_ahead(selection.cursor, self.until).await,
@@ -74,7 +74,7 @@ impl ServedReplay {
             if !was_prompt {
                 self.wait_for_room(writer).await?;
             }
-            let owed @ 1.. = writer.records_owed() else { return Ok(Some(selection)) };
+            let owed @ 1.. = writer.records_missing() else { return Ok(Some(selection)) };
             match self.replay.read_again(&chunk, chunk.bytes - owed).await {
                 Ok((slice, memory)) => {
                     writer.continue_records([slice]);

@@ -35,7 +35,11 @@ fn note(ledger: u64, random: &mut Rng) -> Vec<u8> {
         },
         1 => SenderMessageBody::Expired { first: a, end: b, epoch: maybe(random) },
         2 => SenderMessageBody::Answer { serial: a, start: maybe(random), end: b },
-        _ => SenderMessageBody::Beat { run: a, end: b, behind: vec!["gate".into(), String::new()] },
+        _ => SenderMessageBody::Heartbeat {
+            run: a,
+            end: b,
+            behind: vec!["gate".into(), String::new()],
+        },
     };
     let (seen, from, is_asking) = (maybe(random), maybe(random), random.bool());
     // A registered listener that has confirmed too much would show the ledger to be an old copy.
@@ -64,7 +68,9 @@ fn note(ledger: u64, random: &mut Rng) -> Vec<u8> {
     match random.u8(..4) {
         0 => wire::encode_into(&SenderMessage { ledger, body }, &mut note),
         1 => wire::encode_into(&ListenerMessage::Status(status), &mut note),
-        2 => wire::encode_into(&ListenerMessage::Beat { run: a, is_new: is_asking }, &mut note),
+        2 => {
+            wire::encode_into(&ListenerMessage::Heartbeat { run: a, is_new: is_asking }, &mut note)
+        }
         _ => wire::encode_into(&member, &mut note),
     }
     if random.u8(..4) == 0 {
@@ -106,7 +112,7 @@ fn a_number_that_the_sender_does_not_have_sets_off_no_flood_of_questions() {
     let (sender, listener) = (stage.expectant_sender(), stage.listener());
     stage.publish(&sender, 5, Draft::SMALL);
     stage.settle(&sender);
-    let body = SenderMessageBody::Beat { run: 0, end: u64::MAX, behind: Vec::new() };
+    let body = SenderMessageBody::Heartbeat { run: 0, end: u64::MAX, behind: Vec::new() };
     let participant = Participant::new(Role::Sender, "desk").unwrap();
     let bus_batch = participant.say(None, &SenderMessage { ledger: stage.desk.store.id, body });
     let twin = stage.world.start(2, Bystander::posing_as(Role::Sender, "desk"));

@@ -63,7 +63,7 @@ struct Line {
     client_id: u32,
     inbox: Inbox,
     granted: Permissions,
-    last_words: Option<BusBatch>,
+    last_will: Option<BusBatch>,
     written: VecDeque<BusBatch>,
 }
 
@@ -118,7 +118,7 @@ impl Process {
         let Some(line) = self.line.take() else { return };
         (self.is_cut_off, self.redial) = (true, time + REDIAL_TIME);
         if let Some((exchange, uptime)) = daemon {
-            if let Some(words) = line.last_words {
+            if let Some(words) = line.last_will {
                 exchange.publish(words, &line.granted, uptime).unwrap();
             }
             exchange.clients.leave(line.client_id);
@@ -141,11 +141,11 @@ impl Process {
             exchange.clients.admit(client_id, &participant).unwrap();
             granted.extend(&[participant.subject()]);
         }
-        let last_words = program.machine().last_words();
-        let last_words =
-            last_words.map(|it| participant.enclose_bytes(Addressing::Plain, &[], 0, &it));
+        let last_will = program.machine().last_will();
+        let last_will =
+            last_will.map(|it| participant.enclose_bytes(Addressing::Plain, &[], 0, &it));
         program.machine().handle_connected(&all, self.now(time));
-        self.line = Some(Line { client_id, inbox, granted, last_words, written: VecDeque::new() });
+        self.line = Some(Line { client_id, inbox, granted, last_will, written: VecDeque::new() });
         (self.due, self.has_connected) = (Some(time), true);
     }
 

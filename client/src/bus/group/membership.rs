@@ -237,7 +237,7 @@ impl StateMachine for Membership {
         &self.participant
     }
 
-    fn last_words(&self) -> Option<Vec<u8>> {
+    fn last_will(&self) -> Option<Vec<u8>> {
         let left = MemberMessage { member_state: MemberState::Left, ..self.own.clone() };
         let mut bytes = Vec::new();
         wire::encode_into(&left, &mut bytes);

@@ -166,8 +166,10 @@ impl ListenerState {
             return;
         }
         if self.now >= self.next_beat && !self.is_closing {
-            let beat =
-                ListenerMessage::Beat { run: self.run, is_new: std::mem::take(&mut self.is_new) };
+            let beat = ListenerMessage::Heartbeat {
+                run: self.run,
+                is_new: std::mem::take(&mut self.is_new),
+            };
             self.out.push_back(self.participant.say(None, &beat));
             self.next_beat = self.now + BEAT_TIME;
         }

@@ -29,7 +29,7 @@ impl ListenerState {
             return self.queue.push_ordinary(bus_batch);
         };
         if role == Role::Listener {
-            if let Ok(ListenerMessage::Beat { run, .. }) = wire::decode(body)
+            if let Ok(ListenerMessage::Heartbeat { run, .. }) = wire::decode(body)
                 && run != self.run
                 && self.duplicates.handle_beat(run, self.now)
             {
@@ -39,7 +39,7 @@ impl ListenerState {
         }
         let Ok(SenderMessage { ledger, body }) = wire::decode(body) else { return };
         let (key, has_matches) = ((ledger, name.into()), bus_batch.count() > 1);
-        let is_invited = matches!(&body, SenderMessageBody::Beat { behind, .. } if behind.contains(&self.participant.name));
+        let is_invited = matches!(&body, SenderMessageBody::Heartbeat { behind, .. } if behind.contains(&self.participant.name));
         if has_matches || is_invited {
             self.open_session(&key);
         }
@@ -68,7 +68,7 @@ impl ListenerState {
                     self.handle_answer(&key, start, end);
                 }
             }
-            SenderMessageBody::Beat { end, .. } => {
+            SenderMessageBody::Heartbeat { end, .. } => {
                 session.end = session.end.max(end);
                 // It may have lost the last confirmation, or forgotten it in a crash. If it has less
                 // than was confirmed, the beat is late or its ledger is an old copy.

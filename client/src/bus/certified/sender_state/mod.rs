@@ -250,7 +250,7 @@ impl SenderState {
         let end = self.ledger.end();
         let behind = self.registrations.listeners.iter().filter(|(_, it)| it.next < end);
         let behind = behind.map(|(name, _)| name.clone()).collect();
-        self.send_control(to, SenderMessageBody::Beat { run: self.run, end, behind });
+        self.send_control(to, SenderMessageBody::Heartbeat { run: self.run, end, behind });
     }
 
     /// Reports all that has expired for a listener that is new to this run.

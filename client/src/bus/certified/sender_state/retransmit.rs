@@ -25,7 +25,7 @@ impl SenderState {
         let Some(inbox) = batch.reply() else { return };
         let Some((role, name, body)) = find_control(batch, &mut self.decoder) else { return };
         if role == Role::Sender && name == self.participant.name {
-            if let Ok(SenderMessage { body: SenderMessageBody::Beat { run, .. }, .. }) =
+            if let Ok(SenderMessage { body: SenderMessageBody::Heartbeat { run, .. }, .. }) =
                 wire::decode(body)
                 && run != self.run
                 && self.duplicates.handle_beat(run, self.now.uptime)
@@ -39,7 +39,7 @@ impl SenderState {
             });
             match wire::decode(body) {
                 Ok(ListenerMessage::Status(status)) => self.handle_status(name, inbox, status),
-                Ok(ListenerMessage::Beat { is_new: true, .. })
+                Ok(ListenerMessage::Heartbeat { is_new: true, .. })
                     if next.is_some_and(|next| next < self.ledger.end()) =>
                 {
                     self.beat(Some(inbox));
