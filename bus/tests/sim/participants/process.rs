@@ -113,7 +113,7 @@ impl Process {
         Now { wall: wall(time), uptime: time - self.started }
     }
 
-    /// Ends its connection. A daemon that is still there says its last words.
+    /// Ends its connection. A daemon that is still there publishes its last will.
     pub fn hang_up(&mut self, daemon: Option<(&mut Exchange, Duration)>, time: Duration) {
         let Some(line) = self.line.take() else { return };
         (self.is_cut_off, self.redial) = (true, time + REDIAL_TIME);
