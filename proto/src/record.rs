@@ -31,7 +31,6 @@ use crate::time::Timestamp;
 pub const ENVELOPE_BYTES: usize = 64;
 
 /// CRC-32C, the checksum of every format here.
-#[inline]
 pub fn checksum(bytes: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(bytes)
 }

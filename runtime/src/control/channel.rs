@@ -8,15 +8,36 @@ use std::marker::PhantomData;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream as StdStream;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
+use super::messages::{ControlCommand, ControlReport};
 use crate::logging;
 
 const MAX_LINE_BYTES: usize = 64 << 20;
+
+/// A message of either direction. With this trait, its large JSON code is compiled only here.
+pub trait Message: Sized {
+    fn encode(&self, line: &mut Vec<u8>) -> serde_json::Result<()>;
+    fn decode(line: &[u8]) -> serde_json::Result<Self>;
+}
+
+macro_rules! impl_message {
+    ($($message:ty),*) => {$(
+        impl Message for $message {
+            fn encode(&self, line: &mut Vec<u8>) -> serde_json::Result<()> {
+                serde_json::to_writer(line, self)
+            }
+
+            fn decode(line: &[u8]) -> serde_json::Result<Self> {
+                serde_json::from_slice(line)
+            }
+        }
+    )*};
+}
+
+impl_message!(ControlCommand, ControlReport);
 
 pub struct Sender<T> {
     socket: OwnedWriteHalf,
@@ -54,7 +75,7 @@ fn split<Out, In>(socket: StdStream) -> io::Result<(Sender<Out>, Receiver<In>)> 
     Ok((sender, Receiver { socket: BufReader::new(read), line: Vec::new(), message: PhantomData }))
 }
 
-impl<T: Serialize> Sender<T> {
+impl<T: Message> Sender<T> {
     /// Sends one message. Cancelling this may leave half a line in the channel.
     pub async fn send(&mut self, message: &T) -> io::Result<()> {
         let mut lines = Vec::new();
@@ -64,18 +85,18 @@ impl<T: Serialize> Sender<T> {
             *reported += more;
             lines = format!("{more}\n").into_bytes();
         }
-        serde_json::to_writer(&mut lines, message)?;
+        message.encode(&mut lines)?;
         lines.push(b'\n');
         self.socket.write_all(&lines).await
     }
 }
 
-impl<T: DeserializeOwned> Receiver<T> {
+impl<T: Message> Receiver<T> {
     /// Returns the next message, or `None` once the other end has gone. Cancelling loses nothing.
     pub async fn receive(&mut self) -> io::Result<Option<T>> {
         while let Some(line) = self.read_line().await? {
             if !line.first().is_some_and(u8::is_ascii_digit) {
-                return Ok(Some(serde_json::from_slice(&line)?));
+                return Ok(Some(T::decode(&line)?));
             }
             logging::count_dropped_by_child(serde_json::from_slice(&line)?);
         }
