@@ -219,11 +219,14 @@ fn a_polish_file_is_refused_until_its_encoding_is_named() {
 
 #[test]
 fn rejected_rows_keep_their_text_when_imported_with_the_same_encoding() {
-    let (node, polish) = (node(), b"sym,city\nA,Opole\nB,\xa3\xf3d\x9f,x\n");
+    let (node, polish) = (node(), b"n,city\n1,Opole\n2x,\xa3\xf3d\x9f\n");
     let path = node.config_path().with_file_name("bad.csv");
     let import = ["import", "s", "--topic", "T", "--encoding", "windows-1250"];
-    node.run_with_input(&[&import[..], &["--rejects", path.to_str().unwrap()]].concat(), polish);
-    let mended = std::fs::read_to_string(path).unwrap().replace(",x", "");
+    node.run_with_input(
+        &[&import[..], &["--types", "n=int", "--rejects", path.to_str().unwrap()]].concat(),
+        polish,
+    );
+    let mended = std::fs::read_to_string(path).unwrap().replace("2x", "2");
     node.run_with_input(&import, mended.as_bytes()).success();
     assert_eq!(stored(&node, "s", "/payload/city"), ["Opole", "Łódź"]);
 }

@@ -87,7 +87,8 @@ async fn idle_peers_give_way_on_the_discovery_port_and_leave_a_watch_and_files_f
         let began = Instant::now();
         assert_eq!(get(&node.http_address(), "/healthz").unwrap().0, 200);
         signal(worker, Signal::SIGKILL);
-        node.run(&["pub", "s", "A", "x"]).success();
+        // On a busy machine, the first try may reach the command's own limit of two seconds.
+        wait_until("a publish", || node.run(&["pub", "s", "A", "x"]).status.success());
         assert!(began.elapsed() < BEFORE_KEEPALIVE, "it waited for idle peers to time out");
         wait_until("status", || node.run(&["status"]).status.success());
     }

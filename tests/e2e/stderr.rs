@@ -46,7 +46,10 @@ impl Scene {
         std::fs::write(dir.path().join("ems.yaml"), yaml).unwrap();
         let mut command = Command::new("sh");
         command.args(["-c", "exec \"$0\" start ems.yaml 2>pipe", env!("CARGO_BIN_EXE_tpo")]);
-        command.current_dir(&dir).env_remove("RT_LOG_PATH").env("RUST_LOG", "info,tp_net=debug");
+        command
+            .current_dir(&dir)
+            .env_remove("RT_LOG_PATH")
+            .env("RUST_LOG", "info,tp_runtime=debug");
         let scene = Self {
             supervisor: Process::spawn(&mut command, b""),
             pipe,

@@ -10,7 +10,7 @@ use tp_log::{Damage, describe};
 use tp_proto::batch::{Encoding, Entry};
 use tp_proto::fields::Fields;
 use tp_proto::position::{Position, StreamId};
-use tp_proto::record::Record;
+use tp_proto::record::{Kind, Record};
 use tp_proto::time::Timestamp;
 
 use crate::render;
@@ -76,7 +76,7 @@ impl Line<'_> {
                 let envelope = record.envelope();
                 json!({
                     "type": "record", "offset": offset, "bytes": envelope.record_bytes(),
-                    "kind": format!("{:?}", envelope.kind).to_lowercase(),
+                    "kind": kind_name(envelope.kind),
                     "position": envelope.position.get(), "next": envelope.next().get(),
                     "logged": envelope.logged.to_string(), "description": describe(record),
                 })
@@ -118,5 +118,18 @@ fn decoded(entry: &Entry<'_>) -> Option<Json> {
             Fields::decode(entry.payload).ok().map(|fields| json!(render::Json(&fields)))
         }
         _ => None,
+    }
+}
+
+/// Scripts rely on these, so they do not follow the names in the code.
+fn kind_name(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Batch => "batch",
+        Kind::Snapshot => "snapshot",
+        Kind::Change => "change",
+        Kind::SyncMark => "mark",
+        Kind::End => "end",
+        Kind::Roll => "roll",
+        Kind::Hole => "hole",
     }
 }
