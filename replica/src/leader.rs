@@ -5,7 +5,8 @@ use std::cell::{Cell, RefCell};
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use futures_util::stream::{self, FuturesOrdered, Stream};
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::{self, FuturesOrdered, LocalBoxStream, Stream};
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
@@ -96,7 +97,7 @@ impl Leader {
                 chunk
             }
         });
-        let on_commit = |_, bytes| {
+        let mut on_commit = |_, bytes| {
             uncommitted.update(|it| it - bytes as u64);
             done_bytes += bytes as u64;
             status.send_if_modified(|it| {
@@ -107,7 +108,7 @@ impl Leader {
             });
         };
         let (_never, keep_from) = watch::channel(0);
-        let sent = self.run(admitted, keep_from, on_commit, || ()).await;
+        let sent = self.run(Box::pin(admitted), keep_from, &mut on_commit, &|| ()).await;
         self.status
             .send_modify(|it| (it.replica.role, it.replica.upload) = (ReplicaRole::Starting, None));
         sent?;
@@ -117,44 +118,55 @@ impl Leader {
     /// Commits `chunks` until they end or this leader is deposed. `on_commit` gets the last
     /// committed record, and the number of newly committed bytes. `on_doubt` is called periodically
     /// while another worker may have taken over unnoticed. Segments before `keep_from` are trimmed.
-    pub async fn run(
-        &mut self,
-        chunks: impl Stream<Item = LogChunk>,
+    pub fn run<'a>(
+        &'a mut self,
+        chunks: LocalBoxStream<'a, LogChunk>,
         keep_from: watch::Receiver<u64>,
-        on_commit: impl FnMut(Anchor, usize),
-        mut on_doubt: impl FnMut(),
-    ) -> Result<()> {
-        let (jetstream, health) = (self.sender.jetstream.clone(), RefCell::new(Health::default()));
-        let (status, checker) = (&self.status, self.health_checker());
-        let report = |part, error| health.borrow_mut().update(part, error, status);
-        let on_renewal = |error, is_in_doubt| {
-            report(Health::LEASE, error);
-            if is_in_doubt {
-                on_doubt();
+        on_commit: &'a mut dyn FnMut(Anchor, usize),
+        on_doubt: &'a dyn Fn(),
+    ) -> LocalBoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let (jetstream, health) =
+                (self.sender.jetstream.clone(), RefCell::new(Health::default()));
+            let (status, checker) = (&self.status, self.health_checker());
+            let report = |part, error| health.borrow_mut().update(part, error, status);
+            let on_renewal = |error, is_in_doubt| {
+                report(Health::LEASE, error);
+                if is_in_doubt {
+                    on_doubt();
+                }
+            };
+            let on_write = |error| report(Health::WRITES, error);
+            tokio::select! {
+                failed = checker.watch(|error| report(Health::CHECKS, error)) => Err(failed),
+                sent = self.sender.send(chunks, keep_from.clone(), on_commit, on_write) => sent,
+                lost = self.lease.keep(on_renewal) => Err(lost),
+                never = keep_trimming(&jetstream, keep_from) => match never {},
             }
-        };
-        let on_write = |error| report(Health::WRITES, error);
-        tokio::select! {
-            failed = checker.watch(|error| report(Health::CHECKS, error)) => Err(failed),
-            sent = self.sender.send(chunks, keep_from.clone(), on_commit, on_write) => sent,
-            lost = self.lease.keep(on_renewal) => Err(lost),
-            never = keep_trimming(&jetstream, keep_from) => match never {},
-        }
+        })
     }
 
     /// Keeps renewing the lease while `work` runs.
     pub async fn hold_during<T>(&mut self, work: impl Future<Output = T>) -> Result<T> {
         tokio::select! {
             result = work => Ok(result),
-            lost = self.lease.keep(|_, _| ()) => Err(lost),
+            lost = self.keep_lease() => Err(lost),
         }
     }
 
+    fn keep_lease(&mut self) -> LocalBoxFuture<'_, ReplicationError> {
+        Box::pin(self.lease.keep(|_, _| ()))
+    }
+
     /// Lets a standby take over at once.
-    pub async fn resign(mut self) {
-        if !matches!(timeout(RESIGN_TIMEOUT, self.lease.release()).await, Ok(Ok(()))) {
-            tracing::warn!("cannot give up the lease, so a standby will wait for it to run out");
-        }
+    pub fn resign(mut self) -> LocalBoxFuture<'static, ()> {
+        Box::pin(async move {
+            if !matches!(timeout(RESIGN_TIMEOUT, self.lease.release()).await, Ok(Ok(()))) {
+                tracing::warn!(
+                    "cannot give up the lease, so a standby will wait for it to run out"
+                );
+            }
+        })
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use async_nats::Client;
 use futures_util::StreamExt;
+use futures_util::future::LocalBoxFuture;
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tp_log::settings::StreamSettings;
@@ -59,7 +60,16 @@ pub struct Candidate {
 }
 
 /// Returns once the worker has claimed the stream, and JetStream and its log hold the same.
-pub async fn stand_by(candidate: Candidate, mirror: Mirror<Directory>) -> Result<Leader> {
+///
+/// This crate's public futures are boxed, so that the NATS client is compiled here alone.
+pub fn stand_by(
+    candidate: Candidate,
+    mirror: Mirror<Directory>,
+) -> LocalBoxFuture<'static, Result<Leader>> {
+    Box::pin(follow_until_leader(candidate, mirror))
+}
+
+async fn follow_until_leader(candidate: Candidate, mirror: Mirror<Directory>) -> Result<Leader> {
     let found = (mirror.positions(), mirror.log_bytes());
     candidate.standby_status.send_modify(|it| (it.positions, it.log_bytes) = found);
     let mut standby = Standby {

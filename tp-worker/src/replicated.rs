@@ -62,10 +62,10 @@ impl Replicator {
         on_commit: impl Fn(Anchor),
         at_risk: &watch::Sender<()>,
     ) -> ReplicationError {
-        let chunks = stream::poll_fn(|it| self.chunks.poll_recv(it));
-        let on_commit = |committed, _| on_commit(committed);
+        let chunks = Box::pin(stream::poll_fn(|it| self.chunks.poll_recv(it)));
+        let mut on_commit = |committed, _| on_commit(committed);
         let on_risk = || at_risk.send_replace(());
-        let ended = self.leader.run(chunks, self.keep_from.clone(), on_commit, on_risk).await;
+        let ended = self.leader.run(chunks, self.keep_from.clone(), &mut on_commit, &on_risk).await;
         ended.err().unwrap_or_else(|| ReplicationError::Lost("the stream has ended".into()))
     }
 }
