@@ -75,6 +75,11 @@ impl Jump {
         self.to.since(other.to) >= LARGE_STEP
     }
 
+    /// Whether a clock that reads `time` has gone back on this jump.
+    pub fn is_undone_at(self, time: Timestamp) -> bool {
+        self.to.since(time) >= LARGE_STEP
+    }
+
     /// Adds an `earlier` jump's size to this one, if records from before that jump are still kept.
     pub fn including(self, earlier: Self, oldest: Timestamp) -> Self {
         let more = if oldest < earlier.to { earlier.seconds } else { 0 };

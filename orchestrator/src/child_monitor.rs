@@ -124,7 +124,7 @@ impl<K: ChildKind> ChildMonitor<K> {
         if matches!(action, Action::Reset) {
             warn!("reset by the operator, so it may begin an empty log");
             self.kind.reset();
-        } else if matches!(action, Action::Start | Action::Restart) {
+        } else if matches!(action, Action::Start) {
             self.kind.accept_restore();
         }
         let step = match action {
@@ -186,6 +186,7 @@ impl<K: ChildKind> ChildMonitor<K> {
                 Some(ControlReport::Heartbeat { degraded }) => {
                     self.handle_heartbeat(degraded).await
                 }
+                Some(ControlReport::Durable(position)) => self.kind.handle_durable(position),
                 Some(report @ (ControlReport::Stats(_) | ControlReport::BusStats(_))) => {
                     self.status.send_modify(|status| self.kind.handle_report(report, status));
                     let _ = unanswered.pop_front().map(|done| done.send(()));

@@ -1,4 +1,6 @@
-"""`Client`, which locates the nodes and opens connections, as shared by both APIs."""
+"""The base of the blocking and asyncio `Client` classes. It locates the nodes, opens publishers,
+subscribers and bus connections, and reads a range of a stream into a table.
+"""
 
 import atexit
 import os

@@ -125,6 +125,7 @@ fn an_earlier_backup_in_place_of_the_log_is_served_only_once_the_stream_is_start
     fs::remove_dir_all(node.log_path("s")).unwrap();
     fs::rename(backup.path(), node.log_path("s")).unwrap();
     wait_for_failure(&node, "had reached position 2");
+    node.run(&["stream", "restart", "s"]).failure(1, &["had reached position 2"]);
     node.run(&["stream", "start", "s"]).success();
     assert_eq!(replay(&node, &[]), b"one\n");
 }

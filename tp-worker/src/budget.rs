@@ -2,7 +2,7 @@
 //! the memory that connections can hold outside the ring.
 
 /// For batches that are half received or not yet synced.
-pub(crate) const INTAKE_BYTES: usize = 12 << 20;
+pub(crate) const RECEIVE_BYTES: usize = 12 << 20;
 
 /// For records that are not batches. They have a separate budget, so that publishers waiting on a
 /// full disk cannot block the commit or the removal of a name that would let retention free it.

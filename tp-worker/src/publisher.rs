@@ -137,7 +137,7 @@ impl PublisherSession<'_> {
 
     /// Takes batches until the publisher closes.
     async fn receive(&self, reader: &mut FrameReader) -> Result<(), CloseReason> {
-        let budget = self.stream.borrow().intake.clone();
+        let budget = self.stream.borrow().receive_budget.clone();
         let max_message_size = self.stream.borrow().sequencer.settings().max_message_size;
         let mut spent = 0;
         loop {

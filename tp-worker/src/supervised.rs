@@ -113,6 +113,8 @@ impl Channel {
         loop {
             let report = tokio::select! {
                 _ = heartbeats.tick() => {
+                    let durable = stream.borrow().sequencer.positions().durable;
+                    self.reports.send(&ControlReport::Durable(durable)).await?;
                     let stream = stream.borrow();
                     ControlReport::Heartbeat { degraded: stream.degraded().or(stream.damage.clone()) }
                 }

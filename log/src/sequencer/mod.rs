@@ -229,6 +229,7 @@ impl Sequencer {
             self.other_state_bytes = self.state.max_bytes_without_groups();
             self.announce_synced();
         }
+        self.forget_undone_jump(time, now);
         self.store_jump(self.clock.last_jump(), now);
         self.roll_if_due(now);
         self.retain(time, now);

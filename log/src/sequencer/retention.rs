@@ -30,6 +30,14 @@ impl Sequencer {
         self.rotate(now);
     }
 
+    /// Forgets a jump that a steady clock shows to have been a mistake, since it holds up retention.
+    pub(super) fn forget_undone_jump(&mut self, time: Timestamp, now: Now) {
+        let is_steady = self.clock.trusts_age(Duration::MAX, now);
+        if self.state.jump.take_if(|jump| is_steady && jump.is_undone_at(time)).is_some() {
+            self.rotate(now);
+        }
+    }
+
     /// The latest timestamp that is certainly at least `age` old at `time`.
     pub(super) fn cutoff(&self, time: Timestamp, age: Duration) -> Timestamp {
         let then = time.minus(age);

@@ -44,3 +44,21 @@ fn what_was_logged_while_the_clock_was_behind_is_kept_for_its_whole_age() {
         assert_eq!(log.read(), [0; 0]);
     }
 }
+
+#[test]
+fn a_brief_step_while_a_worker_stops_does_not_hold_up_retention() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut log = open(dir.path(), at(TODAY));
+    let sequencer = &mut log.opened.sequencer;
+    sequencer.open_publisher(None, FEED, false, None, at(TODAY)).unwrap();
+    sequencer.publish(None, FEED, batch(FEED, 1, [1, 2, 3]), at(TODAY)).unwrap();
+    log.commit();
+    log.opened.sequencer.finish(Now { wall: at(TODAY + 400 * DAY).wall, ..at(TODAY) });
+    log.commit();
+
+    let mut log = open(dir.path(), at(TODAY + 2));
+    tick(&mut log, [7 * DAY - 1]);
+    assert_eq!(log.read(), [1, 2, 3]);
+    tick(&mut log, [7 * DAY]);
+    assert_eq!(log.read(), [0; 0]);
+}

@@ -37,9 +37,14 @@ impl Stage {
 /// A connection's stage, since when it has been in it, and what identifies it.
 pub type Candidate<K> = (Stage, Instant, K);
 
-/// Gives those to close, so that one more fits in `max_connections`. While any connection of an earlier
-/// stage is within its grace, those of later stages stay, and the newcomer waits.
-pub fn choose<K: Ord>(mut all: Vec<Candidate<K>>, max_connections: usize, now: Instant) -> Vec<K> {
+/// Returns those to close, so that one more fits in `max_connections`. While any connection of an
+/// earlier stage is within its grace, those of later stages stay, unless the newcomer `is_overdue`.
+pub fn choose<K: Ord>(
+    mut all: Vec<Candidate<K>>,
+    max_connections: usize,
+    now: Instant,
+    is_overdue: bool,
+) -> Vec<K> {
     all.sort_unstable();
     let mut wanted = match all.len().checked_sub(max_connections) {
         Some(excess) => excess + max_connections.div_ceil(FREED_SHARE),
@@ -50,7 +55,8 @@ pub fn choose<K: Ord>(mut all: Vec<Candidate<K>>, max_connections: usize, now: I
     let mut chosen = Vec::new();
     for (stage, since, key) in all {
         let age = now.saturating_duration_since(since);
-        let makes_room = wanted > 0 && Some(stage) == first_stage && age >= stage.grace();
+        let makes_room =
+            wanted > 0 && (is_overdue || Some(stage) == first_stage) && age >= stage.grace();
         if makes_room || (stage == Stage::Opening && opening > MAX_OPENING && age >= LONG_OPENING) {
             wanted = wanted.saturating_sub(1);
             opening -= usize::from(stage == Stage::Opening);
@@ -76,18 +82,19 @@ mod tests {
             (Stage::Silent, late + SECOND, "newer"),
             (Stage::Silent, late, "older"),
         ];
-        assert_eq!(choose(all.clone(), 5, late + 9 * SECOND), [""; 0]);
-        assert_eq!(choose(all.clone(), 4, late), [""; 0]);
-        assert_eq!(choose(all.clone(), 4, late + 9 * SECOND), ["older"]);
-        assert_eq!(choose(all[..2].to_vec(), 2, late), ["idle"]);
-        assert_eq!(choose(all[..1].to_vec(), 1, late), ["watcher"]);
+        assert_eq!(choose(all.clone(), 5, late + 9 * SECOND, false), [""; 0]);
+        assert_eq!(choose(all.clone(), 4, late, false), [""; 0]);
+        assert_eq!(choose(all.clone(), 4, late + 9 * SECOND, false), ["older"]);
+        assert_eq!(choose(all.clone(), 4, late, true), ["idle"]);
+        assert_eq!(choose(all[..2].to_vec(), 2, late, false), ["idle"]);
+        assert_eq!(choose(all[..1].to_vec(), 1, late, false), ["watcher"]);
     }
 
     #[test]
     fn long_handshakes_are_bounded_on_a_port_that_has_room() {
         let start = Instant::now();
         let all = Vec::from_iter((0..MAX_OPENING + 2).map(|key| (Stage::Opening, start, key)));
-        assert_eq!(choose(all.clone(), 4096, start), [0; 0]);
-        assert_eq!(choose(all, 4096, start + LONG_OPENING), [0, 1]);
+        assert_eq!(choose(all.clone(), 4096, start, false), [0; 0]);
+        assert_eq!(choose(all, 4096, start + LONG_OPENING, false), [0, 1]);
     }
 }

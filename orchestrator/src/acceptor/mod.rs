@@ -22,6 +22,9 @@ use self::eviction::Stage;
 const FULL_PAUSE: Duration = Duration::from_millis(10);
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 
+/// After this, a newcomer may displace a connection at any stage.
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
+
 const ERROR_PAUSE: Duration = Duration::from_millis(100);
 
 /// What one connection is doing. Clones share it.
@@ -90,10 +93,10 @@ pub async fn accept<F: Future<Output = ()> + Send + 'static>(
     let mut tasks = JoinSet::new();
     let mut open = HashMap::<_, (Activity, AbortHandle)>::new();
     let mut swept = Instant::now();
-    let mut waiting = None;
+    let mut waiting: Option<(TcpStream, Instant)> = None;
     loop {
         let limit = max_connections();
-        if let Some(socket) = waiting.take_if(|_| tasks.len() < limit) {
+        if let Some((socket, _)) = waiting.take_if(|_| tasks.len() < limit) {
             let activity = Activity::new();
             let task = tasks.spawn(serve(socket, activity.clone()));
             open.insert(task.id(), (activity, task));
@@ -107,7 +110,8 @@ pub async fn accept<F: Future<Output = ()> + Send + 'static>(
                 let Progress { stage, since, .. } = *activity.progress();
                 (stage, since, *id)
             });
-            for id in eviction::choose(candidates.collect(), limit, swept) {
+            let is_overdue = waiting.as_ref().is_some_and(|it| it.1.elapsed() >= LONGEST_WAIT);
+            for id in eviction::choose(candidates.collect(), limit, swept, is_overdue) {
                 open.remove(&id).inspect(|(_, task)| task.abort());
             }
         }
@@ -117,7 +121,7 @@ pub async fn accept<F: Future<Output = ()> + Send + 'static>(
                 open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
             }
             accepted = listener.accept(), if waiting.is_none() => match accepted {
-                Ok((socket, _)) => waiting = Some(socket),
+                Ok((socket, _)) => waiting = Some((socket, Instant::now())),
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
                     sleep(ERROR_PAUSE).await;

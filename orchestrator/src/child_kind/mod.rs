@@ -37,6 +37,9 @@ pub trait ChildKind: Send + Sync + Sized + 'static {
     /// Lets the next process serve a log that the operator has restored in place of the last one.
     fn accept_restore(&mut self) {}
 
+    /// Records how far the child has synced its log.
+    fn handle_durable(&mut self, _position: u64) {}
+
     /// The command to send when the node's streams, or the set of those running, have changed.
     fn forwarding(_context: &NodeContext) -> Option<ControlCommand> {
         None

@@ -93,6 +93,12 @@ impl ChildKind for StreamKind {
         }
     }
 
+    fn handle_durable(&mut self, position: u64) {
+        if let PreviousLog::Served(_, durable) = &mut self.previous_log {
+            *durable = position;
+        }
+    }
+
     fn handle_ready(&mut self, port: u16, id: String, status: &mut StreamStatus) -> SocketAddr {
         self.previous_log = PreviousLog::Served(id.clone(), 0);
         (status.stream_id, status.recovery) = (Some(id), None);
@@ -109,9 +115,7 @@ impl ChildKind for StreamKind {
             ControlReport::Recovering(recovery) => self.handle_recovery(recovery, status),
             ControlReport::Waiting(standby) => handle_standby_status(*standby, status),
             ControlReport::Stats(stats) => {
-                if let PreviousLog::Served(_, durable) = &mut self.previous_log {
-                    *durable = stats.positions.durable;
-                }
+                self.handle_durable(stats.positions.durable);
                 status.stats = *stats;
             }
             _ => {}

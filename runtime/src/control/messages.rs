@@ -112,6 +112,8 @@ pub enum ControlReport {
     Heartbeat {
         degraded: Option<String>,
     },
+    /// Comes before each of a worker's heartbeats, with the last position that it has synced.
+    Durable(u64),
     Stats(Box<StreamStats>),
     BusStats(Box<BusStats>),
     /// The final report of a child that cannot start or continue.

@@ -74,7 +74,7 @@ mod tests {
 
     use super::*;
 
-    const INTAKE_BYTES: usize = 1 << 20;
+    const RECEIVE_BYTES: usize = 1 << 20;
 
     fn extends(budget: &MemoryBudget, held: &mut Reservation, bytes: usize) -> bool {
         pin!(budget.extend(held, bytes)).poll(&mut Context::from_waker(Waker::noop())).is_ready()
@@ -82,11 +82,11 @@ mod tests {
 
     #[test]
     fn when_half_received_batches_hold_everything_one_of_them_can_finish() {
-        let budget = MemoryBudget::new(INTAKE_BYTES);
+        let budget = MemoryBudget::new(RECEIVE_BYTES);
         let (mut first, mut second) = (Reservation::default(), Reservation::default());
-        assert!(extends(&budget, &mut first, INTAKE_BYTES / 2));
-        assert!(extends(&budget, &mut second, INTAKE_BYTES / 2));
-        assert!(extends(&budget, &mut first, 2 * INTAKE_BYTES));
+        assert!(extends(&budget, &mut first, RECEIVE_BYTES / 2));
+        assert!(extends(&budget, &mut second, RECEIVE_BYTES / 2));
+        assert!(extends(&budget, &mut first, 2 * RECEIVE_BYTES));
         assert!(!extends(&budget, &mut second, 1));
         drop(first);
         assert!(extends(&budget, &mut second, 1));

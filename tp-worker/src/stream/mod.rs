@@ -19,7 +19,7 @@ use tp_proto::wire::{Code, Refusal};
 use tp_runtime::allocator;
 use tp_runtime::server::{MemoryBudget, Reservation};
 
-use crate::budget::{CHANGE_BYTES, COPY_BYTES, INTAKE_BYTES, OPENING_BYTES};
+use crate::budget::{CHANGE_BYTES, COPY_BYTES, OPENING_BYTES, RECEIVE_BYTES};
 use crate::connections::Connections;
 use crate::disk::{Disk, DiskStatus};
 use crate::disk_space::DiskSpace;
@@ -53,7 +53,7 @@ pub(crate) struct Stream {
     pub sequencer: Sequencer,
     pub ring: Ring,
     pub connections: Connections,
-    pub intake: MemoryBudget,
+    pub receive_budget: MemoryBudget,
     pub changes: MemoryBudget,
     pub openings: MemoryBudget,
     pub copies: MemoryBudget,
@@ -104,7 +104,7 @@ impl Stream {
             auth,
             ring: Ring::new(sequencer.head()),
             connections: Connections::default(),
-            intake: MemoryBudget::new(INTAKE_BYTES),
+            receive_budget: MemoryBudget::new(RECEIVE_BYTES),
             changes: MemoryBudget::new(CHANGE_BYTES),
             openings: MemoryBudget::new(OPENING_BYTES),
             copies: MemoryBudget::new(COPY_BYTES),

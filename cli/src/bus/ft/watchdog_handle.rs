@@ -61,7 +61,7 @@ pub struct WatchdogHandle {
 impl WatchdogHandle {
     pub fn start(command: &[OsString], timing: Timing) -> anyhow::Result<Self> {
         note("active: starting the command");
-        Self::spawn(command, timing).context("cannot start the command's keeper")
+        Self::spawn(command, timing).context("cannot start the command's watchdog")
     }
 
     fn spawn(command: &[OsString], timing: Timing) -> anyhow::Result<Self> {
@@ -86,7 +86,8 @@ impl WatchdogHandle {
 
     /// Waits for the watchdog to exit. This is cancel-safe.
     pub async fn ended(&mut self) -> anyhow::Result<CommandEnd> {
-        let status = self.watchdog.wait().await.context("cannot wait for the command's keeper")?;
+        let status =
+            self.watchdog.wait().await.context("cannot wait for the command's watchdog")?;
         let mut byte = [0];
         if self.socket.read_exact(&mut byte).is_ok() && byte == [LEASE_EXPIRED] {
             return Ok(CommandEnd::LeaseExpired);
