@@ -1,38 +1,10 @@
 //! Helpers for terminal output, which escape untrusted text and lay out tables.
 
 use std::fmt::Display;
-use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
 pub use tp_proto::fields::Json;
-
-/// Whether a character could move the cursor, command the terminal or reorder the line.
-pub fn is_unsafe(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-pub fn write_escaped(out: &mut impl Write, text: &str) -> io::Result<()> {
-    write_safely(out, text, |out, c| write!(out, "{}", c.escape_default()))
-}
-
-/// As [`write_escaped`], for text that is JSON and must stay so.
-pub fn write_escaped_json(out: &mut impl Write, text: &str) -> io::Result<()> {
-    write_safely(out, text, |out, c| write!(out, "\\u{:04x}", u32::from(c)))
-}
-
-fn write_safely<W: Write>(
-    out: &mut W,
-    text: &str,
-    escape: impl Fn(&mut W, char) -> io::Result<()>,
-) -> io::Result<()> {
-    let mut written = 0;
-    for (at, found) in text.char_indices().filter(|&(_, c)| is_unsafe(c)) {
-        out.write_all(&text.as_bytes()[written..at])?;
-        escape(out, found)?;
-        written = at + found.len_utf8();
-    }
-    out.write_all(&text.as_bytes()[written..])
-}
+pub use tp_table::print::{is_unsafe, write_escaped, write_escaped_json};
 
 /// Replaces unsafe characters. Clients choose their own names, and must not control the operator's
 /// terminal with them.

@@ -20,6 +20,7 @@ mod message_builder;
 mod messages;
 mod number;
 mod options;
+pub mod print;
 mod rows;
 mod schema;
 mod sniff;

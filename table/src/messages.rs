@@ -40,7 +40,6 @@ impl Messages {
         Ok(Self { rows: table.rows, header: table.header, builder, fast_path })
     }
 
-    #[inline]
     pub fn read(&mut self) -> Result<Next, Error> {
         let (builder, input) = (&mut self.builder, self.rows.unread());
         let Some(length) = self.fast_path.as_mut().and_then(|it| builder.build_fast(it, input))
