@@ -49,7 +49,7 @@ impl MessageView<'_> {
             Some(text) => Fields::new().with("payload", text),
             None => Fields::new().with("payloadBase64", self.payload),
         });
-        csv.write(out, &self.header, &fields).map(Vec::from_iter)
+        csv.write(out, &self.header, &fields)
     }
 
     fn text(&self) -> Option<&str> {
