@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use minicbor::{Decode, Encode};
+use nix::time::{ClockId, clock_gettime};
 
 /// Nanoseconds since 1970-01-01 UTC, which reach from the year 1677 to 2262.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
@@ -14,7 +15,9 @@ impl Timestamp {
     /// The time on this machine's clock.
     #[inline]
     pub fn now() -> Self {
-        SystemTime::now().into()
+        // Publishers read it for each message, and `SystemTime` takes half as long again to convert.
+        let now = clock_gettime(ClockId::CLOCK_REALTIME).expect("Linux has this clock");
+        Self(now.tv_sec().saturating_mul(1_000_000_000).saturating_add(now.tv_nsec()))
     }
 
     /// From nanoseconds since 1970.

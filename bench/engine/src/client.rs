@@ -9,7 +9,15 @@ use crate::driver::{Receiver, Sender};
 
 /// What a stream's publisher and a bus connection have in common.
 pub trait Publish: Sync {
-    async fn publish_one(&self, topic: &str, body: Payload<'_>, header: Header<'_>) -> Result<()>;
+    type Error: std::error::Error + Send + Sync + 'static;
+
+    /// Returns the client's own future, since another around it costs time for each message.
+    fn publish_one(
+        &self,
+        topic: &str,
+        body: Payload<'_>,
+        header: Header<'_>,
+    ) -> impl Future<Output = Result<(), Self::Error>>;
 
     async fn flush_all(&self) -> Result<()>;
 
@@ -21,9 +29,16 @@ pub trait Publish: Sync {
 }
 
 impl Publish for Publisher {
+    type Error = tp_client::PublishError;
+
     #[inline]
-    async fn publish_one(&self, topic: &str, body: Payload<'_>, header: Header<'_>) -> Result<()> {
-        Ok(self.publish_with(topic, body, header).await?)
+    fn publish_one(
+        &self,
+        topic: &str,
+        body: Payload<'_>,
+        header: Header<'_>,
+    ) -> impl Future<Output = Result<(), Self::Error>> {
+        self.publish_with(topic, body, header)
     }
 
     async fn flush_all(&self) -> Result<()> {
@@ -37,9 +52,16 @@ impl Publish for Publisher {
 }
 
 impl Publish for Bus {
+    type Error = tp_client::Error;
+
     #[inline]
-    async fn publish_one(&self, topic: &str, body: Payload<'_>, header: Header<'_>) -> Result<()> {
-        Ok(self.publish_with(topic, body, header).await?)
+    fn publish_one(
+        &self,
+        topic: &str,
+        body: Payload<'_>,
+        header: Header<'_>,
+    ) -> impl Future<Output = Result<(), Self::Error>> {
+        self.publish_with(topic, body, header)
     }
 
     async fn flush_all(&self) -> Result<()> {
@@ -50,7 +72,9 @@ impl Publish for Bus {
 impl<P: Publish> Sender for P {
     #[inline]
     async fn send(&mut self, topic: &str, encoding: Encoding, payload: &[u8]) -> Result<()> {
-        self.publish_one(topic, Payload::encoded(encoding, payload), Header::new()).await
+        self.publish_one(topic, Payload::encoded(encoding, payload), Header::new())
+            .await
+            .map_err(Into::into)
     }
 
     async fn wait_for_acks(&mut self) -> Result<()> {
