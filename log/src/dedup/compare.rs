@@ -20,6 +20,8 @@ pub(crate) struct Agreement {
     same: u64,
     different: u64,
     streak: u64,
+    /// The id at which the streak began, which may have been in an earlier batch.
+    streak_from: u64,
 }
 
 impl Groups {
@@ -52,9 +54,14 @@ impl Groups {
             }
             agreement.different += 1;
             agreement.streak += 1;
+            if agreement.streak == 1 {
+                agreement.streak_from = slot.id;
+            }
             let first = *first_different.get_or_insert(slot);
             if slot.id == lowest || agreement.streak >= MAX_STREAK {
-                return Err(reused(spec, &first, batch));
+                let id =
+                    if spec.per_topic { first.id } else { first.id.min(agreement.streak_from) };
+                return Err(reused(spec, &Slot { id, ..first }, batch));
             }
         }
         if let Some(slot) = first_different {

@@ -244,6 +244,8 @@ impl World {
             ensure!(is_safe, "a sync counted after meddling");
             match outcome {
                 Err(LogError::Lost(_)) => self.disk.count("meddling noticed"),
+                // It must be readable from the segment that was spared.
+                Ok(()) if reached != durable => return self.observe(self.model.head),
                 other => return Ok(other?),
             }
             self.drop_worker();
