@@ -102,7 +102,6 @@ impl Subscriber {
 
     /// Returns the next event if it has already arrived. `None` is the moment to flush any output,
     /// before waiting in [`Self::next`], which also tells whether the subscription has ended.
-    #[inline]
     pub fn try_next(&mut self) -> Result<Option<Event>, Error> {
         // Only what is here already: a long replay that matches nothing must not hold the caller.
         let mut items_left = None;
