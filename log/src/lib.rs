@@ -33,6 +33,7 @@ mod maintenance;
 mod memory;
 mod mirror;
 mod missing_log;
+mod mutex;
 mod open_segment;
 mod reader;
 mod recovery;

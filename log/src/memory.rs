@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, IoSlice};
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tp_proto::stats::DiskStats;
 
+use crate::mutex::lock;
 use crate::storage::{Access, File, Storage};
 
 /// A directory that lasts as long as any of its clones, which share its files.
@@ -15,10 +16,6 @@ pub struct Memory(Arc<Mutex<BTreeMap<String, MemoryFile>>>);
 
 #[derive(Clone, Default)]
 pub struct MemoryFile(Arc<Mutex<Vec<u8>>>);
-
-pub(crate) fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 impl Memory {
     /// Takes each file's bytes, by name.

@@ -67,12 +67,10 @@ pub fn has_log(storage: &impl Storage) -> Result<bool> {
 pub fn find_missing_segment(storage: &impl Storage) -> Option<Damage> {
     let find = || {
         let names = segment::list(storage).ok()?;
-        names.windows(2).find(|it| it[1].number - it[0].number > 1).map(|it| (it[0], it[1]))
+        names.windows(2).find_map(|pair| pair[0].check_successor(storage, pair[1]).err())
     };
     // A listing may pass over a segment that is made while it is under way.
-    let (name, next) = find().and_then(|_| find())?;
-    let problem = format!("{} does not follow it, so a segment is missing", next.file());
-    Some(Damage { until: Some(next.first), ..name.damage(storage, problem) })
+    find().and_then(|_| find())
 }
 
 /// Renames a checkpoint that has outlived all its segments, since recovery would refuse it.

@@ -12,7 +12,7 @@ use crate::commit::CommitPoint;
 use crate::error::{Context, LogError, Result};
 use crate::files::sync_directory;
 use crate::lost_segment::{self, LossCause, LostSegment, SyncPoint};
-use crate::memory::lock;
+use crate::mutex::lock;
 use crate::segment::Header;
 use crate::storage::{File, Storage};
 
@@ -38,10 +38,11 @@ struct LastBytes {
 impl LastBytes {
     /// Finds them in a record that ends at the offset `end`.
     fn of(record: &[u8], end: u64) -> Self {
-        let mut bytes = [0; _];
+        let mut bytes = [0; 8];
         let stop = record.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
         let start = stop.saturating_sub(bytes.len());
-        bytes.iter_mut().zip(&record[start..]).for_each(|(to, from)| *to = *from);
+        let found = &record[start..record.len().min(start + bytes.len())];
+        bytes[..found.len()].copy_from_slice(found);
         Self { offset: end - (record.len() - start) as u64, bytes }
     }
 }

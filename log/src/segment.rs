@@ -71,6 +71,15 @@ impl SegmentName {
         let (path, problem) = (self.path(storage), problem.into());
         Damage { path, offset: 0, from: self.first, until: None, problem }
     }
+
+    /// Checks that no segment is missing between this one and `next`.
+    pub fn check_successor(self, storage: &impl Storage, next: Self) -> Result<(), Damage> {
+        if next.number - self.number == 1 && next.first >= self.first {
+            return Ok(());
+        }
+        let problem = format!("{} does not follow it, so a segment is missing", next.file());
+        Err(Damage { until: Some(next.first), ..self.damage(storage, problem) })
+    }
 }
 
 /// The segments in a directory, oldest first.

@@ -13,15 +13,15 @@ use tp_runtime::control::{Assignment, PreviousLog};
 const RETRY_TIME: Duration = Duration::from_secs(10);
 
 /// Says what to do, if the stream is known to have had a log and its directory holds none.
-pub(crate) fn find_gone_log(
+pub(crate) fn explain_missing_log(
     assignment: &Assignment,
     directory: &Directory,
-    known: Option<&StreamMarker>,
+    marker: Option<&StreamMarker>,
 ) -> Result<Option<String>, LogError> {
     let id = match &assignment.previous_log {
         PreviousLog::Reset => None,
         PreviousLog::Served(id, _) | PreviousLog::Restored(id) => Some(id.clone()),
-        PreviousLog::Unknown => known.map(StreamMarker::id).transpose()?.flatten(),
+        PreviousLog::Unknown => marker.map(StreamMarker::id).transpose()?.flatten(),
     };
     let (name, path) = (&assignment.name, directory.path().display());
     match id {
@@ -49,14 +49,14 @@ pub(crate) fn check_continuity(previous: &PreviousLog, name: &str, log: &Sequenc
 }
 
 /// Stores the log's id in the log root. A full or read-only disk there does not stop the stream.
-pub(crate) fn remember(known: StreamMarker, id: StreamId) {
-    let Err(error) = known.remember(id) else { return };
+pub(crate) fn remember(marker: StreamMarker, id: StreamId) {
+    let Err(error) = marker.remember(id) else { return };
     tracing::warn!("the log root does not yet remember this stream: {error}");
     tokio::spawn(async move {
         loop {
             sleep(RETRY_TIME).await;
-            let known = known.clone();
-            if let Ok(Ok(())) = spawn_blocking(move || known.remember(id)).await {
+            let marker = marker.clone();
+            if let Ok(Ok(())) = spawn_blocking(move || marker.remember(id)).await {
                 return;
             }
         }

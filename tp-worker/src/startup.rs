@@ -22,7 +22,7 @@ use tp_replica::{Candidate, stand_by};
 use tp_runtime::control::{Assignment, PreviousLog};
 use tp_runtime::server::listen;
 
-use crate::previous_log::{check_continuity, find_gone_log, remember};
+use crate::previous_log::{check_continuity, explain_missing_log, remember};
 use crate::server::Server;
 
 /// How long to wait for the lock, which the worker of a supervisor that was just killed may hold.
@@ -36,17 +36,17 @@ pub(crate) struct Progress {
 }
 
 /// Opens the log in `path`, and the port. For a replicated stream, it stands by until it takes
-/// over. A worker that has no log root has no `known` log.
+/// over. A worker that has no log root has no `marker`.
 pub(crate) async fn start(
     assignment: Assignment,
     auth: Authenticator,
-    (path, known): (PathBuf, Option<StreamMarker>),
+    (path, marker): (PathBuf, Option<StreamMarker>),
     Progress { recovery, standby_status }: Progress,
 ) -> Result<Server> {
     let mut directory = Directory::new(path);
-    let gone = find_gone_log(&assignment, &directory, known.as_ref())?;
+    let missing = explain_missing_log(&assignment, &directory, marker.as_ref())?;
     // No new directory is created, so that the old one can be moved, copied or mounted back.
-    if let (Some(reason), None) = (&gone, &assignment.replication) {
+    if let (Some(reason), None) = (&missing, &assignment.replication) {
         bail!("{reason}");
     }
     directory.create()?;
@@ -77,7 +77,7 @@ pub(crate) async fn start(
             node,
             directory: directory.clone(),
             epoch: ids.1,
-            fresh: gone.map_or(Ok(ids.0), Err),
+            fresh: missing.map_or(Ok(ids.0), Err),
             standby_status: standby_status.clone(),
         };
         leader = Some(tokio::select! {
@@ -101,8 +101,8 @@ pub(crate) async fn start(
     if leader.is_none() {
         check_continuity(&assignment.previous_log, &assignment.name, &opened.sequencer)?;
     }
-    if let Some(known) = known {
-        remember(known, opened.sequencer.stream());
+    if let Some(marker) = marker {
+        remember(marker, opened.sequencer.stream());
     }
     if let Some(torn) = &opened.torn {
         tracing::warn!("{torn}");

@@ -174,17 +174,12 @@ fn check_headers<S: Storage>(
     let scanner = Scanner::open(storage, newest, Access::Write)?;
     let mut closed = VecDeque::new();
     for (&name, &next) in older.iter().zip(&names[1..]) {
-        let damaged = |problem: String| {
-            LogError::from(Damage { until: Some(next.first), ..name.damage(storage, problem) })
-        };
         let old = Scanner::open(storage, name, Access::Read)?;
         if old.header.stream != scanner.header.stream {
-            return Err(damaged(format!("it and {} belong to different streams", newest.file())));
+            let problem = format!("it and {} belong to different streams", newest.file());
+            return Err(Damage { until: Some(next.first), ..name.damage(storage, problem) }.into());
         }
-        if next.number - name.number != 1 || next.first < name.first {
-            let next = next.file();
-            return Err(damaged(format!("{next} does not follow it, so a segment is missing")));
-        }
+        name.check_successor(storage, next)?;
         closed.push_back((old.header, old.size()?));
     }
     Ok((closed, scanner))

@@ -241,9 +241,9 @@ impl World {
             // Whatever became durable there now would be acknowledged, and gone after a restart.
             let reached = worker.sequencer.durable();
             let is_safe = reached == durable || self.disk.has_spared(reached.anchor.segment);
-            ensure!(is_safe, "a sync counted after meddling");
+            ensure!(is_safe, "a sync counted after tampering");
             match outcome {
-                Err(LogError::Lost(_)) => self.disk.count("meddling noticed"),
+                Err(LogError::Lost(_)) => self.disk.count("tampering noticed"),
                 // It must be readable from the segment that was spared.
                 Ok(()) if reached != durable => return self.observe(self.model.head),
                 other => return Ok(other?),

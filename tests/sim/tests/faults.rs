@@ -254,6 +254,6 @@ fn nothing_becomes_durable_once_another_program_has_meddled_with_the_segment_at_
     use Tampering::*;
     for how in [Delete, DeleteDirectory, Truncate, Replace] {
         let counts = at_every_step(Fault::Tampering(how), &[]);
-        assert!(counts["meddling noticed"] > 50, "{how:?}: {counts:?}");
+        assert!(counts["tampering noticed"] > 50, "{how:?}: {counts:?}");
     }
 }
