@@ -3,8 +3,8 @@
 from contextlib import ExitStack
 from functools import cache
 
-from harness import Context, Node
-from peers import comparison, rows, servers
+from harness import Context, Node, report
+from peers import comparison, disk, rows, servers
 from peers.results import Results
 from peers.trials import Trial, long_logs
 
@@ -15,9 +15,10 @@ SPACE = 1.12
 
 def run(ctx: Context) -> None:
     """tpo against Redis Streams, NATS and the bare disk and socket, as a table and charts"""
-    comparison.require(servers.missing(ctx, "redis-server", "nats-server", "dd"))
+    comparison.require(servers.missing(ctx, "redis-server", "nats-server", "findmnt"))
     comparison.report_versions(ctx.tpo, "redis-server", "nats-server")
-    ctx.need_space(ctx.scaled(1_000_000_000))
+    report("file system", disk.file_system(ctx))
+    ctx.need_space(ctx.scaled(8_000_000_000))
     with ExitStack() as stack:
 
         @cache

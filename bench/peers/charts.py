@@ -19,7 +19,7 @@ def draw(rows: Sequence[Row], results: Results, path: Path) -> None:
     panels = figure.subplots(len(rows), squeeze=False, height_ratios=[it - 1 for it in heights])
     for row, (panel,) in zip(rows, panels, strict=True):
         medians = results.medians(row)
-        colours = [BARE if name.startswith(("bare", "dd")) else THEIRS for name in medians]
+        colours = [BARE if name.startswith("bare") else THEIRS for name in medians]
         bars = panel.barh(list(medians), list(medians.values()), color=[OURS, *colours[1:]])
         panel.bar_label(bars, [format_number(value) for value in medians.values()], padding=4)
         better = "less" if row.less_is_better else "more"

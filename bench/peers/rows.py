@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from harness import Context, Node
 from peers.servers import Stats
-from peers.trials import PACED, PACED_MESSAGES, LongLog, Trial
+from peers.trials import PACED, PACED_MESSAGES, LongLog, Trial, ceiling
 
 Run = Callable[[Context], Stats]
 
@@ -55,90 +55,103 @@ def jetstream(messages: int, has_batches: bool, *options: object) -> list[Run]:
     return single + [Trial("jetstream", messages, shape) for shape in shapes if has_batches]
 
 
-def throughput(has_batches: bool) -> list[Row]:
-    def publish(ours: int, theirs: int, *options: object) -> dict[str, Side]:
-        return {
-            "tpo": Side("rate", [Trial("tpo", ours, options)]),
-            "Redis": Side("rate", redis(theirs, *options)),
-            "JetStream": Side("rate", jetstream(theirs // 5, has_batches, *options)),
-        }
+def packed(server: str, messages: int, *options: object, replays: bool = False) -> list[Run]:
+    """Entries of 256 KiB, with 16 MiB of them in flight as tpo has, over 1 or 4 connections."""
+    common = ("--packed", "--count", 16, *options)
+    return [
+        Trial(server, messages, ("--publishers", n, "--window", 64 // n, *common), replays=replays)
+        for n in (1, 4)
+    ]
 
-    def against_disk(sides: dict[str, Side]) -> dict[str, Side]:
-        disk = Side("bandwidth", [Trial("dd", 512)])
-        return {"tpo": Side("bandwidth", sides["tpo"].runs), "dd": disk}
+
+def throughput(has_batches: bool) -> list[Row]:
+    disk = Side("bandwidth", [ceiling])
+    small, large = Trial("tpo", 20_000_000), Trial("tpo", 2_200_000, ("--size", 1024))
+    single = {
+        "tpo": rate(small),
+        "Redis": rate(*redis(1_500_000)),
+        "JetStream": rate(*jetstream(300_000, has_batches)),
+    }
+    in_packs = {
+        "tpo": rate(small),
+        "Redis, packed": rate(*packed("redis", 7_000_000)),
+        "JetStream, packed": rate(*packed("jetstream", 6_000_000)),
+    }
+    ours, theirs = Trial("tpo", 20_000_000, replays=True), packed("redis", 7_000_000, replays=True)
+
+    def payload(trial: Trial) -> dict[str, Side]:
+        return {"tpo": Side("bandwidth", [trial]), "bare disk": disk}
 
     def replay(stat: str) -> dict[str, Side]:
-        return {
-            name: Side(stat if name == "tpo" else "replay", side.runs)
-            for name, side in (small | {"JetStream": unsynced["JetStream unsynced"]}).items()
-        }
+        return {"tpo": Side(stat, [ours]), "Redis, packed": Side("replay", theirs[:1])}
 
-    small, large = publish(5_000_000, 300_000), publish(500_000, 100_000, "--size", 1024)
-    shapes = [("--publishers", count) for count in (1, 4)]
-    unsynced = {
-        "Redis unsynced": Side("rate", redis(300_000, synced=False)[:2]),
-        "JetStream unsynced": rate(*(Trial("jetstream", 200_000, it, False) for it in shapes)),
-        "bare socket": Side("rate", [Trial("relay", 5_000_000, ("--subscribers", 1), False)]),
-    }
     waiting = ("--publishers", 64, "--wait")
     waiters = {
-        name: Side("rate", [Trial(name.lower(), messages, waiting)])
-        for name, messages in (("tpo", 64_000), ("Redis", 64_000), ("JetStream", 3200))
+        name: rate(Trial(name.lower(), messages, waiting))
+        for name, messages in (("tpo", 220_000), ("Redis", 240_000), ("JetStream", 16_000))
     }
     # The lead keeps subscribers within the ring. Further behind, they would no longer be live.
-    fanned = publish(4_000_000, 200_000, "--subscribers", 4, "--lead", 200_000)
-    everyone, ticks = small | unsynced, publish(2_000_000, 300_000, "--ticks")
+    four = ("--subscribers", 4, "--threads", 2, "--lead", 200_000)
+    fanned = {
+        "tpo": rate(Trial("tpo", 9_000_000, four)),
+        "Redis, packed": rate(*packed("redis", 4_000_000, *four)),
+    }
     return [
-        Row("publish", "Synced publish, 100 B", "messages/s", 12, everyone, is_headline=True),
-        Row("publish", "Its payload", "MB/s", 0.75, against_disk(small)),
-        Row("publish", "Synced publish, 1 KiB", "messages/s", None, large),
-        Row("publish", "Its payload, 1 KiB", "MB/s", 0.9, against_disk(large)),
-        Row("publish", "Synced publish, ticks", "messages/s", None, ticks),
-        Row("publish", "Direct replay", "messages/s", 20, replay("replay")),
-        Row("publish", "Served replay", "messages/s", 10, replay("served")),
-        Row("fanout", "4 live subscribers", "messages/s", 10, fanned),
+        Row("publish", "Synced publish, 100 B", "MB/s", 0.5, payload(small), is_headline=True),
+        Row("publish", "Synced publish, 1 KiB", "MB/s", 0.85, payload(large)),
+        Row("entries", "Peers with packed entries", "messages/s", 1, in_packs),
+        Row("entries", "Peers with an entry a message", "messages/s", None, single),
+        Row("replay", "Direct replay", "messages/s", None, replay("replay")),
+        Row("replay", "Served replay", "messages/s", None, replay("served")),
+        Row("replay", "Direct replay, from disk", "messages/s", None, replay("cold replay")),
+        Row("replay", "Served replay, from disk", "messages/s", None, replay("cold served")),
+        Row("fanout", "4 live subscribers", "messages/s", None, fanned),
         Row("waiting", "64 waiting publishers", "messages/s", 1.2, waiters),
     ]
 
 
 def latency() -> list[Row]:
-    def paced(server: str, synced: bool) -> list[Run]:
-        return [Trial(server, PACED_MESSAGES, PACED, synced)]
+    def paced(server: str, synced: bool = True, idle: int = 0) -> Run:
+        return Trial(server, PACED_MESSAGES, PACED, synced, idle=idle)
 
-    synced = {
-        "tpo": paced("tpo", True),
-        "Redis": paced("redis", True),
-        "JetStream": paced("jetstream", True),
-        "bare disk and socket": paced("relay", True),
-    }
+    def row(work: str, stat: str, goal: float, runs: Mapping[str, Run]) -> Row:
+        sides = {name: Side(stat, [run]) for name, run in runs.items()}
+        return Row("latency", f"{work}, {stat}", "µs", goal, sides)
+
+    synced = {"tpo": paced("tpo"), "Redis": paced("redis"), "JetStream": paced("jetstream")}
     written = {
         "tpo": paced("tpo", False),
         "core NATS": paced("nats", False),
         "bare socket": paced("relay", False),
     }
+    bare = {"tpo": paced("tpo"), "bare disk and socket": paced("relay")}
+    crowded = {"beside them": paced("tpo", idle=1000), "alone": paced("tpo")}
     return [
-        Row("latency", f"{work}, {p}", "µs", goal, {name: Side(p, it) for name, it in runs.items()})
-        for work, goal, runs in (("Synced delivery", 0.7, synced), ("Written delivery", 1, written))
-        for p in ("p50", "p99")
+        *(row("Synced delivery", stat, 1, synced) for stat in ("p50", "p99")),
+        row("The same against no server", "p50", 1.1, bare),
+        *(row("Written delivery", stat, 1, written) for stat in ("p50", "p99")),
+        row("1,000 idle subscribers", "p50", 1.1, crowded),
     ]
 
 
 def growth(long_logs: Callable[[], Node]) -> list[Row]:
-    def tpo(*options: object) -> Side:
-        return rate(Trial("tpo", 5_000_000, options))
+    def tpo(messages: int, *options: object) -> Side:
+        return rate(Trial("tpo", messages, options))
+
+    def own_topics(*options: object) -> dict[str, Side]:
+        many = ("--subscribers", 1000, "--threads", 2, "--own-topics", *options)
+        return {
+            "own topics": tpo(7_000_000, *many),
+            "one on all": tpo(17_000_000, "--subscribers", 1),
+        }
 
     long, short = LongLog(long_logs, "long"), LongLog(long_logs, "short")
-    own = {
-        "own topics": tpo("--subscribers", 1000, "--own-topics"),
-        "one on all": tpo("--subscribers", 1),
-    }
-    topics = {"ten times": tpo("--topics", 10_000), "base": tpo()}
-    restart = {"ten times": Side("restart", [long]), "base": Side("restart", [short])}
+    topics = {"100,000": tpo(20_000_000, "--topics", 100_000), "1,000": tpo(20_000_000)}
+    restart = {"5 GB": Side("restart", [long]), "0.5 GB": Side("restart", [short])}
     return [
-        Row("fanout", "1,000 subscribers", "messages/s", 0.5, own),
-        Row("topics", "10,000 topics", "messages/s", 0.85, topics),
-        Row(
-            "log", "A 5 GB log", "messages/s", 0.85, {"ten times": rate(long), "base": rate(short)}
-        ),
+        Row("fanout", "1,000 subscribers, exact", "messages/s", 0.6, own_topics()),
+        Row("fanout", "1,000 subscribers, wildcard", "messages/s", 0.6, own_topics("--wildcards")),
+        Row("topics", "100,000 topics", "messages/s", 0.85, topics),
+        Row("log", "A 5 GB log", "messages/s", 0.85, {"5 GB": rate(long), "0.5 GB": rate(short)}),
         Row("log", "Restart on 5 GB", "ms", 1.5, restart),
     ]

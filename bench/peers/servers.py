@@ -7,7 +7,6 @@ import shutil
 import socket
 import subprocess
 import tempfile
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -20,7 +19,7 @@ Stats = dict[str, float]
 HOW_TO_GET = {
     "redis-server": "install Redis 6.2 or later",
     "nats-server": "install NATS Server, 2.12 or later for its batches",
-    "dd": "install coreutils",
+    "findmnt": "install util-linux",
     "unshare": "install util-linux",
     "nsenter": "install util-linux",
     "ip": "install iproute2",
@@ -160,12 +159,3 @@ def leader_of(cluster: Sequence[Server], stream: str) -> Server:
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
-
-
-def disk_bytes_per_second(ctx: Context, size: int) -> float:
-    blocks, file = max(1, size // MIB), ctx.directory / "dd"
-    began = time.perf_counter()
-    ctx.run("dd", "if=/dev/zero", f"of={file}", "bs=1M", f"count={blocks}", "oflag=dsync")
-    seconds = time.perf_counter() - began
-    file.unlink()
-    return blocks * MIB / seconds

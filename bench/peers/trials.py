@@ -1,20 +1,38 @@
 """Single runs of the `peers` case. Each starts its own server, and returns its stats by name."""
 
+import math
 import os
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness import MIB, SERVING_SECONDS, BenchError, Context, Node, disk_bytes, peak_bytes
-from peers import servers
+from peers import disk, servers
 from peers.servers import Server, Stats
+
+# The least time for which each figure is measured.
+ROUND_SECONDS = 3.0
 
 PACED = ("--rate", 1000, "--subscribers", 1)
 # Enough to meet one of tpo's checkpoints.
 PACED_MESSAGES = 5500
+
+# More than a round's worth at the rates seen so far.
+LONG_LOG_MESSAGES = 22_000_000
+
+# How many messages each trial has been found to need, to last for a whole round.
+COUNTS: dict["Trial", int] = {}
+
+
+def round_seconds(ctx: Context) -> float:
+    return ROUND_SECONDS * ctx.scale
+
+
+def ceiling(ctx: Context) -> Stats:
+    return {"bandwidth": disk.ceiling(ctx, round_seconds(ctx)) / 1e6}
 
 
 @dataclass(frozen=True)
@@ -22,17 +40,27 @@ class Trial:
     """Publishing on a fresh server. What no subscriber has checked is then read back."""
 
     server: str
+    # A first guess. A run that ends too soon is repeated with more.
     messages: int
     options: tuple[object, ...] = ()
     synced: bool = True
+    # Whether to time replays, after the first has brought the log into the page cache.
+    replays: bool = False
+    # For tpo, how many more subscribers wait on topics to which nobody publishes.
+    idle: int = 0
 
     def __call__(self, ctx: Context) -> Stats:
-        # Four publishers can share this evenly.
-        messages = 4 * ctx.scaled(self.messages // 4)
+        while True:
+            # Four publishers can share this evenly.
+            messages = 4 * (COUNTS.get(self) or ctx.scaled(self.messages // 4))
+            stats = self.run(ctx, messages)
+            if messages >= stats["rate"] * round_seconds(ctx):
+                return stats
+            COUNTS[self] = math.ceil(1.2 * stats["rate"] * round_seconds(ctx) / 4)
+
+    def run(self, ctx: Context, messages: int) -> Stats:
         if self.server == "tpo":
             return self.on_tpo(ctx, messages)
-        if self.server == "dd":
-            return {"bandwidth": servers.disk_bytes_per_second(ctx, messages * MIB) / 1e6}
         if self.server == "relay":
             file = ctx.directory / "relay"
             sync = ("--sync", file) if self.synced else ()
@@ -45,16 +73,37 @@ class Trial:
     def publish(self, server: Server, messages: int) -> Stats:
         stats = server.load("publish", messages, *self.options)
         if "--subscribers" not in self.options:
-            stats["replay"] = server.load("replay", messages, *self.options)["rate"]
+            server.load("replay", messages, *self.options)
+        if self.replays:
+            stats["replay"] = self.replay_rate(server, messages)
         return stats
+
+    def replay_rate(
+        self, server: Server, messages: int, *options: object, evict: Path | None = None
+    ) -> float:
+        """Replays the log as often as fills a round, and first drops any `evict` from the cache."""
+        seconds, passes = 0.0, 0
+        while seconds < round_seconds(server.ctx):
+            if evict:
+                disk.evict(evict)
+            seconds += messages / server.load("replay", messages, *self.options, *options)["rate"]
+            passes += 1
+        return passes * messages / seconds
 
     def on_tpo(self, ctx: Context, messages: int) -> Stats:
         with ctx.node({"name": "s", "deliver": "durable" if self.synced else "written"}) as node:
             server = Server(ctx, "tpo", node.address)
-            stats = self.publish(server, messages)
-            if "replay" in stats:
-                stats["served"] = server.load("replay", messages, "--served", *self.options)["rate"]
+            with ExitStack() as stack:
+                if self.idle:
+                    idle = server.spawn("hold", 1, "--subscribers", self.idle)
+                    stack.enter_context(idle).wait_for_stderr("subscribed")
+                stats = self.publish(server, messages)
             status = node.status("s")
+            if self.replays:
+                log = Path(status["logPath"])
+                stats["served"] = self.replay_rate(server, messages, "--served")
+                stats["cold replay"] = self.replay_rate(server, messages, evict=log)
+                stats["cold served"] = self.replay_rate(server, messages, "--served", evict=log)
             if (stored := status["positions"]["current"]) != messages:
                 raise BenchError(f"{messages} messages were sent, and {stored} stored")
             stats["disconnects"] = status["disconnects"]
@@ -74,7 +123,7 @@ class LongLog:
         node = self.node()
         server, options = Server(ctx, "tpo", node.address), ("--stream", self.stream)
         pid, began = node.worker_pid(self.stream), time.monotonic()
-        stats = server.load("publish", ctx.scaled(3_000_000), "--subscribers", 1, *options)
+        stats = server.load("publish", ctx.scaled(LONG_LOG_MESSAGES), "--subscribers", 1, *options)
         # A segment begins with a snapshot, so the tail past it is the same in every run.
         node.run("stream", "roll", self.stream)
         server.load("publish", ctx.scaled(500_000), "--subscribers", 1, *options)
@@ -90,7 +139,7 @@ class LongLog:
 def long_logs(ctx: Context) -> Iterator[Node]:
     """A node whose streams `short` and `long` hold 500 MB and 5 GB, and are kept at that."""
     sizes = {"short": ctx.scaled(500_000_000), "long": ctx.scaled(5_000_000_000)}
-    ctx.need_space(sum(sizes.values()) + ctx.scaled(3_000_000_000))
+    ctx.need_space(sum(sizes.values()) + ctx.scaled(6_000_000_000))
     streams: list[dict[str, object]] = [
         {"name": name, "checkpointFreq": "1h", "retention": {"size": max(size, 256 * MIB)}}
         for name, size in sizes.items()

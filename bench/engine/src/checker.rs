@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use hdrhistogram::Histogram;
 use tp_client::Timestamp;
 
+use crate::packing::unpack;
 use crate::plan::{Format, Plan, Scratch};
 
 /// Nanoseconds, to three significant figures.
@@ -61,7 +62,19 @@ impl<'a> Checker<'a> {
 
     /// Checks a message whose payload carries its number. Probes before the first are ignored.
     #[inline]
-    pub fn check(&mut self, topic: &[u8], payload: &[u8]) -> Result<()> {
+    pub fn check(&mut self, topic: &[u8], mut payload: &[u8]) -> Result<()> {
+        if !self.plan.load.is_packed {
+            return self.check_one(topic, payload);
+        }
+        while !payload.is_empty() {
+            let (topic, payload) = unpack(&mut payload).context("a pack was cut short")?;
+            self.check_one(topic, payload)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn check_one(&mut self, topic: &[u8], payload: &[u8]) -> Result<()> {
         if payload.is_empty() && self.received() == 0 {
             return Ok(());
         }

@@ -4,7 +4,7 @@
 //! topic and payload follow from its number, so a receiver can check it without keeping a copy.
 
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -53,8 +53,12 @@ pub struct Load {
     pub rate: Option<u64>,
     /// Publishers stay within about this many messages of the slowest subscriber.
     pub lead: Option<u64>,
+    /// The subscribers are spread over this many threads, and over at least one.
+    pub subscriber_threads: u32,
     /// Each subscriber takes one topic, rather than all.
     pub own_topics: bool,
+    /// Each payload that the server carries is a [pack](crate::pack) of many messages.
+    pub is_packed: bool,
     /// Each publisher waits for an acknowledgement after every message.
     pub waits_for_acks: bool,
     /// Empty messages are sent first, until every subscriber has had one. Multicast promises
@@ -64,7 +68,7 @@ pub struct Load {
     /// The run fails if it makes no progress for this long, with an error that ends in the advice.
     pub stall_timeout: Duration,
     pub stall_advice: &'static str,
-    /// Runs first on the subscribers' thread.
+    /// Runs first on the subscribers' first thread, which starts any others.
     pub receiver_setup: Option<Box<dyn Fn() -> Result<()> + Send + Sync>>,
 }
 
@@ -73,8 +77,7 @@ pub struct Plan {
     topics: Vec<String>,
     noise: Vec<u8>,
     start: OnceLock<(Instant, Timestamp)>,
-    /// Tells the run's other threads to stop.
-    pub(crate) has_failed: AtomicBool,
+    has_failed: AtomicBool,
 }
 
 /// Buffers that are reused from one message to the next.
@@ -155,6 +158,15 @@ impl Plan {
         let (number, rest) = payload.split_first_chunk()?;
         let number = u32::from_le_bytes(*number).into();
         (rest == self.noise(number, NUMBER_BYTES)).then_some(number)
+    }
+
+    /// Tells the run's other threads to stop.
+    pub(crate) fn fail(&self) {
+        self.has_failed.store(true, Relaxed);
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.has_failed.load(Relaxed)
     }
 
     /// When the run started. The first call starts it.

@@ -1,10 +1,11 @@
 //! One benchmark run, which has the same shape for every server: all publishers share one thread,
-//! and all subscribers share another.
+//! and the subscribers are spread over others.
 
+use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use futures_util::future::try_join_all;
 use tp_client::Encoding;
 
@@ -12,7 +13,7 @@ use crate::checker::{Checker, Latencies};
 use crate::driver::{Driver, Receiver, Sender};
 use crate::plan::{Load, Plan, Scratch};
 use crate::progress::{self, Progress, Reporter};
-use crate::threads::{Watchdog, block_on, both_ends};
+use crate::threads::{Aborted, Watchdog, block_on, both_ends};
 
 /// A sleep overshoots by up to this much, which would count as latency, so the rest is spun.
 const OVERSHOOT: Duration = Duration::from_micros(170);
@@ -44,7 +45,7 @@ pub fn run(driver: &impl Driver, plan: &Plan) -> Result<Outcome> {
     let (progress, reporters) = progress::channel(plan.load.subscribers);
     let ((received, latencies), (acknowledged, bytes)) = both_ends(
         plan,
-        move |ready| receive_all(driver, plan, &reporters, ready),
+        move |ready| receive_on_threads(driver, plan, reporters, ready),
         || send_all(driver, plan, &progress),
     )?;
     Ok(Outcome::new(plan, received.max(acknowledged), bytes, latencies))
@@ -53,7 +54,7 @@ pub fn run(driver: &impl Driver, plan: &Plan) -> Result<Outcome> {
 /// Reads back, with one subscriber, what an earlier run of the same plan stored.
 pub fn replay(driver: &impl Driver, plan: &Plan) -> Result<Outcome> {
     plan.started();
-    let (ended, latencies) = receive_all(driver, plan, &progress::channel(1).1, &|| ())?;
+    let (ended, latencies) = receive_all(driver, plan, 0, &progress::channel(1).1, &|| ())?;
     Ok(Outcome::new(plan, ended, 0, latencies))
 }
 
@@ -137,9 +138,48 @@ async fn wait_until(due: Instant, spin: Duration) -> Result<()> {
 }
 
 /// Runs a subscriber for each reporter. Returns when the last message arrived, and the latencies.
+fn receive_on_threads(
+    driver: &impl Driver,
+    plan: &Plan,
+    mut reporters: Vec<Reporter>,
+    ready: &dyn Fn(),
+) -> Result<(Instant, Latencies)> {
+    let each = reporters.len().div_ceil(plan.load.subscriber_threads.max(1) as usize);
+    thread::scope(|scope| {
+        let mut threads = Vec::new();
+        while !reporters.is_empty() {
+            let first = reporters.len().saturating_sub(each);
+            let (some, (connected, has_connected)) = (reporters.split_off(first), mpsc::channel());
+            threads.push(scope.spawn(move || {
+                receive_all(driver, plan, first as u64, &some, &|| _ = connected.send(()))
+            }));
+            if has_connected.recv().is_err() {
+                break;
+            }
+        }
+        if !plan.has_failed() {
+            ready();
+        }
+        let mut results: Vec<_> = (threads.into_iter())
+            .map(|it| it.join().unwrap_or_else(|_| Err(anyhow!("a subscriber panicked"))))
+            .collect();
+        // One thread's failure aborts the others, and it is the first that has the cause.
+        results.sort_by_key(|it| it.as_ref().is_err_and(|error| error.is::<Aborted>()));
+        let (mut ended, mut all) = (None, Latencies::new(3)?);
+        for result in results {
+            let (last, latencies) = result?;
+            ended = ended.max(Some(last));
+            all.add(latencies)?;
+        }
+        Ok((ended.unwrap_or_else(Instant::now), all))
+    })
+}
+
+/// Runs one thread's subscribers, which are numbered from `first`.
 fn receive_all(
     driver: &impl Driver,
     plan: &Plan,
+    first: u64,
     reporters: &[Reporter],
     ready: &dyn Fn(),
 ) -> Result<(Instant, Latencies)> {
@@ -147,7 +187,7 @@ fn receive_all(
     let is_followed = load.lead.is_some() || load.sends_probes;
     watchdog.block_on(async {
         let mut subscribers = Vec::new();
-        for (reporter, index) in reporters.iter().zip(0..) {
+        for (reporter, index) in reporters.iter().zip(first..) {
             let (topic, stride, lanes) = match load.own_topics {
                 true => (Some(plan.topic(index)), load.topics, index..index + 1),
                 false => (None, load.publishers, 0..load.publishers.into()),

@@ -1,7 +1,6 @@
 //! Runs the two ends of a benchmark on a thread each, and stops both when one fails or stalls.
 
 use std::cell::Cell;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -14,7 +13,7 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 #[error("the other end of the run failed")]
-struct Aborted;
+pub(crate) struct Aborted;
 
 /// Runs one thread's work, and fails it if it is not fed for the plan's stall timeout.
 pub struct Watchdog<'a> {
@@ -45,13 +44,13 @@ impl<'a> Watchdog<'a> {
         });
         // A paced publisher may have left a thread asleep.
         runtime.shutdown_background();
-        result.inspect_err(|_| self.plan.has_failed.store(true, Relaxed))
+        result.inspect_err(|_| self.plan.fail())
     }
 
     async fn expired(&self) -> Error {
         let Load { stall_timeout, stall_advice, .. } = self.plan.load;
         let mut fed = Instant::now();
-        while !self.plan.has_failed.load(Relaxed) {
+        while !self.plan.has_failed() {
             tokio::time::sleep(CHECK_INTERVAL).await;
             if self.was_fed.take() {
                 fed = Instant::now();

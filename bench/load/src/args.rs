@@ -40,7 +40,7 @@ pub enum Work {
     Request,
     /// Subscribe to another process's `publish`, and allow for a slow subscriber's losses
     Straggle,
-    /// Publish for another process's `replay`, or be a proxy, and stay until killed
+    /// Publish for another process's `replay`, keep subscribers idle or be a proxy, until killed
     Hold,
 }
 
@@ -69,7 +69,16 @@ pub struct Args {
     /// Give each subscriber one topic
     #[arg(long, conflicts_with = "publishers")]
     pub own_topics: bool,
-    /// How many messages each of a peer's connections has in flight
+    /// tpo: have each subscriber name its topic by a filter with a wildcard
+    #[arg(long, requires = "own_topics")]
+    pub wildcards: bool,
+    /// Spread the subscribers over this many threads
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=64))]
+    pub threads: u32,
+    /// Redis and JetStream: pack 256 KiB of messages into each entry
+    #[arg(long, conflicts_with_all = ["own_topics", "batches"])]
+    pub packed: bool,
+    /// How many entries each of a peer's connections has in flight
     #[arg(long, default_value_t = 4096, value_parser = clap::value_parser!(u32).range(1..))]
     pub window: u32,
     /// Wait for each acknowledgement before the next message
@@ -136,7 +145,9 @@ impl Args {
             subscribers: self.subscribers,
             rate: self.rate.map(u64::from),
             lead: self.lead.map(u64::from),
+            subscriber_threads: self.threads,
             own_topics: self.own_topics,
+            is_packed: self.packed,
             waits_for_acks: self.wait,
             sends_probes: far.is_some() || self.far_address.is_some(),
             stall_timeout: Duration::from_secs(300),

@@ -16,6 +16,7 @@ use serde_json::Value;
 use tp_bench::{Driver, Plan, block_on};
 
 use crate::args::{Args, Server, Work};
+use crate::drivers::packed::Packed;
 use crate::drivers::{bus, certified, epgm, nats, nats_cluster, redis, relay, stream};
 
 fn main() -> Result<()> {
@@ -29,6 +30,7 @@ fn main() -> Result<()> {
         (Server::Certified, Work::Hold) => block_on(plan, certified::Certified(args).hold(plan)),
         (Server::Epgm, Work::Publish) => epgm::run(args, plan),
         (Server::Udp, Work::Publish) => datagrams::run(plan),
+        (Server::Tpo, Work::Hold) => block_on(plan, stream::TpoStream(args).hold_idle()),
         (Server::Proxy, Work::Hold) => delay_proxy::serve(args),
         (Server::Proxy, _) => bail!("the proxy has no such work; try `hold`"),
         (Server::Bus | Server::Epgm | Server::Udp, _)
@@ -37,6 +39,8 @@ fn main() -> Result<()> {
         }
         (Server::Tpo, _) => run(&stream::TpoStream(args), work, plan),
         (Server::Certified, _) => run(&certified::Certified(args), work, plan),
+        (Server::Redis, _) if args.packed => run(&Packed(redis::Redis(args)), work, plan),
+        (Server::Jetstream, _) if args.packed => run(&Packed(nats::Nats(args)), work, plan),
         (Server::Redis, _) => run(&redis::Redis(args), work, plan),
         (Server::Jetstream | Server::Nats, _) => run(&nats::Nats(args), work, plan),
         (Server::Cluster, _) => run(&nats_cluster::Cluster(args), work, plan),

@@ -9,6 +9,7 @@ pub mod certified;
 pub mod epgm;
 pub mod nats;
 pub mod nats_cluster;
+pub mod packed;
 pub mod redis;
 pub mod relay;
 mod socket;
