@@ -14,7 +14,6 @@ mod context;
 mod exchange;
 mod interface;
 mod links;
-mod match_cache;
 mod network;
 mod process;
 pub mod protocol;
@@ -22,7 +21,6 @@ mod routes;
 mod session;
 mod sockets;
 mod subject_set;
-mod subject_trie;
 
 pub use process::main;
 pub use sockets::check_network;

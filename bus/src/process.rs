@@ -66,7 +66,9 @@ async fn serve(
 
     let (networking, mut connections) =
         (spawn_local(network::run(context.clone())), JoinSet::new());
-    let serve = |socket, address, slot| session::serve(context.clone(), socket, address, slot);
+    let serve = |tasks: &mut JoinSet<()>, socket, address, slot| {
+        tasks.spawn_local(session::serve(context.clone(), socket, address, slot))
+    };
     tokio::select! {
         () = accept(listener, "bus", &mut connections, serve) => {}
         ended = control_loop(&context, &mut links, &mut bridge, reports, commands) => {

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use nix::errno::Errno;
 use nix::sys::statvfs::{fstatvfs, statvfs};
 use rustix::buffer::spare_capacity;
-use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, openat, renameat, unlinkat};
+use rustix::fs::{Advice, AtFlags, CWD, Dir, Mode, OFlags, fadvise, openat, renameat, unlinkat};
 use tp_proto::stats::DiskStats;
 
 use crate::bad_sectors::is_eio;
@@ -138,6 +138,9 @@ impl Storage for Directory {
         if access == Access::Create {
             // Where this fails the file stays private, and direct replay falls back to served.
             let _ = fs::metadata(&self.path).and_then(|it| inherit_access(&file, &it));
+        } else if access == Access::Read {
+            // This doubles the kernel's read-ahead, for a replay of what is not in the cache.
+            let _ = fadvise(&file, 0, None, Advice::Sequential);
         }
         Ok(file)
     }

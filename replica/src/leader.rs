@@ -1,12 +1,12 @@
 //! Runs the leader's side of replication. It pipelines the log's records to JetStream, retransmits
 //! after a failure, renews the lease, and trims what retention has removed.
 
-use std::cell::{Cell, RefCell};
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use futures_util::future::LocalBoxFuture;
-use futures_util::stream::{self, FuturesOrdered, LocalBoxStream, Stream};
+use atomic_refcell::AtomicRefCell;
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream, FuturesOrdered, Stream};
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
@@ -86,19 +86,19 @@ impl Leader {
         });
         let reading =
             reading.map_err(|error| Transient(format!("cannot start a thread: {error}")))?;
-        let (checker, uncommitted) = (self.health_checker(), Cell::new(0u64));
+        let (checker, uncommitted) = (self.health_checker(), AtomicRefCell::new(0u64));
         let admitted = stream::poll_fn(|it| chunks.poll_recv(it)).then(|chunk: LogChunk| {
             let (checker, uncommitted) = (&checker, &uncommitted);
             async move {
-                while !checker.has_room(chunk.len() as u64, uncommitted.get()) {
+                while !checker.has_room(chunk.len() as u64, *uncommitted.borrow()) {
                     sleep(RETRY_DELAY).await;
                 }
-                uncommitted.update(|it| it + chunk.len() as u64);
+                *uncommitted.borrow_mut() += chunk.len() as u64;
                 chunk
             }
         });
         let mut on_commit = |_, bytes| {
-            uncommitted.update(|it| it - bytes as u64);
+            *uncommitted.borrow_mut() -= bytes as u64;
             done_bytes += bytes as u64;
             status.send_if_modified(|it| {
                 if let Some(upload) = &mut it.replica.upload {
@@ -120,14 +120,14 @@ impl Leader {
     /// while another worker may have taken over unnoticed. Segments before `keep_from` are trimmed.
     pub fn run<'a>(
         &'a mut self,
-        chunks: LocalBoxStream<'a, LogChunk>,
+        chunks: BoxStream<'a, LogChunk>,
         keep_from: watch::Receiver<u64>,
-        on_commit: &'a mut dyn FnMut(Anchor, usize),
-        on_doubt: &'a dyn Fn(),
-    ) -> LocalBoxFuture<'a, Result<()>> {
+        on_commit: &'a mut (dyn FnMut(Anchor, usize) + Send),
+        on_doubt: &'a (dyn Fn() + Sync),
+    ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let (jetstream, health) =
-                (self.sender.jetstream.clone(), RefCell::new(Health::default()));
+                (self.sender.jetstream.clone(), AtomicRefCell::new(Health::default()));
             let (status, checker) = (&self.status, self.health_checker());
             let report = |part, error| health.borrow_mut().update(part, error, status);
             let on_renewal = |error, is_in_doubt| {
@@ -154,12 +154,12 @@ impl Leader {
         }
     }
 
-    fn keep_lease(&mut self) -> LocalBoxFuture<'_, ReplicationError> {
+    fn keep_lease(&mut self) -> BoxFuture<'_, ReplicationError> {
         Box::pin(self.lease.keep(|_, _| ()))
     }
 
     /// Lets a standby take over at once.
-    pub fn resign(mut self) -> LocalBoxFuture<'static, ()> {
+    pub fn resign(mut self) -> BoxFuture<'static, ()> {
         Box::pin(async move {
             if !matches!(timeout(RESIGN_TIMEOUT, self.lease.release()).await, Ok(Ok(()))) {
                 tracing::warn!(

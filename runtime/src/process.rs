@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::runtime::Builder;
+use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::LocalSet;
 
@@ -21,12 +21,31 @@ pub fn prepare(name: &CStr) {
     crate::allocator::tune_allocator();
 }
 
+/// The most tasks that run between two looks at the sockets and timers.
+const TASKS_PER_PASS: u32 = 256;
+
 /// Runs `main` and its tasks on this thread.
 pub fn run(log_format: Format, main: impl Future<Output = Result<ExitCode>> + 'static) -> ExitCode {
-    run_boxed(log_format, Box::pin(main))
+    run_local(log_format, Box::pin(main))
 }
 
-fn run_boxed(log_format: Format, main: LocalBoxFuture<'static, Result<ExitCode>>) -> ExitCode {
+fn run_local(log_format: Format, main: LocalBoxFuture<'static, Result<ExitCode>>) -> ExitCode {
+    run_with(log_format, |runtime| {
+        // As a task it is polled only when it is woken, and not ahead of every other task.
+        let tasks = LocalSet::new();
+        let main = tasks.spawn_local(main);
+        tasks.block_on(runtime, main)?
+    })
+}
+
+/// Sets up logging, and runs `main` with a runtime that runs one task at a time.
+///
+/// The runtime is never shut down. Whatever it is still doing at the exit, such as a recovery, is
+/// as safe to cut off as in any other crash.
+pub fn run_with(
+    log_format: Format,
+    main: impl FnOnce(&'static Runtime) -> Result<ExitCode>,
+) -> ExitCode {
     logging::init_server(log_format);
     // The runtime would catch a panic and carry on with state that is half changed.
     let report = std::panic::take_hook();
@@ -34,7 +53,7 @@ fn run_boxed(log_format: Format, main: LocalBoxFuture<'static, Result<ExitCode>>
         report(panic);
         std::process::abort();
     }));
-    let status = block_on(main).unwrap_or_else(|error| {
+    let status = new_runtime().and_then(main).unwrap_or_else(|error| {
         tracing::error!("{error:#}");
         ExitCode::FAILURE
     });
@@ -42,21 +61,15 @@ fn run_boxed(log_format: Format, main: LocalBoxFuture<'static, Result<ExitCode>>
     status
 }
 
-fn block_on(main: LocalBoxFuture<'static, Result<ExitCode>>) -> Result<ExitCode> {
+fn new_runtime() -> Result<&'static Runtime> {
     // Replays share one thread, so however many there are, they leave the other cores alone.
     let runtime = Builder::new_current_thread()
         .enable_all()
+        .event_interval(TASKS_PER_PASS)
         .max_blocking_threads(1)
         .thread_name("tp-replay")
         .build()?;
-    // As a task it is polled only when it is woken, and not ahead of every other task.
-    let tasks = LocalSet::new();
-    let main = tasks.spawn_local(main);
-    let result = tasks.block_on(&runtime, main)?;
-    drop(tasks);
-    // A recovery that is still running is safe to cut off, like any other crash.
-    runtime.shutdown_background();
-    result
+    Ok(Box::leak(Box::new(runtime)))
 }
 
 /// Tells the supervisor why a child ends, if it failed, and gives the exit status.

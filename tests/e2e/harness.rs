@@ -184,6 +184,16 @@ impl Outcome {
     }
 }
 
+/// `tpo`, with some functions of libc replaced by those in this C source, built as `library`.
+pub fn tpo_with_shim(library: &Path, source: &str) -> Command {
+    let mut compile = Command::new("cc");
+    compile.args(["-shared", "-fPIC", "-xc", "-", "-o"]).arg(library);
+    Process::spawn(&mut compile, source.as_bytes()).finish().success();
+    let mut command = tpo(&[]);
+    command.env("LD_PRELOAD", library);
+    command
+}
+
 /// Runs a command to its end, with no input.
 #[track_caller]
 pub fn run(command: &mut Command) -> Outcome {

@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use tempfile::TempDir;
 use tp_client::{Client, ErrorKind};
 
-use crate::harness::{Node, Process, run, tpo, wait_for, wait_until};
+use crate::harness::{Node, Process, run, tpo, tpo_with_shim, wait_for, wait_until};
 use crate::publish::{ONE_STREAM, replay};
 
 /// No checkpoint then knows of any message.
@@ -186,12 +186,7 @@ fn on_file_system(folder: &Path, kind: &str) -> Command {
             out->f_type = KIND;
             return result;
         }"#;
-    let (library, mut compile) = (folder.join(format!("{kind}.so")), Command::new("cc"));
-    compile.args(["-shared", "-fPIC", "-xc", "-", &format!("-DKIND={kind}"), "-o"]).arg(&library);
-    Process::spawn(&mut compile, source.as_bytes()).finish().success();
-    let mut command = tpo(&[]);
-    command.env("LD_PRELOAD", library);
-    command
+    tpo_with_shim(&folder.join(format!("{kind}.so")), &source.replace("KIND", kind))
 }
 
 #[test]

@@ -8,10 +8,10 @@ use tp_proto::admin::{AdminRequest, AdminResponse};
 use tp_proto::wire::{Code, MAX_HELLO_BYTES, Refusal, Reply, Request};
 use tp_runtime::server::{CloseReason, unexpected_request};
 
-use crate::authorization;
 use crate::budget::RECORD_OVERHEAD_BYTES;
-use crate::heartbeats::with_heartbeats;
-use crate::peer::Peer;
+use crate::connection::authorization;
+use crate::connection::heartbeats::with_heartbeats;
+use crate::connection::peer::Peer;
 use crate::stream::{Phase, SharedStream, Stream, stopping};
 
 /// How many watermarks go in one reply.
@@ -74,7 +74,7 @@ async fn handle(
         }
         AdminRequest::ListNames => {
             let names = |it: &Stream| {
-                let end = *it.visible.borrow();
+                let end = it.fan_out.visible();
                 it.sequencer.names(end).filter(|it| peer.grant.sees_name(&it.name)).collect()
             };
             Ok(AdminResponse::Names(read_synced(stream, writer, names).await?))

@@ -1,7 +1,7 @@
 //! Sets the size of each [memory budget](tp_runtime::server::MemoryBudget). Together these bound
 //! the memory that connections can hold outside the ring.
 
-/// For batches that are half received or not yet synced.
+/// For batches that are half received, not yet synced, or not yet matched against subscribers.
 pub(crate) const RECEIVE_BYTES: usize = 12 << 20;
 
 /// For records that are not batches. They have a separate budget, so that publishers waiting on a

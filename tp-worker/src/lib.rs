@@ -1,33 +1,27 @@
-//! This crate is the worker, the server process for one stream.
+//! This crate is the worker, the server process for one stream. Its folders follow a message:
 //!
-//! A message comes in from a socket ([`publisher`]), is sequenced into the ring ([`stream`]), is
-//! written and fsynced ([`disk`]), and goes out to a socket ([`subscriber`]). One thread does all
-//! the networking and owns all the state, so the only lock on that path is at the hand-off to the
-//! disk. Other threads write and fsync, maintain the log, and read for replays.
+//! 1. [`connection`] signs a client in.
+//! 2. [`ingest`] reads a publisher's batch, and gives it to the sequencer in [`stream`].
+//! 3. [`commit`] writes and fsyncs it, and releases its acknowledgement.
+//! 4. [`fan_out`] keeps it in the ring, and matches it against the live subscribers' filters.
+//! 5. [`subscriber`] sends it, from the ring or from a [`replay`] of the files.
+//!
+//! All tasks run on one [event loop](event_loop), one at a time, so they share state with no lock.
 
 mod admin;
-mod authorization;
 mod budget;
-mod connections;
-mod disk;
-mod disk_space;
-mod fairness;
-mod handshake;
-mod heartbeats;
-mod meter;
-mod peer;
+mod commit;
+mod connection;
+mod event_loop;
+mod fan_out;
+mod ingest;
 mod previous_log;
 mod process;
-mod publisher;
 mod replay;
-mod replicated;
-mod ring;
-mod selection;
 mod server;
 mod startup;
 mod stream;
 mod subscriber;
 mod supervised;
-mod topic_map;
 
 pub use process::main;

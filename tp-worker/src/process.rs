@@ -8,14 +8,16 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
+use tokio::runtime::Runtime;
 use tp_log::clock::Clock;
 use tp_log::settings::StreamSettings;
 use tp_net::Authenticator;
 use tp_net::access::Security;
 use tp_runtime::control::{Assignment, PreviousLog, WORKER_NAME};
 use tp_runtime::logging::{FORMAT_VARIABLE, Format};
-use tp_runtime::process::{prepare, run, stop_signal};
+use tp_runtime::process::{prepare, run_with, stop_signal};
 
+use crate::event_loop::EventLoop;
 use crate::{startup, supervised};
 
 /// Serves one stream's directory, with no supervisor and no discovery.
@@ -48,15 +50,13 @@ pub fn main() -> ExitCode {
         let problem = "that address lets other hosts read and write; add --insecure to allow it";
         Args::command().error(ErrorKind::ValueValidation, problem).exit();
     }
-    run(args.log_format, async move {
-        match args.directory {
-            Some(directory) => standalone(directory, args.listen).await.map(|()| ExitCode::SUCCESS),
-            None => supervised::run().await,
-        }
+    run_with(args.log_format, |runtime| match args.directory {
+        Some(directory) => standalone(runtime, directory, args.listen).map(|()| ExitCode::SUCCESS),
+        None => supervised::run(runtime),
     })
 }
 
-async fn standalone(directory: PathBuf, listen: SocketAddr) -> Result<()> {
+fn standalone(runtime: &'static Runtime, directory: PathBuf, listen: SocketAddr) -> Result<()> {
     let directory = std::path::absolute(directory)?;
     let name = directory.file_name().context("give the directory by its own name")?;
     let name = name.to_string_lossy().into_owned();
@@ -73,11 +73,16 @@ async fn standalone(directory: PathBuf, listen: SocketAddr) -> Result<()> {
         clock: Clock::new(tp_log::now()),
     };
     let auth = Authenticator::new(&assignment.security)?;
-    let mut stop = std::pin::pin!(stop_signal()?);
-    let server = tokio::select! {
-        server = startup::start(assignment, auth, (directory, None), Default::default()) => server?,
-        () = &mut stop => return Ok(()),
-    };
+    let _context = runtime.enter();
+    let mut stop = Box::pin(stop_signal()?);
+    let starting = startup::start(assignment, auth, (directory, None), Default::default());
+    let started = runtime.block_on(async {
+        tokio::select! {
+            started = starting => started.map(Some),
+            () = &mut stop => Ok(None),
+        }
+    });
+    let Some((server, committer)) = started? else { return Ok(()) };
     tracing::info!("listening on {}", server.address()?);
-    server.run(stop).await
+    EventLoop::new(runtime, committer)?.run(server.run(stop))
 }

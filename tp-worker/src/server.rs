@@ -1,25 +1,24 @@
-//! Runs a worker's main loop. It accepts connections, applies the disk threads' progress and runs
-//! timers. At shutdown it drains, fsyncs and writes a checkpoint.
+//! Runs a worker's main task. It accepts connections, and runs the timers and the fan-out. At
+//! shutdown it drains, fsyncs and writes a checkpoint.
 
-use std::cell::RefCell;
 use std::net::SocketAddr;
-use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
 use tokio::net::TcpListener;
-use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::sync::{oneshot, watch};
+use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tp_log::{Directory, Lock, Opened};
+use tp_log::{Directory, Lock, LogError, Opened};
 use tp_net::Authenticator;
 use tp_proto::stats::StandbyStatus;
 use tp_replica::Leader;
 use tp_runtime::server::accept;
 
-use crate::disk::{self, Disk, DiskStatus};
-use crate::handshake;
-use crate::replicated::{self, Replicator};
+use crate::commit::Committer;
+use crate::commit::maintenance::{MaintenanceEnd, MaintenanceThread};
+use crate::commit::replicated::{self, Replicator};
+use crate::connection;
 use crate::stream::{Phase, SharedStream, Stream};
 
 /// How long a stopping worker waits for its disk, and then for its connections to close.
@@ -33,9 +32,9 @@ const BUSY_TICK: Duration = Duration::from_millis(50);
 pub(crate) struct Server {
     listener: TcpListener,
     stream: SharedStream,
-    disk: watch::Receiver<DiskStatus>,
+    failure: oneshot::Receiver<LogError>,
+    maintenance: MaintenanceEnd,
     replicator: Option<Replicator>,
-    _lock: Lock,
 }
 
 impl Server {
@@ -45,12 +44,13 @@ impl Server {
         listener: TcpListener,
         (directory, lock): (Directory, Lock),
         opened: Opened<Directory>,
-    ) -> Result<Self> {
+    ) -> Result<(Self, Committer)> {
         let Opened { sequencer, writer, .. } = opened;
-        let (disk, status) =
-            Disk::spawn(writer, sequencer.durable(), sequencer.settings().deliver)?;
-        let stream = Rc::new(RefCell::new(Stream::new(name, auth, directory, sequencer, disk)));
-        Ok(Self { listener, stream, disk: status, replicator: None, _lock: lock })
+        let (thread, maintenance) = MaintenanceThread::spawn(directory.reopen()?)?;
+        let stream = Stream::new(name, auth, directory, sequencer, thread);
+        let (failed, failure) = oneshot::channel();
+        let committer = Committer::new(stream.clone(), (writer, lock), failed)?;
+        Ok((Self { listener, stream, failure, maintenance, replicator: None }, committer))
     }
 
     /// Makes it commit through JetStream, beginning with the record of its epoch.
@@ -91,19 +91,19 @@ impl Server {
         stop: impl Future<Output = ()>,
         at_risk: &watch::Sender<()>,
     ) -> Result<()> {
-        let Self { listener, stream, disk, _lock, .. } = self;
-        let mut following = tokio::task::spawn_local(follow_disk(stream.clone(), disk.clone()));
-        let dispatching = tokio::task::spawn_local(stream.borrow().disk.dispatch());
-        let serve = |socket, address, slot| {
+        let Self { listener, stream, mut failure, mut maintenance, .. } = self;
+        tokio::spawn(run_fan_out(stream.clone()));
+        let serve = |tasks: &mut JoinSet<()>, socket, address, slot| {
             let (serving, mut at_risk) =
-                (handshake::serve(stream.clone(), socket, address, slot), at_risk.subscribe());
-            async move {
+                (connection::serve(stream.clone(), socket, address, slot), at_risk.subscribe());
+            tasks.spawn(async move {
                 tokio::select! {
+                    biased;
                     () = serving => {}
                     // Its client then asks discovery whether another worker has taken over.
                     _ = at_risk.changed() => {}
                 }
-            }
+            })
         };
         let epoch = stream.borrow().sequencer.ticket();
         let mut connections = JoinSet::new();
@@ -116,7 +116,7 @@ impl Server {
                 accept(listener, "stream", &mut connections, serve).await
             } => {}
             () = run_timers(&stream) => {}
-            failure = &mut following => return Err(failure?),
+            error = failed(&mut failure, &mut maintenance) => return Err(error),
             () = stop => {}
         }
         let drain = async {
@@ -131,30 +131,45 @@ impl Server {
         };
         tokio::select! {
             () = drain => {}
-            failure = &mut following => return Err(failure?),
+            error = failed(&mut failure, &mut maintenance) => return Err(error),
             () = sleep(DRAIN_TIME) => {
                 let cause = stream.borrow().degraded().unwrap_or("the disk is stuck".into());
                 return Err(anyhow!("stopped with unacknowledged messages unwritten: {cause}"));
             }
         }
         let _ = timeout(CLOSE_TIME, connections.join_all()).await;
-        following.abort();
-        dispatching.abort();
-        stream.borrow_mut().disk.close();
-        disk::finished(disk).await
+        // A subscriber that was just joining may have logged its name.
+        let _ = timeout(DRAIN_TIME / 2, Stream::all_durable(&stream)).await;
+        stream.borrow_mut().maintenance.close();
+        maintenance.await??;
+        failure.try_recv().map_or(Ok(()), |error| Err(error.into()))
     }
 }
 
-/// Applies the disk threads' status to the stream, until they fail.
-async fn follow_disk(stream: SharedStream, mut status: watch::Receiver<DiskStatus>) -> Error {
-    while status.changed().await.is_ok() {
-        let status = status.borrow_and_update().clone();
-        if let Some(failure) = status.failure {
-            return anyhow!(failure);
+/// Resolves if a commit or maintenance fails, after which the log must not be written.
+async fn failed(
+    commit: &mut oneshot::Receiver<LogError>,
+    maintenance: &mut MaintenanceEnd,
+) -> Error {
+    let error = tokio::select! {
+        error = commit => error.ok(),
+        ended = maintenance => ended.ok().and_then(Result::err),
+    };
+    error.map_or_else(|| anyhow!("the disk threads have ended"), Error::from)
+}
+
+/// Carries each round of the fan-out on, a step for each pass of the event loop.
+async fn run_fan_out(stream: SharedStream) {
+    let has_round = stream.borrow().fan_out.has_round.clone();
+    loop {
+        has_round.notified().await;
+        let mut is_running = true;
+        while is_running {
+            yield_now().await;
+            let stream = &mut *stream.borrow_mut();
+            is_running = stream.fan_out.advance(&stream.ring);
         }
-        stream.borrow_mut().handle_disk(status);
     }
-    anyhow!("the disk threads have ended")
 }
 
 /// Ticks the stream. An idle stream wakes once a second, and writes nothing.

@@ -22,6 +22,7 @@ use tp_replica::{Candidate, stand_by};
 use tp_runtime::control::{Assignment, PreviousLog};
 use tp_runtime::server::listen;
 
+use crate::commit::Committer;
 use crate::previous_log::{check_continuity, explain_missing_log, remember};
 use crate::server::Server;
 
@@ -42,7 +43,7 @@ pub(crate) async fn start(
     auth: Authenticator,
     (path, marker): (PathBuf, Option<StreamMarker>),
     Progress { recovery, standby_status }: Progress,
-) -> Result<Server> {
+) -> Result<(Server, Committer)> {
     let mut directory = Directory::new(path);
     let missing = explain_missing_log(&assignment, &directory, marker.as_ref())?;
     // No new directory is created, so that the old one can be moved, copied or mounted back.
@@ -111,11 +112,12 @@ pub(crate) async fn start(
     if oldest > Position::FIRST && opened.sequencer.settings().retention == Retention::default() {
         tracing::warn!("the log begins at position {oldest}; its older segments have been deleted");
     }
-    let mut server = Server::new(assignment.name, auth, listener, (directory, lock), opened)?;
+    let (mut server, committer) =
+        Server::new(assignment.name, auth, listener, (directory, lock), opened)?;
     if let Some(leader) = leader {
         server.replicate(leader, standby_status.subscribe());
     }
-    Ok(server)
+    Ok((server, committer))
 }
 
 /// Keeps reading the clock, which accepts a step in wall time only after seeing it last.
@@ -148,7 +150,7 @@ fn name_lock(node: &str, directory: &Path) -> Result<String> {
     Ok(format!("{node} {} {} {born} {}", file.dev(), file.ino(), boot.trim()))
 }
 
-/// Puts the stream's name on every log line. All tasks run on this thread, so one span covers them.
+/// Puts the stream's name on every log line. The threads that this one starts enter it too.
 pub(crate) fn enter_span(name: &str) -> tracing::span::EnteredSpan {
     tracing::error_span!("worker", stream = %name).entered()
 }

@@ -3,8 +3,10 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use tokio::runtime::Runtime;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 use tp_log::StreamMarker;
 use tp_net::Authenticator;
@@ -15,6 +17,8 @@ use tp_runtime::control::{
 };
 use tp_runtime::process::{report_exit, stop_signal};
 
+use crate::event_loop::EventLoop;
+use crate::server::Server;
 use crate::startup::{self, Progress};
 use crate::stream::SharedStream;
 
@@ -25,38 +29,51 @@ struct Channel {
 }
 
 /// Serves the stream that the supervisor names, until it says to stop or goes away.
-pub(crate) async fn run() -> Result<ExitCode> {
+pub(crate) fn run(runtime: &'static Runtime) -> Result<ExitCode> {
+    let _context = runtime.enter();
     let (reports, mut commands) =
         control::from_stdin().context("only `tpo start` can run a supervised worker")?;
-    let Some(ControlCommand::Serve(assignment)) = commands.receive().await? else {
+    let Some(ControlCommand::Serve(assignment)) = runtime.block_on(commands.receive())? else {
         bail!("the supervisor went away before it named a stream");
     };
     let mut channel =
         Channel { reports, commands, auth: Authenticator::new(&assignment.security)? };
     let _span = startup::enter_span(&assignment.name);
-    let outcome = serve(*assignment, &mut channel).await;
-    let error = outcome.as_ref().err();
-    if let Some(ReplicationError::Lost(reason)) = error.and_then(|it| it.downcast_ref()) {
-        channel.reports.send(&ControlReport::LostLease { reason: reason.clone() }).await?;
-        return Ok(ExitCode::FAILURE);
+    let mut signal = Box::pin(stop_signal()?);
+    match runtime.block_on(start(runtime, *assignment, &mut channel, &mut signal)) {
+        Ok(Some((server, event_loop))) => event_loop.run(async move {
+            let outcome = serve(server, &mut channel, signal).await;
+            channel.report_end(outcome).await
+        }),
+        other => runtime.block_on(channel.report_end(other.map(drop))),
     }
-    Ok(report_exit(&mut channel.reports, outcome).await)
 }
 
-async fn serve(assignment: Assignment, channel: &mut Channel) -> Result<()> {
+/// Gives `None` if the worker is told to stop first.
+async fn start(
+    runtime: &'static Runtime,
+    assignment: Assignment,
+    channel: &mut Channel,
+    signal: impl Future<Output = ()>,
+) -> Result<Option<(Server, Arc<EventLoop>)>> {
     let root = std::env::var_os(LOG_ROOT_VARIABLE).context("RT_LOG_PATH is not set")?;
     let root = PathBuf::from(root);
     let place = (root.join(&assignment.name), Some(StreamMarker::new(&root, &assignment.name)));
-    let mut signal = std::pin::pin!(stop_signal()?);
     let progress = Progress::default();
     let starting = startup::start(assignment, channel.auth.clone(), place, progress.clone());
-    let server = tokio::select! {
-        server = channel.report_starting(starting, &progress) => match server {
-            Some(server) => server?,
-            None => return Ok(()),
-        },
-        () = &mut signal => return Ok(()),
+    let started = tokio::select! {
+        started = channel.report_starting(starting, &progress) => started,
+        () = signal => None,
     };
+    let Some((server, committer)) = started.transpose()? else { return Ok(None) };
+    Ok(Some((server, EventLoop::new(runtime, committer)?)))
+}
+
+async fn serve(
+    server: Server,
+    channel: &mut Channel,
+    signal: impl Future<Output = ()>,
+) -> Result<()> {
     let (stream, port) = (server.stream(), server.address()?.port());
     let mut last_subscribers = None;
     let stop = async {
@@ -76,6 +93,16 @@ async fn serve(assignment: Assignment, channel: &mut Channel) -> Result<()> {
 }
 
 impl Channel {
+    /// Tells the supervisor why the worker ends, if it failed, and gives the exit status.
+    async fn report_end(&mut self, outcome: Result<()>) -> Result<ExitCode> {
+        let error = outcome.as_ref().err();
+        if let Some(ReplicationError::Lost(reason)) = error.and_then(|it| it.downcast_ref()) {
+            self.reports.send(&ControlReport::LostLease { reason: reason.clone() }).await?;
+            return Ok(ExitCode::FAILURE);
+        }
+        Ok(report_exit(&mut self.reports, outcome).await)
+    }
+
     /// Reports progress until the worker has started, or gives `None` if it is to stop first.
     async fn report_starting<T>(
         &mut self,
@@ -116,7 +143,7 @@ impl Channel {
                     let durable = stream.borrow().sequencer.positions().durable;
                     self.reports.send(&ControlReport::Durable(durable)).await?;
                     let stream = stream.borrow();
-                    ControlReport::Heartbeat { degraded: stream.degraded().or(stream.damage.clone()) }
+                    ControlReport::Heartbeat { degraded: stream.degraded().or(stream.maintenance.damage()) }
                 }
                 command = self.commands.receive() => match command? {
                     Some(ControlCommand::Stats) => ControlReport::Stats(Box::new(stream.borrow().stats())),

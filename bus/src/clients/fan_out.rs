@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use tp_proto::batch::{BatchBuilder, BatchDecoder, Slot};
 use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::republished::is_trailer;
+use tp_proto::bus::visit_matches;
 use tp_proto::bus::wire::Loss;
 
 use super::queue::Item;
@@ -45,7 +46,7 @@ impl Clients {
         let (mut ids, mut subjects) = (Vec::new(), 0);
         for (subject, number) in decoder.topics(batch.batch()).zip(0..u16::MAX) {
             subjects += 1;
-            self.trie.visit(subject, &mut |id| {
+            visit_matches(&mut self.trie, subject, &mut |id| {
                 if let Some(Some(client)) = self.clients.get_mut(id as usize)
                     && client.wanted.last() != Some(&number)
                     && (recipients == Recipients::All

@@ -17,7 +17,7 @@ use tp_proto::bus::participant::Participant;
 use tp_proto::bus::republished::is_trailer;
 use tp_proto::bus::stats::{BusTotals, ClientStats};
 use tp_proto::bus::{Inbox, is_reserved};
-use tp_proto::subject::Filter;
+use tp_proto::subject::{Filter, SubjectTrie};
 use tp_proto::wire::{Code, Refusal};
 
 pub(crate) use self::backpressure::FullQueues;
@@ -26,7 +26,6 @@ pub use self::fan_out::Recipients;
 use self::queue::MemoryMeter;
 pub use self::queue::{NextFrame, Queue};
 use crate::authorization::Permissions;
-use crate::subject_trie::SubjectTrie;
 
 /// The most elements in all filters together.
 const MAX_ELEMENTS: usize = 1_000_000;

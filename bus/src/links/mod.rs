@@ -64,7 +64,9 @@ impl LinkManager {
             tracing::info!("listening for routes on {address}");
             let links = links.clone();
             tasks.spawn_local(async move {
-                let serve = |socket, from, slot| acceptor::serve(links.clone(), socket, from, slot);
+                let serve = |tasks: &mut JoinSet<()>, socket, from, slot| {
+                    tasks.spawn_local(acceptor::serve(links.clone(), socket, from, slot))
+                };
                 accept(listener, "bus's route port", &mut JoinSet::new(), serve).await;
             });
         }

@@ -6,13 +6,13 @@ use std::rc::Rc;
 
 use tp_proto::bus::DaemonId;
 use tp_proto::bus::route::{FragmentContent, RouteFragment, RouteMessage};
-use tp_proto::subject::Filter;
+use tp_proto::bus::visit_matches;
+use tp_proto::subject::{Filter, SubjectTrie};
 
 use super::ingress::MAX_LANES;
 use super::lru_map::LruMap;
 use super::subject_filter::SubjectFilter;
 use crate::subject_set::SubjectSet;
-use crate::subject_trie::SubjectTrie;
 
 /// One source's fragments in one lane.
 struct Chain {
@@ -87,7 +87,7 @@ impl Egress {
         let allowed = subject_filter.select_allowed(fragment, &self.export);
         let content = subject_filter.select_wanted(&allowed, |subject| {
             let mut is_wanted = false;
-            self.trie.visit(subject, &mut |_| is_wanted = true);
+            visit_matches(&mut self.trie, subject, &mut |_| is_wanted = true);
             is_wanted
         });
         if content == FragmentContent::Empty {

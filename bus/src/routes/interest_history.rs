@@ -8,9 +8,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use tp_proto::subject::Filter;
-
-use crate::subject_trie::SubjectTrie;
+use tp_proto::bus::visit_matches;
+use tp_proto::subject::{Filter, SubjectTrie};
 
 /// How many filters that have gone are remembered, since each may have overlapped a newer one.
 const MAX_RETIRED: usize = 4096;
@@ -57,7 +56,7 @@ impl InterestHistory {
     /// Whether a subject has been wanted without a break from this round until now.
     pub fn is_wanted_since(&mut self, subject: &[u8], mut round: u64) -> bool {
         let mut spans = Vec::new();
-        self.trie.visit(subject, &mut |number| spans.extend(self.spans.get(&number)));
+        visit_matches(&mut self.trie, subject, &mut |number| spans.extend(self.spans.get(&number)));
         while let Some(span) = spans.iter().find(|it| it.contains(&round)) {
             round = span.end;
         }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use tp_proto::batch::{BatchBuilder, Entry};
+use tp_proto::batch::{BatchBuilder, BatchDecoder, Entry, Repacker};
 use tp_proto::position::{Cursor, Epoch, StreamId};
 use tp_proto::record::{Envelope, Kind, Record, Roll};
 use tp_proto::wire::{self, Code, Reply, Request, Subscribed, Subscription, Welcome};
@@ -18,15 +18,16 @@ fn at(next: u64) -> Cursor {
 
 /// A batch whose topics are `odd` and `even`, by position, cut down to those that are `kept`.
 fn filtered(positions: RangeInclusive<u64>, kept: impl Fn(u64) -> bool) -> Record {
-    let (mut builder, mut next) = (BatchBuilder::default(), *positions.start());
-    for id in positions.clone().filter(|&position| kept(position)) {
+    let mut builder = BatchBuilder::default();
+    for id in positions.clone() {
         let topic = if id % 2 == 0 { "even" } else { "odd" }.as_bytes();
         let (time, encoding) = (Timestamp::default(), Encoding::RAW);
-        let entry = Entry { topic, origin: b"test", id, time, encoding, payload: b"" };
-        builder.push_after((id - next) as u16, &entry).unwrap();
-        next = id + 1;
+        builder.push(&Entry { topic, origin: b"test", id, time, encoding, payload: b"" }).unwrap();
     }
-    let (body, position) = (builder.finish().0, at(*positions.start()).next);
+    let (whole, mut decoder) = (builder.finish().0, BatchDecoder::default());
+    let slots = std::iter::from_fn(|| decoder.next(&whole).unwrap()).filter(|it| kept(it.id));
+    let (mut body, position) = (Vec::new(), at(*positions.start()).next);
+    Repacker::default().repack(&whole, &slots.collect::<Vec<_>>(), &mut body);
     let count = positions.count() as u16;
     Record::new(Envelope { count, position, ..Envelope::new(Kind::Batch, &body) }, &body)
 }

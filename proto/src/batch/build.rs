@@ -1,14 +1,12 @@
-//! Encodes messages into the [batch format](super).
+//! Packs a publisher's messages into [batches](super), and checks their topics and origins.
 
 use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use super::{
-    BatchError, ENCODING, Encoding, Entry, FLAG_BITS, ID, MAX_MESSAGES, MAX_OVERHEAD_BYTES, ORIGIN,
-    PREFETCH_BYTES, SKIP, prefetch,
-};
+use super::encode::{Encoder, Head, TOPIC_OFFSET};
+use super::{BatchError, Entry, MAX_MESSAGES, MAX_OVERHEAD_BYTES, PREFETCH_BYTES, prefetch};
 use crate::subject::{Subject, check_name};
 
 /// Builds one batch after another, allocating only each batch's buffer.
@@ -21,9 +19,7 @@ pub struct BatchBuilder {
     topics: HashTable<KnownTopic>,
     hasher: RandomState,
     origin: Vec<u8>,
-    id: u64,
-    time: i64,
-    encoding: Encoding,
+    encoder: Encoder,
 }
 
 struct KnownTopic {
@@ -68,17 +64,11 @@ impl BatchBuilder {
     /// Adds a message. A refused one leaves the batch as it was.
     #[inline]
     pub fn push(&mut self, entry: &Entry<'_>) -> Result<(), BatchError> {
-        self.push_after(0, entry)
-    }
-
-    /// Adds a message that lies `skip` positions beyond the one after the last.
-    #[inline]
-    pub fn push_after(&mut self, skip: u16, entry: &Entry<'_>) -> Result<(), BatchError> {
         if self.count == MAX_MESSAGES {
             return Err(BatchError::Full);
         }
-        let new_origin = self.is_empty() || self.origin != entry.origin;
-        if new_origin {
+        let is_new_origin = self.is_empty() || self.origin != entry.origin;
+        if is_new_origin {
             check_name("origin", entry.origin)?;
         }
         let hash = self.hasher.hash_one(entry.topic);
@@ -93,32 +83,19 @@ impl BatchBuilder {
         self.bytes.reserve(entry.payload.len() + entry.topic.len() + 32);
         prefetch(&self.bytes, self.len() + PREFETCH_BYTES);
 
-        let id_step = entry.id.wrapping_sub(self.id.wrapping_add(1));
-        let flags = (u64::from(skip > 0) * SKIP)
-            | (u64::from(new_origin) * ORIGIN)
-            | (u64::from(id_step != 0) * ID)
-            | (u64::from(entry.encoding != self.encoding) * ENCODING);
-        self.put_varint(u64::from(number) << FLAG_BITS | flags);
         if number == 0 {
-            self.put_topic(hash, entry.topic);
+            let known = KnownTopic {
+                start: (self.len() + TOPIC_OFFSET) as u32,
+                length: entry.topic.len() as u8,
+                number: self.topics.len() as u16 + 1,
+            };
+            let rehash = |known: &KnownTopic| self.hasher.hash_one(known.text(&self.bytes));
+            self.topics.insert_unique(hash, known, rehash);
         }
-        if flags & SKIP != 0 {
-            self.put_varint(skip.into());
-        }
-        if flags & ORIGIN != 0 {
-            self.put_short_string(entry.origin);
+        if is_new_origin {
             entry.origin.clone_into(&mut self.origin);
         }
-        if flags & ID != 0 {
-            self.put_signed(id_step.cast_signed());
-        }
-        if flags & ENCODING != 0 {
-            self.bytes.push(entry.encoding.0);
-        }
-        self.put_signed(entry.time.as_nanos().wrapping_sub(self.time));
-        self.put_varint(entry.payload.len() as u64);
-        self.bytes.extend_from_slice(entry.payload);
-        (self.id, self.time, self.encoding) = (entry.id, entry.time.as_nanos(), entry.encoding);
+        self.encoder.put(&mut self.bytes, Head { topic: number, skip: 0, is_new_origin }, entry);
         self.count += 1;
         Ok(())
     }
@@ -140,51 +117,7 @@ impl BatchBuilder {
             bytes.shrink_to_fit();
         }
         self.topics.clear();
-        (self.id, self.time, self.encoding) = (0, 0, Encoding::RAW);
+        self.encoder = Encoder::default();
         (bytes, std::mem::take(&mut self.count))
     }
-
-    fn put_topic(&mut self, hash: u64, topic: &[u8]) {
-        let known = KnownTopic {
-            start: self.bytes.len() as u32 + 1,
-            length: topic.len() as u8,
-            number: self.topics.len() as u16 + 1,
-        };
-        self.put_short_string(topic);
-        let rehash = |known: &KnownTopic| self.hasher.hash_one(known.text(&self.bytes));
-        self.topics.insert_unique(hash, known, rehash);
-    }
-
-    #[inline]
-    fn put_short_string(&mut self, text: &[u8]) {
-        self.bytes.push(text.len() as u8);
-        self.bytes.extend_from_slice(text);
-    }
-
-    #[inline]
-    fn put_signed(&mut self, number: i64) {
-        self.put_varint(((number << 1) ^ (number >> 63)).cast_unsigned());
-    }
-
-    #[inline]
-    fn put_varint(&mut self, mut number: u64) {
-        while number >= 0x80 {
-            self.bytes.push(number as u8 | 0x80);
-            number >>= 7;
-        }
-        self.bytes.push(number as u8);
-    }
-}
-
-/// Appends a message that is valid after any batch, or as a batch by itself. Its id, time and
-/// encoding follow from the previous message. The topic and the origin must be valid.
-pub fn append(out: &mut Vec<u8>, topic: &[u8], origin: &[u8], payload: &[u8]) {
-    let mut builder = BatchBuilder { bytes: std::mem::take(out), ..BatchBuilder::default() };
-    builder.put_varint(ORIGIN);
-    builder.put_short_string(topic);
-    builder.put_short_string(origin);
-    builder.put_signed(0);
-    builder.put_varint(payload.len() as u64);
-    builder.bytes.extend_from_slice(payload);
-    *out = builder.bytes;
 }

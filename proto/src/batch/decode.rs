@@ -26,12 +26,6 @@ impl Span {
     pub fn end(self) -> usize {
         self.start as usize + self.length as usize
     }
-
-    /// Prefetches these bytes into the processor's cache.
-    #[inline]
-    pub fn prefetch(self, batch: &[u8]) {
-        prefetch(batch, self.start as usize);
-    }
 }
 
 /// One message of a batch. It borrows nothing, so it can be kept beside shared bytes.
@@ -50,6 +44,19 @@ pub struct Slot {
 }
 
 impl Slot {
+    /// Prefetches the slot itself into the processor's cache.
+    #[inline]
+    pub fn prefetch(&self) {
+        prefetch(std::slice::from_ref(self), 0);
+    }
+
+    /// Prefetches its topic and the start of its payload, given the batch that it was read from.
+    #[inline]
+    pub fn prefetch_message(&self, batch: &[u8]) {
+        prefetch(batch, self.topic.start as usize);
+        prefetch(batch, self.payload.start as usize + 32);
+    }
+
     /// The message, given the batch that the slot was read from.
     #[inline]
     pub fn entry<'a>(&self, batch: &'a [u8]) -> Entry<'a> {

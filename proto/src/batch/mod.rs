@@ -20,11 +20,13 @@
 
 mod build;
 mod decode;
+mod encode;
 mod select;
 
-pub use build::{BatchBuilder, append};
+pub use build::BatchBuilder;
 pub use decode::{BatchDecoder, Slot, Span, validate};
-pub use select::{Selector, repack};
+pub use encode::append;
+pub use select::{Repacker, Selector};
 
 use crate::subject::SubjectError;
 use crate::time::Timestamp;
@@ -55,14 +57,14 @@ const PREFETCH_BYTES: usize = 768;
 /// Prefetches the 128 bytes at `offset`, which need not lie within `bytes`. Each message's offset
 /// depends on the one before, so without this a scan waits for every cache miss.
 #[inline(always)]
-fn prefetch(bytes: &[u8], offset: usize) {
+fn prefetch<T>(bytes: &[T], offset: usize) {
     #[cfg(target_arch = "x86_64")]
     for line in [0, 64] {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         #[expect(unsafe_code)]
         // SAFETY: every x86-64 processor has this hint, which reads nothing and never faults.
         unsafe {
-            _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().wrapping_add(offset + line).cast());
+            _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().wrapping_byte_add(offset + line).cast());
         }
     }
     #[cfg(not(target_arch = "x86_64"))]

@@ -1,6 +1,7 @@
 //! Finds the messages of a batch that match a subscriber's filters, and repacks just those.
 
-use super::{BatchBuilder, BatchDecoder, BatchError, Slot};
+use super::encode::{Encoder, Head};
+use super::{BatchDecoder, BatchError, Slot};
 use crate::subject::Filters;
 
 /// Walks a batch and gives the messages that match, running the filters once for each topic.
@@ -38,18 +39,32 @@ impl Selector {
     }
 }
 
-/// Packs `slots` of `batch`, which must be in order, into a batch in which each keeps its position.
-pub fn repack(
-    builder: &mut BatchBuilder,
-    batch: &[u8],
-    slots: impl IntoIterator<Item = Slot>,
-) -> Result<Vec<u8>, BatchError> {
-    let mut next = 0;
-    let pushed = slots.into_iter().try_for_each(|slot| {
-        let skip = slot.offset.saturating_sub(next);
-        next = slot.offset.saturating_add(1);
-        builder.push_after(skip, &slot.entry(batch))
-    });
-    let (bytes, _) = builder.finish();
-    pushed.map(|()| bytes)
+/// Copies some messages of a batch into a new batch, in which each keeps its position. Topics and
+/// origins are not checked again.
+#[derive(Default)]
+pub struct Repacker {
+    /// For each topic of the old batch, its number in the new one, or else 0.
+    numbers: Vec<u16>,
+}
+
+impl Repacker {
+    /// Appends the new batch to `out`. The `slots` must be of `batch`, and in order.
+    pub fn repack(&mut self, batch: &[u8], slots: &[Slot], out: &mut Vec<u8>) {
+        let (mut encoder, mut next, mut topics, mut origin) = (Encoder::default(), 0, 0_u16, None);
+        for slot in slots {
+            let (entry, old) = (slot.entry(batch), usize::from(slot.topic_number));
+            if old >= self.numbers.len() {
+                self.numbers.resize(old + 1, 0);
+            }
+            let is_new_origin = origin.replace(entry.origin) != Some(entry.origin);
+            let skip = slot.offset.saturating_sub(next);
+            encoder.put(out, Head { topic: self.numbers[old], skip, is_new_origin }, &entry);
+            if self.numbers[old] == 0 {
+                topics = topics.saturating_add(1);
+                self.numbers[old] = topics;
+            }
+            next = slot.offset.saturating_add(1);
+        }
+        slots.iter().for_each(|slot| self.numbers[usize::from(slot.topic_number)] = 0);
+    }
 }

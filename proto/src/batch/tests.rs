@@ -24,6 +24,12 @@ fn select(batch: &[u8], filter: &str) -> Vec<Slot> {
     std::iter::from_fn(|| selector.next(batch, &filters).unwrap()).collect()
 }
 
+fn repack(repacker: &mut Repacker, batch: &[u8], filter: &str) -> Vec<u8> {
+    let mut part = Vec::new();
+    repacker.repack(batch, &select(batch, filter), &mut part);
+    part
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
@@ -42,7 +48,9 @@ proptest! {
         let all: Vec<_> = select(&batch, ">").iter().map(|slot| slot.entry(&batch)).collect();
         prop_assert_eq!(&all, &entries);
 
-        let part = repack(&mut BatchBuilder::default(), &batch, select(&batch, "A.*")).unwrap();
+        let mut repacker = Repacker::default();
+        prop_assert_eq!(&repack(&mut repacker, &batch, ">"), &batch);
+        let part = repack(&mut repacker, &batch, "A.*");
         let got: Vec<_> =
             select(&part, ">").iter().map(|slot| (slot.offset.into(), slot.entry(&part))).collect();
         let wanted: Vec<(usize, _)> =
@@ -100,6 +108,6 @@ fn validation_refuses_cuts_skips_wrong_counts_and_large_messages() {
     for cut in 0..batch.len() {
         assert!(check(&batch[..cut], 2, 5).is_err());
     }
-    let skipping = repack(&mut BatchBuilder::default(), &batch, select(&batch, "B")).unwrap();
+    let skipping = repack(&mut Repacker::default(), &batch, "B");
     assert!(check(&skipping, 1, 5).is_err());
 }

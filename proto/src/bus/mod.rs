@@ -16,7 +16,7 @@ pub mod wire;
 
 use std::fmt;
 
-pub use scope::{ADVISORY_PREFIX, Inbox, ListenError, Reserved, Scope, is_reserved};
+pub use scope::{ADVISORY_PREFIX, Inbox, ListenError, Reserved, Scope, is_reserved, visit_matches};
 
 /// The name that the daemon runs under, which is also the origin of the messages that it makes.
 pub const BUS_NAME: &str = "tp-bus";

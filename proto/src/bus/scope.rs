@@ -6,7 +6,7 @@ use std::fmt;
 use minicbor::{Decode, Encode};
 
 use super::DaemonId;
-use crate::subject::{Filter, SubjectError};
+use crate::subject::{Filter, SubjectError, SubjectTrie};
 
 /// How the subjects of the daemon's own messages begin.
 pub const ADVISORY_PREFIX: &str = "_RV.";
@@ -56,6 +56,15 @@ pub fn is_trailer(subject: &[u8]) -> bool {
 #[inline]
 pub fn is_reserved(subject: &[u8]) -> bool {
     subject.first() == Some(&b'_')
+}
+
+/// Calls `found` with the owner of each filter that matches a subject on the bus.
+#[inline]
+pub fn visit_matches(trie: &mut SubjectTrie, subject: &[u8], found: &mut impl FnMut(u32)) {
+    match is_reserved(subject) {
+        true => trie.visit_literal_start(subject, found),
+        false => trie.visit(subject, found),
+    }
 }
 
 /// Whether a reserved subject has no use in this version.

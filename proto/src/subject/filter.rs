@@ -128,12 +128,6 @@ impl Filters {
         self.everything
     }
 
-    /// The subjects that they name, unless any has a wildcard.
-    pub fn literals(&self) -> Option<impl ExactSizeIterator<Item = &[u8]>> {
-        (!self.everything && self.wildcards.is_empty())
-            .then(|| self.literals.iter().map(|it| &**it))
-    }
-
     /// Whether any filter matches `subject`.
     #[inline]
     pub fn matches(&self, subject: &[u8]) -> bool {

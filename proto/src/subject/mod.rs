@@ -5,11 +5,14 @@
 //! whole element and a final `>` for one or more.
 
 mod filter;
+mod match_cache;
+mod trie;
 
 use std::fmt;
 use std::str::FromStr;
 
 pub use self::filter::{Filter, Filters, FiltersError};
+pub use self::trie::SubjectTrie;
 
 /// The longest subject, filter or name.
 pub const MAX_SUBJECT_BYTES: usize = 255;

@@ -4,15 +4,15 @@
 //! can be evicted to make room, so peers that never finish cannot keep real clients out. One that
 //! has sent nothing costs only its socket, so thousands can wait, and they are evicted first.
 
-use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use futures_util::future::LocalBoxFuture;
+use atomic_refcell::AtomicRefCell;
+use futures_util::future::BoxFuture;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{AbortHandle, JoinSet, yield_now};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -40,13 +40,13 @@ const SILENT_GRACE_TIME: Duration = Duration::from_millis(100);
 const BACKLOG: u32 = 4096;
 
 /// Connections that can be evicted, oldest first.
-type Evictable = RefCell<BTreeMap<u64, (Instant, AbortHandle)>>;
+type Evictable = AtomicRefCell<BTreeMap<u64, (Instant, AbortHandle)>>;
 
-struct Acceptor {
+struct Slots {
     /// What is served, for messages.
     what: &'static str,
     limit: usize,
-    admitted: Cell<usize>,
+    admitted: AtomicRefCell<usize>,
     /// The connections that have sent nothing.
     silent: Evictable,
     /// The connections that have sent something, and have yet to be admitted.
@@ -55,7 +55,7 @@ struct Acceptor {
 
 /// One connection's place under the limit, which is released on drop.
 pub struct ConnectionSlot {
-    acceptor: Rc<Acceptor>,
+    slots: Arc<Slots>,
     number: u64,
     is_admitted: bool,
 }
@@ -63,9 +63,9 @@ pub struct ConnectionSlot {
 impl ConnectionSlot {
     /// Checks that the server is below its limit. A refusal has this `code`.
     pub fn check(&self, code: Code) -> Result<(), Refusal> {
-        let Acceptor { what, limit, .. } = *self.acceptor;
+        let Slots { what, limit, .. } = *self.slots;
         let remedy = if limit < MAX_CONNECTIONS { ", or raise its `ulimit -n`" } else { "" };
-        if self.acceptor.admitted.get() < limit {
+        if *self.slots.admitted.borrow() < limit {
             return Ok(());
         }
         Err(code.because(format!(
@@ -76,8 +76,8 @@ impl ConnectionSlot {
     /// Counts this client towards the limit. If the server has since filled, it must retry.
     pub fn admit(&mut self) -> Result<(), Refusal> {
         self.check(Code::TRY_AGAIN)?;
-        self.acceptor.handshaking.borrow_mut().remove(&self.number);
-        self.acceptor.admitted.update(|count| count + 1);
+        self.slots.handshaking.borrow_mut().remove(&self.number);
+        *self.slots.admitted.borrow_mut() += 1;
         self.is_admitted = true;
         Ok(())
     }
@@ -85,8 +85,8 @@ impl ConnectionSlot {
 
 impl Drop for ConnectionSlot {
     fn drop(&mut self) {
-        self.acceptor.handshaking.borrow_mut().remove(&self.number);
-        self.acceptor.admitted.update(|count| count - usize::from(self.is_admitted));
+        self.slots.handshaking.borrow_mut().remove(&self.number);
+        *self.slots.admitted.borrow_mut() -= usize::from(self.is_admitted);
     }
 }
 
@@ -103,72 +103,82 @@ async fn evict_oldest(candidates: &Evictable, grace: Duration) {
     candidates.borrow_mut().pop_first().inspect(|(_, (_, task))| task.abort());
 }
 
-/// Serves each connection as a task in `connections`, for ever.
-pub async fn accept<F: Future<Output = ()> + 'static>(
+/// Accepts connections for ever. `spawn` starts a task in `connections` to serve each.
+pub async fn accept(
     listener: TcpListener,
     what: &'static str,
     connections: &mut JoinSet<()>,
-    serve: impl Fn(TcpStream, SocketAddr, ConnectionSlot) -> F,
+    spawn: impl Fn(&mut JoinSet<()>, TcpStream, SocketAddr, ConnectionSlot) -> AbortHandle,
 ) {
-    let serve: &Serve<'_> = &|socket, address, slot| Box::pin(serve(socket, address, slot));
-    accept_loop(listener, what, connections, serve).await;
+    let (limit, (admitted, silent, handshaking)) = (connection_limit(), Default::default());
+    let slots = Arc::new(Slots { what, limit, admitted, silent, handshaking });
+    let mut acceptor = Acceptor { listener, slots, arrivals: JoinSet::new(), accepted: 0 };
+    for number in 0.. {
+        let (socket, address) = acceptor.next(connections).await;
+        let slot = ConnectionSlot { slots: acceptor.slots.clone(), number, is_admitted: false };
+        let task = spawn(connections, socket, address, slot);
+        acceptor.slots.handshaking.borrow_mut().insert(number, (Instant::now(), task));
+    }
 }
 
-type Serve<'a> = dyn Fn(TcpStream, SocketAddr, ConnectionSlot) -> LocalBoxFuture<'static, ()> + 'a;
-
-/// This is boxed and not generic, so that it is compiled once and not for each listener.
-fn accept_loop<'a>(
+struct Acceptor {
     listener: TcpListener,
-    what: &'static str,
-    connections: &'a mut JoinSet<()>,
-    serve: &'a Serve<'a>,
-) -> LocalBoxFuture<'a, ()> {
-    Box::pin(async move {
-        let limit = connection_limit();
-        let (silent, handshaking) = Default::default();
-        let acceptor =
-            Rc::new(Acceptor { what, limit, admitted: Cell::new(0), silent, handshaking });
-        let mut arrivals = JoinSet::new();
-        for number in 0.. {
-            let is_crowded = acceptor.handshaking.borrow().len() >= MAX_HANDSHAKES;
-            let is_full = connections.len() + arrivals.len() >= limit + SPARE_CONNECTIONS;
-            let has_silent = !acceptor.silent.borrow().is_empty();
-            tokio::select! {
-                biased;
-                Some(_) = connections.join_next() => {}
-                Some(arrived) = arrivals.join_next(), if !is_crowded => {
-                    if let Ok((Some(socket), address)) = arrived {
-                        let slot = ConnectionSlot { acceptor: acceptor.clone(), number, is_admitted: false };
-                        let task = connections.spawn_local(serve(socket, address, slot));
-                        acceptor.handshaking.borrow_mut().insert(number, (Instant::now(), task));
+    slots: Arc<Slots>,
+    /// Each waits for the first byte from its peer.
+    arrivals: JoinSet<(Option<TcpStream>, SocketAddr)>,
+    accepted: u64,
+}
+
+impl Acceptor {
+    /// Waits for a peer that has begun to send. It is boxed so that it is compiled only once.
+    fn next<'a>(
+        &'a mut self,
+        connections: &'a mut JoinSet<()>,
+    ) -> BoxFuture<'a, (TcpStream, SocketAddr)> {
+        Box::pin(async move {
+            loop {
+                let Slots { limit, silent, handshaking, .. } = &*self.slots;
+                let is_crowded = handshaking.borrow().len() >= MAX_HANDSHAKES;
+                let is_full = connections.len() + self.arrivals.len() >= limit + SPARE_CONNECTIONS;
+                let has_silent = !silent.borrow().is_empty();
+                tokio::select! {
+                    biased;
+                    Some(_) = connections.join_next() => {}
+                    Some(arrived) = self.arrivals.join_next(), if !is_crowded => {
+                        if let Ok((Some(socket), address)) = arrived {
+                            return (socket, address);
+                        }
                     }
-                }
-                () = evict_oldest(&acceptor.handshaking, GRACE_TIME), if is_crowded || (is_full && !has_silent) => {
-                    connections.join_next().await;
-                }
-                () = evict_oldest(&acceptor.silent, SILENT_GRACE_TIME), if is_full && !is_crowded => {
-                    yield_now().await;
-                }
-                // A handshake that finishes makes room too, and ends no task.
-                () = sleep(Duration::from_millis(5)), if is_crowded => {}
-                accepted = listener.accept(), if !is_full && !is_crowded => match accepted {
-                    Ok((socket, address)) => {
-                        let shared = acceptor.clone();
-                        let task = arrivals.spawn_local(async move {
-                            let socket = await_first_byte(socket).await;
-                            shared.silent.borrow_mut().remove(&number);
-                            (socket, address)
-                        });
-                        acceptor.silent.borrow_mut().insert(number, (Instant::now(), task));
+                    () = evict_oldest(handshaking, GRACE_TIME), if is_crowded || (is_full && !has_silent) => {
+                        connections.join_next().await;
                     }
-                    Err(error) => {
-                        tracing::warn!("cannot accept a connection: {error}");
-                        sleep(Duration::from_millis(100)).await;
+                    () = evict_oldest(silent, SILENT_GRACE_TIME), if is_full && !is_crowded => {
+                        yield_now().await;
                     }
-                },
+                    // A handshake that finishes makes room too, and ends no task.
+                    () = sleep(Duration::from_millis(5)), if is_crowded => {}
+                    accepted = self.listener.accept(), if !is_full && !is_crowded => match accepted {
+                        Ok((socket, address)) => self.add_arrival(socket, address),
+                        Err(error) => {
+                            tracing::warn!("cannot accept a connection: {error}");
+                            sleep(Duration::from_millis(100)).await;
+                        }
+                    },
+                }
             }
-        }
-    })
+        })
+    }
+
+    fn add_arrival(&mut self, socket: TcpStream, address: SocketAddr) {
+        self.accepted += 1;
+        let (slots, number) = (self.slots.clone(), self.accepted);
+        let task = self.arrivals.spawn(async move {
+            let socket = await_first_byte(socket).await;
+            slots.silent.borrow_mut().remove(&number);
+            (socket, address)
+        });
+        self.slots.silent.borrow_mut().insert(number, (Instant::now(), task));
+    }
 }
 
 /// A client may take two descriptors, for its socket and a replay. The log must never lack one.

@@ -8,8 +8,7 @@ use tp_fuzz::Memory;
 use tp_fuzz::edits::edit;
 use tp_fuzz::history::{self, FILES, PUBLISHERS, at};
 use tp_fuzz::seal;
-use tp_proto::batch::{BatchBuilder, BatchDecoder, BatchError, Entry, Selector, Slot};
-use tp_proto::batch::{repack, validate};
+use tp_proto::batch::{BatchDecoder, BatchError, Entry, Repacker, Selector, Slot, validate};
 use tp_proto::record::ENVELOPE_BYTES;
 use tp_proto::subject::Filters;
 
@@ -34,17 +33,19 @@ fn messages<'a>(batch: &'a [u8], slots: &[Slot]) -> Vec<(u16, Entry<'a>)> {
 
 fn check_batch(batch: &[u8]) {
     let all = decode(batch);
-    let is_valid = validate(&mut BatchDecoder::default(), batch, all.len() as u16, 1000).is_ok();
+    if validate(&mut BatchDecoder::default(), batch, all.len() as u16, 1000).is_ok() {
+        assert_eq!(all.last().map(|it| it.payload.end()), Some(batch.len()));
+    }
+    let mut repacker = Repacker::default();
     for filter in [">", "A.>", "*", "C"] {
         let (filters, mut selector) = (Filters::parse([filter]).unwrap(), Selector::default());
         let selected = walk(|| selector.next(batch, &filters));
         let mut wanted = messages(batch, &all);
         wanted.retain(|(_, entry)| filters.matches(entry.topic));
         assert_eq!(messages(batch, &selected), wanted);
-        match repack(&mut BatchBuilder::default(), batch, selected) {
-            Ok(packed) => assert_eq!(messages(&packed, &decode(&packed)), wanted),
-            Err(error) => assert!(!is_valid, "a valid batch cannot be repacked: {error}"),
-        }
+        let mut packed = Vec::new();
+        repacker.repack(batch, &selected, &mut packed);
+        assert_eq!(messages(&packed, &decode(&packed)), wanted);
     }
 }
 

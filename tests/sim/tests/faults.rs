@@ -250,7 +250,7 @@ fn an_only_segment_from_another_stream_is_neither_served_nor_repaired_in() {
 }
 
 #[test]
-fn nothing_becomes_durable_once_another_program_has_meddled_with_the_segment_at_any_step() {
+fn nothing_becomes_durable_once_another_program_has_tampered_with_the_segment_at_any_step() {
     use Tampering::*;
     for how in [Delete, DeleteDirectory, Truncate, Replace] {
         let counts = at_every_step(Fault::Tampering(how), &[]);

@@ -13,7 +13,7 @@ use tp_proto::position::Cursor;
 use tp_proto::record::Record;
 use tp_proto::subject::Filters;
 
-use crate::selection::{RecordSelector, SHARED_BYTES, SelectLimits, Selection};
+use crate::fan_out::selection::{RecordSelector, SHARED_BYTES, Selection};
 
 /// How much of a large record is read again at a time. The heap can reuse a block of this size.
 const SLICE_BYTES: usize = 384 << 10;
@@ -75,7 +75,7 @@ impl Chunk {
             records.extend(record.envelope().end().map(|_| record));
         }
         let selection =
-            RecordSelector::default().select(Cursor::START, &records, filters, SelectLimits::ALL);
+            RecordSelector::default().select(Cursor::START, &records, filters, usize::MAX);
         if selection.bytes() == self.bytes { Ok(slice(selection, at)) } else { Err(changed()) }
     }
 }

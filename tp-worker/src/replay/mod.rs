@@ -25,7 +25,7 @@ use tp_runtime::server::{MemoryBudget, Reservation};
 
 use self::chunk::Chunk;
 use crate::budget::{REPLAY_BYTES, REPLAY_HELD_BYTES};
-use crate::selection::{RecordSelector, SelectLimits, Selection};
+use crate::fan_out::selection::{RecordSelector, Selection};
 
 /// The most that is read at a time, unless one record is larger.
 pub(crate) const CHUNK_BYTES: usize = 768 << 10;
@@ -160,7 +160,7 @@ impl Replay {
         self.with_reader(move |reader, filters| {
             let records = reader.read(from, until, bytes)?;
             let mut selection =
-                RecordSelector::default().select(from, &records, filters, SelectLimits::ALL);
+                RecordSelector::default().select(from, &records, filters, usize::MAX);
             let chunk = Chunk::new(reader, &records, &selection)
                 .ok_or_else(|| LogError::OtherLog(directory.path().to_owned()))?;
             if chunk.source_bytes() > CHUNK_BYTES && chunk.bytes > 0 {

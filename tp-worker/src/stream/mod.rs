@@ -1,37 +1,38 @@
 //! Holds the state that all of a worker's tasks share. Every change to the log passes through here,
 //! from the sequencer to the ring and the disk, and each fsync wakes its waiters from here.
 
+mod meter;
 mod stats;
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
-use std::rc::Rc;
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use atomic_refcell::AtomicRefCell;
 use tokio::sync::watch;
-use tp_log::settings::Retention;
-use tp_log::{Directory, MARGIN_BYTES, Now, Sequencer, Storage, Ticket};
+use tp_log::settings::{Deliver, Retention};
+use tp_log::{CommitPoint, Directory, MARGIN_BYTES, Now, Sequencer, Storage, Ticket};
 use tp_net::Authenticator;
-use tp_proto::position::Cursor;
 use tp_proto::record::Anchor;
 use tp_proto::stats::DiskStats;
-use tp_proto::wire::{Code, Refusal};
+use tp_proto::wire::{Code, Refusal, Tally};
 use tp_runtime::allocator;
 use tp_runtime::server::{MemoryBudget, Reservation};
 
+use self::meter::Meter;
 use crate::budget::{CHANGE_BYTES, COPY_BYTES, OPENING_BYTES, RECEIVE_BYTES};
-use crate::connections::Connections;
-use crate::disk::{Disk, DiskStatus};
-use crate::disk_space::DiskSpace;
-use crate::fairness::Quotas;
-use crate::meter::Meter;
+use crate::commit::acks::{AckSlot, Owed, OwedQueue};
+use crate::commit::maintenance::MaintenanceThread;
+use crate::commit::queue::CommitQueue;
+use crate::commit::replicated::ReplicationQueue;
+use crate::connection::registry::Connections;
+use crate::fan_out::FanOut;
+use crate::fan_out::ring::Ring;
+use crate::fan_out::selection::RecordSelector;
+use crate::ingest::disk_space::DiskSpace;
 use crate::replay::Replays;
-use crate::replicated::ReplicationQueue;
-use crate::ring::Ring;
-use crate::selection::RecordSelector;
 
-/// Only tasks on the network thread borrow it, and never across an `await`.
-pub(crate) type SharedStream = Rc<RefCell<Stream>>;
+/// Only the event loop borrows it, and never across an `await`.
+pub(crate) type SharedStream = Arc<AtomicRefCell<Stream>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
@@ -59,36 +60,21 @@ pub(crate) struct Stream {
     pub copies: MemoryBudget,
     pub replays: Replays,
     pub selector: RecordSelector,
-    pub quotas: Quotas,
-    /// Why the log cannot be written just now.
-    blocked: Option<String>,
-    /// What is wrong with its closed segments.
-    pub damage: Option<String>,
+    pub fan_out: FanOut,
     pub phase: watch::Sender<Phase>,
-    /// Publishers wait on this.
+    /// The end of what is synced. Requests wait on this, whereas batches wait in `owed`.
     pub durable: watch::Sender<Ticket>,
-    /// The end of what subscribers may see. They wait on this.
-    pub visible: watch::Sender<Cursor>,
-    pub disk: Disk,
+    pub commits: CommitQueue,
+    pub maintenance: MaintenanceThread,
     /// Only a replicated stream has one.
     pub replication: Option<ReplicationQueue>,
-    /// What was visible before the disk's last report, and so has been offered to subscribers.
-    offered: Cursor,
-    unsynced: VecDeque<Pending>,
-    unsynced_bytes: u64,
+    /// Why the log cannot be written just now.
+    blocked: Option<String>,
+    owed: OwedQueue,
     disk_space: DiskSpace,
     directory: Directory,
     started: Instant,
     meter: Meter,
-}
-
-/// What a client has logged, until it is synced.
-struct Pending {
-    ticket: Ticket,
-    since: Instant,
-    is_batch: bool,
-    bytes: u64,
-    _memory: Reservation,
 }
 
 impl Stream {
@@ -97,9 +83,9 @@ impl Stream {
         auth: Authenticator,
         directory: Directory,
         sequencer: Sequencer,
-        disk: Disk,
-    ) -> Self {
-        Self {
+        maintenance: MaintenanceThread,
+    ) -> SharedStream {
+        Arc::new(AtomicRefCell::new(Self {
             name,
             auth,
             ring: Ring::new(sequencer.head()),
@@ -110,23 +96,20 @@ impl Stream {
             copies: MemoryBudget::new(COPY_BYTES),
             replays: Replays::new(directory.clone(), sequencer.stream()),
             selector: RecordSelector::default(),
-            quotas: Quotas::new(sequencer.settings().buffer_bytes),
-            blocked: None,
-            damage: None,
+            fan_out: FanOut::new(sequencer.head(), sequencer.settings().buffer_bytes),
             phase: watch::Sender::new(Phase::Running),
             durable: watch::Sender::new(sequencer.durable().ticket),
-            visible: watch::Sender::new(sequencer.head()),
-            offered: sequencer.head(),
             sequencer,
-            disk,
+            commits: CommitQueue::default(),
+            maintenance,
             replication: None,
-            unsynced: VecDeque::new(),
-            unsynced_bytes: 0,
+            blocked: None,
+            owed: OwedQueue::default(),
             disk_space: DiskSpace::default(),
             started: Instant::now(),
             meter: Meter::default(),
             directory,
-        }
+        }))
     }
 
     /// Runs something on the sequencer, and sends whatever that logs to the ring and the disk.
@@ -140,7 +123,7 @@ impl Stream {
             }
             match &mut self.replication {
                 Some(replication) => replication.push(commit),
-                None => self.disk.commit(commit),
+                None => self.commits.push(commit),
             }
             if self.purge() && has_large {
                 allocator::release_free_pages();
@@ -155,51 +138,60 @@ impl Stream {
         memory: Reservation,
         action: impl FnOnce(&mut Sequencer, Now) -> T,
     ) -> T {
+        self.change_and_ack(memory, |log, now| (action(log, now), None))
+    }
+
+    /// As [`Self::change_for`], and any acknowledgement that `action` gives is released then too.
+    pub fn change_and_ack<T>(
+        &mut self,
+        memory: Reservation,
+        action: impl FnOnce(&mut Sequencer, Now) -> (T, Option<(Arc<AckSlot>, Tally)>),
+    ) -> T {
         let (since, before) = (Instant::now(), self.meter.counts.totals);
-        let result = self.change(action);
-        let ticket = self.sequencer.ticket();
-        if ticket > self.sequencer.durable().ticket {
-            let is_batch = self.meter.counts.totals != before;
-            let bytes = self.meter.counts.totals.bytes - before.bytes;
-            self.unsynced_bytes += bytes;
-            self.unsynced.push_back(Pending { ticket, since, is_batch, bytes, _memory: memory });
-        }
+        let (result, ack) = self.change(action);
+        let (ticket, end) = (self.sequencer.ticket(), self.sequencer.head());
+        let is_batch = self.meter.counts.totals != before;
+        let bytes = self.meter.counts.totals.bytes - before.bytes;
+        self.owed.push(Owed { ticket, end, since, is_batch, bytes, memory, ack });
+        // A resent batch logs nothing, and may have no fsync to wait for.
+        self.owed.release(self.sequencer.durable().ticket);
         result
     }
 
     /// Writes what JetStream has committed.
     pub fn replicated(&mut self, committed: Anchor) {
         while let Some(commit) = self.replication.as_mut().and_then(|it| it.pop(committed)) {
-            self.disk.commit(commit);
+            self.commits.push(commit);
         }
     }
 
-    /// Applies the disk threads' progress, and wakes the tasks that wait for it.
-    pub fn handle_disk(&mut self, status: DiskStatus) {
-        let DiskStatus { durable, visible, blocked, damage, syncs, .. } = status;
-        self.meter.counts.sync.counts = syncs.counts;
-        self.meter.counts.sync.sum_micros = syncs.sum_micros;
-        self.sequencer.handle_synced(durable);
-        let now = Instant::now();
-        while let Some(done) = self.unsynced.pop_front_if(|it| it.ticket <= durable.ticket) {
-            self.unsynced_bytes -= done.bytes;
-            if done.is_batch {
-                self.meter.counts.ack.record(now - done.since);
-            }
+    /// Applies a write, which reached `point` if it got anywhere.
+    pub fn handle_written(&mut self, point: Option<CommitPoint>, blocked: Option<String>) {
+        if let (Some(point), Deliver::Written) = (point, self.sequencer.settings().deliver) {
+            self.fan_out.show(point.head, &self.ring);
         }
-        self.hand_over_maintenance();
-        self.offered = *self.visible.borrow();
-        advance(&self.visible, visible);
-        advance(&self.durable, durable.ticket);
         match (&self.blocked, &blocked) {
             (None, Some(cause)) => tracing::error!("publishers must wait: {cause}"),
             (Some(_), None) => tracing::info!("the log can be written again"),
             _ => {}
         }
-        if let (None, Some(damage)) = (&self.damage, &damage) {
-            tracing::error!("{damage}");
+        self.blocked = blocked;
+    }
+
+    /// Applies an fsync. Subscribers are woken first, so that no acknowledgement holds them up.
+    pub fn handle_synced(&mut self, point: CommitPoint, duration: Duration) {
+        self.sequencer.handle_synced(point);
+        self.fan_out.show(point.head, &self.ring);
+        self.meter.counts.sync.record(duration);
+        let now = Instant::now();
+        while let Some(owed) = self.owed.release(point.ticket) {
+            if owed.is_batch {
+                self.meter.counts.ack.record(now - owed.since);
+                self.fan_out.hold_until_matched(owed.end, owed.memory);
+            }
         }
-        (self.blocked, self.damage) = (blocked, damage);
+        advance(&self.durable, point.ticket);
+        self.hand_over_maintenance();
     }
 
     /// Whether the disk can take a batch of this size, which is then counted as taken.
@@ -210,12 +202,12 @@ impl Stream {
             let owed = tp_log::unreserved_bytes(&self.directory, reserve);
             Some(DiskStats { free_bytes: disk.free_bytes.saturating_sub(owed), ..disk })
         };
-        let fits = self.disk_space.admit(bytes as u64, MARGIN_BYTES + self.unsynced_bytes, look);
+        let fits = self.disk_space.admit(bytes as u64, MARGIN_BYTES + self.owed.bytes(), look);
         if !fits && !was_short {
             tracing::error!("publishers must wait: {}", self.shortage());
         }
         let is_replicable =
-            |it: &ReplicationQueue| it.health.has_room(bytes as u64, self.unsynced_bytes);
+            |it: &ReplicationQueue| it.health.has_room(bytes as u64, self.owed.bytes());
         fits && self.replication.as_ref().is_none_or(is_replicable)
     }
 
@@ -234,10 +226,7 @@ impl Stream {
     /// Does the periodic work: disk checks, the sequencer's timers, maintenance, purging and rates.
     pub fn tick(&mut self) {
         self.has_room(0);
-        if !self.quotas.is_worth_mapping() {
-            self.selector = RecordSelector::default();
-        }
-        self.disk.check();
+        self.commits.check();
         self.change(Sequencer::tick);
         if let Some(event) = self.sequencer.clock().poll_event() {
             tracing::warn!("{event}");
@@ -250,13 +239,13 @@ impl Stream {
         }
         self.hand_over_maintenance();
         self.purge();
-        self.offered = *self.visible.borrow();
+        self.fan_out.tick();
         self.meter.tick(self.started.elapsed());
     }
 
     /// Returns whether the maintenance thread has taken all that is pending.
     pub fn hand_over_maintenance(&mut self) -> bool {
-        self.disk.hand_over(self.sequencer.poll_maintenance())
+        self.maintenance.hand_over(self.sequencer.poll_maintenance())
     }
 
     /// Waits until `ticket` is synced.
@@ -274,8 +263,9 @@ impl Stream {
     /// Purges the ring, and returns whether it dropped anything. It runs when a record arrives and
     /// on ticks, but not at a sync, so that live subscribers get a turn at even the smallest ring.
     fn purge(&mut self) -> bool {
-        let durable = self.sequencer.durable().head;
-        let purged = self.ring.purge(self.sequencer.settings(), self.offered.min(durable), durable);
+        let limit = self.sequencer.durable().head.min(self.fan_out.finished());
+        let purged =
+            self.ring.purge(self.sequencer.settings(), self.fan_out.offered().min(limit), limit);
         if purged {
             self.connections.purged(self.ring.start());
         }

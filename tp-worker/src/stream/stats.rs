@@ -13,7 +13,7 @@ const SLOW_DISK_TIME: Duration = Duration::from_secs(5);
 impl Stream {
     /// Why publishers are being kept waiting, if they are.
     pub fn degraded(&self) -> Option<String> {
-        let is_stuck = self.unsynced.front().is_some_and(|it| it.since.elapsed() > SLOW_DISK_TIME);
+        let is_stuck = self.owed.since().is_some_and(|since| since.elapsed() > SLOW_DISK_TIME);
         let stuck = || {
             format!(
                 "a write has not been synced for {SLOW_DISK_TIME:?}; check the disk{}",
@@ -42,7 +42,7 @@ impl Stream {
                 ..self.ring.stats()
             },
             publishers: self.connections.publisher_stats(&self.sequencer),
-            subscribers: self.connections.subscriber_stats(&self.sequencer, *self.visible.borrow()),
+            subscribers: self.connections.subscriber_stats(&self.sequencer, self.fan_out.visible()),
             disconnects: self.connections.disconnects(),
             groups: self.sequencer.groups().take(MAX_LISTED_GROUPS).collect(),
             replica: self.replication.as_ref().map(|replication| {

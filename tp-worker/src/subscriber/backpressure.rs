@@ -7,7 +7,7 @@ use tokio::task::unconstrained;
 use tokio::time::timeout;
 use tp_net::{FrameWriter, NetError};
 
-use crate::connections::SubscriberSession;
+use super::session::SubscriberSession;
 
 /// Writes what is queued, and returns whether all of it went.
 ///
@@ -19,7 +19,7 @@ pub(super) async fn write_promptly(
     stall_time: Duration,
     mut may_wait: impl FnMut() -> bool,
 ) -> Result<bool, NetError> {
-    while writer.queued_bytes() > 0 && !session.overtaken.get() {
+    while writer.queued_bytes() > 0 && !session.state().overtaken {
         let give_up = async {
             if may_wait() {
                 let _ = timeout(stall_time, session.cut_off.notified()).await;

@@ -1,7 +1,7 @@
 //! Runs the loop that sends one subscriber its messages, from the ring or from disk, along with
 //! progress reports, gaps and the notice that it has caught up.
 
-use std::rc::Rc;
+use std::mem::replace;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,11 +19,12 @@ use tp_runtime::server::CloseReason;
 use super::Reached;
 use super::backpressure::write_promptly;
 use super::served_replay::ServedReplay;
+use super::session::SubscriberSession;
 use super::step::{self, Step, StreamCursors};
-use crate::connections::SubscriberSession;
-use crate::heartbeats::with_heartbeats;
+use crate::connection::heartbeats::with_heartbeats;
+use crate::fan_out::matcher::MemberId;
+use crate::fan_out::selection::Selection;
 use crate::replay::refusal;
-use crate::selection::{SelectLimits, Selection};
 use crate::stream::{Phase, SharedStream, stopping};
 
 /// How much of the ring goes into one frame. A replaying subscriber's turn is just one short frame,
@@ -34,49 +35,48 @@ const REPLAY_FRAME_BYTES: usize = 128 << 10;
 /// How long a subscriber may take no bytes before the records queued for it are dropped.
 const STALL_TIME: Duration = Duration::from_secs(1);
 
-/// How soon a subscriber hears that its filters have passed over something.
+/// How soon a subscriber hears that its filters have passed over something. Among many subscribers
+/// it takes longer, so that the worker's reports to all of them stay about the spacing apart.
 const PROGRESS_TIME: Duration = Duration::from_millis(100);
+const PROGRESS_SPACING: Duration = Duration::from_millis(1);
 
 pub(super) struct Delivery<'a> {
     stream: &'a SharedStream,
     session: &'a SubscriberSession,
+    member: MemberId,
     writer: &'a mut FrameWriter,
     filters: Arc<Filters>,
     reached: mpsc::Receiver<Reached>,
-    visible: watch::Receiver<Cursor>,
     phase: watch::Receiver<Phase>,
     /// The cursor that the subscriber knows of, and when it was last sent anything.
     reported: (Cursor, Instant),
     /// The time of the last record that it was sent or that its filters passed over.
     logged: Option<Timestamp>,
-    /// How much of its turn it has used.
-    spent: usize,
-    _counted: Option<Rc<()>>,
+    /// Whether the stream stood still during its last wait.
+    is_quiet: bool,
 }
 
 impl<'a> Delivery<'a> {
     pub fn new(
         stream: &'a SharedStream,
-        session: &'a SubscriberSession,
+        (session, member): (&'a SubscriberSession, MemberId),
         writer: &'a mut FrameWriter,
         filters: Arc<Filters>,
         reached: mpsc::Receiver<Reached>,
     ) -> Self {
-        let (visible, phase) =
-            (stream.borrow().visible.subscribe(), stream.borrow().phase.subscribe());
-        let reported = (session.cursor.get(), Instant::now());
+        let (phase, reported) =
+            (stream.borrow().phase.subscribe(), (session.cursor(), Instant::now()));
         Self {
             stream,
             session,
+            member,
             writer,
-            _counted: filters.literals().map(|_| stream.borrow().quotas.count_literal()),
             filters,
             reached,
-            visible,
             phase,
             reported,
             logged: None,
-            spent: 0,
+            is_quiet: false,
         }
     }
 
@@ -85,12 +85,14 @@ impl<'a> Delivery<'a> {
             self.flush_with_progress().await?;
             match self.next_step() {
                 Step::Gap(until) => self.skip_to(until),
-                Step::Disk(until) if self.session.direct.get() => self.send_to_files(until).await?,
+                Step::Disk(until) if self.session.state().direct => {
+                    self.send_to_files(until).await?
+                }
                 Step::Disk(until) => self.replay(until).await?,
                 Step::Ring(until) => self.send_from_ring(until).await?,
                 Step::CatchUp => {
-                    self.session.source.set(Source::Live);
-                    self.report(&Reply::CaughtUp(self.session.cursor.get()));
+                    self.session.state_mut().source = Source::Live;
+                    self.report(&Reply::CaughtUp(self.session.cursor()));
                 }
                 Step::Wait => self.wait().await?,
                 Step::Idle => return self.idle().await,
@@ -99,35 +101,46 @@ impl<'a> Delivery<'a> {
     }
 
     fn next_step(&mut self) -> Step {
-        let stream = self.stream.borrow();
+        let mut stream = self.stream.borrow_mut();
         let cursors = StreamCursors {
             oldest: stream.sequencer.oldest(),
             ring_start: stream.ring.start(),
             durable: stream.sequencer.durable().head,
-            visible: *self.visible.borrow_and_update(),
+            // A closing worker has no time for more rounds.
+            matched: match *self.phase.borrow() {
+                Phase::Closing => stream.fan_out.visible(),
+                _ => stream.fan_out.matched(),
+            },
+            visible: stream.fan_out.visible(),
         };
         stream.connections.check_overtaken(self.session, cursors.ring_start);
-        if self.session.overtaken.take() {
+        let mut state = self.session.state_mut();
+        if replace(&mut state.overtaken, false) {
             self.writer.queue(&Reply::Overtaken);
         }
-        step::next(self.session.cursor.get(), self.session.source.get(), cursors)
+        step::next(state.cursor, state.source, cursors)
     }
 
     /// Queues a reply that brings the subscriber up to the session's cursor.
     fn report(&mut self, reply: &Reply) {
         self.writer.queue(reply);
-        self.reported = (self.session.cursor.get(), Instant::now());
+        self.reported = (self.session.cursor(), Instant::now());
+    }
+
+    fn progress_time(&self) -> Duration {
+        let subscribers = self.stream.borrow().fan_out.members() as u32;
+        (PROGRESS_SPACING * subscribers).clamp(PROGRESS_TIME, HEARTBEAT)
     }
 
     fn progress_due(&self) -> Instant {
-        self.reported.1
-            + if self.reported.0 < self.session.cursor.get() { PROGRESS_TIME } else { HEARTBEAT }
+        let has_moved = self.reported.0 < self.session.cursor();
+        self.reported.1 + if has_moved { self.progress_time() } else { HEARTBEAT }
     }
 
     /// Sends progress if that is due, and waits until the subscriber has taken all that is queued.
     async fn flush_with_progress(&mut self) -> Result<(), NetError> {
         if Instant::now() >= self.progress_due() {
-            let cursor = self.session.cursor.get();
+            let cursor = self.session.cursor();
             self.report(&Reply::Progress { cursor, logged: self.time_at(cursor).or(self.logged) });
         }
         self.writer.flush().await
@@ -139,14 +152,32 @@ impl<'a> Delivery<'a> {
         (cursor >= stream.sequencer.head()).then(|| stream.sequencer.logged(tp_log::now()))
     }
 
+    /// Waits for a round that has something for it, or until it may be due a progress report.
+    ///
+    /// Other rounds move its cursor without waking it, so while the stream is busy it looks at
+    /// intervals. Once a look finds that nothing has moved, it sleeps until something does.
     async fn wait(&mut self) -> Result<(), CloseReason> {
-        let due = self.progress_due();
-        tokio::select! {
+        let (cursor, has_moved) =
+            (self.session.cursor(), self.stream.borrow().fan_out.has_moved.clone());
+        let is_filtered = !self.filters.match_everything();
+        let due = match is_filtered && !self.is_quiet {
+            true => self.progress_due().min(Instant::now() + self.progress_time()),
+            false => self.progress_due(),
+        };
+        let is_listening = is_filtered && self.is_quiet && self.progress_time() < HEARTBEAT;
+        self.stream.borrow_mut().fan_out.wait(self.member);
+        let is_closing = tokio::select! {
             biased;
-            _ = self.visible.changed() => Ok(()),
-            _ = self.phase.wait_for(|&phase| phase == Phase::Closing) => Err(stopping().into()),
-            () = sleep_until(due) => Ok(()),
-        }
+            () = self.session.has_records.notified() => false,
+            () = has_moved.notified(), if is_listening => false,
+            _ = self.phase.wait_for(|&phase| phase == Phase::Closing) => true,
+            () = sleep_until(due) => false,
+        };
+        let fan_out = &mut self.stream.borrow_mut().fan_out;
+        self.logged = fan_out.stop_waiting(self.member).or(self.logged);
+        self.is_quiet = cursor >= fan_out.visible();
+        let has_all = self.session.cursor() >= fan_out.visible();
+        if is_closing && has_all { Err(stopping().into()) } else { Ok(()) }
     }
 
     /// Sends only heartbeats, or the stream's end. To get records again, a subscriber reconnects.
@@ -156,8 +187,8 @@ impl<'a> Delivery<'a> {
             if timeout(HEARTBEAT, closing).await.is_ok() {
                 return Err(stopping().into());
             }
-            let cursor = *self.visible.borrow();
-            let reply = match self.session.source.get() {
+            let cursor = self.stream.borrow().fan_out.visible();
+            let reply = match self.session.state().source {
                 Source::Bus => Reply::End { cursor, logged: self.time_at(cursor) },
                 _ => Reply::Heartbeat(None),
             };
@@ -168,7 +199,7 @@ impl<'a> Delivery<'a> {
     /// Reports the messages before `until` as gone. A roll that follows them is still delivered,
     /// so that nobody takes a new day's messages for the old day's.
     fn skip_to(&mut self, until: Cursor) {
-        let from = self.session.cursor.replace(until).next;
+        let from = replace(&mut self.session.state_mut().cursor, until).next;
         if from < until.next {
             self.report(&Reply::Gap { from, until: Cursor::at(until.next) });
         }
@@ -179,45 +210,42 @@ impl<'a> Delivery<'a> {
     }
 
     async fn send_from_ring(&mut self, until: Cursor) -> Result<(), NetError> {
-        let is_live = self.session.source.get() == Source::Live;
+        let is_live = self.session.state().source == Source::Live;
         if !is_live {
-            self.session.source.set(Source::Ring);
+            self.session.state_mut().source = Source::Ring;
         }
-        let turn = if is_live { self.stream.borrow().quotas.live_subscriber() } else { 0 };
-        let is_mapped = is_live && self.stream.borrow().quotas.is_worth_mapping();
-        let limits = SelectLimits {
-            frame_bytes: if is_live { LIVE_FRAME_BYTES } else { REPLAY_FRAME_BYTES },
-            mapped_weight: is_mapped.then(|| turn.saturating_sub(self.spent)),
-        };
-        let mut selection = self.select_from_ring(until, limits);
-        self.spent += selection.weight;
-        if self.deliver(&mut selection, is_mapped).await? {
+        let frame_bytes = if is_live { LIVE_FRAME_BYTES } else { REPLAY_FRAME_BYTES };
+        let shares = self.select_shares(frame_bytes);
+        // Its shares last only as long as the round, so it takes them all in one turn.
+        let may_go_on = shares.is_some();
+        let mut selection = shares.unwrap_or_else(|| self.select_from_ring(until, frame_bytes));
+        if self.deliver(&mut selection).await? {
             self.advance_past(&selection);
         }
-        if selection.cursor >= until {
-            self.spent = 0;
-        } else if self.spent >= turn {
-            self.spent = 0;
+        if selection.cursor < until && !may_go_on {
             tokio::task::yield_now().await;
         }
         Ok(())
     }
 
-    fn select_from_ring(&self, until: Cursor, limits: SelectLimits) -> Selection {
-        let (stream, from) = (&mut *self.stream.borrow_mut(), self.session.cursor.get());
+    fn select_shares(&self, frame_bytes: usize) -> Option<Selection> {
+        let (stream, from) = (&mut *self.stream.borrow_mut(), self.session.cursor());
+        let shares =
+            stream.fan_out.shares(self.member).filter(|_| from < stream.fan_out.matched())?;
+        Some(stream.selector.select_shares(from, shares, &self.filters, frame_bytes))
+    }
+
+    fn select_from_ring(&self, until: Cursor, frame_bytes: usize) -> Selection {
+        let (stream, from) = (&mut *self.stream.borrow_mut(), self.session.cursor());
         let records = stream.ring.between(from, until).map(|(_, record)| record);
-        stream.selector.select(from, records, &self.filters, limits)
+        stream.selector.select(from, records, &self.filters, frame_bytes)
     }
 
     /// Sends records from the ring, and returns false if the subscriber is overtaken first.
     ///
     /// A subscriber that takes its copy at once needs no reservation. If it is slow and the budget
     /// is full, or it stalls, the rest is dropped and selected again later. So it blocks no other.
-    async fn deliver(
-        &mut self,
-        selection: &mut Selection,
-        is_mapped: bool,
-    ) -> Result<bool, NetError> {
+    async fn deliver(&mut self, selection: &mut Selection) -> Result<bool, NetError> {
         if selection.records.is_empty() {
             return Ok(true);
         }
@@ -240,10 +268,8 @@ impl<'a> Delivery<'a> {
             if owed == 0 {
                 return Ok(true);
             }
-            let mapped_weight = is_mapped.then_some(usize::MAX);
-            let limits = SelectLimits { mapped_weight, ..SelectLimits::ALL };
-            let again = (!self.session.overtaken.get())
-                .then(|| self.select_from_ring(selection.cursor, limits));
+            let is_in_ring = !self.session.state().overtaken;
+            let again = is_in_ring.then(|| self.select_from_ring(selection.cursor, usize::MAX));
             match again.filter(|again| again.bytes() == bytes) {
                 Some(again) => self.writer.continue_records(again.records_from(bytes - owed)),
                 None => return Ok(!self.writer.abandon_records()),
@@ -253,27 +279,29 @@ impl<'a> Delivery<'a> {
 
     /// Moves the cursor over what has been sent.
     fn advance_past(&mut self, selection: &Selection) {
-        if selection.implied_cursor > self.session.cursor.replace(selection.cursor) {
+        if selection.implied_cursor
+            > replace(&mut self.session.state_mut().cursor, selection.cursor)
+        {
             self.reported = (selection.implied_cursor, Instant::now());
-            self.session.records_end.set(selection.implied_cursor.next);
+            self.session.state_mut().records_end = selection.implied_cursor.next;
         }
         self.logged = selection.logged.or(self.logged);
     }
 
     async fn send_to_files(&mut self, until: Cursor) -> Result<(), NetError> {
-        let from = self.session.cursor.get();
+        let from = self.session.cursor();
         let anchor = self.stream.borrow().sequencer.durable().anchor;
         self.report(&Reply::ReadFiles { from, until, anchor });
         self.writer.flush().await?;
         let reached = with_heartbeats(self.writer, self.reached.recv()).await?;
         let (cursor, obstacle) = reached.ok_or(NetError::Closed)?;
         let cursor = cursor.clamp(from, until);
-        self.session.cursor.set(cursor);
-        self.session.records_end.set(cursor.next);
+        self.session.state_mut().cursor = cursor;
+        self.session.state_mut().records_end = cursor.next;
         self.reported = (cursor, Instant::now());
         // Losing a race with retention says nothing about whether it can read the files.
         if cursor < until && cursor >= self.stream.borrow().sequencer.oldest() {
-            self.session.direct.set(false);
+            self.session.state_mut().direct = false;
             let subscriber = self.session.name();
             tracing::debug!(subscriber, obstacle, "serving a replay that could not be direct");
         }
@@ -283,11 +311,11 @@ impl<'a> Delivery<'a> {
     async fn replay(&mut self, until: Cursor) -> Result<(), CloseReason> {
         let mut served =
             ServedReplay::new(self.stream.borrow().replays.begin(self.filters.clone()), until);
-        while self.session.cursor.get() < until {
+        while self.session.cursor() < until {
             if !served.has_read_ahead() {
                 self.flush_with_progress().await?;
             }
-            match with_heartbeats(self.writer, served.read(self.session.cursor.get())).await? {
+            match with_heartbeats(self.writer, served.read(self.session.cursor())).await? {
                 Ok(read) => {
                     if let Some(selection) = served.send(read, self.writer, self.session).await? {
                         self.advance_past(&selection);

@@ -5,10 +5,10 @@
 mod backpressure;
 mod delivery;
 mod served_replay;
+pub(crate) mod session;
 mod start;
 mod step;
 
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,11 +22,12 @@ use tp_proto::wire::{Refusal, Reply, Request, Subscribed, Subscription};
 use tp_runtime::server::{CloseReason, unexpected_request};
 
 use self::delivery::Delivery;
-use crate::authorization;
+use self::session::SubscriberSession;
 use crate::budget::RECORD_OVERHEAD_BYTES;
-use crate::connections::SubscriberSession;
-use crate::heartbeats::with_heartbeats;
-use crate::peer::Peer;
+use crate::connection::authorization;
+use crate::connection::heartbeats::with_heartbeats;
+use crate::connection::peer::Peer;
+use crate::fan_out::matcher::MemberId;
 use crate::stream::SharedStream;
 
 /// How long to wait for a name in use, since its last subscriber's close may not have arrived yet.
@@ -61,19 +62,34 @@ pub(crate) async fn serve(
     let (session, subscribed) = with_heartbeats(writer, joining).await??;
     writer.queue(&Reply::Subscribed(subscribed));
     let (tell, reached) = mpsc::channel(1);
+    let member = stream.borrow_mut().fan_out.join(session.clone(), &subscription.filters);
+    let _registration = Registration { stream, session: &session, member };
     let result = tokio::select! {
         biased;
         refusal = session.peer.fenced() => Err(refusal.into()),
         refusal = revoked => Err(refusal.into()),
         result = listen(reader, &session, tell) => result,
-        result = Delivery::new(stream, &session, writer, filters, reached).run() => result,
+        result = Delivery::new(stream, (&session, member), writer, filters, reached).run() => result,
     };
     writer.abandon_records();
-    let stream = &mut *stream.borrow_mut();
-    if let Some(name) = stream.connections.remove_subscriber(&session) {
-        stream.sequencer.detach_name(name);
-    }
     result
+}
+
+/// Unregisters a subscriber however its task ends, which may be by being dropped.
+struct Registration<'a> {
+    stream: &'a SharedStream,
+    session: &'a Arc<SubscriberSession>,
+    member: MemberId,
+}
+
+impl Drop for Registration<'_> {
+    fn drop(&mut self) {
+        let stream = &mut *self.stream.borrow_mut();
+        stream.fan_out.leave(self.member);
+        if let Some(name) = stream.connections.remove_subscriber(self.session) {
+            stream.sequencer.detach_name(name);
+        }
+    }
 }
 
 /// Finds the start, and registers the session. It does not wait after registering.
@@ -82,7 +98,7 @@ async fn join(
     peer: Peer,
     subscription: &Subscription,
     filters: &Arc<Filters>,
-) -> Result<(Rc<SubscriberSession>, Subscribed), Refusal> {
+) -> Result<(Arc<SubscriberSession>, Subscribed), Refusal> {
     let check_name = || match &subscription.name {
         Some(name) => stream.borrow().connections.check_name(name, subscription.id, &peer),
         None => Ok(()),
@@ -110,9 +126,9 @@ async fn join(
         true => Source::Disk,
         false => Source::Ring,
     };
-    let session = Rc::new(SubscriberSession::new(peer, subscription, cursor, source));
+    let session = Arc::new(SubscriberSession::new(peer, subscription, cursor, source));
     stream.connections.add_subscriber(session.clone());
-    let (end, filters) = (*stream.visible.borrow(), subscription.filters.clone());
+    let (end, filters) = (stream.fan_out.visible(), subscription.filters.clone());
     Ok((session, Subscribed { cursor, end, filters, reset }))
 }
 
@@ -126,14 +142,14 @@ async fn listen(
     loop {
         match reader.next(MAX_REQUEST_BYTES).await?.message()? {
             Request::Ping(received, taken) => {
-                session.reported.set(received);
-                session.taken.set(taken);
+                let mut state = session.state_mut();
+                (state.reported, state.taken) = (received, taken);
             }
             Request::Reached { cursor, obstacle } => {
                 reached.try_send((cursor, obstacle)).map_err(|_| unexpected_request())?;
             }
             _ => return Err(unexpected_request().into()),
         }
-        session.last_heard.set(Instant::now());
+        session.state_mut().last_heard = Instant::now();
     }
 }

@@ -10,9 +10,9 @@ use tp_net::{FrameWriter, NetError};
 use tp_proto::position::Cursor;
 
 use super::backpressure::write_promptly;
-use crate::connections::SubscriberSession;
+use super::session::SubscriberSession;
+use crate::fan_out::selection::Selection;
 use crate::replay::{CHUNK_BYTES, Replay, ReplayFrame, ReplayMemory};
-use crate::selection::Selection;
 
 /// How long records are kept for a subscriber that takes none. Reading them again costs far less.
 const HOLD_TIME: Duration = Duration::from_millis(50);

@@ -31,7 +31,7 @@ pub(super) async fn find(
     }
     let (mut replay, (cursor, reset)) = {
         let stream = stream.borrow();
-        let (name, end) = (subscription.name.as_deref(), *stream.visible.borrow());
+        let (name, end) = (subscription.name.as_deref(), stream.fan_out.visible());
         let located = stream.sequencer.locate(subscription.start, name, end)?;
         (stream.replays.begin(filters.clone()), located)
     };
@@ -86,7 +86,7 @@ async fn find_last(
     mut wanted: u64,
 ) -> Result<Cursor, LogError> {
     let oldest = || stream.borrow().sequencer.oldest();
-    let visible = *stream.borrow().visible.borrow();
+    let visible = stream.borrow().fan_out.visible();
     if wanted == 0 {
         return Ok(visible);
     }

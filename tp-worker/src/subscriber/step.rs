@@ -4,12 +4,15 @@
 use tp_proto::position::Cursor;
 use tp_proto::stats::Source;
 
-/// The points in the stream that the decision depends on. `ring_start <= durable <= visible`.
+/// The points in the stream that the decision depends on. `ring_start` is at or before `durable`
+/// and `matched`, and they are at or before `visible`.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct StreamCursors {
     pub oldest: Cursor,
     pub ring_start: Cursor,
     pub durable: Cursor,
+    /// The end of the fan-out's newest round. A live subscriber leaves the rest to later rounds.
+    pub matched: Cursor,
     pub visible: Cursor,
 }
 
@@ -30,14 +33,15 @@ pub(super) enum Step {
 }
 
 pub(super) fn next(cursor: Cursor, source: Source, stream: StreamCursors) -> Step {
+    let end = if source == Source::Live { stream.matched } else { stream.visible };
     if matches!(source, Source::Paused | Source::Bus) {
         Step::Idle
     } else if source == Source::Disk && cursor < stream.oldest {
         Step::Gap(stream.oldest)
-    } else if cursor >= stream.visible {
+    } else if cursor >= end {
         if source == Source::Live { Step::Wait } else { Step::CatchUp }
     } else if cursor >= stream.ring_start {
-        Step::Ring(stream.visible)
+        Step::Ring(end)
     } else {
         Step::Disk(stream.durable)
     }
@@ -55,20 +59,32 @@ mod tests {
 
     #[test]
     fn a_subscriber_goes_from_gap_to_disk_to_ring_to_live() {
-        let stream =
-            StreamCursors { oldest: at(10), ring_start: at(20), durable: at(30), visible: at(40) };
+        let stream = StreamCursors {
+            oldest: at(10),
+            ring_start: at(20),
+            durable: at(30),
+            matched: at(35),
+            visible: at(40),
+        };
         assert_eq!(next(at(9), Source::Disk, stream), Step::Gap(at(10)));
         assert_eq!(next(at(10), Source::Disk, stream), Step::Disk(at(30)));
         assert_eq!(next(at(19), Source::Live, stream), Step::Disk(at(30)));
         assert_eq!(next(at(20), Source::Disk, stream), Step::Ring(at(40)));
         assert_eq!(next(at(40), Source::Ring, stream), Step::CatchUp);
+        assert_eq!(next(at(20), Source::Live, stream), Step::Ring(at(35)));
+        assert_eq!(next(at(35), Source::Live, stream), Step::Wait);
         assert_eq!(next(at(40), Source::Live, stream), Step::Wait);
     }
 
     #[test]
     fn retention_does_not_interrupt_a_subscriber_that_is_in_the_ring() {
-        let stream =
-            StreamCursors { oldest: at(25), ring_start: at(20), durable: at(30), visible: at(30) };
+        let stream = StreamCursors {
+            oldest: at(25),
+            ring_start: at(20),
+            durable: at(30),
+            matched: at(30),
+            visible: at(30),
+        };
         assert_eq!(next(at(20), Source::Disk, stream), Step::Gap(at(25)));
         assert_eq!(next(at(20), Source::Live, stream), Step::Ring(at(30)));
     }

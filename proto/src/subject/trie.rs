@@ -8,9 +8,8 @@ use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
-use tp_proto::bus::is_reserved;
 
-use crate::match_cache::MatchCache;
+use super::match_cache::MatchCache;
 
 const ROOT: u32 = 0;
 
@@ -30,7 +29,7 @@ struct Node {
     owners: Vec<u32>,
 }
 
-pub(crate) struct SubjectTrie {
+pub struct SubjectTrie {
     nodes: Vec<Node>,
     free: Vec<u32>,
     /// The nodes that are not wildcards, by parent and element.
@@ -48,6 +47,11 @@ impl Default for SubjectTrie {
 }
 
 impl SubjectTrie {
+    /// How many distinct elements its filters have. Each takes about 100 bytes.
+    pub fn elements(&self) -> usize {
+        self.nodes.len() - self.free.len() - 1
+    }
+
     /// Adds a valid filter that `owner` does not have yet.
     pub fn insert(&mut self, filter: &str, owner: u32) {
         self.cache.iter_mut().for_each(|cache| cache.clear());
@@ -75,15 +79,18 @@ impl SubjectTrie {
     /// Calls `found` with the owner of each filter that matches, once for each filter.
     #[inline]
     pub fn visit(&mut self, subject: &[u8], found: &mut impl FnMut(u32)) {
-        let wildcards = !is_reserved(subject);
-        // A reserved subject is most often an inbox, which is seen once.
-        if !wildcards || self.nodes.len() - self.free.len() < MIN_CACHED_NODES {
-            return self.descend(ROOT, subject, wildcards, found);
+        if self.elements() < MIN_CACHED_NODES {
+            return self.descend(ROOT, subject, true, found);
         }
         let mut cache = self.cache.take().unwrap_or_default();
         let search = |all: &mut Vec<u32>| self.descend(ROOT, subject, true, &mut |it| all.push(it));
         cache.owners(subject, search).iter().for_each(|&owner| found(owner));
         self.cache = Some(cache);
+    }
+
+    /// As [`Self::visit`], without the filters that begin with a wildcard, and without the cache.
+    pub fn visit_literal_start(&self, subject: &[u8], found: &mut impl FnMut(u32)) {
+        self.descend(ROOT, subject, false, found);
     }
 
     fn descend(&self, at: u32, subject: &[u8], wildcards: bool, found: &mut impl FnMut(u32)) {
@@ -165,9 +172,8 @@ impl SubjectTrie {
 mod tests {
     use std::collections::BTreeSet;
 
-    use tp_proto::subject::Filter;
-
     use super::*;
+    use crate::subject::Filter;
 
     #[test]
     fn it_agrees_with_trying_each_filter_whatever_came_and_went_before() {
@@ -187,19 +193,25 @@ mod tests {
                     }
                 }
             }
-            let (subject, mut found) = (draw(&["A", "AB", "_A", "B"]), Vec::new());
-            trie.visit(subject.as_bytes(), &mut |owner| found.push(owner));
-            let matches = |filter: &Filter| {
-                let is_hidden = subject.starts_with('_') && filter.as_str().starts_with(['*', '>']);
-                filter.matches(subject.as_bytes()) && !is_hidden
-            };
-            let mut expected: Vec<_> =
-                held.iter().filter(|it| matches(&it.0)).map(|it| it.1).collect();
-            found.sort_unstable();
-            expected.sort_unstable();
-            assert_eq!(found, expected, "{subject}");
+            let subject = draw(&["A", "AB", "_A", "B"]);
+            for is_literal_start in [false, true] {
+                let (subject, mut found) = (subject.as_bytes(), Vec::new());
+                match is_literal_start {
+                    true => trie.visit_literal_start(subject, &mut |owner| found.push(owner)),
+                    false => trie.visit(subject, &mut |owner| found.push(owner)),
+                }
+                let matches = |filter: &Filter| {
+                    let is_hidden = is_literal_start && filter.as_str().starts_with(['*', '>']);
+                    filter.matches(subject) && !is_hidden
+                };
+                let mut expected: Vec<_> =
+                    held.iter().filter(|it| matches(&it.0)).map(|it| it.1).collect();
+                found.sort_unstable();
+                expected.sort_unstable();
+                assert_eq!(found, expected, "{}", subject.escape_ascii());
+            }
         }
         held.iter().for_each(|(filter, owner)| trie.remove(filter.as_str(), *owner));
-        assert_eq!((trie.free.len() + 1, trie.literals.len()), (trie.nodes.len(), 0));
+        assert_eq!((trie.elements(), trie.literals.len()), (0, 0));
     }
 }

@@ -1,34 +1,35 @@
 //! Serves a publisher's connection. It passes each batch to the sequencer, and acknowledges it once
 //! it is fsynced. When memory or disk space runs short, it stops reading, as backpressure.
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
-use std::future::poll_fn;
-use std::rc::Rc;
-use std::task::Poll;
+pub(crate) mod disk_space;
+
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::task::unconstrained;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
-use tp_log::{Accepted, Ticket};
 use tp_net::{Connection, Frame, FrameReader, FrameWriter, NetError};
 use tp_proto::batch;
 use tp_proto::frame::FrameKind;
 use tp_proto::position::PublisherId;
-use tp_proto::record::Envelope;
 use tp_proto::subject::Filters;
-use tp_proto::wire::{Code, GroupSpec, HEARTBEAT, MAX_HELLO_BYTES, Reply, Request, Tally};
+use tp_proto::wire::{Code, GroupSpec, HEARTBEAT, MAX_HELLO_BYTES, Refusal, Reply, Request, Tally};
 use tp_runtime::server::{self, CloseReason, MemoryBudget, Reservation, unexpected_request};
 
 use crate::admin::send_watermarks;
 use crate::budget::RECORD_OVERHEAD_BYTES;
-use crate::heartbeats::with_stall_reasons;
-use crate::peer::Peer;
+use crate::commit::acks::AckSlot;
+use crate::connection::authorization;
+use crate::connection::heartbeats::with_stall_reasons;
+use crate::connection::peer::Peer;
 use crate::stream::{Phase, SharedStream, Stream, stopping};
-use crate::{authorization, fairness};
 
 /// How often a publisher that waits on a full disk checks for space.
 const SPACE_POLL_TIME: Duration = Duration::from_millis(100);
+
+/// A publisher lets other tasks run once it has been read for this much.
+const TURN_BYTES: usize = 64 << 10;
 
 /// The rest of a request to open a publisher.
 pub(crate) struct Opening {
@@ -40,27 +41,11 @@ pub(crate) struct Opening {
 struct PublisherSession<'a> {
     stream: &'a SharedStream,
     id: PublisherId,
-    peer: &'a Peer,
+    peer: &'a Arc<Peer>,
     /// The topics that it may use.
     allowed: Filters,
-    acknowledges: bool,
-    acks: RefCell<PendingAcks>,
-}
-
-/// Acknowledgements that have not been sent. They are cumulative, so only the newest of those that
-/// are due is kept. The intake budget bounds those that wait for an fsync.
-#[derive(Default)]
-struct PendingAcks {
-    waiting: VecDeque<Accepted>,
-    due: Option<Tally>,
-}
-
-impl PendingAcks {
-    fn release_synced(&mut self, durable: Ticket) {
-        while let Some(accepted) = self.waiting.pop_front_if(|it| it.ticket <= durable) {
-            self.due = Some(accepted.tally);
-        }
-    }
+    /// A stream with `tpPubAck: false` has none.
+    acks: Option<Arc<AckSlot>>,
 }
 
 pub(crate) async fn serve(
@@ -70,26 +55,30 @@ pub(crate) async fn serve(
     id: PublisherId,
     opening: Opening,
 ) -> Result<(), CloseReason> {
-    let peer = Rc::new(peer);
+    let peer = Arc::new(peer);
     let user = peer.grant.user.as_deref();
     let allowed = authorization::publisher(&peer.grant, opening.group.as_ref())?;
     // Both checks come before registering, since that fences any other connection with this id.
     stream.borrow().sequencer.check_owner(user, id)?;
     authorization::group(&peer.grant, stream.borrow().sequencer.group_of(id))?;
-    let acknowledges = stream.borrow().sequencer.settings().tp_pub_ack;
-    let acks = RefCell::default();
-    let session = PublisherSession { stream, id, peer: &peer, allowed, acknowledges, acks };
+    let acks = stream.borrow().sequencer.settings().tp_pub_ack.then(Arc::default);
     stream.borrow_mut().connections.add_publisher(id, peer.clone())?;
-    let result = tokio::select! {
+    let session = PublisherSession { stream, id, peer: &peer, allowed, acks };
+    tokio::select! {
         biased;
         refusal = peer.fenced() => Err(refusal.into()),
         result = session.run(connection, opening) => result,
-    };
-    let mut stream = stream.borrow_mut();
-    if stream.connections.remove_publisher(id, &peer) {
-        stream.sequencer.detach_publisher(id);
     }
-    result
+}
+
+/// Unregisters the publisher however its task ends, which may be by being dropped.
+impl Drop for PublisherSession<'_> {
+    fn drop(&mut self) {
+        let mut stream = self.stream.borrow_mut();
+        if stream.connections.remove_publisher(self.id, self.peer) {
+            stream.sequencer.detach_publisher(self.id);
+        }
+    }
 }
 
 impl PublisherSession<'_> {
@@ -103,11 +92,10 @@ impl PublisherSession<'_> {
                 send_watermarks(self.stream, writer, &group.name).await?;
             }
             writer.send(&Reply::Opened(tally)).await?;
-            // In this order, `acknowledge` sees what `receive` adds without being woken for it.
             tokio::select! {
                 biased;
-                result = self.receive(reader) => result,
                 error = unconstrained(self.acknowledge(writer)) => Err(CloseReason::Lost(error)),
+                result = self.receive(reader) => result,
             }
         };
         let result = tokio::select! {
@@ -119,7 +107,10 @@ impl PublisherSession<'_> {
         if !matches!(result, Err(CloseReason::Lost(_))) {
             // A refusal must follow every acknowledgement, so that it means "not written".
             with_stall_reasons(writer, reason, Stream::all_durable(self.stream)).await?;
-            self.take_due().into_iter().for_each(|tally| writer.queue(&Reply::Ack(tally)));
+            self.acks
+                .iter()
+                .filter_map(|it| it.take())
+                .for_each(|tally| writer.queue(&Reply::Ack(tally)));
         }
         result.map(|()| writer.queue(&Reply::Closed))
     }
@@ -153,9 +144,9 @@ impl PublisherSession<'_> {
             while !self.stream.borrow_mut().has_room(frame.body.len()) {
                 sleep(SPACE_POLL_TIME).await;
             }
-            spent += Envelope::decode(&frame.body).map_or(0, |it| fairness::weight(&it));
+            spent += frame.body.len();
             self.publish(frame.body, reservation)?;
-            if spent >= self.turn() {
+            if spent >= TURN_BYTES {
                 spent = 0;
                 tokio::task::yield_now().await;
             }
@@ -167,22 +158,13 @@ impl PublisherSession<'_> {
         self.stream.borrow().degraded()
     }
 
-    fn turn(&self) -> usize {
-        let stream = self.stream.borrow();
-        stream.quotas.publisher(stream.connections.publishers())
-    }
-
-    fn publish(&self, record: Vec<u8>, reservation: Reservation) -> Result<(), CloseReason> {
-        let mut stream = self.stream.borrow_mut();
-        let accepted = stream.change_for(reservation, |log, now| {
-            log.publish(Some(&self.allowed), self.id, record, now)
-        })?;
-        if self.acknowledges {
-            let mut acks = self.acks.borrow_mut();
-            acks.release_synced(stream.sequencer.durable().ticket);
-            acks.waiting.push_back(accepted);
-        }
-        Ok(())
+    fn publish(&self, record: Vec<u8>, reservation: Reservation) -> Result<(), Refusal> {
+        self.stream.borrow_mut().change_and_ack(reservation, |log, now| {
+            match log.publish(Some(&self.allowed), self.id, record, now) {
+                Ok(accepted) => (Ok(()), self.acks.clone().zip(Some(accepted.tally))),
+                Err(refusal) => (Err(refusal), None),
+            }
+        })
     }
 
     /// Sends each acknowledgement once its batch is synced, until the connection fails.
@@ -193,33 +175,13 @@ impl PublisherSession<'_> {
         loop {
             let reply = tokio::select! {
                 biased;
-                tally = self.next_due() => Reply::Ack(tally),
+                Some(tally) = OptionFuture::from(self.acks.as_ref().map(|it| it.next())) => Reply::Ack(tally),
                 _ = heartbeats.tick() => Reply::Heartbeat(self.stall_reason()),
             };
             if let Err(error) = writer.send(&reply).await {
                 return error;
             }
         }
-    }
-
-    async fn next_due(&self) -> Tally {
-        loop {
-            if let Some(tally) = self.take_due() {
-                return tally;
-            }
-            let oldest = || self.acks.borrow().waiting.front().map(|accepted| accepted.ticket);
-            // This needs no waker: `run` polls it right after `receive`, which alone adds any.
-            let ticket = poll_fn(|_| oldest().map_or(Poll::Pending, Poll::Ready)).await;
-            if self.acks.borrow().due.is_none() {
-                Stream::until_durable(self.stream, ticket).await;
-            }
-        }
-    }
-
-    fn take_due(&self) -> Option<Tally> {
-        let mut acks = self.acks.borrow_mut();
-        acks.release_synced(self.stream.borrow().sequencer.durable().ticket);
-        acks.due.take()
     }
 }
 

@@ -17,7 +17,7 @@ struct CacheEntry {
 
 /// It is keyed by the whole subject, and must be cleared whenever a filter comes or goes.
 #[derive(Default)]
-pub(crate) struct MatchCache {
+pub(super) struct MatchCache {
     known: HashTable<CacheEntry>,
     texts: Vec<u8>,
     owners: Vec<u32>,

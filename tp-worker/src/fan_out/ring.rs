@@ -58,10 +58,10 @@ impl Ring {
 
     /// Drops the oldest records if the ring is past a limit. Returns whether its start has moved.
     ///
-    /// Nothing beyond `durable` is dropped, as that could not be replayed from disk. One sync can
-    /// cover more small messages than the ring is to hold, so their count alone drops nothing
+    /// Nothing beyond `last` is dropped, as that is not yet on disk or not yet fanned out. One sync
+    /// can cover more small messages than the ring is to hold, so their count alone drops nothing
     /// beyond `offered`, which live subscribers have had time to take.
-    pub fn purge(&mut self, settings: &StreamSettings, offered: Cursor, durable: Cursor) -> bool {
+    pub fn purge(&mut self, settings: &StreamSettings, offered: Cursor, last: Cursor) -> bool {
         let target = |held: u64, limit: u64| match held > limit {
             true => (limit as f64 * (1.0 - settings.buffer_purge_ratio)) as u64,
             false => limit,
@@ -70,7 +70,7 @@ impl Ring {
         let bytes = target(self.held.bytes, settings.buffer_bytes);
         let before = self.start;
         while self.held.messages > messages || self.held.bytes > bytes {
-            let limit = if self.held.bytes > bytes { durable } else { offered };
+            let limit = if self.held.bytes > bytes { last } else { offered };
             let Some((end, record)) = self.entries.pop_front_if(|(end, _)| *end <= limit) else {
                 break;
             };

@@ -59,7 +59,7 @@ impl Replicator {
     /// lease may have been lost without the worker's knowing.
     pub async fn run(
         &mut self,
-        on_commit: impl Fn(Anchor),
+        on_commit: impl Fn(Anchor) + Send + Sync,
         at_risk: &watch::Sender<()>,
     ) -> ReplicationError {
         let chunks = Box::pin(stream::poll_fn(|it| self.chunks.poll_recv(it)));

@@ -9,7 +9,7 @@ use tp_net::Authenticator;
 use tp_net::access::{Grant, TokenHash, User};
 use tp_proto::wire::{Code, Refusal};
 
-use crate::authorization;
+use crate::connection::authorization;
 
 pub(crate) struct Peer {
     /// What it calls itself.

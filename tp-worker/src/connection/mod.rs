@@ -1,6 +1,11 @@
 //! Handles the start of each client connection. It authenticates the client, sends the welcome, and
 //! passes the connection to the publisher, subscriber or admin code, as the first request asks.
 
+pub(crate) mod authorization;
+pub(crate) mod heartbeats;
+pub(crate) mod peer;
+pub(crate) mod registry;
+
 use std::net::SocketAddr;
 
 use tokio::net::TcpStream;
@@ -10,9 +15,9 @@ use tp_runtime::server::{
     CloseReason, ConnectionSlot, read_hello, read_request, serve_connection, unexpected_request,
 };
 
-use crate::peer::Peer;
+use self::peer::Peer;
 use crate::stream::SharedStream;
-use crate::{admin, publisher, subscriber};
+use crate::{admin, ingest, subscriber};
 
 pub(crate) async fn serve(
     stream: SharedStream,
@@ -49,8 +54,8 @@ async fn handshake(
     slot.admit()?;
     match first {
         Request::OpenPublisher { id, resume, group, watermarks } => {
-            let opening = publisher::Opening { resume, group, watermarks };
-            publisher::serve(stream, connection, peer, id, opening).await
+            let opening = ingest::Opening { resume, group, watermarks };
+            ingest::serve(stream, connection, peer, id, opening).await
         }
         Request::Admin(request) => tokio::select! {
             biased;
