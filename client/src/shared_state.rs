@@ -64,7 +64,18 @@ impl<S> SharedState<S> {
         &self,
         push: impl Fn() -> Result<Pushed, E>,
     ) -> Result<(), E> {
-        let mut pushed = push()?;
+        match push()? {
+            Pushed::Joined | Pushed::Began => Ok(()),
+            // Boxing this keeps the future small, since callers make and move one for each message.
+            other => Box::pin(self.push_again(other, push)).await,
+        }
+    }
+
+    async fn push_again<E>(
+        &self,
+        mut pushed: Pushed,
+        push: impl Fn() -> Result<Pushed, E>,
+    ) -> Result<(), E> {
         loop {
             pushed = match pushed {
                 Pushed::Joined | Pushed::Began => return Ok(()),

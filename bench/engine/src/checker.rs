@@ -61,7 +61,7 @@ impl<'a> Checker<'a> {
     }
 
     /// Checks a message whose payload carries its number. Probes before the first are ignored.
-    #[inline]
+    #[inline(always)]
     pub fn check(&mut self, topic: &[u8], mut payload: &[u8]) -> Result<()> {
         if !self.plan.load.is_packed {
             return self.check_one(topic, payload);
@@ -73,7 +73,7 @@ impl<'a> Checker<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_one(&mut self, topic: &[u8], payload: &[u8]) -> Result<()> {
         if payload.is_empty() && self.received() == 0 {
             return Ok(());
@@ -117,7 +117,7 @@ impl<'a> Checker<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, number: u64) -> Result<()> {
         let lane = (number % self.stride).wrapping_sub(self.first_lane);
         let next = self.next.get_mut(lane as usize).context("another topic was received")?;

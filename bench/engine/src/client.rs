@@ -98,7 +98,7 @@ impl Receiver for Subscriber {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn check_stream_message(checker: &mut Checker<'_>, it: &Message) -> Result<()> {
     let (topic, payload) = (it.topic(), it.payload());
     match checker.needs_headers() {
@@ -123,7 +123,7 @@ impl Receiver for bus::Subscriber {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn check_bus_message(checker: &mut Checker<'_>, it: &bus::Message) -> Result<()> {
     let (subject, payload) = (it.subject(), it.payload());
     match checker.needs_headers() {

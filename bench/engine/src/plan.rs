@@ -147,17 +147,21 @@ impl Plan {
     }
 
     /// Returns the number that a payload carries, if the payload is exactly as it was sent.
-    #[inline]
+    #[inline(always)]
     pub fn identify(&self, payload: &[u8], scratch: &mut Scratch) -> Option<u64> {
         if self.load.format == Format::Ticks {
-            let tick = Fields::decode(payload).ok()?;
-            let number = tick.get("seq")?.as_u64()?;
-            self.fill_tick(number.try_into().ok()?, &mut scratch.tick);
-            return (tick == scratch.tick).then_some(number);
+            return self.identify_tick(payload, scratch);
         }
         let (number, rest) = payload.split_first_chunk()?;
         let number = u32::from_le_bytes(*number).into();
         (rest == self.noise(number, NUMBER_BYTES)).then_some(number)
+    }
+
+    fn identify_tick(&self, payload: &[u8], scratch: &mut Scratch) -> Option<u64> {
+        let tick = Fields::decode(payload).ok()?;
+        let number = tick.get("seq")?.as_u64()?;
+        self.fill_tick(number.try_into().ok()?, &mut scratch.tick);
+        (tick == scratch.tick).then_some(number)
     }
 
     /// Tells the run's other threads to stop.

@@ -112,7 +112,7 @@ impl SubjectTrie {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn literal(&self, parent: u32, element: &[u8]) -> Option<u32> {
         let is_it = |&index: &u32| {
             let node = &self.nodes[index as usize];
