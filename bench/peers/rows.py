@@ -99,7 +99,7 @@ def throughput(has_batches: bool) -> list[Row]:
     return [
         Row("publish", "Synced publish, 100 B", "MB/s", 0.5, payload(small), is_headline=True),
         Row("publish", "Synced publish, 1 KiB", "MB/s", 0.85, payload(large)),
-        Row("entries", "Peers with packed entries", "messages/s", 1, in_packs),
+        Row("packed", "Peers with packed entries", "messages/s", 1, in_packs),
         Row("entries", "Peers with an entry a message", "messages/s", None, single),
         Row("replay", "Direct replay", "messages/s", None, replay("replay")),
         Row("replay", "Served replay", "messages/s", None, replay("served")),

@@ -17,8 +17,7 @@ from peers.servers import Server, Stats
 ROUND_SECONDS = 3.0
 
 PACED = ("--rate", 1000, "--subscribers", 1)
-# Enough to meet one of tpo's checkpoints.
-PACED_MESSAGES = 5500
+PACED_MESSAGES = 3100
 
 # More than a round's worth at the rates seen so far.
 LONG_LOG_MESSAGES = 22_000_000
