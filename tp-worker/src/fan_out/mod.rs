@@ -120,10 +120,11 @@ impl FanOut {
 
     /// Makes the ring's records visible up to `end`.
     pub fn show(&mut self, end: Cursor, ring: &Ring) {
+        self.offered = self.visible;
         if end <= self.visible {
             return;
         }
-        (self.offered, self.visible) = (self.visible, end);
+        self.visible = end;
         if self.finished == self.matched && self.begin_round(ring) {
             self.has_round.notify_one();
         }

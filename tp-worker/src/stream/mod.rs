@@ -180,8 +180,12 @@ impl Stream {
 
     /// Applies an fsync. Subscribers are woken first, so that no acknowledgement holds them up.
     pub fn handle_synced(&mut self, point: CommitPoint, duration: Duration) {
+        let has_messages = point.head > self.sequencer.durable().head;
         self.sequencer.handle_synced(point);
         self.fan_out.show(point.head, &self.ring);
+        if !has_messages {
+            self.purge();
+        }
         self.meter.counts.sync.record(duration);
         let now = Instant::now();
         while let Some(owed) = self.owed.release(point.ticket) {
@@ -260,8 +264,8 @@ impl Stream {
         Self::until_durable(stream, ticket).await;
     }
 
-    /// Purges the ring, and returns whether it dropped anything. It runs when a record arrives and
-    /// on ticks, but not at a sync, so that live subscribers get a turn at even the smallest ring.
+    /// Purges the ring, and returns whether it dropped anything. It never runs at an fsync that
+    /// brings new messages, so that live subscribers get a turn at even the smallest ring.
     fn purge(&mut self) -> bool {
         let limit = self.sequencer.durable().head.min(self.fan_out.finished());
         let purged =
