@@ -75,6 +75,11 @@ streams:
   #- name: trades
     #port: 7401
     #bufferBytes: 256MiB
+    # A message on a table's topic must fit its columns. This may also be the path of a q schema.
+    #tables:
+      #trade:
+        #topic: "trade.{sym}"
+        #columns: {time: timestamp, sym: symbol, price: "decimal(18,4)", size: int32}
     # These two need the bus. The first records its subjects here, whatever the stream's publish
     # grants. The second sends the stream's messages on it, to whoever may subscribe there.
     #capture: ["STOCK.>"]

@@ -19,3 +19,6 @@ mod client {}
 
 #[doc = include_str!("../docs/guides/groups.md")]
 mod groups {}
+
+#[doc = include_str!("../docs/guides/tables.md")]
+mod tables {}

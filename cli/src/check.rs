@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use tp_orchestrator::Config;
 
-use crate::failure::Usage;
+use crate::failure::{Usage, note};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,6 +26,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                 "{file}: bus.network: {error:#}. If the file is for another host, add --other-host"
             ))
         })?;
+    }
+    for refusal in config.streams.iter().filter_map(|stream| config.refuse_tables(stream)) {
+        note(format_args!("tpo: note: a reload would be refused: {refusal}"));
     }
     Ok(write!(io::stdout(), "{config}")?)
 }

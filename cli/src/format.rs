@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, StdoutLock, Write};
 
 use tp_client::{Message, bus};
-use tp_table::print::MessageView;
+use tp_table::print::{Content, MessageView};
 use tp_table::{Exporter, MessageHeader};
 
 use crate::failure::{Usage, note};
@@ -112,8 +112,9 @@ impl Printable for Message {
             id: self.id(),
             logged: Some(self.logged()),
             reply_subject: None,
-            encoding: self.encoding(),
-            payload: self.payload(),
+            content: self
+                .row()
+                .map_or_else(|| Content::Payload(self.encoding(), self.payload()), Content::Row),
         }
     }
 }
@@ -130,8 +131,7 @@ impl Printable for bus::Message {
             id: self.id(),
             logged: None,
             reply_subject: self.reply_subject(),
-            encoding: self.encoding(),
-            payload: self.payload(),
+            content: Content::Payload(self.encoding(), self.payload()),
         }
     }
 }

@@ -27,6 +27,7 @@ mod status;
 mod stop;
 mod stream;
 mod subscribe;
+mod tables;
 
 use std::process::ExitCode;
 
@@ -66,7 +67,9 @@ enum Command {
     Pub(publish::Args),
     /// Print a stream's messages, live or from an earlier point
     Sub(subscribe::Args),
-    /// Publish the rows of a CSV or JSON file as typed fields
+    /// List a stream's tables and their columns
+    Tables(tables::Args),
+    /// Publish the rows of a CSV or JSON file, into a table or as typed fields
     Import(Box<import::Args>),
     /// Print made-up trades as CSV, to try import on
     Sample(sample::Args),
@@ -105,6 +108,7 @@ impl Command {
             Self::Status(args) => return status::run(args).boxed_local().await,
             Self::Pub(args) => publish::run(args).boxed_local().await,
             Self::Sub(args) => subscribe::run(args).boxed_local().await,
+            Self::Tables(args) => tables::run(args).boxed_local().await,
             Self::Import(args) => import::run(*args).boxed_local().await,
             Self::Sample(args) => sample::run(args),
             Self::Bus(action) => return bus::run(action).boxed_local().await,

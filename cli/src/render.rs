@@ -3,7 +3,6 @@
 use std::fmt::Display;
 
 use comfy_table::{Table, presets};
-pub use tp_proto::fields::Json;
 pub use tp_table::print::{is_unsafe, write_escaped, write_escaped_json};
 
 /// Replaces unsafe characters. Clients choose their own names, and must not control the operator's

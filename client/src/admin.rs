@@ -1,5 +1,5 @@
-//! The public [`Admin`] handle, which lists and changes a stream's dedup groups and named
-//! subscribers, and rolls the stream to a new day.
+//! The public [`Admin`] handle, which lists a stream's tables, lists and changes its dedup groups
+//! and named subscribers, and rolls it to a new day.
 
 use std::fmt;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use tp_proto::subject::check_name;
 use crate::admin_connection::AdminConnection;
 use crate::dialer::Dialer;
 use crate::error::{broken_protocol, invalid};
-use crate::{Client, Error, Position, Timestamp, Watermark};
+use crate::{Client, Error, Position, Table, Timestamp, Watermark};
 
 /// Administers one stream. [`Client::admin`] makes it, and it connects when first used.
 ///
@@ -87,6 +87,11 @@ impl Admin {
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.0.timeout = Some(timeout);
         self
+    }
+
+    /// Lists the tables that the stream's log has, of those that this user's grants reach.
+    pub async fn tables(&mut self) -> Result<Vec<Table>, Error> {
+        Ok(self.0.tables().await?.tables().cloned().collect())
     }
 
     /// Lists the stream's dedup groups, sorted by name.

@@ -6,9 +6,10 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 use tp_net::Connection;
 use tp_proto::admin::{AdminRequest, AdminResponse, Watermark};
+use tp_proto::table::Catalog;
 use tp_proto::wire::{Reply, Request};
 
-use crate::dialer::{ConnectError, Dialer, read_frame};
+use crate::dialer::{ConnectError, Dialer, WorkerConnection, read_frame};
 use crate::error::broken_protocol;
 use crate::watermark::append_watermarks;
 use crate::{BoxFuture, Error, ErrorKind};
@@ -59,7 +60,9 @@ impl AdminConnection {
             loop {
                 let mut connection = match self.idle.take() {
                     Some(connection) => connection,
-                    None => self.connect(*away_since.get_or_insert_with(Instant::now)).await?,
+                    None => {
+                        self.connect(*away_since.get_or_insert_with(Instant::now)).await?.connection
+                    }
                 };
                 match exchange(&mut connection, &request).await {
                     Ok(response) => {
@@ -80,7 +83,12 @@ impl AdminConnection {
         })
     }
 
-    async fn connect(&mut self, since: Instant) -> Result<Connection, Error> {
+    /// Tables come with the welcome, so this always takes a new connection.
+    pub fn tables(&mut self) -> BoxFuture<'_, Result<Catalog, Error>> {
+        Box::pin(async move { Ok(self.connect(Instant::now()).await?.welcome.tables) })
+    }
+
+    async fn connect(&mut self, since: Instant) -> Result<WorkerConnection, Error> {
         let bound = self.timeout.and_then(|limit| Some((limit, since.checked_add(limit)?)));
         let Some((limit, deadline)) = bound else { return self.dial().await };
         let dialled = timeout_at(deadline, self.dial()).await;
@@ -89,10 +97,10 @@ impl AdminConnection {
 
     /// The request is sent only after the welcome, so a failure here is known to have changed
     /// nothing.
-    async fn dial(&mut self) -> Result<Connection, Error> {
+    async fn dial(&mut self) -> Result<WorkerConnection, Error> {
         loop {
             match self.dialer.dial(None).await {
-                Ok(worker) => return Ok(worker.connection),
+                Ok(worker) => return Ok(worker),
                 Err(error) => self.dialer.handle_error(error)?,
             }
         }

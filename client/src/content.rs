@@ -2,19 +2,14 @@
 //! have the same layout, so both use this.
 
 use tp_proto::batch::{Slot, Span};
+use tp_proto::utf8;
 
 use crate::{Encoding, Fields, FieldsError};
 
 /// The server has checked that every name is UTF-8.
 #[inline]
 pub(crate) fn name(span: Span, batch: &[u8]) -> &str {
-    let name = span.of(batch);
-    if name.is_ascii() {
-        #[expect(unsafe_code)]
-        // SAFETY: ASCII is UTF-8. For a short name, this test costs a fraction of the full one.
-        return unsafe { str::from_utf8_unchecked(name) };
-    }
-    str::from_utf8(name).unwrap_or_default()
+    utf8::text(span.of(batch)).unwrap_or_default()
 }
 
 #[inline]

@@ -11,7 +11,7 @@ use tp_proto::wire::{Code, Refusal};
 #[non_exhaustive]
 pub enum ErrorKind {
     /// An address, a subject, a filter, a name, an id, some fields, a token or a CA file are not
-    /// valid. Correct them.
+    /// valid, or a message does not fit its table. Correct them.
     Invalid,
     /// A message is over the stream's `maxMessageSize`, or the bus's 16 MiB. Split it, or raise
     /// the setting.
@@ -36,6 +36,9 @@ pub enum ErrorKind {
     /// The stream's log was wiped or restored, and may lack messages that were acknowledged. This is
     /// reported once, and the publisher goes on with the new log.
     LogReplaced,
+    /// Messages that were buffered while the publisher had no connection do not fit the tables that
+    /// it then found, and were dropped. A flush reports this once, and the other messages are kept.
+    Dropped,
     /// The token is missing or wrong, its user lacks the grant, or the node cannot be trusted.
     /// Remove the cause that the message names.
     Denied,
@@ -44,12 +47,14 @@ pub enum ErrorKind {
     /// Another subscriber is connected under the name, or another program has the ledger. Stop it,
     /// or use another.
     NameInUse,
-    /// The stream has no such dedup group, origin or subscriber name.
+    /// The stream has no such table, dedup group, origin or subscriber name.
     NotFound,
     /// The response to a roll or a reset was lost. Check whether it happened before you retry.
     OutcomeUnknown,
     /// The log cannot be read where the subscriber needs it. Repair it, or start after the damage.
     Damaged,
+    /// A range that was read as record batches has a gap, or its log has been reset.
+    Lost,
     /// The other end is no tpo server, is of too distant a version, or broke the protocol.
     Protocol,
     /// The publisher has been closed, or the runtime that ran the connection has shut down.

@@ -2,8 +2,8 @@
 //!
 //! A [`Client`] holds the addresses of the nodes. Each [`Publisher`] or [`Subscriber`] made from it
 //! has its own connection to one stream's worker, and a tokio task that reconnects whenever that
-//! breaks, with no message lost or repeated. An [`Admin`] lists and clears a stream's dedup groups
-//! and named subscribers.
+//! breaks, with no message lost or repeated. An [`Admin`] lists a stream's [`Table`]s, and
+//! lists and clears its dedup groups and named subscribers.
 //!
 //! ```no_run
 //! use tp_client::{Client, Event, Start};
@@ -31,6 +31,8 @@
 
 mod admin;
 mod admin_connection;
+#[cfg(feature = "arrow")]
+pub mod arrow;
 pub mod bus;
 mod client;
 mod content;
@@ -40,6 +42,7 @@ mod publisher;
 mod send_loop;
 mod shared_state;
 mod subscriber;
+mod topics;
 mod watermark;
 
 pub use admin::{Admin, DedupGroup, NamedSubscriber, Rolled};
@@ -47,9 +50,13 @@ pub use client::Client;
 pub use error::{Error, ErrorKind, PublishError};
 pub use publisher::{Header, Payload, Publisher, PublisherBuilder, Totals};
 pub use subscriber::{Committer, Event, Gap, Message, Reset, Roll, Subscriber, SubscriberBuilder};
+pub use topics::{topic, topic_filter};
 pub use tp_proto::batch::Encoding;
-pub use tp_proto::fields::{Fields, FieldsError, Value};
+pub use tp_proto::calendar::{CalendarError, Date, Timespan};
+pub use tp_proto::decimal::{Decimal, DecimalError};
+pub use tp_proto::fields::{Fields, FieldsError, Uuid, Value};
 pub use tp_proto::position::{Bookmark, BookmarkError, Position};
+pub use tp_proto::table::{Cell, Cells, Column, ColumnType, List, Nested, Row, Table};
 pub use tp_proto::time::Timestamp;
 pub use tp_proto::wire::Start;
 pub use watermark::Watermark;
@@ -65,8 +72,9 @@ pub mod window {
     pub use crate::shared_state::Pushed;
 }
 
-/// A subscriber's whole records, for the bus daemon. This is no part of the stable interface.
+/// Whole records and encoded rows, for tpo's own programs. This is no part of the stable interface.
 #[doc(hidden)]
 pub mod records {
+    pub use crate::publisher::EncodedRow;
     pub use crate::subscriber::Step;
 }

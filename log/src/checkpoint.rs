@@ -11,11 +11,12 @@ use tp_proto::wire;
 
 use crate::error::{Context, Result};
 use crate::files::{TEMP_SUFFIX, write_temp};
-use crate::segment::FORMAT_VERSION;
 use crate::state::State;
 use crate::storage::{Access, File, Storage};
 
 pub(crate) const FILE: &str = "checkpoint";
+
+const FORMAT_VERSION: u32 = 1;
 
 /// Larger than any state that the limits allow.
 const MAX_BYTES: usize = 1 << 30;

@@ -52,6 +52,9 @@ pub enum LogError {
     /// A stream was to be kept where a certified sender or listener keeps its ledger.
     #[error("{} is the ledger of {}; move that, or rename the stream", .0.display(), .1)]
     Ledger(PathBuf, String),
+    /// The settings would change a table that has rows.
+    #[error("{0}")]
+    Tables(String),
     /// What a reader asked for is older than anything on disk.
     #[error("the log now begins at position {}", oldest.next)]
     Removed { oldest: Cursor },

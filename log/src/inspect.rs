@@ -6,6 +6,7 @@ use std::path::Path;
 
 use tp_proto::position::{Cursor, Position, PublisherId, StreamId};
 use tp_proto::record::{Kind, Record, Roll};
+use tp_proto::table::Catalog;
 use tp_proto::wire;
 
 use crate::error::{Damage, Result};
@@ -179,6 +180,18 @@ impl<S: Storage> Inspection<'_, S> {
     }
 }
 
+/// The tables of the rows that follow a record, if it says.
+pub fn declared_tables(record: &Record) -> Option<Catalog> {
+    match record.envelope().kind {
+        Kind::Snapshot => Some(State::from_snapshot(record).ok()?.tables.catalog),
+        Kind::Change => match wire::decode(record.body()) {
+            Ok(Change::Tables(catalog)) => Some(catalog),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
 /// Says in one line what a record holds.
 pub fn describe(record: &Record) -> String {
     let unknown = |_| format!("{:?} that cannot be understood", record.envelope().kind);
@@ -203,7 +216,9 @@ fn try_describe(record: &Record) -> Result<String, minicbor::decode::Error> {
         Kind::Snapshot => State::from_snapshot(record).map(|state| {
             let (publishers, names) = (state.publishers.len(), state.names.len());
             let groups = state.groups.stats().count();
-            format!("snapshot: {publishers} publishers, {groups} groups, {names} names")
+            let tables = Some(state.tables.catalog).filter(|it| !it.is_empty());
+            let tables = tables.map(|it| format!(", {}", Change::Tables(it))).unwrap_or_default();
+            format!("snapshot: {publishers} publishers, {groups} groups, {names} names{tables}")
         }),
         Kind::Change => wire::decode::<Change>(body).map(|change| change.to_string()),
         Kind::Roll => wire::decode::<Roll>(body).map(|roll| match roll.date {

@@ -13,7 +13,7 @@ use crate::error::{Context, LogError, Result};
 use crate::lost_segment::{self, SyncPoint};
 use crate::salvage::Salvage;
 use crate::scanner::Scanner;
-use crate::segment::{self, HEADER_BYTES, Header, SegmentName};
+use crate::segment::{self, FIRST_VERSION, HEADER_BYTES, Header, SegmentName};
 use crate::storage::{Access, File, Storage};
 
 pub(crate) struct Inventory {
@@ -135,7 +135,8 @@ impl Inventory {
 
 /// A substitute for a lost header.
 fn assumed_header(stream: StreamId, SegmentName { number, first }: SegmentName) -> Header {
-    Header { stream, number, start: Cursor::at(first), logged: Timestamp::default() }
+    let (start, logged) = (Cursor::at(first), Timestamp::default());
+    Header { version: FIRST_VERSION, stream, number, start, logged }
 }
 
 /// Returns the id that most files have. Only the operator can break a tie.

@@ -28,7 +28,10 @@ use crate::error::{Context, Damage, LogError, Result};
 use crate::files::{TEMP_SUFFIX, list_files, sync_directory, write_temp};
 use crate::storage::{Access, Storage};
 
-pub(crate) const FORMAT_VERSION: u32 = 1;
+/// A segment has the later version only once its log has had tables, which release 0.1 would lose.
+pub(crate) const FIRST_VERSION: u32 = 1;
+pub(crate) const TABLES_VERSION: u32 = 2;
+
 pub(crate) const HEADER_BYTES: usize = 64;
 const MAGIC: &[u8; 8] = b"tpo-log\n";
 
@@ -92,6 +95,7 @@ pub(crate) fn list(storage: &impl Storage) -> Result<Vec<SegmentName>> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Header {
+    pub version: u32,
     pub stream: StreamId,
     pub number: u64,
     pub start: Cursor,
@@ -108,7 +112,7 @@ impl Header {
         let mut bytes = [0; HEADER_BYTES];
         let mut out = &mut bytes[4..];
         out.put_slice(MAGIC);
-        out.put_u32_le(FORMAT_VERSION);
+        out.put_u32_le(self.version);
         out.put_u64_le(self.stream.0);
         out.put_u64_le(self.number);
         out.put_u64_le(self.start.next.get());
@@ -125,15 +129,15 @@ impl Header {
         if input.get_u32_le() != checksum(input) || input.get_u64().to_be_bytes() != *MAGIC {
             return Ok(None);
         }
-        let found = input.get_u32_le();
-        if found > FORMAT_VERSION {
-            let (path, supported) = (path.into(), FORMAT_VERSION);
-            return Err(LogError::NewerFormat { path, found, supported });
+        let version = input.get_u32_le();
+        if version > TABLES_VERSION {
+            let (path, supported) = (path.into(), TABLES_VERSION);
+            return Err(LogError::NewerFormat { path, found: version, supported });
         }
         let (stream, number) = (StreamId(input.get_u64_le()), input.get_u64_le());
         let (next, roll) = (Position::new(input.get_u64_le()), input.get_u64_le());
         let logged = Timestamp::from_nanos(input.get_i64_le());
-        Ok(next.map(|next| Self { stream, number, start: Cursor { next, roll }, logged }))
+        Ok(next.map(|next| Self { version, stream, number, start: Cursor { next, roll }, logged }))
     }
 
     /// The stream's id in a header that may be damaged.

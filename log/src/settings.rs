@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tp_proto::table::Table;
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -39,6 +40,7 @@ pub struct StreamSettings {
     pub dedup_expiry: Option<Duration>,
     /// How many copies JetStream keeps. With 0, it is not used.
     pub replicas: u8,
+    pub tables: Vec<Table>,
 }
 
 /// When subscribers may see a message.
@@ -84,6 +86,7 @@ impl Default for StreamSettings {
             roll: None,
             dedup_expiry: None,
             replicas: 0,
+            tables: Vec::new(),
         }
     }
 }

@@ -1,5 +1,5 @@
 //! Holds the state that results from applying all of a log's records: publishers, dedup groups,
-//! subscriber cursors, epochs and rolls. A snapshot or checkpoint is this state in CBOR.
+//! subscriber cursors, epochs, rolls and tables. A snapshot or checkpoint is this state in CBOR.
 //!
 //! The state changes only by applying a record, in the same way while writing and in recovery. So
 //! the log is the only truth, and a snapshot merely saves reading it from the start.
@@ -8,14 +8,18 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 
 use minicbor::{Decode, Encode, decode};
+use tp_proto::batch::BatchDecoder;
 use tp_proto::bus::control_message::Stamp;
 use tp_proto::position::{Bookmark, Cursor, Epoch, PublisherId};
 use tp_proto::record::{Envelope, Kind, Record, Roll};
+use tp_proto::table::Catalog;
 use tp_proto::time::Timestamp;
-use tp_proto::wire::{self, GroupSpec, Tally};
+use tp_proto::wire::{self, GroupSpec, Tally, is_default};
 
 use crate::clock::Jump;
 use crate::dedup::{DedupOutcome, Groups};
+use crate::segment::{FIRST_VERSION, TABLES_VERSION};
+use crate::tables::StoredTables;
 
 /// How many starts of a worker are remembered. A bookmark older than those gives a reset.
 const MAX_EPOCHS: usize = 4096;
@@ -64,6 +68,9 @@ pub(crate) struct State {
     /// The clock's last large step forward. The record that sets this is a snapshot.
     #[n(12)]
     pub jump: Option<Jump>,
+    #[n(13)]
+    #[cbor(skip_if = "is_default")]
+    pub tables: StoredTables,
 }
 
 #[derive(Debug, Encode, Decode)]
@@ -145,6 +152,9 @@ pub(crate) enum Change {
     /// The log has become a ledger.
     #[n(8)]
     Claim(#[n(0)] Owner),
+    /// These are all the tables from now on.
+    #[n(9)]
+    Tables(#[n(0)] Catalog),
 }
 
 impl fmt::Display for Change {
@@ -168,6 +178,7 @@ impl fmt::Display for Change {
             Self::RolledDay(Some(day)) => write!(f, "rolls scheduled after {}", day.escape_debug()),
             Self::RolledDay(None) => write!(f, "rolls no longer scheduled"),
             Self::Claim(owner) => write!(f, "it became the ledger of {owner}"),
+            Self::Tables(catalog) => write!(f, "tables: {:?}", Vec::from_iter(catalog.tables())),
         }
     }
 }
@@ -188,6 +199,7 @@ impl Default for State {
             is_scheduled: false,
             owner: None,
             jump: None,
+            tables: StoredTables::default(),
         }
     }
 }
@@ -207,14 +219,32 @@ impl State {
         };
         let publishers: usize = self.publishers.values().map(publisher).sum();
         let names: usize = self.names.keys().map(|name| MAX_ENTRY_BYTES + name.len()).sum();
-        (MAX_FIXED_BYTES + MAX_EPOCH_BYTES * self.epochs.len() + publishers + names) as u64
+        let epochs = MAX_EPOCH_BYTES * self.epochs.len();
+        (MAX_FIXED_BYTES + epochs + publishers + names + self.tables.max_bytes()) as u64
+    }
+
+    /// The lowest version that a segment with this state can have.
+    pub fn format_version(&self) -> u32 {
+        if self.tables.catalog.is_empty() { FIRST_VERSION } else { TABLES_VERSION }
+    }
+
+    /// Records which tables a stored batch has rows of.
+    pub fn count_rows(&mut self, batch: &Record, decoder: &mut BatchDecoder) {
+        if !self.tables.catalog.is_empty() {
+            decoder.restart();
+            while let Ok(Some(_)) = decoder.next(batch.body()) {}
+            self.tables.count_rows(decoder.topics(batch.body()), batch.envelope().next());
+        }
     }
 
     /// Applies a record read back from the log.
     pub fn replay(&mut self, record: &Record, out: &mut DedupOutcome) -> Result<(), decode::Error> {
         let (envelope, body) = (record.envelope(), record.body());
         match envelope.kind {
-            Kind::Batch => self.dedup(envelope.publisher, body, envelope.logged, out),
+            Kind::Batch => {
+                self.dedup(envelope.publisher, body, envelope.logged, out);
+                self.count_rows(record, &mut out.decoder);
+            }
             Kind::Snapshot => *self = Self::from_snapshot(record)?,
             Kind::Change => self.change(&wire::decode(body)?, envelope.logged),
             Kind::Roll => self.roll(&wire::decode(body)?),
@@ -298,6 +328,11 @@ impl State {
                 self.rolled_day = self.rolled_day.take().max(day.clone());
             }
             Change::Claim(owner) => self.owner = Some(owner.clone()),
+            Change::Tables(catalog) => {
+                if self.tables.declare(catalog) {
+                    self.groups.forget_newest_fingerprints();
+                }
+            }
             Change::ForgetPublishers(ids) => {
                 for id in ids {
                     self.publishers.remove(id);

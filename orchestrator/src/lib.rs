@@ -26,6 +26,6 @@ mod supervisor;
 mod systemd;
 
 pub use config::values::{duration as parse_duration, size as parse_size};
-pub use config::{BusConfig, Config, ConfigError, StreamConfig};
+pub use config::{BusConfig, Config, ConfigError, StreamConfig, show_tables};
 pub use node::{Node, NodeError};
 pub use status::{BusStatus, NodeStatus, ProcessStatus, State, StreamStatus};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all, maybe_done};
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
 use tp_net::access::Security;
 use tp_net::{Authenticator, TlsError};
@@ -21,7 +21,7 @@ use crate::monitor_handle::{Action, MonitorHandle};
 use crate::monitor_table::MonitorTable;
 use crate::node_context::NodeContext;
 use crate::reload::{BusChange, Changes};
-use crate::{Config, ConfigError, ProcessStatus};
+use crate::{Config, ConfigError, ProcessStatus, StreamConfig};
 
 /// How long a stopping node keeps its workers running, so that the daemon can finish capturing.
 const CAPTURE_TIME: Duration = Duration::from_secs(2);
@@ -35,6 +35,8 @@ pub enum ReloadError {
     BadFile(#[from] ConfigError),
     #[error("cannot use the certificate: {0}; the node goes on as it was")]
     Tls(#[from] TlsError),
+    #[error("{0}; the node goes on as it was")]
+    Tables(String),
 }
 
 pub struct Supervisor {
@@ -73,6 +75,7 @@ impl Supervisor {
         let new = self.read_file().inspect_err(|why| error!("cannot reload: {why}"))?;
         let mut changes = Changes::between(&self.config, &new);
         let new = changes.outcome(&self.config, new);
+        self.check_tables(&new).await.inspect_err(|why| error!("cannot reload: {why}"))?;
         // This comes first, so that the daemon is never told to use a stream before it is allowed to.
         let security = self.credentials.security(&new);
         if security != *self.context.security.borrow() {
@@ -132,6 +135,19 @@ impl Supervisor {
         let bus = bus.take_output().flatten();
         tasks.join_all().await;
         (problems.len(), bus)
+    }
+
+    /// Refuses tables that a log would not take, while its worker is still running.
+    async fn check_tables(&self, new: &Config) -> Result<(), ReloadError> {
+        let (old, new) = (self.config.clone(), new.clone());
+        let refusal = move || {
+            let has_changed = |it: &&StreamConfig| {
+                old.stream(&it.name).is_none_or(|old| old.settings.tables != it.settings.tables)
+            };
+            new.streams.iter().filter(has_changed).find_map(|it| new.refuse_tables(it))
+        };
+        let refusal = spawn_blocking(refusal).await.ok().flatten();
+        refusal.map_or(Ok(()), |reason| Err(ReloadError::Tables(reason)))
     }
 
     /// Sends new security settings to every child, and notes in `changes` any that do not confirm.

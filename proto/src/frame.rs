@@ -28,7 +28,7 @@ pub struct Versions {
 
 impl Versions {
     /// What this build speaks.
-    pub const OURS: Self = Self { oldest: 1, newest: 2 };
+    pub const OURS: Self = Self { oldest: 1, newest: 3 };
 
     /// What a worker that needs TLS answers to a greeting that came without it.
     pub const NEEDS_TLS: Self = Self { oldest: 0, newest: 0 };

@@ -14,6 +14,7 @@ pub struct Position(#[n(0)] NonZeroU64);
 impl Position {
     /// The position of a stream's first message.
     pub const FIRST: Self = Self(NonZeroU64::MIN);
+    pub(crate) const LAST: Self = Self(NonZeroU64::MAX);
 
     /// Returns `None` for 0.
     #[inline]

@@ -2,6 +2,8 @@
 
 use minicbor::{Decode, Encode};
 
+use crate::batch::BatchError;
+
 /// Why a server refuses a request or ends a connection.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, thiserror::Error)]
 #[error("{reason}")]
@@ -11,6 +13,15 @@ pub struct Refusal {
     /// For people: what happened, and what to do.
     #[n(1)]
     pub reason: String,
+}
+
+impl From<BatchError> for Refusal {
+    fn from(error: BatchError) -> Self {
+        match error {
+            BatchError::TooLarge { .. } => Code::LIMIT.because(error),
+            _ => Code::INVALID.because(error),
+        }
+    }
 }
 
 /// What a client should do about a [`Refusal`]. A code that it does not know is final.

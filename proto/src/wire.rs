@@ -19,6 +19,7 @@ pub use crate::cbor::{decode, encode_into, is_default};
 use crate::position::{Bookmark, Cursor, Epoch, Position, PublisherId, StreamId};
 use crate::record::Anchor;
 pub use crate::refusal::{Code, Refusal};
+use crate::table::Catalog;
 use crate::time::Timestamp;
 use crate::token::Token;
 
@@ -27,6 +28,9 @@ pub const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// How long a link, a frame that has begun, or the user of a name may be silent.
 pub const PEER_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The first version of the protocol whose clients know rows.
+pub const TABLES_VERSION: u16 = 3;
 
 /// The largest [`Request::Hello`].
 pub const MAX_HELLO_BYTES: usize = 4 << 10;
@@ -260,6 +264,10 @@ pub struct Welcome {
     #[n(4)]
     #[cbor(skip_if = "is_default")]
     pub resets_groups: bool,
+    /// The tables that the client's grant reaches. They change only when a worker starts.
+    #[n(5)]
+    #[cbor(skip_if = "is_default")]
+    pub tables: Catalog,
 }
 
 /// Running totals for one publisher id. They are rebuilt from the log, so a lost acknowledgement

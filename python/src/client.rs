@@ -15,7 +15,7 @@ use crate::call::{Call, CallResult};
 use crate::convert::Direct;
 use crate::error::CallError;
 use crate::publisher::Publisher;
-use crate::reader::SharedSource;
+use crate::reader::{Reader, SharedSource};
 use crate::runtime::{ProcessLocal, Runtime};
 use crate::subscriber::{Range, SubscriberControl};
 use crate::tables;
@@ -98,6 +98,18 @@ impl Client {
     fn read(&self, stream: &str, range: Range, options: tables::ReadOptions) -> CallResult {
         let builder = range.apply(self.0.get()?.subscriber(stream))?;
         Ok(Call::new(self.0.runtime, tables::read(builder, options)))
+    }
+
+    fn read_batches(&self, stream: &str, range: Range, options: tables::ReadOptions) -> CallResult {
+        let (runtime, builder) = (self.0.runtime, range.apply(self.0.get()?.subscriber(stream))?);
+        Ok(Call::new(runtime, async move {
+            Ok(Reader::open(runtime, tables::open(builder, options).await?))
+        }))
+    }
+
+    fn tables(&self, stream: &str, timeout: Option<Duration>) -> CallResult {
+        let mut admin = set(self.0.get()?.admin(stream), timeout, |it, limit| it.timeout(limit));
+        Ok(Call::new(self.0.runtime, async move { Ok(admin.tables().await?) }))
     }
 
     fn bus(&self, settings: BusSettings) -> CallResult {

@@ -3,9 +3,10 @@
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
+use pyo3::types::IntoPyDict;
 use tp_client::bus::certified::{Debt, Expired, Notice};
 use tp_client::bus::{self, LossCause, group};
-use tp_client::{Event, Position, Timestamp, Totals, Watermark};
+use tp_client::{Event, Position, Table, Timestamp, Totals, Watermark};
 
 use crate::message::{BusMessage, Message};
 use crate::payload::timestamp;
@@ -64,8 +65,26 @@ impl IntoPy for Totals {
     fn into_py(self, py: Python<'_>) -> Converted {
         let Self { published, acknowledged, stored, duplicates, late, unverifiable, .. } = self;
         let (id, position) = (self.acknowledged_id, self.position.map(Position::get));
-        let all = (published, acknowledged, stored, duplicates, late, unverifiable, id, position);
+        let dropped = self.dropped;
+        let all = (
+            published,
+            acknowledged,
+            stored,
+            duplicates,
+            late,
+            unverifiable,
+            id,
+            position,
+            dropped,
+        );
         record(py, "Totals", all)
+    }
+}
+
+impl IntoPy for Table {
+    fn into_py(self, py: Python<'_>) -> Converted {
+        let columns = self.columns().iter().map(|it| (it.name(), it.kind().to_string()));
+        record(py, "Schema", (self.name(), self.topic(), columns.into_py_dict(py)?))
     }
 }
 

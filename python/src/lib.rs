@@ -20,6 +20,7 @@ mod runtime;
 mod shutdown;
 mod subscriber;
 mod tables;
+mod topics;
 
 use pyo3::prelude::*;
 
@@ -29,6 +30,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(shutdown::before_exit, module)?)?;
     module.add_function(wrap_pyfunction!(runtime::after_fork, module)?)?;
+    module.add_function(wrap_pyfunction!(topics::topic, module)?)?;
+    module.add_function(wrap_pyfunction!(topics::topic_filter, module)?)?;
     module.add_class::<bus::Bus>()?;
     module.add_class::<bus::Filters>()?;
     module.add_class::<bus::Membership>()?;

@@ -8,7 +8,9 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyType};
-use tp_client::{Encoding, FieldsError, Header, Payload, Timestamp, Value};
+use tp_client::{
+    Date, Encoding, Fields, FieldsError, Header, Payload, Timespan, Timestamp, Uuid, Value,
+};
 use tp_proto::fields::{Field, MAX_DEPTH, Reader, Writer};
 
 use crate::error::CallError;
@@ -170,6 +172,10 @@ fn encode(fields: &Bound<'_, PyDict>) -> Result<Vec<u8>, EncodeError> {
     Ok(bytes)
 }
 
+pub fn fields(dict: &Bound<'_, PyDict>) -> Result<Fields, CallError> {
+    Fields::decode(&encode(dict)?).map_err(CallError::invalid)
+}
+
 fn key<'a>(name: &'a Bound<'_, PyAny>) -> Result<&'a str, EncodeError> {
     let unencodable = |_| EncodeError::new(format_args!("the key {name:?} is not a str"));
     Ok(name.cast::<PyString>().map_err(unencodable)?.to_str()?)
@@ -220,9 +226,36 @@ fn built_in(object: &Bound<'_, PyAny>, depth: usize) -> Result<Option<Value>, En
         Value::Fields(
             Vec::from_iter(dict).into_iter().map(item).collect::<Result<_, EncodeError>>()?,
         )
+    } else if object.is_exact_instance(tagged_class(object.py())?) {
+        untag(&object.getattr("tag")?.extract::<String>()?, &object.getattr("value")?)?
     } else {
         return Ok(None);
     }))
+}
+
+fn tagged_class(py: Python<'_>) -> PyResult<&Bound<'_, PyType>> {
+    static CLASS: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    CLASS.import(py, "tpo._tagged", "Tagged")
+}
+
+/// Reads a `Tagged`, whose forms `tpo/_tagged.py` describes.
+fn untag(tag: &str, value: &Bound<'_, PyAny>) -> Result<Value, EncodeError> {
+    let too_long = |_| EncodeError::new("a timespan must be under 292 years");
+    Ok(match tag {
+        "decimal" => Value::Decimal(value.extract::<String>()?.parse().map_err(EncodeError::new)?),
+        "date" => Date::from_days(value.extract()?).into(),
+        "timespan" => Timespan::from_nanos(value.extract().map_err(too_long)?).into(),
+        _ => Uuid::from_u128(value.extract()?).into(),
+    })
+}
+
+fn tagged<'py>(
+    py: Python<'py>,
+    tag: &str,
+    value: impl IntoPyObject<'py>,
+) -> PyResult<Bound<'py, PyAny>> {
+    static UNTAG: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    in_python(py, || UNTAG.import(py, "tpo._tagged", "untag")?.call1((tag, value)))
 }
 
 /// Raw bytes, and any encoding that this version does not know, are given as they are.
@@ -262,6 +295,10 @@ fn object<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyAny>> {
         Value::Text(value) => value.into_bound_py_any(py),
         Value::Bytes(value) => Ok(PyBytes::new(py, value).into_any()),
         Value::Timestamp(value) => timestamp(py, *value),
+        Value::Decimal(value) => tagged(py, "decimal", value.to_string()),
+        Value::Date(value) => tagged(py, "date", value.as_days()),
+        Value::Timespan(value) => tagged(py, "timespan", value.as_nanos()),
+        Value::Uuid(value) => tagged(py, "uuid", value.as_u128()),
         Value::List(all) => {
             all.iter().map(|it| object(py, it)).collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py)
         }

@@ -43,8 +43,8 @@ impl Publisher {
         capsule: &Bound<'_, PyAny>,
         options: tables::PublishOptions,
     ) -> CallResult {
-        let rows = tables::Rows::new(capsule, options)?;
-        self.0.call(|it| rows.publish(it))
+        let batches = tables::import(capsule)?;
+        self.0.call(|it| tables::publish(it, batches, options))
     }
 
     fn flush(&self) -> CallResult {

@@ -30,17 +30,21 @@ def wait_for(probe):
 class Node:
     def __init__(self, home, settings, environment):
         listeners = {"discovery": {"listen": 0}, "http": {"listen": 0}, "bus": {"listen": 0}}
-        self.home, log = home, home / "node.log"
-        (home / "ems.yaml").write_text(json.dumps({**listeners, **settings}))
+        self.home, self.listeners, log = home, listeners, home / "node.log"
+        self.configure(**settings)
         with log.open("w") as stderr:
             self.process = subprocess.Popen([TPO, "start", home / "ems.yaml"], stderr=stderr)
         found = wait_for(lambda: re.search(r"discovery is listening on (\S+)\s", log.read_text()))
         self.address = found[1]
         self.environment = {**os.environ, **environment, "TPO_DISCOVERY": self.address}
 
-    def run(self, *arguments):
-        command = [TPO, *arguments]
-        return subprocess.check_output(command, env=self.environment, text=True, timeout=PATIENCE)
+    def configure(self, **settings):
+        text = json.dumps({**self.listeners, **settings}, ensure_ascii=False)
+        (self.home / "ems.yaml").write_text(text)
+
+    def run(self, *arguments, input=""):
+        options = {"env": self.environment, "input": input.encode(), "timeout": PATIENCE}
+        return subprocess.check_output([TPO, *arguments], **options).decode()
 
     def python(self, program, **options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -12,7 +12,9 @@ def examples():
 
 
 def test_the_examples_run(start):
-    node, printed = start(streams=[{"name": "default"}]), []
+    columns = {"time": "timestamp", "sym": "symbol", "price": "decimal(18,4)", "size": "int32"}
+    tick = {"name": "tick", "tables": {"trade": {"columns": columns}}}
+    node, printed = start(streams=[{"name": "default"}, tick]), []
     (node.home / "trades.csv").write_text(node.run("sample", "--rows", "234000"))
     for example in examples():
         program = node.python(example)
@@ -22,6 +24,15 @@ def test_the_examples_run(start):
             program.kill()
         assert program.returncode == 0 and "Unflushed" not in errors, example + errors
         printed.append(output)
-    for expected in ["100 stored", "IBM 232.39", "open", "231.4", "buy 100", "active"]:
+    for expected in [
+        "100 stored",
+        "IBM 232.39",
+        "open",
+        "498.1500",
+        "turnover",
+        "231.4",
+        "buy 100",
+        "active",
+    ]:
         assert expected in "".join(printed)
     assert (node.home / "bars.png").read_bytes().startswith(b"\x89PNG")

@@ -1,6 +1,6 @@
 """Tables, to and from pandas, Polars, DuckDB and PyArrow."""
 
-from decimal import Decimal
+from datetime import date
 
 import duckdb
 import pandas as pd
@@ -76,13 +76,13 @@ def test_a_table_that_cannot_be_published_says_where(client):
             ([1], "A", "DataFrame"),
             (pa.table({"a": [1]}), None, "topic"),
             (pa.table({"a": [1]}), "{b}", "no column"),
-            (pa.table({"px": [Decimal(1)]}), "A", "column 'px'"),
+            (pa.table({"px": pa.array([[]], pa.map_(pa.int8(), pa.int8()))}), "A", "column 'px'"),
             (pa.table({"a": ["x", None]}), "{a}", "row 1: column 'a'.* 1 before it"),
         ]:
             with pytest.raises(tpo.InvalidError, match=cause):
                 publisher.publish_table(table, topic)
         publisher.publish_table(duckdb.sql("select 2 as a, date '1970-01-01' as d"), "{a}")
-    assert stored(client) == [{"a": "x"}, {"a": 2, "d": tpo.Timestamp(0)}]
+    assert stored(client) == [{"a": "x"}, {"a": 2, "d": date(1970, 1, 1)}]
 
 
 def test_pandas_and_polars_change_nothing_on_the_way(client):

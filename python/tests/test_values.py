@@ -5,6 +5,7 @@ import subprocess
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
+from uuid import UUID
 
 import cbor2
 import numpy as np
@@ -27,6 +28,10 @@ EVERY_TYPE = {
     "text": "é\0😀",
     "bytes": b"\0\xff",
     "times": [Timestamp(it) for it in (-(2**63), -1, NANOS, 2**63 - 1)],
+    "decimals": [Decimal("231.4500"), Decimal("-" + "9" * 38)],
+    "dates": [date.min, date.max],
+    "span": tpo.Timespan(-1),
+    "uuid": UUID(int=7),
     "nested": {"z": [], "a": {}},
 }
 
@@ -61,6 +66,8 @@ def test_other_libraries_values_keep_their_meaning(client):
         (np.datetime64("NaT", "ns"), None),
         (pd.Timestamp(NANOS, tz="Asia/Tokyo"), Timestamp(NANOS)),
         (pd.Timestamp(-1, tz="UTC"), Timestamp(-1)),
+        (pd.Timedelta(-1, "ns"), tpo.Timespan(-1)),
+        (np.timedelta64(2, "s"), timedelta(seconds=2)),
         (pd.NA, None),
         (np.ma.array([1, 2], mask=[0, 1]), [1, None]),
         (pd.NaT, None),
@@ -77,14 +84,16 @@ def test_a_value_that_cannot_be_encoded_names_its_field(client):
     endless.append(endless)
     with client.publisher("s") as publisher:
         for value, cause in [
-            (Decimal(1), "Decimal"),
-            (date(2026, 1, 15), "date"),
+            (Decimal("NaN"), "38 digits"),
+            (Decimal(10**38), "38 digits"),
+            (timedelta.max, "292 years"),
+            (1j, "complex"),
             (2**64, "64 bits"),
             (datetime(2026, 1, 15), "time zone"),
             (datetime(9999, 1, 1, tzinfo=timezone.utc), "2262"),
             (np.datetime64("9999-01-01"), "2262"),
             (np.datetime64(1, "ps"), "nanoseconds"),
-            (np.timedelta64(1, "ns"), "timedelta64"),
+            (np.timedelta64(1, "ps"), "timedelta64"),
             ({1: 2}, "key 1"),
             ("\ud800", "surrogate"),
             (endless, "nested"),
@@ -108,3 +117,10 @@ def test_a_timestamp_is_never_rounded_silently():
     for same in [str(fine), fine.to_pandas(), fine.to_numpy(), pickle.loads(pickle.dumps(fine))]:
         assert Timestamp.of(same) == fine
     assert (fine - pd.Timedelta(1, "ns") + timedelta(seconds=1)).nanos == NANOS - 1 + 10**9
+
+
+def test_a_timespan_keeps_its_nanoseconds_and_is_a_timedelta():
+    fine = tpo.Timespan(1001)
+    assert fine != timedelta(microseconds=1) == tpo.Timespan(1000)
+    assert fine == pickle.loads(pickle.dumps(fine)) and isinstance(fine, timedelta)
+    assert (str(fine), str(tpo.Timespan(1))) == ("0:00:00.000001001", "0:00:00.000000001")

@@ -12,6 +12,7 @@
 from . import aio
 from ._base import Payload
 from ._blocking import (
+    Batches,
     Bus,
     BusSubscriber,
     Client,
@@ -38,7 +39,7 @@ from ._errors import (
     UnavailableError,
     UnflushedWarning,
 )
-from ._native import BusMessage, Message, __version__
+from ._native import BusMessage, Message, __version__, topic, topic_filter
 from ._records import (
     Activate,
     CaughtUp,
@@ -57,15 +58,18 @@ from ._records import (
     Registered,
     Reset,
     Roll,
+    Schema,
     Totals,
     Watermark,
 )
 from ._streams import Event
 from ._table import Table
+from ._tagged import Timespan
 from ._values import Timestamp
 
 __all__ = [
     "Activate",
+    "Batches",
     "Bus",
     "BusEvent",
     "BusMessage",
@@ -104,10 +108,12 @@ __all__ = [
     "Replies",
     "Reset",
     "Roll",
+    "Schema",
     "Sender",
     "Subscriber",
     "Table",
     "TimedOutError",
+    "Timespan",
     "Timestamp",
     "Totals",
     "UnavailableError",
@@ -115,6 +121,8 @@ __all__ = [
     "Watermark",
     "__version__",
     "aio",
+    "topic",
+    "topic_filter",
 ]
 
 # Tracebacks and pickles then name no private module.

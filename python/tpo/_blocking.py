@@ -4,10 +4,13 @@ Every wait releases the GIL, and ends on Ctrl-C.
 """
 
 from collections.abc import Callable, Iterator
+from importlib import import_module
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
-from . import _base, _bus, _client, _streams
+from . import _base, _bus, _client, _streams, _table
 from ._bus import BusEvent
+from ._errors import make
 from ._native import BusMessage, Call, Message
 from ._operations import document_opener
 from ._records import GroupEvent, MemberInfo, Totals
@@ -71,6 +74,21 @@ class Publisher(_streams.Publisher, Context[Totals]): ...
 class Subscriber(_streams.Subscriber, MessageIterator[Message, Event]): ...
 
 
+class Batches(_table.Batches, Context[None]):
+    def __iter__(self) -> Iterator[_table.Table]:
+        return iter(self.next, None)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Hands the rest to DuckDB, Polars or PyArrow as they ask for it. This needs PyArrow."""
+        pyarrow = import_module("pyarrow")
+        tables = map(pyarrow.table, self)
+        first = next(tables, None)
+        if first is None:
+            raise make("Closed", "these batches have been read; call read_batches again")
+        batches = (batch for table in chain([first], tables) for batch in table.to_batches())
+        return pyarrow.RecordBatchReader.from_batches(first.schema, batches).__arrow_c_stream__()
+
+
 class BusSubscriber(_bus.BusSubscriber, MessageIterator[BusMessage, BusEvent]): ...
 
 
@@ -101,4 +119,5 @@ class Bus(_bus.Bus, Context[None]):
 class Client(_client.Client):
     publisher = opener(Publisher, _client.Client._publisher)
     subscribe = opener(Subscriber, _client.Client._subscribe)
+    read_batches = opener(Batches, _client.Client._read_batches)
     bus = opener(Bus, _client.Client._bus)

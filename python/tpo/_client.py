@@ -16,6 +16,7 @@ from ._base import Filters, as_list
 from ._errors import make
 from ._native import Call
 from ._operations import Waiter, operation
+from ._records import Schema
 from ._table import Table
 from ._values import Moment, Seconds, Timestamp, duration
 
@@ -47,6 +48,25 @@ def range_settings(
         raise make("Invalid", f"last cannot be {last}; it counts messages")
     ends = {"start": endpoint(start), "last": last, "until": endpoint(until)}
     return {"filters": as_list(filters), "direct": direct, "timeout": duration(timeout), **ends}
+
+
+def stored_range(
+    filters: Filters,
+    start: Place | None,
+    last: int | None,
+    until: Place | None,
+    direct: bool,
+    timeout: Seconds | None,
+) -> dict[str, object]:
+    start = "earliest" if start is None and last is None else start
+    return range_settings(filters, start, last, "end" if until is None else until, direct, timeout)
+
+
+def column_settings(
+    header: Filters, fields: Filters | None, allow_gaps: bool, rows: int | None
+) -> dict[str, object]:
+    names = {"header": as_list(header), "fields": None if fields is None else as_list(fields)}
+    return {"allow_gaps": allow_gaps, "rows": rows, **names}
 
 
 class Client(Waiter):
@@ -152,17 +172,44 @@ class Client(Waiter):
         `header` among "position", "time", "topic", "origin", "id" and "logged". A gap raises
         LossError, unless it is allowed. An `until` that the stream has yet to reach is waited for.
         """
-        start = "earliest" if start is None and last is None else start
-        range = range_settings(
-            filters, start, last, "end" if until is None else until, direct, timeout
-        )
-        columns = {"header": as_list(header), "fields": None if fields is None else as_list(fields)}
+        range = stored_range(filters, start, last, until, direct, timeout)
+        columns = column_settings(header, fields, allow_gaps, None)
 
         async def table() -> Table:
-            call = self._native.read(stream, range, {"allow_gaps": allow_gaps, **columns})
-            return Table(await self._finish(call))
+            return Table(await self._finish(self._native.read(stream, range, columns)))
 
         return self._run(table())
+
+    def _read_batches(
+        self,
+        stream: str,
+        filters: Filters = ">",
+        *,
+        rows: int = 65_536,
+        start: Place | None = None,
+        last: int | None = None,
+        until: Place = "end",
+        fields: str | Iterable[str] | None = None,
+        header: str | Iterable[str] = ("position", "time", "topic"),
+        allow_gaps: bool = False,
+        direct: bool = True,
+        timeout: Seconds | None = 30,
+    ) -> Call[_native.Reader]:
+        """As `read`, in tables of at most `rows` rows and about 64 MiB each.
+
+        Each has the columns of all the stream's tables that the filters reach. Fields outside
+        those can give later ones more columns.
+        """
+        if rows < 1:
+            raise make("Invalid", f"rows cannot be {rows}; it is the most in one table")
+        range = stored_range(filters, start, last, until, direct, timeout)
+        columns = column_settings(header, fields, allow_gaps, rows)
+        return self._native.read_batches(stream, range, columns)
+
+    @operation
+    def tables(self, stream: str, *, timeout: Seconds | None = 30) -> list[Schema]:
+        """The tables that the log of `stream` has, of those that this user's grants reach."""
+        return self._wait(self._native.tables(stream, duration(timeout)))
 
     def _bus(
         self,

@@ -50,7 +50,7 @@ class LossError(Error):
     """Messages are missing. Rebuild what rests on them. Reading or publishing can go on."""
 
     event: Missing | None = None
-    """What is missing. A publisher whose log was replaced has none."""
+    """What is missing. A publisher's error has none."""
 
 
 class ClosedError(Error):
@@ -76,6 +76,7 @@ _CLASSES: dict[str, type[Error]] = {
     "denied": DeniedError,
     "loss": LossError,
     "log_replaced": LossError,
+    "dropped": LossError,
     "closed": ClosedError,
     "forked": ForkError,
 }

@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Any, Generic, TypeVar, final
 
 from ._errors import Missing
-from ._records import Debt, Notice, Totals, Watermark
+from ._records import Debt, Notice, Schema, Totals, Watermark
 from ._values import Timestamp
 
 _T_co = TypeVar("_T_co", covariant=True)
@@ -16,6 +16,11 @@ __version__: str
 
 def before_exit() -> None: ...
 def after_fork() -> None: ...
+def topic(template: str, /, **values: object) -> str:
+    """Fills a template such as "trade.{sym}" with values, each escaped as one element."""
+
+def topic_filter(template: str, /, **values: object) -> str:
+    """The filter for a template's topics that have these values, whatever their others."""
 
 class _Received:
     @property
@@ -76,7 +81,9 @@ class Client:
     ) -> Call[tuple[Reader, SubscriberControl]]: ...
     def read(
         self, stream: str, range: _Settings, options: _Settings
-    ) -> Call[tuple[Table, list[Missing], bool]]: ...
+    ) -> Call[tuple[Table | None, list[Missing]]]: ...
+    def read_batches(self, stream: str, range: _Settings, options: _Settings) -> Call[Reader]: ...
+    def tables(self, stream: str, timeout: timedelta | None) -> Call[list[Schema]]: ...
     def bus(self, settings: _Settings) -> Call[Bus]: ...
 
 class Publisher:

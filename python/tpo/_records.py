@@ -24,6 +24,19 @@ class Totals:
     """The id of the last one acknowledged. A source that restarts goes on after this."""
     position: int | None
     """The position of the last one stored."""
+    dropped: int
+    """How many were buffered with no connection, and then did not fit the stream's tables."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schema:
+    """One table of a stream."""
+
+    name: str
+    topic: str
+    """The template of its topics, such as "trade.{sym}"."""
+    columns: dict[str, str]
+    """Each column's type, such as "decimal(18,4)", in order."""
 
 
 @dataclass(frozen=True, kw_only=True)

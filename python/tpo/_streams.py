@@ -52,6 +52,7 @@ class Publisher(Closable[Totals]):
     ) -> None:
         """Buffers a dict, a str or bytes. If it must wait for room and gives up, nothing is sent.
 
+        On a topic that a table owns, it must be a dict that fits that table.
         `id`, `time` and `origin` set the header, in place of the next number, now, and the
         publisher's origin.
         """
@@ -70,9 +71,10 @@ class Publisher(Closable[Totals]):
     ) -> int:
         """Buffers each row of a pandas, Polars, DuckDB or Arrow table, and gives their number.
 
-        `topic` has columns in braces, such as "TRADE.{sym}". `time` and `id` name the header's
-        columns. A table from `Client.read` has its own topics and times. If this is given up,
-        `totals` says how many rows went.
+        `topic` is the name of one of the stream's tables, or has columns in braces, such as
+        "TRADE.{sym}". `time` and `id` name the header's columns. A table from `Client.read` has
+        its own topics and times. Rows that do not fit the stream's table raise InvalidError once
+        all the others are buffered. If this is given up, `totals` says how many rows went.
         """
         options = {"topic": topic, "time": time, "id": id}
         return self._wait(self._native.publish_table(arrow_stream(table), options), timeout)

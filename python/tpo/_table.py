@@ -1,21 +1,25 @@
-"""The `Table` that `Client.read` returns, and the export of DataFrames to Arrow for publishing."""
+"""The tables that a client reads, and the export of DataFrames to Arrow for publishing."""
 
 import sys
 from importlib import import_module
 from typing import Any
 
 from . import _native
+from ._base import Closable
 from ._errors import Missing, loss, make
+from ._operations import operation
 from ._records import Gap
+from ._values import Seconds, duration
 
 
 class Table:
     """Messages as columns. pandas, Polars, DuckDB and PyArrow all take it as it is."""
 
-    def __init__(self, read: tuple[_native.Table, list[Missing], bool]) -> None:
-        self._native, losses, is_whole = read
-        if not is_whole:
+    def __init__(self, read: tuple[_native.Table | None, list[Missing]]) -> None:
+        native, losses = read
+        if native is None:
             raise loss(losses[-1])
+        self._native = native
         self.gaps = [it for it in losses if isinstance(it, Gap)]
         """What retention had removed from the range, if `allow_gaps` was given."""
 
@@ -28,12 +32,23 @@ class Table:
         """A DataFrame. This needs pandas and PyArrow."""
         pandas, pyarrow = import_module("pandas"), import_module("pyarrow")
         table = pyarrow.table(self)
-        frame = table.to_pandas()
-        # NumPy's types would round such integers, and make integers of nested times.
-        for name, column in zip(table.column_names, table.columns, strict=True):
-            is_sparse = pyarrow.types.is_integer(column.type) and column.null_count
-            if is_sparse or pyarrow.types.is_nested(column.type):
-                frame[name] = pandas.arrays.ArrowExtensionArray(column)
+        types = pyarrow.types
+
+        def stays_arrow(column: Any) -> bool:
+            """Whether NumPy's types would change its values, or make an object of each."""
+            kind = column.type
+            if types.is_integer(kind):
+                return bool(column.null_count)
+            is_extension = isinstance(kind, pyarrow.BaseExtensionType)
+            return is_extension or any(
+                test(kind) for test in (types.is_nested, types.is_decimal, types.is_date)
+            )
+
+        kept = [index for index, column in enumerate(table.columns) if stays_arrow(column)]
+        frame = table.drop_columns([table.column_names[it] for it in kept]).to_pandas()
+        for index in kept:
+            column = pandas.arrays.ArrowExtensionArray(table.column(index))
+            frame.insert(index, table.column_names[index], column)
         return frame
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
@@ -44,6 +59,26 @@ class Table:
 
     def __repr__(self) -> str:
         return f"<tpo.Table of {len(self)} rows: {', '.join(self.columns)}>"
+
+
+class Batches(Closable[None]):
+    """A range of a stream as one `Table` after another, so that only one need be in memory."""
+
+    def __init__(self, reader: _native.Reader) -> None:
+        self._reader = reader
+
+    @operation
+    def next(self, timeout: Seconds | None = None) -> Table | None:
+        """The next table, or None at the end. A timeout loses nothing."""
+
+        async def table() -> Table | None:
+            read = await self._finish(self._reader.next().within(duration(timeout)))
+            return None if read is None else Table(read)
+
+        return self._run(table())
+
+    def _start_close(self, is_clean: bool) -> _native.Call[None]:
+        return self._reader.close(is_clean)
 
 
 def arrow_stream(table: Any) -> object:

@@ -12,6 +12,7 @@ from importlib import import_module
 from typing import Any, Protocol, SupportsIndex, final, overload
 
 from ._errors import make
+from ._tagged import Tagged, tag
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _MICROSECOND = timedelta(microseconds=1)
@@ -161,6 +162,8 @@ def plain(value: object) -> object:
         return None
     if isinstance(value, datetime):
         return Timestamp.of(value)
+    if tagged := tag(value):
+        return tagged
     if isinstance(value, Mapping):
         return {name: value[name] for name in value}
     if isinstance(value, tuple):
@@ -175,11 +178,18 @@ def plain(value: object) -> object:
         kind = value.dtype.kind
         if kind == "M":
             return None if numpy.isnat(value) else Timestamp.of(value)
+        if kind == "m" and numpy.isnat(value):
+            return None
+        if kind == "m" and numpy.datetime_data(value.dtype)[0] not in ("Y", "M", "generic"):
+            nanos = value.astype("m8[ns]")
+            if nanos.astype(value.dtype) == value:
+                return Tagged("timespan", int(nanos.astype("int64")))
         if kind in "biuSU":
             return value.item()
         if kind == "f" and (float(value) == value or numpy.isnan(value)):
             return float(value)
     raise TypeError(
         f"no field can hold a {type(value).__name__} exactly; convert it to None, a bool, an int, "
-        "a float, a str, bytes, a datetime with a zone, a list or a dict"
+        "a float, a Decimal, a str, bytes, a UUID, a date, a timedelta, a datetime with a zone, a "
+        "list or a dict"
     )

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Gener
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
-from . import _base, _bus, _client, _streams
+from . import _base, _bus, _client, _streams, _table
 from ._bus import BusEvent
 from ._native import BusMessage, Call, Message
 from ._operations import AsyncWaiter, document_opener
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 __all__ = [
+    "Batches",
     "Bus",
     "BusSubscriber",
     "Client",
@@ -169,6 +170,12 @@ class Publisher(_streams.Publisher, Context[Totals]): ...
 class Subscriber(_streams.Subscriber, MessageIterator[Message, Event]): ...
 
 
+class Batches(_table.Batches, Context[None]):
+    async def __aiter__(self) -> AsyncIterator[_table.Table]:
+        while (table := await self.next()) is not None:
+            yield table
+
+
 class BusSubscriber(_bus.BusSubscriber, MessageIterator[BusMessage, BusEvent]): ...
 
 
@@ -199,4 +206,5 @@ class Bus(_bus.Bus, Context[None]):
 class Client(_client.Client, Async):
     publisher = opener(Publisher, _client.Client._publisher)
     subscribe = opener(Subscriber, _client.Client._subscribe)
+    read_batches = opener(Batches, _client.Client._read_batches)
     bus = opener(Bus, _client.Client._bus)

@@ -1,6 +1,8 @@
-//! Parses a cell's text as a boolean, a number or a nested JSON value.
+//! Parses a cell's text as a boolean, a number, a nested JSON value or one of a table's types.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use tp_proto::fields::{MAX_DEPTH, Value};
+use tp_proto::table::ColumnType;
 
 use crate::number::{self, DecimalMark, Number};
 use crate::rows::{Cell, CellForm, json};
@@ -23,13 +25,39 @@ pub(crate) fn integer(value: i128) -> Value {
     i64::try_from(value).map_or(Value::UInt(value as u64), Value::Int)
 }
 
+/// A number as the column's type holds it, if that keeps every digit.
+pub(crate) fn exact_number(kind: &ColumnType, number: Number) -> Option<Value> {
+    let cell = match kind {
+        ColumnType::Float32 => number.float32()?.into(),
+        ColumnType::Float64 => number.is_exact.then_some(number.float)?.into(),
+        _ => number.decimal?.into(),
+    };
+    kind.convert(cell).map(|it| it.to_value())
+}
+
+/// Parses the text that an export writes for a type which JSON lacks, other than a number.
+pub(crate) fn spelled(kind: &ColumnType, text: &str) -> Option<Value> {
+    Some(match kind {
+        ColumnType::Bytes => BASE64_STANDARD.decode(text).ok()?.into(),
+        ColumnType::Uuid => Value::Uuid(text.parse().ok()?),
+        ColumnType::Date => Value::Date(text.parse().ok()?),
+        ColumnType::Timespan => Value::Timespan(text.parse().ok()?),
+        _ => return None,
+    })
+}
+
 /// Parses JSON text as a value that is already nested `depth` levels deep.
 pub(crate) fn nested(text: &str, depth: usize) -> Result<Value, String> {
+    nested_within(text, MAX_DEPTH - depth)
+}
+
+/// The same, for a value that may have so many `levels`.
+pub(crate) fn nested_within(text: &str, levels: usize) -> Result<Value, String> {
     let text = text.trim_ascii();
-    if depth >= MAX_DEPTH && text.starts_with(['[', '{']) {
+    if levels == 0 && text.starts_with(['[', '{']) {
         return Err(format!("it is nested more than {MAX_DEPTH} deep; flatten it"));
     }
-    let inner = |text| nested(text, depth + 1);
+    let inner = |text| nested_within(text, levels - 1);
     Ok(match text.as_bytes().first() {
         Some(b'"') => json::string(text)?.into_owned().into(),
         Some(b'[') => {

@@ -1,6 +1,7 @@
 //! Converts a cell to a value of its column's type, or explains why it does not fit.
 
-use tp_proto::fields::{Value, Writer};
+use tp_proto::fields::Value;
+use tp_proto::table::{self, ColumnType};
 use tp_proto::time::Timestamp;
 
 use crate::error::RowError;
@@ -8,7 +9,8 @@ use crate::infer::ColumnStats;
 use crate::number::{DecimalMark, Number};
 use crate::rows::{Cell, CellForm};
 use crate::schema::{Column, Schema};
-use crate::{ColumnType, cell};
+use crate::time::TimeParser;
+use crate::{CellType, any_json, cell, json_fields};
 
 /// A converted cell. Text is borrowed, to avoid a copy.
 pub(crate) enum Typed<'a> {
@@ -18,12 +20,11 @@ pub(crate) enum Typed<'a> {
 
 impl Typed<'_> {
     #[inline]
-    pub fn write(&self, out: &mut Writer<'_>) -> Result<(), RowError> {
+    pub fn cell(&self) -> table::Cell<'_> {
         match self {
-            Self::Text(text) => out.text(text),
-            Self::Other(value) => out.value(value).map_err(RowError::new)?,
+            Self::Text(text) => table::Cell::Text(text),
+            Self::Other(value) => value.into(),
         }
-        Ok(())
     }
 }
 
@@ -39,26 +40,29 @@ impl Converter {
         if cell.form == CellForm::Null {
             return Ok(Typed::Other(Value::Null));
         }
+        if let Some(exact) = &self.schema.columns[cell.column].exact {
+            return self.convert_exactly(cell, exact);
+        }
         let Column { kind, is_declared, .. } = self.schema.columns[cell.column];
         let kind = kind.unwrap_or_else(|| self.infer_late(cell, line));
         // A cell that is marked as text is parsed as another type only if the user declared it.
         let may_parse = is_declared || matches!(cell.form, CellForm::Any | CellForm::Literal);
         let value = match kind {
-            ColumnType::Text if is_declared || cell.form != CellForm::Nested => {
+            CellType::Text if is_declared || cell.form != CellForm::Nested => {
                 return Ok(Typed::Text(cell.text));
             }
-            ColumnType::Json if cell.form == CellForm::String => return Ok(Typed::Text(cell.text)),
-            ColumnType::Json => {
+            CellType::Json if cell.form == CellForm::String => return Ok(Typed::Text(cell.text)),
+            CellType::Json => {
                 Some(cell::nested(cell.text, 1).map_err(|why| RowError::at(cell.column, why))?)
             }
-            ColumnType::Time if may_parse || cell.form == CellForm::String => {
+            CellType::Time if may_parse || cell.form == CellForm::String => {
                 Some(self.time(cell, is_declared)?.into())
             }
-            ColumnType::Bool if may_parse => cell::boolean(cell.text).map(Value::Bool),
-            ColumnType::Int if may_parse => {
+            CellType::Bool if may_parse => cell::boolean(cell.text).map(Value::Bool),
+            CellType::Int if may_parse => {
                 self.number(cell, is_declared)?.and_then(Number::whole).map(cell::integer)
             }
-            ColumnType::Float if may_parse => {
+            CellType::Float if may_parse => {
                 let number =
                     self.number(cell, is_declared)?.filter(|it| it.is_exact || is_declared);
                 if number.is_some_and(|it| !it.is_exact) {
@@ -71,13 +75,54 @@ impl Converter {
         value.map(Typed::Other).ok_or_else(|| mismatch(cell, kind))
     }
 
+    fn convert_exactly<'a>(
+        &self,
+        cell: Cell<'a>,
+        kind: &ColumnType,
+    ) -> Result<Typed<'a>, RowError> {
+        let unreadable = |why| RowError::at(cell.column, why);
+        let times = &self.schema.time_parser;
+        let value = match kind {
+            ColumnType::Text | ColumnType::Symbol => return Ok(Typed::Text(cell.text)),
+            ColumnType::Any if cell.form == CellForm::String => return Ok(Typed::Text(cell.text)),
+            ColumnType::Any => Some(any_json::parse(cell.text).map_err(unreadable)?),
+            ColumnType::List(_) => {
+                let list = json_fields::typed_value(kind, cell.text, times).map_err(unreadable)?;
+                fit_items(kind, (&list).into())
+            }
+            ColumnType::Bool => cell::boolean(cell.text).map(Value::Bool),
+            ColumnType::Timestamp => Some(self.time(cell, true)?.into()),
+            ColumnType::Date if let Some(date) = cell::spelled(kind, cell.text) => Some(date),
+            ColumnType::Date => {
+                let in_no_zone = TimeParser { zone: None, ..times.clone() };
+                let (time, _) = in_no_zone.read(cell.text, true).map_err(|it| cell.error(it))?;
+                kind.convert(time.into()).map(table::Cell::to_value)
+            }
+            ColumnType::Bytes | ColumnType::Uuid | ColumnType::Timespan => {
+                cell::spelled(kind, cell.text)
+            }
+            _ => self.number(cell, true)?.and_then(|it| cell::exact_number(kind, it)),
+        };
+        value.map(Typed::Other).ok_or_else(|| {
+            let form = match kind {
+                ColumnType::Bytes => ", which is written in base64",
+                ColumnType::Timespan => ", which is written as 09:30:00.25",
+                ColumnType::List(_) => ", which is written as a JSON array",
+                _ => "",
+            };
+            cell.error(format_args!(
+                "does not fit the column's type, {kind}{form}; mend it, or see --null"
+            ))
+        })
+    }
+
     /// A column that was empty in the first rows takes the type of its first value.
     #[cold]
-    fn infer_late(&mut self, cell: Cell<'_>, line: u64) -> ColumnType {
+    fn infer_late(&mut self, cell: Cell<'_>, line: u64) -> CellType {
         let mut stats = ColumnStats::default();
         stats.add(cell, line, &self.schema.time_parser, None);
         let kind = stats.kind(self.schema.decimal.unwrap_or(DecimalMark::Point));
-        *self.schema.columns[cell.column].kind.insert(kind.map_or(ColumnType::Text, |it| it.0))
+        *self.schema.columns[cell.column].kind.insert(kind.map_or(CellType::Text, |it| it.0))
     }
 
     #[inline]
@@ -104,8 +149,18 @@ impl Converter {
     }
 }
 
+/// As [`ColumnType::convert`], down to the items of lists.
+fn fit_items(kind: &ColumnType, cell: table::Cell<'_>) -> Option<Value> {
+    match (kind, kind.convert(cell)?) {
+        (ColumnType::List(item), table::Cell::List(items)) => {
+            items.map(|it| fit_items(item, it)).collect::<Option<_>>().map(Value::List)
+        }
+        (_, cell) => Some(cell.to_value()),
+    }
+}
+
 #[cold]
-fn mismatch(cell: Cell<'_>, kind: ColumnType) -> RowError {
+fn mismatch(cell: Cell<'_>, kind: CellType) -> RowError {
     let advice = "mend it, or see --types and --null";
     cell.error(format_args!("does not fit the column's type, {kind}; {advice}"))
 }

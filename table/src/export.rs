@@ -10,11 +10,12 @@ use std::io::{self, Write};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use foldhash::HashMap;
 use tp_proto::fields::{Fields, Json, Value};
+use tp_proto::table::{Cell, Column, Row};
 use tp_proto::time::Timestamp;
 
 use crate::error::quote;
-use crate::escape;
 use crate::infer::looks_typed;
+use crate::{any_json, escape};
 
 pub(crate) const HEADER_COLUMNS: [&str; 3] = ["_position", "_time", "_topic"];
 pub(crate) const OTHER: &str = "_other";
@@ -53,6 +54,31 @@ impl Exporter {
         header: &MessageHeader<'_>,
         fields: &Fields,
     ) -> io::Result<Vec<String>> {
+        self.write_fields(out, header, fields, false)
+    }
+
+    /// The same for a row, whose table gives the type of each cell back.
+    pub fn write_row(
+        &mut self,
+        out: &mut impl Write,
+        header: &MessageHeader<'_>,
+        row: &Row<'_>,
+    ) -> io::Result<Vec<String>> {
+        let field = |(column, cell): (&Column, Cell<'_>)| match (column.name().to_owned(), cell) {
+            (name, Cell::Any(_)) => (name, any_json::to_text(&cell.to_value()).into()),
+            (name, _) => (name, cell.to_value()),
+        };
+        let fields = row.table().columns().iter().zip(row.cells()).map(field).collect();
+        self.write_fields(out, header, &fields, true)
+    }
+
+    fn write_fields(
+        &mut self,
+        out: &mut impl Write,
+        header: &MessageHeader<'_>,
+        fields: &Fields,
+        is_row: bool,
+    ) -> io::Result<Vec<String>> {
         self.begin(out, fields)?;
         let (mut cells, mut others, mut notes) =
             (vec![None; self.names.len()], Vec::new(), Vec::new());
@@ -71,6 +97,7 @@ impl Exporter {
             self.write_value(out, value)?;
             if matches!(value, Value::List(_) | Value::Fields(_) | Value::Bytes(_))
                 && !self.has_flattened
+                && !is_row
             {
                 self.has_flattened = true;
                 notes.push(format!(
@@ -142,6 +169,10 @@ impl Exporter {
             // This form always has a point or an exponent, so it stays a float.
             Value::Float(value) => write!(out, "{value:?}"),
             Value::Timestamp(value) => write!(out, "{value}"),
+            Value::Decimal(value) => write!(out, "{value}"),
+            Value::Date(value) => write!(out, "{value}"),
+            Value::Timespan(value) => write!(out, "{value}"),
+            Value::Uuid(value) => write!(out, "{value}"),
             Value::Text(text) => self.write_text(out, text),
             Value::Bytes(bytes) => self.write_text(out, &BASE64_STANDARD.encode(bytes)),
             _ => self.write_text(out, &serde_json::to_string(&Json(value))?),

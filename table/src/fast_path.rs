@@ -1,4 +1,4 @@
-//! The fast path for simple CSV rows, which nearly all are. It encodes the fields straight from the
+//! The fast path for simple CSV rows, which nearly all are. It parses the cells straight from the
 //! input bytes in one pass.
 //!
 //! It gives up at anything unusual, and the general parser then reads the row. For any row that it
@@ -6,12 +6,13 @@
 
 use std::ops::Range;
 
-use tp_proto::fields::{Name, Writer};
+use tp_proto::table::{Cell, ColumnType};
 use tp_proto::time::Timestamp;
+use tp_proto::utf8;
 
 use crate::number::{self, DecimalMark};
 use crate::time::TimeParser;
-use crate::{ColumnType, Schema};
+use crate::{CellType, Schema};
 
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
 
@@ -21,19 +22,28 @@ const MINUTE_BYTES: usize = 17;
 /// Since 1980, every zone's clock has changed only on a whole minute.
 const REGULAR_NANOS: i64 = 315_532_800 * NANOS_PER_SECOND;
 
-/// A cell's value, kept in case the message's topic, id or time needs it.
-#[derive(Clone, Default)]
-pub(crate) enum ParsedCell {
-    #[default]
-    Other,
+/// A cell's value, which borrows nothing from the input.
+#[derive(Clone)]
+enum ParsedCell {
     Text(Range<usize>),
-    Int(i64),
-    Time(Timestamp),
+    Other(Cell<'static>),
+}
+
+#[derive(Clone, Copy)]
+enum Parser {
+    Text,
+    Int,
+    Float,
+    Decimal,
+    Bool,
+    Time,
+    Date,
+    Timespan,
+    Uuid,
 }
 
 struct Column {
-    name: Name,
-    kind: ColumnType,
+    parser: Parser,
     is_declared: bool,
     minute: Minute,
 }
@@ -53,15 +63,29 @@ pub(crate) struct FastPath {
     time_parser: TimeParser,
     /// Whether the fast path accepts each byte in a text cell.
     is_simple: [bool; 256],
-    pub found: Vec<ParsedCell>,
+    found: Vec<ParsedCell>,
 }
 
 impl FastPath {
-    /// Returns `None` if the separator could be part of a value, or a column's type is unknown.
+    /// Returns `None` if the separator could be part of a value, or a column's type is unknown or has
+    /// no fast path.
     pub fn new(schema: &Schema, separator: u8) -> Option<Self> {
         let column = |it: &crate::schema::Column| {
-            let (name, minute) = (Name::new(&it.name), Minute::default());
-            Some(Column { name, kind: it.kind?, is_declared: it.is_declared, minute })
+            let parser = match (&it.exact, it.kind?) {
+                (Some(ColumnType::Decimal(..)), _) => Parser::Decimal,
+                (Some(ColumnType::Date), _) => Parser::Date,
+                (Some(ColumnType::Timespan), _) => Parser::Timespan,
+                (Some(ColumnType::Uuid), _) => Parser::Uuid,
+                (Some(ColumnType::Float32 | ColumnType::Bytes), _) | (_, CellType::Json) => {
+                    return None;
+                }
+                (_, CellType::Text) => Parser::Text,
+                (_, CellType::Int) => Parser::Int,
+                (_, CellType::Float) => Parser::Float,
+                (_, CellType::Bool) => Parser::Bool,
+                (_, CellType::Time) => Parser::Time,
+            };
+            Some(Column { parser, is_declared: it.is_declared, minute: Minute::default() })
         };
         let columns: Vec<_> = schema.columns.iter().map(column).collect::<Option<_>>()?;
         let mark = match schema.decimal {
@@ -71,7 +95,7 @@ impl FastPath {
         let is_simple =
             |byte: u8| (b' '..=b'~').contains(&byte) && byte != b'"' && byte != separator;
         crate::sniff::SEPARATORS.contains(&separator).then(|| Self {
-            found: vec![ParsedCell::Other; columns.len()],
+            found: vec![ParsedCell::Other(Cell::Null); columns.len()],
             columns,
             separator,
             mark,
@@ -80,53 +104,53 @@ impl FastPath {
         })
     }
 
-    /// Encodes the row at the start of `input`, and returns its length including the line end.
+    /// A cell of the row that was last read, given the same `input`.
+    #[inline(always)]
+    pub fn cell<'a>(&self, column: usize, input: &'a [u8]) -> Option<Cell<'a>> {
+        match self.found.get(column)? {
+            ParsedCell::Text(text) => utf8::text(input.get(text.clone())?).map(Cell::Text),
+            ParsedCell::Other(cell) => Some(*cell),
+        }
+    }
+
+    /// Parses the row at the start of `input`, and returns its length including the line end.
     #[inline]
-    pub fn read(&mut self, input: &[u8], payload: &mut Vec<u8>) -> Option<usize> {
+    pub fn read(&mut self, input: &[u8]) -> Option<usize> {
         let Self { columns, separator, mark, time_parser, is_simple, found } = self;
-        payload.clear();
-        let mut out = Writer::new(payload, columns.len());
         let (mut at, mut has_value, last) = (0, false, columns.len().checked_sub(1)?);
         for (index, (column, found)) in columns.iter_mut().zip(found).enumerate() {
             let rest = input.get(at..)?;
             let first = *rest.first()?;
-            out.name(&column.name);
-            *found = ParsedCell::Other;
             if first == *separator || first == b'\n' || first == b'\r' {
-                out.null();
+                *found = ParsedCell::Other(Cell::Null);
             } else {
                 has_value = true;
-                at += match column.kind {
-                    ColumnType::Int | ColumnType::Float => {
+                at += match column.parser {
+                    Parser::Int | Parser::Float | Parser::Decimal => {
                         let (number, length) = number::parse_short(rest, *mark)?;
-                        if column.kind == ColumnType::Float {
-                            out.float(number.float());
-                        } else {
-                            let value = number.int()?;
-                            out.int(value);
-                            *found = ParsedCell::Int(value);
-                        }
+                        *found = ParsedCell::Other(match column.parser {
+                            Parser::Int => number.int()?.into(),
+                            Parser::Float => number.float().into(),
+                            _ => number.decimal()?.into(),
+                        });
                         length
                     }
-                    ColumnType::Time => {
+                    Parser::Time => {
                         let (time, length) = (column.minute.read(rest))
                             .or_else(|| column.read_time(rest, is_simple, time_parser))?;
-                        out.time(time);
-                        *found = ParsedCell::Time(time);
+                        *found = ParsedCell::Other(time.into());
                         length
                     }
-                    ColumnType::Text => {
+                    Parser::Text => {
                         let (text, length) = text(rest, is_simple)?;
-                        out.ascii(&rest[text.clone()])?;
                         *found = ParsedCell::Text(at + text.start..at + text.end);
                         length
                     }
-                    ColumnType::Bool => {
-                        let length = rest.iter().take_while(|it| it.is_ascii_alphabetic()).count();
-                        out.bool(crate::cell::boolean(str::from_utf8(&rest[..length]).ok()?)?);
+                    parser => {
+                        let (text, length) = text(rest, is_simple).filter(|it| it.0.start == 0)?;
+                        *found = ParsedCell::Other(parse_word(parser, utf8::text(&rest[text])?)?);
                         length
                     }
-                    ColumnType::Json => return None,
                 };
             }
             at += match input.get(at..)? {
@@ -137,6 +161,15 @@ impl FastPath {
             };
         }
         has_value.then_some(at)
+    }
+}
+
+fn parse_word(parser: Parser, text: &str) -> Option<Cell<'static>> {
+    match parser {
+        Parser::Date => text.parse().ok().map(Cell::Date),
+        Parser::Timespan => text.parse().ok().map(Cell::Timespan),
+        Parser::Uuid => text.parse().ok().map(Cell::Uuid),
+        _ => crate::cell::boolean(text).map(Cell::Bool),
     }
 }
 

@@ -1,11 +1,19 @@
 //! Collects statistics on a column's cells, to infer its type, its decimal mark and its order of
 //! day and month.
 
+use std::hash::BuildHasher;
+
+use foldhash::HashSet;
+use tp_proto::table::ColumnType;
+
 use crate::error::quote;
 use crate::number::{DecimalMark, Number};
 use crate::rows::{Cell, CellForm};
 use crate::time::{DateOrder, TimeError, TimeParser};
-use crate::{ColumnType, cell};
+use crate::{CellType, cell};
+
+/// Text that has more distinct values than this is no symbol.
+const MAX_SYMBOLS: usize = 16_384;
 
 /// The first cell seen of some kind, formatted for an error message.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +43,7 @@ impl TypeFit {
 pub(crate) struct Numbers {
     fit: TypeFit,
     has_floats: bool,
+    has_huge: bool,
     inexact: Example,
     /// A number that cannot be read with the other mark.
     pub proof: Example,
@@ -45,6 +54,7 @@ impl Numbers {
         let number = number.filter(|it| !it.is_code);
         self.fit.add(number.is_some(), text, line);
         self.has_floats |= number.is_some_and(|it| it.int.is_none());
+        self.has_huge |= number.is_some_and(|it| it.int > Some(i64::MAX.into()));
         if number.is_some_and(|it| !it.is_exact) {
             self.inexact.offer(text, line);
         }
@@ -70,6 +80,8 @@ pub(crate) struct ColumnStats {
     pub day_first: Example,
     pub month_first: Example,
     pub ambiguous_date: Example,
+    /// Hashes of its values, unless it holds numbers or times.
+    distinct: HashSet<u64>,
 }
 
 impl ColumnStats {
@@ -78,7 +90,7 @@ impl ColumnStats {
         cell: Cell<'_>,
         line: u64,
         time_parser: &TimeParser,
-        declared: Option<ColumnType>,
+        declared: Option<CellType>,
     ) {
         let Cell { text, form, .. } = cell;
         if form == CellForm::Null {
@@ -92,7 +104,7 @@ impl ColumnStats {
         self.add_number(cell, line, may_parse);
 
         let may_be_time = matches!(form, CellForm::Any | CellForm::String) || declared.is_some();
-        let time = may_be_time.then(|| time_parser.read(text, declared == Some(ColumnType::Time)));
+        let time = may_be_time.then(|| time_parser.read(text, declared == Some(CellType::Time)));
         match time {
             Some(Ok((_, Some(DateOrder::DayFirst)))) => self.day_first.offer(text, line),
             Some(Ok((_, Some(DateOrder::MonthFirst)))) => self.month_first.offer(text, line),
@@ -137,6 +149,28 @@ impl ColumnStats {
         }
     }
 
+    pub fn count_distinct(&mut self, cell: Cell<'_>) {
+        let is_text = !self.with_point.is_whole_column() && !self.is_all_times();
+        if is_text && self.distinct.len() < MAX_SYMBOLS {
+            self.distinct.insert(self.distinct.hasher().hash_one(cell.text));
+        }
+    }
+
+    /// The type in a table that holds every cell of a column that is read as `kind`.
+    pub fn suggest(&self, kind: Option<CellType>) -> ColumnType {
+        let few = (self.values as usize / 2).min(MAX_SYMBOLS - 1);
+        match kind {
+            Some(CellType::Text) if (1..=few).contains(&self.distinct.len()) => ColumnType::Symbol,
+            Some(CellType::Text) | None => ColumnType::Text,
+            Some(CellType::Int) if self.with_point.has_huge => ColumnType::Decimal(20, 0),
+            Some(CellType::Int) => ColumnType::Int64,
+            Some(CellType::Float) => ColumnType::Float64,
+            Some(CellType::Bool) => ColumnType::Bool,
+            Some(CellType::Time) => ColumnType::Timestamp,
+            Some(CellType::Json) => ColumnType::Any,
+        }
+    }
+
     pub fn is_all_times(&self) -> bool {
         self.times.mismatch.0.is_none()
     }
@@ -144,23 +178,23 @@ impl ColumnStats {
     /// Returns the type that holds every cell, or `None` for an empty column. If that is text
     /// although most cells suit another type, this also returns that type and the first cell that
     /// does not.
-    pub fn kind(&self, decimal: DecimalMark) -> Option<(ColumnType, Option<(ColumnType, &str)>)> {
+    pub fn kind(&self, decimal: DecimalMark) -> Option<(CellType, Option<(CellType, &str)>)> {
         if self.values == 0 || self.has_nested {
-            return self.has_nested.then_some((ColumnType::Json, None));
+            return self.has_nested.then_some((CellType::Json, None));
         }
         let numbers =
             if decimal == DecimalMark::Point { &self.with_point } else { &self.with_comma };
-        let number = if numbers.has_floats { ColumnType::Float } else { ColumnType::Int };
+        let number = if numbers.has_floats { CellType::Float } else { CellType::Int };
         let rounded = numbers.inexact.0.as_ref().filter(|_| numbers.has_floats);
         let candidates = [
             (number, numbers.fit.count, numbers.fit.mismatch.0.as_ref().or(rounded)),
-            (ColumnType::Bool, self.booleans.count, self.booleans.mismatch.0.as_ref()),
-            (ColumnType::Time, self.times.count, self.times.mismatch.0.as_ref()),
+            (CellType::Bool, self.booleans.count, self.booleans.mismatch.0.as_ref()),
+            (CellType::Time, self.times.count, self.times.mismatch.0.as_ref()),
         ];
         Some(match candidates.into_iter().rev().max_by_key(|(_, count, _)| *count)? {
             (kind, _, None) => (kind, None),
             (kind, count, Some(mismatch)) => (
-                ColumnType::Text,
+                CellType::Text,
                 (2 * count >= self.values || self.has_literals)
                     .then_some((kind, mismatch.as_str())),
             ),

@@ -1,18 +1,20 @@
-//! Builds a message from a table's row: its topic, id, time and encoded fields.
+//! Builds a message from a table's row: its topic, id, time, and encoded fields or row.
 
 use foldhash::HashMap;
-use tp_proto::fields::{Value, Writer};
+use tp_proto::fields::{Name, Value, Writer};
 use tp_proto::subject::{MAX_SUBJECT_BYTES, Subject};
-use tp_proto::template::{push_text, push_value};
+use tp_proto::table::RowWriter;
+use tp_proto::template::{push_cell, push_text, push_value};
 use tp_proto::time::Timestamp;
 
 use crate::convert::{Converter, Typed};
 use crate::error::RowError;
 use crate::export::HEADER_COLUMNS;
-use crate::fast_path::{FastPath, ParsedCell};
+use crate::fast_path::FastPath;
+use crate::row_builder::RowBuilder;
 use crate::rows::{Cell, CellForm, Row};
-use crate::schema::{Column, find, list, time_columns};
-use crate::{Error, Options, Schema, Table, Template, cell};
+use crate::schema::{Column, find, list, time_columns, type_in};
+use crate::{Error, Options, Schema, TableFile, Template, cell};
 
 /// This equals the most watermarks that a stream can have.
 const MAX_TOPICS: usize = tp_proto::admin::MAX_WATERMARKS;
@@ -27,12 +29,24 @@ pub struct Message {
     /// From the id field, or else the row's number. Bad rows count, and empty ones do not.
     pub id: u64,
     pub time: Option<Timestamp>,
-    /// Typed fields, encoded.
+    /// Typed fields, or a row if the options name a table.
     pub payload: Vec<u8>,
+}
+
+impl Message {
+    #[inline]
+    fn take_row(&mut self, writer: &mut RowWriter) {
+        std::mem::swap(&mut self.topic, &mut writer.topic);
+        std::mem::swap(&mut self.payload, &mut writer.bytes);
+        self.time = writer.time;
+    }
 }
 
 pub(crate) struct MessageBuilder {
     pub converter: Converter,
+    pub row_builder: Option<RowBuilder>,
+    /// The columns' names, for the fast path.
+    names: Vec<Name>,
     /// Each column in the topic template, with the literal text before it.
     placeholders: Vec<(String, usize)>,
     tail: String,
@@ -50,7 +64,7 @@ pub(crate) struct MessageBuilder {
 
 impl MessageBuilder {
     pub fn new(
-        table: &Table,
+        table: &TableFile,
         schema: Schema,
         options: &Options,
         limit_bytes: usize,
@@ -61,10 +75,12 @@ impl MessageBuilder {
             holes: vec![(String::new(), HEADER_COLUMNS[EXPORTED_TOPIC].into())],
             tail: String::new(),
         };
+        let from_table =
+            options.table.as_ref().map(|_| Template { holes: Vec::new(), tail: String::new() });
         let Some(Template { holes, tail }) =
-            options.topic.clone().or(is_export.then_some(exported))
+            options.topic.clone().or(is_export.then_some(exported)).or(from_table)
         else {
-            let advice = "give the topic, as in --topic 'TRADE.{sym}'";
+            let advice = "give the topic, as in --topic 'TRADE.{sym}', or a --table";
             return Err(Error::Usage(format!("{advice}; {}", list(&names))));
         };
         // JSON with no valid row has no columns, and no message to build.
@@ -77,13 +93,27 @@ impl MessageBuilder {
             [&options.time_field, &options.id_field].map(|it| it.as_ref().filter(|_| has_columns));
         let time = time.map(|it| time_columns(&names, it));
         let id = id.map(|it| find(&names, it, "--id-field"));
+        let (time, id) =
+            (time.transpose()?.or(is_export.then_some((EXPORTED_TIME, None))), id.transpose()?);
+        let exported = (0..HEADER_COLUMNS.len()).filter(|_| is_export).chain(table.other_column());
+        let header = exported
+            .chain(time.into_iter().flat_map(|it| [it.0].into_iter().chain(it.1)))
+            .chain(id);
+        let mut row_builder = options.table.clone().map(|it| RowBuilder::new(it, header.collect()));
+        // In JSON, a stray key spoils only the rows that have it.
+        let fault = row_builder.as_mut().and_then(|it| it.add_columns(&names));
+        if let Some(fault) = fault.filter(|_| table.separator().is_some()) {
+            return Err(Error::Usage(fault));
+        }
         Ok(Self {
             converter: Converter { schema, rounded: None },
+            row_builder,
+            names: names.iter().map(|it| Name::new(it)).collect(),
             placeholders,
             tail,
-            time: time.transpose()?.or(is_export.then_some((EXPORTED_TIME, None))),
+            time,
             highest: (options.dedup && id.is_some()).then(HashMap::default),
-            id: id.transpose()?,
+            id,
             is_export,
             other_column: table.other_column(),
             per_topic: options.per_topic,
@@ -97,35 +127,50 @@ impl MessageBuilder {
     /// needs [`Self::build`].
     #[inline]
     pub fn build_fast(&mut self, fast_path: &mut FastPath, input: &[u8]) -> Option<usize> {
+        let length = fast_path.read(input)?;
+        if let Some(rows) = &mut self.row_builder {
+            rows.write_fast(fast_path, input)?;
+            self.message.take_row(&mut rows.writer);
+        } else {
+            self.build_fields_fast(fast_path, input)?;
+        }
         let Message { topic, time, payload, .. } = &mut self.message;
-        let length =
-            fast_path.read(input, payload).filter(|_| payload.len() <= self.limit_bytes)?;
+        (topic.len() <= MAX_SUBJECT_BYTES && payload.len() <= self.limit_bytes).then_some(())?;
+        if let (Some((column, of_day)), None) = (self.time, &time) {
+            *time =
+                Some(fast_path.cell(column, input)?.as_timestamp().filter(|_| of_day.is_none())?);
+        }
+        self.message.id = match self.id {
+            None => self.rows + 1,
+            Some(column) => {
+                self.check_id_rises(column, fast_path.cell(column, input)?.as_u64()?).ok()?
+            }
+        };
+        Some(length)
+    }
+
+    #[inline]
+    fn build_fields_fast(&mut self, fast_path: &FastPath, input: &[u8]) -> Option<()> {
+        let Message { topic, time, payload, .. } = &mut self.message;
+        let columns = &self.converter.schema.columns;
+        let cell = |index: usize| {
+            let cell = fast_path.cell(index, input)?;
+            columns[index].exact.as_ref().map_or(Some(cell), |kind| kind.convert(cell))
+        };
+        payload.clear();
+        let mut out = Writer::new(payload, self.names.len());
+        for (index, name) in self.names.iter().enumerate() {
+            out.name(name);
+            cell(index)?.write(&mut out).ok()?;
+        }
         topic.clear();
         for (before, column) in &self.placeholders {
             topic.push_str(before);
-            match &fast_path.found[*column] {
-                ParsedCell::Text(text) => {
-                    push_text(topic, str::from_utf8(&input[text.clone()]).ok()?)
-                }
-                ParsedCell::Int(value) => _ = push_value(topic, &Value::Int(*value)),
-                _ => return None,
-            }
+            push_cell(topic, cell(*column)?).then_some(())?;
         }
         topic.push_str(&self.tail);
-        (topic.len() <= MAX_SUBJECT_BYTES).then_some(())?;
-        *time = match self.time.map(|(column, of_day)| (&fast_path.found[column], of_day)) {
-            None => None,
-            Some((ParsedCell::Time(time), None)) => Some(*time),
-            Some(_) => return None,
-        };
-        self.message.id = match self.id.map(|column| (column, &fast_path.found[column])) {
-            None => self.rows + 1,
-            Some((column, ParsedCell::Int(id))) => {
-                self.check_id_rises(column, u64::try_from(*id).ok()?).ok()?
-            }
-            Some(_) => return None,
-        };
-        Some(length)
+        *time = None;
+        Some(())
     }
 
     pub fn build(&mut self, row: &Row, names: &[String]) -> Result<(), RowError> {
@@ -136,11 +181,33 @@ impl MessageBuilder {
             ));
         }
         for name in names.iter().skip(columns.len()) {
-            columns.push(Column { name: name.clone(), kind: None, is_declared: false });
+            let given = self.row_builder.as_ref().and_then(|it| type_in(&it.table, name));
+            columns.push(Column::new(name, given));
         }
         (self.message.line, self.message.time) = (row.line, None);
-        self.build_payload(row, names)?;
-        self.build_topic(row)?;
+        if let Some(rows) = &mut self.row_builder {
+            if let Some(others) =
+                self.other_column.map(|it| row.cell(it)).filter(|it| it.form != CellForm::Null)
+            {
+                return Err(
+                    others.error("has fields that are in no column; export them with --columns")
+                );
+            }
+            rows.write(&mut self.converter, row, names)?;
+            self.message.take_row(&mut rows.writer);
+            Subject::check(self.message.topic.as_bytes()).map_err(RowError::new)?;
+        } else {
+            self.build_payload(row, names)?;
+            self.build_topic(row)?;
+        }
+        if self.message.payload.len() > self.limit_bytes {
+            return Err(RowError::new(format_args!(
+                "its message of {} bytes is over the stream's limit of {}; raise maxMessageSize \
+                 in ems.yaml",
+                self.message.payload.len(),
+                self.limit_bytes
+            )));
+        }
         if let (Some(columns), None) = (self.time, self.message.time) {
             self.message.time = Some(self.read_time(row, columns)?);
         }
@@ -170,7 +237,7 @@ impl MessageBuilder {
                 *time = Some(value);
             }
             out.text(&names[cell.column]);
-            typed.write(&mut out)?;
+            typed.cell().write(&mut out).map_err(RowError::new)?;
         }
         for (name, value) in others.iter() {
             out.text(name);
@@ -180,14 +247,6 @@ impl MessageBuilder {
                 (time.to_string() == text).then_some(Value::Timestamp(time))
             });
             out.value(time.as_ref().unwrap_or(value)).map_err(RowError::new)?;
-        }
-        if payload.len() > self.limit_bytes {
-            return Err(RowError::new(format_args!(
-                "its message of {} bytes is over the stream's limit of {}; raise maxMessageSize \
-                 in ems.yaml",
-                payload.len(),
-                self.limit_bytes
-            )));
         }
         Ok(())
     }

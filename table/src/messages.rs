@@ -1,10 +1,12 @@
 //! Iterates over a table's rows as messages. It tries the fast path for each row, and falls back to
 //! the general parser.
 
+use tp_proto::table::{Column, ColumnType};
+
 use crate::fast_path::FastPath;
 use crate::message_builder::{Message, MessageBuilder};
 use crate::rows::{RowReader, Step, Syntax};
-use crate::{BadRow, Error, Options, Schema, Table};
+use crate::{BadRow, Error, Options, Schema, TableFile};
 
 pub enum Next {
     /// The next message is in [`Messages::message`].
@@ -25,7 +27,7 @@ pub struct Messages {
 impl Messages {
     /// A payload over `limit_bytes` makes its row bad.
     pub fn new(
-        table: Table,
+        table: TableFile,
         schema: Schema,
         options: &Options,
         limit_bytes: usize,
@@ -66,7 +68,10 @@ impl Messages {
     }
 
     pub fn has_times(&self) -> bool {
+        let is_time = |it: &Column| it.name() == "time" && *it.kind() == ColumnType::Timestamp;
+        let table = self.builder.row_builder.as_ref();
         self.builder.time.is_some()
+            || table.is_some_and(|it| it.table.columns().iter().any(is_time))
     }
 
     #[inline]
@@ -84,8 +89,14 @@ impl Messages {
         without_line_end(&self.header)
     }
 
-    /// A warning about the rows so far, if any numbers were rounded.
+    /// A warning about the rows so far, if any numbers were rounded or a table's columns are absent.
     pub fn notes(&self) -> Option<String> {
+        if let Some(rows) = &self.builder.row_builder {
+            let (absent, table) = (Vec::from_iter(rows.absent()).join(", "), rows.table.name());
+            let note =
+                || format!("these columns of table {table:?} are absent, and so null: {absent}");
+            return (!absent.is_empty()).then(note);
+        }
         self.builder.converter.rounded.map(|(count, line)| {
             format!(
                 "a float cannot hold every digit of {count} of the numbers, which are rounded; the \

@@ -2,6 +2,8 @@
 
 use std::str::FromStr;
 
+use tp_proto::decimal::Decimal;
+
 /// An `f64` holds any number with this many significant digits.
 const SAFE_DIGITS: usize = 15;
 
@@ -42,6 +44,8 @@ pub(crate) struct Number {
     /// Its value, if it is written as an integer and 64 bits hold it.
     pub int: Option<i128>,
     pub float: f64,
+    /// Its exact value, if 38 digits hold it.
+    pub decimal: Option<Decimal>,
     /// Whether `float` preserves every digit.
     pub is_exact: bool,
     /// Whether it is probably an identifier, which as a number would lose its leading zeros, its
@@ -55,6 +59,17 @@ impl Number {
         let is_whole = self.is_exact && self.float.fract() == 0.0 && self.float.abs() < 9e15;
         self.int.or(is_whole.then_some(self.float as i128))
     }
+
+    /// The 32-bit float that has its digits, as that prints at its shortest or in full.
+    pub fn float32(self) -> Option<f32> {
+        let short = self.float as f32;
+        let prints_so = |printed: String| printed.parse() == Ok(self.float);
+        let is_it = f64::from(short) == self.float
+            || short.is_nan()
+            || prints_so(format!("{short:e}"))
+            || prints_so(format!("{short:.8e}"));
+        (self.is_exact && is_it).then_some(short)
+    }
 }
 
 #[inline]
@@ -62,7 +77,7 @@ pub(crate) fn parse(text: &str, decimal: DecimalMark) -> Option<Number> {
     match parse_short(text.as_bytes(), Some(decimal.marks().0 as u8)) {
         Some((number, length)) if length == text.len() => {
             let (int, float) = (number.int().map(i128::from), number.float());
-            Some(Number { int, float, is_exact: true, is_code: false })
+            Some(Number { int, float, decimal: number.decimal(), is_exact: true, is_code: false })
         }
         _ => parse_long(text, decimal),
     }
@@ -80,6 +95,12 @@ impl ShortNumber {
     #[inline]
     pub fn int(self) -> Option<i64> {
         (self.places == 0).then_some(if self.is_negative { -self.digits } else { self.digits })
+    }
+
+    #[inline]
+    pub fn decimal(self) -> Option<Decimal> {
+        let units = if self.is_negative { -self.digits } else { self.digits };
+        Decimal::new(units.into(), self.places as u8).ok()
     }
 
     /// Both sides of the division are exact, so it rounds as parsing would.
@@ -120,7 +141,7 @@ fn parse_long(text: &str, decimal: DecimalMark) -> Option<Number> {
     let sign = if body.len() < text.len() && !text.starts_with('+') { "-" } else { "" };
     if matches!(body, "NaN" | "nan" | "inf" | "Inf" | "Infinity" | "infinity") {
         let float = format!("{sign}{body}").parse().ok()?;
-        return Some(Number { int: None, float, is_exact: true, is_code: false });
+        return Some(Number { int: None, float, decimal: None, is_exact: true, is_code: false });
     }
     let (mark, other) = decimal.marks();
     if !body.starts_with(|c: char| c.is_ascii_digit() || c == mark) {
@@ -134,7 +155,8 @@ fn parse_long(text: &str, decimal: DecimalMark) -> Option<Number> {
     if !digits.bytes().all(|it| it.is_ascii_digit()) {
         return None;
     }
-    let float: f64 = format!("{sign}{whole}.{fraction}{exponent}").parse().ok()?;
+    let plain = format!("{sign}{whole}.{fraction}{exponent}");
+    let (float, decimal) = (plain.parse::<f64>().ok()?, plain.parse().ok());
     let int = is_integer.then(|| format!("{sign}{whole}").parse().ok()).flatten();
     let int = int.filter(|it| (i128::from(i64::MIN)..=i128::from(u64::MAX)).contains(it));
     let is_padded = whole.len() > 1 && whole.starts_with('0');
@@ -146,7 +168,7 @@ fn parse_long(text: &str, decimal: DecimalMark) -> Option<Number> {
         && !exponent.contains(['+', '-']);
     let is_code = is_padded || is_lettered || (is_integer && (int.is_none() || is_telephone));
     let is_exact = round_trips(float, digits.trim_matches('0'));
-    float.is_finite().then_some(Number { int, float, is_exact, is_code })
+    float.is_finite().then_some(Number { int, float, decimal, is_exact, is_code })
 }
 
 fn ungroup(whole: &str, mark: char) -> Option<String> {

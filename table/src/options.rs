@@ -4,9 +4,11 @@ use std::str::FromStr;
 
 use encoding_rs::Encoding;
 use jiff::tz::TimeZone;
+use tp_proto::table::Table;
 
+use crate::cell_type::GivenType;
 use crate::time::TimeParser;
-use crate::{ClockChange, ColumnType, DateOrder, DecimalMark, Template, TimeFormat};
+use crate::{ClockChange, DateOrder, DecimalMark, Template, TimeFormat};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -29,6 +31,10 @@ pub struct Options {
     pub zone: Option<TimeZone>,
     pub clock_change: Option<ClockChange>,
     pub topic: Option<Template>,
+    /// Gives the types and the topic, and makes each payload a row.
+    pub table: Option<Table>,
+    /// Whether to count each column's distinct values, for [`Schema::suggest`](crate::Schema::suggest).
+    pub suggests_table: bool,
     pub time_field: Option<String>,
     pub id_field: Option<String>,
     /// Ids must rise, as a dedup group needs.
@@ -66,7 +72,7 @@ impl FromStr for Format {
 
 /// Types for some columns by name, or for all of them in order.
 #[derive(Clone, Debug, Default)]
-pub struct Types(pub(crate) Vec<(Option<String>, ColumnType)>);
+pub struct Types(pub(crate) Vec<(Option<String>, GivenType)>);
 
 impl FromStr for Types {
     type Err = String;
@@ -76,7 +82,19 @@ impl FromStr for Types {
             Some((name, kind)) => Ok((Some(name.trim().to_owned()), kind.trim().parse()?)),
             None => Ok((None, item.trim().parse()?)),
         };
-        let entries: Vec<_> = text.split(',').map(entry).collect::<Result<_, String>>()?;
+        // The comma of decimal(18,4) separates nothing.
+        let mut items = Vec::<String>::new();
+        for part in text.split(',') {
+            match items.last_mut().filter(|it| {
+                it.to_ascii_lowercase()
+                    .rsplit_once("decimal(")
+                    .is_some_and(|it| !it.1.contains(')'))
+            }) {
+                Some(open) => *open = format!("{open},{part}"),
+                None => items.push(part.to_owned()),
+            }
+        }
+        let entries: Vec<_> = items.iter().map(|it| entry(it)).collect::<Result<_, String>>()?;
         if entries.iter().any(|it| it.0.is_some()) && entries.iter().any(|it| it.0.is_none()) {
             return Err("give every type its column, as in sym=text,price=float, or none".into());
         }

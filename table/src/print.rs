@@ -6,8 +6,10 @@ use std::io::{self, Write};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use tp_proto::batch::Encoding;
 use tp_proto::fields::{Fields, Json};
+use tp_proto::table::{Cell, Row};
 use tp_proto::time::Timestamp;
 
+use crate::any_json::AnyJson;
 use crate::{Exporter, MessageHeader};
 
 /// All that is printed of one message.
@@ -19,8 +21,72 @@ pub struct MessageView<'a> {
     pub logged: Option<Timestamp>,
     /// Only a request on the bus has one.
     pub reply_subject: Option<String>,
-    pub encoding: Encoding,
-    pub payload: &'a [u8],
+    pub content: Content<'a>,
+}
+
+/// What a message holds.
+pub enum Content<'a> {
+    Row(Row<'a>),
+    Payload(Encoding, &'a [u8]),
+}
+
+impl Content<'_> {
+    /// The payload, if it is text.
+    pub fn text(&self) -> Option<&str> {
+        if let Self::Payload(Encoding::TEXT, bytes) = self {
+            str::from_utf8(bytes).ok()
+        } else {
+            None
+        }
+    }
+
+    /// The payload as a JSON object, if it is fields or a row.
+    pub fn object(&self) -> Option<impl Serialize> {
+        match self {
+            Self::Row(row) => Some(Object::Row(row.clone())),
+            _ => self.fields().map(Object::Fields),
+        }
+    }
+
+    fn fields(&self) -> Option<Fields> {
+        if let Self::Payload(Encoding::FIELDS, bytes) = self {
+            Fields::decode(bytes).ok()
+        } else {
+            None
+        }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Row(row) => row.bytes(),
+            Self::Payload(_, bytes) => bytes,
+        }
+    }
+}
+
+enum Object<'a> {
+    Row(Row<'a>),
+    Fields(Fields),
+}
+
+impl Serialize for Object<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let row = match self {
+            Self::Fields(fields) => return Json(fields).serialize(serializer),
+            Self::Row(row) => row,
+        };
+        let mut object = serializer.serialize_map(None)?;
+        for (column, cell) in row.table().columns().iter().zip(row.cells()) {
+            match cell {
+                Cell::Text(text) => object.serialize_entry(column.name(), text)?,
+                Cell::Any(_) => {
+                    object.serialize_entry(column.name(), &AnyJson(&cell.to_value()))?
+                }
+                _ => object.serialize_entry(column.name(), &Json(&cell.to_value()))?,
+            }
+        }
+        object.end()
+    }
 }
 
 impl MessageView<'_> {
@@ -28,12 +94,12 @@ impl MessageView<'_> {
         let MessageHeader { position, time, topic } = self.header;
         position.map_or(Ok(()), |position| write!(out, "{position} "))?;
         write!(out, "{time} {topic} ")?;
-        if let Some(text) = self.text() {
+        if let Some(text) = self.content.text() {
             write_escaped(out, text)?;
-        } else if let Some(fields) = self.fields() {
-            write_escaped(out, &serde_json::to_string(&Json(&fields))?)?;
+        } else if let Some(object) = self.content.object() {
+            write_escaped(out, &serde_json::to_string(&object)?)?;
         } else {
-            write!(out, "{}", self.payload.escape_ascii())?;
+            write!(out, "{}", self.content.bytes().escape_ascii())?;
         }
         out.write_all(b"\n")
     }
@@ -45,19 +111,14 @@ impl MessageView<'_> {
 
     /// Returns any warnings. A payload that is not typed fields becomes one field, named as in JSON.
     pub fn write_csv(&self, out: &mut Vec<u8>, csv: &mut Exporter) -> io::Result<Vec<String>> {
-        let fields = self.fields().unwrap_or_else(|| match self.text() {
+        if let Content::Row(row) = &self.content {
+            return csv.write_row(out, &self.header, row);
+        }
+        let fields = self.content.fields().unwrap_or_else(|| match self.content.text() {
             Some(text) => Fields::new().with("payload", text),
-            None => Fields::new().with("payloadBase64", self.payload),
+            None => Fields::new().with("payloadBase64", self.content.bytes()),
         });
         csv.write(out, &self.header, &fields)
-    }
-
-    fn text(&self) -> Option<&str> {
-        (self.encoding == Encoding::TEXT).then(|| str::from_utf8(self.payload).ok())?
-    }
-
-    fn fields(&self) -> Option<Fields> {
-        (self.encoding == Encoding::FIELDS).then(|| Fields::decode(self.payload).ok())?
     }
 }
 
@@ -76,15 +137,15 @@ impl Serialize for MessageView<'_> {
         if let Some(reply) = &self.reply_subject {
             object.serialize_entry("replySubject", reply)?;
         }
-        if let Some(text) = self.text() {
+        if let Some(text) = self.content.text() {
             object.serialize_entry("payload", text)?;
-        } else if let Some(fields) = self.fields() {
-            object.serialize_entry("payload", &Json(&fields))?;
-        } else {
-            if self.encoding != Encoding::RAW {
-                object.serialize_entry("encoding", &self.encoding.0)?;
+        } else if let Some(fields) = self.content.object() {
+            object.serialize_entry("payload", &fields)?;
+        } else if let Content::Payload(encoding, bytes) = self.content {
+            if encoding != Encoding::RAW {
+                object.serialize_entry("encoding", &encoding.0)?;
             }
-            object.serialize_entry("payloadBase64", &Json(self.payload))?;
+            object.serialize_entry("payloadBase64", &Json(bytes))?;
         }
         object.end()
     }

@@ -4,22 +4,50 @@
 use std::fmt;
 
 use encoding_rs::Encoding;
+use tp_proto::table::{ColumnType, Table};
 
+use crate::cell_type::GivenType;
 use crate::error::quote;
 use crate::export::HEADER_COLUMNS;
 use crate::infer::{ColumnStats, Example};
 use crate::rows::{RowReader, Step, Syntax};
-use crate::table::FIRST_ROWS;
+use crate::table_file::FIRST_ROWS;
 use crate::time::{TimeError, TimeParser};
-use crate::{ColumnType, DateOrder, DecimalMark, Error, Options, Table};
+use crate::{CellType, DateOrder, DecimalMark, Error, Options, TableFile};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Column {
     pub name: String,
     /// This is `None` until the column has had a value.
-    pub kind: Option<ColumnType>,
-    /// Whether a flag gave it its type.
+    pub kind: Option<CellType>,
+    /// Whether a flag or a table gave it its type.
     pub is_declared: bool,
+    /// The type that each value must fit, if it was given one of a table's.
+    pub exact: Option<ColumnType>,
+    /// The type that would suit it in a table.
+    pub suggested: ColumnType,
+}
+
+impl Column {
+    pub fn new(name: &str, given: Option<GivenType>) -> Self {
+        let (kind, is_declared) = (given.as_ref().map(|it| it.cells), given.is_some());
+        let exact = given.and_then(|it| it.exact);
+        Self { name: name.to_owned(), kind, is_declared, exact, suggested: ColumnType::Text }
+    }
+}
+
+/// The index of the table's column that a file's column stands for. Case matters only between names
+/// that are otherwise equal.
+pub(crate) fn column_of(table: &Table, name: &str) -> Option<usize> {
+    table.index_of(name).or_else(|| {
+        let columns = table.columns().iter().enumerate();
+        let mut alike = columns.filter(|it| it.1.name().to_lowercase() == name.to_lowercase());
+        alike.next().filter(|_| alike.next().is_none()).map(|it| it.0)
+    })
+}
+
+pub(crate) fn type_in(table: &Table, name: &str) -> Option<GivenType> {
+    column_of(table, name).map(|index| table.columns()[index].kind().clone().into())
 }
 
 /// Everything that must be decided before the first row is converted.
@@ -38,14 +66,14 @@ pub struct Schema {
 
 impl Schema {
     /// Infers the schema from the rows that `table` has buffered, without consuming them.
-    pub fn from_first_rows(table: &Table, options: &Options) -> Result<Self, Error> {
+    pub fn from_first_rows(table: &TableFile, options: &Options) -> Result<Self, Error> {
         let (mut rows, mut inference) = (table.rows.preview(), Inference::new(table, options));
         inference.read(&mut rows, FIRST_ROWS)?;
         inference.finish(&rows)
     }
 
     /// Infers the schema from all the rows.
-    pub fn scan(mut table: Table, options: &Options) -> Result<Self, Error> {
+    pub fn scan(mut table: TableFile, options: &Options) -> Result<Self, Error> {
         let mut inference = Inference::new(&table, options);
         inference.read(&mut table.rows, usize::MAX)?;
         inference.finish(&table.rows)
@@ -74,9 +102,10 @@ impl fmt::Display for Schema {
             writeln!(f, "date order: {order}")?;
         }
         write!(f, "columns:")?;
-        self.columns.iter().try_for_each(|Column { name, kind, .. }| match kind {
-            Some(kind) => write!(f, "\n  {}: {kind}", name.escape_debug()),
-            None => write!(f, "\n  {}: empty", name.escape_debug()),
+        self.columns.iter().try_for_each(|Column { name, kind, exact, .. }| match (kind, exact) {
+            (_, Some(kind)) => write!(f, "\n  {}: {kind}", name.escape_debug()),
+            (Some(kind), _) => write!(f, "\n  {}: {kind}", name.escape_debug()),
+            _ => write!(f, "\n  {}: empty", name.escape_debug()),
         })
     }
 }
@@ -117,11 +146,11 @@ struct Inference<'a> {
     header_line: Option<u64>,
     notes: Vec<String>,
     stats: Vec<ColumnStats>,
-    declared: Vec<Option<ColumnType>>,
+    declared: Vec<Option<GivenType>>,
 }
 
 impl<'a> Inference<'a> {
-    fn new(table: &Table, options: &'a Options) -> Self {
+    fn new(table: &TableFile, options: &'a Options) -> Self {
         let title = table.header_line.filter(|_| table.has_title).map(|line| {
             format!(
                 "the header is on line {line}, and what is above it is left out; see --header-line"
@@ -153,7 +182,10 @@ impl<'a> Inference<'a> {
                     .or_else(|error| self.separator.map_or(Ok(()), |_| Err(error)))?;
             }
             for cell in rows.row.cells() {
-                let declared = self.declared[cell.column];
+                let declared = self.declared[cell.column].as_ref().map(|it| it.cells);
+                if self.options.suggests_table {
+                    self.stats[cell.column].count_distinct(cell);
+                }
                 self.stats[cell.column].add(cell, rows.row.line, &self.time_parser, declared);
             }
         }
@@ -166,24 +198,31 @@ impl<'a> Inference<'a> {
         self.declared = vec![None; names.len()];
         let mut declarations = Vec::new();
         if self.is_export {
-            let header = [ColumnType::Int, ColumnType::Time, ColumnType::Text];
-            declarations.extend(header.into_iter().enumerate().map(Ok));
-            declarations.extend(self.other_column.map(|column| Ok((column, ColumnType::Json))));
+            let header = [CellType::Int, CellType::Time, CellType::Text];
+            declarations.extend(header.into_iter().map(GivenType::from).enumerate().map(Ok));
+            declarations
+                .extend(self.other_column.map(|column| Ok((column, CellType::Json.into()))));
         }
         match self.options.time_field.as_ref().map(|it| time_columns(names, it)) {
             Some(Ok((_, Some(_)))) | None => {}
-            Some(found) => declarations.push(found.map(|(column, _)| (column, ColumnType::Time))),
+            Some(found) => {
+                declarations.push(found.map(|(column, _)| (column, CellType::Time.into())))
+            }
+        }
+        if let Some(table) = &self.options.table {
+            let given = |(index, name): (_, &String)| Some(Ok((index, type_in(table, name)?)));
+            declarations.extend(names.iter().enumerate().filter_map(given));
         }
         let types = &self.options.types.0;
         declarations.extend(types.iter().enumerate().map(|(index, (name, kind))| match name {
-            Some(name) => Ok((find(names, name, "--types")?, *kind)),
-            None if types.len() == names.len() => Ok((index, *kind)),
+            Some(name) => Ok((find(names, name, "--types")?, kind.clone())),
+            None if types.len() == names.len() => Ok((index, kind.clone())),
             None => {
                 Err(Error::Usage(format!("--types has {} types; {}", types.len(), list(names))))
             }
         }));
-        for &(column, kind) in declarations.iter().flatten() {
-            self.declared[column] = Some(kind);
+        for (column, kind) in declarations.iter().flatten() {
+            self.declared[*column] = Some(kind.clone());
         }
         declarations.into_iter().try_for_each(|declaration| declaration.map(drop))
     }
@@ -207,7 +246,7 @@ impl<'a> Inference<'a> {
                     quote(name)
                 ));
             }
-            if let (None, None, Some((ColumnType::Text, None))) = (declared, decimal, guess)
+            if let (None, None, Some((CellType::Text, None))) = (declared, decimal, guess)
                 && stats.with_comma.is_whole_column()
             {
                 self.notes.push(format!(
@@ -215,8 +254,10 @@ impl<'a> Inference<'a> {
                     quote(name)
                 ));
             }
-            let kind = declared.or(guess.map(|(kind, _)| kind));
-            columns.push(Column { name: name.clone(), kind, is_declared: declared.is_some() });
+            let column = Column::new(name, declared.clone());
+            let kind = column.kind.or(guess.map(|(kind, _)| kind));
+            let suggested = column.exact.clone().unwrap_or_else(|| stats.suggest(kind));
+            columns.push(Column { kind, suggested, ..column });
         }
         if self.is_export {
             self.notes.push(HEADER_COLUMNS.join(", ") + " are an export's header, and not fields");
@@ -245,12 +286,13 @@ impl<'a> Inference<'a> {
     fn example(
         &self,
         names: &[String],
-        kinds: &[ColumnType],
+        kinds: &[CellType],
         could_be: impl Fn(&ColumnStats) -> bool,
         pick: impl Fn(&ColumnStats) -> &Example,
     ) -> Option<String> {
         names.iter().zip(&self.stats).zip(&self.declared).find_map(|((name, stats), declared)| {
-            let counts = declared.map_or_else(|| could_be(stats), |it| kinds.contains(&it));
+            let counts =
+                declared.as_ref().map_or_else(|| could_be(stats), |it| kinds.contains(&it.cells));
             let example = pick(stats).0.as_ref().filter(|_| counts)?;
             Some(format!("{example}, in column {},", quote(name)))
         })
@@ -262,7 +304,7 @@ impl<'a> Inference<'a> {
     }
 
     fn decimal(&self, names: &[String]) -> Result<Option<DecimalMark>, Error> {
-        let kinds = [ColumnType::Int, ColumnType::Float];
+        let kinds = [CellType::Int, CellType::Float];
         let has_points = |it: &ColumnStats| it.with_point.is_whole_column();
         let has_commas = |it: &ColumnStats| it.with_comma.is_whole_column();
         let point = self.example(names, &kinds, has_points, |it| &it.with_point.proof);
@@ -287,7 +329,7 @@ impl<'a> Inference<'a> {
 
     fn date_order(&self, names: &[String]) -> Result<Option<DateOrder>, Error> {
         let example = |pick: fn(&ColumnStats) -> &Example| {
-            self.example(names, &[ColumnType::Time], ColumnStats::is_all_times, pick)
+            self.example(names, &[CellType::Time], ColumnStats::is_all_times, pick)
         };
         let (day, month) = (example(|it| &it.day_first), example(|it| &it.month_first));
         match (day, month, example(|it| &it.ambiguous_date)) {

@@ -202,7 +202,8 @@ fn a_dry_run_needs_no_node_and_checks_every_row() {
         dry_run("sym;price\r\ncafé;1,5\r\n".as_bytes()).success(),
         "encoding: UTF-8\nformat: CSV\nseparator: semicolon (;)\nheader: line 1\n\
          decimal mark: comma\ncolumns:\n  sym: text\n  price: float\nfirst messages:\n  \
-         1 T.café {\"sym\":\"café\",\"price\":1.5}\nrows: 1 good, 0 bad\n"
+         1 T.café {\"sym\":\"café\",\"price\":1.5}\nrows: 1 good, 0 bad\n\
+         tables:\n  T:\n    topic: \"T.{sym}\"\n    columns:\n      sym: symbol\n      price: float64\n"
     );
     dry_run((sample(5000) + "x,y\n").as_bytes()).failure(1, &["line 5002", "--rejects"]);
     dry_run(b"a,b\n1,2\n").failure(2, &["--topic", r#"the columns are "a", "b""#]);

@@ -38,6 +38,7 @@ mod stalled_disk;
 mod stderr;
 mod subscribe;
 mod supervision;
+mod tables;
 mod twins;
 mod watch;
 mod webdriver;

@@ -87,6 +87,10 @@ fn type_transcript(node: &Node, transcript: &str) -> String {
             printed += &both_outputs(job.take().unwrap().finish());
         } else if command == "kill $!" {
             printed += &job.take().unwrap().stderr();
+        } else if command.contains("lots") {
+            let outcome = type_command(node, command).finish();
+            printed += &outcome.stderr;
+            outcome.failure(1, &["refused"]);
         } else if command.starts_with("kill -9 ") {
             node.kill_worker("default");
         } else {
@@ -115,11 +119,14 @@ fn stable_lines<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<Vec<&'a str>> {
 #[test]
 fn the_tutorials_commands_print_what_it_shows() {
     let page = include_str!("../../docs/guides/tutorial.md");
-    let transcripts =
-        Vec::from_iter(page.split("```").filter_map(|it| it.strip_prefix("console\n")));
-    assert!(transcripts.len() >= 10, "{transcripts:#?}");
+    assert!(page.matches("```console\n").count() >= 10);
     let node = Node::start(DEFAULT_NODE);
-    for transcript in transcripts {
+    for block in page.split("```") {
+        if let Some(yaml) = block.strip_prefix("yaml\n") {
+            node.rewrite(yaml);
+            node.run(&["reload"]).success();
+        }
+        let Some(transcript) = block.strip_prefix("console\n") else { continue };
         let shown = stable_lines(transcript.lines().filter(|it| !it.starts_with("$ ")));
         let type_it = || type_transcript(&node, transcript);
         if transcript.starts_with("$ tpo status") {
@@ -173,6 +180,7 @@ fn the_reference_has_every_setting() {
         "streams: [@]",
         "streams: [{name: s, retention: @}]",
         "streams: [{name: s, roll: @}]",
+        "streams: [{name: s, tables: {t: @}}]",
         "bus: @",
         "bus: {routes: @}",
         "bus: {routes: {neighbours: [@]}}",

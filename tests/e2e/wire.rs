@@ -37,9 +37,13 @@ impl Wire {
         Self::silent(node, stream).say_hello(stream, token)
     }
 
-    pub fn say_hello(mut self, stream: &str, token: Option<&str>) -> Self {
+    pub fn say_hello(self, stream: &str, token: Option<&str>) -> Self {
+        self.say_hello_in(Versions::OURS, stream, token)
+    }
+
+    pub fn say_hello_in(mut self, versions: Versions, stream: &str, token: Option<&str>) -> Self {
         let token = token.map(|token| Token::parse(token.as_bytes()).unwrap());
-        self.write(&Versions::OURS.greeting());
+        self.write(&versions.greeting());
         self.0.read_exact(&mut [0; 8]).unwrap();
         self.request(&Request::Hello { stream: stream.into(), client: "test".into(), token });
         self
@@ -48,7 +52,12 @@ impl Wire {
     /// Connects as a subscriber that the worker serves, and that never reports its progress.
     pub fn subscriber(node: &Node, stream: &str, id: u64, start: Start, filter: &str) -> Self {
         let mut wire = Self::welcomed(node, stream);
-        wire.request(&Request::Subscribe(Subscription {
+        assert!(matches!(wire.subscribe(id, start, filter), Reply::Subscribed(_)));
+        wire
+    }
+
+    pub fn subscribe(&mut self, id: u64, start: Start, filter: &str) -> Reply {
+        self.request(&Request::Subscribe(Subscription {
             id,
             start,
             filters: vec![filter.into()],
@@ -58,8 +67,7 @@ impl Wire {
             on_bus: false,
             disconnects: 0,
         }));
-        assert!(matches!(wire.reply(), Reply::Subscribed(_)));
-        wire
+        self.reply()
     }
 
     /// Connects as a publisher, and gives what the log holds from it.
@@ -131,9 +139,20 @@ pub fn batch_of(
     publisher: PublisherId,
     number: u64,
 ) -> Vec<u8> {
-    let (mut builder, time, encoding) = (BatchBuilder::default(), Timestamp::now(), Encoding::TEXT);
-    for (topic, text) in messages {
-        let (topic, payload) = (topic.as_ref().as_bytes(), text.as_ref().as_bytes());
+    let messages = messages.into_iter().map(|(topic, text)| (topic, text.as_ref().to_owned()));
+    batch_in(Encoding::TEXT, messages, publisher, number)
+}
+
+/// The frame of a batch that holds these topics and payloads.
+pub fn batch_in(
+    encoding: Encoding,
+    messages: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[u8]>)>,
+    publisher: PublisherId,
+    number: u64,
+) -> Vec<u8> {
+    let (mut builder, time) = (BatchBuilder::default(), Timestamp::now());
+    for (topic, payload) in messages {
+        let (topic, payload) = (topic.as_ref().as_bytes(), payload.as_ref());
         let entry = Entry { topic, origin: b"test", id: number, time, encoding, payload };
         builder.push(&entry).unwrap();
     }

@@ -108,6 +108,9 @@ pub(crate) async fn start(
     if let Some(torn) = &opened.torn {
         tracing::warn!("{torn}");
     }
+    if let Some(mismatch) = opened.sequencer.tables_mismatch() {
+        tracing::warn!("the stream keeps the tables of its log, which ems.yaml lacks: {mismatch}");
+    }
     let oldest = opened.sequencer.oldest().next;
     if oldest > Position::FIRST && opened.sequencer.settings().retention == Retention::default() {
         tracing::warn!("the log begins at position {oldest}; its older segments have been deleted");

@@ -58,6 +58,8 @@ struct Progress {
     stored: u64,
     /// The acknowledgements at the last tick.
     seen: u64,
+    /// How many of the misfits that the present publisher has dropped are counted as losses.
+    dropped: u64,
     is_ending: bool,
     losses: Losses,
     stall: Stall,
@@ -68,12 +70,20 @@ impl Progress {
         self.publisher.as_ref().map(|it| it.totals()).unwrap_or_default()
     }
 
+    /// Counts any misfits that the publisher has dropped. Returns how many messages it still holds.
+    fn count_dropped(&mut self) -> u64 {
+        let Totals { published, acknowledged, dropped, .. } = self.totals();
+        self.losses.add(Cause::Misfit, Some(dropped - self.dropped));
+        self.dropped = dropped;
+        published - acknowledged - dropped
+    }
+
     /// Gives up on the present publisher, and on all that it has not had acknowledged.
     fn abandon(&mut self) {
-        let Totals { published, acknowledged, .. } = self.totals();
-        (self.publisher, self.stored) = (None, self.stored + acknowledged);
+        let (held, Totals { published, acknowledged, .. }) = (self.count_dropped(), self.totals());
+        (self.publisher, self.stored, self.dropped) = (None, self.stored + acknowledged, 0);
         self.settled += published;
-        self.losses.add(Cause::Stream, Some(published - acknowledged));
+        self.losses.add(Cause::Stream, Some(held));
     }
 }
 
@@ -123,8 +133,8 @@ impl Capture {
             self.recorder.count(&loss);
         }
         let state = &mut *self.recorder.state.borrow_mut();
-        let Totals { published, acknowledged, .. } = state.totals();
-        let is_stuck = published > acknowledged && acknowledged == state.seen;
+        let acknowledged = state.totals().acknowledged;
+        let is_stuck = state.count_dropped() > 0 && acknowledged == state.seen;
         state.stall.set_waiting(is_stuck || state.publisher.is_none(), self.recorder.context.now());
         state.seen = acknowledged;
         self.recorder.report(state);
@@ -244,6 +254,13 @@ impl Recorder {
                 self.lose(Cause::TooLarge, Some(1));
                 Ok(())
             }
+            Err(error) if error.kind() == ErrorKind::Invalid => {
+                let state = &mut *self.state.borrow_mut();
+                state.settled += 1;
+                state.losses.add(Cause::Misfit, Some(1));
+                state.losses.misfit.get_or_insert_with(|| error.cause().to_string());
+                Ok(())
+            }
             other => other,
         }
     }
@@ -254,6 +271,9 @@ impl Recorder {
         error: &PublishError,
         client: &Client,
     ) -> Rc<Publisher> {
+        if error.kind() == ErrorKind::Dropped {
+            return publisher;
+        }
         tracing::warn!(stream = self.stream, "capture was interrupted: {}", error.cause());
         if error.kind() == ErrorKind::LogReplaced {
             self.lose(Cause::Stream, None);

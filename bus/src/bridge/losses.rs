@@ -13,6 +13,7 @@ pub(super) enum Cause {
     Network,
     Overflow,
     TooLarge,
+    Misfit,
     Stream,
     Takeover,
 }
@@ -25,6 +26,7 @@ impl Cause {
             Self::Network => ("network", "the bus lost them"),
             Self::Overflow => ("overflow", "the stream did not take them in time"),
             Self::TooLarge => ("tooLarge", "they are over the stream's maxMessageSize"),
+            Self::Misfit => ("misfit", "they do not fit their tables"),
             Self::Stream => ("stream", "the stream refused them, or did not acknowledge them"),
             Self::Takeover => ("takeover", "this node has only now taken over the stream"),
         }
@@ -36,6 +38,8 @@ pub(super) struct Losses {
     pub places: u64,
     pub messages: u64,
     unreported: BTreeMap<Cause, Option<u64>>,
+    /// Why the first misfit since the last report did not fit.
+    pub misfit: Option<String>,
 }
 
 impl Losses {
@@ -50,6 +54,9 @@ impl Losses {
 
     /// Logs the losses that have not been reported yet, and returns their advisories.
     pub fn report(&mut self, stream: &str) -> Vec<Advisory> {
+        if let Some(misfit) = self.misfit.take() {
+            tracing::warn!(stream, "a captured message was refused: {misfit}");
+        }
         let report = |(cause, lost): (Cause, Option<u64>)| {
             let (key, phrase) = cause.texts();
             match lost {

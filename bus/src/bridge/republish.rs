@@ -9,6 +9,7 @@ use tp_client::records::Step;
 use tp_client::{Client, Error, Event, Fields, Start, Subscriber};
 use tp_proto::bus::republished::{Enclosed, enclose, trailer_subject};
 use tp_proto::bus::stats::RepublishStats;
+use tp_proto::table::spell_rows;
 use tp_proto::wire::HEARTBEAT;
 
 use super::stall::{RETRY_TIME, Stall};
@@ -86,36 +87,47 @@ impl Republisher {
             };
             let step = step?;
             self.set_waiting(false);
-            let Enclosed { bus_batches, messages, skipped } = match step {
-                Step::Record(before, record) => enclose(&subject, before, &record),
+            match step {
+                Step::Record(mut before, record) => {
+                    for part in spell_rows(subscriber.catalog().clone(), record) {
+                        spent += self.send(enclose(&subject, before, &part), &granted).await;
+                        before.cursor = part.envelope().end().unwrap_or(before.cursor);
+                        if spent >= YIELD_BYTES {
+                            spent = 0;
+                            yield_now().await;
+                        }
+                    }
+                }
                 Step::Event(Event::Gap(gap)) => {
                     tracing::warn!(stream = self.stream, "not republished: {gap}");
-                    Enclosed { skipped: gap.last.since(gap.first) + 1, ..Enclosed::default() }
+                    self.stats.borrow_mut().skipped_messages += gap.last.since(gap.first) + 1;
                 }
                 Step::Event(Event::Reset(reset)) => {
                     let reason = reset.reason;
                     tracing::warn!(stream = self.stream, "republishing from the end: {reason}");
                     return Ok(());
                 }
-                Step::Event(_) => continue,
-            };
-            for batch in bus_batches {
-                spent += batch.bytes().len();
-                self.context.until_room(&batch).await;
-                match self.context.publish(batch, &granted) {
-                    Ok(mut filled) => self.context.until_drained(&mut filled).await,
-                    Err(rejection) => {
-                        tracing::error!(stream = self.stream, "cannot republish: {rejection:?}");
-                    }
-                }
-            }
-            self.stats.borrow_mut().messages += messages;
-            self.stats.borrow_mut().skipped_messages += skipped;
-            if spent >= YIELD_BYTES {
-                spent = 0;
-                yield_now().await;
+                Step::Event(_) => {}
             }
         }
+    }
+
+    /// Returns how many bytes it sent.
+    async fn send(&self, enclosed: Enclosed, granted: &Permissions) -> usize {
+        let (Enclosed { bus_batches, messages, skipped }, mut bytes) = (enclosed, 0);
+        for batch in bus_batches {
+            bytes += batch.bytes().len();
+            self.context.until_room(&batch).await;
+            match self.context.publish(batch, granted) {
+                Ok(mut filled) => self.context.until_drained(&mut filled).await,
+                Err(rejection) => {
+                    tracing::error!(stream = self.stream, "cannot republish: {rejection:?}");
+                }
+            }
+        }
+        self.stats.borrow_mut().messages += messages;
+        self.stats.borrow_mut().skipped_messages += skipped;
+        bytes
     }
 }
 

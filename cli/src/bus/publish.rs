@@ -4,15 +4,15 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::bail;
+use tp_client::Error;
 use tp_client::bus::Bus;
-use tp_client::{Error, Payload};
 
 use super::certified::{self, SenderArgs};
 use super::stall::StallDetector;
 use super::{DaemonArgs, check_subject, size_limit};
 use crate::args::parse_duration;
 use crate::failure::{classify, note};
-use crate::publish::input::{Abort, Sink, publish_input};
+use crate::publish::input::{Abort, Sink, payload, publish_input};
 use crate::render::counted;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -51,7 +51,8 @@ struct BusSink<'a> {
 impl Sink for BusSink<'_> {
     type Error = Error;
 
-    async fn publish(&mut self, payload: Payload<'_>) -> Result<(), Abort<Error>> {
+    async fn publish(&mut self, message: &[u8]) -> Result<(), Abort<Error>> {
+        let payload = payload(message);
         self.stalls.time(self.bus.publish(self.subject, payload)).await.map_err(Abort::Sink)?;
         self.published += 1;
         Ok(())

@@ -18,6 +18,10 @@ pub struct Args {
     #[arg(default_value = "-")]
     pub file: PathBuf,
 
+    /// Publish rows of this table of the stream, which gives the types and the topic
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["topic", "types"])]
+    pub table: Option<String>,
+
     /// Each row's topic, with columns in braces, such as 'TRADE.{sym}'
     #[arg(long, value_name = "TEMPLATE")]
     topic: Option<Template>,
@@ -35,7 +39,7 @@ pub struct Args {
     #[arg(conflicts_with = "rate")]
     pub speed: Option<f64>,
 
-    /// Publish nothing: show how the table is read and its first messages, and check all of it
+    /// Publish nothing: show how the file is read, check all of it, and suggest a table for it
     #[arg(long)]
     pub dry_run: bool,
 
@@ -83,8 +87,8 @@ pub struct IdArgs {
 
 #[derive(clap::Args)]
 struct ParseArgs {
-    /// Such as sym=text,price=float, from text, int, float, bool, time and json. With every column
-    /// typed, the file is not scanned first
+    /// Such as 'sym=text,price=decimal(18,4)', from text, int, float, bool, time, json and the types
+    /// of a table's columns. With every column typed, the file is not scanned first
     #[arg(long, value_name = "COLUMN=TYPE,…")]
     types: Option<Types>,
 
@@ -161,6 +165,8 @@ impl Args {
             zone: parsing.zone.clone(),
             clock_change: parsing.clock_change,
             topic: self.topic.clone(),
+            table: None,
+            suggests_table: self.dry_run && self.table.is_none(),
             time_field: self.time_field.clone(),
             id_field: ids.id_field.clone(),
             dedup: ids.dedup.is_some(),

@@ -9,7 +9,8 @@ use std::hash::BuildHasher;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use tp_client::{
-    Event, Fields, Message, Position, Start, Subscriber, SubscriberBuilder, Timestamp, Watermark,
+    Event, Fields, Message, Position, Start, Subscriber, SubscriberBuilder, Table, Timestamp,
+    Watermark,
 };
 
 use super::read_ahead::Row;
@@ -113,12 +114,23 @@ impl DedupCheck {
     }
 
     /// The first way in which `row` differs from the message at `position`.
-    pub async fn difference(&self, row: Row<'_>, position: Position) -> Option<String> {
+    pub async fn difference(
+        &self,
+        row: Row<'_>,
+        table: Option<&Table>,
+        position: Position,
+    ) -> Option<String> {
         let stream = self.search.stream.clone()?.start(Start::Position(position));
         let Event::Message(message) = stream.connect().await.ok()?.next().await.ok()?? else {
             return None;
         };
-        let (new, old) = (Fields::decode(row.payload).ok()?, message.fields().ok()?);
+        let new = match table {
+            Some(table) => {
+                tp_client::Row::new(table, row.payload, row.time.unwrap_or_default()).to_fields()
+            }
+            None => Fields::decode(row.payload).ok()?,
+        };
+        let old = message.fields().ok()?;
         let field = new.iter().find_map(|(name, value)| match old.get(name) {
             Some(stored) => {
                 (stored != value).then(|| format!("{name} is {value:?}, and was {stored:?}"))
@@ -168,7 +180,8 @@ impl Pass {
             self.ahead.clear();
         }
         if is_late == self.wants_late && (search.per_topic || id >= wanted) {
-            let digest = search.hasher.hash_one((message.topic(), message.payload()));
+            let payload = message.row().map_or_else(|| message.payload(), |row| row.bytes());
+            let digest = search.hasher.hash_one((message.topic(), payload));
             let stored = Stored { digest, time: message.time(), position: message.position() };
             self.ahead.insert(search.hasher.hash_one((source, id)), stored);
         }

@@ -1,11 +1,11 @@
-//! `tpo import --dry-run` shows how a file is read and checks every row, without a node.
+//! `tpo import --dry-run` shows how a file is read and checks every row.
 
 use std::io::{self, Write};
 
 use anyhow::ensure;
-use tp_client::Fields;
-use tp_proto::fields::Json;
-use tp_table::Message;
+use tp_client::{Encoding, Row};
+use tp_table::print::Content;
+use tp_table::{Message, Options};
 
 use super::input::Input;
 use super::rows::{Rows, Step};
@@ -13,16 +13,25 @@ use crate::render::write_escaped;
 
 const SHOWN: u64 = 5;
 
-pub fn check(mut rows: Rows, input: &Input, has_rejects: bool) -> anyhow::Result<()> {
+pub fn check(
+    mut rows: Rows,
+    input: &Input,
+    options: &Options,
+    has_rejects: bool,
+) -> anyhow::Result<()> {
     let mut out = io::stdout();
     writeln!(out, "first messages:")?;
     loop {
         match rows.next()? {
             Step::Message if rows.good <= SHOWN => {
                 let Message { topic, id, time, payload, .. } = rows.messages.message();
+                let content = match &options.table {
+                    Some(table) => Content::Row(Row::new(table, payload, time.unwrap_or_default())),
+                    None => Content::Payload(Encoding::FIELDS, payload),
+                };
                 let time = time.map(|it| format!("{it} ")).unwrap_or_default();
                 write!(out, "  {id} {time}{topic} ")?;
-                write_escaped(&mut out, &serde_json::to_string(&Json(&Fields::decode(payload)?))?)?;
+                write_escaped(&mut out, &serde_json::to_string(&content.object())?)?;
                 writeln!(out)?;
             }
             Step::End => break,

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{anyhow, bail};
 use nix::poll::{PollFd, PollFlags, poll};
-use tp_table::{Error, Options, Table};
+use tp_table::{Error, Options, TableFile};
 
 use crate::failure::Usage;
 use crate::progress::Progress;
@@ -51,13 +51,17 @@ impl Input {
 
     /// Opens the table, rewinding a file first. Tables opened earlier share the file offset, and
     /// must not be read any further.
-    pub fn begin(&self, options: &Options, progress: Option<Progress>) -> anyhow::Result<Table> {
+    pub fn begin(
+        &self,
+        options: &Options,
+        progress: Option<Progress>,
+    ) -> anyhow::Result<TableFile> {
         if self.size.is_some() {
             (&*self.file).rewind().map_err(|error| self.explain(Error::Read(error)))?;
         }
         self.read_bytes.store(0, Relaxed);
         let reader = Reader { input: self.clone(), progress, was_idle: false };
-        Table::open(reader, options).map_err(|error| self.explain(error))
+        TableFile::open(reader, options).map_err(|error| self.explain(error))
     }
 
     pub fn read_bytes(&self) -> u64 {

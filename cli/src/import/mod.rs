@@ -1,4 +1,5 @@
-//! `tpo import` publishes the rows of a CSV or JSON file as messages with typed fields.
+//! `tpo import` publishes the rows of a CSV or JSON file as rows of a table, or as messages with
+//! typed fields.
 //!
 //! Publishing cannot be undone, so a file is read three times: to infer its types, to check for bad
 //! rows, and to publish. A pipe, or a file whose types are all given, is read once.
@@ -17,8 +18,10 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use anyhow::{anyhow, bail};
+use tp_client::Table;
 use tp_log::settings::MAX_MESSAGE_SIZE_RANGE;
-use tp_table::{Messages, Options, Schema, Table};
+use tp_orchestrator::show_tables;
+use tp_table::{Messages, Options, Schema, TableFile};
 
 pub use self::args::Args;
 use self::input::Input;
@@ -36,10 +39,17 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     let limit_bytes = *MAX_MESSAGE_SIZE_RANGE.end() as usize;
     let mut import = Import { args: &args, input: &input, options, limit_bytes };
-    if args.dry_run {
+    if args.dry_run && args.table.is_none() {
         return import.dry_run();
     }
     let client = args.stream.client()?;
+    if let Some(name) = &args.table {
+        let tables = client.admin(&args.stream.name).timeout(args.timeout).tables().await?;
+        import.options.table = Some(find_table(&tables, name)?);
+    }
+    if args.dry_run {
+        return import.dry_run();
+    }
     let builder =
         client.publisher(&args.stream.name).timeout(args.timeout).per_topic(ids.per_topic);
     let builder = builder.trust_ids(ids.trust_ids).reset_at_roll(ids.reset_at_roll);
@@ -48,7 +58,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let progress = Progress::of_rows("importing");
     match import.prepare(&progress) {
         Ok((rows, total)) => {
-            let sender = Sender::new(&args, &input, (&client, &publisher), progress, total);
+            let mut sender = Sender::new(&args, &input, (&client, &publisher), progress, total);
+            sender.table = import.options.table;
             sender.run(read_ahead::spawn(rows)?).await
         }
         Err(error) => {
@@ -57,6 +68,16 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             Err(if is_usage { error } else { anyhow!("{error:#}. 0 rows were published") })
         }
     }
+}
+
+fn find_table(tables: &[Table], name: &str) -> Result<Table, Usage> {
+    tables.iter().find(|it| it.name() == name).cloned().ok_or_else(|| {
+        let advice = match Vec::from_iter(tables.iter().map(Table::name)).join(", ") {
+            none if none.is_empty() => "--dry-run without --table prints one for ems.yaml".into(),
+            names => format!("its tables are {names}"),
+        };
+        Usage(format!("the stream has no table {name:?}; {advice}"))
+    })
 }
 
 fn warn(input: &Input, text: impl Display) {
@@ -71,13 +92,30 @@ struct Import<'a> {
 }
 
 impl Import<'_> {
-    fn dry_run(&self) -> anyhow::Result<()> {
+    fn dry_run(mut self) -> anyhow::Result<()> {
         let progress = Progress::new("checking");
         let (schema, unread) = self.infer_schema(Some(progress.clone()))?;
         writeln!(io::stdout(), "{schema}")?;
+        let file = self.args.file.file_name().unwrap_or_default().to_string_lossy();
+        let suggested =
+            self.options.suggests_table.then(|| schema.suggest(&file, self.options.topic.as_ref()));
         let table = unread.map_or_else(|| self.begin(Some(progress.clone())), Ok)?;
+        if let (Some(Ok(suggested)), None, false) =
+            (&suggested, &self.options.topic, table.is_export())
+        {
+            self.options.topic = suggested.topic().parse().ok();
+        }
         let rows = self.rows(table, schema, OnBadRow::Count, progress)?;
-        dry_run::check(rows, self.input, self.args.rejects.is_some())
+        let checked = dry_run::check(rows, self.input, &self.options, self.args.rejects.is_some());
+        let mut printed = Ok(());
+        match suggested {
+            Some(Ok(table)) => printed = write!(io::stdout(), "{}", show_tables(&[table], 0)),
+            Some(Err(why)) => {
+                warn(self.input, format_args!("it cannot be a table as it is: {why}"))
+            }
+            None => {}
+        }
+        checked.and(printed.map_err(Into::into))
     }
 
     /// Returns the rows to publish, and their number if they have been counted.
@@ -91,12 +129,16 @@ impl Import<'_> {
     }
 
     /// Also returns the unread table, if the schema needed no scan.
-    fn infer_schema(&self, progress: Option<Progress>) -> anyhow::Result<(Schema, Option<Table>)> {
+    fn infer_schema(
+        &self,
+        progress: Option<Progress>,
+    ) -> anyhow::Result<(Schema, Option<TableFile>)> {
         let (table, is_pipe) = (self.begin(progress)?, self.input.size.is_none());
+        let is_typed = |schema: &Schema| {
+            self.args.table.is_some() || (self.args.has_types() && schema.is_declared())
+        };
         let (schema, unread) = match Schema::from_first_rows(&table, &self.options) {
-            Ok(schema) if is_pipe || (self.args.has_types() && schema.is_declared()) => {
-                (schema, Some(table))
-            }
+            Ok(schema) if is_pipe || is_typed(&schema) => (schema, Some(table)),
             Err(error) if is_pipe => return Err(self.input.explain(error)),
             // Later rows may resolve what is ambiguous in the first ones.
             _ => {
@@ -116,14 +158,14 @@ impl Import<'_> {
         Ok(rows.good)
     }
 
-    fn begin(&self, progress: Option<Progress>) -> anyhow::Result<Table> {
+    fn begin(&self, progress: Option<Progress>) -> anyhow::Result<TableFile> {
         self.input.begin(&self.options, progress)
     }
 
     /// Bad rows go to the `--rejects` file if there is one. Otherwise `policy` applies.
     fn rows(
         &self,
-        table: Table,
+        table: TableFile,
         schema: Schema,
         policy: OnBadRow,
         progress: Progress,

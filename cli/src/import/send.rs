@@ -3,7 +3,10 @@
 use anyhow::{Context, anyhow, bail};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
-use tp_client::{Client, Encoding, Header, Payload, PublishError, Publisher, Totals};
+use tp_client::records::EncodedRow;
+use tp_client::{
+    Client, Encoding, ErrorKind, Header, Payload, PublishError, Publisher, Table, Totals,
+};
 
 use super::Args;
 use super::dedup_check::{Comparison, DedupCheck};
@@ -21,6 +24,8 @@ pub struct Sender<'a> {
     input: &'a Input,
     client: &'a Client,
     publisher: &'a Publisher,
+    /// If the payloads are rows, their table.
+    pub table: Option<Table>,
     progress: Progress,
     /// How many messages there are, if the table has been scanned.
     total: Option<u64>,
@@ -40,8 +45,21 @@ impl<'a> Sender<'a> {
         total: Option<u64>,
     ) -> Self {
         let (origin, pace) = (publisher.origin().into(), Pace::new(args.rate, args.speed));
-        let (check, began, notes) = Default::default();
-        Self { args, input, client, publisher, progress, total, origin, check, pace, began, notes }
+        let (table, check, began, notes) = Default::default();
+        Self {
+            args,
+            input,
+            client,
+            publisher,
+            table,
+            progress,
+            total,
+            origin,
+            check,
+            pace,
+            began,
+            notes,
+        }
     }
 
     pub async fn run(mut self, chunks: mpsc::Receiver<Chunk>) -> anyhow::Result<()> {
@@ -84,8 +102,20 @@ impl<'a> Sender<'a> {
                 }
                 let header = Header::new().origin(&self.origin).id(row.id);
                 let header = row.time.map_or(header, |time| header.time(time));
-                let payload = Payload::encoded(Encoding::FIELDS, row.payload);
-                self.publisher.publish_with(row.topic, payload, header).await?;
+                let Row { topic, payload: bytes, .. } = row;
+                let published = match &self.table {
+                    Some(table) => {
+                        self.publisher
+                            .publish_encoded(EncodedRow { table, topic, bytes }, header)
+                            .await
+                    }
+                    None => {
+                        self.publisher
+                            .publish_with(topic, Payload::encoded(Encoding::FIELDS, bytes), header)
+                            .await
+                    }
+                };
+                published.map_err(|error| self.explain(error, row.line))?;
             }
             self.progress.update(chunk.count, total);
             match chunk.end {
@@ -93,6 +123,18 @@ impl<'a> Sender<'a> {
                 None => chunk = self.receive(&mut chunks).await?,
             }
         }
+    }
+
+    /// An error that concerns one row leaves the publisher to store those before it.
+    #[cold]
+    fn explain(&self, error: PublishError, line: u64) -> anyhow::Error {
+        if error.kind() != ErrorKind::Invalid {
+            return error.into();
+        }
+        let is_untyped = self.table.is_none() && !self.publisher.tables().is_empty();
+        let advice =
+            if is_untyped { ". With --table, the file is read in the table's types" } else { "" };
+        anyhow!("{}: line {line}: {}{advice}", self.input.name, error.cause())
     }
 
     async fn receive(&self, chunks: &mut mpsc::Receiver<Chunk>) -> anyhow::Result<Chunk> {
@@ -132,11 +174,12 @@ impl<'a> Sender<'a> {
             Comparison::Differs(position) => position,
             comparison => return Ok(comparison != Comparison::New),
         };
-        let how = check.difference(row, position).await.map(|it| format!(": {it}"));
+        let how =
+            check.difference(row, self.table.as_ref(), position).await.map(|it| format!(": {it}"));
         bail!(
             "{}: line {} would be dropped as a duplicate of id {} from origin {:?}, but differs \
              from that message, at position {position}{}. If this is another table, give it an \
-             --origin of its own. If it is the same, give the --types that it had, or --trust-ids",
+             --origin of its own. If it is the same, give the --types or the --table that it had, or --trust-ids",
             self.input.name,
             row.line,
             row.id,

@@ -6,8 +6,10 @@ use std::path::PathBuf;
 
 use tp_log::{Damage, Directory, Finding};
 use tp_proto::batch::BatchDecoder;
-use tp_proto::position::Position;
+use tp_proto::position::{Position, StreamId};
 use tp_proto::record::{Kind, Record};
+use tp_proto::table::Catalog;
+use tp_table::print::Content;
 
 use super::dump_format::{Format, Line};
 use super::{Target, damaged, explain};
@@ -47,6 +49,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         progress: &progress,
         segment: PathBuf::new(),
         heading: None,
+        tables: Catalog::default(),
         damaged_places: 0,
     };
     let mut written = Ok(());
@@ -80,7 +83,8 @@ struct Dump<'a, W> {
     progress: &'a Progress,
     segment: PathBuf,
     /// The current segment's line, held back until one of its records is printed.
-    heading: Option<Line<'static>>,
+    heading: Option<(PathBuf, StreamId, Position)>,
+    tables: Catalog,
     damaged_places: u64,
 }
 
@@ -89,13 +93,15 @@ impl<W: Write> Dump<'_, W> {
         match finding {
             Finding::Segment { path, stream, start } => {
                 self.segment = path.to_owned();
-                let (file, first) = (path.to_owned(), start.next);
-                self.heading = Some(Line::Segment { file, stream, first });
+                self.heading = Some((path.to_owned(), stream, start.next));
             }
             Finding::Record { offset, record } => {
                 let envelope = record.envelope();
                 if envelope.position.get() > *self.wanted.end() {
                     return Ok(ControlFlow::Break(()));
+                }
+                if let Some(tables) = tp_log::declared_tables(record) {
+                    self.tables = tables;
                 }
                 if self.is_wanted(envelope.position, Some(envelope.next())) {
                     self.record(offset, record)?;
@@ -119,8 +125,8 @@ impl<W: Write> Dump<'_, W> {
     }
 
     fn record(&mut self, offset: u32, record: &Record) -> io::Result<()> {
-        if let Some(heading) = self.heading.take() {
-            self.format.write(&mut self.out, &heading)?;
+        if let Some((file, stream, first)) = self.heading.take() {
+            self.format.write(&mut self.out, &Line::Segment { file, stream, first })?;
         }
         self.format.write(&mut self.out, &Line::Record { offset, record })?;
         let (envelope, mut decoder) = (record.envelope(), BatchDecoder::default());
@@ -144,7 +150,10 @@ impl<W: Write> Dump<'_, W> {
             let position = envelope.position.plus(slot.offset.into());
             if self.wanted.contains(&position.get()) {
                 let (logged, entry) = (envelope.logged, slot.entry(record.body()));
-                self.format.write(&mut self.out, &Line::Message { position, logged, entry })?;
+                let row = self.tables.row(position, &entry).map(Content::Row);
+                let content = row.unwrap_or(Content::Payload(entry.encoding, entry.payload));
+                let line = Line::Message { position, logged, entry, content };
+                self.format.write(&mut self.out, &line)?;
             }
         }
     }

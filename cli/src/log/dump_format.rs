@@ -8,10 +8,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value as Json, json};
 use tp_log::{Damage, describe};
 use tp_proto::batch::{Encoding, Entry};
-use tp_proto::fields::Fields;
 use tp_proto::position::{Position, StreamId};
 use tp_proto::record::{Kind, Record};
 use tp_proto::time::Timestamp;
+use tp_table::print::Content;
 
 use crate::render;
 
@@ -26,7 +26,7 @@ pub enum Format {
 pub enum Line<'a> {
     Segment { file: PathBuf, stream: StreamId, first: Position },
     Record { offset: u32, record: &'a Record },
-    Message { position: Position, logged: Timestamp, entry: Entry<'a> },
+    Message { position: Position, logged: Timestamp, entry: Entry<'a>, content: Content<'a> },
     Damage(&'a Damage),
     Torn { file: &'a Path, offset: u64, bytes: u64 },
 }
@@ -50,8 +50,8 @@ impl Line<'_> {
             Self::Record { offset, record } => {
                 format!("  @{offset} {} {}", record.envelope().logged, describe(record))
             }
-            Self::Message { position, entry, .. } => {
-                let payload = match decoded(entry) {
+            Self::Message { position, entry, content, .. } => {
+                let payload = match decoded(content) {
                     Some(Json::String(text)) => text,
                     Some(fields) => fields.to_string(),
                     None => entry.payload.escape_ascii().to_string(),
@@ -81,14 +81,14 @@ impl Line<'_> {
                     "logged": envelope.logged.to_string(), "description": describe(record),
                 })
             }
-            Self::Message { position, logged, entry } => {
+            Self::Message { position, logged, entry, content } => {
                 let [topic, origin] = [entry.topic, entry.origin].map(String::from_utf8_lossy);
                 let mut object = json!({
                     "type": "message", "position": position.get(), "topic": topic,
                     "origin": origin, "id": entry.id,
                     "time": entry.time.to_string(), "logged": logged.to_string(),
                 });
-                if let Some(payload) = decoded(entry) {
+                if let Some(payload) = decoded(content) {
                     object["payload"] = payload;
                 } else {
                     object["payloadBase64"] = BASE64_STANDARD.encode(entry.payload).into();
@@ -111,14 +111,8 @@ impl Line<'_> {
 }
 
 /// The payload as `tpo sub` gives it in JSON, if it is text or fields.
-fn decoded(entry: &Entry<'_>) -> Option<Json> {
-    match entry.encoding {
-        Encoding::TEXT => str::from_utf8(entry.payload).ok().map(Json::from),
-        Encoding::FIELDS => {
-            Fields::decode(entry.payload).ok().map(|fields| json!(render::Json(&fields)))
-        }
-        _ => None,
-    }
+fn decoded(content: &Content<'_>) -> Option<Json> {
+    content.text().map(Json::from).or_else(|| content.object().map(|object| json!(object)))
 }
 
 /// Scripts rely on these, so they do not follow the names in the code.

@@ -19,7 +19,7 @@ const CHUNKS_AHEAD: usize = 2;
 pub trait Sink {
     type Error;
 
-    async fn publish(&mut self, payload: Payload<'_>) -> Result<(), Abort<Self::Error>>;
+    async fn publish(&mut self, message: &[u8]) -> Result<(), Abort<Self::Error>>;
 
     /// This must be cancel-safe.
     async fn flush(&self) -> Result<(), Self::Error>;
@@ -62,7 +62,7 @@ pub async fn publish_input<S: Sink>(
         if message.len() > limit.bytes {
             return Err(limit.exceeded("message", number));
         }
-        sink.publish(payload(message)).await?;
+        sink.publish(message).await?;
     }
     Ok(())
 }
@@ -89,7 +89,7 @@ async fn publish_lines<S: Sink>(sink: &mut S, limit: SizeLimit) -> Result<(), Ab
             None => lines.end(),
         }
         while let Some(line) = lines.next().map_err(|TooLong| limit.exceeded("line", number))? {
-            sink.publish(payload(line)).await?;
+            sink.publish(line).await?;
             number += 1;
         }
         if chunk.is_none() {

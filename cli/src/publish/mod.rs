@@ -6,14 +6,19 @@ mod lines;
 use std::ffi::OsString;
 use std::time::Duration;
 
-use anyhow::anyhow;
-use tp_client::{Header, Payload, PublishError, Publisher, PublisherBuilder, Totals};
+use anyhow::{anyhow, ensure};
+use tp_client::{ErrorKind, Header, PublishError, Publisher, PublisherBuilder, Totals};
 use tp_proto::subject::Subject;
+use tp_table::json_fields;
 
-use self::input::{Abort, Sink, SizeLimit, publish_input};
+use self::input::{Abort, Sink, SizeLimit, payload, publish_input};
 use crate::args::{StreamArgs, parse_duration};
 use crate::failure::{Usage, classify, note};
 use crate::render::counted;
+use crate::tables::escaped_filter;
+
+/// How many refused messages are reported.
+const MAX_REPORTED: u64 = 100;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,6 +31,10 @@ pub struct Args {
     /// The messages. With none, each line of standard input is one
     #[arg(value_name = "MESSAGE", allow_negative_numbers = true)]
     messages: Vec<OsString>,
+
+    /// Each message is a JSON object of fields, as a row of a table must be
+    #[arg(long)]
+    json: bool,
 
     /// Who made the messages [default: the dedup group, or else tpo and a random suffix]
     #[arg(long, value_name = "NAME")]
@@ -62,19 +71,56 @@ struct StreamSink<'a> {
     topic: &'a str,
     /// This is `None` once the ids have overflowed.
     next_id: Option<u64>,
+    is_json: bool,
+    /// How many messages there have been, and how many of them were refused.
+    count: u64,
+    refused: u64,
+}
+
+impl StreamSink<'_> {
+    async fn publish_json(&mut self, text: &[u8], header: Header<'_>) -> Result<(), PublishError> {
+        let text = str::from_utf8(text).map_err(|_| "it is not UTF-8".to_owned());
+        // A reload may have added columns.
+        let tables = self.publisher.catalog();
+        let reason = match text.and_then(|it| json_fields(it, tables.owner(self.topic.as_bytes())))
+        {
+            Err(reason) => reason,
+            Ok(fields) => match self.publisher.publish_with(self.topic, &fields, header).await {
+                Err(error) if error.kind() == ErrorKind::Invalid => error.cause().to_string(),
+                other => return other,
+            },
+        };
+        self.refused += 1;
+        if self.refused <= MAX_REPORTED {
+            note(format_args!("refused: message {}: {reason}", self.count));
+        }
+        Ok(())
+    }
 }
 
 impl Sink for StreamSink<'_> {
     type Error = PublishError;
 
-    async fn publish(&mut self, payload: Payload<'_>) -> Result<(), Abort<PublishError>> {
+    async fn publish(&mut self, message: &[u8]) -> Result<(), Abort<PublishError>> {
+        self.count += 1;
+        if self.is_json && message.trim_ascii().is_empty() {
+            return Ok(());
+        }
         let id = self.next_id.ok_or_else(|| {
             let largest = u64::MAX;
             Abort::Input(anyhow!("the next message's id would pass {largest}; lower --first-id"))
         })?;
         self.next_id = id.checked_add(1);
         let header = Header::new().id(id);
-        self.publisher.publish_with(self.topic, payload, header).await.map_err(Abort::Sink)
+        if self.is_json {
+            return self.publish_json(message, header).await.map_err(Abort::Sink);
+        }
+        match self.publisher.publish_with(self.topic, payload(message), header).await {
+            Err(error) if error.kind() == ErrorKind::Invalid => {
+                Err(Abort::Input(error.cause().clone().into()))
+            }
+            other => other.map_err(Abort::Sink),
+        }
     }
 
     async fn flush(&self) -> Result<(), PublishError> {
@@ -89,7 +135,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let builder = builder.trust_ids(args.trust_ids).reset_at_roll(args.reset_at_roll);
     let publisher = connect(builder, args.origin.as_deref(), args.dedup.as_deref()).await?;
     let next_id = Some(args.first_id);
-    let mut sink = StreamSink { publisher: &publisher, topic: &args.topic, next_id };
+    let (topic, is_json) = (&args.topic, args.json);
+    if let Some(meant) = escaped_filter(topic, &publisher.tables()) {
+        note(format_args!(
+            "{topic} is no table's topic; a value's dots are escaped, as in {meant}"
+        ));
+    }
+    let mut sink =
+        StreamSink { publisher: &publisher, topic, next_id, is_json, count: 0, refused: 0 };
     let bytes = publisher.max_message_size() as usize;
     let advice = "split it, or raise maxMessageSize in ems.yaml";
     let description = format!("the stream's limit of {bytes} bytes; {advice}");
@@ -108,7 +161,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         let count = totals.published;
         return Err(anyhow!("{fault:#}. It was not written; {fate} before it: {count}"));
     }
-    note(summary(&totals, publisher.acknowledges()));
+    let summary = summary(&totals, publisher.acknowledges());
+    ensure!(sink.refused == 0, "{} refused; {summary}", counted(sink.refused, "message"));
+    note(summary);
     Ok(())
 }
 
@@ -124,7 +179,7 @@ pub async fn connect(
         builder = builder.dedup(group);
     }
     builder.connect().await.map_err(|error| match error.kind() {
-        tp_client::ErrorKind::Invalid => classify(error),
+        ErrorKind::Invalid => classify(error),
         _ => anyhow!("{error} (nothing was written)"),
     })
 }

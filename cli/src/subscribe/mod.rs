@@ -16,6 +16,7 @@ use crate::bus::bus_builder;
 use crate::failure::{check_lossless, classify, note};
 use crate::format::{FormatArgs, Formatter, buffered_stdout};
 use crate::stop::{FLUSH_TIMEOUT, StopFlag, StopReason, check_complete, watch_for_stop};
+use crate::tables::escaped_filter;
 
 const BOUNDED_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -132,6 +133,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     };
     let next = subscriber.bookmark().next();
     note(format_args!("subscribed to {} from position {next}", args.stream.name));
+    let tables = subscriber.tables();
+    for filter in &args.filters {
+        if let Some(meant) = escaped_filter(filter, &tables) {
+            note(format_args!(
+                "{filter} matches no table's rows; a value's dots are escaped, as in {meant}"
+            ));
+        }
+    }
     let is_past = args.until.is_some_and(|until| match until {
         Until::Position(last) => last < next,
         Until::Time(last) => last < Timestamp::now(),

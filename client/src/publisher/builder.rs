@@ -9,8 +9,9 @@ use tp_proto::subject::check_name;
 use tp_proto::wire::GroupSpec;
 
 use super::Publisher;
-use super::protocol::{PublisherState, WorkerProtocol};
+use super::protocol::WorkerProtocol;
 use super::stall::Stall;
+use super::state::PublisherState;
 use super::window::Window;
 use crate::client::default_origin;
 use crate::dialer::Dialer;
@@ -146,7 +147,7 @@ impl PublisherBuilder {
         }
         let origin = self.origin.or(self.group).unwrap_or_else(|| default_origin(id));
         check_name("origin", origin.as_bytes()).map_err(invalid)?;
-        let state = PublisherState { window, highest_id: 0, scratch: Vec::new() };
+        let state = PublisherState::new(window);
         let (shared, timeout) = (Arc::new(SharedState::new(state)), self.timeout);
         let protocol = WorkerProtocol { shared: shared.clone(), timeout, stall: Stall::default() };
         let dialer = Dialer::new(self.client, self.stream, waits_for_node);

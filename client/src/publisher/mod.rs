@@ -5,6 +5,7 @@ mod builder;
 mod payload;
 mod protocol;
 mod stall;
+mod state;
 pub(crate) mod window;
 
 use std::fmt;
@@ -13,14 +14,14 @@ use std::time::Duration;
 
 pub use builder::PublisherBuilder;
 pub use payload::{Header, Payload};
-use protocol::PublisherState;
+pub use state::EncodedRow;
+use state::PublisherState;
 use tokio::task::JoinHandle;
-use tp_proto::batch::Entry;
+use tp_proto::table::Catalog;
 pub use window::Totals;
 
-use crate::error::invalid;
 use crate::shared_state::{Pushed, SharedState, push_now};
-use crate::{ErrorKind, PublishError, Timestamp, Watermark};
+use crate::{Cell, Error, ErrorKind, PublishError, Table, Watermark};
 
 /// How long a close waits for the worker to forget the publisher, once all is acknowledged.
 const CLOSE_TIME: Duration = Duration::from_secs(1);
@@ -41,6 +42,7 @@ pub struct Publisher {
 impl Publisher {
     /// Buffers a message, first waiting for room if the buffer is full.
     ///
+    /// On a topic that a table owns, the payload must be fields that fit that table.
     /// An error of kind `Invalid` or `TooLarge` concerns only this message, and the publisher stays
     /// usable.
     pub async fn publish<'a>(
@@ -79,10 +81,88 @@ impl Publisher {
         header: Header<'_>,
     ) -> Result<(), PublishError> {
         let payload = payload.into();
-        push_now(|| self.push(topic, payload, &header))?.then_some(()).ok_or_else(|| {
-            let advice = "the publisher's buffer is full; try again later, or raise buffer_bytes";
-            PublishError::single(ErrorKind::Full.because(advice))
+        push_now(|| self.push(topic, payload, &header))?.then_some(()).ok_or_else(buffer_is_full)
+    }
+
+    /// Buffers a row, from its cells in the order of the table's columns. Any columns beyond them
+    /// are null. Nothing is allocated, and no name is looked up.
+    ///
+    /// A cell that does not fit its column is an error of kind `Invalid`, which concerns only this
+    /// row.
+    ///
+    /// ```no_run
+    /// # use tp_client::{Client, Decimal, Timestamp};
+    /// # async fn run(client: Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// let publisher = client.publisher("tick").connect().await?;
+    /// let (trade, price) = (publisher.table("trade")?, Decimal::new(23145, 2)?);
+    /// let cells = [Timestamp::now().into(), "IBM".into(), price.into(), 100.into()];
+    /// publisher.publish_row(&trade, &cells).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn publish_row(&self, table: &Table, cells: &[Cell<'_>]) -> Result<(), PublishError> {
+        self.publish_row_with(table, cells, Header::new()).await
+    }
+
+    /// As [`Self::publish_row`], but the caller sets the origin, id or time.
+    pub async fn publish_row_with(
+        &self,
+        table: &Table,
+        cells: &[Cell<'_>],
+        header: Header<'_>,
+    ) -> Result<(), PublishError> {
+        self.shared.push_when_possible(|| self.push_cells(table, cells, &header)).await
+    }
+
+    /// As [`Self::publish_row`], but fails with [`ErrorKind::Full`] rather than wait.
+    pub fn try_publish_row(&self, table: &Table, cells: &[Cell<'_>]) -> Result<(), PublishError> {
+        self.try_publish_row_with(table, cells, Header::new())
+    }
+
+    /// As [`Self::try_publish_row`], but the caller sets the origin, id or time.
+    pub fn try_publish_row_with(
+        &self,
+        table: &Table,
+        cells: &[Cell<'_>],
+        header: Header<'_>,
+    ) -> Result<(), PublishError> {
+        let has_room = push_now(|| self.push_cells(table, cells, &header))?;
+        has_room.then_some(()).ok_or_else(buffer_is_full)
+    }
+
+    /// Buffers a row that was encoded elsewhere, such as on another thread.
+    #[doc(hidden)]
+    pub async fn publish_encoded(
+        &self,
+        row: EncodedRow<'_>,
+        header: Header<'_>,
+    ) -> Result<(), PublishError> {
+        self.shared.push_when_possible(|| self.push_encoded(row, &header)).await
+    }
+
+    /// The stream's tables, as of the latest connection. A lazy publisher has none before its first.
+    pub fn tables(&self) -> Vec<Table> {
+        self.shared.lock().window.tables().tables().cloned().collect()
+    }
+
+    /// One of [`Self::tables`]. It stays usable when columns are added, and can then be asked for
+    /// again.
+    pub fn table(&self, name: &str) -> Result<Table, Error> {
+        let tables = self.shared.lock().window.tables().clone();
+        tables.get(name).cloned().ok_or_else(|| {
+            let names = Vec::from_iter(tables.tables().map(Table::name)).join(", ");
+            let advice = match tables.is_empty() {
+                true => "declare it under `tables` in ems.yaml".into(),
+                false => format!("the stream's tables are {names}"),
+            };
+            ErrorKind::NotFound.because(format_args!("there is no table {name:?}; {advice}"))
         })
+    }
+
+    /// The same as [`Self::tables`], for finding the owners of topics.
+    #[doc(hidden)]
+    pub fn catalog(&self) -> Catalog {
+        self.shared.lock().window.tables().clone()
     }
 
     /// Waits until every message published so far is acknowledged or, on a stream with
@@ -150,23 +230,34 @@ impl Publisher {
         payload: Payload<'_>,
         header: &Header<'_>,
     ) -> Result<Pushed, PublishError> {
-        let time = header.time.unwrap_or_else(Timestamp::now);
-        let origin = header.origin.unwrap_or(&self.origin).as_bytes();
-        let mut state = self.shared.lock();
-        let PublisherState { window, highest_id, scratch } = &mut *state;
-        let (encoding, payload) =
-            payload.encode(scratch).map_err(|error| PublishError::single(invalid(error)))?;
-        let id = match (header.id, window.group()) {
-            (Some(id), _) => id,
-            (None, Some(group)) => return Err(missing_id(group)),
-            (None, None) => highest_id.saturating_add(1),
-        };
-        let entry = Entry { topic: topic.as_bytes(), origin, id, time, encoding, payload };
-        let pushed = window.push(&entry)?;
-        if matches!(pushed, Pushed::Joined | Pushed::Began) {
-            *highest_id = id.max(*highest_id);
-        }
-        drop(state);
+        self.push_with(header, |state, header| state.push(topic, payload, header))
+    }
+
+    fn push_cells(
+        &self,
+        table: &Table,
+        cells: &[Cell<'_>],
+        header: &Header<'_>,
+    ) -> Result<Pushed, PublishError> {
+        self.push_with(header, |state, header| state.push_cells(table, cells, header))
+    }
+
+    fn push_encoded(
+        &self,
+        row: EncodedRow<'_>,
+        header: &Header<'_>,
+    ) -> Result<Pushed, PublishError> {
+        self.push_with(header, |state, header| state.push_encoded(row, header))
+    }
+
+    #[inline(always)]
+    fn push_with(
+        &self,
+        header: &Header<'_>,
+        push: impl FnOnce(&mut PublisherState, &Header<'_>) -> Result<Pushed, PublishError>,
+    ) -> Result<Pushed, PublishError> {
+        let header = Header { origin: header.origin.or(Some(&self.origin)), ..*header };
+        let pushed = push(&mut self.shared.lock(), &header)?;
         if matches!(pushed, Pushed::Began | Pushed::Sealed) {
             self.shared.work.notify_one();
         }
@@ -174,12 +265,9 @@ impl Publisher {
     }
 }
 
-#[cold]
-fn missing_id(group: &str) -> PublishError {
-    PublishError::single(ErrorKind::Invalid.because(format_args!(
-        "a message in dedup group {group:?} needs an id from its source, since a twin or a later \
-         run must give the same message the same id; pass Header::new().id(..) to publish_with"
-    )))
+fn buffer_is_full() -> PublishError {
+    let advice = "the publisher's buffer is full; try again later, or raise buffer_bytes";
+    PublishError::single(ErrorKind::Full.because(advice))
 }
 
 impl Drop for Publisher {

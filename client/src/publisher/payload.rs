@@ -1,6 +1,8 @@
 //! The arguments of a `publish` call: a message's [`Payload`], and its optional [`Header`].
 
-use crate::{Encoding, Fields, FieldsError, Timestamp};
+use tp_proto::table::{Misfit, RowWriter};
+
+use crate::{Encoding, Fields, FieldsError, Table, Timestamp};
 
 /// A message's content. Text, bytes and [`Fields`] all convert into it, by reference.
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +34,24 @@ impl<'a> Payload<'a> {
                 fields.encode_into(scratch)?;
                 Ok((Encoding::FIELDS, scratch))
             }
+        }
+    }
+}
+
+impl Payload<'_> {
+    /// Encodes it as a row of the table that owns `topic`.
+    #[inline]
+    pub(crate) fn write_row(
+        self,
+        writer: &mut RowWriter,
+        table: &Table,
+        topic: &str,
+    ) -> Result<(), Misfit> {
+        match self.0 {
+            Content::Encoded(encoding, bytes) => {
+                writer.write_payload(table, topic, encoding, bytes)
+            }
+            Content::Fields(fields) => writer.write_fields(table, topic, fields),
         }
     }
 }
@@ -108,7 +128,8 @@ impl<'a> Header<'a> {
         Self { id: Some(id), ..self }
     }
 
-    /// Sets when the message was made. The default is now.
+    /// Sets when the message was made. The default is now. In a table, a `timestamp` column named
+    /// `time` takes its place, unless that is null.
     #[inline]
     pub fn time(self, time: Timestamp) -> Self {
         Self { time: Some(time), ..self }

@@ -9,7 +9,8 @@ use tp_net::{Connection, FrameReader, FrameWriter};
 use tp_proto::wire::Reply;
 
 use super::stall::Stall;
-use super::window::{Next, Window};
+use super::state::PublisherState;
+use super::window::Next;
 use crate::Error;
 use crate::dialer::{ConnectError, Dialer, read_frame};
 use crate::send_loop::{SendBuffer, SendProtocol};
@@ -17,13 +18,6 @@ use crate::shared_state::SharedState;
 
 /// How much is checksummed before it is written, so that the worker need not wait for a whole backlog.
 const WRITE_BYTES: usize = 512 << 10;
-
-pub(super) struct PublisherState {
-    pub window: Window,
-    pub highest_id: u64,
-    /// Where fields are encoded.
-    pub scratch: Vec<u8>,
-}
 
 impl SendBuffer for PublisherState {
     /// The loop goes on after the last batch, until the worker has answered the close.

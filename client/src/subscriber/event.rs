@@ -1,11 +1,13 @@
 //! The public [`Event`] and [`Message`] types that a stream subscriber returns.
 
 use std::fmt;
+use std::sync::OnceLock;
 
 use bytes::Bytes;
 use tp_proto::batch::Slot;
+use tp_proto::table::Catalog;
 
-use crate::{Encoding, Fields, FieldsError, Position, Timestamp, content};
+use crate::{Encoding, Fields, FieldsError, Position, Row, Timestamp, content};
 
 /// What a [`Subscriber`](crate::Subscriber) returns.
 #[derive(Clone, Debug)]
@@ -89,6 +91,11 @@ pub struct Message {
     pub(super) slot: Slot,
     pub(super) position: Position,
     pub(super) logged: Timestamp,
+    pub(super) tables: Catalog,
+    /// If it is a row, the index of its table.
+    pub(super) table: Option<u8>,
+    /// A row as fields, once its payload has been asked for.
+    pub(super) spelled: OnceLock<Box<[u8]>>,
 }
 
 impl Message {
@@ -128,16 +135,39 @@ impl Message {
         self.logged
     }
 
-    /// How to read the payload.
+    /// How to read the payload. For a row of a table, that is as fields.
     #[inline]
     pub fn encoding(&self) -> Encoding {
-        self.slot.encoding
+        if self.table.is_some() { Encoding::FIELDS } else { self.slot.encoding }
     }
 
-    /// The payload's bytes, whatever its encoding.
+    /// The payload's bytes, whatever its encoding. A row is encoded as fields for this, so
+    /// [`Self::row`] is much quicker.
     #[inline]
     pub fn payload(&self) -> &[u8] {
-        self.slot.payload.of(&self.batch)
+        if self.table.is_some() { self.spell() } else { self.slot.payload.of(&self.batch) }
+    }
+
+    fn spell(&self) -> &[u8] {
+        self.spelled.get_or_init(|| {
+            let mut fields = Vec::with_capacity(256);
+            self.row().inspect(|row| row.encode_fields(&mut fields));
+            fields.into()
+        })
+    }
+
+    /// The row that it holds, if a table owned its topic when it was stored.
+    ///
+    /// ```no_run
+    /// # fn turnover(message: &tp_client::Message, price: usize, size: usize) -> Option<f64> {
+    /// let row = message.row()?;
+    /// Some(row.get(price).as_f64()? * row.get(size).as_i64()? as f64)
+    /// # }
+    /// ```
+    #[inline]
+    pub fn row(&self) -> Option<Row<'_>> {
+        let table = &self.tables.declared().get(usize::from(self.table?))?.table;
+        Some(Row::new(table, self.slot.payload.of(&self.batch), self.slot.time))
     }
 
     /// The payload, if it was published as text and is UTF-8.
@@ -146,9 +176,10 @@ impl Message {
         content::text(&self.slot, &self.batch)
     }
 
-    /// Decodes the payload, which must have been published as fields.
+    /// Decodes the payload, which must have been published as fields. A row has a field for each
+    /// column of its table.
     pub fn fields(&self) -> Result<Fields, FieldsError> {
-        content::fields(&self.slot, &self.batch)
+        self.row().map_or_else(|| content::fields(&self.slot, &self.batch), |it| Ok(it.to_fields()))
     }
 }
 

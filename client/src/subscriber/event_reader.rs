@@ -2,13 +2,14 @@
 //! task has read ahead, returns them as events one at a time, and keeps the bookmark of the last
 //! one. It does no I/O.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::vec;
 
 use tp_proto::batch::{Selector, Slot};
 use tp_proto::position::{Bookmark, Cursor};
 use tp_proto::record::{ENVELOPE_BYTES, Envelope, Kind, Record};
 use tp_proto::subject::Filters;
+use tp_proto::table::{Catalog, TableFinder};
 use tp_proto::wire::{self, Start};
 
 use super::lag_report::Consumed;
@@ -23,6 +24,8 @@ pub(super) struct EventReader {
     end: Option<Cursor>,
     filters: Filters,
     selector: Selector,
+    pub tables: Catalog,
+    finder: TableFinder,
     batch: Option<Batch>,
     records: vec::IntoIter<Record>,
     failure: Option<Error>,
@@ -58,6 +61,8 @@ impl EventReader {
             end: None,
             filters: Filters::default(),
             selector: Selector::default(),
+            tables: Catalog::default(),
+            finder: TableFinder::default(),
             batch: None,
             records: vec::IntoIter::default(),
             failure: None,
@@ -152,6 +157,10 @@ impl EventReader {
                 let is_last = slot.payload.end() == message.batch.len();
                 self.consumed.set_next(if is_last { *next } else { self.bookmark.cursor.next });
                 (message.slot, message.position) = (slot, position);
+                if !self.tables.is_empty() {
+                    message.table = self.finder.find(&self.tables, position, &slot, &message.batch);
+                    message.spelled.take();
+                }
                 return self.batch.as_ref().map(|batch| &batch.message);
             }
         };
@@ -171,9 +180,12 @@ impl EventReader {
             _ => {
                 let Envelope { position, logged, .. } = envelope;
                 let batch = record.bytes().slice(ENVELOPE_BYTES..);
-                let message = Message { batch, slot: Slot::default(), position, logged };
+                let (tables, table, spelled) = (self.tables.clone(), None, OnceLock::new());
+                let slot = Slot::default();
+                let message = Message { batch, slot, position, logged, tables, table, spelled };
                 self.batch = Some(Batch { first: position, next: envelope.next(), message });
                 self.selector.restart();
+                self.finder.restart();
                 None
             }
         }
@@ -192,7 +204,8 @@ impl EventReader {
     /// Takes the next item, once [`Self::poll_event`] has run out, and returns its event if any.
     pub fn handle_item(&mut self, item: Item) -> Option<Event> {
         match item {
-            Item::Subscribed { bookmark, filters, reset, end } => {
+            Item::Subscribed { bookmark, filters, tables, reset, end } => {
+                self.tables = tables;
                 (self.bookmark, self.filters, self.end) = (bookmark, filters, end);
                 self.consumed.set_next(bookmark.next());
                 return reset.map(|reason| Event::Reset(Reset { next: bookmark.next(), reason }));

@@ -29,10 +29,11 @@ use event_reader::EventReader;
 pub use event_reader::Step;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tp_proto::table::Catalog;
 use tracker::{Item, Resubscribe};
 
 use crate::error::runtime_gone;
-use crate::{Bookmark, Error, ErrorKind, Position};
+use crate::{Bookmark, Error, ErrorKind, Position, Table};
 
 /// Receives each matching message of one stream once, in order.
 ///
@@ -93,6 +94,22 @@ impl Subscriber {
             () = self.changes.closed() => Item::Failed(runtime_gone()),
         };
         self.reader.handle_item(item)
+    }
+
+    /// The stream's tables, as of the last event. A column's index in one holds for all its rows.
+    pub fn tables(&self) -> Vec<Table> {
+        self.reader.tables.tables().cloned().collect()
+    }
+
+    /// The same, with the position at which each began.
+    #[doc(hidden)]
+    pub fn catalog(&self) -> &Catalog {
+        &self.reader.tables
+    }
+
+    /// The filters that it has asked for.
+    pub fn filters(&self) -> &[String] {
+        &self.filters
     }
 
     /// Whether it has a connection to the worker just now.

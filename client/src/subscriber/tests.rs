@@ -54,7 +54,7 @@ fn opening(start: Start, reset: Option<&str>) -> EventReader {
     EventReader::new(
         start,
         bookmark,
-        Item::Subscribed { bookmark, filters, reset, end: None },
+        Item::Subscribed { bookmark, filters, tables: Default::default(), reset, end: None },
         Default::default(),
     )
 }
@@ -95,6 +95,7 @@ impl Pair {
             acknowledges: true,
             max_message_size: 100,
             resets_groups: true,
+            tables: Default::default(),
         };
         let (filters, reset) = (vec![self.filter.to_owned()], reset.map(String::from));
         let subscribed = Subscribed { cursor: at(cursor), end: at(end), filters, reset };

@@ -7,6 +7,7 @@
 use tp_proto::position::{Bookmark, Cursor};
 use tp_proto::record::{Anchor, Record};
 use tp_proto::subject::Filters;
+use tp_proto::table::Catalog;
 use tp_proto::wire::{Reply, Request, Start, Subscribed, Subscription, Welcome};
 
 use crate::dialer::ConnectError;
@@ -20,6 +21,7 @@ pub(super) enum Item {
     Subscribed {
         bookmark: Bookmark,
         filters: Filters,
+        tables: Catalog,
         reset: Option<String>,
         end: Option<Cursor>,
     },
@@ -76,11 +78,13 @@ pub(super) struct Tracker {
     end: Option<Cursor>,
     /// Whether every position is to arrive, so that a jump can only be a fault.
     is_unfiltered: bool,
+    pub tables: Catalog,
 }
 
 impl Tracker {
     pub fn new(subscription: Subscription, until: Until) -> Self {
-        Self { subscription, until, bookmark: None, end: None, is_unfiltered: false }
+        let tables = Catalog::default();
+        Self { subscription, until, bookmark: None, end: None, is_unfiltered: false, tables }
     }
 
     /// Rewinds to the application's bookmark. Continuing from there needs a new connection.
@@ -127,7 +131,14 @@ impl Tracker {
         }
         let bookmark = Bookmark { stream: welcome.stream, epoch: welcome.epoch, cursor };
         (self.bookmark, self.is_unfiltered) = (Some(bookmark), filters.match_everything());
-        Ok(Item::Subscribed { bookmark, filters, reset, end: self.end })
+        self.tables = welcome.tables.clone();
+        Ok(Item::Subscribed {
+            bookmark,
+            filters,
+            tables: self.tables.clone(),
+            reset,
+            end: self.end,
+        })
     }
 
     /// Takes any reply after [`Reply::Subscribed`].

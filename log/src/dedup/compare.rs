@@ -25,6 +25,13 @@ pub(crate) struct Agreement {
 }
 
 impl Groups {
+    /// For when a table is declared. The twin that is behind then sends as rows what the other has
+    /// just stored as fields, and must not be taken for a source that reuses its ids.
+    pub fn forget_newest_fingerprints(&mut self) {
+        self.recent = Default::default();
+        self.by_name.values_mut().for_each(|group| group.forget_last_fingerprints());
+    }
+
     /// Compares a valid batch with what is stored. A publisher `is_starting` until it has stored an
     /// id above a watermark, which shows that it numbers its messages as the group does.
     pub fn compare(

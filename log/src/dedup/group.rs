@@ -116,6 +116,10 @@ impl Group {
         }
     }
 
+    pub(super) fn forget_last_fingerprints(&mut self) {
+        self.entries.0.values_mut().for_each(|entry| entry.last = None);
+    }
+
     /// The fingerprint of a stored message, if it was kept.
     pub(super) fn fingerprint(&self, index: usize, id: u64) -> Option<Fingerprint> {
         match &self.entries.0[index] {

@@ -94,7 +94,7 @@ pub(crate) struct DedupOutcome {
     pub dropped: Vec<u16>,
     pub unverifiable: u16,
     pub late: u16,
-    decoder: BatchDecoder,
+    pub decoder: BatchDecoder,
     key: Vec<u8>,
     origin: Option<Span>,
     /// The watermarks found for that origin, by topic number.

@@ -21,6 +21,7 @@ mod torn_tail;
 use std::collections::VecDeque;
 
 use tp_proto::position::{Cursor, Epoch, StreamId};
+use tp_proto::table::Table;
 
 use self::replay::{Replayed, replay};
 pub use self::torn_tail::TornTail;
@@ -33,6 +34,7 @@ use crate::sequencer::Sequencer;
 use crate::settings::StreamSettings;
 use crate::state::State;
 use crate::storage::{Access, Storage};
+use crate::tables::TablePlan;
 use crate::writer::Writer;
 use crate::{Now, checkpoint, lost_segment};
 
@@ -74,8 +76,33 @@ pub fn open_uncommitted<S: Storage>(
     let absent = LogError::NoLog(storage.path().into());
     let Recovered { state, segments, writer, torn } =
         recover(storage, Some((fresh, now)), epoch, progress)?.ok_or(absent)?;
-    let sequencer = Sequencer::resume(settings, state, segments, epoch, now);
+    let plan = state.tables.plan(&settings.tables, segments.oldest().start.next, state.head.next);
+    let TablePlan { catalog, kept } = match plan {
+        Ok(plan) => plan,
+        // A standby must be able to take over, whatever its own file says.
+        Err(reason) if settings.replicas > 0 => {
+            TablePlan { catalog: state.tables.catalog.clone(), kept: Some(reason) }
+        }
+        Err(reason) => return Err(LogError::Tables(reason)),
+    };
+    let mut sequencer = Sequencer::resume(settings, state, segments, epoch, now);
+    sequencer.declare_tables(catalog, kept, now);
     Ok(Opened { sequencer, writer, torn })
+}
+
+/// Says why the log in `storage` would not have just the `wanted` tables, if it were opened with
+/// them. This changes nothing and takes no lock, so it is safe beside a running worker.
+pub fn refuse_tables(storage: &impl Storage, wanted: &[Table]) -> Result<Option<String>> {
+    let (checkpoint, names) = (checkpoint::read(storage), segment::list(storage)?);
+    let Some((oldest, newest)) = names.first().zip(names.last()) else { return Ok(None) };
+    let scanner = Scanner::open(storage, *newest, Access::Read)?;
+    if scanner.header.version < segment::TABLES_VERSION {
+        return Ok(None);
+    }
+    let own = (scanner.header.stream, scanner.header.number);
+    let checkpoint = checkpoint.filter(|it| (it.stream, it.anchor.segment) == own);
+    let state = replay(scanner, checkpoint, None, &mut |_, _| ())?.state;
+    Ok(state.tables.plan(wanted, oldest.first, state.head.next).map_or_else(Some, |it| it.kept))
 }
 
 pub(crate) struct Recovered<S: Storage> {
@@ -160,7 +187,8 @@ pub fn commit_now<S: Storage>(sequencer: &mut Sequencer, writer: &mut Writer<S>)
 /// Makes the first segment of a new stream.
 pub(crate) fn create(storage: &impl Storage, stream: StreamId, now: Now) -> Result<SegmentName> {
     let state = State { logged: now.wall, ..State::default() };
-    let header = Header { stream, number: 1, start: state.head, logged: state.newest };
+    let version = state.format_version();
+    let header = Header { version, stream, number: 1, start: state.head, logged: state.newest };
     let (_, snapshot) = Tail::begin(header, &state);
     segment::create(storage, header, &snapshot).map(|()| header.name())
 }

@@ -21,7 +21,7 @@ use crate::files::{list_files, sync_directory};
 use crate::inspect::{Finding, inspect_inventory};
 use crate::inventory::{Identity, Inventory, SegmentFile};
 use crate::salvage::Salvaged;
-use crate::segment::{self, MISPLACED, SegmentName};
+use crate::segment::{self, MISPLACED, SegmentName, TABLES_VERSION};
 use crate::state::State;
 use crate::storage::Storage;
 use crate::{checkpoint, lost_segment};
@@ -168,9 +168,14 @@ impl<S: Storage> Repair<'_, S> {
         carried: Option<State>,
         is_last: bool,
     ) -> Result<State> {
-        let state = match old.map(|old| self.snapshot(old)).transpose()?.flatten().or(carried) {
+        let version = old.and_then(|it| it.header).map_or(0, |it| it.version);
+        let state = match old.map(|old| self.snapshot(old)).transpose()?.flatten() {
             Some(state) => state,
-            None => self.state_before(name, old)?,
+            None => {
+                let mut state = carried.map_or_else(|| self.state_before(name, old), Ok)?;
+                self.restore_tables(&mut state, name, version)?;
+                state
+            }
         };
         let name = old.map_or(SegmentName { first: state.head.next, ..name }, |old| old.name);
         let next = self.inventory.after(name.number);
@@ -180,6 +185,7 @@ impl<S: Storage> Repair<'_, S> {
         let plan = Plan {
             stream: self.inventory.stream,
             name,
+            version,
             successor: next.map(|it| {
                 (it.name.number, it.header.map_or(Cursor::at(it.name.first), |it| it.start))
             }),
@@ -233,6 +239,26 @@ impl<S: Storage> Repair<'_, S> {
             "the newest segment was damaged. If its end was lost, so is any record of how far it \
              went, and those positions will be used again; {outcome}"
         ));
+        Ok(())
+    }
+
+    /// A lost snapshot may have declared tables. A later state has all of them that have rows.
+    fn restore_tables(&mut self, state: &mut State, name: SegmentName, version: u32) -> Result<()> {
+        for later in self.inventory.segments.iter().filter(|it| it.name.number > name.number) {
+            if let Some(later) = self.snapshot(later)? {
+                state.tables = later.tables;
+                return Ok(());
+            }
+        }
+        match self.inventory.checkpoint.as_ref().filter(|it| it.anchor.segment >= name.number) {
+            Some(checkpoint) => state.tables = checkpoint.state.tables.clone(),
+            None if version >= TABLES_VERSION => self.repaired.warnings.push(format!(
+                "the snapshot of {} was lost, and no later one was found. If that segment declared \
+                 a table and `tpo log dump` does not show it, its rows there are served as bytes",
+                name.file()
+            )),
+            None => {}
+        }
         Ok(())
     }
 

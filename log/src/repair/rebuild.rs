@@ -23,6 +23,8 @@ const BUFFER_BYTES: usize = 1 << 20;
 pub(super) struct Plan<'a> {
     pub stream: StreamId,
     pub name: SegmentName,
+    /// The version in its header, or 0 if that is lost.
+    pub version: u32,
     /// The number and the start of the next segment that is there.
     pub successor: Option<(u64, Cursor)>,
     pub is_last: bool,
@@ -45,7 +47,8 @@ pub(super) fn rebuild<S: Storage>(
         state.head = Cursor::at(plan.name.first);
     }
     let (stream, number) = (plan.stream, plan.name.number);
-    let header = Header { stream, number, start: state.head, logged: state.newest };
+    let version = plan.version.max(state.format_version());
+    let header = Header { version, stream, number, start: state.head, logged: state.newest };
     let (tail, snapshot) = Tail::begin(header, &state);
     let path = storage.path().join(temp_file);
     let mut output = Output {

@@ -13,6 +13,7 @@ mod publishers;
 mod retention;
 mod roll;
 mod subscribers;
+mod tables;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
@@ -22,6 +23,7 @@ use tp_proto::batch::{BatchBuilder, BatchDecoder};
 use tp_proto::position::{Cursor, Epoch, PublisherId, StreamId};
 use tp_proto::record::{ENVELOPE_BYTES, Envelope, Kind, Record};
 use tp_proto::stats::Positions;
+use tp_proto::table::RowChecker;
 use tp_proto::time::Timestamp;
 
 pub use self::groups::no_such_group;
@@ -79,7 +81,9 @@ pub struct Sequencer {
     watermark_resets: u64,
     next_roll: Option<(Date, Timestamp)>,
     clock: Clock,
+    tables_mismatch: Option<String>,
     decoder: BatchDecoder,
+    rows: RowChecker,
     dedup: DedupOutcome,
     builder: BatchBuilder,
 }
@@ -117,7 +121,9 @@ impl Sequencer {
             watermark_resets: 0,
             next_roll: None,
             clock: Clock::new(now),
+            tables_mismatch: None,
             decoder: BatchDecoder::default(),
+            rows: RowChecker::default(),
             dedup: DedupOutcome::default(),
             builder: BatchBuilder::default(),
         };
@@ -305,7 +311,8 @@ impl Sequencer {
         let end = self.segments.tail.append(envelope, |envelope| Record::new(envelope, &[]));
         self.state.advance(end.envelope());
         let old = self.segments.tail.header;
-        let header = Header { number: old.number + 1, start, logged: self.state.newest, ..old };
+        let (number, version) = (old.number + 1, old.version.max(self.state.format_version()));
+        let header = Header { version, number, start, logged: self.state.newest, ..old };
         let (tail, snapshot) = Tail::begin(header, &self.state);
         self.segments.rotate(tail);
         self.checkpointed_offset = self.segments.tail.records_start;

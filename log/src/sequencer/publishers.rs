@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use tp_proto::batch::{self, BatchError};
+use tp_proto::batch;
 use tp_proto::position::PublisherId;
 use tp_proto::record::{ENVELOPE_BYTES, Envelope, Kind, Record, RecordError};
 use tp_proto::subject::{Filters, check_name};
@@ -111,11 +111,7 @@ impl Sequencer {
             let (number, last) = (envelope.number, so_far.tally.batch);
             return Err(Code::INVALID.because(format!("batch {number} came after batch {last}")));
         }
-        batch::validate(&mut self.decoder, body, envelope.count, self.settings.max_message_size)
-            .map_err(|error| match error {
-                BatchError::TooLarge { .. } => Code::LIMIT.because(error),
-                _ => Code::INVALID.because(error),
-            })?;
+        self.validate(body, envelope.count)?;
         if let Some(allowed) = allowed.filter(|allowed| !allowed.match_everything())
             && let Some(topic) = self.decoder.topics(body).find(|topic| !allowed.matches(topic))
         {
@@ -131,6 +127,17 @@ impl Sequencer {
         self.make_room(record.len(), now);
         self.store(envelope, record, now);
         self.accepted(id)
+    }
+
+    fn validate(&mut self, batch: &[u8], count: u16) -> Result<(), Refusal> {
+        let (tables, limit) = (&self.state.tables.catalog, self.settings.max_message_size);
+        if tables.is_empty() {
+            return Ok(batch::validate(&mut self.decoder, batch, count, limit)?);
+        }
+        self.rows.restart();
+        batch::validate_each(&mut self.decoder, batch, count, limit, |slot| {
+            self.rows.check(tables, slot, batch).map_err(|misfit| Code::INVALID.because(misfit))
+        })
     }
 
     /// Refuses a valid batch that is past a group's limits, or that reuses ids for other messages.
@@ -160,6 +167,10 @@ impl Sequencer {
         let envelope =
             Envelope { count, duplicates: dropped - unverifiable, unverifiable, ..envelope };
         if dropped == 0 {
+            if !self.tables().is_empty() {
+                let end = self.state.head.next.plus(count.into());
+                self.state.tables.count_rows(self.decoder.topics(body), end);
+            }
             self.append(envelope, now, |envelope| Record::restamp(envelope, record));
             return;
         }
@@ -174,7 +185,8 @@ impl Sequencer {
             }
         }
         let (kept, _) = self.builder.finish();
-        self.append(envelope.around(&kept), now, |envelope| Record::new(envelope, &kept));
+        let kept = self.append(envelope.around(&kept), now, |it| Record::new(it, &kept));
+        self.state.count_rows(&kept, &mut self.decoder);
     }
 
     /// The dedup group that a publisher was opened in.

@@ -26,6 +26,7 @@ mod security;
 mod security_tests;
 mod serde_keys;
 mod streams;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod users;
@@ -45,6 +46,7 @@ pub use self::network::Network;
 pub use self::routes::RoutesConfig;
 use self::section::{Error, Section};
 pub use self::streams::StreamConfig;
+pub use self::tables::show as show_tables;
 use self::yaml::quote;
 
 const TOP_KEYS: &[&str] = &[
@@ -120,6 +122,14 @@ impl Config {
         self.streams.iter().find(|stream| stream.name == name)
     }
 
+    /// Says why a stream's log would not take the tables that the stream declares, if it would not.
+    /// A log that is absent or cannot be read is left for the worker to judge.
+    pub fn refuse_tables(&self, stream: &StreamConfig) -> Option<String> {
+        let directory = tp_log::Directory::new(self.log_root.join(&stream.name));
+        let reason = tp_log::refuse_tables(&directory, &stream.settings.tables).ok()??;
+        Some(format!("in stream {:?}, {reason}", stream.name))
+    }
+
     fn parse(text: &str, file: &Path, inherited: Option<PathBuf>) -> Result<Self, ConfigError> {
         let text = &plain_spaces(text);
         let root = yaml::parse(text).map_err(|error| syntax_error(text, file, error))?;
@@ -150,7 +160,8 @@ impl Config {
         let log_root = log_root.or(inherited).unwrap_or_else(|| folder.join(DEFAULT_LOG_ROOT));
         let network = Network::read(&top)?;
         let jetstream = jetstream::read(&top, folder, network.insecure)?;
-        let streams = streams::read(&top, &network, jetstream.as_ref().map(|it| &it.replication))?;
+        let replication = jetstream.as_ref().map(|it| &it.replication);
+        let streams = streams::read(&top, folder, &network, replication)?;
         let bus = bus::read(&top, folder, &network, &streams)?;
         let (security, log_group, sources) = security::read(&top, folder, &streams)?;
         Ok(Self { log_root, network, streams, bus, security, log_group, sources, jetstream })
@@ -221,6 +232,9 @@ impl fmt::Display for Config {
             }
             let bridging::Bridging { capture, republish } = &stream.bridging;
             writeln!(f, "    capture: {}\n    republish: {republish}", json!(capture))?;
+            if !stream.settings.tables.is_empty() {
+                f.write_str(&tables::show(&stream.settings.tables, 4))?;
+            }
         }
         let Some(bus) = &self.bus else { return Ok(()) };
         bus::show(f, bus, *host)?;

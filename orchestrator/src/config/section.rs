@@ -95,6 +95,12 @@ impl<'a> Section<'a> {
         self.entries.iter().map(|&(key, at, node)| Entry { key, at, node, place: &self.place })
     }
 
+    /// Each key once, with the value that counts.
+    pub fn distinct_entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        let mut seen = HashSet::new();
+        self.entries().filter(move |entry| seen.insert(entry.key))
+    }
+
     pub fn entry(&self, key: &str) -> Option<Entry<'_>> {
         self.entries().find(|entry| entry.key == key)
     }

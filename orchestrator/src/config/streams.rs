@@ -4,6 +4,7 @@
 //! `tpo reload` all follow from that.
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::time::Duration;
 
 use tp_log::settings::{
@@ -18,6 +19,7 @@ use super::retention_and_roll::{
 };
 use super::section::{Entry, Error, Section};
 use super::serde_keys::{self, keys, scalar};
+use super::tables;
 use super::values::{self, show_deliver, show_duration, show_size, size};
 use super::yaml::{Node, Value};
 
@@ -57,7 +59,11 @@ impl StreamConfig {
     pub fn differences(&self, new: &Self) -> Vec<String> {
         let is_moved =
             matches!((&self.replication, &new.replication), (Some(a), Some(b)) if a != b);
-        let keys = [(self.port != new.port).then_some("port"), is_moved.then_some("jetstream")];
+        let keys = [
+            (self.port != new.port).then_some("port"),
+            is_moved.then_some("jetstream"),
+            (self.settings.tables != new.settings.tables).then_some("tables"),
+        ];
         let settings = serde_keys::differences(show(&self.settings), show(&new.settings));
         keys.into_iter().flatten().map(str::to_owned).chain(settings).collect()
     }
@@ -70,7 +76,7 @@ pub fn show(settings: &StreamSettings) -> Vec<(String, String)> {
 /// The keys that may be in a stream or in `defaults`.
 fn shared_keys() -> Vec<String> {
     let settings = show(&StreamSettings::default()).into_iter().map(|(key, _)| key);
-    settings.chain(bridging::KEYS.map(str::to_owned)).collect()
+    settings.chain(bridging::KEYS.into_iter().chain(["tables"]).map(str::to_owned)).collect()
 }
 
 /// A stream's key at the top level is spelt correctly, so it needs other advice than a spelling.
@@ -83,6 +89,7 @@ pub fn refuse_stray_settings(top: &Section) -> Result<(), Error> {
 
 pub fn read(
     top: &Section,
+    folder: &Path,
     network: &Network,
     replication: Option<&Replication>,
 ) -> Result<Vec<StreamConfig>, Error> {
@@ -91,7 +98,10 @@ pub fn read(
     let keys = Vec::from_iter(["name", "port"].into_iter().chain(shared.iter().map(|it| &**it)));
     let read_over = |section: &Section, keys: &[&str], (settings, bridging)| {
         section.allow(keys)?;
-        let settings = worker_keys::read(section, keys, settings)?;
+        let mut settings = worker_keys::read(section, keys, settings)?;
+        if let Some(entry) = section.entry("tables") {
+            settings.tables = tables::read(entry, folder)?;
+        }
         retention_and_roll::check_keep_unread(section, &settings.retention)?;
         Ok::<_, Error>((settings, bridging::read(section, keys, bridging, has_bus)?))
     };

@@ -209,27 +209,40 @@ pub fn validate(
     count: u16,
     max_message_size: u64,
 ) -> Result<(), BatchError> {
+    validate_each(decoder, batch, count, max_message_size, |_| Ok(()))
+}
+
+/// As [`validate`], with a further check of each message.
+#[inline]
+pub fn validate_each<E: From<BatchError>>(
+    decoder: &mut BatchDecoder,
+    batch: &[u8],
+    count: u16,
+    max_message_size: u64,
+    mut check: impl FnMut(&Slot) -> Result<(), E>,
+) -> Result<(), E> {
     decoder.restart();
     let (mut seen, mut origin) = (0, None);
     while let Some(slot) = decoder.next(batch)? {
         if usize::from(slot.offset) != seen {
-            return Err(BatchError::Malformed("a publisher cannot skip positions"));
+            return Err(BatchError::Malformed("a publisher cannot skip positions").into());
         }
         if origin != Some(slot.origin) {
-            check_name("origin", slot.origin.of(batch))?;
+            check_name("origin", slot.origin.of(batch)).map_err(BatchError::from)?;
             origin = Some(slot.origin);
         }
         let size = u64::from(slot.payload.length);
         if size > max_message_size {
-            return Err(BatchError::TooLarge { size, limit: max_message_size });
+            return Err(BatchError::TooLarge { size, limit: max_message_size }.into());
         }
+        check(&slot)?;
         seen += 1;
     }
     if seen != usize::from(count) || seen == 0 {
-        return Err(BatchError::Malformed("it is empty, or its count is wrong"));
+        return Err(BatchError::Malformed("it is empty, or its count is wrong").into());
     }
     for topic in &decoder.topics {
-        Subject::check(topic.of(batch))?;
+        Subject::check(topic.of(batch)).map_err(BatchError::from)?;
     }
     Ok(())
 }

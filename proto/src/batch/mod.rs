@@ -24,7 +24,7 @@ mod encode;
 mod select;
 
 pub use build::BatchBuilder;
-pub use decode::{BatchDecoder, Slot, Span, validate};
+pub use decode::{BatchDecoder, Slot, Span, validate, validate_each};
 pub use encode::append;
 pub use select::{Repacker, Selector};
 
@@ -82,6 +82,9 @@ impl Encoding {
     pub const TEXT: Self = Self(1);
     /// Typed fields, as a CBOR map.
     pub const FIELDS: Self = Self(2);
+    /// A row, on a topic that a table owns. Subscribers see it as [`Self::FIELDS`].
+    #[doc(hidden)]
+    pub const ROW: Self = Self(3);
 }
 
 /// One message, as it goes into a batch or comes out of one.

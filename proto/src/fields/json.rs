@@ -1,5 +1,5 @@
 //! Serializes typed fields as JSON, for people and for programs that have no CBOR. Bytes are
-//! base64, and times are RFC 3339.
+//! base64, and decimals, times, dates, timespans and UUIDs are their usual text.
 
 use base64::display::Base64Display;
 use base64::prelude::BASE64_STANDARD;
@@ -34,6 +34,10 @@ impl Serialize for Json<'_, Value> {
             Value::Text(value) => serializer.serialize_str(value),
             Value::Bytes(value) => Json(value.as_slice()).serialize(serializer),
             Value::Timestamp(value) => serializer.collect_str(value),
+            Value::Decimal(value) => serializer.collect_str(value),
+            Value::Date(value) => serializer.collect_str(value),
+            Value::Timespan(value) => serializer.collect_str(value),
+            Value::Uuid(value) => serializer.collect_str(value),
             Value::List(values) => serializer.collect_seq(values.iter().map(Json)),
             Value::Fields(fields) => Json(fields).serialize(serializer),
             Value::Null => serializer.serialize_none(),

@@ -1,30 +1,49 @@
 //! Defines typed fields, the self-describing form of a message's payload.
 //!
 //! [`Fields`] are named [`Value`]s, kept in order. They are encoded as one standard CBOR map
-//! (RFC 8949) with text keys, so that any language can read them. A timestamp is tag 1001
-//! (RFC 9581) around `{1: seconds, -9: nanoseconds}`.
+//! (RFC 8949) with text keys, so that any language can read them. Timestamps, timespans,
+//! dates, decimals and UUIDs have their standard tags.
 
 mod json;
 mod reader;
+mod tagged;
 mod writer;
 
 use std::borrow::Cow;
 
+pub use uuid::Uuid;
+
 pub use self::json::Json;
+pub(crate) use self::reader::decode_value;
 pub use self::reader::{Field, Plain, Reader};
 pub use self::writer::{Name, Writer};
+use crate::calendar::{Date, Timespan};
+use crate::decimal::Decimal;
 use crate::time::Timestamp;
 
 /// The most levels of lists and fields in one payload, counting the outermost.
 pub const MAX_DEPTH: usize = 32;
 
+// The tags, from RFC 8949, RFC 8943, RFC 9581 and IANA's registry.
+const POSITIVE_BIGNUM: u64 = 2;
+const NEGATIVE_BIGNUM: u64 = 3;
+const DECIMAL_FRACTION: u64 = 4;
+const BINARY_UUID: u64 = 37;
+const EPOCH_DAYS: u64 = 100;
 const EXTENDED_TIME: u64 = 1001;
+const DURATION: u64 = 1002;
+const FULL_DATE: u64 = 1004;
+
 const SECONDS_KEY: i64 = 1;
 const NANOS_KEY: i64 = -9;
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
 
 fn deeper(depth: usize) -> Result<usize, FieldsError> {
     if depth < MAX_DEPTH { Ok(depth + 1) } else { Err(FieldsError::TooDeep) }
+}
+
+fn malformed(reason: impl ToString) -> FieldsError {
+    FieldsError::Malformed(reason.to_string())
 }
 
 /// One field's value.
@@ -52,6 +71,14 @@ pub enum Value {
     List(Vec<Value>),
     /// Nested fields.
     Fields(Fields),
+    /// An exact number, such as a price.
+    Decimal(Decimal),
+    /// A day, in no zone.
+    Date(Date),
+    /// A length of time, to the nanosecond.
+    Timespan(Timespan),
+    /// A UUID.
+    Uuid(Uuid),
 }
 
 impl Value {
@@ -92,6 +119,11 @@ impl Value {
     pub fn as_timestamp(&self) -> Option<Timestamp> {
         if let Self::Timestamp(value) = *self { Some(value) } else { None }
     }
+
+    /// The value, if it is a decimal.
+    pub fn as_decimal(&self) -> Option<Decimal> {
+        if let Self::Decimal(value) = *self { Some(value) } else { None }
+    }
 }
 
 macro_rules! value_from {
@@ -108,7 +140,7 @@ macro_rules! value_from {
 value_from!(
     bool => Bool, i32 => Int, u32 => Int, i64 => Int, f32 => Float, f64 => Float, &str => Text,
     String => Text, &[u8] => Bytes, Vec<u8> => Bytes, Timestamp => Timestamp, Vec<Value> => List,
-    Fields => Fields,
+    Fields => Fields, Decimal => Decimal, Date => Date, Timespan => Timespan, Uuid => Uuid,
 );
 
 impl From<u64> for Value {
@@ -176,6 +208,11 @@ impl Fields {
     /// The names and values, in order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Value)> {
         self.0.iter().map(|(name, value)| (&**name, value))
+    }
+
+    #[inline]
+    pub(crate) fn at(&self, index: usize) -> (&str, &Value) {
+        (&self.0[index].0, &self.0[index].1)
     }
 
     /// How many fields there are.

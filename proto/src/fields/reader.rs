@@ -6,24 +6,16 @@ use std::borrow::Cow;
 use minicbor::Decoder;
 use minicbor::data::Type;
 
-use super::Name;
-use super::{
-    EXTENDED_TIME, Fields, FieldsError, NANOS_KEY, NANOS_PER_SECOND, SECONDS_KEY, Value, deeper,
-};
+use super::tagged::{has_more, take_tagged};
+use super::{EXTENDED_TIME, Fields, FieldsError, NANOS_PER_SECOND, Name, Value, deeper, malformed};
 use crate::time::Timestamp;
-
-const MILLIS_KEY: i64 = -3;
-const MICROS_KEY: i64 = -6;
+use crate::utf8;
 
 #[doc(hidden)]
 impl From<minicbor::decode::Error> for FieldsError {
     fn from(error: minicbor::decode::Error) -> Self {
         malformed(error)
     }
-}
-
-fn malformed(reason: impl ToString) -> FieldsError {
-    FieldsError::Malformed(reason.to_string())
 }
 
 /// A field's value, with its text borrowed from the payload.
@@ -40,19 +32,7 @@ pub enum Plain<'a> {
     Int(i64),
     Float(f64),
     Time(Timestamp),
-    Ascii(&'a [u8]),
-}
-
-#[doc(hidden)]
-impl From<Plain<'_>> for Value {
-    fn from(plain: Plain<'_>) -> Self {
-        match plain {
-            Plain::Int(value) => value.into(),
-            Plain::Float(value) => value.into(),
-            Plain::Time(value) => value.into(),
-            Plain::Ascii(text) => String::from_utf8_lossy(text).into_owned().into(),
-        }
-    }
+    Text(&'a str),
 }
 
 /// An item's first byte, and the number that it holds or that follows it.
@@ -96,9 +76,9 @@ impl<'a> Reader<'a> {
         let value = match take_head(&mut rest)? {
             (0x00..=0x1b, number) => Plain::Int(number.try_into().ok()?),
             (0x20..=0x3b, number) => Plain::Int(!i64::try_from(number).ok()?),
-            (0x60..=0x7b, length) => Plain::Ascii(
-                rest.split_off(..usize::try_from(length).ok()?).filter(|it| it.is_ascii())?,
-            ),
+            (0x60..=0x7b, length) => {
+                Plain::Text(utf8::text(rest.split_off(..usize::try_from(length).ok()?)?)?)
+            }
             (0xfb, bits) => Plain::Float(f64::from_bits(bits)),
             (0xd9, EXTENDED_TIME) => {
                 let mut part = |key: &[u8]| {
@@ -150,21 +130,6 @@ pub(super) fn decode(payload: &[u8]) -> Result<Fields, FieldsError> {
     Ok(Fields(fields))
 }
 
-/// Whether a list or a map has another item. `left` is `None` if its length is indefinite.
-#[inline]
-fn has_more(input: &mut Decoder<'_>, left: &mut Option<u64>) -> Result<bool, FieldsError> {
-    match left {
-        Some(0) => return Ok(false),
-        Some(left) => *left -= 1,
-        None if input.datatype()? == Type::Break => {
-            input.set_position(input.position() + 1);
-            return Ok(false);
-        }
-        None => {}
-    }
-    Ok(true)
-}
-
 fn take_fields(input: &mut Decoder<'_>, depth: usize) -> Result<Fields, FieldsError> {
     let (mut left, mut fields) = (input.map()?, Vec::new());
     while has_more(input, &mut left)? {
@@ -202,32 +167,14 @@ fn take_value(input: &mut Decoder<'_>, depth: usize) -> Result<Value, FieldsErro
         }
         Type::Array | Type::ArrayIndef => take_list(input, deeper(depth)?)?.into(),
         Type::Map | Type::MapIndef => take_fields(input, deeper(depth)?)?.into(),
-        Type::Tag => take_time(input)?.into(),
+        Type::Tag => take_tagged(input)?,
         other => return Err(malformed(format_args!("no field can hold CBOR's {other}"))),
     })
 }
 
-/// Any other key could change the meaning, as a time scale does, so it is refused.
-fn take_time(input: &mut Decoder<'_>) -> Result<Timestamp, FieldsError> {
-    let tag = input.tag()?;
-    if tag.as_u64() != EXTENDED_TIME {
-        return Err(malformed(format_args!("it holds tag {tag}, and only 1001 is known")));
-    }
-    let (mut left, mut seconds, mut fraction) = (input.map()?, None, None);
-    while has_more(input, &mut left)? {
-        let (part, nanos_each) = match input.i64()? {
-            SECONDS_KEY => (&mut seconds, NANOS_PER_SECOND),
-            MILLIS_KEY => (&mut fraction, 1_000_000),
-            MICROS_KEY => (&mut fraction, 1_000),
-            NANOS_KEY => (&mut fraction, 1),
-            key => return Err(malformed(format_args!("a timestamp has the unknown key {key}"))),
-        };
-        if part.replace(i128::from(input.i64()?) * i128::from(nanos_each)).is_some() {
-            return Err(malformed("a timestamp gives its seconds or their fraction twice"));
-        }
-    }
-    let seconds = seconds.ok_or_else(|| malformed("a timestamp has no seconds"))?;
-    i64::try_from(seconds + fraction.unwrap_or(0))
-        .map(Timestamp::from_nanos)
-        .map_err(|_| malformed("a timestamp is outside the years 1677 to 2262"))
+/// Reads one value that a field could hold, with nothing after it.
+pub(crate) fn decode_value(bytes: &[u8]) -> Result<Value, FieldsError> {
+    let mut input = Decoder::new(bytes);
+    let value = take_value(&mut input, 1)?;
+    if input.position() == bytes.len() { Ok(value) } else { Err(malformed("other bytes follow")) }
 }

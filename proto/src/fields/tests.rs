@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::table::Cell;
 
 fn encoded(fields: &Fields) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -45,6 +46,34 @@ fn setting_a_name_again_keeps_its_place() {
 fn a_timestamp_is_tag_1001_with_a_fraction_that_is_never_negative() {
     let fields = Fields::new().with("t", Timestamp::from_nanos(-999_999_999));
     assert_eq!(encoded(&fields), b"\xa1\x61t\xd9\x03\xe9\xa2\x01\x20\x28\x01");
+}
+
+#[test]
+fn decimals_dates_timespans_and_uuids_have_their_standard_tags() {
+    let nines = "9".repeat(38);
+    let uuid = [&b"\xd8\x25\x50"[..], &[0; 15], &[7]].concat();
+    for (value, bytes) in [
+        // The example of RFC 8949.
+        (Value::Decimal("273.15".parse().unwrap()), &b"\xc4\x82\x21\x19\x6a\xb3"[..]),
+        (
+            Value::Decimal("-18446744073709551617".parse().unwrap()),
+            b"\xc4\x82\x00\xc3\x49\x01\0\0\0\0\0\0\0\0",
+        ),
+        (Value::Date("1969-12-31".parse().unwrap()), b"\xd8\x64\x20"),
+        (Timespan::from_nanos(-999_999_999).into(), b"\xd9\x03\xea\xa2\x01\x20\x28\x01"),
+        (Uuid::from_u128(7).into(), &uuid),
+    ] {
+        let (fields, bytes) = (Fields::new().with("a", value), [b"\xa1\x61a", bytes].concat());
+        assert_eq!((encoded(&fields), Fields::decode(&bytes)), (bytes, Ok(fields)));
+    }
+    let extreme = Fields::new().with("a", nines.parse::<Decimal>().unwrap());
+    assert_eq!(Fields::decode(&encoded(&extreme)), Ok(extreme));
+    let read = |bytes: &[u8]| {
+        Some(Fields::decode(&[b"\xa1\x61a", bytes].concat()).ok()?.get("a")?.clone())
+    };
+    assert_eq!(read(b"\xc4\x82\x02\x05"), Some(Value::Decimal("500".parse().unwrap())));
+    assert_eq!(read(b"\xd9\x03\xec\x6a1970-01-02"), Date::from_days(1).map(Value::Date));
+    assert_eq!(read(b"\xc4\x82\x18\x27\x05"), None);
 }
 
 #[test]
@@ -103,14 +132,25 @@ fn integers_are_written_as_a_general_encoder_writes_them() {
 #[test]
 fn the_quick_reader_agrees_with_the_general_one_or_reads_nothing() {
     let time = |nanos| Value::from(Timestamp::from_nanos(nanos));
-    let plain =
-        [0.into(), i64::MIN.into(), 70_000.into(), 0.5.into(), "IBM".into(), time(i64::MAX)];
-    let others = [u64::MAX.into(), "é".into(), time(-1), Value::Null, true.into()];
+    let plain = [
+        0.into(),
+        i64::MIN.into(),
+        70_000.into(),
+        0.5.into(),
+        "IBM".into(),
+        "é".into(),
+        time(i64::MAX),
+    ];
+    let others = [u64::MAX.into(), time(-1), Value::Null, true.into()];
     for value in plain.iter().chain(&others) {
         let mut bytes = Vec::new();
         Fields::new().with("a", value.clone()).encode_into(&mut bytes).unwrap();
-        let read =
-            |bytes, name| Reader::new(bytes).ok()?.read_plain(&Name::new(name)).map(Value::from);
+        let read = |bytes, name| {
+            Reader::new(bytes)
+                .ok()?
+                .read_plain(&Name::new(name))
+                .map(|it| Cell::from(it).to_value())
+        };
         assert_eq!(read(&bytes, "a").as_ref(), plain.contains(value).then_some(value));
         assert!(
             (0..bytes.len()).all(|end| read(&bytes[..end], "a").is_none())

@@ -3,8 +3,10 @@
 //! slower.
 
 use super::{
-    EXTENDED_TIME, Fields, FieldsError, NANOS_KEY, NANOS_PER_SECOND, SECONDS_KEY, Value, deeper,
+    BINARY_UUID, DECIMAL_FRACTION, DURATION, EPOCH_DAYS, EXTENDED_TIME, Fields, FieldsError,
+    NANOS_KEY, NANOS_PER_SECOND, NEGATIVE_BIGNUM, POSITIVE_BIGNUM, SECONDS_KEY, Value, deeper,
 };
+use crate::decimal::Decimal;
 use crate::time::Timestamp;
 
 // The major types of RFC 8949, and the simple values.
@@ -58,6 +60,11 @@ impl<'a> Writer<'a> {
         writer
     }
 
+    /// Begins one value, with no name and no map around it.
+    pub(crate) fn bare(out: &'a mut Vec<u8>) -> Self {
+        Self(out)
+    }
+
     #[inline]
     pub fn name(&mut self, name: &Name) {
         let end = self.0.len() + name.length;
@@ -72,12 +79,6 @@ impl<'a> Writer<'a> {
     #[inline]
     pub fn text(&mut self, text: &str) {
         self.string(TEXT, text.as_bytes());
-    }
-
-    /// Writes `text` if it is ASCII, which is quicker to tell than UTF-8.
-    #[inline]
-    pub fn ascii(&mut self, text: &[u8]) -> Option<()> {
-        text.is_ascii().then(|| self.string(TEXT, text))
     }
 
     #[inline]
@@ -103,12 +104,32 @@ impl<'a> Writer<'a> {
 
     #[inline]
     pub fn time(&mut self, time: Timestamp) {
-        self.head(TAG, EXTENDED_TIME);
+        self.nanos(EXTENDED_TIME, time.as_nanos());
+    }
+
+    #[inline]
+    fn nanos(&mut self, tag: u64, nanos: i64) {
+        self.head(TAG, tag);
         self.head(MAP, 2);
         self.int(SECONDS_KEY);
-        self.int(time.as_nanos().div_euclid(NANOS_PER_SECOND));
+        self.int(nanos.div_euclid(NANOS_PER_SECOND));
         self.int(NANOS_KEY);
-        self.int(time.as_nanos().rem_euclid(NANOS_PER_SECOND));
+        self.int(nanos.rem_euclid(NANOS_PER_SECOND));
+    }
+
+    pub fn decimal(&mut self, value: Decimal) {
+        self.head(TAG, DECIMAL_FRACTION);
+        self.head(ARRAY, 2);
+        self.int(-i64::from(value.scale()));
+        let (major, tag, size) = match value.units() {
+            units @ ..0 => (NEGATIVE, NEGATIVE_BIGNUM, !units),
+            units => (UNSIGNED, POSITIVE_BIGNUM, units),
+        };
+        if let Ok(size) = size.try_into() {
+            return self.head(major, size);
+        }
+        self.head(TAG, tag);
+        self.string(BYTES, &size.to_be_bytes()[size.leading_zeros() as usize / 8..]);
     }
 
     #[inline]
@@ -133,6 +154,16 @@ impl<'a> Writer<'a> {
             Value::Text(value) => self.text(value),
             Value::Bytes(value) => self.string(BYTES, value),
             Value::Timestamp(time) => self.time(*time),
+            Value::Timespan(span) => self.nanos(DURATION, span.as_nanos()),
+            Value::Decimal(value) => self.decimal(*value),
+            Value::Date(date) => {
+                self.head(TAG, EPOCH_DAYS);
+                self.int(date.as_days().into());
+            }
+            Value::Uuid(id) => {
+                self.head(TAG, BINARY_UUID);
+                self.string(BYTES, id.as_bytes());
+            }
             Value::List(values) => {
                 let depth = deeper(depth)?;
                 self.head(ARRAY, values.len() as u64);

@@ -79,7 +79,8 @@ fn what_is_no_table_says_what_it_is() {
 #[test]
 fn a_row_has_a_bound() {
     let endless = io::Cursor::new("a,b\n1,2\n3,\"").chain(io::repeat(b'x'));
-    let error = Schema::scan(Table::open(endless, &options()).unwrap(), &options()).unwrap_err();
+    let error =
+        Schema::scan(TableFile::open(endless, &options()).unwrap(), &options()).unwrap_err();
     assert!(error.to_string().contains("line 3: the row is over 16 MiB"), "{error}");
 }
 

@@ -9,7 +9,7 @@ use std::io::{self, Read};
 
 use tp_proto::fields::{Fields, Value};
 use tp_proto::time::Timestamp;
-use tp_table::{Messages, Next, Options, Schema, Table};
+use tp_table::{Messages, Next, Options, Schema, TableFile};
 
 #[derive(Clone, Debug, PartialEq)]
 struct Message {
@@ -49,12 +49,12 @@ fn read_as(input: &[u8], options: &Options, is_pipe: bool) -> Outcome {
     let mut read = || {
         let source = || io::Cursor::new(input.to_vec());
         let table = match is_pipe {
-            true => Table::open(Trickle(source(), 0), options)?,
-            false => Table::open(source(), options)?,
+            true => TableFile::open(Trickle(source(), 0), options)?,
+            false => TableFile::open(source(), options)?,
         };
         let schema = match is_pipe {
             true => Schema::from_first_rows(&table, options)?,
-            false => Schema::scan(Table::open(source(), options)?, options)?,
+            false => Schema::scan(TableFile::open(source(), options)?, options)?,
         };
         outcome.notes.extend_from_slice(schema.notes());
         let mut messages = Messages::new(table, schema, options, 1 << 20)?;

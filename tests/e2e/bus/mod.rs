@@ -2,7 +2,7 @@
 //! are network namespaces.
 
 mod bursts;
-mod capture;
+pub mod capture;
 mod certified;
 mod certified_commands;
 mod commands;

@@ -98,3 +98,26 @@ fn a_file_with_every_setting_is_still_valid() {
     let shown = run(tpo(&["check", "--other-host", "ems.yaml"]).current_dir(&folder)).success();
     assert!(shown.contains("bufferPurgeRatio: 0.5"), "{shown}");
 }
+
+#[test]
+fn the_stream_takes_a_table_on_topics_that_it_has_and_serves_its_messages_unchanged() {
+    let mut node = released_node();
+    node.rewrite(
+        "streams: [{name: s, tables: {TRADE: {columns: {sym: symbol, price: 'decimal(9,2)'}}}}]",
+    );
+    node.run(&["reload"]).success();
+    let replay = node.run(&REPLAY).stdout;
+    assert_prints(str::from_utf8(&replay).unwrap(), "stream.jsonl");
+    node.run(&["pub", "s", "TRADE.IBM", "--json", r#"{"price": 1.5}"#]).success();
+    node.restart(Signal::SIGKILL);
+    for route in [&[][..], &["--no-direct"]] {
+        let all = node.run(&[&REPLAY, route].concat()).stdout;
+        let row: Value = serde_json::from_slice(all.strip_prefix(&*replay).unwrap()).unwrap();
+        assert_eq!(row["payload"], serde_json::json!({"sym": "IBM", "price": "1.50"}));
+    }
+    for file in fs::read_dir(fixture("stream")).unwrap().flatten() {
+        let now = fs::read(node.log_path("s").join(file.file_name())).unwrap_or_default();
+        let is_segment = file.path().extension() == Some("log".as_ref());
+        assert!(!is_segment || now.starts_with(&fs::read(file.path()).unwrap()));
+    }
+}

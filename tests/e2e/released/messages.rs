@@ -150,6 +150,7 @@ fn replies_keep_their_bytes() {
                 acknowledges: true,
                 max_message_size: 2,
                 resets_groups: false,
+                tables: Default::default(),
             }),
             Reply::Heartbeat(None),
             Reply::Opened(tally),

@@ -7,6 +7,7 @@ mod monitor;
 pub mod nats;
 mod setup;
 mod storage;
+mod tables;
 mod takeovers;
 
 use std::fs;

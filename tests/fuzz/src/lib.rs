@@ -5,6 +5,7 @@ pub mod edits;
 pub mod exercise;
 pub mod history;
 pub mod seal;
+pub mod tables;
 
 pub use tp_log::Memory;
 

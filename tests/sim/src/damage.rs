@@ -66,6 +66,7 @@ pub fn corrupt_and_repair(
     let destroyed = corrupt(world, index, damage)?;
     if !keeps_checkpoint {
         world.disk.put("checkpoint", None);
+        world.model.may_lack_table = world.disk.segments().len() == 1;
     }
     ensure!(damage_count(&world.disk)? > 0, "{damage:?} in segment {index} was not noticed");
     check_is_never_silent(world, &world.disk.fork())?;
@@ -88,7 +89,7 @@ pub fn corrupt_and_repair(
         sequencer.head()
     );
     world.model.head = end;
-    world.model.read(&disk, sequencer.stream(), sequencer.oldest().min(end)..end)
+    world.model.read(&disk, &sequencer, sequencer.oldest().min(end)..end)
 }
 
 /// Returns the positions that the corruption destroys.
@@ -154,7 +155,7 @@ fn positions_in(disk: &Disk, name: &str, bytes: Range<usize>) -> Result<Range<Po
 fn check_is_never_silent(world: &mut World, disk: &Disk) -> Result<()> {
     let outcome = world.open(disk).map_err(Into::into).and_then(|opened| {
         let (sequencer, mut model) = (opened.sequencer, world.model.clone());
-        model.read(disk, sequencer.stream(), sequencer.oldest()..sequencer.head())
+        model.read(disk, &sequencer, sequencer.oldest()..sequencer.head())
     });
     match outcome {
         Err(error)

@@ -10,6 +10,7 @@ mod damage;
 mod disk;
 mod model;
 mod publisher;
+mod table;
 mod worker;
 mod world;
 
@@ -27,6 +28,7 @@ pub type Counts = BTreeMap<&'static str, u64>;
 /// Runs one seed's whole history.
 pub fn run(seed: u64) -> Result<Counts> {
     let mut world = World::new(seed);
+    world.changes_tables = seed % 2 == 1;
     let history = |world: &mut World| {
         world.run_with_faults()?;
         world.drain()?;

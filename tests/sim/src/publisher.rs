@@ -8,10 +8,12 @@ use tp_client::window::{Next, Pushed, Window};
 use tp_proto::batch::{Encoding, Entry};
 use tp_proto::position::PublisherId;
 use tp_proto::record::Record;
+use tp_proto::table::RowWriter;
 use tp_proto::time::Timestamp;
 use tp_proto::wire::GroupSpec;
 
 use crate::model::{Model, TWINS, payload};
+use crate::table;
 use crate::worker::{Sent, Worker};
 
 pub struct Publisher {
@@ -68,14 +70,26 @@ impl Publisher {
         self.in_flight.is_empty()
     }
 
-    pub fn publish(&mut self) -> Result<()> {
+    pub fn publish(&mut self, has_table: bool) -> Result<()> {
         let id = (self.last_id + 1..).find(|id| id % self.gap != 0).unwrap_or(u64::MAX);
         let (topic, origin) = (&[b'A' + (id % 3) as u8], &[self.origin]);
         let (time, encoding, payload) =
             (Timestamp::default(), Encoding::RAW, &payload((self.origin, id)));
-        if let Pushed::Began | Pushed::Joined =
-            self.window.push(&Entry { topic, origin, id, time, encoding, payload })?
-        {
+        let mut entry = Entry { topic, origin, id, time, encoding, payload };
+        let mut rows = RowWriter::default();
+        // Rows come in runs, so that retention can remove them all.
+        if has_table && self.group.is_none() && id / 8 % 3 == 1 {
+            let owner = self.window.tables().get(table::TOPIC);
+            let fields = table::fields(id, owner.map_or(1, |it| it.columns().len() as u64));
+            match owner {
+                Some(owner) => rows.write_fields(owner, table::TOPIC, &fields)?,
+                None => fields.encode_into(&mut rows.bytes)?,
+            }
+            let encoding = if owner.is_some() { Encoding::ROW } else { Encoding::FIELDS };
+            entry =
+                Entry { topic: table::TOPIC.as_bytes(), encoding, payload: &rows.bytes, ..entry };
+        }
+        if let Pushed::Began | Pushed::Joined = self.window.push(&entry)? {
             self.in_flight.push_back(id);
             self.last_id = id;
         }
@@ -102,6 +116,7 @@ impl Publisher {
             bail!("a publisher failed: {error}");
         }
         let totals = self.window.totals();
+        ensure!(totals.dropped == 0, "a message that fits its table was dropped");
         ensure!(totals.unverifiable == 0, "a message was dropped as unverifiable");
         ensure!(self.group.is_some() || totals.duplicates == 0, "a resend counted as a duplicate");
         let newly =

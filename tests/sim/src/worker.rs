@@ -74,8 +74,9 @@ impl Worker {
                     stream,
                     epoch,
                     acknowledges: true,
-                    max_message_size: 100,
+                    max_message_size: 1000,
                     resets_groups: true,
+                    tables: self.sequencer.tables().clone(),
                 };
                 self.links[link].publisher = Some(id);
                 self.links[link].outbound.extend([

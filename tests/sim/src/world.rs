@@ -14,6 +14,7 @@ use tp_proto::wire::{GroupSpec, Start};
 use crate::disk::{Disk, Fault, Tampering};
 use crate::model::Model;
 use crate::publisher::Publisher;
+use crate::table::Declaration;
 use crate::worker::Worker;
 
 const STEPS: usize = 600;
@@ -24,6 +25,11 @@ pub struct World {
     pub settings: StreamSettings,
     /// Each such roll begins a segment.
     pub rolls_by_hand: bool,
+    /// Whether some faults restart the worker with another declaration of a table.
+    pub(crate) changes_tables: bool,
+    declaration: Declaration,
+    /// Whether the last start was refused for its table.
+    was_refused: bool,
     pub(crate) random: Rng,
     pub(crate) model: Model,
     worker: Option<Worker>,
@@ -55,6 +61,9 @@ impl World {
             disk: Disk::new(random.u64(..)),
             settings: settings(&mut random),
             rolls_by_hand: true,
+            changes_tables: false,
+            declaration: Declaration::default(),
+            was_refused: false,
             random,
             model: Model::new(),
             worker: None,
@@ -78,6 +87,9 @@ impl World {
         for _ in 0..STEPS {
             if self.random.u32(..calm) == 0 {
                 self.fault();
+            }
+            if self.changes_tables && self.random.u32(..60) == 0 {
+                self.change_table()?;
             }
             self.step()?;
         }
@@ -157,6 +169,16 @@ impl World {
         }
     }
 
+    fn change_table(&mut self) -> Result<()> {
+        self.disk.count(self.declaration.change(&mut self.random));
+        self.settings.tables = self.declaration.tables()?;
+        self.disk.crash(if self.random.bool() { Fault::Kill } else { Fault::PowerCut });
+        if self.random.bool() && !self.disk.has_scheduled_faults() {
+            self.disk.schedule_fault(self.random.u64(..24), Fault::PowerCut);
+        }
+        Ok(())
+    }
+
     fn damage_checkpoint(&mut self) {
         let Some(present) = self.disk.get("checkpoint") else { return };
         let torn = present[..self.random.usize(..=present.len())].to_vec();
@@ -176,7 +198,8 @@ impl World {
         let Some(worker) = &mut self.worker else { return self.start() };
         let publisher = &mut self.publishers[self.random.usize(..4)];
         match self.random.u8(..100) {
-            0..18 => (0..self.random.u8(1..6)).try_for_each(|_| publisher.publish())?,
+            0..18 => (0..self.random.u8(1..6))
+                .try_for_each(|_| publisher.publish(self.changes_tables))?,
             18..36 => publisher.send(worker),
             36..56 => {
                 if let Some(link) = self.random.choice(worker.busy_links()) {
@@ -258,7 +281,7 @@ impl World {
     fn observe(&mut self, from: Cursor) -> Result<()> {
         let Some(Worker { sequencer, .. }) = &self.worker else { return Ok(()) };
         let (stream, epoch, durable) = (sequencer.stream(), sequencer.epoch(), sequencer.durable());
-        self.model.read(&self.disk, stream, from..durable.head)?;
+        self.model.read(&self.disk, sequencer, from..durable.head)?;
         self.bookmark = Some(Bookmark { stream, epoch, cursor: durable.head });
         if let Some((_, cursor)) = self.committing.take_if(|(it, _)| *it <= durable.ticket) {
             self.committed = Some(cursor);
@@ -280,7 +303,15 @@ impl World {
         let opened = match opened {
             Ok(opened) if is_undisturbed => opened,
             Err(error @ LogError::Damaged(_)) if is_undisturbed => return Err(error.into()),
+            Err(LogError::Tables(_)) => {
+                self.disk.count("change to a table refused");
+                self.declaration.is_decimal ^= true;
+                (self.settings.tables, self.was_refused) =
+                    (self.declaration.tables()?, is_undisturbed);
+                return Ok(());
+            }
             _ => {
+                self.was_refused = false;
                 self.disk.count("recovery cut short");
                 return Ok(());
             }
@@ -300,8 +331,24 @@ impl World {
             self.disk.count("recovery after retention");
             ensure!(self.settings.retention != Retention::default(), "the log's start has gone");
         }
+        let table = sequencer.tables().declared().first().cloned();
+        let is_as_declared = sequencer.tables().tables().eq(&self.settings.tables);
+        ensure!(
+            is_as_declared != sequencer.tables_mismatch().is_some(),
+            "{table:?} is not declared"
+        );
         self.worker = Some(Worker::new(opened));
-        self.observe(oldest)
+        self.observe(oldest)?;
+        let has_rows = self.model.last_row >= Some(oldest.next);
+        let needs_rows = std::mem::take(&mut self.was_refused) || !is_as_declared;
+        ensure!(
+            has_rows || !needs_rows || !self.model.destroyed.is_empty(),
+            "an empty table cannot change"
+        );
+        if table.is_some_and(|it| self.model.last_row.is_some_and(|row| row < it.since)) {
+            self.disk.count("table replaced after retention");
+        }
+        Ok(())
     }
 }
 

@@ -84,6 +84,9 @@ fn a_quick_set_of_seeds_keeps_every_guarantee_and_fires_every_fault() {
         "open segment truncated",
         "open segment replaced",
         "directory deleted",
+        "columns added",
+        "change to a table refused",
+        "table replaced after retention",
     ] {
         assert!(counts.contains_key(fault), "never: {fault}");
     }

@@ -4,6 +4,7 @@ use tp_net::Authenticator;
 use tp_net::access::{Grant, TokenHash};
 use tp_proto::admin::AdminRequest;
 use tp_proto::subject::{Filter, Filters, FiltersError, MAX_FILTERS};
+use tp_proto::table::Catalog;
 use tp_proto::wire::{Code, GroupSpec, Refusal, Subscription};
 
 /// Returns what the holder of a token may do in `stream`.
@@ -73,6 +74,12 @@ pub(crate) fn subscriber(grant: &Grant, wanted: &Subscription) -> Result<Vec<Str
         return Err(deny(grant, "subscribe to any subject that those filters match"));
     }
     Ok(both)
+}
+
+/// Returns the tables that the user may know of.
+pub(crate) fn tables(grant: &Grant, all: &Catalog) -> Catalog {
+    let filters = || grant.publish.iter().chain(&grant.subscribe);
+    all.only(|table| grant.sees_all || filters().any(|filter| table.overlaps(filter)))
 }
 
 /// The most filter pairs to intersect, which bounds one request's time on the network thread.

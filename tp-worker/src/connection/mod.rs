@@ -10,6 +10,7 @@ use std::net::SocketAddr;
 
 use tokio::net::TcpStream;
 use tp_net::Connection;
+use tp_net::access::Grant;
 use tp_proto::wire::{Code, MAX_REQUEST_BYTES, Reply, Request, Welcome};
 use tp_runtime::server::{
     CloseReason, ConnectionSlot, read_hello, read_request, serve_connection, unexpected_request,
@@ -46,7 +47,7 @@ async fn handshake(
         let reason = format!("this port does not serve the stream {wanted:?}");
         return Err(Code::TRY_AGAIN.because(reason).into());
     }
-    let welcome = welcome(&stream.borrow().sequencer);
+    let welcome = welcome(&stream.borrow().sequencer, &peer.grant);
     slot.check(Code::BUSY)?;
     connection.writer.send(&Reply::Welcome(welcome)).await?;
     let budget = stream.borrow().openings.clone();
@@ -69,12 +70,13 @@ async fn handshake(
     }
 }
 
-fn welcome(log: &tp_log::Sequencer) -> Welcome {
+fn welcome(log: &tp_log::Sequencer, grant: &Grant) -> Welcome {
     Welcome {
         stream: log.stream(),
         epoch: log.epoch(),
         acknowledges: log.settings().tp_pub_ack,
         max_message_size: log.settings().max_message_size,
         resets_groups: true,
+        tables: authorization::tables(grant, log.tables()),
     }
 }

@@ -18,7 +18,8 @@ use tp_net::{Connection, FrameReader};
 use tp_proto::position::Cursor;
 use tp_proto::stats::Source;
 use tp_proto::subject::Filters;
-use tp_proto::wire::{Refusal, Reply, Request, Subscribed, Subscription};
+use tp_proto::table::Catalog;
+use tp_proto::wire::{Code, Refusal, Reply, Request, Subscribed, Subscription, TABLES_VERSION};
 use tp_runtime::server::{CloseReason, unexpected_request};
 
 use self::delivery::Delivery;
@@ -45,8 +46,11 @@ pub(crate) async fn serve(
     peer: Peer,
     mut subscription: Subscription,
 ) -> Result<(), CloseReason> {
-    let Connection { reader, writer, .. } = connection;
+    let Connection { reader, writer, version, .. } = connection;
     subscription.filters = authorization::subscriber(&peer.grant, &subscription)?;
+    if *version < TABLES_VERSION {
+        refuse_rows(stream.borrow().sequencer.tables(), &subscription.filters)?;
+    }
     let filters =
         Arc::new(Filters::parse(&subscription.filters).map_err(authorization::bad_filters)?);
     let mut revoked = std::pin::pin!(peer.revoked());
@@ -73,6 +77,19 @@ pub(crate) async fn serve(
     };
     writer.abandon_records();
     result
+}
+
+/// A client that is older than tables would take their rows for raw bytes.
+fn refuse_rows(catalog: &Catalog, filters: &[String]) -> Result<(), Refusal> {
+    let wanted = catalog.tables().find(|table| filters.iter().any(|it| table.overlaps(it)));
+    wanted.map_or(Ok(()), |table| {
+        Err(Code::INVALID.because(format_args!(
+            "this client is too old to read the rows of table {:?}; upgrade it, or leave {} out of \
+             its filters",
+            table.name(),
+            table.filter()
+        )))
+    })
 }
 
 /// Unregisters a subscriber however its task ends, which may be by being dropped.

@@ -9,13 +9,13 @@ use std::time::Duration;
 use anyhow::{anyhow, bail};
 use tokio::time::{Instant, sleep};
 use tp_client::bus::certified::{Debt, Sender, SenderBuilder};
-use tp_client::{Error, ErrorKind, Payload};
+use tp_client::{Error, ErrorKind};
 use tp_proto::bus::is_reserved;
 
 use super::reporter::{Reporter, list};
 use crate::bus::size_limit;
 use crate::failure::{Usage, classify, note};
-use crate::publish::input::{Abort, Sink, publish_input};
+use crate::publish::input::{Abort, Sink, payload, publish_input};
 use crate::render::counted;
 use crate::stop::watch_for_signal;
 
@@ -37,8 +37,8 @@ struct LedgerSink<'a> {
 impl Sink for LedgerSink<'_> {
     type Error = Error;
 
-    async fn publish(&mut self, payload: Payload<'_>) -> Result<(), Abort<Error>> {
-        let mut full_since = None;
+    async fn publish(&mut self, message: &[u8]) -> Result<(), Abort<Error>> {
+        let (payload, mut full_since) = (payload(message), None);
         loop {
             match self.sender.publish(self.subject, payload).await {
                 Err(error) if error.kind() == ErrorKind::Full => {

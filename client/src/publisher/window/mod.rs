@@ -10,6 +10,7 @@
 
 mod dedup;
 mod replies;
+mod tables;
 
 use std::collections::VecDeque;
 use std::mem::take;
@@ -20,6 +21,7 @@ use tp_log::settings::MAX_MESSAGE_SIZE_RANGE;
 use tp_proto::batch::{BatchBuilder, BatchError, Entry};
 use tp_proto::position::{Position, PublisherId};
 use tp_proto::record::{Envelope, Kind};
+use tp_proto::table::Catalog;
 use tp_proto::wire::{GroupSpec, Request, Tally, Welcome};
 
 use self::dedup::DedupMember;
@@ -50,6 +52,8 @@ pub struct Totals {
     /// How many of the acknowledged ones were dropped at or below a skipped range that the group
     /// has forgotten. They may not have been duplicates, and are not counted as such.
     pub unverifiable: u64,
+    /// How many were buffered with no connection, and then did not fit the stream's tables.
+    pub dropped: u64,
     /// The id of the last one acknowledged. A source that restarts can resume after this.
     pub acknowledged_id: Option<u64>,
     /// The position of the last one stored.
@@ -95,6 +99,8 @@ struct Sealed {
     body: Bytes,
     count: u16,
     last_id: u64,
+    /// How many misfits were dropped from it or just after it. They are settled with it.
+    dropped: u64,
 }
 
 /// A publisher's state.
@@ -126,6 +132,12 @@ pub struct Window {
     failure: Option<PublishError>,
     closing: bool,
     member: Option<DedupMember>,
+    /// The tables that the messages held were encoded for.
+    tables: Catalog,
+    /// Whether a message that they would refuse is held, in case the next worker's take it.
+    has_unchecked: bool,
+    /// How many messages have been dropped since a caller was last told, and why the first was.
+    misfits: Option<(u64, String)>,
 }
 
 impl Window {
@@ -151,6 +163,9 @@ impl Window {
             failure: None,
             closing: false,
             member: None,
+            tables: Catalog::default(),
+            has_unchecked: false,
+            misfits: None,
         }
     }
 
@@ -269,7 +284,7 @@ impl Window {
         }
         match &self.failure {
             Some(failure) if count > self.settled => Some(Err(failure.clone())),
-            _ => (count <= self.settled || self.is_done()).then_some(Ok(self.totals)),
+            _ => (count <= self.settled || self.is_done()).then(|| self.report_misfits()),
         }
     }
 
@@ -354,13 +369,19 @@ impl Window {
     fn seal(&mut self) {
         let (body, count) = self.open.finish();
         self.sealed_bytes += body.len();
-        self.sealed.push_back(Sealed { body: body.into(), count, last_id: self.last_id });
+        self.sealed.push_back(Sealed {
+            body: body.into(),
+            count,
+            last_id: self.last_id,
+            dropped: 0,
+        });
     }
 
     /// Drops the oldest batches, and returns how many messages they held.
     fn settle(&mut self, batches: usize) -> u64 {
         let mut messages = 0;
-        for Sealed { body, count, .. } in self.sealed.drain(..batches) {
+        for Sealed { body, count, dropped, .. } in self.sealed.drain(..batches) {
+            self.settled += dropped;
             self.sealed_bytes -= body.len();
             messages += u64::from(count);
         }

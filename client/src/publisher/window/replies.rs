@@ -63,6 +63,7 @@ impl Window {
         let next = self.acknowledge(tally);
         // Older connections are fenced now, so what the log lacks will not reach it by them.
         self.in_doubt = 0;
+        self.adopt_tables();
         next
     }
 

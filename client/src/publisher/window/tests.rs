@@ -3,10 +3,11 @@
 use tp_proto::admin;
 use tp_proto::batch::BatchDecoder;
 use tp_proto::position::{Epoch, StreamId};
+use tp_proto::table::Declared;
 use tp_proto::wire::{Code, Reply};
 
 use super::*;
-use crate::{Encoding, Timestamp};
+use crate::{Column, ColumnType, Encoding, Table, Timestamp};
 
 fn entry(id: u64, payload: &[u8]) -> Entry<'_> {
     let (time, encoding) = (Timestamp::default(), Encoding::RAW);
@@ -21,6 +22,7 @@ fn welcome(stream: u64, acknowledges: bool) -> Reply {
         acknowledges,
         max_message_size: 1 << 20,
         resets_groups: true,
+        tables: Default::default(),
     })
 }
 
@@ -304,4 +306,34 @@ fn totals_keep_unverifiable_drops_apart_and_give_the_last_acknowledged_id() {
     window.handle_reply(Reply::Ack(counts));
     let Totals { stored, late, duplicates, unverifiable, acknowledged_id, .. } = window.totals();
     assert_eq!((stored, late, duplicates, unverifiable, acknowledged_id), (3, 1, 2, 1, Some(16)));
+}
+
+#[test]
+fn misfits_that_were_buffered_are_dropped_in_their_place_and_reported_once() {
+    let table =
+        Table::new("t", Some("A.B"), vec![Column::new("a", ColumnType::Int8, None)]).unwrap();
+    let tables = Catalog::new(vec![Declared { table, since: Position::FIRST }]).unwrap();
+    let mut window = sending(true, 1);
+    // The fields {"a": 1}, {"a": true} and {"a": 2}.
+    for (id, payload) in (2..).zip([b"\xa1\x61a\x01", b"\xa1\x61a\xf5", b"\xa1\x61a\x02"]) {
+        window.push(&Entry { encoding: Encoding::FIELDS, ..entry(id, payload) }).unwrap();
+    }
+    window.handle_disconnect("reloaded");
+    let Reply::Welcome(plain) = welcome(1, true) else { unreachable!() };
+    window.handle_reply(Reply::Welcome(Welcome { tables, ..plain }));
+    // The first message is in the log, from before the table.
+    window.handle_reply(Reply::Opened(tally(1)));
+    let row = |batch: Outgoing| {
+        let slot = BatchDecoder::default().next(&batch.body).unwrap().unwrap();
+        (batch.number, slot.id, slot.encoding, slot.payload.of(&batch.body).to_vec())
+    };
+    let rows = Vec::from_iter(std::iter::from_fn(|| window.poll_batch()).map(row));
+    assert_eq!(rows, [(2, 2, Encoding::ROW, vec![1, 2]), (3, 4, Encoding::ROW, vec![1, 4])]);
+    assert!(window.poll_outcome(2).is_none());
+    window.handle_reply(Reply::Ack(tally(2)));
+    assert!(window.poll_outcome(4).is_none());
+    window.handle_reply(Reply::Ack(tally(3)));
+    assert_eq!(verdict(&mut window), (ErrorKind::Dropped, 0, 0));
+    let totals = window.poll_outcome(4).unwrap().unwrap();
+    assert_eq!((totals.published, totals.acknowledged, totals.dropped), (4, 3, 1));
 }

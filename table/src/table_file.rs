@@ -23,7 +23,7 @@ const LAYOUT_ROWS: usize = 200;
 const HEAD_TIME: Duration = Duration::from_secs(1);
 
 /// An opened table, positioned at its first data row.
-pub struct Table {
+pub struct TableFile {
     pub(crate) rows: RowReader,
     /// The header as it was written, if there is one.
     pub(crate) header: Vec<u8>,
@@ -32,7 +32,7 @@ pub struct Table {
     pub(crate) has_title: bool,
 }
 
-impl Table {
+impl TableFile {
     /// A `source` with no data yet may return `WouldBlock`, and is then read again.
     pub fn open(source: impl Read + Send + 'static, options: &Options) -> Result<Self, Error> {
         let (source, encoding) = decode::open(Box::new(source), options.encoding)?;
@@ -129,7 +129,7 @@ impl Table {
     }
 
     /// Whether it begins with the columns that an export has for each message's header.
-    pub(crate) fn is_export(&self) -> bool {
+    pub fn is_export(&self) -> bool {
         self.separator().is_some()
             && self.rows.names.iter().take(HEADER_COLUMNS.len()).eq(HEADER_COLUMNS)
     }

@@ -1,0 +1,76 @@
+//! Arrow record batches, in and out, from Rust.
+
+use std::sync::Arc;
+
+use tp_client::Fields;
+use tp_client::arrow::array::cast::AsArray;
+use tp_client::arrow::array::types::{Decimal128Type, Int64Type};
+use tp_client::arrow::array::{ArrayRef, Float64Array, Int64Array, StringArray};
+use tp_client::arrow::schema::DataType;
+use tp_client::arrow::{
+    BatchError, BatchPublisher, BatchReader, PublishOptions, ReadOptions, RecordBatch,
+};
+
+use super::*;
+
+async fn reader(node: &Node, options: ReadOptions) -> BatchReader {
+    let stored = client(node).subscriber("s").start(Start::Earliest).until_end(true);
+    BatchReader::new(stored.connect().await.unwrap(), &options.header([])).unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_batch_goes_in_but_for_its_misfits_and_comes_out_in_the_declared_types() {
+    let node = Node::start(&yaml(TRADE, ""));
+    let empty = reader(&node, ReadOptions::new()).await.read_all().await.unwrap();
+    assert_eq!(empty.schema().field(2).data_type(), &DataType::Decimal128(18, 4));
+
+    let publisher = client(&node).publisher("s").connect().await.unwrap();
+    let prices = [Some(1.5), Some(0.00001), None, Some(f64::NAN), Some(2.25)];
+    let batch = RecordBatch::try_from_iter([
+        ("price", Arc::new(Float64Array::from_iter(prices)) as ArrayRef),
+        ("sym", Arc::new(StringArray::from_iter_values(["F"; 5]))),
+        ("size", Arc::new(Int64Array::from_iter_values(0..5))),
+    ]);
+    let mut batches = BatchPublisher::new(&publisher, PublishOptions::new().topic("trade"));
+    let Err(BatchError::Misfits { rows, reason }) = batches.publish(&batch.unwrap()).await else {
+        panic!()
+    };
+    assert!(rows == [1, 3] && reason.contains(r#"column "price": 1e-5"#), "{rows:?} {reason}");
+    publisher.close().await.unwrap();
+
+    let (mut reader, mut prices) = (reader(&node, ReadOptions::new().rows(2)).await, Vec::new());
+    while let Some(batch) = reader.next().await.unwrap() {
+        assert_eq!(batch.schema(), empty.schema());
+        prices.push(Vec::from_iter(batch.column(2).as_primitive::<Decimal128Type>()));
+    }
+    assert_eq!(prices, [vec![Some(15_000), None], vec![Some(22_500)]]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn earlier_fields_and_other_tables_share_a_column_where_nothing_is_lost() {
+    let node = Node::start("streams: [{name: s}]");
+    let publisher = client(&node).publisher("s").connect().await.unwrap();
+    let send = async |topic, price: f64, size: i64| {
+        publisher
+            .publish(topic, &Fields::new().with("price", price).with("size", size))
+            .await
+            .unwrap();
+        publisher.flush().await.unwrap();
+    };
+    send("a", 1.5, 1).await;
+    let tables = "a: {columns: {price: 'decimal(4,1)', size: int8}}, b: {columns: {price: 'decimal(4,3)', size: uint32}}";
+    reload(&node, &format!("streams: [{{name: s, tables: {{{tables}}}}}]"));
+    send("a", 100.5, -1).await;
+    send("b", 0.125, u32::MAX.into()).await;
+    let batch = reader(&node, ReadOptions::new()).await.read_all().await.unwrap();
+    assert_eq!(batch.column(0).data_type(), &DataType::Decimal128(6, 3));
+    assert_eq!(batch.column(0).as_primitive::<Decimal128Type>().values(), &[1500, 100_500, 125]);
+    assert_eq!(batch.column(1).as_primitive::<Int64Type>().values(), &[1, -1, u32::MAX.into()]);
+
+    send("c", 0.0001, 0).await;
+    let error = reader(&node, ReadOptions::new()).await.read_all().await.unwrap_err();
+    assert!(
+        error.to_string().contains("position 4 does not fit in the table: in field 'price'"),
+        "{error}"
+    );
+}
