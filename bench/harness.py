@@ -104,6 +104,8 @@ class Context:
     # Where charts go, and the groups of rows to compare. With none named, all are.
     charts: Path
     only: Sequence[str]
+    # The binary of an earlier release, for a case that compares with one.
+    earlier: Path | None = None
     # Top-level keys of every node's file, and options of every client.
     settings: Mapping[str, object] = field(default_factory=dict)
     client_options: Sequence[object] = ()

@@ -28,6 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("cases", metavar="CASE", nargs="+", choices=CASES, help="see below")
     parser.add_argument("--tpo", type=Path, default=TARGET / "release/tpo", help="the binary")
+    parser.add_argument("--earlier", type=Path, help="the binary of a release to compare with")
     parser.add_argument("--dir", type=Path, default=TARGET, help="a directory on the disk to use")
     parser.add_argument("--scale", type=scale, default=1.0, help="multiplies the amounts of data")
     parser.add_argument("--charts", type=Path, default=TARGET / "charts", help="where charts go")
@@ -49,7 +50,8 @@ def main() -> None:
         print(f"{name}: {CASES[name].__doc__}", flush=True)
         with tempfile.TemporaryDirectory(prefix="tpo-bench-", dir=arguments.dir) as directory:
             scratch = Path(directory).resolve()
-            CASES[name](Context(tpo, scratch, arguments.scale, arguments.charts, arguments.only))
+            chosen = (arguments.scale, arguments.charts, arguments.only, arguments.earlier)
+            CASES[name](Context(tpo, scratch, *chosen))
 
 
 if __name__ == "__main__":

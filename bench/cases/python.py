@@ -5,7 +5,7 @@ import sys
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from cases.tables import IMPORT_OPTIONS, make_file
+from cases.tables import IMPORT_OPTIONS, TABLE_STREAM, make_file
 from harness import BenchError, Context, report
 from paired_runs import compare_rounds
 from peers import servers
@@ -36,14 +36,14 @@ def run(ctx: Context) -> None:
     )
     rows = ctx.scaled(TICKS)
     file = make_file(ctx, rows)
-    with ctx.node({"name": "s"}) as node:
+    with ctx.node(TABLE_STREAM) as node:
         node.run("import", "s", file, *IMPORT_OPTIONS)
 
         def frames(_: int) -> Stats:
             seconds = measure(ctx, "tables", node.address, rows, file)
             return {name: rows / it for name, it in seconds.items()}
 
-        compare_rounds(frames, " rows/s", 1, [("tpo", "pandas"), ("tpo", "pandas with times")])
+        compare_rounds(frames, " rows/s", 2, [("tpo", "pandas"), ("tpo", "pandas with times")])
 
 
 def one_side(ctx: Context, side: str) -> Stats:

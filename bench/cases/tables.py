@@ -13,8 +13,16 @@ from paired_runs import PAIRS, ROUNDS
 
 ROWS = 18_000_000
 ROW_BYTES = 56
-TYPES = "time=time,seq=int,sym=text,price=float,size=int,venue=text"
-IMPORT_OPTIONS = ("--topic", "TRADE.{sym}", "--time-field", "time", "--types", TYPES)
+COLUMNS = {
+    "time": "timestamp",
+    "seq": "int64",
+    "sym": "symbol",
+    "price": "decimal(18,4)",
+    "size": "int32",
+    "venue": "symbol",
+}
+TABLE_STREAM: dict[str, object] = {"name": "s", "tables": {"trade": {"columns": COLUMNS}}}
+IMPORT_OPTIONS = ("--table", "trade")
 
 READ_CSV = """
 import sys, time, pandas
@@ -73,7 +81,7 @@ def make_file(ctx: Context, rows: int) -> Path:
 
 def import_file(ctx: Context, path: Path, rows: int) -> tuple[float, int]:
     """The seconds until every row is synced, on a new node, and the command's peak memory."""
-    with ctx.node({"name": "s"}) as node:
+    with ctx.node(TABLE_STREAM) as node:
         began = time.perf_counter()
         with node.spawn("import", "s", path, *IMPORT_OPTIONS) as command:
             _, status, usage = os.wait4(command.child.pid, 0)

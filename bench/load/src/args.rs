@@ -42,6 +42,10 @@ pub enum Work {
     Straggle,
     /// Publish for another process's `replay`, keep subscribers idle or be a proxy, until killed
     Hold,
+    /// Publish the trades of `--file` as rows of the table `trade`
+    Rows,
+    /// Publish them as typed fields
+    Fields,
 }
 
 #[derive(Clone, Parser)]
@@ -99,6 +103,9 @@ pub struct Args {
     /// tpo: the stream to use
     #[arg(long, default_value = "s")]
     pub stream: String,
+    /// tpo: what `tpo sample` has printed
+    #[arg(long)]
+    pub file: Option<PathBuf>,
     /// tpo: have the worker serve a replay
     #[arg(long)]
     pub served: bool,

@@ -9,6 +9,7 @@ mod drivers;
 mod namespaces;
 mod report;
 mod requests;
+mod trades;
 
 use anyhow::{Result, bail};
 use clap::Parser;
@@ -31,10 +32,11 @@ fn main() -> Result<()> {
         (Server::Epgm, Work::Publish) => epgm::run(args, plan),
         (Server::Udp, Work::Publish) => datagrams::run(plan),
         (Server::Tpo, Work::Hold) => block_on(plan, stream::TpoStream(args).hold_idle()),
+        (Server::Tpo, Work::Rows | Work::Fields) => block_on(plan, trades::run(args)),
         (Server::Proxy, Work::Hold) => delay_proxy::serve(args),
         (Server::Proxy, _) => bail!("the proxy has no such work; try `hold`"),
         (Server::Bus | Server::Epgm | Server::Udp, _)
-        | (_, Work::Request | Work::Straggle | Work::Hold) => {
+        | (_, Work::Request | Work::Straggle | Work::Hold | Work::Rows | Work::Fields) => {
             bail!("this server has no such work; try `publish`")
         }
         (Server::Tpo, _) => run(&stream::TpoStream(args), work, plan),
