@@ -62,7 +62,7 @@ impl<S> SharedState<S> {
     #[inline]
     pub async fn push_when_possible<E>(
         &self,
-        push: impl Fn() -> Result<Pushed, E>,
+        mut push: impl FnMut() -> Result<Pushed, E>,
     ) -> Result<(), E> {
         match push()? {
             Pushed::Joined | Pushed::Began => Ok(()),
@@ -71,10 +71,11 @@ impl<S> SharedState<S> {
         }
     }
 
-    async fn push_again<E>(
+    /// Goes on from a first try that gave `pushed`.
+    pub async fn push_again<E>(
         &self,
         mut pushed: Pushed,
-        push: impl Fn() -> Result<Pushed, E>,
+        mut push: impl FnMut() -> Result<Pushed, E>,
     ) -> Result<(), E> {
         loop {
             pushed = match pushed {

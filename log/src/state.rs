@@ -258,7 +258,7 @@ impl State {
     pub fn dedup(&mut self, id: PublisherId, batch: &[u8], now: Timestamp, out: &mut DedupOutcome) {
         out.clear();
         if let Some(Publisher { group: Some(spec), tally, .. }) = self.publishers.get_mut(&id) {
-            self.groups.dedup(spec, batch, now, out);
+            self.groups.dedup(spec, batch, &self.tables.catalog, now, out);
             tally.late = tally.late.saturating_add(out.late.into());
         }
     }

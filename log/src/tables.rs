@@ -61,13 +61,14 @@ impl StoredTables {
         oldest: Position,
         next: Position,
     ) -> Result<TablePlan, String> {
-        let mut all =
-            Vec::from_iter(wanted.iter().map(|it| Declared { table: it.clone(), since: next }));
+        let mut all = Vec::from_iter(wanted.iter().map(|it| Declared::new(it.clone(), next)));
         let mut kept = None;
         for (old, end) in self.catalog.declared().iter().zip(&self.ends) {
             let name = old.table.name();
             match all.iter_mut().find(|it| it.table.name() == name) {
-                Some(new) if new.table.extends(&old.table) => new.since = old.since,
+                Some(new) if new.table.extends(&old.table) => {
+                    (new.since, new.first_width) = (old.since, old.first_width)
+                }
                 _ if *end <= oldest => {}
                 Some(new) if old.table.extends(&new.table) => {
                     kept = Some(refusal(&old.table, &new.table));
@@ -145,7 +146,7 @@ mod tests {
             (table("u", "t", "a:int32 b:text"), "would share topics"),
         ] {
             assert!(plan(&changed, 9).unwrap_err().contains(reason), "{reason}");
-            let declared = [Declared { table: changed.clone(), since: at(20) }];
+            let declared = [Declared::new(changed.clone(), at(20))];
             assert_eq!(plan(&changed, 10).unwrap().catalog.declared(), declared);
         }
         for behind in [table("t", "t", "a:int32"), table("u", "u", "a:int32")] {

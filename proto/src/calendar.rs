@@ -12,7 +12,8 @@ const NANOS_PER_SECOND: u64 = 1_000_000_000;
 const SECONDS_PER_DAY: i64 = 86_400;
 const NANOS_PER_DAY: i64 = SECONDS_PER_DAY * NANOS_PER_SECOND as i64;
 
-/// A day in the years 1 to 9999. As text it is `2026-01-15`.
+/// A day in the years 1 to 9999, or one of the two infinities that q has. As text it is
+/// `2026-01-15`, `infinity` or `-infinity`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Date(i32);
 
@@ -33,11 +34,37 @@ impl Date {
     pub const MIN: Self = Self(-719_162);
     /// The last day of the year 9999.
     pub const MAX: Self = Self(2_932_896);
+    /// Later than every day.
+    pub const INFINITY: Self = Self(i32::MAX);
+    /// Earlier than every day.
+    pub const NEG_INFINITY: Self = Self(-i32::MAX);
 
     /// From days since 1970-01-01, if that is in range.
     #[inline]
     pub fn from_days(days: i64) -> Option<Self> {
-        i32::try_from(days).ok().map(Self).filter(|it| (Self::MIN..=Self::MAX).contains(it))
+        i32::try_from(days)
+            .ok()
+            .map(Self)
+            .filter(|it| it.is_finite() || it.0.unsigned_abs() == i32::MAX.unsigned_abs())
+    }
+
+    /// Whether it is a day, and no infinity.
+    #[inline]
+    pub fn is_finite(self) -> bool {
+        (Self::MIN..=Self::MAX).contains(&self)
+    }
+
+    /// The nearest day, for a library that has no infinities.
+    #[inline]
+    #[must_use]
+    pub fn finite(self) -> Self {
+        self.clamp(Self::MIN, Self::MAX)
+    }
+
+    #[doc(hidden)]
+    pub fn civil(self) -> civil::Date {
+        EPOCH
+            .saturating_add(SignedDuration::from_secs(i64::from(self.finite().0) * SECONDS_PER_DAY))
     }
 
     /// From a year, a month and a day of the month, if there is such a day.
@@ -68,6 +95,11 @@ impl FromStr for Date {
     type Err = CalendarError;
 
     fn from_str(text: &str) -> Result<Self, CalendarError> {
+        match text {
+            "infinity" => return Ok(Self::INFINITY),
+            "-infinity" => return Ok(Self::NEG_INFINITY),
+            _ => {}
+        }
         // The parser would also take a time of day, and drop it.
         let date = text.parse::<civil::Date>().ok().filter(|_| text.len() == 10);
         date.and_then(|it| Self::new(it.year(), it.month(), it.day())).ok_or(CalendarError::Date)
@@ -76,7 +108,11 @@ impl FromStr for Date {
 
 impl fmt::Display for Date {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        EPOCH.saturating_add(SignedDuration::from_secs(i64::from(self.0) * SECONDS_PER_DAY)).fmt(f)
+        match *self {
+            Self::INFINITY => f.pad("infinity"),
+            Self::NEG_INFINITY => f.pad("-infinity"),
+            day => day.civil().fmt(f),
+        }
     }
 }
 
@@ -160,7 +196,12 @@ mod tests {
 
     #[test]
     fn dates_reach_from_the_year_1_to_9999() {
-        for (date, text) in [(Date::MIN, "0001-01-01"), (Date::MAX, "9999-12-31")] {
+        for (date, text) in [
+            (Date::MIN, "0001-01-01"),
+            (Date::MAX, "9999-12-31"),
+            (Date::INFINITY, "infinity"),
+            (Date::NEG_INFINITY, "-infinity"),
+        ] {
             assert_eq!((date.to_string(), text.parse()), (text.into(), Ok(date)));
         }
         for text in ["0000-12-31", "2026-02-30", "2026-01-15T09:30", ""] {

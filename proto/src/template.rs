@@ -10,6 +10,9 @@ use crate::fields::{Fields, Value};
 use crate::subject::{Filter, Subject};
 use crate::table::Cell;
 
+/// The element for a null in a table's topic. No text is escaped as this.
+pub const NULL_ELEMENT: &str = "%";
+
 /// A subject with the names of columns in braces, such as `TRADE.{sym}`.
 #[derive(Clone, Debug)]
 pub struct Template {

@@ -296,7 +296,7 @@ fn object<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyAny>> {
         Value::Bytes(value) => Ok(PyBytes::new(py, value).into_any()),
         Value::Timestamp(value) => timestamp(py, *value),
         Value::Decimal(value) => tagged(py, "decimal", value.to_string()),
-        Value::Date(value) => tagged(py, "date", value.as_days()),
+        Value::Date(value) => tagged(py, "date", value.finite().as_days()),
         Value::Timespan(value) => tagged(py, "timespan", value.as_nanos()),
         Value::Uuid(value) => tagged(py, "uuid", value.as_u128()),
         Value::List(all) => {

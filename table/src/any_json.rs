@@ -50,7 +50,7 @@ pub(crate) fn to_text(value: &Value) -> String {
 pub(crate) fn parse(text: &str) -> Result<Value, String> {
     match serde_json::from_str::<&serde_json::value::RawValue>(text) {
         // Tags at most double the depth. The row's own limit applies once they are gone.
-        Ok(_) => cell::nested_within(text, 2 * tp_proto::fields::MAX_DEPTH).map(|it| untag(&it)),
+        Ok(_) => cell::nested_exactly(text, 2 * tp_proto::fields::MAX_DEPTH).map(|it| untag(&it)),
         Err(_) => Ok(text.into()),
     }
 }

@@ -48,16 +48,30 @@ pub(crate) fn spelled(kind: &ColumnType, text: &str) -> Option<Value> {
 
 /// Parses JSON text as a value that is already nested `depth` levels deep.
 pub(crate) fn nested(text: &str, depth: usize) -> Result<Value, String> {
-    nested_within(text, MAX_DEPTH - depth)
+    // As in a column, what is not a number, or would lose digits as one, stays text.
+    nested_within(text, MAX_DEPTH - depth, |text| Ok(text.into()))
 }
 
-/// The same, for a value that may have so many `levels`.
-pub(crate) fn nested_within(text: &str, levels: usize) -> Result<Value, String> {
+/// Parses JSON text of at most so many `levels`, in which a number must stay a number.
+pub(crate) fn nested_exactly(text: &str, levels: usize) -> Result<Value, String> {
+    nested_within(text, levels, |text| {
+        let decimal = number::parse(text, DecimalMark::Point).and_then(|it| it.decimal);
+        let why = || format!("no number holds every digit of {text:.60}; put it in quotes");
+        decimal.map(Value::Decimal).ok_or_else(why)
+    })
+}
+
+/// `otherwise` takes a literal that is neither an integer of 64 bits nor a float.
+fn nested_within(
+    text: &str,
+    levels: usize,
+    otherwise: fn(&str) -> Result<Value, String>,
+) -> Result<Value, String> {
     let text = text.trim_ascii();
     if levels == 0 && text.starts_with(['[', '{']) {
         return Err(format!("it is nested more than {MAX_DEPTH} deep; flatten it"));
     }
-    let inner = |text| nested_within(text, levels - 1);
+    let inner = |text| nested_within(text, levels - 1, otherwise);
     Ok(match text.as_bytes().first() {
         Some(b'"') => json::string(text)?.into_owned().into(),
         Some(b'[') => {
@@ -74,8 +88,7 @@ pub(crate) fn nested_within(text: &str, levels: usize) -> Result<Value, String> 
             (Some(value), _) => value.into(),
             (_, Some(Number { int: Some(value), is_code: false, .. })) => integer(value),
             (_, Some(Number { float, is_exact: true, is_code: false, .. })) => float.into(),
-            // As in a column, what is not a number, or would lose digits as one, stays text.
-            _ => text.into(),
+            _ => otherwise(text)?,
         },
     })
 }

@@ -8,9 +8,9 @@ use std::ops::Range;
 
 use tp_proto::table::{Cell, ColumnType};
 use tp_proto::time::Timestamp;
-use tp_proto::utf8;
+use tp_proto::{utf8, word};
 
-use crate::number::{self, DecimalMark};
+use crate::number::{self, DecimalMark, ShortNumber};
 use crate::time::TimeParser;
 use crate::{CellType, Schema};
 
@@ -58,11 +58,9 @@ struct Minute {
 
 pub(crate) struct FastPath {
     columns: Vec<Column>,
-    separator: u8,
+    pub separator: u8,
     mark: Option<u8>,
     time_parser: TimeParser,
-    /// Whether the fast path accepts each byte in a text cell.
-    is_simple: [bool; 256],
     found: Vec<ParsedCell>,
 }
 
@@ -92,15 +90,12 @@ impl FastPath {
             Some(DecimalMark::Comma) => Some(b',').filter(|it| *it != separator),
             decimal => Some(b'.').filter(|_| decimal.is_some() || !schema.has_ambiguous_points),
         };
-        let is_simple =
-            |byte: u8| (b' '..=b'~').contains(&byte) && byte != b'"' && byte != separator;
         crate::sniff::SEPARATORS.contains(&separator).then(|| Self {
             found: vec![ParsedCell::Other(Cell::Null); columns.len()],
             columns,
             separator,
             mark,
             time_parser: schema.time_parser.clone(),
-            is_simple: std::array::from_fn(|byte| is_simple(byte as u8)),
         })
     }
 
@@ -116,51 +111,84 @@ impl FastPath {
     /// Parses the row at the start of `input`, and returns its length including the line end.
     #[inline]
     pub fn read(&mut self, input: &[u8]) -> Option<usize> {
-        let Self { columns, separator, mark, time_parser, is_simple, found } = self;
-        let (mut at, mut has_value, last) = (0, false, columns.len().checked_sub(1)?);
-        for (index, (column, found)) in columns.iter_mut().zip(found).enumerate() {
+        let (mut at, mut has_value) = (0, false);
+        for column in 0..self.width() {
             let rest = input.get(at..)?;
-            let first = *rest.first()?;
-            if first == *separator || first == b'\n' || first == b'\r' {
-                *found = ParsedCell::Other(Cell::Null);
+            let (found, length) = if self.is_empty(rest)? {
+                (ParsedCell::Other(Cell::Null), 0)
+            } else if let Parser::Text = self.columns[column].parser {
+                let (text, length) = text(rest, self.separator)?;
+                (ParsedCell::Text(at + text.start..at + text.end), length)
             } else {
-                has_value = true;
-                at += match column.parser {
-                    Parser::Int | Parser::Float | Parser::Decimal => {
-                        let (number, length) = number::parse_short(rest, *mark)?;
-                        *found = ParsedCell::Other(match column.parser {
-                            Parser::Int => number.int()?.into(),
-                            Parser::Float => number.float().into(),
-                            _ => number.decimal()?.into(),
-                        });
-                        length
-                    }
-                    Parser::Time => {
-                        let (time, length) = (column.minute.read(rest))
-                            .or_else(|| column.read_time(rest, is_simple, time_parser))?;
-                        *found = ParsedCell::Other(time.into());
-                        length
-                    }
-                    Parser::Text => {
-                        let (text, length) = text(rest, is_simple)?;
-                        *found = ParsedCell::Text(at + text.start..at + text.end);
-                        length
-                    }
-                    parser => {
-                        let (text, length) = text(rest, is_simple).filter(|it| it.0.start == 0)?;
-                        *found = ParsedCell::Other(parse_word(parser, utf8::text(&rest[text])?)?);
-                        length
-                    }
-                };
-            }
-            at += match input.get(at..)? {
-                [byte, ..] if index < last && byte == separator => 1,
-                [b'\n', ..] if index == last => 1,
-                [b'\r', b'\n', ..] if index == last => 2,
-                _ => return None,
+                let (cell, length) = self.parse_other(column, rest)?;
+                (ParsedCell::Other(cell), length)
             };
+            (self.found[column], has_value) = (found, has_value || length > 0);
+            at += length + self.delimiter(column, rest.get(length..)?)?;
         }
         has_value.then_some(at)
+    }
+
+    /// How many columns the file has.
+    #[inline]
+    pub fn width(&self) -> usize {
+        self.columns.len()
+    }
+
+    /// Whether the cell that begins `rest` is.
+    #[inline(always)]
+    pub fn is_empty(&self, rest: &[u8]) -> Option<bool> {
+        rest.first().map(|first| [self.separator, b'\n', b'\r'].contains(first))
+    }
+
+    /// The length of what ends a cell of this column.
+    #[inline(always)]
+    pub fn delimiter(&self, column: usize, rest: &[u8]) -> Option<usize> {
+        match (rest, column + 1 == self.width()) {
+            ([byte, ..], false) if *byte == self.separator => Some(1),
+            ([b'\n', ..], true) => Some(1),
+            ([b'\r', b'\n', ..], true) => Some(2),
+            _ => None,
+        }
+    }
+
+    /// The value that begins `rest`, and its length.
+    pub fn parse<'a>(&mut self, column: usize, rest: &'a [u8]) -> Option<(Cell<'a>, usize)> {
+        let Parser::Text = self.columns.get(column)?.parser else {
+            return self.parse_other(column, rest);
+        };
+        let (text, length) = text(rest, self.separator)?;
+        Some((utf8::text(&rest[text])?.into(), length))
+    }
+
+    #[inline(always)]
+    fn parse_other(&mut self, column: usize, rest: &[u8]) -> Option<(Cell<'static>, usize)> {
+        match self.columns.get(column)?.parser {
+            Parser::Int => self.number(rest).and_then(|it| Some((it.0.int()?.into(), it.1))),
+            Parser::Float => self.number(rest).map(|it| (it.0.float().into(), it.1)),
+            Parser::Decimal => {
+                self.number(rest).and_then(|it| Some((it.0.decimal()?.into(), it.1)))
+            }
+            Parser::Time => self.time(column, rest).map(|it| (it.0.into(), it.1)),
+            parser => {
+                let (text, length) = text(rest, self.separator).filter(|it| it.0.start == 0)?;
+                Some((parse_word(parser, utf8::text(&rest[text])?)?, length))
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn number(&self, rest: &[u8]) -> Option<(ShortNumber, usize)> {
+        number::parse_short(rest, self.mark)
+    }
+
+    #[inline(always)]
+    pub fn time(&mut self, column: usize, rest: &[u8]) -> Option<(Timestamp, usize)> {
+        let column = self.columns.get_mut(column)?;
+        column
+            .minute
+            .read(rest)
+            .or_else(|| column.read_time(rest, self.separator, &self.time_parser))
     }
 }
 
@@ -174,24 +202,37 @@ fn parse_word(parser: Parser, text: &str) -> Option<Cell<'static>> {
 }
 
 /// Returns the range of the text in the cell at the start of `input`, and the cell's length.
-#[inline]
-fn text(input: &[u8], is_simple: &[bool; 256]) -> Option<(Range<usize>, usize)> {
+#[inline(always)]
+pub(crate) fn text(input: &[u8], separator: u8) -> Option<(Range<usize>, usize)> {
     let quotes = usize::from(input.first() == Some(&b'"'));
-    let end = quotes + input[quotes..].iter().position(|it| !is_simple[usize::from(*it)])?;
-    match input[quotes..end] {
+    let mut end = quotes;
+    loop {
+        let rest = input.get(end..)?;
+        let next = word::gather(rest, rest.len().min(8))?;
+        let is = |byte| word::equal(next, byte);
+        let unusual = word::below(next, b' ') | next & word::HIGH_BITS | is(0x7f);
+        let marks = unusual | is(b'"') | is(separator);
+        if marks != 0 {
+            end += word::before(marks);
+            break;
+        }
+        end += 8;
+    }
+    match input.get(quotes..end)? {
         [] | [b' ' | b'\'', ..] | [.., b' '] => None,
-        _ => (quotes == 0 || input[end] == b'"').then_some((quotes..end, end + quotes)),
+        _ => (quotes == 0 || input.get(end) == Some(&b'"')).then_some((quotes..end, end + quotes)),
     }
 }
 
 impl Column {
+    #[inline(never)]
     fn read_time(
         &mut self,
         input: &[u8],
-        is_simple: &[bool; 256],
+        separator: u8,
         time_parser: &TimeParser,
     ) -> Option<(Timestamp, usize)> {
-        let (range, length) = text(input, is_simple)?;
+        let (range, length) = text(input, separator)?;
         let (time, _) =
             time_parser.read(str::from_utf8(&input[range]).ok()?, self.is_declared).ok()?;
         if let Some((before, rest)) = input[..length].split_first_chunk::<MINUTE_BYTES>()
@@ -208,7 +249,7 @@ impl Column {
 }
 
 impl Minute {
-    #[inline]
+    #[inline(always)]
     fn read(&self, input: &[u8]) -> Option<(Timestamp, usize)> {
         let (before, rest) = input.split_first_chunk::<MINUTE_BYTES>()?;
         let (nanos, taken) = seconds(rest).filter(|_| *before == self.before)?;
@@ -220,7 +261,7 @@ impl Minute {
 }
 
 /// Parses leading seconds such as `59` or `59.25`. Returns the nanoseconds and the length.
-#[inline]
+#[inline(always)]
 fn seconds(input: &[u8]) -> Option<(i64, usize)> {
     let [tens @ b'0'..=b'5', ones @ b'0'..=b'9', rest @ ..] = input else { return None };
     let whole = i64::from((tens - b'0') * 10 + (ones - b'0')) * NANOS_PER_SECOND;

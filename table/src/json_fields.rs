@@ -1,7 +1,7 @@
 //! Reads one JSON object as fields. A table's columns say what its strings and numbers stand for.
 
-use tp_proto::fields::{Fields, Value};
-use tp_proto::table::{ColumnType, Table};
+use tp_proto::fields::{Fields, MAX_DEPTH, Value};
+use tp_proto::table::{ColumnType, Misfit, Table};
 
 use crate::number::{self, DecimalMark};
 use crate::rows::json;
@@ -15,9 +15,10 @@ pub fn json_fields(text: &str, table: Option<&Table>) -> Result<Fields, String> 
     }
     let time_parser = TimeParser::default();
     let field = |(name, text): (std::borrow::Cow<'_, str>, &str)| {
-        let value = match table.and_then(|it| it.columns().get(it.index_of(&name)?)) {
-            Some(column) => typed_value(column.kind(), text, &time_parser),
-            None => cell::nested(text, 1),
+        let value = match table.and_then(|it| Some((it, it.columns().get(it.index_of(&name)?)?))) {
+            Some((table, column)) => typed_value(column.kind(), text, &time_parser)
+                .map_err(|why| Misfit::in_column(table, &name, why).to_string()),
+            None => cell::nested_exactly(text, MAX_DEPTH - 1),
         };
         Ok((name.into_owned(), value?))
     };
@@ -45,11 +46,11 @@ pub(crate) fn typed_value(
             (ColumnType::Timestamp, text) => times.read(text, false).ok().map(|it| it.0.into()),
             (_, text) => cell::spelled(kind, text),
         },
-        _ => number(text),
+        // As a float it might lose the very digits that do not fit.
+        (_, Some(b'-' | b'0'..=b'9')) => {
+            Some(number(text).ok_or_else(|| format!("{text:.60} does not fit its type, {kind}"))?)
+        }
+        _ => None,
     };
-    match typed.map_or_else(|| cell::nested(text, 1), Ok)? {
-        // It has more digits than any number holds, and must not pass for text.
-        Value::Text(_) if !text.starts_with('"') => Err(format!("{text:.60} does not fit {kind}")),
-        value => Ok(value),
-    }
+    typed.map_or_else(|| cell::nested_exactly(text, MAX_DEPTH - 1), Ok)
 }

@@ -26,6 +26,7 @@ mod messages;
 mod number;
 mod options;
 pub mod print;
+mod quick_row;
 mod row_builder;
 mod rows;
 mod schema;

@@ -51,13 +51,13 @@ pub(crate) struct MessageBuilder {
     placeholders: Vec<(String, usize)>,
     tail: String,
     pub time: Option<(usize, Option<usize>)>,
-    id: Option<usize>,
+    pub id: Option<usize>,
     is_export: bool,
     other_column: Option<usize>,
     /// If ids must rise, the highest so far: for each topic, or under the empty one for all.
     highest: Option<HashMap<String, u64>>,
     per_topic: bool,
-    limit_bytes: usize,
+    pub limit_bytes: usize,
     pub rows: u64,
     pub message: Message,
 }

@@ -1,10 +1,13 @@
 //! Iterates over a table's rows as messages. It tries the fast path for each row, and falls back to
 //! the general parser.
 
+use tp_proto::packed::{Label, Packed};
 use tp_proto::table::{Column, ColumnType};
 
 use crate::fast_path::FastPath;
 use crate::message_builder::{Message, MessageBuilder};
+use crate::quick_row::QuickRow;
+use crate::row_builder::RowBuilder;
 use crate::rows::{RowReader, Step, Syntax};
 use crate::{BadRow, Error, Options, Schema, TableFile};
 
@@ -51,6 +54,26 @@ impl Messages {
         builder.rows += 1;
         builder.message.line = self.rows.pass_line(length);
         Ok(Next::Message)
+    }
+
+    /// Adds the next rows, for as long as they are usual rows of a table that have their numbers as
+    /// ids, and there is room. Returns how many.
+    pub fn read_usual(&mut self, out: &mut Packed) -> u64 {
+        let Self { rows, builder, fast_path: Some(fast_path), .. } = self else { return 0 };
+        let Some(RowBuilder { table, sources, .. }) = &builder.row_builder else { return 0 };
+        let is_in_order = sources.iter().flatten().copied().eq(0..fast_path.width());
+        if !is_in_order || builder.time.is_some() || builder.id.is_some() {
+            return 0;
+        }
+        let before = builder.rows;
+        while !out.is_full() {
+            let label = Label { line: rows.line, id: Some(builder.rows + 1), time: None };
+            let mut row = QuickRow::new(fast_path, sources, rows.unread());
+            let Some(()) = out.push_row(table, &mut row, label, builder.limit_bytes) else { break };
+            rows.pass_line(row.at);
+            builder.rows += 1;
+        }
+        builder.rows - before
     }
 
     fn read_general(&mut self) -> Result<Next, Error> {

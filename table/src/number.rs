@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use tp_proto::decimal::Decimal;
+use tp_proto::word;
 
 /// An `f64` holds any number with this many significant digits.
 const SAFE_DIGITS: usize = 15;
@@ -99,8 +100,13 @@ impl ShortNumber {
 
     #[inline]
     pub fn decimal(self) -> Option<Decimal> {
-        let units = if self.is_negative { -self.digits } else { self.digits };
-        Decimal::new(units.into(), self.places as u8).ok()
+        let (units, scale) = self.units_and_scale();
+        Decimal::new(units.into(), scale).ok()
+    }
+
+    #[inline]
+    pub fn units_and_scale(self) -> (i64, u8) {
+        (if self.is_negative { -self.digits } else { self.digits }, self.places as u8)
     }
 
     /// Both sides of the division are exact, so it rounds as parsing would.
@@ -112,7 +118,7 @@ impl ShortNumber {
 }
 
 /// Parses the number at the start of `text`, and also returns its length.
-#[inline]
+#[inline(always)]
 pub(crate) fn parse_short(text: &[u8], mark: Option<u8>) -> Option<(ShortNumber, usize)> {
     let body = text.strip_prefix(b"-").unwrap_or(text);
     let (mut value, whole) = digits(body, 0);
@@ -126,9 +132,17 @@ pub(crate) fn parse_short(text: &[u8], mark: Option<u8>) -> Option<(ShortNumber,
 }
 
 /// Appends the digits that begin `text` to `value`, which may wrap, and counts them.
-#[inline]
+#[inline(always)]
 pub(crate) fn digits(text: &[u8], mut value: u64) -> (u64, usize) {
     let mut count = 0;
+    if let Some((first, length)) = word::load(text, 0).map(word::digits) {
+        const SHIFTS: [u64; 9] =
+            [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];
+        (value, count) = (value.wrapping_mul(SHIFTS[length]).wrapping_add(first), length);
+        if count < 8 {
+            return (value, count);
+        }
+    }
     while let Some(digit @ 0..=9) = text.get(count).map(|it| it.wrapping_sub(b'0')) {
         (value, count) = (value.wrapping_mul(10).wrapping_add(digit.into()), count + 1);
     }

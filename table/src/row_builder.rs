@@ -11,7 +11,7 @@ use crate::schema::{column_of, list};
 pub(crate) struct RowBuilder {
     pub table: Table,
     /// For each column of the table, the file's.
-    sources: Vec<Option<usize>>,
+    pub sources: Vec<Option<usize>>,
     /// For each column of the file, why it cannot be stored, if it cannot.
     faults: Vec<Option<String>>,
     /// The file's columns that need be in no table, since they give the header.

@@ -14,7 +14,9 @@ struct Trade<'a> {
     time: Timestamp,
     sym: &'a str,
     topic: String,
-    cents: i64,
+    price: Decimal,
+    /// The same price.
+    float: f64,
     size: i64,
     venue: &'a str,
 }
@@ -50,7 +52,8 @@ fn parse(line: &str) -> Result<Trade<'_>> {
         time,
         sym,
         topic,
-        cents: price.replace('.', "").parse()?,
+        price: price.parse()?,
+        float: price.parse()?,
         size: size.parse()?,
         venue,
     })
@@ -61,8 +64,7 @@ async fn publish_rows<'a>(
     trades: impl Iterator<Item = (i64, &'a Trade<'a>)>,
 ) -> Result<()> {
     let table = publisher.table("trade")?;
-    for (seq, &Trade { time, sym, cents, size, venue, .. }) in trades {
-        let price = Decimal::new(cents.into(), 2)?;
+    for (seq, &Trade { time, sym, price, size, venue, .. }) in trades {
         let cells = [time.into(), seq.into(), sym.into(), price.into(), size.into(), venue.into()];
         publisher.publish_row(&table, &cells).await?;
     }
@@ -83,7 +85,7 @@ async fn publish_fields<'a>(
         fields.set("time", trade.time);
         fields.set("seq", seq);
         set_text(&mut fields, "sym", trade.sym);
-        fields.set("price", trade.cents as f64 / 100.0);
+        fields.set("price", trade.float);
         fields.set("size", trade.size);
         set_text(&mut fields, "venue", trade.venue);
         publisher.publish_with(&trade.topic, &fields, Header::new().time(trade.time)).await?;

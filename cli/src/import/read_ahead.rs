@@ -1,17 +1,16 @@
 //! Reads and converts the rows of `tpo import` on a background thread, and passes the messages to
 //! the publishing task in chunks.
 
-use std::ops::Range;
-
 use anyhow::Context;
 use tokio::sync::mpsc;
 use tp_client::Timestamp;
+use tp_proto::packed::{Label, Packed, PackedMessage};
+use tp_proto::utf8;
 
 use super::origin::Fingerprint;
 use super::rows::{Rows, Step};
 
-const CHUNK_BYTES: usize = 256 << 10;
-const CHUNKS_AHEAD: usize = 4;
+const CHUNKS_AHEAD: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
@@ -22,19 +21,9 @@ pub struct Row<'a> {
     pub payload: &'a [u8],
 }
 
-struct Entry {
-    line: u64,
-    id: u64,
-    time: Option<Timestamp>,
-    topic: Range<usize>,
-    payload: Range<usize>,
-}
-
 #[derive(Default)]
 pub struct Chunk {
-    entries: Vec<Entry>,
-    topics: String,
-    payloads: Vec<u8>,
+    pub messages: Packed,
     /// Only the first chunk has a fingerprint.
     pub fingerprint: Option<Fingerprint>,
     /// How many messages there have been, to the end of this chunk.
@@ -46,24 +35,18 @@ pub struct Chunk {
 }
 
 impl Chunk {
-    pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
-        self.entries.iter().map(|Entry { line, id, time, topic, payload }| Row {
-            line: *line,
-            id: *id,
-            time: *time,
-            topic: &self.topics[topic.clone()],
-            payload: &self.payloads[payload.clone()],
-        })
+    pub fn row(&self, index: usize) -> Option<Row<'_>> {
+        let PackedMessage { topic, payload, label } = self.messages.get(index)?;
+        let (Label { line, id, time }, topic) = (label, utf8::text(topic)?);
+        Some(Row { line, id: id?, time, topic, payload })
     }
 
-    fn read(rows: &mut Rows) -> Self {
-        let (entries, payloads) =
-            (Vec::with_capacity(4096), Vec::with_capacity(CHUNK_BYTES + 4096));
-        let mut chunk = Self { entries, payloads, ..Self::default() };
-        while chunk.end.is_none() && chunk.payloads.len() + chunk.topics.len() < CHUNK_BYTES {
+    fn read(rows: &mut Rows, messages: Packed) -> Self {
+        let mut chunk = Self { messages, ..Self::default() };
+        while chunk.end.is_none() && !chunk.messages.is_full() {
             match rows.next() {
                 Ok(Step::Message) => chunk.add(rows),
-                Ok(Step::Idle) if chunk.entries.is_empty() => {}
+                Ok(Step::Idle) if chunk.messages.is_empty() => {}
                 Ok(Step::Idle) => break,
                 ended => chunk.end = Some(ended.map(drop)),
             }
@@ -71,29 +54,37 @@ impl Chunk {
         Self { count: rows.good, notes: rows.notes(), ..chunk }
     }
 
-    fn add(&mut self, rows: &Rows) {
+    /// Adds the row that was just read, and any usual ones after it.
+    fn add(&mut self, rows: &mut Rows) {
         let message @ tp_table::Message { line, topic, id, time, payload } =
             rows.messages.message();
         if rows.good == 1 {
             self.fingerprint = Some(Fingerprint::new(message, rows.messages.raw_row()));
         }
-        self.entries.push(Entry {
-            line: *line,
-            id: *id,
-            time: *time,
-            topic: self.topics.len()..self.topics.len() + topic.len(),
-            payload: self.payloads.len()..self.payloads.len() + payload.len(),
-        });
-        self.topics.push_str(topic);
-        self.payloads.extend_from_slice(payload);
+        self.messages.push(topic, payload, Label { line: *line, id: Some(*id), time: *time });
+        rows.good += rows.messages.read_usual(&mut self.messages);
     }
 }
 
-pub fn spawn(mut rows: Rows) -> anyhow::Result<mpsc::Receiver<Chunk>> {
-    let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
+pub struct Chunks {
+    pub receiver: mpsc::Receiver<Chunk>,
+    spent: mpsc::Sender<Packed>,
+}
+
+impl Chunks {
+    /// Lets a later chunk have this one's memory.
+    pub fn reuse(&self, mut messages: Packed) {
+        messages.clear();
+        let _ = self.spent.try_send(messages);
+    }
+}
+
+pub fn spawn(mut rows: Rows) -> anyhow::Result<Chunks> {
+    let (sender, receiver) = mpsc::channel(CHUNKS_AHEAD);
+    let (spent, mut spare) = mpsc::channel(CHUNKS_AHEAD);
     let read = move || {
         loop {
-            let chunk = Chunk::read(&mut rows);
+            let chunk = Chunk::read(&mut rows, spare.try_recv().unwrap_or_default());
             let is_last = chunk.end.is_some();
             if sender.blocking_send(chunk).is_err() || is_last {
                 return;
@@ -101,5 +92,5 @@ pub fn spawn(mut rows: Rows) -> anyhow::Result<mpsc::Receiver<Chunk>> {
         }
     };
     std::thread::Builder::new().spawn(read).context("cannot start reading the table")?;
-    Ok(chunks)
+    Ok(Chunks { receiver, spent })
 }

@@ -1,18 +1,14 @@
 //! Publishes the messages of `tpo import` at the requested pace, and prints a summary.
 
 use anyhow::{Context, anyhow, bail};
-use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
-use tp_client::records::EncodedRow;
-use tp_client::{
-    Client, Encoding, ErrorKind, Header, Payload, PublishError, Publisher, Table, Totals,
-};
+use tp_client::{Client, ErrorKind, PublishError, Publisher, Table, Totals};
 
 use super::Args;
 use super::dedup_check::{Comparison, DedupCheck};
 use super::input::Input;
 use super::pace::Pace;
-use super::read_ahead::{Chunk, Row};
+use super::read_ahead::{Chunk, Chunks, Row};
 use super::rows::rows_were;
 use crate::failure::note;
 use crate::progress::Progress;
@@ -62,7 +58,7 @@ impl<'a> Sender<'a> {
         }
     }
 
-    pub async fn run(mut self, chunks: mpsc::Receiver<Chunk>) -> anyhow::Result<()> {
+    pub async fn run(mut self, chunks: Chunks) -> anyhow::Result<()> {
         let (publisher, mut stop) = (self.publisher, watch_for_signal(self.args.timeout)?);
         let sent = tokio::select! {
             sent = self.send(chunks) => sent,
@@ -88,35 +84,29 @@ impl<'a> Sender<'a> {
         Ok(())
     }
 
-    async fn send(&mut self, mut chunks: mpsc::Receiver<Chunk>) -> anyhow::Result<()> {
+    async fn send(&mut self, mut chunks: Chunks) -> anyhow::Result<()> {
         let mut chunk = self.receive(&mut chunks).await?;
         self.start_dedup_check(&chunk);
         loop {
             self.notes = std::mem::take(&mut chunk.notes);
             let share = self.input.size.map(|it| it as f64 / self.input.read_bytes() as f64);
             let total = self.total.or(share.map(|it| (chunk.count as f64 * it.max(1.0)) as u64));
-            for row in chunk.rows() {
+            let mut next = 0;
+            while let Some(row) = chunk.row(next) {
                 let is_stored = self.check.is_some() && self.is_stored(row).await?;
                 if self.pace.is_some() && !is_stored {
                     self.wait_for(row, total).await?;
                 }
-                let header = Header::new().origin(&self.origin).id(row.id);
-                let header = row.time.map_or(header, |time| header.time(time));
-                let Row { topic, payload: bytes, .. } = row;
-                let published = match &self.table {
-                    Some(table) => {
-                        self.publisher
-                            .publish_encoded(EncodedRow { table, topic, bytes }, header)
-                            .await
-                    }
-                    None => {
-                        self.publisher
-                            .publish_with(topic, Payload::encoded(Encoding::FIELDS, bytes), header)
-                            .await
-                    }
-                };
-                published.map_err(|error| self.explain(error, row.line))?;
+                let is_single = self.check.is_some() || self.pace.is_some();
+                let mut range = next..if is_single { next + 1 } else { chunk.messages.len() };
+                let run = (&chunk.messages, &mut range);
+                let published =
+                    self.publisher.publish_packed(run, self.table.as_ref(), &self.origin);
+                let published = published.await;
+                next = range.start;
+                published.map_err(|it| self.explain(it, chunk.row(next).unwrap_or(row).line))?;
             }
+            chunks.reuse(chunk.messages);
             self.progress.update(chunk.count, total);
             match chunk.end {
                 Some(end) => return end,
@@ -137,8 +127,8 @@ impl<'a> Sender<'a> {
         anyhow!("{}: line {line}: {}{advice}", self.input.name, error.cause())
     }
 
-    async fn receive(&self, chunks: &mut mpsc::Receiver<Chunk>) -> anyhow::Result<Chunk> {
-        self.unless_failed(chunks.recv()).await?.context("the table's reader has gone")
+    async fn receive(&self, chunks: &mut Chunks) -> anyhow::Result<Chunk> {
+        self.unless_failed(chunks.receiver.recv()).await?.context("the table's reader has gone")
     }
 
     /// Awaits `wait`, but returns early if the publisher fails, since the next row may be far off.

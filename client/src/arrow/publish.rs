@@ -79,20 +79,20 @@ impl<'a> BatchPublisher<'a> {
     }
 
     /// Buffers each row. If this is cancelled, [`Publisher::totals`] says how many were taken.
+    ///
+    /// While the worker is away, a topic of one word or an unknown column makes this wait for it,
+    /// since the stream may have such a table or column by then.
     pub async fn publish(&mut self, batch: &RecordBatch) -> Result<(), BatchError> {
-        let encoder = match &mut self.encoder {
-            Some(encoder) => encoder,
-            none => none.insert(
-                BatchEncoder::new(batch.schema_ref(), &self.options.0, self.publisher.catalog())
-                    .map_err(stop(None))?,
-            ),
-        };
-        encoder.load(batch).map_err(stop(None))?;
+        let publisher = self.publisher;
+        if self.load(batch)?.depends_on_newer_tables() && !publisher.is_connected() {
+            publisher.wait_for_worker().await?;
+        }
         let (first, mut rows, mut reason) = (self.rows, Vec::new(), None);
         self.rows += batch.num_rows() as u64;
+        let encoder = self.load(batch)?;
         for (index, number) in (0..batch.num_rows()).zip(first..) {
             let (is_row, refusal) = match encoder.encode(index) {
-                Ok(message) => (message.table.is_some(), publish(self.publisher, message).await?),
+                Ok(message) => (message.table.is_some(), publish(publisher, message).await?),
                 Err(EncodeError::Misfit(misfit)) => (true, Some(misfit.to_string())),
                 Err(error) => return Err(stop(Some((number, rows.len())))(error)),
             };
@@ -111,6 +111,15 @@ impl<'a> BatchPublisher<'a> {
             }
         }
         reason.map_or(Ok(()), |reason| Err(BatchError::Misfits { rows, reason }))
+    }
+
+    /// Gives an encoder for the tables as they are now, which has taken the batch.
+    fn load(&mut self, batch: &RecordBatch) -> Result<&mut BatchEncoder, BatchError> {
+        let catalog = self.publisher.catalog();
+        let known = self.encoder.take().filter(|it| *it.catalog() == catalog);
+        let new = || BatchEncoder::new(batch.schema_ref(), &self.options.0, catalog);
+        let encoder = self.encoder.insert(known.map_or_else(new, Ok).map_err(stop(None))?);
+        encoder.load(batch).map(|()| encoder).map_err(stop(None))
     }
 }
 

@@ -116,8 +116,9 @@ impl PublisherBuilder {
         Box::pin(async move {
             let (origin, mut task) = self.build(false)?;
             let connection = task.connect().await?;
-            let shared = task.shared.clone();
-            Ok(Publisher { shared, origin, task: tokio::spawn(task.run(Some(connection))) })
+            let (shared, timeout) = (task.shared.clone(), task.timeout);
+            let task = tokio::spawn(task.run(Some(connection)));
+            Ok(Publisher { shared, origin, timeout, task })
         })
     }
 
@@ -129,7 +130,8 @@ impl PublisherBuilder {
         let runtime = tokio::runtime::Handle::try_current()
             .map_err(|error| ErrorKind::System.because(error))?;
         let (origin, task) = self.build(true)?;
-        Ok(Publisher { shared: task.shared.clone(), origin, task: runtime.spawn(task.run(None)) })
+        let (shared, timeout) = (task.shared.clone(), task.timeout);
+        Ok(Publisher { shared, origin, timeout, task: runtime.spawn(task.run(None)) })
     }
 
     /// Checks the settings, and returns the default origin and the task.

@@ -2,6 +2,7 @@
 //! under a lock, and a background task sends them to the worker.
 
 mod builder;
+mod packed;
 mod payload;
 mod protocol;
 mod stall;
@@ -20,6 +21,7 @@ use tokio::task::JoinHandle;
 use tp_proto::table::Catalog;
 pub use window::Totals;
 
+use crate::dialer::with_timeout;
 use crate::shared_state::{Pushed, SharedState, push_now};
 use crate::{Cell, Error, ErrorKind, PublishError, Table, Watermark};
 
@@ -36,6 +38,7 @@ const CLOSE_TIME: Duration = Duration::from_secs(1);
 pub struct Publisher {
     shared: Arc<SharedState<PublisherState>>,
     origin: String,
+    timeout: Option<Duration>,
     task: JoinHandle<()>,
 }
 
@@ -101,7 +104,14 @@ impl Publisher {
     /// # }
     /// ```
     pub async fn publish_row(&self, table: &Table, cells: &[Cell<'_>]) -> Result<(), PublishError> {
-        self.publish_row_with(table, cells, Header::new()).await
+        // Awaiting `publish_row_with` would copy the header for each row, which shows in the rate.
+        match self.push_cells(table, cells, &Header::new())? {
+            Pushed::Joined | Pushed::Began => Ok(()),
+            other => {
+                let push = || self.push_cells(table, cells, &Header::new());
+                Box::pin(self.shared.push_again(other, push)).await
+            }
+        }
     }
 
     /// As [`Self::publish_row`], but the caller sets the origin, id or time.
@@ -163,6 +173,26 @@ impl Publisher {
     #[doc(hidden)]
     pub fn catalog(&self) -> Catalog {
         self.shared.lock().window.tables().clone()
+    }
+
+    /// Whether it has a connection to the worker just now.
+    pub fn is_connected(&self) -> bool {
+        self.shared.lock().window.is_open()
+    }
+
+    /// Waits until it has a connection, and so knows the stream's tables, or until it has ended.
+    #[doc(hidden)]
+    pub async fn wait_for_worker(&self) -> Result<(), PublishError> {
+        let is_settled = self.shared.wait_for(|| {
+            let window = &self.shared.lock().window;
+            (window.is_open() || window.is_done() || window.failure().is_some()).then_some(())
+        });
+        with_timeout(self.timeout, is_settled).await.map_err(|limit| {
+            PublishError::single(ErrorKind::TimedOut.because(format_args!(
+                "the stream's tables are not known, since its worker has been away for {limit:?}; \
+                 see `tpo status`"
+            )))
+        })
     }
 
     /// Waits until every message published so far is acknowledged or, on a stream with

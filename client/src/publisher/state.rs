@@ -2,12 +2,16 @@
 //! its topic, completes its header, and adds it to the window.
 
 use tp_proto::batch::Entry;
-use tp_proto::table::RowWriter;
+use tp_proto::packed::PackedMessage;
+use tp_proto::table::{QuickWriter, RowWriter};
+use tp_proto::utf8;
 
 use super::window::Window;
 use crate::error::invalid;
 use crate::shared_state::Pushed;
-use crate::{Cell, Encoding, ErrorKind, Header, Payload, PublishError, Row, Table, Timestamp};
+use crate::{
+    Cell, Encoding, ErrorKind, Fields, Header, Payload, PublishError, Row, Table, Timestamp,
+};
 
 pub(super) struct PublisherState {
     pub window: Window,
@@ -15,6 +19,9 @@ pub(super) struct PublisherState {
     /// Where fields are encoded.
     scratch: Vec<u8>,
     rows: RowWriter,
+    quick: QuickWriter,
+    /// Where that writes.
+    room: Box<[u8; QuickWriter::ROOM]>,
 }
 
 /// A row that has been encoded for a table.
@@ -30,7 +37,8 @@ pub struct EncodedRow<'a> {
 
 impl PublisherState {
     pub fn new(window: Window) -> Self {
-        Self { window, highest_id: 0, scratch: Vec::new(), rows: RowWriter::default() }
+        let ((scratch, rows, quick), room) = (Default::default(), Box::new([0; _]));
+        Self { window, highest_id: 0, scratch, rows, quick, room }
     }
 
     #[inline]
@@ -40,12 +48,18 @@ impl PublisherState {
         payload: Payload<'_>,
         header: &Header<'_>,
     ) -> Result<Pushed, PublishError> {
-        let Self { window, highest_id, scratch, rows } = self;
+        let Self { window, highest_id, scratch, rows, .. } = self;
         if let Some(table) = window.tables().owner(topic.as_bytes()) {
             match payload.write_row(rows, table, topic) {
                 Ok(()) => {
                     let header = Header { time: rows.time.or(header.time), ..*header };
-                    return add(window, highest_id, topic, (Encoding::ROW, &rows.bytes), &header);
+                    return add(
+                        window,
+                        highest_id,
+                        topic.as_bytes(),
+                        (Encoding::ROW, &rows.bytes),
+                        &header,
+                    );
                 }
                 // The worker may be away because it is starting again with that very column.
                 Err(misfit) if misfit.is_unknown_column() && !window.is_open() => window.recheck(),
@@ -53,11 +67,30 @@ impl PublisherState {
             }
         }
         let payload = payload.encode(scratch).map_err(|it| PublishError::single(invalid(it)))?;
-        add(window, highest_id, topic, payload, header)
+        add(window, highest_id, topic.as_bytes(), payload, header)
     }
 
     #[inline]
     pub fn push_cells(
+        &mut self,
+        table: &Table,
+        mut cells: &[Cell<'_>],
+        header: &Header<'_>,
+    ) -> Result<Pushed, PublishError> {
+        let Self { window, highest_id, quick, room, .. } = self;
+        if cells.len() <= table.columns().len()
+            && window.takes(table)
+            && let Some(row) = quick.write(table, &mut cells, &mut **room)
+        {
+            let (bytes, topic) = room[..row.topic_end].split_at(row.row_end);
+            let header = Header { time: row.time.or(header.time), ..*header };
+            return add(window, highest_id, topic, (Encoding::ROW, bytes), &header);
+        }
+        self.push_unusual(table, cells, header)
+    }
+
+    #[inline(never)]
+    fn push_unusual(
         &mut self,
         table: &Table,
         cells: &[Cell<'_>],
@@ -66,8 +99,14 @@ impl PublisherState {
         let Self { window, highest_id, rows, .. } = self;
         rows.write(table, cells).map_err(|misfit| PublishError::single(invalid(misfit)))?;
         let header = Header { time: rows.time.or(header.time), ..*header };
-        if window.takes(table, &rows.topic) {
-            return add(window, highest_id, &rows.topic, (Encoding::ROW, &rows.bytes), &header);
+        if window.takes(table) {
+            return add(
+                window,
+                highest_id,
+                rows.topic.as_bytes(),
+                (Encoding::ROW, &rows.bytes),
+                &header,
+            );
         }
         let (topic, bytes) = (rows.topic.clone(), rows.bytes.clone());
         self.push_by_name(EncodedRow { table, topic: &topic, bytes: &bytes }, &header)
@@ -80,9 +119,32 @@ impl PublisherState {
         header: &Header<'_>,
     ) -> Result<Pushed, PublishError> {
         let Self { window, highest_id, .. } = self;
-        match window.takes(row.table, row.topic) {
-            true => add(window, highest_id, row.topic, (Encoding::ROW, row.bytes), header),
+        match window.takes(row.table) {
+            true => {
+                add(window, highest_id, row.topic.as_bytes(), (Encoding::ROW, row.bytes), header)
+            }
             false => self.push_by_name(row, header),
+        }
+    }
+
+    /// Takes a row of `table`, or with none, encoded fields.
+    #[inline(always)]
+    pub fn push_packed(
+        &mut self,
+        table: Option<&Table>,
+        message: PackedMessage<'_>,
+        origin: &str,
+    ) -> Result<Pushed, PublishError> {
+        let PackedMessage { topic, payload: bytes, label } = message;
+        let header = Header { origin: Some(origin), id: label.id, time: label.time };
+        if table.is_some_and(|it| self.window.takes(it)) {
+            let Self { window, highest_id, .. } = self;
+            return add(window, highest_id, topic, (Encoding::ROW, bytes), &header);
+        }
+        let topic = utf8::text(topic).unwrap_or_default();
+        match table {
+            Some(table) => self.push_by_name(EncodedRow { table, topic, bytes }, &header),
+            None => self.push(topic, Payload::encoded(Encoding::FIELDS, bytes), &header),
         }
     }
 
@@ -99,7 +161,10 @@ impl PublisherState {
                 "no table of the stream owns {topic}, as table {name:?} did; see `tpo tables`"
             ))));
         }
-        let fields = Row::new(row.table, row.bytes, header.time.unwrap_or_default()).to_fields();
+        let cells = Row::new(row.table, row.bytes, header.time.unwrap_or_default()).cells();
+        // Without its nulls, a row also fits the table as it was before they were added.
+        let given = row.table.columns().iter().zip(cells).filter(|it| it.1 != Cell::Null);
+        let fields: Fields = given.map(|it| (it.0.name().to_owned(), it.1.to_value())).collect();
         self.push(row.topic, (&fields).into(), header)
     }
 }
@@ -109,7 +174,7 @@ impl PublisherState {
 fn add(
     window: &mut Window,
     highest_id: &mut u64,
-    topic: &str,
+    topic: &[u8],
     (encoding, payload): (Encoding, &[u8]),
     header: &Header<'_>,
 ) -> Result<Pushed, PublishError> {
@@ -118,7 +183,7 @@ fn add(
         (None, Some(group)) => return Err(missing_id(group)),
         (None, None) => highest_id.saturating_add(1),
     };
-    let (topic, origin) = (topic.as_bytes(), header.origin.unwrap_or_default().as_bytes());
+    let origin = header.origin.unwrap_or_default().as_bytes();
     let time = header.time.unwrap_or_else(Timestamp::now);
     let pushed = window.push(&Entry { topic, origin, id, time, encoding, payload })?;
     if matches!(pushed, Pushed::Joined | Pushed::Began) {

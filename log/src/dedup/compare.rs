@@ -6,6 +6,7 @@
 //! disconnecting that twin would cost the feed its redundancy.
 
 use tp_proto::batch::Slot;
+use tp_proto::table::Catalog;
 use tp_proto::wire::{Code, GroupSpec, Refusal};
 
 use super::fingerprint::Fingerprint;
@@ -38,6 +39,7 @@ impl Groups {
         &mut self,
         spec: &GroupSpec,
         batch: &[u8],
+        tables: &Catalog,
         so_far: Agreement,
         is_starting: bool,
         scratch: &mut DedupOutcome,
@@ -55,7 +57,7 @@ impl Groups {
             let Some(stored) = recent.or_else(|| group.fingerprint(source.index, slot.id)) else {
                 continue;
             };
-            if stored == Fingerprint::of(slot.topic.of(batch), slot.payload.of(batch)) {
+            if stored == Fingerprint::of_message(&slot, batch, tables) {
                 (agreement.same, agreement.streak) = (agreement.same + 1, 0);
                 continue;
             }

@@ -6,19 +6,30 @@
 use std::num::NonZeroU32;
 
 use minicbor::{Decode, Encode};
+use tp_proto::batch::{Encoding, Slot};
+use tp_proto::table::{Catalog, Row};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 const RECENT_BITS: u32 = 17;
 
-/// A hash of a message's topic and payload. The time is left out, since each twin sets its own.
+/// A hash of a message's topic and payload. The header's time is left out, since each twin sets its
+/// own, unless it is a row's `time` column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 #[cbor(transparent)]
 pub(super) struct Fingerprint(#[n(0)] NonZeroU32);
 
 impl Fingerprint {
     #[inline]
-    pub fn of(topic: &[u8], payload: &[u8]) -> Self {
-        let hash = xxh3_64(payload) ^ xxh3_64(topic).rotate_left(32);
+    pub fn of_message(slot: &Slot, batch: &[u8], tables: &Catalog) -> Self {
+        let (topic, payload) = (slot.topic.of(batch), slot.payload.of(batch));
+        let table = (slot.encoding == Encoding::ROW).then(|| tables.owner(topic)).flatten();
+        let has_time = table.is_some_and(|it| Row::new(it, payload, slot.time).has_time());
+        Self::of(topic, payload, if has_time { slot.time.as_nanos().cast_unsigned() } else { 0 })
+    }
+
+    #[inline]
+    fn of(topic: &[u8], payload: &[u8], seed: u64) -> Self {
+        let hash = xxh3_64_with_seed(payload, seed) ^ xxh3_64(topic).rotate_left(32);
         Self(NonZeroU32::new(hash as u32).unwrap_or(NonZeroU32::MIN))
     }
 }
@@ -72,8 +83,8 @@ mod tests {
     /// They are stored, so the function must never change.
     #[test]
     fn a_fingerprint_follows_from_the_published_hash_of_nothing() {
-        assert_eq!(Fingerprint::of(b"", b"").0.get(), 0x38d3_94c2 ^ 0x2d06_8005);
-        assert_ne!(Fingerprint::of(b"A", b"B"), Fingerprint::of(b"B", b"A"));
+        assert_eq!(Fingerprint::of(b"", b"", 0).0.get(), 0x38d3_94c2 ^ 0x2d06_8005);
+        assert_ne!(Fingerprint::of(b"A", b"B", 0), Fingerprint::of(b"B", b"A", 0));
     }
 
     #[test]

@@ -26,6 +26,7 @@ use minicbor::{Decode, Decoder, Encode, decode};
 use tp_proto::admin::MAX_WATERMARKS;
 use tp_proto::batch::{BatchDecoder, Slot, Span};
 use tp_proto::stats::GroupStats;
+use tp_proto::table::Catalog;
 use tp_proto::time::Timestamp;
 use tp_proto::wire::{Code, GroupSpec, Refusal};
 
@@ -222,6 +223,7 @@ impl Groups {
         &mut self,
         spec: &GroupSpec,
         batch: &[u8],
+        tables: &Catalog,
         logged: Timestamp,
         out: &mut DedupOutcome,
     ) {
@@ -244,7 +246,7 @@ impl Groups {
                 }
             };
             if matches!(verdict, Verdict::New | Verdict::Late) {
-                let fingerprint = Fingerprint::of(slot.topic.of(batch), slot.payload.of(batch));
+                let fingerprint = Fingerprint::of_message(&slot, batch, tables);
                 let may_sample = other_samples + group.sample_count() < MAX_SAMPLES;
                 group.remember(source.index, slot.id, fingerprint, may_sample);
                 self.recent.insert(source.hash, slot.id, fingerprint);

@@ -253,8 +253,8 @@ impl<S: Storage> Repair<'_, S> {
         match self.inventory.checkpoint.as_ref().filter(|it| it.anchor.segment >= name.number) {
             Some(checkpoint) => state.tables = checkpoint.state.tables.clone(),
             None if version >= TABLES_VERSION => self.repaired.warnings.push(format!(
-                "the snapshot of {} was lost, and no later one was found. If that segment declared \
-                 a table and `tpo log dump` does not show it, its rows there are served as bytes",
+                "the snapshot of {} was lost, and no later one was found. If `tpo log dump` now \
+                 lacks a table, that table's rows are served as bytes",
                 name.file()
             )),
             None => {}

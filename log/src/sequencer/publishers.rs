@@ -151,7 +151,9 @@ impl Sequencer {
         if !spec.trust_ids {
             let so_far = self.attached.get(&id).copied().unwrap_or_default();
             let is_starting = tally.stored == tally.late;
-            let agreement = groups.compare(spec, batch, so_far, is_starting, &mut self.dedup)?;
+            let tables = &self.state.tables.catalog;
+            let agreement =
+                groups.compare(spec, batch, tables, so_far, is_starting, &mut self.dedup)?;
             self.attached.entry(id).and_modify(|it| *it = agreement);
         }
         Ok(())

@@ -8,6 +8,7 @@ use hashbrown::HashTable;
 use super::encode::{Encoder, Head, TOPIC_OFFSET};
 use super::{BatchError, Entry, MAX_MESSAGES, MAX_OVERHEAD_BYTES, PREFETCH_BYTES, prefetch};
 use crate::subject::{Subject, check_name};
+use crate::word;
 
 /// Builds one batch after another, allocating only each batch's buffer.
 #[derive(Default)]
@@ -67,12 +68,13 @@ impl BatchBuilder {
         if self.count == MAX_MESSAGES {
             return Err(BatchError::Full);
         }
-        let is_new_origin = self.is_empty() || self.origin != entry.origin;
+        let is_new_origin = self.is_empty() || !word::same(&self.origin, entry.origin);
         if is_new_origin {
             check_name("origin", entry.origin)?;
         }
         let hash = self.hasher.hash_one(entry.topic);
-        let known = self.topics.find(hash, |known| known.text(&self.bytes) == entry.topic);
+        let known =
+            self.topics.iter_hash(hash).find(|it| word::same(it.text(&self.bytes), entry.topic));
         let number = match known {
             Some(known) => known.number,
             None => Subject::check(entry.topic).map(|()| 0)?,

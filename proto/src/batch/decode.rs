@@ -5,6 +5,7 @@ use super::{
 };
 use crate::subject::{Subject, check_name};
 use crate::time::Timestamp;
+use crate::word;
 
 /// Where something lies in a batch's bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -112,7 +113,7 @@ impl BatchDecoder {
     #[inline(always)]
     fn read(&mut self, batch: &[u8]) -> Option<Slot> {
         prefetch(batch, self.at + PREFETCH_BYTES);
-        let head = self.varint(batch)?;
+        let head = self.head(batch)?;
         let topic_number = match head >> FLAG_BITS {
             0 => {
                 let topic = self.short_string(batch)?;
@@ -181,9 +182,29 @@ impl BatchDecoder {
         None
     }
 
+    /// As [`Self::varint`], for one that has one byte as often as two.
+    #[inline(always)]
+    fn head(&mut self, batch: &[u8]) -> Option<u64> {
+        match batch.get(self.at..self.at + 2) {
+            Some(&[low, high]) if low & high < 0x80 => {
+                let more = u64::from(low >> 7);
+                self.at += 1 + more as usize;
+                Some(u64::from(low & 0x7f) | u64::from(high) << 7 & more.wrapping_neg())
+            }
+            _ => self.varint(batch),
+        }
+    }
+
     #[inline(always)]
     fn signed(&mut self, batch: &[u8]) -> Option<i64> {
-        let coded = self.varint(batch)?;
+        let long = word::load(batch, self.at).filter(|it| it & 0x8080 == 0x8080);
+        let coded = match long.and_then(word::from_varint) {
+            Some((coded, length)) => {
+                self.at += length;
+                coded
+            }
+            None => self.varint(batch)?,
+        };
         Some((coded >> 1).cast_signed() ^ -(coded & 1).cast_signed())
     }
 

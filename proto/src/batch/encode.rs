@@ -1,6 +1,7 @@
 //! Encodes one message in the [batch format](super), as a delta from the message before it.
 
 use super::{ENCODING, Encoding, Entry, FLAG_BITS, ID, ORIGIN, SKIP};
+use crate::word;
 
 /// The fields of the previous message that the next is encoded against.
 #[derive(Default)]
@@ -31,7 +32,7 @@ impl Encoder {
             | (u64::from(head.is_new_origin) * ORIGIN)
             | (u64::from(id_step != 0) * ID)
             | (u64::from(entry.encoding != self.encoding) * ENCODING);
-        put_varint(out, u64::from(head.topic) << FLAG_BITS | flags);
+        put_word(out, u64::from(head.topic) << FLAG_BITS | flags);
         if head.topic == 0 {
             put_short_string(out, entry.topic);
         }
@@ -42,12 +43,12 @@ impl Encoder {
             put_short_string(out, entry.origin);
         }
         if flags & ID != 0 {
-            put_signed(out, id_step.cast_signed());
+            put_varint(out, zigzag(id_step.cast_signed()));
         }
         if flags & ENCODING != 0 {
             out.push(entry.encoding.0);
         }
-        put_signed(out, entry.time.as_nanos().wrapping_sub(self.time));
+        put_word(out, zigzag(entry.time.as_nanos().wrapping_sub(self.time)));
         put_varint(out, entry.payload.len() as u64);
         out.extend_from_slice(entry.payload);
         *self = Self { id: entry.id, time: entry.time.as_nanos(), encoding: entry.encoding };
@@ -69,8 +70,19 @@ fn put_short_string(out: &mut Vec<u8>, text: &[u8]) {
 }
 
 #[inline]
-fn put_signed(out: &mut Vec<u8>, number: i64) {
-    put_varint(out, ((number << 1) ^ (number >> 63)).cast_unsigned());
+fn zigzag(number: i64) -> u64 {
+    ((number << 1) ^ (number >> 63)).cast_unsigned()
+}
+
+/// As [`put_varint`], for a number whose length varies from one message to the next.
+#[inline(always)]
+fn put_word(out: &mut Vec<u8>, number: u64) {
+    if number >= word::VARINT_LIMIT || out.capacity() - out.len() < 8 {
+        return put_varint(out, number);
+    }
+    let ((varint, length), start) = (word::to_varint(number), out.len());
+    out.extend_from_slice(&varint.to_le_bytes());
+    out.truncate(start + length);
 }
 
 #[inline]

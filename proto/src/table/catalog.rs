@@ -19,6 +19,15 @@ pub struct Declared {
     pub table: Table,
     #[n(1)]
     pub since: Position,
+    /// How many columns it had then.
+    #[n(2)]
+    pub first_width: usize,
+}
+
+impl Declared {
+    pub fn new(table: Table, since: Position) -> Self {
+        Self { first_width: table.columns().len(), table, since }
+    }
 }
 
 /// A stream's tables, of which no two share a name or a topic. Its clones share it.
@@ -101,7 +110,7 @@ impl Catalog {
 
     /// A stored message as a row, if it is one.
     pub fn row<'a>(&'a self, position: Position, entry: &Entry<'a>) -> Option<Row<'a>> {
-        let Declared { table, since } = &self.declared()[self.index_of(entry.topic)?];
+        let Declared { table, since, .. } = &self.declared()[self.index_of(entry.topic)?];
         (entry.encoding == Encoding::ROW && position >= *since)
             .then(|| Row::new(table, entry.payload, entry.time))
     }

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use super::{Cell, Column, ColumnType, Table};
+use super::{Cell, Column, ColumnType, Table, q};
 use crate::fields::MAX_DEPTH;
 
 const SHOWN_CHARS: usize = 60;
@@ -38,6 +38,11 @@ impl Misfit {
 
     #[cold]
     pub fn of_value(table: &Table, column: &Column, cell: Cell<'_>) -> Self {
+        if let Some(narrow) = column.q_type().and_then(q::describe).filter(|_| !column.admits(cell))
+        {
+            let fault = format_args!("{} does not fit its type, {narrow}", Shown(cell));
+            return Self::in_column(table, column.name(), fault);
+        }
         let (kind, advice) = (column.kind(), advice(column.kind(), cell));
         let fault = format_args!("{} does not fit its type, {kind}; {advice}", Shown(cell));
         Self::in_column(table, column.name(), fault)

@@ -4,7 +4,7 @@
 //! a [`RowWriter`] encodes with no names, and a [`Row`] reads. Its values follow in the order of the
 //! columns, in groups of eight. A group begins with a byte that has a bit, from the lowest, for each
 //! column that is not null. Groups at the end that are all null are left out. So a row's bytes stay
-//! the same when columns are added to its table.
+//! the same when columns are added to its table. A null in the topic is the element `%`.
 //!
 //! | Type | Bytes |
 //! |---|---|
@@ -24,6 +24,7 @@ mod column_type;
 mod encode;
 mod misfit;
 mod q;
+mod quick;
 mod row;
 mod row_writer;
 mod run;
@@ -36,7 +37,8 @@ pub use self::cell::{Cell, List, Nested};
 pub use self::check::RowChecker;
 pub use self::column_type::ColumnType;
 pub use self::misfit::Misfit;
-pub use self::q::{QSchemaError, of_q_type, read_q_schema};
+pub use self::q::{QSchemaError, RAW_BYTES, of_q_type, read_q_schema};
+pub use self::quick::{CellSource, QuickRow, QuickWriter};
 pub use self::row::{Cells, Row};
 pub use self::row_writer::RowWriter;
 pub use self::run::RowRun;

@@ -54,6 +54,14 @@ impl<'a> Row<'a> {
         self.rest.get().time
     }
 
+    /// Whether the header's time is the value of one of its columns.
+    #[doc(hidden)]
+    #[inline]
+    pub fn has_time(&self) -> bool {
+        let index = self.table.columns().iter().position(|it| it.role == Role::Time);
+        index.is_some_and(|it| !matches!(self.get(it), Cell::Null))
+    }
+
     /// The cell of the column at `index`, or null if there is no such column.
     #[inline]
     pub fn get(&self, index: usize) -> Cell<'a> {

@@ -6,7 +6,7 @@ use super::schema::{MAX_TOPIC_COLUMNS, Role};
 use super::{Cell, ColumnType, Misfit, Table, encode};
 use crate::batch::Encoding;
 use crate::fields::{Fields, Reader, Value};
-use crate::template::{push_cell, unescape};
+use crate::template::{NULL_ELEMENT, push_cell, unescape};
 use crate::time::Timestamp;
 
 /// Holds the last row that it encoded, and reuses its memory for the next.
@@ -60,7 +60,7 @@ impl RowWriter {
                 if let Role::Topic(hole) = role {
                     self.holes[usize::from(hole) % MAX_TOPIC_COLUMNS] = self.bytes.len();
                 }
-                encode::put(&mut self.bytes, &column.kind, cell)
+                encode::put(&mut self.bytes, &column.kind, cell).filter(|()| column.admits(*cell))
             }
         };
         fits.ok_or_else(|| Misfit::of_value(table, column, *cell))?;
@@ -69,9 +69,16 @@ impl RowWriter {
         Ok(())
     }
 
-    /// Ends the row, in which the columns that have no cell are null, and makes its topic.
+    /// Ends the row, in which the columns that have no cell are null, and makes its topic. A null
+    /// there is taken for a mistake, unless the column is from q.
     #[inline]
     pub fn finish(&mut self, table: &Table) -> Result<(), Misfit> {
+        self.finish_with(table, false)
+    }
+
+    /// The same, where any column of the topic may be null.
+    #[inline]
+    pub fn finish_with(&mut self, table: &Table, allows_null: bool) -> Result<(), Misfit> {
         self.bytes.truncate(self.end);
         self.topic.clear();
         for ((before, index), start) in table.0.holes.iter().zip(self.holes) {
@@ -79,7 +86,9 @@ impl RowWriter {
             let cell = self.bytes.get(start..).filter(|_| start > 0);
             let cell = cell.and_then(|mut it| Cell::take(&column.kind, &mut it));
             self.topic.push_str(before);
-            if !cell.is_some_and(|it| push_cell(&mut self.topic, it)) {
+            if cell.is_none() && (allows_null || column.q_type().is_some()) {
+                self.topic.push_str(NULL_ELEMENT);
+            } else if !cell.is_some_and(|it| push_cell(&mut self.topic, it)) {
                 let (value, topic) = (Shown(cell.unwrap_or(Cell::Null)), table.topic());
                 let fault = format_args!("it is {value}, and the topic {topic} needs a value");
                 return Err(Misfit::in_column(table, column.name(), fault));
@@ -185,7 +194,7 @@ impl RowWriter {
 
     /// As [`Self::finish`], for a row that must have this topic.
     pub fn finish_on(&mut self, table: &Table, topic: &str) -> Result<(), Misfit> {
-        self.finish(table)?;
+        self.finish_with(table, true)?;
         if self.topic == topic { Ok(()) } else { Err(wrong_topic(table, &self.topic, topic)) }
     }
 }
@@ -198,6 +207,7 @@ fn elements<'a>(table: &'a Table, topic: &'a str) -> impl Iterator<Item = &'a st
 /// An element as a value of its column's type, or else as text, which will not fit.
 fn parse(kind: &ColumnType, element: &str) -> Value {
     let parsed = match kind {
+        _ if element == NULL_ELEMENT => Some(Value::Null),
         ColumnType::Text | ColumnType::Symbol => unescape(element).map(Value::Text),
         ColumnType::Bool => element.parse().ok().map(Value::Bool),
         ColumnType::Date => element.parse().ok().map(Value::Date),

@@ -8,7 +8,8 @@ use foldhash::HashMap;
 use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
 use serde::{Deserialize, Serialize};
 
-use super::ColumnType;
+use super::quick::Layout;
+use super::{Cell, ColumnType, q};
 use crate::template::Template;
 
 /// The most columns in a table.
@@ -27,6 +28,8 @@ pub struct Column {
     pub(super) kind: ColumnType,
     q_type: Option<char>,
     pub(super) role: Role,
+    /// Whether its type in q holds fewer values than `kind`.
+    pub(super) is_narrow: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,7 +44,18 @@ pub(super) enum Role {
 impl Column {
     #[doc(hidden)]
     pub fn new(name: &str, kind: ColumnType, q_type: Option<char>) -> Self {
-        Self { name: name.to_owned(), kind, q_type, role: Role::Plain }
+        let is_narrow = q_type.is_some_and(q::is_narrow);
+        Self { name: name.to_owned(), kind, q_type, role: Role::Plain, is_narrow }
+    }
+
+    /// Whether its type in q holds a cell, if its own type does.
+    #[inline]
+    pub(super) fn admits(&self, cell: Cell<'_>) -> bool {
+        match cell {
+            _ if !self.is_narrow => true,
+            Cell::Any(_) => self.q_type.is_none_or(|it| q::holds((it, (&cell.to_value()).into()))),
+            _ => self.q_type.zip(self.kind.convert(cell)).is_none_or(q::holds),
+        }
     }
 
     /// Its name.
@@ -79,6 +93,8 @@ pub(super) struct Schema {
     pub tail: String,
     /// For each column, a hash of the declaration up to and with that column.
     digests: Vec<u64>,
+    /// One for each column, if the table can have usual rows.
+    pub layouts: Option<Vec<Layout>>,
 }
 
 impl Table {
@@ -115,7 +131,10 @@ impl Table {
             hasher.finish()
         };
         let (name, digests) = (name.to_owned(), columns.iter().map(digest).collect());
-        Ok(Self(Arc::new(Schema { name, topic, columns, indexes, filter, holes, tail, digests })))
+        let layouts = columns.iter().map(Layout::of).collect();
+        let schema =
+            Schema { name, topic, columns, indexes, filter, holes, tail, digests, layouts };
+        Ok(Self(Arc::new(schema)))
     }
 
     /// Its name.

@@ -210,12 +210,13 @@ fn fields_must_agree_with_their_topic_which_gives_any_that_they_lack() {
     };
     let whole = Fields::new().with("level", -2).with("sym", "BRK.B").with("a", Value::Null);
     assert_eq!(write("t.BRK%2EB.x.-2", Fields::new()), Ok(whole.clone()));
+    assert_eq!(write("t.%.x.-2", Fields::new()), Ok(whole.clone().with("sym", Value::Null)));
     for (topic, fields, fault) in [
         ("t.IBM.x.-2", whole.clone(), "\"sym\": its value makes the topic t.BRK%2EB.x.-2"),
         ("t.BRK%2EB.x.3", whole, "\"level\": its value makes"),
         ("t.%41.x.1", Fields::new(), "makes the topic t.A.x.1"),
         ("t.A.x.one", Fields::new(), "\"level\": \"one\" does not fit"),
-        ("t.A.x.1", Fields::new().with("sym", Value::Null), "\"sym\": it is null"),
+        ("t.A.x.1", Fields::new().with("sym", Value::Null), "makes the topic t.%.x.1"),
         ("t.A.x.1", Fields::new().with("b", 7), "\"b\": there is no such column for 7"),
         ("t.A.x.1", Fields::from_iter([("a", true), ("a", false)]), "\"a\": it has a second value"),
     ] {
@@ -276,7 +277,7 @@ fn a_bad_declaration_says_what_is_wrong() {
 #[test]
 fn a_batch_of_rows_is_spelled_in_bounded_parts_that_pack_to_the_same_messages() {
     let wide = table(&Vec::from_iter((0..200).map(|it| format!("column{it}:int8"))).join(" "));
-    let catalog = Catalog::new(vec![Declared { table: wide, since: Position::FIRST }]).unwrap();
+    let catalog = Catalog::new(vec![Declared::new(wide, Position::FIRST)]).unwrap();
     let mut builder = BatchBuilder::default();
     for id in 0..1000 {
         // The encoding means a row only on a table's topic.

@@ -1,5 +1,7 @@
 //! Reads and writes the varints in a row, which are LEB128, and zigzag coded if they are signed.
 
+use crate::word;
+
 #[inline(always)]
 pub fn put(out: &mut Vec<u8>, mut number: u64) {
     while number >= 0x80 {
@@ -44,6 +46,11 @@ macro_rules! take {
 
 #[inline(always)]
 pub fn take(input: &mut &[u8]) -> Option<u64> {
+    if let Some(first) = input.first().filter(|it| **it >= 0x80).and(word::load(input, 0))
+        && let Some((number, length)) = word::from_varint(first)
+    {
+        return input.split_off(..length).map(|_| number);
+    }
     Some(take!(input, u64))
 }
 

@@ -72,10 +72,8 @@ pub struct BatchCollector {
 
 struct Plan {
     table: Table,
-    /// For each of its columns that is wanted, the batch's, and whether the cells need no check.
-    targets: Vec<Option<(usize, bool)>>,
-    /// Whether none does, so that its rows can be decoded in runs.
-    is_fitting: bool,
+    /// For each of its columns that is wanted, the batch's.
+    targets: Vec<Option<usize>>,
 }
 
 impl BatchCollector {
@@ -119,13 +117,12 @@ impl BatchCollector {
                 return Ok(None);
             }
             let index = self.columns.find(column.name())?;
-            let is_fitting = self.columns.all[index].declare(column.kind());
-            Ok(Some((index, is_fitting.map_err(|cause| in_field(column.name(), &cause))?)))
+            let declared = self.columns.all[index].declare(column.kind());
+            declared.map(|()| Some(index)).map_err(|cause| in_field(column.name(), &cause))
         };
         let targets = table.columns().iter().map(target).collect::<Result<Vec<_>, String>>()?;
-        let is_fitting = targets.iter().flatten().all(|it| it.1);
         self.plans.retain(|plan| plan.table.name() != table.name());
-        self.plans.push(Plan { table: table.clone(), targets, is_fitting });
+        self.plans.push(Plan { table: table.clone(), targets });
         Ok(self.plans.len() - 1)
     }
 
@@ -179,11 +176,8 @@ impl BatchCollector {
             self.end_run(self.rows)?;
             self.run_plan = plan;
         }
-        if self.plans[plan].is_fitting {
-            self.run.push(row.bytes(), row.time());
-            return Ok(());
-        }
-        self.add_cells(row, plan)
+        self.run.push(row.bytes(), row.time());
+        Ok(())
     }
 
     /// Adds the run, which ends before the batch's row `end`, to the columns.
@@ -192,7 +186,7 @@ impl BatchCollector {
             return Ok(());
         };
         for (source, target) in plan.table.columns().iter().zip(&plan.targets) {
-            match target.and_then(|(index, _)| self.columns.all.get_index_mut(index)) {
+            match target.and_then(|index| self.columns.all.get_index_mut(index)) {
                 Some((name, column)) => {
                     column.pad_to(end - self.run.len());
                     column.extend(&mut self.run, source).map_err(|cause| in_field(name, &cause))?;
@@ -201,19 +195,6 @@ impl BatchCollector {
             }
         }
         self.run.clear();
-        Ok(())
-    }
-
-    fn add_cells(&mut self, row: &Row<'_>, plan: usize) -> Result<(), ColumnError> {
-        for (cell, target) in row.cells().zip(&self.plans[plan].targets) {
-            if let Some((index, is_fitting)) = *target
-                && let Some((name, column)) = self.columns.all.get_index_mut(index)
-            {
-                column.pad_to(self.rows);
-                let pushed = if is_fitting { column.push_fitting(cell) } else { column.push(cell) };
-                pushed.map_err(|cause| in_field(name, &cause))?;
-            }
-        }
         Ok(())
     }
 

@@ -1,5 +1,5 @@
-//! Builds Arrow columns from cells. A column that a table declares has that type. Any other takes the
-//! type of its first value, and changes only to a type that holds every value exactly.
+//! Builds Arrow columns from cells. A column that a table declares begins with that type, and any
+//! other with that of its first value. It changes only to a type that holds every value exactly.
 
 use std::mem::take;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use tp_proto::table::{self, Cell, ColumnType, RowRun};
 
 use super::array_cells::ArrayCells;
 use super::symbols::Symbols;
-use super::types::{JSON_EXTENSION, UUID_EXTENSION, field, widen};
+use super::types::{JSON_EXTENSION, UUID_EXTENSION, field, widen, wider};
 use crate::any_json;
 
 const MAX_COLUMNS: usize = 16_384;
@@ -85,33 +85,41 @@ impl Column {
         Self { declared: None, ..Self::of_type(kind) }
     }
 
-    /// Gives it a type for a table's column, and converts the values that it has. Returns whether
-    /// every cell of that column can then be added with [`Self::push_fitting`].
-    pub fn declare(&mut self, kind: &ColumnType) -> Result<bool, ColumnError> {
-        let Some(wide) = self.declared.as_ref().map_or(Some(kind.clone()), |old| widen(old, kind))
-        else {
-            return Ok(false);
+    /// Gives it a type that holds a table's column, and the values that it has. Every cell of that
+    /// column can then be added with [`Self::push_fitting`].
+    pub fn declare(&mut self, kind: &ColumnType) -> Result<(), ColumnError> {
+        let wide = self.declared.as_ref().map_or_else(|| kind.clone(), |old| widen(old, kind));
+        if self.declared.as_ref() == Some(&wide) { Ok(()) } else { self.convert(wide, None) }
+    }
+
+    /// Takes the first type, from `kind` on, that holds its values and then `next`.
+    #[cold]
+    fn convert(&mut self, kind: ColumnType, next: Option<Cell<'_>>) -> Result<(), ColumnError> {
+        let length = self.valid.len();
+        let (field, array) = self.finish("", length).map_err(|it| it.to_string())?;
+        let cells = ArrayCells::new(&field, &array)?;
+        let holds = |kind: &ColumnType| {
+            let fits = |cell| kind.convert(cell).is_some();
+            next.is_none_or(fits)
+                && (0..length).all(|row| {
+                    cells.get(row, &mut Value::Null).is_none_or(|it| kind.convert(it).is_some())
+                })
         };
-        if self.declared.as_ref() != Some(&wide) {
-            let (length, mut old) =
-                (self.valid.len(), std::mem::replace(self, Self::of_type(&wide)));
-            let (field, array) = old.finish("", length).map_err(|it| it.to_string())?;
-            let cells = ArrayCells::new(&field, &array)?;
-            (0..length).try_for_each(|row| {
-                self.push(cells.get(row, &mut Value::Null).unwrap_or(Cell::Null))
-            })?;
-        }
-        Ok(true)
+        let kind = std::iter::successors(Some(kind), wider).find(holds);
+        *self = Self::of_type(&kind.unwrap_or(ColumnType::Any));
+        (0..length).try_for_each(|row| {
+            self.push(cells.get(row, &mut Value::Null).unwrap_or(Cell::Null))
+        })?;
+        next.map_or(Ok(()), |cell| self.push(cell))
     }
 
     pub fn push(&mut self, cell: Cell<'_>) -> Result<(), ColumnError> {
-        match (&self.declared, cell) {
-            (Some(ColumnType::Any) | None, _) => self.push_fitting(cell),
-            (Some(kind), _) => {
-                let misfit =
-                    || format!("{:.80} does not fit its type, {kind}", format!("{cell:?}"));
-                self.push_fitting(kind.convert(cell).ok_or_else(misfit)?)
-            }
+        match &self.declared {
+            None => self.push_fitting(cell),
+            Some(kind) => match kind.convert(cell) {
+                Some(cell) => self.push_fitting(cell),
+                None => self.convert(kind.clone(), Some(cell)),
+            },
         }
     }
 
@@ -187,6 +195,7 @@ impl Column {
             (Data::Json(ends, bytes), _) => {
                 push_bytes(ends, bytes, any_json::to_text(&cell.to_value()).as_bytes())
             }
+            (Data::Float(_), _) if self.declared.is_some() => return self.push(cell),
             (Data::Bool(all), Cell::Bool(value)) => all.push(value),
             (Data::UInt(all), Cell::UInt(value)) => all.push(value),
             (Data::UInt(all), Cell::Int(value)) => all.push(unsigned(value)?),
@@ -198,7 +207,7 @@ impl Column {
             {
                 all.push(value.units())
             }
-            (Data::Date(all), Cell::Date(value)) => all.push(value.as_days()),
+            (Data::Date(all), Cell::Date(value)) => all.push(value.finite().as_days()),
             (Data::Span(all), Cell::Timespan(value)) => all.push(value.as_nanos()),
             (Data::Uuid(all), Cell::Uuid(value)) => all.extend_from_slice(value.as_bytes()),
             (Data::Bytes(ends, bytes), Cell::Bytes(value)) => push_bytes(ends, bytes, value),
@@ -213,6 +222,7 @@ impl Column {
                     columns.at(name, self.valid.len())?.push(value.into())?;
                 }
             }
+            _ if self.declared.is_some() => return self.push(cell),
             _ => return self.retype(cell),
         }
         self.valid.append_non_null();

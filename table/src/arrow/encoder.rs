@@ -140,6 +140,19 @@ impl BatchEncoder {
         })
     }
 
+    /// The tables that it was made for.
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    /// Whether a table or a column that it does not know of would change what it makes.
+    pub fn depends_on_newer_tables(&self) -> bool {
+        match self.only_table {
+            Some(index) => !self.plans[index].strays.is_empty(),
+            None => self.holes.is_empty() && !self.tail.contains('.'),
+        }
+    }
+
     /// Takes the batch whose rows are to be encoded.
     pub fn load(&mut self, batch: &RecordBatch) -> Result<(), EncodeError> {
         let fields = batch.schema_ref().fields();

@@ -178,7 +178,7 @@ pub(crate) struct RowReader {
     pub row: Row,
     /// Where the row is in the buffer.
     raw: Range<usize>,
-    line: u64,
+    pub line: u64,
     /// Whether the last byte was a carriage return, with which a line feed makes one line end.
     is_after_return: bool,
 }

@@ -1,5 +1,8 @@
 //! A bad row is named by its line and its column, and harms no other.
 
+use tp_proto::packed::{Label, Packed};
+use tp_proto::table::{Column, Table};
+
 use super::*;
 
 #[test]
@@ -148,5 +151,52 @@ fn the_short_cut_for_plain_rows_changes_nothing() {
             "{}",
             bytes.escape_ascii()
         );
+    }
+}
+
+#[test]
+fn the_short_cut_for_the_usual_rows_of_a_table_changes_nothing() {
+    let kinds =
+        "time:timestamp sym:symbol absent:int8 p:decimal(9,2) n:int32 x:float64 b:bool t:text";
+    let columns = kinds.split(' ').filter_map(|it| it.split_once(':'));
+    let columns = columns.map(|(name, kind)| Column::new(name, kind.parse().unwrap(), None));
+    let table = Some(Table::new("t", None, columns.collect()).unwrap());
+    let quick = Options { table, ..Options::default() };
+    let general = Options { nulls: vec!["never".into()], ..quick.clone() };
+    let read = |bytes: &[u8], options: &Options| {
+        let file = TableFile::open(std::io::Cursor::new(bytes.to_vec()), options).ok()?;
+        let schema = Schema::from_first_rows(&file, options).ok()?;
+        let mut messages = Messages::new(file, schema, options, 1000).ok()?;
+        let (mut all, mut bad, mut usual) = (Packed::default(), Vec::new(), 0);
+        loop {
+            usual += messages.read_usual(&mut all);
+            match messages.read().ok()? {
+                Next::Message => {
+                    let tp_table::Message { line, topic, id, time, payload } = messages.message();
+                    all.push(topic, payload, Label { line: *line, id: Some(*id), time: *time });
+                }
+                Next::Bad(row) => bad.push(row.to_string()),
+                _ => break,
+            }
+        }
+        let all = Vec::from_iter((0..all.len()).map(|it| all.get(it)));
+        Some((format!("{all:?} {bad:?}"), usual))
+    };
+    let row = |it| {
+        format!("2026-01-15T09:30:0{it}.25Z,B.{it},-{it}0.5,12345678{it},1.5,true,\"q r\"\r\n")
+    };
+    let rows = String::from_iter((1..5).map(row)) + ",F,,,,,long enough text\n,,,,,,\n";
+    let (mut random, marks) = (fastrand::Rng::with_seed(3), b"\"',;\t\r\n :.-+0069eZ%\x7f");
+    for turn in 0..2000 {
+        let mut bytes = rows.clone().into_bytes();
+        for _ in 0..turn % 4 {
+            let at = random.usize(..bytes.len());
+            let mark = random.choice(marks).copied().filter(|_| random.bool());
+            bytes.splice(at..at + random.usize(..2), mark);
+        }
+        let bytes = [b"time,sym,p,n,x,b,t\n", &bytes[..]].concat();
+        let [short, long] = [&quick, &general].map(|it| read(&bytes, it).unzip());
+        assert!(turn % 4 > 0 || (short.1, long.1) == (Some(5), Some(0)), "{short:?}");
+        assert_eq!(short.0, long.0, "{}", bytes.escape_ascii());
     }
 }

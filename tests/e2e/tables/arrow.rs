@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tp_client::Fields;
 use tp_client::arrow::array::cast::AsArray;
-use tp_client::arrow::array::types::{Decimal128Type, Int64Type};
+use tp_client::arrow::array::types::{Decimal128Type, Float64Type, Int64Type};
 use tp_client::arrow::array::{ArrayRef, Float64Array, Int64Array, StringArray};
 use tp_client::arrow::schema::DataType;
 use tp_client::arrow::{
@@ -67,10 +67,29 @@ async fn earlier_fields_and_other_tables_share_a_column_where_nothing_is_lost() 
     assert_eq!(batch.column(0).as_primitive::<Decimal128Type>().values(), &[1500, 100_500, 125]);
     assert_eq!(batch.column(1).as_primitive::<Int64Type>().values(), &[1, -1, u32::MAX.into()]);
 
-    send("c", 0.0001, 0).await;
-    let error = reader(&node, ReadOptions::new()).await.read_all().await.unwrap_err();
-    assert!(
-        error.to_string().contains("position 4 does not fit in the table: in field 'price'"),
-        "{error}"
-    );
+    send("c", 0.0001, 1 << 40).await;
+    send("a", 2.5, 3).await;
+    let batch = reader(&node, ReadOptions::new()).await.read_all().await.unwrap();
+    let prices = [1.5, 100.5, 0.125, 0.0001, 2.5];
+    assert_eq!(batch.column(0).as_primitive::<Float64Type>().values(), &prices);
+    assert_eq!(batch.column(1).as_primitive::<Int64Type>().values()[3..], [1 << 40, 3]);
+
+    publisher.publish("c", &Fields::new().with("price", "high")).await.unwrap();
+    send("b", 0.25, 4).await;
+    let batch = reader(&node, ReadOptions::new()).await.read_all().await.unwrap();
+    let prices = Vec::from_iter(batch.column(0).as_string::<i64>().iter().flatten());
+    assert_eq!(prices[4..], ["2.5", r#""high""#, r#"{"$decimal":"0.250"}"#]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_batch_for_a_table_waits_until_the_publisher_knows_the_tables() {
+    let node = Node::start("streams: []");
+    let publisher = client(&node).publisher("s").connect_lazily().unwrap();
+    let syms = Arc::new(StringArray::from_iter_values(["F"])) as ArrayRef;
+    let batch = RecordBatch::try_from_iter([("sym", syms)]).unwrap();
+    let mut batches = BatchPublisher::new(&publisher, PublishOptions::new().topic("trade"));
+    let declare = async { reload(&node, &yaml(TRADE, "")) };
+    tokio::join!(batches.publish(&batch), declare).0.unwrap();
+    publisher.close().await.unwrap();
+    assert_eq!(next_message(&mut follow(&node).await).await.topic(), "trade.F");
 }

@@ -93,3 +93,33 @@ fn pub_takes_json_objects_and_goes_on_past_those_that_are_refused() {
     ];
     assert_eq!(payloads(&node, "s"), expected);
 }
+
+#[test]
+fn pub_rounds_no_number_and_turns_none_into_text() {
+    let node = Node::start(&yaml("price: 'decimal(18,4)', size: int32, more: any", ""));
+    let publish = |topic, json| node.run(&["pub", "s", topic, "--json", json]);
+    for (column, number) in [("price", "231.44999999999999"), ("size", "1.0000000000000001")] {
+        let outcome =
+            node.run(&["pub", "s", "trade", "--json", &format!("{{\"{column}\":{number}}}")]);
+        outcome
+            .failure(1, &[&format!("table \"trade\", column \"{column}\": {number} does not fit")]);
+    }
+    publish("trade", r#"{"more":[1e400]}"#)
+        .failure(1, &["column \"more\"", "every digit of 1e400"]);
+    publish("news", r#"{"a":1e400}"#).failure(1, &["every digit of 1e400"]);
+    publish("trade", r#"{"more":123456789012345678901234567890}"#).success();
+    let more = r#""more":{"$decimal":"123456789012345678901234567890"}"#;
+    assert_eq!(payloads(&node, "s"), [format!(r#"{{"price":null,"size":null,{more}}}"#)]);
+}
+
+#[test]
+fn an_id_that_is_used_again_for_another_time_is_refused() {
+    let node = Node::start(&yaml(TRADE, ""));
+    let publish = |day| {
+        let row = format!(r#"{{"time":"2026-01-{day}T10:00:00Z","price":1}}"#);
+        node.run(&["pub", "s", "trade.F", "--json", "--dedup", "g", &row])
+    };
+    publish(15).success();
+    publish(15).success();
+    publish(16).failure(1, &["--trust-ids"]);
+}

@@ -11,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|script: &str| {
     match read_q_schema(script) {
         Err(error) => assert!((1..=script.split(['\n', '\r']).count()).contains(&error.line)),
         Ok(tables) => {
-            let all = tables.into_iter().map(|table| Declared { table, since: Position::FIRST });
+            let all = tables.into_iter().map(|table| Declared::new(table, Position::FIRST));
             let (catalog, mut bytes) = (Catalog::new(all.collect()).unwrap(), Vec::new());
             wire::encode_into(&catalog, &mut bytes);
             assert_eq!(wire::decode::<Catalog>(&bytes).unwrap(), catalog);

@@ -21,8 +21,8 @@ impl Window {
 
     /// Whether the stream takes a row that was encoded for `table` as it is.
     #[inline]
-    pub fn takes(&self, table: &Table, topic: &str) -> bool {
-        self.tables.owner(topic.as_bytes()).is_some_and(|it| it.extends(table))
+    pub fn takes(&self, table: &Table) -> bool {
+        self.tables.declared().iter().any(|it| it.table.extends(table))
     }
 
     /// Has every message checked at the next opening, even if the tables are then the same.

@@ -312,7 +312,7 @@ fn totals_keep_unverifiable_drops_apart_and_give_the_last_acknowledged_id() {
 fn misfits_that_were_buffered_are_dropped_in_their_place_and_reported_once() {
     let table =
         Table::new("t", Some("A.B"), vec![Column::new("a", ColumnType::Int8, None)]).unwrap();
-    let tables = Catalog::new(vec![Declared { table, since: Position::FIRST }]).unwrap();
+    let tables = Catalog::new(vec![Declared::new(table, Position::FIRST)]).unwrap();
     let mut window = sending(true, 1);
     // The fields {"a": 1}, {"a": true} and {"a": 2}.
     for (id, payload) in (2..).zip([b"\xa1\x61a\x01", b"\xa1\x61a\xf5", b"\xa1\x61a\x02"]) {

@@ -11,42 +11,22 @@
 //! ```
 
 mod tokens;
+mod types;
 
 use self::tokens::Token::{self, Mark, Symbol, Text, Word};
+use self::types::TYPES;
+pub use self::types::{RAW_BYTES, of_q_type};
+pub(super) use self::types::{describe, holds, is_narrow};
 use super::{Catalog, Column, ColumnType, MAX_COLUMNS, MAX_TABLES, Table};
-
-/// Each type's letter and name in q, and what it is stored as.
-const TYPES: [(char, &str, ColumnType); 18] = [
-    ('b', "boolean", ColumnType::Bool),
-    ('g', "guid", ColumnType::Uuid),
-    ('x', "byte", ColumnType::UInt8),
-    ('h', "short", ColumnType::Int16),
-    ('i', "int", ColumnType::Int32),
-    ('j', "long", ColumnType::Int64),
-    ('e', "real", ColumnType::Float32),
-    ('f', "float", ColumnType::Float64),
-    ('c', "char", ColumnType::Text),
-    ('s', "symbol", ColumnType::Symbol),
-    ('p', "timestamp", ColumnType::Timestamp),
-    ('m', "month", ColumnType::Date),
-    ('d', "date", ColumnType::Date),
-    ('z', "datetime", ColumnType::Timestamp),
-    ('n', "timespan", ColumnType::Timespan),
-    ('u', "minute", ColumnType::Timespan),
-    ('v', "second", ColumnType::Timespan),
-    ('t', "time", ColumnType::Timespan),
-];
 
 /// How many parentheses and `update`s may lie around a table.
 const MAX_DEPTH: usize = 32;
 
+/// A name may be assigned again, but each time costs as much as its table is wide.
+const MAX_ASSIGNMENTS: usize = 4 * MAX_TABLES;
+
 const A_TABLE: &str = "a table, as in trade:([] time:`timestamp$(); sym:`symbol$())";
 const A_TYPE: &str = "an empty list with a type, such as `float$(), or else ()";
-
-/// The type that a column is stored as, given the letter of its type in q.
-pub fn of_q_type(letter: char) -> Option<ColumnType> {
-    TYPES.iter().find(|it| it.0 == letter).map(|it| it.2.clone())
-}
 
 /// A line of a q file that declares no table.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,10 +40,11 @@ type Result<T> = std::result::Result<T, QSchemaError>;
 
 /// A name that is assigned again has its last table, as in q.
 pub fn read_q_schema(script: &str) -> Result<Vec<Table>> {
-    let mut tables = Vec::new();
+    let (mut tables, mut assigned) = (Vec::new(), 0);
     for statement in tokens::statements(script) {
-        let line = statement.last().map_or(1, |it| it.1);
-        Parser { rest: &statement, last_line: line, tables: &mut tables }.statement()?;
+        let last_line = statement.last().map_or(1, |it| it.1);
+        let (tables, assigned) = (&mut tables, &mut assigned);
+        Parser { rest: &statement, last_line, tables, assigned }.statement()?;
     }
     let reason = format!("the file declares nothing; write {A_TABLE}");
     if tables.is_empty() { Err(QSchemaError { line: 1, reason }) } else { Ok(tables) }
@@ -73,6 +54,7 @@ struct Parser<'a, 't> {
     rest: &'a [(Token<'a>, usize)],
     last_line: usize,
     tables: &'t mut Vec<Table>,
+    assigned: &'t mut usize,
 }
 
 impl<'a> Parser<'a, '_> {
@@ -102,6 +84,10 @@ impl<'a> Parser<'a, '_> {
         for name in names {
             let fault =
                 |reason| QSchemaError { line, reason: format!("bad table {name:.140}: {reason}") };
+            *self.assigned += 1;
+            if *self.assigned > MAX_ASSIGNMENTS {
+                return Err(fault(format!("a file assigns at most {MAX_ASSIGNMENTS} tables")));
+            }
             let table = Table::new(name, None, columns.clone()).map_err(fault)?;
             let old = self.tables.iter().position(|it| it.name() == name);
             Catalog::check_next(self.tables.iter().filter(|it| it.name() != name), &table)
