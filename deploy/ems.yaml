@@ -86,6 +86,8 @@ streams:
     #republish: true
     # How many NATS servers keep a copy, so that another node can take over. It needs jetstream.
     #replicas: 3
+    # Answers q's feeds and RDBs as kdb+tick does. It needs tables.
+    #kdb: {listen: 5010, log: /srv/tpo/db/sym}
 
 # The NATS cluster for streams with replicas: see /usr/share/doc/tpo/docs/guides/replication.md.
 #jetstream:

@@ -143,7 +143,7 @@ async fn control_loop(
                     bridge.configure(forwarding.bridge)?;
                     continue;
                 }
-                Some(ControlCommand::Serve(_) | ControlCommand::ServeBus(_) | ControlCommand::Stop) => return Ok(()),
+                Some(_) => return Ok(()),
                 None => bail!("the supervisor has gone"),
             },
         };

@@ -1,12 +1,13 @@
 //! The `--format` options, and the choice of how a message from a stream or the bus is printed.
 
-use std::io::{self, BufWriter, StdoutLock, Write};
+use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 
-use tp_client::{Message, bus};
+use tp_client::{Message, Row, bus};
 use tp_table::print::{Content, MessageView};
 use tp_table::{Exporter, MessageHeader};
 
 use crate::failure::{Usage, note};
+use crate::kdb_export::KdbExport;
 
 const OUTPUT_BYTES: usize = 256 << 10;
 
@@ -24,6 +25,8 @@ pub enum Format {
     Raw,
     /// A table, with a column for each field
     Csv,
+    /// A kdb+ log of a stream's rows, which q replays with -11!
+    Kdb,
 }
 
 /// The options that say how messages are printed.
@@ -44,23 +47,32 @@ pub struct FormatArgs {
 
 impl FormatArgs {
     pub fn formatter(&self) -> Result<Formatter, Usage> {
+        if matches!(self.format, Format::Kdb) && io::stdout().is_terminal() {
+            return Err(Usage::new("a kdb+ log is not text; send it to a file, with > FILE"));
+        }
         if !matches!(self.format, Format::Csv) && (self.no_escape || !self.columns.is_empty()) {
             return Err(Usage::new("--columns and --no-escape need --format csv"));
         }
         let csv = Exporter::new(self.columns.clone(), !self.no_escape);
-        Ok(Formatter { format: self.format, csv, line: Vec::new() })
+        Ok(Formatter { csv, ..self.format.into() })
     }
 }
 
 pub struct Formatter {
     format: Format,
     csv: Exporter,
+    kdb: KdbExport,
     line: Vec<u8>,
 }
 
 impl From<Format> for Formatter {
     fn from(format: Format) -> Self {
-        Self { format, csv: Exporter::new(Vec::new(), true), line: Vec::new() }
+        Self {
+            format,
+            csv: Exporter::new(Vec::new(), true),
+            kdb: KdbExport::new(),
+            line: Vec::new(),
+        }
     }
 }
 
@@ -73,6 +85,7 @@ impl Formatter {
             Format::Raw => {
                 return out.write_all(message.payload()).and_then(|()| out.write_all(b"\n"));
             }
+            Format::Kdb => return self.kdb.write(out, message.row()),
             Format::Csv => {
                 let notes = message.view().write_csv(&mut self.line, &mut self.csv)?;
                 notes.into_iter().for_each(note_on_csv);
@@ -81,7 +94,21 @@ impl Formatter {
         out.write_all(&self.line)
     }
 
+    /// The bus has no tables.
+    pub fn for_bus(self) -> Result<Self, Usage> {
+        match self.format {
+            Format::Kdb => Err(Usage::new("--format kdb is for a stream's tables; use `tpo sub`")),
+            _ => Ok(self),
+        }
+    }
+
+    /// Writes any messages that it holds back.
+    pub fn flush(&mut self, out: &mut impl Write) -> io::Result<()> {
+        if matches!(self.format, Format::Kdb) { self.kdb.flush(out) } else { Ok(()) }
+    }
+
     pub fn finish(&mut self, out: &mut impl Write) -> io::Result<()> {
+        self.kdb.finish();
         if matches!(self.format, Format::Csv) {
             self.csv.finish(out)?.into_iter().for_each(note_on_csv);
         }
@@ -97,9 +124,17 @@ fn note_on_csv(text: String) {
 pub trait Printable {
     fn payload(&self) -> &[u8];
     fn view(&self) -> MessageView<'_>;
+
+    fn row(&self) -> Option<Row<'_>> {
+        None
+    }
 }
 
 impl Printable for Message {
+    fn row(&self) -> Option<Row<'_>> {
+        self.row()
+    }
+
     fn payload(&self) -> &[u8] {
         self.payload()
     }

@@ -14,6 +14,7 @@ mod failure;
 mod format;
 mod import;
 mod init;
+mod kdb_export;
 mod log;
 mod man;
 mod node;

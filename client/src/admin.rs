@@ -7,11 +7,12 @@ use std::time::Duration;
 use tp_proto::admin::{AdminRequest, AdminResponse, NameStats};
 use tp_proto::stats::GroupStats;
 use tp_proto::subject::check_name;
+use tp_proto::table::Catalog;
 
 use crate::admin_connection::AdminConnection;
 use crate::dialer::Dialer;
 use crate::error::{broken_protocol, invalid};
-use crate::{Client, Error, Position, Table, Timestamp, Watermark};
+use crate::{Client, Date, Error, Position, Table, Timestamp, Watermark};
 
 /// Administers one stream. [`Client::admin`] makes it, and it connects when first used.
 ///
@@ -77,6 +78,17 @@ pub struct Rolled {
     pub next: Position,
 }
 
+/// The day that a stream with a schedule is in.
+#[derive(Clone, Copy, Debug)]
+pub struct OpenDay {
+    /// The date that its roll will have.
+    pub date: Date,
+    /// The number of the roll that began it, or 0.
+    pub roll: u64,
+    /// The oldest position on disk.
+    pub oldest: Position,
+}
+
 impl Admin {
     pub(crate) fn new(client: Client, stream: &str) -> Self {
         Self(AdminConnection::new(Dialer::new(client, stream.to_owned(), false), None))
@@ -92,6 +104,12 @@ impl Admin {
     /// Lists the tables that the stream's log has, of those that this user's grants reach.
     pub async fn tables(&mut self) -> Result<Vec<Table>, Error> {
         Ok(self.0.tables().await?.tables().cloned().collect())
+    }
+
+    /// The same, with what the log knows of their past.
+    #[doc(hidden)]
+    pub async fn catalog(&mut self) -> Result<Catalog, Error> {
+        self.0.tables().await
     }
 
     /// Lists the stream's dedup groups, sorted by name.
@@ -139,6 +157,16 @@ impl Admin {
     pub async fn remove_name(&mut self, name: &str) -> Result<(), Error> {
         match self.0.call(AdminRequest::RemoveName(checked("name", name)?)).await? {
             AdminResponse::Done => Ok(()),
+            _ => Err(wrong_response()),
+        }
+    }
+
+    #[doc(hidden)]
+    pub async fn open_day(&mut self) -> Result<OpenDay, Error> {
+        match self.0.call(AdminRequest::OpenDay).await? {
+            AdminResponse::OpenDay { date, roll, oldest } => {
+                Ok(OpenDay { date: date.parse().map_err(broken_protocol)?, roll, oldest })
+            }
             _ => Err(wrong_response()),
         }
     }

@@ -75,6 +75,7 @@ pub mod window {
 /// Whole records and encoded rows, for tpo's own programs. This is no part of the stable interface.
 #[doc(hidden)]
 pub mod records {
+    pub use crate::admin::OpenDay;
     pub use crate::publisher::EncodedRow;
     pub use crate::subscriber::Step;
 }

@@ -366,3 +366,27 @@ tests:
           - exp_labels: {severity: warning, instance: node1, stream: s}
             exp_annotations:
               summary: JetStream's storage for stream s on node1 is over 80% full
+
+  - interval: 1m
+    input_series:
+      - series: tpo_kdb_state{stream="s",instance="node1",state="failed"}
+        values: 0 0 1x5
+      - series: tpo_kdb_bad_messages_total{stream="s",instance="node1"}
+        values: 0 0 0 1x4
+      - series: tpo_kdb_lost_rows_total{stream="s",instance="node1"}
+        values: 0x7
+    alert_rule_test:
+      - {alertname: TpoKdbGatewayFailed, eval_time: 2m}
+      - alertname: TpoKdbGatewayFailed
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: node1, stream: s, state: failed}
+            exp_annotations:
+              summary: The kdb+ gateway of s on node1 cannot start
+      - {alertname: TpoKdbRowsRefused, eval_time: 2m}
+      - alertname: TpoKdbRowsRefused
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: node1, stream: s}
+            exp_annotations:
+              summary: Rows from a q feed did not reach s on node1

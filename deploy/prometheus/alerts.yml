@@ -36,6 +36,19 @@ groups:
         annotations:
           summary: Stream {{ $labels.stream }} on {{ $labels.instance }} is slow to answer its supervisor
 
+      - alert: TpoKdbGatewayFailed
+        expr: tpo_kdb_state{state="failed"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The kdb+ gateway of {{ $labels.stream }} on {{ $labels.instance }} cannot start
+
+      - alert: TpoKdbRowsRefused
+        expr: increase(tpo_kdb_bad_messages_total[5m]) + increase(tpo_kdb_lost_rows_total[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Rows from a q feed did not reach {{ $labels.stream }} on {{ $labels.instance }}
+
       - alert: TpoRestartLoop
         expr: increase(tpo_stream_restarts_total[10m]) > 3
         labels: {severity: warning}

@@ -41,6 +41,9 @@ pub struct StreamSettings {
     /// How many copies JetStream keeps. With 0, it is not used.
     pub replicas: u8,
     pub tables: Vec<Table>,
+    /// Whether days are kept as kdb+tick keeps them. Each roll then ends the next date, even one by
+    /// hand, and a roll at midnight has the date that has just ended.
+    pub has_q_days: bool,
 }
 
 /// When subscribers may see a message.
@@ -87,6 +90,7 @@ impl Default for StreamSettings {
             dedup_expiry: None,
             replicas: 0,
             tables: Vec::new(),
+            has_q_days: false,
         }
     }
 }

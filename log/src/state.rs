@@ -71,6 +71,10 @@ pub(crate) struct State {
     #[n(13)]
     #[cbor(skip_if = "is_default")]
     pub tables: StoredTables,
+    /// As in the settings.
+    #[n(14)]
+    #[cbor(skip_if = "is_default")]
+    pub has_q_days: bool,
 }
 
 #[derive(Debug, Encode, Decode)]
@@ -155,6 +159,9 @@ pub(crate) enum Change {
     /// These are all the tables from now on.
     #[n(9)]
     Tables(#[n(0)] Catalog),
+    /// Whether days are now kept as kdb+tick keeps them, and what the last that ended is then called.
+    #[n(10)]
+    QDays(#[n(0)] bool, #[n(1)] Option<String>),
 }
 
 impl fmt::Display for Change {
@@ -177,6 +184,8 @@ impl fmt::Display for Change {
             Self::ForgetNames(names) => write!(f, "names {names:?} removed"),
             Self::RolledDay(Some(day)) => write!(f, "rolls scheduled after {}", day.escape_debug()),
             Self::RolledDay(None) => write!(f, "rolls no longer scheduled"),
+            Self::QDays(true, _) => write!(f, "days are kept as in kdb+tick"),
+            Self::QDays(false, _) => write!(f, "days are no longer kept as in kdb+tick"),
             Self::Claim(owner) => write!(f, "it became the ledger of {owner}"),
             Self::Tables(catalog) => write!(f, "tables: {:?}", Vec::from_iter(catalog.tables())),
         }
@@ -200,6 +209,7 @@ impl Default for State {
             owner: None,
             jump: None,
             tables: StoredTables::default(),
+            has_q_days: false,
         }
     }
 }
@@ -326,6 +336,9 @@ impl State {
             Change::RolledDay(day) => {
                 self.is_scheduled = day.is_some();
                 self.rolled_day = self.rolled_day.take().max(day.clone());
+            }
+            Change::QDays(are_kept, day) => {
+                (self.has_q_days, self.rolled_day) = (*are_kept, day.clone())
             }
             Change::Claim(owner) => self.owner = Some(owner.clone()),
             Change::Tables(catalog) => {

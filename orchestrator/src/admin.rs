@@ -130,6 +130,12 @@ impl Admin for Service {
             })
             .collect();
         let (mut streams, bus) = join(join_all(started), self.bus_after(&changes)).await;
+        for (name, gateway) in
+            changes.gateways.iter().filter_map(|it| Some((it, self.monitors.gateway(it)?)))
+        {
+            let (state, error) = settle(gateway).await;
+            streams.push(StreamState { name: format!("the kdb+ gateway of {name}"), state, error });
+        }
         streams.extend(changes.problems.iter().cloned().map(|(name, problem)| {
             let state = self.registry.get(&name).map_or("removed".into(), |entry| entry.state);
             StreamState { name, state, error: Some(problem) }

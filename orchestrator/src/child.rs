@@ -1,4 +1,4 @@
-//! Spawns one worker or bus daemon process, exchanges messages with it over its control channel,
+//! Spawns one child process, exchanges messages with it over its control channel,
 //! and stops or kills it.
 
 use std::io;

@@ -1,4 +1,4 @@
-//! The task that keeps one child process running, either a stream's worker or the bus daemon. It
+//! The task that keeps one child process running, a worker, a gateway or the bus daemon. It
 //! starts the child, watches its heartbeats, restarts it after a crash or a hang, carries out the
 //! operator's actions, and reports each change of state to discovery.
 
@@ -187,7 +187,11 @@ impl<K: ChildKind> ChildMonitor<K> {
                     self.handle_heartbeat(degraded).await
                 }
                 Some(ControlReport::Durable(position)) => self.kind.handle_durable(position),
-                Some(report @ (ControlReport::Stats(_) | ControlReport::BusStats(_))) => {
+                Some(
+                    report @ (ControlReport::Stats(_)
+                    | ControlReport::BusStats(_)
+                    | ControlReport::GatewayStats(_)),
+                ) => {
                     self.status.send_modify(|status| self.kind.handle_report(report, status));
                     let _ = unanswered.pop_front().map(|done| done.send(()));
                 }
@@ -238,7 +242,7 @@ impl<K: ChildKind> ChildMonitor<K> {
     }
 
     async fn update_forwarding(&self, child: &mut Child) {
-        if let Some(command) = K::forwarding(&self.context) {
+        if let Some(command) = self.kind.forwarding(&self.context) {
             child.send(&command).await;
         }
     }

@@ -1,10 +1,11 @@
 //! Builds the bus daemon's forwarding config (routes, capture and republish) from `ems.yaml`, and
-//! makes the credentials with which the daemon reaches the node's streams.
+//! makes the credentials with which the daemon and the kdb+ gateways reach the node's streams.
 //!
 //! The daemon captures and republishes as an ordinary client. On a node with users it therefore
 //! needs a user, which no file lists. Its token is in no file either: the daemon gets it over its
-//! control channel, and the workers get only its hash.
+//! control channel, and the workers get only its hash. The gateways have another such user.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
@@ -15,12 +16,15 @@ use tp_runtime::config::forwarding::{
     BridgeSettings, BridgedStream, ForwardingConfig, Neighbour, RouteSettings,
 };
 
+use tp_runtime::control::GATEWAY_NAME;
+
 use crate::Config;
 
 /// How the daemon reaches its node's streams. This is fixed for the life of the supervisor.
 pub struct BridgeCredentials {
     discovery: SocketAddr,
     token: Token,
+    gateway_token: Token,
     /// The streams that had a log before the supervisor started.
     old_streams: Vec<String>,
 }
@@ -33,16 +37,17 @@ impl BridgeCredentials {
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => discovery.set_ip(Ipv6Addr::LOCALHOST.into()),
             _ => {}
         }
-        let mut bytes = [0; 32];
-        getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
-        let text = bytes.map(|byte| format!("{byte:02x}")).concat();
-        let token = Token::parse(text.as_bytes()).map_err(io::Error::other)?;
+        let (token, gateway_token) = (random_token()?, random_token()?);
         let names = config.streams.iter().map(|stream| stream.name.clone());
         let old_streams = names.filter(|name| config.log_root.join(name).exists()).collect();
-        Ok(Self { discovery, token, old_streams })
+        Ok(Self { discovery, token, gateway_token, old_streams })
     }
 
-    /// The node's security, with the daemon among its users if it needs to be.
+    pub fn gateway_access(&self) -> (String, Token) {
+        (self.discovery.to_string(), self.gateway_token.clone())
+    }
+
+    /// The node's security, with the daemon and the gateways among its users if they need to be.
     pub fn security(&self, config: &Config) -> Security {
         let (mut security, streams) = (config.security.clone(), self.bridged(config));
         if let Some(users) = security.users.as_mut().filter(|_| !streams.is_empty()) {
@@ -56,6 +61,14 @@ impl BridgeCredentials {
                 user.publish.extend((!capture.is_empty()).then(everything));
             }
             users.push(user);
+        }
+        let served = config.streams.iter().filter(|it| it.kdb.is_some());
+        let subscribe =
+            BTreeMap::from_iter(served.map(|it| (it.name.clone(), vec![">".to_owned()])));
+        if let Some(users) = security.users.as_mut().filter(|_| !subscribe.is_empty()) {
+            let (name, token) =
+                (GATEWAY_NAME.into(), tp_net::hash_token(self.gateway_token.reveal()));
+            users.push(User { name, token, subscribe, ..User::default() });
         }
         security
     }
@@ -84,6 +97,13 @@ impl BridgeCredentials {
     }
 }
 
+fn random_token() -> io::Result<Token> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
+    let text = bytes.map(|byte| format!("{byte:02x}")).concat();
+    Token::parse(text.as_bytes()).map_err(io::Error::other)
+}
+
 fn routes(config: &Config) -> RouteSettings {
     let routes = config.bus.as_ref().map(|bus| bus.routes.clone()).unwrap_or_default();
     let own_chain = config.security.tls.as_ref().map(|tls| &tls.chain);
@@ -103,8 +123,6 @@ fn routes(config: &Config) -> RouteSettings {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
     use tp_net::{Authenticator, hash_token};
 
     use super::*;

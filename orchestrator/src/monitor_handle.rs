@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
 use crate::State;
-use crate::child_kind::{BusKind, ChildKind, StreamKind};
+use crate::child_kind::{BusKind, ChildKind, GatewayKind, StreamKind};
 
 /// How long a status request waits for a child's stats.
 const STATS_TIME: Duration = Duration::from_secs(1);
@@ -30,7 +30,7 @@ pub enum Action<K: ChildKind> {
     Resume,
     /// Passes the node's present security on to the child, if there is one.
     UpdateSecurity,
-    /// Passes the current forwarding config on to the bus daemon.
+    /// Passes the settings that need no restart on to the bus daemon, or to a gateway.
     UpdateForwarding,
     /// Ends the child and the monitor.
     Quit,
@@ -45,6 +45,7 @@ pub enum Request<K: ChildKind> {
 }
 
 pub type StreamHandle = MonitorHandle<StreamKind>;
+pub type GatewayHandle = MonitorHandle<GatewayKind>;
 pub type BusHandle = MonitorHandle<BusKind>;
 
 pub struct MonitorHandle<K: ChildKind> {
@@ -61,6 +62,12 @@ impl<K: ChildKind> Clone for MonitorHandle<K> {
 impl StreamHandle {
     pub fn is_named(&self, name: &str) -> bool {
         self.status.borrow().name == name
+    }
+}
+
+impl GatewayHandle {
+    pub fn is_for(&self, stream: &str) -> bool {
+        self.status.borrow().stream == stream
     }
 }
 

@@ -49,7 +49,9 @@ pub enum NodeError {
     Signals(io::Error),
     #[error("the discovery server ended: {0}")]
     Server(String),
-    #[error("{0} of the workers did not stop cleanly; their logs are recovered at the next start")]
+    #[error(
+        "{0} of the workers and gateways did not stop cleanly; the logs are recovered at the next start"
+    )]
     UncleanStop(usize),
     #[error("the bus {0}; other nodes may lack its last messages")]
     UncleanBusStop(String),

@@ -10,11 +10,13 @@ use tokio::sync::watch;
 use tp_discovery::server::Registry;
 use tp_log::clock::Clock;
 use tp_net::access::Security;
+use tp_proto::token::Token;
 use tp_proto::wire::HEARTBEAT;
 use tp_runtime::config::forwarding::ForwardingConfig;
 use tp_runtime::logging::Format;
 
 use crate::Config;
+use crate::child_kind::GatewayConfig;
 use crate::config::Network;
 use crate::forwarding::BridgeCredentials;
 
@@ -27,6 +29,9 @@ pub struct NodeContext {
     pub log_group: Option<u32>,
     pub security: watch::Sender<Security>,
     pub forwarding: watch::Sender<ForwardingConfig>,
+    pub gateways: watch::Sender<Vec<GatewayConfig>>,
+    /// The address of discovery, and the token, with which a gateway reaches its stream.
+    pub gateway_access: (String, Token),
     /// The streams that run on this node.
     pub serving: watch::Sender<BTreeSet<String>>,
     /// Whether any bus daemon has become ready. It outlasts a bus that a reload removes.
@@ -44,6 +49,8 @@ impl NodeContext {
             log_group: config.log_group,
             security: watch::Sender::new(credentials.security(config)),
             forwarding: watch::Sender::new(credentials.forwarding(config)),
+            gateways: watch::Sender::default(),
+            gateway_access: credentials.gateway_access(),
             serving: watch::Sender::default(),
             bus_has_run: Arc::default(),
             clock: Mutex::new(Clock::new(tp_log::now())),

@@ -2,6 +2,7 @@
 //! can apply, and describes them for `tpo reload`.
 
 use std::fmt;
+use std::net::IpAddr;
 
 use tp_net::access::Security;
 
@@ -15,8 +16,10 @@ pub struct Changes {
     pub removed: Vec<String>,
     /// Each stream that needs a new worker, and the keys that differ.
     pub changed: Vec<(String, Vec<String>)>,
-    /// Each stream whose `capture` or `republish` differs, which its worker never learns.
+    /// Each stream whose `capture`, `republish` or `kdb` differs in what its worker never learns.
     pub rebridged: Vec<(String, Vec<String>)>,
+    /// Each stream whose kdb+ gateway starts, ends or moves.
+    pub gateways: Vec<String>,
     /// A change that starts, stops or replaces the daemon.
     pub bus: Option<BusChange>,
     /// A line for each change to routes, which a running daemon applies with no restart.
@@ -40,6 +43,7 @@ pub enum BusChange {
 }
 
 const BUS_CHANGE: &str = "the change to bus";
+const KDB_CHANGE: &str = "a change to kdb.listen";
 
 impl Changes {
     pub fn between(old: &Config, new: &Config) -> Self {
@@ -62,17 +66,30 @@ impl Changes {
         changes.security.extend((security.tls != old.security.tls).then_some("the certificate"));
         changes.security.extend((security.users != old.security.users).then_some("users"));
         for stream in &new.streams {
+            let [was, now] = [old.stream(&stream.name), Some(stream)].map(|it| it?.kdb.as_ref());
+            let is_moved = was.map(|it| it.listen) != now.map(|it| it.listen);
+            let must_wait =
+                is_moved && now.is_some_and(|it| must_wait(it.listen.ip(), old, new, &security));
+            changes.gateways.extend((is_moved && !must_wait).then(|| stream.name.clone()));
+            if must_wait && !changes.need_restart.contains(&KDB_CHANGE) {
+                changes.need_restart.push(KDB_CHANGE);
+            }
             let Some(before) = old.stream(&stream.name) else {
                 changes.added.push(stream.name.clone());
                 continue;
             };
             let named = |keys: Vec<_>| (!keys.is_empty()).then(|| (stream.name.clone(), keys));
             changes.changed.extend(named(before.differences(stream)));
-            let keys = before.bridging.differences(&stream.bridging);
+            let mut keys = before.bridging.differences(&stream.bridging);
+            if let Some((was, now)) = was.zip(now).filter(|_| !must_wait) {
+                keys.extend(is_moved.then_some("kdb.listen"));
+                keys.extend((was.log != now.log).then_some("kdb.log"));
+            }
             changes.rebridged.extend(named(keys.into_iter().map(str::to_owned).collect()));
         }
         let gone = old.streams.iter().filter(|stream| new.stream(&stream.name).is_none());
-        changes.removed = gone.map(|stream| stream.name.clone()).collect();
+        changes.removed = gone.clone().map(|stream| stream.name.clone()).collect();
+        changes.gateways.extend(gone.filter(|it| it.kdb.is_some()).map(|it| it.name.clone()));
         match (&old.bus, &new.bus) {
             (None, None) => {}
             _ if bus_must_wait(old, new, &security) => changes.need_restart.push(BUS_CHANGE),
@@ -92,6 +109,12 @@ impl Changes {
         let mut outcome = old.clone();
         outcome.security = security_after(&old.security, &new.security);
         outcome.streams = new.streams;
+        for stream in outcome.streams.iter_mut().filter(|it| !self.gateways.contains(&it.name)) {
+            let before = old.stream(&stream.name).and_then(|it| it.kdb.as_ref());
+            if before.map(|it| it.listen) != stream.kdb.as_ref().map(|it| it.listen) {
+                stream.kdb = before.cloned();
+            }
+        }
         if !self.need_restart.contains(&BUS_CHANGE) {
             outcome.bus = new.bus;
         }
@@ -99,16 +122,20 @@ impl Changes {
     }
 }
 
-/// Whether the file gives one of the daemon's listeners a new address that rests on keys which a
-/// reload does not apply: another `host`, or the `tls` or `insecure` that lets it be beyond loopback.
 fn bus_must_wait(old: &Config, new: &Config, security: &Security) -> bool {
     let ips = |bus: &BusConfig| [bus.listen, bus.routes.listen].map(|it| Some(it?.ip()));
     let [before, after] = [old, new].map(|it| it.bus.as_ref().map(ips).unwrap_or_default());
+    let mut moved =
+        after.into_iter().zip(before).filter_map(|(now, was)| now.filter(|_| now != was));
+    moved.any(|ip| must_wait(ip, old, new, security))
+}
+
+/// Whether a listener's new address rests on keys which a reload does not apply: another `host`, or
+/// the `tls` or `insecure` that lets it be beyond loopback.
+fn must_wait(ip: IpAddr, old: &Config, new: &Config, security: &Security) -> bool {
     let may_expose = old.network.insecure || (security.tls.is_some() && security.users.is_some());
-    after.into_iter().zip(before).filter_map(|(now, was)| now.filter(|_| now != was)).any(|ip| {
-        let is_next_host = ip == new.network.host && ip != old.network.host;
-        is_next_host || !(may_expose || ip.to_canonical().is_loopback())
-    })
+    let is_next_host = ip == new.network.host && ip != old.network.host;
+    is_next_host || !(may_expose || ip.to_canonical().is_loopback())
 }
 
 fn route_changes(old: &RoutesConfig, new: &RoutesConfig) -> Vec<String> {

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use tp_net::access::User;
 use tp_proto::bus::stats::{BusStats, LinkState};
-use tp_proto::stats::{Recovery, StreamStats};
+use tp_proto::stats::{GatewayStats, Recovery, StreamStats};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,9 +22,15 @@ impl NodeStatus {
         self.bus.iter().chain(&self.other_buses)
     }
 
-    /// Whether an operator should look at any stream or bus.
+    /// Each kdb+ gateway, after its stream.
+    pub fn gateways(&self) -> impl Iterator<Item = (&StreamStatus, &GatewayStatus)> + Clone {
+        self.streams.iter().filter_map(|it| Some((it, it.kdb.as_ref()?)))
+    }
+
+    /// Whether an operator should look at any stream, gateway or bus.
     pub fn is_faulty(&self) -> bool {
         let streams = self.streams.iter().map(|it| &it.process);
+        let streams = streams.chain(self.gateways().map(|it| &it.1.process));
         streams.chain(self.buses().map(|it| &it.process)).any(|it| it.state.is_faulty())
     }
 
@@ -48,6 +54,11 @@ impl NodeStatus {
     /// The part of one node's status that a user may see.
     pub(crate) fn seen_by(mut self, user: &User) -> Self {
         self.streams.retain_mut(|stream| {
+            // It names another client, and quotes what that sent.
+            stream
+                .kdb
+                .iter_mut()
+                .for_each(|it| _ = it.stats.last_refusal.take_if(|_| !user.admin && !user.monitor));
             user.grant(&stream.name).map(|grant| grant.restrict(&mut stream.stats)).is_some()
         });
         self.bus = self.bus.filter(|_| user.sees_bus());
@@ -85,8 +96,21 @@ pub struct StreamStatus {
     pub acknowledges: bool,
     /// Present while a worker is taking long over recovering the log.
     pub recovery: Option<Recovery>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kdb: Option<GatewayStatus>,
     #[serde(flatten)]
     pub stats: StreamStats,
+}
+
+/// What the supervisor knows of a stream's kdb+ gateway.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GatewayStatus {
+    #[serde(skip)]
+    pub(crate) stream: String,
+    #[serde(flatten)]
+    pub process: ProcessStatus,
+    #[serde(flatten)]
+    pub stats: GatewayStats,
 }
 
 /// What the supervisor knows of the bus.

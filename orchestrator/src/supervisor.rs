@@ -1,4 +1,4 @@
-//! Starts a monitor for each stream and for the bus, applies a reloaded `ems.yaml` to them, and
+//! Starts a monitor for each stream, gateway and bus, applies a reloaded `ems.yaml` to them, and
 //! stops them all at shutdown.
 
 use std::path::PathBuf;
@@ -14,7 +14,7 @@ use tp_net::{Authenticator, TlsError};
 use tp_runtime::logging::Format;
 use tracing::{Instrument, Span, error, error_span, info, warn};
 
-use crate::child_kind::{BusKind, ChildKind, StreamKind};
+use crate::child_kind::{BusKind, ChildKind, GatewayConfig, GatewayKind, StreamKind};
 use crate::child_monitor::ChildMonitor;
 use crate::forwarding::BridgeCredentials;
 use crate::monitor_handle::{Action, MonitorHandle};
@@ -82,6 +82,13 @@ impl Supervisor {
             let secured = self.update_security(security, &mut changes).await;
             secured.inspect_err(|why| error!("cannot reload: {why}"))?;
         }
+        // A gateway goes first, so that its worker can store what it holds.
+        let leaving = changes.gateways.iter().map(|name| {
+            let next = new.stream(name).and_then(|it| GatewayConfig::of(it, &new));
+            (name, next.map_or(Action::Quit, |it| Action::Configure(it.into())))
+        });
+        let unclean = self.perform_on_gateways(leaving).await;
+        changes.problems.extend(unclean);
         let changed = changes.changed.iter().filter_map(|(name, _)| new.stream(name));
         let stream_actions = (changes.removed.iter().map(|name| (name, Action::Quit)))
             .chain(changed.map(|it| (&it.name, Action::Configure(Box::new(it.clone())))));
@@ -107,6 +114,8 @@ impl Supervisor {
         self.config = new;
         // The daemon hears of a new stream only once discovery has it.
         self.sync_monitors().await;
+        self.perform_on_gateways(changes.gateways.iter().map(|it| (it, Action::Resume))).await;
+        self.perform_on_gateways(self.on_every_stream(|| Action::UpdateForwarding)).await;
         match changes.bus {
             Some(BusChange::Changed(_)) => _ = self.perform_on_bus(Some(Action::Resume)).await,
             None if has_new_forwarding => {
@@ -122,11 +131,12 @@ impl Supervisor {
         Ok(changes)
     }
 
-    /// Stops everything. Gives the number of streams that did not stop cleanly, and what went wrong
+    /// Stops everything. Gives the number of workers and gateways that did not stop cleanly, and what went wrong
     /// if the bus did not.
     pub async fn stop(mut self) -> (usize, Option<String>) {
         let tasks = std::mem::take(&mut self.tasks);
-        let quitting = self.config.streams.iter().map(|it| (&it.name, Action::Quit));
+        let gateways = self.perform_on_gateways(self.on_every_stream(|| Action::Quit)).await;
+        let quitting = self.on_every_stream(|| Action::Quit);
         let mut bus = pin!(maybe_done(self.perform_on_bus(Some(Action::Quit))));
         if self.config.streams.iter().any(|it| !it.bridging.capture.is_empty()) {
             let _ = timeout(CAPTURE_TIME, &mut bus).await;
@@ -134,7 +144,7 @@ impl Supervisor {
         let (problems, ()) = join(self.perform(quitting), &mut bus).await;
         let bus = bus.take_output().flatten();
         tasks.join_all().await;
-        (problems.len(), bus)
+        (problems.len() + gateways.len(), bus)
     }
 
     /// Refuses tables that a log would not take, while its worker is still running.
@@ -158,12 +168,16 @@ impl Supervisor {
     ) -> Result<(), TlsError> {
         self.auth.replace(&security)?;
         self.context.security.send_replace(security);
-        self.perform(self.config.streams.iter().map(|it| (&it.name, Action::UpdateSecurity))).await;
+        // A gateway must trust a new certificate before its worker shows it.
+        self.perform_on_gateways(self.on_every_stream(|| Action::UpdateSecurity)).await;
+        self.perform(self.on_every_stream(|| Action::UpdateSecurity)).await;
         self.perform_on_bus(Some(Action::UpdateSecurity)).await;
         let status = self.monitors.status(None).await;
         let unconfirmed = |noun, process: &_| unconfirmed(noun, process, "users and certificate");
         for it in status.streams {
-            changes.problems.extend(unconfirmed("worker", &it.process).map(|why| (it.name, why)));
+            let gateway = it.kdb.and_then(|it| unconfirmed("kdb+ gateway", &it.process));
+            let whys = unconfirmed("worker", &it.process).into_iter().chain(gateway);
+            changes.problems.extend(whys.map(|why| (it.name.clone(), why)));
         }
         changes.bus_problem = status.bus.and_then(|it| unconfirmed("daemon", &it.process));
         Ok(())
@@ -191,6 +205,25 @@ impl Supervisor {
         join_all(each.collect::<Vec<_>>()).await.into_iter().flatten().collect()
     }
 
+    /// The same for the streams' gateways, where they have any.
+    async fn perform_on_gateways(
+        &self,
+        actions: impl Iterator<Item = (&String, Action<GatewayKind>)>,
+    ) -> Vec<(String, String)> {
+        let each = actions.map(|(name, action)| async move {
+            let problem = self.monitors.gateway(name)?.perform(action).await?;
+            Some((name.clone(), format!("its kdb+ gateway {problem}")))
+        });
+        join_all(each.collect::<Vec<_>>()).await.into_iter().flatten().collect()
+    }
+
+    fn on_every_stream<K: ChildKind>(
+        &self,
+        action: fn() -> Action<K>,
+    ) -> impl Iterator<Item = (&String, Action<K>)> {
+        self.config.streams.iter().map(move |it| (&it.name, action()))
+    }
+
     /// Gives what went wrong, if there is a daemon and it did not stop cleanly.
     async fn perform_on_bus(&self, action: Option<Action<BusKind>>) -> Option<String> {
         self.monitors.bus()?.perform(action?).await
@@ -207,11 +240,22 @@ impl Supervisor {
                 None => self.spawn_monitor(&stream, span).await,
             });
         }
+        let configs =
+            self.config.streams.iter().filter_map(|it| GatewayConfig::of(it, &self.config));
+        let (configs, mut gateways) = (Vec::from_iter(configs), Vec::new());
+        self.context.gateways.send_replace(configs.clone());
+        for gateway in configs {
+            let span = error_span!("kdb", stream = %gateway.stream);
+            gateways.push(match self.monitors.gateway(&gateway.stream) {
+                Some(handle) => handle,
+                None => self.spawn_monitor(&gateway, span).await,
+            });
+        }
         let bus = match (self.config.bus.clone(), self.monitors.bus()) {
             (Some(bus), None) => Some(self.spawn_monitor(&bus, error_span!("bus")).await),
             (bus, handle) => bus.and(handle),
         };
-        self.monitors.set(streams, bus);
+        self.monitors.set(streams, gateways, bus);
     }
 
     async fn spawn_monitor<K: ChildKind>(

@@ -45,6 +45,9 @@ pub enum AdminRequest {
     /// Ends the day now. Asking twice rolls twice. Answered by [`AdminResponse::Rolled`].
     #[n(6)]
     Roll,
+    /// Answered by [`AdminResponse::OpenDay`]. It is refused if the stream has no schedule.
+    #[n(7)]
+    OpenDay,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -65,6 +68,18 @@ pub enum AdminResponse {
         /// The position of the new day's first message.
         #[n(1)]
         next: Position,
+    },
+    #[n(5)]
+    OpenDay {
+        /// The date that the schedule's next roll will have.
+        #[n(0)]
+        date: String,
+        /// The number of the last roll, or 0.
+        #[n(1)]
+        roll: u64,
+        /// The oldest position on disk.
+        #[n(2)]
+        oldest: Position,
     },
 }
 

@@ -64,6 +64,11 @@ impl Packed {
         }
     }
 
+    pub fn truncate(&mut self, length: usize) {
+        self.used = self.places.get(length).map_or(self.used, |it| it.start);
+        self.places.truncate(length);
+    }
+
     pub fn push(&mut self, topic: &str, payload: &[u8], label: Label) {
         let room = self.room(payload.len() + topic.len());
         let (first, second) = room.split_at_mut(payload.len());

@@ -260,3 +260,23 @@ pub struct StandbyStatus {
     pub positions: Positions,
     pub log_bytes: u64,
 }
+
+/// The state of a stream's kdb+ gateway. Counters start from zero with each process.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GatewayStats {
+    pub connections: u64,
+    /// The connections that have published, and those that subscribe.
+    pub feeds: u64,
+    pub subscribers: u64,
+    pub rows_in: u64,
+    pub rows_out: u64,
+    /// Updates that were refused, and frames that could not be read.
+    pub bad_messages: u64,
+    pub unknown_requests: u64,
+    pub refused_connections: u64,
+    /// Rows that were taken from a feed, and that the worker did not acknowledge.
+    pub lost_rows: u64,
+    /// Who was last refused anything, and why.
+    pub last_refusal: Option<String>,
+}

@@ -1,5 +1,6 @@
 //! The entry point of the `tpo` program. It starts its own executable again as a worker, a bus
-//! daemon or the watchdog of `tpo bus ft`, so it dispatches on the name that it was run under.
+//! daemon, a kdb+ gateway or the watchdog of `tpo bus ft`, so it dispatches on the name that it was
+//! run under.
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -9,6 +10,7 @@ fn main() -> ExitCode {
     match Path::new(&called).file_name().and_then(|name| name.to_str()) {
         Some("tp-worker") => tp_worker::main(),
         Some("tp-bus") => tp_bus::main(),
+        Some("tp-kdb") => tp_kdb::main(),
         Some(tp_cli::WATCHDOG_NAME) => tp_cli::watchdog_main(),
         _ => tp_cli::main(),
     }

@@ -17,9 +17,10 @@ const REPLACEMENT: &str = "\u{fffd}";
 const ADVICE: &str = "name the file's encoding with --encoding";
 
 /// The magic numbers of formats that cannot be imported, and what to do about each.
-const UNSUPPORTED: [(&[u8], &str); 7] = [
+const UNSUPPORTED: [(&[u8], &str); 8] = [
     (b"PK\x03\x04", "a workbook or a zip archive; save the sheet as CSV, or unpack it"),
     (b"\xd0\xcf\x11\xe0", "a workbook; save the sheet as CSV"),
+    (b"\xff\x01\0\0", "a kdb+ log; pass --format kdb"),
     (b"PAR1\x15", "a Parquet file; save it as CSV"),
     (b"\x28\xb5\x2f\xfd", "compressed with zstd; pipe it through `zstd -dc`"),
     (b"\xfd7zXZ", "compressed with xz; pipe it through `xz -dc`"),

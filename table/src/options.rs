@@ -65,7 +65,9 @@ impl FromStr for Format {
         match text {
             "csv" | "tsv" => Ok(Self::Csv),
             "json" | "jsonl" | "ndjson" => Ok(Self::Json),
-            _ => Err("write csv, which covers any separator, or json, which covers JSON Lines"),
+            _ => {
+                Err("write csv, which covers any separator, json, which covers JSON Lines, or kdb")
+            }
         }
     }
 }

@@ -20,7 +20,7 @@ use crate::harness::{Node, PATIENCE, Port, run};
 
 const ONE_STREAM: &str = "streams: [{name: trades}]";
 
-async fn connect(node: &Node) -> Channel {
+pub async fn connect(node: &Node) -> Channel {
     Endpoint::from_shared(format!("http://{}", node.address())).unwrap().connect().await.unwrap()
 }
 

@@ -16,6 +16,7 @@ mod faults;
 mod harness;
 mod import;
 mod init;
+mod kdb;
 mod lag;
 mod limits;
 mod lost_logs;

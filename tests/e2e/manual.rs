@@ -181,6 +181,7 @@ fn the_reference_has_every_setting() {
         "streams: [{name: s, retention: @}]",
         "streams: [{name: s, roll: @}]",
         "streams: [{name: s, tables: {t: @}}]",
+        "streams: [{name: s, kdb: @}]",
         "bus: @",
         "bus: {routes: @}",
         "bus: {routes: {neighbours: [@]}}",

@@ -163,6 +163,19 @@ fn the_page_shows_links_with_the_failed_one_first_and_what_streams_capture() {
 
 #[test]
 #[ignore = "needs chromium and chromedriver"]
+fn the_page_shows_a_kdb_gateway_and_what_it_last_refused_as_text() {
+    use crate::kdb::{TABLES, connection::Connection, q::string};
+    let node = Node::start(&format!("streams: [{{name: s, {TABLES}, kdb: {{listen: 0}}}}]"));
+    let (browser, mut feed) = (open(&node), Connection::to(&node));
+    feed.publish("trade", "F", 0..1234);
+    feed.ask(string("<img src=x>")).unwrap_err();
+    browser.wait_for_text("#gateways", "1,234");
+    browser.wait_for_text("#streams", "does not know the request \"<img src=x>\"");
+    assert_eq!(browser.errors(), json!([]));
+}
+
+#[test]
+#[ignore = "needs chromium and chromedriver"]
 fn the_page_says_when_it_has_lost_the_node() {
     let mut node = Node::start("streams: [{name: trades}]");
     let browser = open(&node);

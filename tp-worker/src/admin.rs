@@ -72,6 +72,15 @@ async fn handle(
             tracing::info!("rolled by hand, before position {}", after.next);
             Ok(AdminResponse::Rolled { number: after.roll, next: after.next })
         }
+        AdminRequest::OpenDay => {
+            let day = |it: &Stream| {
+                let ((date, roll), oldest) = (it.sequencer.open_day()?, it.sequencer.oldest().next);
+                Some(AdminResponse::OpenDay { date: date.to_string(), roll, oldest })
+            };
+            let no_day =
+                || Code::NOT_FOUND.because("the stream has no `roll`, and so no date").into();
+            read_synced(stream, writer, day).await?.ok_or_else(no_day)
+        }
         AdminRequest::ListNames => {
             let names = |it: &Stream| {
                 let end = it.fan_out.visible();

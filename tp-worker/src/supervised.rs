@@ -152,7 +152,7 @@ impl Channel {
                         self.auth.replace(&security).map_err(std::io::Error::other)?;
                         continue;
                     }
-                    Some(ControlCommand::Serve(_) | ControlCommand::ServeBus(_) | ControlCommand::UpdateForwarding(_) | ControlCommand::Stop) => {
+                    Some(_) => {
                         return Ok(());
                     }
                     None => {

@@ -15,6 +15,8 @@ pub enum Server {
     Bus,
     /// Certified delivery on tpo's bus
     Certified,
+    /// tpo's kdb+ gateway
+    Kdb,
     Redis,
     Jetstream,
     /// JetStream with three replicas, through async-nats
@@ -46,6 +48,8 @@ pub enum Work {
     Rows,
     /// Publish them as typed fields
     Fields,
+    /// Publish them as rows, each once a subscriber has got the one before, and time that
+    LoneRows,
 }
 
 #[derive(Clone, Parser)]
@@ -94,7 +98,7 @@ pub struct Args {
     /// Redis: read as the consumer of a group, and acknowledge
     #[arg(long)]
     pub group: bool,
-    /// Redis: how many entries one read asks for
+    /// Redis: how many entries one read asks for. The kdb+ gateway: how many rows a call has
     #[arg(long, default_value_t = 4096, value_parser = clap::value_parser!(u32).range(1..))]
     pub count: u32,
     /// JetStream: publish in atomic batches
@@ -109,6 +113,9 @@ pub struct Args {
     /// tpo: have the worker serve a replay
     #[arg(long)]
     pub served: bool,
+    /// The kdb+ gateway: have one more subscriber, which reads only once all has been published
+    #[arg(long)]
+    pub stopped: bool,
     /// The relay appends to this file and syncs it before it passes anything on
     #[arg(long)]
     pub sync: Option<PathBuf>,

@@ -6,6 +6,7 @@ mod args;
 mod datagrams;
 mod delay_proxy;
 mod drivers;
+mod kdb;
 mod namespaces;
 mod report;
 mod requests;
@@ -32,11 +33,22 @@ fn main() -> Result<()> {
         (Server::Epgm, Work::Publish) => epgm::run(args, plan),
         (Server::Udp, Work::Publish) => datagrams::run(plan),
         (Server::Tpo, Work::Hold) => block_on(plan, stream::TpoStream(args).hold_idle()),
-        (Server::Tpo, Work::Rows | Work::Fields) => block_on(plan, trades::run(args)),
+        (Server::Tpo, Work::Rows | Work::Fields | Work::LoneRows) => {
+            block_on(plan, trades::run(args))
+        }
+        (Server::Kdb, _) => kdb::run(args),
         (Server::Proxy, Work::Hold) => delay_proxy::serve(args),
         (Server::Proxy, _) => bail!("the proxy has no such work; try `hold`"),
         (Server::Bus | Server::Epgm | Server::Udp, _)
-        | (_, Work::Request | Work::Straggle | Work::Hold | Work::Rows | Work::Fields) => {
+        | (
+            _,
+            Work::Request
+            | Work::Straggle
+            | Work::Hold
+            | Work::Rows
+            | Work::Fields
+            | Work::LoneRows,
+        ) => {
             bail!("this server has no such work; try `publish`")
         }
         (Server::Tpo, _) => run(&stream::TpoStream(args), work, plan),

@@ -1,6 +1,6 @@
 //! Publishes the trades of `tpo sample` with one call each, as rows of a table or as typed fields.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
@@ -10,15 +10,15 @@ use tp_client::{
 
 use crate::args::{Args, Work};
 
-struct Trade<'a> {
-    time: Timestamp,
-    sym: &'a str,
+pub struct Trade<'a> {
+    pub time: Timestamp,
+    pub sym: &'a str,
     topic: String,
     price: Decimal,
     /// The same price.
-    float: f64,
-    size: i64,
-    venue: &'a str,
+    pub float: f64,
+    pub size: i64,
+    pub venue: &'a str,
 }
 
 /// The file's trades are sent over and over, until there have been `--messages`.
@@ -29,6 +29,7 @@ pub async fn run(args: &Args) -> Result<serde_json::Value> {
     let publisher = client.publisher(&args.stream).connect().await?;
     let (began, numbered) = (Instant::now(), (1..=count).zip(trades.iter().cycle()));
     match args.work {
+        Work::LoneRows => return time_rows(&client, &args.stream, &publisher, numbered).await,
         Work::Rows => publish_rows(&publisher, numbered).await?,
         _ => publish_fields(&publisher, numbered).await?,
     }
@@ -42,7 +43,7 @@ pub async fn run(args: &Args) -> Result<serde_json::Value> {
     Ok(json!({"rate": rate}))
 }
 
-fn parse(line: &str) -> Result<Trade<'_>> {
+pub fn parse(line: &str) -> Result<Trade<'_>> {
     let [time, _, sym, price, size, venue] = Vec::from_iter(line.split(','))[..] else {
         bail!("{line:?} is not a line of `tpo sample`")
     };
@@ -69,6 +70,27 @@ async fn publish_rows<'a>(
         publisher.publish_row(&table, &cells).await?;
     }
     Ok(())
+}
+
+async fn time_rows<'a>(
+    client: &Client,
+    stream: &str,
+    publisher: &Publisher,
+    trades: impl Iterator<Item = (i64, &'a Trade<'a>)>,
+) -> Result<serde_json::Value> {
+    let (mut subscriber, mut times) = (client.subscriber(stream).connect().await?, Vec::new());
+    for trade in trades {
+        let began = Instant::now();
+        publish_rows(publisher, [trade].into_iter()).await?;
+        while !matches!(subscriber.next().await?, Some(Event::Message(_))) {}
+        times.push(began.elapsed());
+    }
+    Ok(median(times))
+}
+
+pub fn median(mut times: Vec<Duration>) -> serde_json::Value {
+    times.sort_unstable();
+    json!({"p50Micros": times.get(times.len() / 2).map(|it| it.as_secs_f64() * 1e6)})
 }
 
 /// This is the quickest way with fields: the topics are ready, and nothing is allocated.

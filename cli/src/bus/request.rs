@@ -10,7 +10,7 @@ use super::printer::Printer;
 use super::{DaemonArgs, check_subject};
 use crate::args::parse_duration;
 use crate::failure::classify;
-use crate::format::Format;
+use crate::format::{Format, Formatter};
 use crate::publish::input::payload;
 use crate::stop::{FLUSH_TIMEOUT, check_complete, watch_for_stop};
 
@@ -42,7 +42,7 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     check_subject(&args.subject)?;
     let mut stop = watch_for_stop(FLUSH_TIMEOUT)?;
-    let mut printer = Printer::new(args.format.into());
+    let mut printer = Printer::new(Formatter::from(args.format).for_bus()?);
     let printed = tokio::select! {
         printed = send_request(&args, &mut printer) => printed,
         _ = stop.changed() => Ok(()),

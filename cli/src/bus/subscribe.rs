@@ -37,7 +37,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let (builder, format) = (args.daemon.builder(args.timeout)?, args.format.formatter()?);
+    let (builder, format) =
+        (args.daemon.builder(args.timeout)?, args.format.formatter()?.for_bus()?);
     if let Some(name) = &args.participant.certified {
         let builder = args.participant.listener(builder, name);
         return certified::listen(builder, &args.filters, args.count, format).await;

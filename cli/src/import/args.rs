@@ -4,17 +4,19 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use encoding_rs::Encoding;
+use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use tp_table::{ClockChange, DateOrder, DecimalMark, Format, Options, Template, TimeFormat, Types};
 
 use crate::args::{StreamArgs, parse_duration};
+use crate::failure::Usage;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     pub stream: StreamArgs,
 
-    /// CSV, TSV, JSON Lines or a JSON array, plain or gzipped; - is standard input
+    /// CSV, TSV, JSON Lines, a JSON array or a kdb+ log, plain or gzipped; - is standard input
     #[arg(default_value = "-")]
     pub file: PathBuf,
 
@@ -29,6 +31,10 @@ pub struct Args {
     /// The column of each message's time, or DATE+TIME for two [default: the time of publishing]
     #[arg(long, value_name = "COLUMN")]
     time_field: Option<String>,
+
+    /// For a kdb+ log, the date of its times of day [default: the one that ends its name]
+    #[arg(long, value_name = "DATE", value_parser = parse_date)]
+    pub date: Option<Date>,
 
     /// Publish so many rows a second
     #[arg(long, value_name = "N", value_parser = parse_positive)]
@@ -97,8 +103,8 @@ struct ParseArgs {
     nulls: Vec<String>,
 
     /// The file's syntax
-    #[arg(long, value_name = "csv|json")]
-    format: Option<Format>,
+    #[arg(long, value_name = "csv|json|kdb", value_parser = parse_format)]
+    format: Option<FileFormat>,
 
     /// For a file with no byte-order mark, such as windows-1250, utf-16le or shift_jis [default: utf-8]
     #[arg(long, value_name = "NAME", value_parser = parse_encoding)]
@@ -146,11 +152,61 @@ struct ParseArgs {
     no_escape: bool,
 }
 
+#[derive(Clone, Copy)]
+enum FileFormat {
+    Text(Format),
+    Kdb,
+}
+
 impl Args {
+    pub fn is_kdb(&self) -> bool {
+        matches!(self.parsing.format, Some(FileFormat::Kdb))
+    }
+
+    /// Refuses the options that the file's format has no use for.
+    pub fn check(&self) -> Result<(), Usage> {
+        let ParseArgs { types, nulls, encoding, separator, header_line, columns, .. } =
+            &self.parsing;
+        let ParseArgs {
+            decimal, date_order, time_format, clock_change, no_quotes, no_escape, ..
+        } = &self.parsing;
+        let for_text = [
+            ("--topic", self.topic.is_some()),
+            ("--time-field", self.time_field.is_some()),
+            ("--id-field", self.ids.id_field.is_some()),
+            ("--rejects", self.rejects.is_some()),
+            ("--types", types.is_some()),
+            ("--null", !nulls.is_empty()),
+            ("--encoding", encoding.is_some()),
+            ("--separator", separator.is_some()),
+            ("--header-line", header_line.is_some()),
+            ("--columns", !columns.is_empty()),
+            ("--decimal", decimal.is_some()),
+            ("--date-order", date_order.is_some()),
+            ("--time-format", time_format.is_some()),
+            ("--clock-change", clock_change.is_some()),
+            ("--no-quotes", *no_quotes),
+            ("--no-escape", *no_escape),
+        ];
+        match for_text.iter().find(|it| it.1) {
+            Some((option, _)) if self.is_kdb() => {
+                Err(Usage(format!("{option} does not apply to a kdb+ log; leave it out")))
+            }
+            _ if self.date.is_some() && !self.is_kdb() => {
+                Err(Usage::new("--date needs --format kdb"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn options(&self) -> Options {
         let Self { ids, parsing, .. } = self;
         Options {
-            format: parsing.format,
+            format: if let Some(FileFormat::Text(format)) = parsing.format {
+                Some(format)
+            } else {
+                None
+            },
             encoding: parsing.encoding,
             separator: parsing.separator,
             no_quotes: parsing.no_quotes,
@@ -177,6 +233,15 @@ impl Args {
     pub fn has_types(&self) -> bool {
         self.parsing.types.is_some()
     }
+}
+
+fn parse_format(text: &str) -> Result<FileFormat, &'static str> {
+    if text == "kdb" { Ok(FileFormat::Kdb) } else { text.parse().map(FileFormat::Text) }
+}
+
+fn parse_date(text: &str) -> Result<Date, &'static str> {
+    Date::strptime("%Y-%m-%d", text.replace('.', "-"))
+        .map_err(|_| "write a date, such as 2026-01-15")
 }
 
 fn parse_positive(text: &str) -> Result<f64, &'static str> {

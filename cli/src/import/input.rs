@@ -60,8 +60,13 @@ impl Input {
             (&*self.file).rewind().map_err(|error| self.explain(Error::Read(error)))?;
         }
         self.read_bytes.store(0, Relaxed);
-        let reader = Reader { input: self.clone(), progress, was_idle: false };
+        let reader = Reader { input: self.clone(), progress, was_idle: false, waits: false };
         TableFile::open(reader, options).map_err(|error| self.explain(error))
+    }
+
+    /// Its bytes as they are.
+    pub fn bytes(&self) -> impl Read + Send + use<> {
+        Reader { input: self.clone(), progress: None, was_idle: false, waits: true }
     }
 
     pub fn read_bytes(&self) -> u64 {
@@ -86,13 +91,15 @@ struct Reader {
     input: Input,
     progress: Option<Progress>,
     was_idle: bool,
+    waits: bool,
 }
 
 impl Read for Reader {
-    /// An empty pipe returns `WouldBlock` at once, so that the rows already read are not held back.
+    /// Unless it `waits`, an empty pipe returns `WouldBlock` at once, so that the rows already read
+    /// are not held back.
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let Input { file, size, read_bytes, .. } = &self.input;
-        if size.is_none() {
+        if size.is_none() && !self.waits {
             let wait = if self.was_idle { IDLE_MILLIS } else { 0 };
             self.was_idle = poll(&mut [PollFd::new(file.as_fd(), PollFlags::POLLIN)], wait)? == 0;
             if self.was_idle {

@@ -1,5 +1,5 @@
 //! `tpo import` publishes the rows of a CSV or JSON file as rows of a table, or as messages with
-//! typed fields.
+//! typed fields. It also publishes the rows of a kdb+ log.
 //!
 //! Publishing cannot be undone, so a file is read three times: to infer its types, to check for bad
 //! rows, and to publish. A pipe, or a file whose types are all given, is read once.
@@ -8,6 +8,7 @@ mod args;
 mod dedup_check;
 mod dry_run;
 mod input;
+mod kdb;
 mod origin;
 mod pace;
 mod read_ahead;
@@ -18,13 +19,15 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use anyhow::{anyhow, bail};
-use tp_client::Table;
+use tp_client::{Publisher, Table};
 use tp_log::settings::MAX_MESSAGE_SIZE_RANGE;
 use tp_orchestrator::show_tables;
 use tp_table::{Messages, Options, Schema, TableFile};
 
 pub use self::args::Args;
 use self::input::Input;
+use self::kdb::Records;
+use self::read_ahead::{Chunk, Chunks};
 use self::rows::{OnBadRow, Rejects, Rows, Step};
 use self::send::Sender;
 use crate::failure::{Usage, note};
@@ -39,13 +42,18 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     let limit_bytes = *MAX_MESSAGE_SIZE_RANGE.end() as usize;
     let mut import = Import { args: &args, input: &input, options, limit_bytes };
-    if args.dry_run && args.table.is_none() {
+    args.check()?;
+    if args.dry_run && args.table.is_none() && !args.is_kdb() {
         return import.dry_run();
     }
     let client = args.stream.client()?;
     if let Some(name) = &args.table {
         let tables = client.admin(&args.stream.name).timeout(args.timeout).tables().await?;
         import.options.table = Some(find_table(&tables, name)?);
+    }
+    if args.dry_run && args.is_kdb() {
+        let tables = client.admin(&args.stream.name).timeout(args.timeout).catalog().await?;
+        return Records::open(&args, &input, tables, limit_bytes)?.dry_run();
     }
     if args.dry_run {
         return import.dry_run();
@@ -56,11 +64,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let publisher = connect(builder, ids.origin.as_deref(), ids.dedup.as_deref()).await?;
     import.limit_bytes = publisher.max_message_size() as usize;
     let progress = Progress::of_rows("importing");
-    match import.prepare(&progress) {
-        Ok((rows, total)) => {
-            let mut sender = Sender::new(&args, &input, (&client, &publisher), progress, total);
-            sender.table = import.options.table;
-            sender.run(read_ahead::spawn(rows)?).await
+    match import.read_ahead(&publisher, &progress) {
+        Ok((chunks, total)) => {
+            Sender::new(&args, &input, (&client, &publisher), progress, total).run(chunks).await
         }
         Err(error) => {
             let _ = publisher.close().await;
@@ -118,14 +124,27 @@ impl Import<'_> {
         checked.and(printed.map_err(Into::into))
     }
 
-    /// Returns the rows to publish, and their number if they have been counted.
-    fn prepare(&self, progress: &Progress) -> anyhow::Result<(Rows, Option<u64>)> {
+    /// Starts reading the rows to publish. Also returns their number if they have been counted.
+    fn read_ahead(
+        &self,
+        publisher: &Publisher,
+        progress: &Progress,
+    ) -> anyhow::Result<(Chunks, Option<u64>)> {
+        if self.args.is_kdb() {
+            let mut log =
+                Records::open(self.args, self.input, publisher.catalog(), self.limit_bytes)?;
+            return Ok((read_ahead::spawn(move |memory| log.read(memory))?, None));
+        }
         let (schema, unread) = self.infer_schema(None)?;
         let is_checked = unread.is_none() && self.args.rejects.is_none();
         let total = is_checked.then(|| self.count(schema.clone())).transpose()?;
         let table = unread.map_or_else(|| self.begin(None), Ok)?;
-        let rows = self.rows(table, schema, OnBadRow::Stop, progress.clone())?;
-        Ok((rows, total))
+        let mut rows = self.rows(table, schema, OnBadRow::Stop, progress.clone())?;
+        let table = self.options.table.clone();
+        Ok((
+            read_ahead::spawn(move |memory| Chunk::read(&mut rows, table.as_ref(), memory))?,
+            total,
+        ))
     }
 
     /// Also returns the unread table, if the schema needed no scan.

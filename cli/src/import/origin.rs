@@ -9,8 +9,8 @@
 use std::path::Path;
 
 use tp_client::Watermark;
+use tp_proto::packed::PackedMessage;
 use tp_proto::record::checksum;
-use tp_table::Message;
 
 const NAME_CHARS: usize = 48;
 
@@ -24,11 +24,11 @@ pub struct Fingerprint {
 }
 
 impl Fingerprint {
-    pub fn new(message: &Message, row: &[u8]) -> Self {
-        let Message { topic, payload, time, id, .. } = message;
-        let time = time.unwrap_or_default().as_nanos().to_le_bytes();
-        let message = checksum(&[topic.as_bytes(), payload, &time].concat());
-        Self { message, text: checksum(row), follows_bad_rows: *id > 1 }
+    pub fn new(message: PackedMessage<'_>, row: &[u8]) -> Self {
+        let PackedMessage { topic, payload, label } = message;
+        let time = label.time.unwrap_or_default().as_nanos().to_le_bytes();
+        let message = checksum(&[topic, payload, &time].concat());
+        Self { message, text: checksum(row), follows_bad_rows: label.id > Some(1) }
     }
 
     fn is_in(self, origin: &str) -> bool {

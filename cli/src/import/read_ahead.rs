@@ -3,7 +3,7 @@
 
 use anyhow::Context;
 use tokio::sync::mpsc;
-use tp_client::Timestamp;
+use tp_client::{Table, Timestamp};
 use tp_proto::packed::{Label, Packed, PackedMessage};
 use tp_proto::utf8;
 
@@ -24,6 +24,8 @@ pub struct Row<'a> {
 #[derive(Default)]
 pub struct Chunk {
     pub messages: Packed,
+    /// If the messages are rows, the table of each run of them, after the index at which that ends.
+    pub tables: Vec<(usize, Table)>,
     /// Only the first chunk has a fingerprint.
     pub fingerprint: Option<Fingerprint>,
     /// How many messages there have been, to the end of this chunk.
@@ -41,7 +43,13 @@ impl Chunk {
         Some(Row { line, id: id?, time, topic, payload })
     }
 
-    fn read(rows: &mut Rows, messages: Packed) -> Self {
+    /// The table of the message at `index`, and where its run ends.
+    pub fn run_at(&self, index: usize) -> (Option<&Table>, usize) {
+        let run = self.tables.get(self.tables.partition_point(|it| it.0 <= index));
+        run.map_or((None, self.messages.len()), |it| (Some(&it.1), it.0))
+    }
+
+    pub fn read(rows: &mut Rows, table: Option<&Table>, messages: Packed) -> Self {
         let mut chunk = Self { messages, ..Self::default() };
         while chunk.end.is_none() && !chunk.messages.is_full() {
             match rows.next() {
@@ -51,17 +59,18 @@ impl Chunk {
                 ended => chunk.end = Some(ended.map(drop)),
             }
         }
+        chunk.tables.extend(table.map(|it| (chunk.messages.len(), it.clone())));
         Self { count: rows.good, notes: rows.notes(), ..chunk }
     }
 
     /// Adds the row that was just read, and any usual ones after it.
     fn add(&mut self, rows: &mut Rows) {
-        let message @ tp_table::Message { line, topic, id, time, payload } =
-            rows.messages.message();
-        if rows.good == 1 {
-            self.fingerprint = Some(Fingerprint::new(message, rows.messages.raw_row()));
-        }
+        let tp_table::Message { line, topic, id, time, payload } = rows.messages.message();
         self.messages.push(topic, payload, Label { line: *line, id: Some(*id), time: *time });
+        if rows.good == 1 {
+            let first = self.messages.get(0);
+            self.fingerprint = first.map(|it| Fingerprint::new(it, rows.messages.raw_row()));
+        }
         rows.good += rows.messages.read_usual(&mut self.messages);
     }
 }
@@ -79,12 +88,13 @@ impl Chunks {
     }
 }
 
-pub fn spawn(mut rows: Rows) -> anyhow::Result<Chunks> {
+/// `read` is given empty memory, and fills it with the next chunk.
+pub fn spawn(mut read: impl FnMut(Packed) -> Chunk + Send + 'static) -> anyhow::Result<Chunks> {
     let (sender, receiver) = mpsc::channel(CHUNKS_AHEAD);
     let (spent, mut spare) = mpsc::channel(CHUNKS_AHEAD);
     let read = move || {
         loop {
-            let chunk = Chunk::read(&mut rows, spare.try_recv().unwrap_or_default());
+            let chunk = read(spare.try_recv().unwrap_or_default());
             let is_last = chunk.end.is_some();
             if sender.blocking_send(chunk).is_err() || is_last {
                 return;

@@ -20,8 +20,6 @@ pub struct Sender<'a> {
     input: &'a Input,
     client: &'a Client,
     publisher: &'a Publisher,
-    /// If the payloads are rows, their table.
-    pub table: Option<Table>,
     progress: Progress,
     /// How many messages there are, if the table has been scanned.
     total: Option<u64>,
@@ -41,21 +39,8 @@ impl<'a> Sender<'a> {
         total: Option<u64>,
     ) -> Self {
         let (origin, pace) = (publisher.origin().into(), Pace::new(args.rate, args.speed));
-        let (table, check, began, notes) = Default::default();
-        Self {
-            args,
-            input,
-            client,
-            publisher,
-            table,
-            progress,
-            total,
-            origin,
-            check,
-            pace,
-            began,
-            notes,
-        }
+        let (check, began, notes) = Default::default();
+        Self { args, input, client, publisher, progress, total, origin, check, pace, began, notes }
     }
 
     pub async fn run(mut self, chunks: Chunks) -> anyhow::Result<()> {
@@ -93,15 +78,15 @@ impl<'a> Sender<'a> {
             let total = self.total.or(share.map(|it| (chunk.count as f64 * it.max(1.0)) as u64));
             let mut next = 0;
             while let Some(row) = chunk.row(next) {
-                let is_stored = self.check.is_some() && self.is_stored(row).await?;
+                let (table, end) = chunk.run_at(next);
+                let is_stored = self.check.is_some() && self.is_stored(row, table).await?;
                 if self.pace.is_some() && !is_stored {
                     self.wait_for(row, total).await?;
                 }
                 let is_single = self.check.is_some() || self.pace.is_some();
-                let mut range = next..if is_single { next + 1 } else { chunk.messages.len() };
+                let mut range = next..if is_single { next + 1 } else { end };
                 let run = (&chunk.messages, &mut range);
-                let published =
-                    self.publisher.publish_packed(run, self.table.as_ref(), &self.origin);
+                let published = self.publisher.publish_packed(run, table, &self.origin);
                 let published = published.await;
                 next = range.start;
                 published.map_err(|it| self.explain(it, chunk.row(next).unwrap_or(row).line))?;
@@ -121,10 +106,19 @@ impl<'a> Sender<'a> {
         if error.kind() != ErrorKind::Invalid {
             return error.into();
         }
-        let is_untyped = self.table.is_none() && !self.publisher.tables().is_empty();
+        let is_untyped =
+            self.args.table.is_none() && !self.args.is_kdb() && !self.publisher.tables().is_empty();
         let advice =
             if is_untyped { ". With --table, the file is read in the table's types" } else { "" };
-        anyhow!("{}: line {line}: {}{advice}", self.input.name, error.cause())
+        anyhow!("{}: {}{advice}", self.place(line), error.cause())
+    }
+
+    fn place(&self, line: u64) -> String {
+        format!(
+            "{}: {} {line}",
+            self.input.name,
+            if self.args.is_kdb() { "record" } else { "line" }
+        )
     }
 
     async fn receive(&self, chunks: &mut Chunks) -> anyhow::Result<Chunk> {
@@ -158,20 +152,18 @@ impl<'a> Sender<'a> {
         self.check = DedupCheck::new(&self.origin, ids.per_topic, &watermarks, stream);
     }
 
-    async fn is_stored(&mut self, row: Row<'_>) -> anyhow::Result<bool> {
+    async fn is_stored(&mut self, row: Row<'_>, table: Option<&Table>) -> anyhow::Result<bool> {
         let Some(check) = &mut self.check else { return Ok(false) };
         let position = match check.compare(row).await {
             Comparison::Differs(position) => position,
             comparison => return Ok(comparison != Comparison::New),
         };
-        let how =
-            check.difference(row, self.table.as_ref(), position).await.map(|it| format!(": {it}"));
+        let how = check.difference(row, table, position).await.map(|it| format!(": {it}"));
         bail!(
-            "{}: line {} would be dropped as a duplicate of id {} from origin {:?}, but differs \
+            "{} would be dropped as a duplicate of id {} from origin {:?}, but differs \
              from that message, at position {position}{}. If this is another table, give it an \
              --origin of its own. If it is the same, give the --types or the --table that it had, or --trust-ids",
-            self.input.name,
-            row.line,
+            self.place(row.line),
             row.id,
             self.origin,
             how.unwrap_or_default()

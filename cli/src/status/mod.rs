@@ -3,6 +3,7 @@
 
 mod bus;
 mod forwarding;
+mod gateways;
 mod screen;
 mod text;
 mod watch;

@@ -88,6 +88,8 @@ impl Screen {
             };
             problems.push(format!("{} is {state}", bus::name(it)));
         }
+        let gateways = status.gateways().filter(|it| !is_healthy(&it.1.process));
+        problems.extend(gateways.map(|it| format!("the kdb+ gateway of {}", it.0.name)));
         problems.extend(status.buses().flat_map(|it| forwarding::short_problems(&it.stats)));
         if problems.is_empty() {
             let running = streams().filter(|it| it.state == State::Running).count();

@@ -7,7 +7,7 @@ use tp_proto::stats::{
     GroupStats, MAX_LISTED_GROUPS, PublisherStats, Recovery, Source, SubscriberStats,
 };
 
-use super::{bus, problem};
+use super::{bus, gateways, problem};
 use crate::render::{cells, or_dash, printable, table, table_if_any};
 
 const STREAM_COLUMNS: &str = "STREAM, STATE, ENDPOINT, PID, RESTARTS, MIN, CURRENT, \
@@ -43,7 +43,7 @@ pub(super) fn stream_table<const N: usize>(
     table(columns, status.streams.iter().map(row))
 }
 
-/// Returns the non-empty tables of subscribers (worst lag first), publishers and dedup groups.
+/// Returns the non-empty tables of gateways, subscribers (worst lag first), publishers and dedup groups.
 pub(super) fn clients(status: &NodeStatus) -> Vec<String> {
     let (mut subscribers, mut publishers, mut groups) = (Vec::new(), Vec::new(), Vec::new());
     for stream in &status.streams {
@@ -58,7 +58,7 @@ pub(super) fn clients(status: &NodeStatus) -> Vec<String> {
         let more = "there may be more groups; `tpo dedup ls STREAM` lists them all\n";
         groups = groups.map(|text| text + more);
     }
-    [subscribers, table_if_any(PUBLISHER_COLUMNS, publishers), groups]
+    [gateways::table(status), subscribers, table_if_any(PUBLISHER_COLUMNS, publishers), groups]
         .into_iter()
         .flatten()
         .collect()
@@ -129,10 +129,11 @@ pub(super) fn remarks(status: &NodeStatus) -> String {
     let buses = status.buses().flat_map(bus::remarks);
     buses
         .chain(status.streams.iter().flat_map(|it| replica(it).into_iter().chain(remark(it))))
+        .chain(gateways::remarks(status))
         .collect()
 }
 
-fn title(stream: &StreamStatus) -> String {
+pub(super) fn title(stream: &StreamStatus) -> String {
     let name = &stream.name;
     stream.node.as_ref().map_or_else(|| name.clone(), |node| format!("{name} on {node}"))
 }

@@ -228,6 +228,7 @@ impl Printer {
 
     /// All events so far must have been written or reported.
     fn flush(&mut self) -> io::Result<()> {
+        self.format.flush(&mut self.out)?;
         self.out.flush()?;
         self.subscriber.set_buffered(None);
         if let Some(committer) = &self.committer {

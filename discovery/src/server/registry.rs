@@ -21,6 +21,8 @@ pub struct Registry {
     /// neither misses a change nor goes back in time. Lookups do not take it.
     changes: Arc<Mutex<broadcast::Sender<StreamEntry>>>,
     health: HealthTable,
+    /// The endpoint of each stream's kdb+ gateway.
+    gateways: Arc<DashMap<String, String>>,
     bus: watch::Sender<Option<BusEntry>>,
 }
 
@@ -30,6 +32,7 @@ impl Default for Registry {
             entries: Arc::default(),
             changes: Arc::new(Mutex::new(broadcast::Sender::new(MAX_BACKLOG))),
             health: HealthTable::default(),
+            gateways: Arc::default(),
             bus: watch::Sender::new(None),
         }
     }
@@ -39,13 +42,27 @@ impl Registry {
     /// Adds or replaces a stream's entry, and sets its gRPC health. Never waits for a watcher.
     pub async fn publish(&self, entry: StreamEntry, healthy: bool) {
         let changes = self.changes.lock().await;
-        if self.get(&entry.name).as_ref() == Some(&entry) {
-            return;
-        }
         self.health.set(&entry.name, healthy);
-        self.entries.insert(entry.name.clone(), entry.clone());
-        // This fails only when nobody is watching.
-        let _ = changes.send(entry);
+        self.store(entry, &changes);
+    }
+
+    /// Sets or clears the endpoint of a stream's kdb+ gateway.
+    pub async fn set_gateway(&self, stream: &str, endpoint: Option<String>) {
+        let changes = self.changes.lock().await;
+        match endpoint {
+            Some(endpoint) => _ = self.gateways.insert(stream.into(), endpoint),
+            None => _ = self.gateways.remove(stream),
+        }
+        self.get(stream).into_iter().for_each(|entry| self.store(entry, &changes));
+    }
+
+    fn store(&self, mut entry: StreamEntry, changes: &broadcast::Sender<StreamEntry>) {
+        let gateway = self.gateways.get(&entry.name).map(|it| it.clone());
+        entry.kdb_endpoint = gateway.filter(|_| entry.state != "standby");
+        if self.entries.insert(entry.name.clone(), entry.clone()).as_ref() != Some(&entry) {
+            // This fails only when nobody is watching.
+            let _ = changes.send(entry);
+        }
     }
 
     /// Takes a stream away. Its watchers get a last entry, in the state `removed`.

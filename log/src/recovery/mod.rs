@@ -87,6 +87,7 @@ pub fn open_uncommitted<S: Storage>(
     };
     let mut sequencer = Sequencer::resume(settings, state, segments, epoch, now);
     sequencer.declare_tables(catalog, kept, now);
+    sequencer.follow_q_days(now);
     Ok(Opened { sequencer, writer, torn })
 }
 

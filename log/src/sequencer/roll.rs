@@ -5,7 +5,8 @@
 
 use std::time::Duration;
 
-use jiff::civil::Date;
+use jiff::ToSpan;
+use jiff::civil::{Date, Time};
 use tp_proto::position::Cursor;
 use tp_proto::record::{Envelope, Kind, Record, Roll};
 use tp_proto::time::Timestamp;
@@ -16,11 +17,32 @@ use crate::settings::RollSchedule;
 use crate::state::{self, Change};
 
 impl Sequencer {
-    /// Ends the day now, apart from any schedule. Returns the cursor just after the marker.
+    /// Ends the day now, and returns the cursor just after the marker. With q's days, this takes the
+    /// place of the schedule's next roll, since an RDB would overwrite a date that ended twice.
     pub fn roll(&mut self, now: Now) -> Cursor {
         self.roll_if_due(now);
-        self.append_roll(&Roll { date: None }, now);
+        let date = self.next_roll.filter(|_| self.state.has_q_days).map(|it| it.0.to_string());
+        self.append_roll(&Roll { date }, now);
+        self.plan_roll();
         self.state.head
+    }
+
+    /// The date that the schedule's next roll will have, and the number of the last roll.
+    pub fn open_day(&self) -> Option<(Date, u64)> {
+        self.next_roll.map(|(day, _)| (day, self.state.last_roll.roll))
+    }
+
+    /// Starts or stops keeping days as q does, which calls a midnight by the date before it.
+    pub(crate) fn follow_q_days(&mut self, now: Now) {
+        let are_kept = self.settings.has_q_days;
+        if are_kept == self.state.has_q_days {
+            return;
+        }
+        let is_midnight = self.settings.roll.as_ref().is_some_and(|it| it.at == Time::MIN);
+        let shift = i32::from(is_midnight) * if are_kept { -1 } else { 1 };
+        let day = self.rolled_day().map(|it| it.saturating_add(shift.days()).to_string());
+        self.change(&Change::QDays(are_kept, day), now);
+        self.plan_roll();
     }
 
     /// If the last thing that retention has removed is a roll, returns a marker to stand in for it,
@@ -42,7 +64,8 @@ impl Sequencer {
     pub(super) fn follow_schedule(&mut self, now: Now) {
         match (&self.settings.roll, self.state.is_scheduled) {
             (Some(schedule), false) => {
-                let day = last_ended(schedule, self.clock.read(now)).map(|day| day.to_string());
+                let day = last_ended(schedule, self.state.has_q_days, self.clock.read(now));
+                let day = day.map(|day| day.to_string());
                 self.change(&Change::RolledDay(day), now);
             }
             (None, true) => self.change(&Change::RolledDay(None), now),
@@ -61,10 +84,14 @@ impl Sequencer {
         }
     }
 
+    fn rolled_day(&self) -> Option<Date> {
+        self.state.rolled_day.as_ref()?.parse().ok()
+    }
+
     fn plan_roll(&mut self) {
-        let last = self.state.rolled_day.as_ref().and_then(|day| day.parse::<Date>().ok());
+        let (last, as_q) = (self.rolled_day(), self.state.has_q_days);
         let next = last.and_then(|day| day.tomorrow().ok()).zip(self.settings.roll.as_ref());
-        self.next_roll = next.and_then(|(day, schedule)| Some((day, end_of(schedule, day)?)));
+        self.next_roll = next.and_then(|(day, schedule)| Some((day, end_of(schedule, as_q, day)?)));
     }
 
     /// A marker comes before any message of its segment, so each day has segments of its own.
@@ -84,14 +111,15 @@ impl Sequencer {
 }
 
 /// A time that a clock change skips comes that much later, and one that it repeats comes first.
-fn end_of(schedule: &RollSchedule, day: Date) -> Option<Timestamp> {
+fn end_of(schedule: &RollSchedule, as_q: bool, day: Date) -> Option<Timestamp> {
+    let day = if as_q && schedule.at == Time::MIN { day.tomorrow().ok()? } else { day };
     let time = schedule.zone.to_timestamp(day.to_datetime(schedule.at)).ok()?;
     time.as_nanosecond().try_into().ok().map(Timestamp::from_nanos)
 }
 
-fn last_ended(schedule: &RollSchedule, now: Timestamp) -> Option<Date> {
+fn last_ended(schedule: &RollSchedule, as_q: bool, now: Timestamp) -> Option<Date> {
     let instant = jiff::Timestamp::from_nanosecond(now.as_nanos().into()).ok()?;
     let today = schedule.zone.to_datetime(instant).date();
     let days = std::iter::successors(Some(today), |day| day.yesterday().ok());
-    days.take(3).find(|&day| end_of(schedule, day).is_some_and(|end| end <= now))
+    days.take(3).find(|&day| end_of(schedule, as_q, day).is_some_and(|end| end <= now))
 }

@@ -10,9 +10,14 @@ fn time(text: &str) -> Now {
 }
 
 fn open(path: &Path, at: &str, now: &str) -> Log {
+    open_with(path, at, now, false)
+}
+
+fn open_with(path: &Path, at: &str, now: &str, has_q_days: bool) -> Log {
     let zone = jiff::tz::TimeZone::get("America/New_York").unwrap();
     let roll = Some(RollSchedule { at: at.parse().unwrap(), zone });
-    let (settings, ids) = (StreamSettings { roll, ..small_segments() }, (StreamId(1), Epoch(1)));
+    let (settings, ids) =
+        (StreamSettings { roll, has_q_days, ..small_segments() }, (StreamId(1), Epoch(1)));
     let opened = tp_log::open(Directory::new(path), settings, ids, time(now), &mut |_, _| {});
     Log { path: path.into(), opened: opened.unwrap() }
 }
@@ -71,4 +76,28 @@ fn a_message_after_the_time_follows_the_marker_and_a_roll_by_hand_leaves_the_sch
     let expected = [("by hand".into(), 4), ("2026-01-05".into(), 5)];
     assert_eq!(rolls(&mut log, "2026-01-05T17:01-05:00"), expected);
     assert_eq!(segments(dir.path()).len(), 3);
+}
+
+#[test]
+fn with_qs_days_midnight_ends_the_date_before_it_and_a_roll_by_hand_takes_the_next_ones_place() {
+    let dir = tempfile::tempdir().unwrap();
+    let dates = |log: &mut Log, now| {
+        Vec::from_iter(rolls(log, now).into_iter().map(|it| it.0[8..].to_owned()))
+    };
+    let mut log = open(dir.path(), "00:00", "2026-01-04T09:00-05:00");
+    assert_eq!(dates(&mut log, "2026-01-05T09:00-05:00"), ["05"]);
+    drop(log);
+
+    let mut log = open_with(dir.path(), "00:00", "2026-01-05T10:00-05:00", true);
+    assert_eq!(log.opened.sequencer.open_day(), Some((jiff::civil::date(2026, 1, 5), 1)));
+    assert_eq!(dates(&mut log, "2026-01-06T00:00-05:00")[1..], ["05"]);
+    log.opened.sequencer.roll(time("2026-01-06T17:00-05:00"));
+    assert_eq!(dates(&mut log, "2026-01-07T23:59-05:00")[1..], ["05", "06"]);
+    drop(log);
+
+    let mut log = open_with(dir.path(), "00:00", "2026-01-08T09:00-05:00", true);
+    assert_eq!(dates(&mut log, "2026-01-08T09:00-05:00")[1..], ["05", "06", "07"]);
+    drop(log);
+    let mut log = open(dir.path(), "00:00", "2026-01-08T10:00-05:00");
+    assert_eq!(dates(&mut log, "2026-01-09T00:00-05:00")[4..], ["09"]);
 }

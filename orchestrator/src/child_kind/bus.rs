@@ -55,7 +55,7 @@ impl ChildKind for BusKind {
         }))
     }
 
-    fn forwarding(context: &NodeContext) -> Option<ControlCommand> {
+    fn forwarding(&self, context: &NodeContext) -> Option<ControlCommand> {
         Some(ControlCommand::UpdateForwarding(Box::new(context.current_forwarding())))
     }
 

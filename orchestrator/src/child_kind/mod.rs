@@ -1,7 +1,8 @@
-//! The trait for what differs between supervising a stream's worker and supervising the bus daemon.
+//! The trait for what differs between supervising a stream's worker, its gateway and the bus daemon.
 //! The [child monitor](crate::child_monitor) has all that they share.
 
 mod bus;
+mod gateway;
 mod stream;
 
 use std::net::SocketAddr;
@@ -11,6 +12,7 @@ use tp_discovery::server::Registry;
 use tp_runtime::control::{ControlCommand, ControlReport};
 
 pub use self::bus::BusKind;
+pub use self::gateway::{GatewayConfig, GatewayKind};
 pub use self::stream::StreamKind;
 use crate::ProcessStatus;
 use crate::child::Program;
@@ -41,7 +43,7 @@ pub trait ChildKind: Send + Sync + Sized + 'static {
     fn handle_durable(&mut self, _position: u64) {}
 
     /// The command to send when the node's streams, or the set of those running, have changed.
-    fn forwarding(_context: &NodeContext) -> Option<ControlCommand> {
+    fn forwarding(&self, _context: &NodeContext) -> Option<ControlCommand> {
         None
     }
 

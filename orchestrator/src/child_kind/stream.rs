@@ -199,5 +199,6 @@ fn entry(status: &StreamStatus) -> StreamEntry {
         acknowledges: status.acknowledges,
         role: status.stats.replica.map(|it| it.role.as_str().to_owned()),
         lag: status.stats.replica.map(|it| it.lag),
+        kdb_endpoint: None,
     }
 }

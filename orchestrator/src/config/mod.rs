@@ -15,6 +15,7 @@ mod files;
 #[cfg(test)]
 pub mod fixture;
 mod jetstream;
+mod kdb;
 mod network;
 mod retention_and_roll;
 mod routes;
@@ -232,6 +233,7 @@ impl fmt::Display for Config {
             }
             let bridging::Bridging { capture, republish } = &stream.bridging;
             writeln!(f, "    capture: {}\n    republish: {republish}", json!(capture))?;
+            stream.kdb.iter().try_for_each(|it| f.write_str(&kdb::show(it, &self.log_root)))?;
             if !stream.settings.tables.is_empty() {
                 f.write_str(&tables::show(&stream.settings.tables, 4))?;
             }

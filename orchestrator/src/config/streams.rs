@@ -13,6 +13,7 @@ use tp_log::settings::{
 use tp_runtime::config::jetstream::{MAX_REPLICAS, Replication};
 
 use super::bridging::{self, Bridging};
+use super::kdb::{self, KdbConfig};
 use super::network::{self, Network};
 use super::retention_and_roll::{
     self, expiry, retention, roll, show_expiry, show_retention, show_roll,
@@ -33,6 +34,7 @@ pub struct StreamConfig {
     pub port: Option<u16>,
     pub settings: StreamSettings,
     pub bridging: Bridging,
+    pub kdb: Option<KdbConfig>,
     /// Only a stream with `replicas` has one.
     pub replication: Option<Replication>,
 }
@@ -63,6 +65,7 @@ impl StreamConfig {
             (self.port != new.port).then_some("port"),
             is_moved.then_some("jetstream"),
             (self.settings.tables != new.settings.tables).then_some("tables"),
+            (self.settings.has_q_days != new.settings.has_q_days).then_some("kdb"),
         ];
         let settings = serde_keys::differences(show(&self.settings), show(&new.settings));
         keys.into_iter().flatten().map(str::to_owned).chain(settings).collect()
@@ -81,6 +84,7 @@ fn shared_keys() -> Vec<String> {
 
 /// A stream's key at the top level is spelt correctly, so it needs other advice than a spelling.
 pub fn refuse_stray_settings(top: &Section) -> Result<(), Error> {
+    top.refuse("kdb", "move it into a stream")?;
     let stray = shared_keys().iter().find_map(|key| top.entry(key));
     let Some(Entry { key, at, place, .. }) = stray else { return Ok(()) };
     let advice = "move it into a stream, or under \"defaults\"";
@@ -95,7 +99,8 @@ pub fn read(
 ) -> Result<Vec<StreamConfig>, Error> {
     let (defaults, has_bus) = (top.section("defaults")?, top.entry("bus").is_some());
     let shared = shared_keys();
-    let keys = Vec::from_iter(["name", "port"].into_iter().chain(shared.iter().map(|it| &**it)));
+    let keys =
+        Vec::from_iter(["name", "port", "kdb"].into_iter().chain(shared.iter().map(|it| &**it)));
     let read_over = |section: &Section, keys: &[&str], (settings, bridging)| {
         section.allow(keys)?;
         let mut settings = worker_keys::read(section, keys, settings)?;
@@ -105,8 +110,8 @@ pub fn read(
         retention_and_roll::check_keep_unread(section, &settings.retention)?;
         Ok::<_, Error>((settings, bridging::read(section, keys, bridging, has_bus)?))
     };
-    let defaults = read_over(&defaults, &keys[2..], Default::default())?;
-    let mut streams = Vec::new();
+    let inherited = read_over(&defaults, &keys[3..], Default::default())?;
+    let mut streams = Vec::<StreamConfig>::new();
     for node in stream_nodes(top)? {
         let nameless =
             || Error::new(node.id, "each stream needs a \"name\" key, as in `- name: trades`");
@@ -116,12 +121,29 @@ pub fn read(
             section.place = format!("in stream {name:?}");
         }
         // This comes first so that a misspelt "name" is reported as that, not as a missing one.
-        let (settings, bridging) = read_over(&section, &keys, defaults.clone())?;
+        let (mut settings, bridging) = read_over(&section, &keys, inherited.clone())?;
         let name = name.ok_or_else(nameless)?;
         let port = section.get("port", |it| unused_port(it, &streams, network))?;
         let port = port.filter(|port| *port != 0);
         let replication = replication.filter(|_| settings.replicas > 0).cloned();
-        let stream = StreamConfig { name, port, settings, bridging, replication };
+        let listener = |text: &str| {
+            let may_expose = network::may_expose(top, network.insecure);
+            let address = network::listener(text, network.host, may_expose)?;
+            let own = port.filter(|it| network::collide(address, (network.host, *it).into()));
+            let owner =
+                port_owner(address, &streams, network).or(own.map(|_| "its own `port`".into()));
+            owner.map_or(Ok(address), |owner| Err(network::used_twice(&owner)))
+        };
+        let tables = if section.entry("tables").is_some() { &section } else { &defaults };
+        let kdb = kdb::read((&section, &name), tables, folder, &mut settings, listener)?;
+        let log = |it: &Option<KdbConfig>| it.as_ref().map(|it| it.log.clone());
+        if let Some(other) = streams.iter().find(|it| kdb.is_some() && log(&it.kdb) == log(&kdb)) {
+            section.refuse(
+                "kdb",
+                &format!("stream {:?} has the same \"log\"; change one", other.name),
+            )?;
+        }
+        let stream = StreamConfig { name, port, settings, bridging, kdb, replication };
         if let Some((keys, complaint)) = conflict(&stream) {
             // A conflicting key may come from `defaults`, so report one that the stream has.
             let at = section.first_of(keys).map_or(node.id, |it| it.at);
@@ -186,7 +208,10 @@ pub fn port_owner(at: SocketAddr, streams: &[StreamConfig], network: &Network) -
     let clashes = |port| network::collide(at, SocketAddr::new(network.host, port));
     let stream = streams.iter().find(|stream| stream.port.is_some_and(clashes));
     let stream = stream.map(|stream| format!("stream {:?}", stream.name));
-    stream.or_else(|| network.port_owner(at).map(str::to_owned))
+    let has_it =
+        |it: &&StreamConfig| it.kdb.as_ref().is_some_and(|it| network::collide(at, it.listen));
+    let gateway = streams.iter().find(has_it).map(|it| format!("\"kdb\" in stream {:?}", it.name));
+    stream.or(gateway).or_else(|| network.port_owner(at).map(str::to_owned))
 }
 
 fn unused_port(text: &str, earlier: &[StreamConfig], network: &Network) -> Result<u16, String> {

@@ -29,8 +29,14 @@ fn the_smallest_file_gets_every_default() {
     assert_eq!(config.network.endpoint(7401), "127.0.0.1:7401");
     let settings = StreamSettings::default();
     let bridging = bridging::Bridging { capture: Vec::new(), republish: false };
-    let stream =
-        StreamConfig { name: "trades".into(), port: None, settings, bridging, replication: None };
+    let stream = StreamConfig {
+        name: "trades".into(),
+        port: None,
+        settings,
+        bridging,
+        kdb: None,
+        replication: None,
+    };
     assert_eq!(config.streams, [stream]);
 }
 

@@ -9,6 +9,7 @@ use tp_net::access::{ANY, BusGrant, User};
 use tp_proto::bus::republished::TRAILER_PREFIX;
 use tp_proto::bus::{ADVISORY_PREFIX, BUS_NAME, Scope};
 use tp_proto::subject::{Filters, check_name};
+use tp_runtime::control::GATEWAY_NAME;
 
 use super::files;
 use super::section::{Entry, Error, Section};
@@ -76,6 +77,9 @@ fn read_user(
     files::refuse_inline_token(&section)?;
     let name = section.get("name", |text| match earlier.iter().any(|user| user.name == text) {
         true => Err("this name is used twice, so rename or remove one".to_owned()),
+        false if text == GATEWAY_NAME => {
+            Err("a kdb+ gateway signs in under this name, so choose another".to_owned())
+        }
         false if text == BUS_NAME => {
             Err("the bus daemon signs in under this name, so choose another".to_owned())
         }

@@ -4,3 +4,4 @@
 pub mod bus;
 pub mod forwarding;
 pub mod jetstream;
+pub mod kdb;

@@ -3,7 +3,7 @@
 //! The supervisor runs `tp-worker --supervised` with one end of a Unix socket pair as its standard
 //! input, and `RT_LOG_PATH` set to the log root. Both ends are the same binary, so these messages
 //! need no version. A worker whose channel closes stops cleanly. The bus daemon is run likewise, as
-//! `tp-bus`.
+//! `tp-bus`, and a kdb+ gateway as `tp-kdb`.
 
 use std::net::SocketAddr;
 
@@ -12,14 +12,19 @@ use tp_log::clock::Clock;
 use tp_log::settings::StreamSettings;
 use tp_net::access::Security;
 use tp_proto::bus::stats::BusStats;
-use tp_proto::stats::{Recovery, StandbyStatus, StreamStats};
+use tp_proto::stats::{GatewayStats, Recovery, StandbyStatus, StreamStats};
+use tp_proto::token::Token;
 
 use crate::config::bus::BusSettings;
 use crate::config::forwarding::ForwardingConfig;
 use crate::config::jetstream::Replication;
+use crate::config::kdb::KdbSettings;
 
 /// The name that a worker runs under, as `argv[0]` and as its process name.
 pub const WORKER_NAME: &str = "tp-worker";
+
+/// The same for a kdb+ gateway, which also signs in to its stream under this name.
+pub const GATEWAY_NAME: &str = "tp-kdb";
 
 /// The flag that makes a worker read control commands from standard input.
 pub const SUPERVISED_FLAG: &str = "--supervised";
@@ -75,6 +80,23 @@ pub struct BusAssignment {
     pub security: Security,
 }
 
+/// The stream that a kdb+ gateway is to serve.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KdbAssignment {
+    pub stream: String,
+    pub listen: SocketAddr,
+    /// Whether another port will do when that one is taken.
+    pub may_move: bool,
+    pub settings: KdbSettings,
+    /// Where the node's discovery can be reached from the node itself.
+    pub discovery: String,
+    /// A credential for reading the stream.
+    pub token: Token,
+    pub security: Security,
+    /// The Unix group that may read the day's log.
+    pub log_group: Option<u32>,
+}
+
 /// From the supervisor to a child.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ControlCommand {
@@ -82,12 +104,15 @@ pub enum ControlCommand {
     Serve(Box<Assignment>),
     /// The same, to the bus daemon.
     ServeBus(Box<BusAssignment>),
-    /// Each is answered once, in order, by [`ControlReport::Stats`] or [`ControlReport::BusStats`].
+    /// The same, to a kdb+ gateway.
+    ServeKdb(Box<KdbAssignment>),
+    /// Each is answered once, in order, by [`ControlReport::Stats`] or its like for the child's kind.
     Stats,
     /// Replaces the assignment's security settings, for open connections too.
     UpdateSecurity(Box<Security>),
     /// Replaces the bus daemon's forwarding config, and disturbs only what has changed.
     UpdateForwarding(Box<ForwardingConfig>),
+    UpdateKdb(Box<KdbSettings>),
     /// Drain, sync, checkpoint and exit.
     Stop,
 }
@@ -116,6 +141,7 @@ pub enum ControlReport {
     Durable(u64),
     Stats(Box<StreamStats>),
     BusStats(Box<BusStats>),
+    GatewayStats(Box<GatewayStats>),
     /// The final report of a child that cannot start or continue.
     Failed {
         reason: String,

@@ -2,6 +2,7 @@
 
 mod fitness;
 mod histories;
+mod kdb;
 mod lost_logs;
 mod monitor;
 pub mod nats;

@@ -101,6 +101,7 @@ pub(crate) fn admin(grant: &Grant, request: &AdminRequest) -> Result<(), Refusal
         // The two lists leave out what the user may not see.
         AdminRequest::ListNames
         | AdminRequest::ListGroups
+        | AdminRequest::OpenDay
         | AdminRequest::Commit { .. }
         | AdminRequest::ListWatermarks(_)
         | AdminRequest::RemoveName(_)

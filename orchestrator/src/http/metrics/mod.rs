@@ -6,6 +6,7 @@
 
 mod bus;
 mod forwarding;
+mod gateways;
 mod replicas;
 
 use std::cmp::Reverse;
@@ -101,6 +102,7 @@ impl Collector for Scrape {
         write_streams(out, streams)?;
         write_groups(out, streams)?;
         write_subscribers(out, streams)?;
+        gateways::write(out, &self.0)?;
         let Some(bus) = &self.0.bus else { return Ok(()) };
         bus::write(out, bus)?;
         forwarding::write(out, &bus.stats)

@@ -42,6 +42,10 @@ function verdict(streams, bus) {
   if (link && !unwell.some((stream) => toneOf(stream) === "bad")) {
     return { tone: "bad", text: `The link to ${link.neighbour} is failed` };
   }
+  const gated = streams.find((stream) => stream.kdb && isUnwell(stream.kdb));
+  if (gated && unwell.length === 0) {
+    return { tone: toneOf(gated.kdb), text: `The kdb+ gateway of ${gated.name} is ${stateOf(gated.kdb)}` };
+  }
   if (unwell.length > 0) {
     const others = unwell.length > 1 ? `, and ${plural(unwell.length - 1, "other stream")} not well` : "";
     return { tone: toneOf(unwell[0]), text: `${unwell[0].name} is ${stateOf(unwell[0])}${others}` };
@@ -92,7 +96,7 @@ function summary({ tone, text }, streams, subscribers, bus) {
 }
 
 function remarks(stream) {
-  const { recovery, replica } = stream;
+  const { recovery, replica, kdb } = stream;
   return [
     lastError(stream),
     replica && !replica.upload && remark("plain", `Replicated: ${replica.role}, ${plural(replica.lag, "message")} behind`),
@@ -103,6 +107,8 @@ function remarks(stream) {
       `Recovering the log: ${bytes(recovery.doneBytes)}`,
       recovery.totalBytes > 0 && ` of ${bytes(recovery.totalBytes)}`,
       bar(shareOf(recovery.doneBytes, recovery.totalBytes), "warn")),
+    kdb?.lastError && toneOf(kdb) !== "good" && remark(toneOf(kdb), "kdb+ gateway: ", kdb.lastError),
+    kdb?.lastRefusal && remark("plain", "The kdb+ gateway last ", kdb.lastRefusal),
     isSilent(stream) && remark("warn", "The worker did not answer in time, so these figures are old."),
   ];
 }
@@ -166,6 +172,18 @@ const PUBLISHER_COLUMNS = [
   number("Duplicates", (row) => row.duplicates),
 ];
 
+const GATEWAY_COLUMNS = [
+  streamColumn,
+  words("State", stateOf),
+  words("Endpoint", (row) => row.endpoint ?? "–"),
+  number("Feeds", (row) => row.feeds),
+  number("Subscribers", (row) => row.subscribers),
+  number("Rows in", (row) => row.rowsIn),
+  number("Rows out", (row) => row.rowsOut),
+  number("Bad messages", (row) => row.badMessages),
+  number("Lost rows", (row) => row.lostRows),
+];
+
 const GROUP_COLUMNS = [
   words("Group", (row) => row.name),
   streamColumn,
@@ -194,9 +212,11 @@ export function view(status, history, filter) {
   const list = (id, title, columns, rows) => listing(id, title, columns, rows, classOf);
   const chosen = streams.filter(matches);
   const cards = chosen.slice(0, MAX_CARDS).map((stream) => card(stream, history.get(stream.name)));
+  const gateways = chosen.filter((stream) => stream.kdb).map((stream) => ({ ...stream.kdb, stream }));
   const health = verdict(streams, status.bus);
   const streamSections = [
     section("streams", "Streams", chosen.length, MAX_CARDS, html("div", { class: "cards" }, cards)),
+    gateways.length > 0 && list("gateways", "kdb+ gateways", GATEWAY_COLUMNS, gateways),
     list("subscribers", "Subscribers", SUBSCRIBER_COLUMNS, subscribers.filter(matches)),
     list("publishers", "Publishers", PUBLISHER_COLUMNS, all("publishers").filter(matches)),
     list("groups", "Dedup groups", GROUP_COLUMNS, all("groups").filter(matches)),

@@ -1,0 +1,156 @@
+//! Reads a kdb+ tickerplant's log for `tpo import --format kdb`. Each record is a call of `upd`, whose
+//! rows are published all or not at all.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use flate2::read::MultiGzDecoder;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use tp_client::Timestamp;
+use tp_kdb::codec::Value;
+use tp_kdb::codec::log::{LogReader, Step};
+use tp_kdb::rows::{Clock, Update, find_table};
+use tp_proto::packed::{Label, Packed};
+use tp_proto::table::Catalog;
+
+use super::Args;
+use super::input::Input;
+use super::origin::Fingerprint;
+use super::read_ahead::Chunk;
+
+pub struct Records {
+    name: String,
+    source: Box<dyn Read + Send>,
+    reader: LogReader,
+    encoder: Encoder,
+}
+
+struct Encoder {
+    tables: Catalog,
+    /// If it is given, other tables' records are passed over.
+    only: Option<String>,
+    clock: Clock,
+    limit_bytes: usize,
+    records: u64,
+    rows: u64,
+    lacks_date: bool,
+}
+
+impl Records {
+    pub fn open(args: &Args, input: &Input, tables: Catalog, limit_bytes: usize) -> Result<Self> {
+        let mut file = BufReader::new(input.bytes());
+        let is_gzip = file.fill_buf().context(input.name.clone())?.starts_with(b"\x1f\x8b");
+        let source: Box<dyn Read + Send> =
+            if is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
+        let (zone, date) = (args.options().zone, args.date.or_else(|| date_in_name(&args.file)));
+        let clock = Clock::past(zone.unwrap_or(TimeZone::UTC), date, Timestamp::now());
+        let (only, (records, rows, lacks_date)) = (args.table.clone(), Default::default());
+        let encoder = Encoder { tables, only, clock, limit_bytes, records, rows, lacks_date };
+        Ok(Self { name: input.name.clone(), source, reader: LogReader::default(), encoder })
+    }
+
+    pub fn read(&mut self, messages: Packed) -> Chunk {
+        let mut chunk = Chunk { messages, ..Chunk::default() };
+        while chunk.end.is_none() && !chunk.messages.is_full() {
+            chunk.end =
+                self.step(&mut chunk).map_err(|it| anyhow!("{}: {it:#}", self.name)).transpose();
+        }
+        let no_date = "its times of day have no date, so each header has the time of the import; \
+                       --date gives them one";
+        chunk.notes.extend(self.encoder.lacks_date.then(|| no_date.to_owned()));
+        Chunk { count: self.encoder.rows, ..chunk }
+    }
+
+    /// Gives `Some` at the end.
+    fn step(&mut self, chunk: &mut Chunk) -> Result<Option<()>> {
+        let records = self.encoder.records;
+        match self.reader.step() {
+            Ok(Step::Record(record)) => {
+                let before = chunk.messages.len();
+                let added = self
+                    .encoder
+                    .add(record, chunk)
+                    .inspect_err(|_| chunk.messages.truncate(before));
+                added.with_context(|| format!("record {}", records + 1))?;
+            }
+            Ok(Step::Wants(count)) => {
+                let mut bytes = Vec::new();
+                match (&mut self.source).take(count as u64).read_to_end(&mut bytes) {
+                    // A compressed file that is cut short is a torn log too.
+                    Err(error) if bytes.is_empty() => {
+                        bail!("after {records} whole records, {error}")
+                    }
+                    _ => self.reader.give(&bytes),
+                }
+            }
+            Ok(Step::End) => return Ok(Some(())),
+            Err(error) if records == 0 => bail!(error),
+            Err(error) => bail!("after {records} whole records, {error}"),
+        }
+        Ok(None)
+    }
+
+    /// Reads all of it, and prints how many rows each table would get.
+    pub fn dry_run(mut self) -> Result<()> {
+        let (mut counts, mut out) = (std::collections::BTreeMap::new(), io::stdout());
+        let end = loop {
+            let (chunk, mut start) = (self.read(Packed::default()), 0);
+            for (end, table) in &chunk.tables {
+                *counts.entry(table.name().to_owned()).or_insert(0) += end - start;
+                start = *end;
+            }
+            if let Some(end) = chunk.end {
+                break end;
+            }
+        };
+        writeln!(out, "format: kdb+ log\nrecords: {}\nrows:", self.encoder.records)?;
+        counts.iter().try_for_each(|(table, rows)| writeln!(out, "  {table}: {rows}"))?;
+        end
+    }
+}
+
+impl Encoder {
+    fn add(&mut self, record: Value<'_>, chunk: &mut Chunk) -> Result<()> {
+        let call = record.list().filter(|it| it.len() == 3).into_iter().flatten();
+        let call = Vec::from_iter(call);
+        let (name, data) = match call[..] {
+            [function, table, data]
+                if matches!(function.text(), Some(b"upd" | b".u.upd"))
+                    && let Some(name) = table.text() =>
+            {
+                (name, data)
+            }
+            _ => bail!("it is {record}, and not (`upd;table;data); tpo runs no q"),
+        };
+        if self.only.as_ref().is_none_or(|it| it.as_bytes() == name) {
+            let declared = find_table(&self.tables, name);
+            let declared =
+                declared.map_err(|it| anyhow!("{it}. --table imports one table alone"))?;
+            let (mut update, first) =
+                (Update::new(declared, data, &self.clock)?, chunk.messages.len());
+            let mut label = Label { line: self.records + 1, id: Some(self.rows + 1), time: None };
+            while !update.is_done() {
+                update.encode(&mut chunk.messages, &mut label, self.limit_bytes)?;
+            }
+            if let Some(row) = chunk.messages.get(first).filter(|_| self.rows == 0) {
+                chunk.fingerprint = Some(Fingerprint::new(row, &[row.topic, row.payload].concat()));
+            }
+            if chunk.messages.len() > first {
+                chunk.tables.pop_if(|it| it.1.extends(&declared.table));
+                chunk.tables.push((chunk.messages.len(), declared.table.clone()));
+            }
+            self.rows += (chunk.messages.len() - first) as u64;
+            self.lacks_date |= update.has_times_of_day() && self.clock.date().is_none();
+        }
+        self.records += 1;
+        Ok(())
+    }
+}
+
+/// kdb+tick ends a log's name with its date, as in `sym2026.01.15`.
+fn date_in_name(file: &Path) -> Option<Date> {
+    let name = file.file_name()?.to_str()?.trim_end_matches(".gz");
+    Date::strptime("%Y.%m.%d", name.get(name.len().checked_sub(10)?..)?).ok()
+}

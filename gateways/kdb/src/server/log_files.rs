@@ -1,0 +1,155 @@
+//! Creates, extends and removes the files of the days' kdb+ logs, on a blocking thread.
+//!
+//! Their folder may hold a database, and the logs of the tickerplant that tpo has replaced. So each
+//! log has an empty hidden file beside it, as a mark, and nothing without one is replaced or removed.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{
+    DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, chown, fchown,
+};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use tp_client::Date;
+
+const MARK: &str = ".tpo";
+const UNFINISHED: &str = ".tpo-new";
+
+/// As kdb+tick names it, `sym2026.01.15`. An RDB takes all but the date for its database's path.
+pub(super) fn path(prefix: &Path, day: Date) -> PathBuf {
+    format!("{}{}", prefix.display(), day.to_string().replace('-', ".")).into()
+}
+
+fn hidden(log: &Path, suffix: &str) -> PathBuf {
+    log.with_file_name(format!(".{}{suffix}", log.file_name().unwrap_or_default().display()))
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+/// Whatever changes a file changes this.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Identity([u64; 5]);
+
+impl Identity {
+    fn of(file: &File) -> io::Result<Self> {
+        let it = file.metadata()?;
+        let [seconds, nanos] = [it.ctime(), it.ctime_nsec()].map(i64::cast_unsigned);
+        Ok(Self([it.dev(), it.ino(), it.len(), seconds, nanos]))
+    }
+}
+
+/// An open log.
+pub(super) struct Appender {
+    /// It is away while a write is.
+    file: Option<File>,
+    path: PathBuf,
+    is_new: bool,
+}
+
+impl Appender {
+    /// Begins a log that takes its name once it is finished. Only its owner and `group` can read it.
+    pub async fn begin(path: PathBuf, group: Option<u32>) -> Result<Self> {
+        blocking(move || {
+            if path.symlink_metadata().is_ok() && !hidden(&path, MARK).exists() {
+                bail!(
+                    "{} is not tpo's; import it with `tpo import --format kdb` and move it away, or \
+                     set another kdb.log",
+                    path.display()
+                );
+            }
+            let file = create(&path, group).with_context(|| cannot_write(&path))?;
+            Ok(Self { file: Some(file), path, is_new: true })
+        })
+        .await
+    }
+
+    /// Opens a log to extend it, if it is just as it was left.
+    pub async fn resume(path: PathBuf, identity: Identity) -> Option<Self> {
+        let open = move || {
+            let file = OpenOptions::new().append(true).open(&path)?;
+            let is_same = Identity::of(&file)? == identity;
+            Ok(is_same.then_some(Self { file: Some(file), path, is_new: false }))
+        };
+        blocking(open).await.ok().flatten()
+    }
+
+    /// Empties `bytes`.
+    pub async fn append(&mut self, bytes: &mut Vec<u8>) -> Result<()> {
+        let (mut file, given) =
+            (self.file.take().context("a write has failed")?, std::mem::take(bytes));
+        let written = blocking(move || Ok(file.write_all(&given).map(|()| (file, given))?)).await;
+        (file, *bytes) = written.with_context(|| cannot_write(&self.path))?;
+        self.file = Some(file);
+        bytes.clear();
+        Ok(())
+    }
+
+    /// Closes it, which lets other hosts see what has been written.
+    pub async fn finish(self) -> Result<Identity> {
+        blocking(move || {
+            if self.is_new {
+                let renamed = fs::rename(hidden(&self.path, UNFINISHED), &self.path);
+                renamed.with_context(|| cannot_write(&self.path))?;
+            }
+            Ok(Identity::of(&self.file.context("a write has failed")?)?)
+        })
+        .await
+    }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}; see kdb.log in ems.yaml", path.display())
+}
+
+fn create(log: &Path, group: Option<u32>) -> io::Result<File> {
+    let shared = |mode: u32| if group.is_some() { mode } else { mode & 0o700 };
+    if let Some(folder) = log.parent().filter(|it| !it.exists()) {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        group.map_or(Ok(()), |_| chown(folder, None, group))?;
+        fs::set_permissions(folder, Permissions::from_mode(shared(0o750)))?;
+    }
+    let create = |suffix| {
+        OpenOptions::new().write(true).create_new(true).mode(0o600).open(hidden(log, suffix))
+    };
+    if !hidden(log, MARK).exists() {
+        // A log that outlasted its mark in a power cut would be taken for a stranger's.
+        create(MARK)?.sync_all()?;
+    }
+    remove_if_there(&hidden(log, UNFINISHED))?;
+    let file = create(UNFINISHED)?;
+    group.map_or(Ok(()), |_| fchown(&file, None, group))?;
+    file.set_permissions(Permissions::from_mode(shared(0o640))).map(|()| file)
+}
+
+fn remove_if_there(path: &Path) -> io::Result<()> {
+    fs::remove_file(path)
+        .or_else(|it| if it.kind() == ErrorKind::NotFound { Ok(()) } else { Err(it) })
+}
+
+/// The days that have a mark.
+pub(super) async fn list(prefix: PathBuf) -> Result<Vec<Date>> {
+    blocking(move || {
+        let Some(Ok(entries)) = prefix.parent().map(fs::read_dir) else { return Ok(Vec::new()) };
+        let start = format!(".{}", prefix.file_name().unwrap_or_default().display());
+        let day = |name: &str| {
+            name.strip_prefix(&start)?.strip_suffix(MARK)?.replace('.', "-").parse().ok()
+        };
+        Ok(entries.flatten().filter_map(|it| day(it.file_name().to_str()?)).collect())
+    })
+    .await
+}
+
+pub(super) async fn remove(log: PathBuf) -> Result<()> {
+    blocking(move || {
+        let paths = [hidden(&log, UNFINISHED), log.clone(), hidden(&log, MARK)];
+        paths
+            .iter()
+            .try_for_each(|it| remove_if_there(it).with_context(|| it.display().to_string()))
+    })
+    .await
+}
