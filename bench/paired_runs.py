@@ -34,7 +34,11 @@ def compare(ctx: Context, goal: float, **sides: Callable[[], float]) -> None:
 
 
 def compare_rounds(
-    take: Callable[[int], dict[str, float]], unit: str, goal: float, pairs: list[tuple[str, str]]
+    take: Callable[[int], dict[str, float]],
+    unit: str,
+    goal: float,
+    pairs: list[tuple[str, str]],
+    bound: str = "at least",
 ) -> None:
     """Reports each pair's ratio, from more rounds if one is near its goal."""
 
@@ -47,5 +51,5 @@ def compare_rounds(
     for name in sorted(rounds[0]):
         report(name, f"{median(it[name] for it in rounds):,.0f}{unit}")
     for pair in pairs:
-        stat = f"{ratio(*pair):.2f} times, in {len(rounds)} rounds (goal: at least {goal})"
+        stat = f"{ratio(*pair):.2f} times, in {len(rounds)} rounds (goal: {bound} {goal})"
         report(f"against {pair[1]}", stat)

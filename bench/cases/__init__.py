@@ -7,7 +7,7 @@ from harness import Context
 
 # In the order of `run.py --help`.
 NAMES = """
-    peers bus certified routes replicas rows tables python stall
+    peers bus certified routes replicas rows kdb tables python stall
     replays seek dedup watermarks secure idle restart soak
 """
 

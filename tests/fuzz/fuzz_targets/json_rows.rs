@@ -9,7 +9,8 @@ use tp_table::print::Content;
 
 fn print(table: &Table, json: &str) -> Option<String> {
     let (fields, mut writer) = (json_fields(json, Some(table)).ok()?, RowWriter::default());
-    let cells = table.columns().iter().map(|it| fields.get(it.name()).map_or(Cell::Null, Cell::from));
+    let cells =
+        table.columns().iter().map(|it| fields.get(it.name()).map_or(Cell::Null, Cell::from));
     writer.write(table, &Vec::from_iter(cells)).ok()?;
     let row = Content::Row(Row::new(table, &writer.bytes, writer.time.unwrap_or_default()));
     serde_json::to_string(&row.object()).ok()

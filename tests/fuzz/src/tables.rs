@@ -1,6 +1,6 @@
 //! Makes a table from the start of a fuzzer's input.
 
-use tp_proto::table::{Column, Table};
+use tp_proto::table::{Column, Table, of_q_type};
 
 const TYPES: &str = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 text symbol \
                      bytes uuid date timespan timestamp any decimal(38,10) decimal(3,1) list(text) \
@@ -19,4 +19,19 @@ pub fn table(input: &[u8]) -> Option<(Table, &[u8])> {
     let columns = Vec::from_iter(names.zip(kinds).map(column));
     let keyed = Table::new("t", Some("t.{key}"), columns.clone());
     Some((keyed.or_else(|_| Table::new("t", None, columns)).ok()?, rest))
+}
+
+/// The same, or with an even first byte, a table of q's types whose columns are `time`, `sym` and `c`.
+pub fn q_table(input: &[u8]) -> Option<(Table, &[u8])> {
+    let ([choice, kinds @ ..], rest) = input.split_first_chunk::<4>()?;
+    if choice % 2 == 1 {
+        return table(&input[1..]);
+    }
+    let column = |(name, kind): (&str, &u8)| {
+        let letter = "bgxhijefcspmdznuvt*".chars().cycle().nth(usize::from(*kind));
+        let kind = letter.and_then(of_q_type);
+        Column::new(name, kind.clone().unwrap_or("any".parse().unwrap()), kind.and(letter))
+    };
+    let columns = ["time", "sym", "c"].into_iter().zip(kinds).take(usize::from(choice / 2 % 3) + 1);
+    Some((Table::new("t", None, columns.map(column).collect()).ok()?, rest))
 }
