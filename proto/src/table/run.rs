@@ -27,7 +27,7 @@ impl RowRun {
     /// Whether it has as much as stays in the processor's cache.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.rows.len() >= 512 || self.bytes.len() >= 256 << 10
+        self.rows.len() >= 4096 || self.bytes.len() >= 256 << 10
     }
 
     #[inline]

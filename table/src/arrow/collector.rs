@@ -10,7 +10,10 @@ use tp_proto::table::{Cell, ColumnType, Row, RowRun, Table};
 use tp_proto::time::Timestamp;
 
 use super::column::{Column, ColumnError, Columns, in_field};
+use super::run_decoder::{RunDecoder, decode_column};
 use crate::print::Content;
+
+const RUNS_BEFORE_THREAD: usize = 3;
 
 /// A part of a message's header, which can be a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +69,9 @@ pub struct BatchCollector {
     /// The latest rows, which have yet to join the columns, and the index of their plan.
     run: RowRun,
     run_plan: usize,
+    /// How many runs of that plan have been full, one after another.
+    full_runs: usize,
+    decoder: Option<RunDecoder>,
     rows: usize,
     payload_bytes: usize,
 }
@@ -93,8 +99,19 @@ impl BatchCollector {
         }
         fields.into_iter().flatten().try_for_each(|name| columns.find(name).map(drop))?;
         let (header, is_chosen) = (header.to_vec(), fields.is_some());
-        let (plans, run, run_plan, rows, payload_bytes) = Default::default();
-        Ok(Self { header, is_chosen, columns, plans, run, run_plan, rows, payload_bytes })
+        let (plans, run, run_plan, full_runs, decoder, rows, payload_bytes) = Default::default();
+        Ok(Self {
+            header,
+            is_chosen,
+            columns,
+            plans,
+            run,
+            run_plan,
+            full_runs,
+            decoder,
+            rows,
+            payload_bytes,
+        })
     }
 
     /// How many messages it holds.
@@ -172,29 +189,52 @@ impl BatchCollector {
         let known = self.plans.iter().position(|plan| plan.table.extends(row.table()));
         let plan = known.map_or_else(|| self.declare(row.table()), Ok)?;
         self.payload_bytes += row.bytes().len();
-        if plan != self.run_plan || self.run.is_full() {
+        if plan != self.run_plan {
             self.end_run(self.rows)?;
             self.run_plan = plan;
+        } else if self.run.is_full() {
+            self.pass_full_run()?;
         }
         self.run.push(row.bytes(), row.time());
         Ok(())
     }
 
-    /// Adds the run, which ends before the batch's row `end`, to the columns.
+    /// After a few runs of one table, the rest go to a second thread.
+    #[inline(never)]
+    fn pass_full_run(&mut self) -> Result<(), ColumnError> {
+        let (streak, Plan { table, targets }) = (self.full_runs + 1, &self.plans[self.run_plan]);
+        if streak == RUNS_BEFORE_THREAD {
+            let take = |it: &Option<usize>| it.map(|it| std::mem::take(&mut self.columns.all[it]));
+            self.decoder =
+                Some(RunDecoder::start(table.clone(), targets.iter().map(take).collect())?);
+        }
+        match &self.decoder {
+            Some(decoder) => decoder.take(&mut self.run, self.rows),
+            None => self.end_run(self.rows)?,
+        }
+        self.full_runs = streak;
+        Ok(())
+    }
+
+    /// Adds the run, which ends before the batch's row `end`, to the columns, and has them all back.
     fn end_run(&mut self, end: usize) -> Result<(), ColumnError> {
-        let Some(plan) = self.plans.get(self.run_plan).filter(|_| !self.run.is_empty()) else {
-            return Ok(());
-        };
-        for (source, target) in plan.table.columns().iter().zip(&plan.targets) {
-            match target.and_then(|index| self.columns.all.get_index_mut(index)) {
-                Some((name, column)) => {
-                    column.pad_to(end - self.run.len());
-                    column.extend(&mut self.run, source).map_err(|cause| in_field(name, &cause))?;
-                }
-                None => self.run.read(source, source.kind(), drop),
+        self.full_runs = 0;
+        let Some(plan) = self.plans.get(self.run_plan) else { return Ok(()) };
+        if let Some(decoder) = self.decoder.take() {
+            for (index, column) in plan.targets.iter().zip(decoder.finish()?) {
+                index.zip(column).into_iter().for_each(|it| self.columns.all[it.0] = it.1);
             }
         }
-        self.run.clear();
+        if !self.run.is_empty() {
+            for (source, target) in plan.table.columns().iter().zip(&plan.targets) {
+                decode_column(
+                    source,
+                    (&mut self.run, end),
+                    target.map(|it| &mut self.columns.all[it]),
+                )?;
+            }
+            self.run.clear();
+        }
         Ok(())
     }
 

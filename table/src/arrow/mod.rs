@@ -8,6 +8,7 @@ mod array_cells;
 mod collector;
 mod column;
 mod encoder;
+mod run_decoder;
 mod symbols;
 mod types;
 

@@ -1,6 +1,7 @@
 //! Numbers the distinct texts of a symbol column, for an Arrow dictionary.
 
 use indexmap::IndexSet;
+use tp_proto::word;
 
 const RECENT_BITS: u32 = 10;
 
@@ -36,28 +37,11 @@ impl Symbols {
     }
 }
 
-/// A word that only this text has, or 0 if it is empty or too long. Its parts may overlap.
+/// A word that only this text has, or 0 if it is empty or too long.
 #[inline(always)]
 fn pack(text: &[u8]) -> u64 {
-    let length = (text.len() as u64) << 56;
-    match (text.first_chunk(), text.last_chunk::<3>(), text) {
-        _ if text.len() > 7 => 0,
-        (Some(start), Some(&[a, b, c]), _) => {
-            length
-                | u64::from(u32::from_le_bytes(*start))
-                | u64::from(u32::from_le_bytes([a, b, c, 0])) << 32
-        }
-        (.., &[first, ..]) => {
-            length
-                | u64::from(u32::from_le_bytes([
-                    first,
-                    text[text.len() / 2],
-                    text[text.len() - 1],
-                    0,
-                ]))
-        }
-        _ => 0,
-    }
+    let bytes = word::gather(text, text.len()).filter(|_| text.len() < 8);
+    bytes.map_or(0, |it| it | (text.len() as u64) << 56)
 }
 
 #[cfg(test)]

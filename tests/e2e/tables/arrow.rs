@@ -93,3 +93,21 @@ async fn a_batch_for_a_table_waits_until_the_publisher_knows_the_tables() {
     publisher.close().await.unwrap();
     assert_eq!(next_message(&mut follow(&node).await).await.topic(), "trade.F");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn long_runs_of_a_table_line_up_with_the_messages_between_them() {
+    let node = Node::start(&yaml("a: int64, b: symbol", ""));
+    let publisher = client(&node).publisher("s").connect().await.unwrap();
+    let (table, has_row) = (publisher.table("trade").unwrap(), |it: i64| it % 30_000 != 29_999);
+    for number in 0..100_000 {
+        match has_row(number) {
+            true => publisher.publish_row(&table, &[number.into()]).await.unwrap(),
+            false => publisher.publish("news", "text").await.unwrap(),
+        }
+    }
+    publisher.close().await.unwrap();
+    let batch = reader(&node, ReadOptions::new()).await.read_all().await.unwrap();
+    let numbers = (0..100_000).map(|it| has_row(it).then_some(it));
+    assert!(batch.column(0).as_primitive::<Int64Type>().iter().eq(numbers));
+    assert_eq!(batch.column(1).null_count(), 100_000);
+}
