@@ -171,6 +171,12 @@ impl Admin {
         }
     }
 
+    /// Rolls if the open day has this date, and does nothing if that has ended.
+    #[doc(hidden)]
+    pub async fn end_day(&mut self, date: &str) -> Result<(), Error> {
+        self.0.call(AdminRequest::EndDay(date.into())).await.map(drop)
+    }
+
     /// Ends the day now. A retry would roll twice, so if the response is lost, the error is
     /// [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown).
     pub async fn roll(&mut self) -> Result<Rolled, Error> {

@@ -75,6 +75,9 @@ pub(crate) struct State {
     #[n(14)]
     #[cbor(skip_if = "is_default")]
     pub has_q_days: bool,
+    /// The last date that has ended while that held.
+    #[n(15)]
+    pub last_q_day: Option<String>,
 }
 
 #[derive(Debug, Encode, Decode)]
@@ -210,6 +213,7 @@ impl Default for State {
             jump: None,
             tables: StoredTables::default(),
             has_q_days: false,
+            last_q_day: None,
         }
     }
 }
@@ -307,6 +311,9 @@ impl State {
         self.groups.reset_at_roll();
         if roll.date.is_some() {
             self.rolled_day.clone_from(&roll.date);
+            if self.has_q_days {
+                self.last_q_day.clone_from(&roll.date);
+            }
         }
     }
 

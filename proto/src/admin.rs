@@ -48,6 +48,9 @@ pub enum AdminRequest {
     /// Answered by [`AdminResponse::OpenDay`]. It is refused if the stream has no schedule.
     #[n(7)]
     OpenDay,
+    /// Rolls if the open day has this date. An earlier date does nothing, and a later one is refused.
+    #[n(8)]
+    EndDay(#[n(0)] String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]

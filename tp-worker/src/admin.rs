@@ -72,6 +72,10 @@ async fn handle(
             tracing::info!("rolled by hand, before position {}", after.next);
             Ok(AdminResponse::Rolled { number: after.roll, next: after.next })
         }
+        AdminRequest::EndDay(date) => {
+            let end = |log: &mut Sequencer, now| log.end_day(&date, now);
+            log_and_sync(stream, writer, |_| Ok(()), end).await.map(|()| AdminResponse::Done)
+        }
         AdminRequest::OpenDay => {
             let day = |it: &Stream| {
                 let ((date, roll), oldest) = (it.sequencer.open_day()?, it.sequencer.oldest().next);

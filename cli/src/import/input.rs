@@ -56,17 +56,20 @@ impl Input {
         options: &Options,
         progress: Option<Progress>,
     ) -> anyhow::Result<TableFile> {
-        if self.size.is_some() {
-            (&*self.file).rewind().map_err(|error| self.explain(Error::Read(error)))?;
-        }
-        self.read_bytes.store(0, Relaxed);
+        self.rewind().map_err(|error| self.explain(Error::Read(error)))?;
         let reader = Reader { input: self.clone(), progress, was_idle: false, waits: false };
         TableFile::open(reader, options).map_err(|error| self.explain(error))
     }
 
-    /// Its bytes as they are.
-    pub fn bytes(&self) -> impl Read + Send + use<> {
-        Reader { input: self.clone(), progress: None, was_idle: false, waits: true }
+    /// Its bytes as they are, rewinding a file first.
+    pub fn bytes(&self) -> io::Result<impl Read + Send + use<>> {
+        self.rewind()?;
+        Ok(Reader { input: self.clone(), progress: None, was_idle: false, waits: true })
+    }
+
+    fn rewind(&self) -> io::Result<()> {
+        self.read_bytes.store(0, Relaxed);
+        self.size.map_or(Ok(()), |_| (&*self.file).rewind())
     }
 
     pub fn read_bytes(&self) -> u64 {

@@ -1,7 +1,7 @@
 //! Reads a kdb+ tickerplant's log for `tpo import --format kdb`. Each record is a call of `upd`, whose
 //! rows are published all or not at all.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -12,7 +12,7 @@ use tp_client::Timestamp;
 use tp_kdb::codec::Value;
 use tp_kdb::codec::log::{LogReader, Step};
 use tp_kdb::rows::{Clock, Update, find_table};
-use tp_proto::packed::{Label, Packed};
+use tp_proto::packed::{Label, Packed, PackedMessage};
 use tp_proto::table::Catalog;
 
 use super::Args;
@@ -23,6 +23,7 @@ use super::read_ahead::Chunk;
 pub struct Records {
     name: String,
     source: Box<dyn Read + Send>,
+    failure: Option<io::Error>,
     reader: LogReader,
     encoder: Encoder,
 }
@@ -40,15 +41,27 @@ struct Encoder {
 
 impl Records {
     pub fn open(args: &Args, input: &Input, tables: Catalog, limit_bytes: usize) -> Result<Self> {
-        let mut file = BufReader::new(input.bytes());
-        let is_gzip = file.fill_buf().context(input.name.clone())?.starts_with(b"\x1f\x8b");
-        let source: Box<dyn Read + Send> =
-            if is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
+        let (mut source, is_gzip) = decode(input)?;
+        if is_gzip && input.size.is_some() {
+            // Its checksum is at its end, and publishing cannot be undone.
+            match io::copy(&mut source, &mut io::sink()) {
+                Err(error) if error.kind() != ErrorKind::UnexpectedEof => {
+                    bail!("{}: {error}", input.name)
+                }
+                _ => (source, _) = decode(input)?,
+            }
+        }
         let (zone, date) = (args.options().zone, args.date.or_else(|| date_in_name(&args.file)));
         let clock = Clock::past(zone.unwrap_or(TimeZone::UTC), date, Timestamp::now());
         let (only, (records, rows, lacks_date)) = (args.table.clone(), Default::default());
         let encoder = Encoder { tables, only, clock, limit_bytes, records, rows, lacks_date };
-        Ok(Self { name: input.name.clone(), source, reader: LogReader::default(), encoder })
+        Ok(Self {
+            name: input.name.clone(),
+            source,
+            failure: None,
+            reader: LogReader::default(),
+            encoder,
+        })
     }
 
     pub fn read(&mut self, messages: Packed) -> Chunk {
@@ -77,10 +90,14 @@ impl Records {
             }
             Ok(Step::Wants(count)) => {
                 let mut bytes = Vec::new();
-                match (&mut self.source).take(count as u64).read_to_end(&mut bytes) {
-                    // A compressed file that is cut short is a torn log too.
-                    Err(error) if bytes.is_empty() => {
-                        bail!("after {records} whole records, {error}")
+                if self.failure.is_none() {
+                    self.failure =
+                        (&mut self.source).take(count as u64).read_to_end(&mut bytes).err();
+                }
+                match &self.failure {
+                    // What came before it is read first, as in any torn log.
+                    Some(error) if bytes.is_empty() => {
+                        bail!("after {records} whole records, it is torn or damaged: {error}")
                     }
                     _ => self.reader.give(&bytes),
                 }
@@ -135,7 +152,12 @@ impl Encoder {
                 update.encode(&mut chunk.messages, &mut label, self.limit_bytes)?;
             }
             if let Some(row) = chunk.messages.get(first).filter(|_| self.rows == 0) {
-                chunk.fingerprint = Some(Fingerprint::new(row, &[row.topic, row.payload].concat()));
+                // Another day may begin with the same row, and a table alone has other numbers.
+                let time = row.label.time.unwrap_or_default().as_nanos().to_le_bytes();
+                let only = self.only.as_deref().unwrap_or_default().as_bytes();
+                let payload = &[row.payload, &time, only].concat();
+                chunk.fingerprint =
+                    Some(Fingerprint::new(PackedMessage { payload, ..row }, payload));
             }
             if chunk.messages.len() > first {
                 chunk.tables.pop_if(|it| it.1.extends(&declared.table));
@@ -146,6 +168,15 @@ impl Encoder {
         }
         self.records += 1;
         Ok(())
+    }
+}
+
+/// Its bytes from the start, and whether they were gzipped.
+fn decode(input: &Input) -> Result<(Box<dyn Read + Send>, bool)> {
+    let mut file = BufReader::new(input.bytes().context(input.name.clone())?);
+    match file.fill_buf().context(input.name.clone())?.starts_with(b"\x1f\x8b") {
+        true => Ok((Box::new(MultiGzDecoder::new(file)), true)),
+        false => Ok((Box::new(file), false)),
     }
 }
 

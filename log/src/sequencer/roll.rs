@@ -10,6 +10,7 @@ use jiff::civil::{Date, Time};
 use tp_proto::position::Cursor;
 use tp_proto::record::{Envelope, Kind, Record, Roll};
 use tp_proto::time::Timestamp;
+use tp_proto::wire::{Code, Refusal};
 
 use super::Sequencer;
 use crate::Now;
@@ -27,6 +28,25 @@ impl Sequencer {
         self.state.head
     }
 
+    /// Rolls if this is the date of the open day, so that any number of callers end it once.
+    pub fn end_day(&mut self, date: &str, now: Now) -> Result<(), Refusal> {
+        self.roll_if_due(now);
+        let open = self.open_day().filter(|_| self.state.has_q_days);
+        match date.parse::<Date>().ok().zip(open) {
+            Some((date, (open, _))) if date < open => {}
+            Some((date, (open, _))) if date == open => _ = self.roll(now),
+            Some((date, (open, _))) => {
+                return Err(
+                    Code::INVALID.because(format!("{date} cannot end, since the day is {open}"))
+                );
+            }
+            None => {
+                return Err(Code::INVALID.because("only a stream with `kdb` ends a day by its date"));
+            }
+        }
+        Ok(())
+    }
+
     /// The date that the schedule's next roll will have, and the number of the last roll.
     pub fn open_day(&self) -> Option<(Date, u64)> {
         self.next_roll.map(|(day, _)| (day, self.state.last_roll.roll))
@@ -41,6 +61,8 @@ impl Sequencer {
         let is_midnight = self.settings.roll.as_ref().is_some_and(|it| it.at == Time::MIN);
         let shift = i32::from(is_midnight) * if are_kept { -1 } else { 1 };
         let day = self.rolled_day().map(|it| it.saturating_add(shift.days()).to_string());
+        // No date ends twice for q, whatever the schedule has been in between.
+        let day = day.max(self.state.last_q_day.clone());
         self.change(&Change::QDays(are_kept, day), now);
         self.plan_roll();
     }

@@ -74,8 +74,11 @@ impl Connection {
     }
 
     pub fn sign_in(node: &Node, credentials: &str) -> Option<Self> {
-        let mut socket =
-            TcpStream::connect(super::gateway(node)["endpoint"].as_str().unwrap()).unwrap();
+        Self::at(super::gateway(node)["endpoint"].as_str().unwrap(), credentials)
+    }
+
+    pub fn at(endpoint: &str, credentials: &str) -> Option<Self> {
+        let mut socket = TcpStream::connect(endpoint).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket.set_nodelay(true).unwrap();
         socket.write_all(format!("{credentials}\x06\0").as_bytes()).unwrap();

@@ -64,6 +64,14 @@ fn the_log_is_made_only_when_asked_for_and_again_if_it_is_not_as_it_was_left() {
         assert_eq!(q.log().replay(), Vec::from_iter(1..=number));
         assert_eq!(replay(&path, None).0.len() as i64, number);
     }
+    // Only what another program added is kept once the node has stopped.
+    node.stop(Signal::SIGTERM).success();
+    let left =
+        Vec::from_iter(fs::read_dir(path.parent().unwrap()).unwrap().map(|it| it.unwrap().path()));
+    assert!(
+        matches!(&left[..], [found] if fs::read(found).unwrap().ends_with(&[0; 3])),
+        "{left:?}"
+    );
 }
 
 #[test]

@@ -77,11 +77,41 @@ fn a_frame_past_a_limit_is_refused_at_once_and_a_stated_length_takes_no_memory()
     let deep = (0..40).fold(long(1), |inner, _| list([inner]));
     assert!(Connection::to(&node).ask(deep).unwrap_err().contains("nested more than 32"));
 
-    let mut liars = Vec::from_iter((0..40).map(|_| Connection::to(&node)));
+    let allocated = || {
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", gateway(&node)["pid"])).unwrap();
+        let line = status.lines().find_map(|it| it.strip_prefix("VmData:")).unwrap();
+        line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() << 10
+    };
+    let (mut liars, before) = (Vec::from_iter((0..40).map(|_| Connection::to(&node))), allocated());
     liars.iter_mut().for_each(|it| it.socket.write_all(&[1, 0, 0, 0, 0, 0, 0, 4, 0]).unwrap());
+    Connection::to(&node).run("");
+    assert!(allocated() < before + (16 << 20));
     Connection::to(&node).publish("trade", "F", 0..300_000);
-    let status =
-        std::fs::read_to_string(format!("/proc/{}/status", gateway(&node)["pid"])).unwrap();
-    let line = status.lines().find_map(|it| it.strip_prefix("VmData:")).unwrap();
-    assert!(line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() < 40 * 16 * 1024, "{line}");
+}
+
+#[test]
+fn a_feed_that_connects_for_each_update_keeps_its_order_even_while_the_worker_is_away() {
+    let node = Node::start(&yaml(""));
+    let endpoint = gateway(&node)["endpoint"].as_str().unwrap().to_owned();
+    for number in 0..60 {
+        if number == 40 {
+            node.run(&["stream", "stop", "s"]).success();
+        }
+        let mut feed = Connection::at(&endpoint, ":").unwrap();
+        (0..2).for_each(|it| feed.send(upd("trade", "F", [2 * number + it])));
+    }
+    node.run(&["stream", "start", "s"]).success();
+    wait_until("the rows", || node.stream("s")["positions"]["durable"] == 120);
+    assert_eq!(stored(&node), Vec::from_iter(0..120));
+}
+
+#[test]
+fn a_stop_that_loses_an_update_names_its_feed_and_fails() {
+    let mut node = Node::start(&yaml(""));
+    let mut feed = Connection::to(&node);
+    node.run(&["stream", "stop", "s"]).success();
+    feed.send(upd("trade", "F", [1]));
+    let line = format!("q:me@{} were read, and not stored", feed.socket.local_addr().unwrap());
+    node.stop(Signal::SIGTERM).failure(1, &[&line]);
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::*;
-use crate::harness::Outcome;
+use crate::harness::{Outcome, Process};
 
 const HOUR: i64 = 3_600_000_000_000;
 
@@ -71,4 +71,19 @@ fn a_file_or_a_record_that_cannot_be_imported_says_why() {
     import(&node, "a", &[log(), misfit].concat(), "--table quote")
         .failure(1, &["record 4", "500 does not fit"]);
     assert_eq!(stored(&node), [4]);
+}
+
+#[test]
+fn a_gzipped_log_is_imported_only_if_its_checksum_holds() {
+    let node = Node::start(&yaml(""));
+    let mut gzip = Process::spawn(&mut std::process::Command::new("gzip"), &log());
+    let good = gzip.finish().stdout;
+    let mut bad = good.clone();
+    bad[good.len() - 6] ^= 1;
+    import(&node, "a.gz", &bad, "").failure(1, &["checksum", "0 rows were published"]);
+    for name in ["sym2026.01.15.gz", "sym2026.01.16.gz", "sym2026.01.15.gz"] {
+        import(&node, name, &good, "--dedup history").success();
+    }
+    assert_eq!(stored(&node), [1, 2, 3, 4, 1, 2, 3, 4]);
+    node.run_with_input(&["import", "s", "--format", "kdb"], &bad).failure(1, &["checksum"]);
 }

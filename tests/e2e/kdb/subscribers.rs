@@ -69,10 +69,15 @@ fn each_day_ends_once_with_a_date_of_its_own_whoever_ends_it() {
     node.run(&["stream", "roll", "s"]).success();
     assert_eq!(feed.ask(end(day + 1)), Ok(NIL.into()));
     assert!(feed.ask(end(day + 3)).unwrap_err().contains("cannot end"));
-    feed.ask(end(day + 2)).unwrap();
+    let mut callers = [(); 3].map(|()| Connection::to(&node));
+    callers.iter_mut().for_each(|it| it.send(end(day + 2)));
+    callers.iter_mut().for_each(|it| _ = it.run(""));
     assert_eq!(rdb.take_through(-day - 2), [1, -day, 2, -day - 1, -day - 2]);
     node.kill_worker("s");
     assert_eq!(rdb.day(), day + 3);
+    reload(&node, &format!("streams: [{{name: s, {TABLES}}}]"));
+    reload(&node, &yaml("roll: {at: '00:00', zone: UTC}"));
+    assert_eq!(Connection::to(&node).day(), day + 3);
 }
 
 #[test]

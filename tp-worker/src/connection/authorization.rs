@@ -93,7 +93,10 @@ pub(crate) fn admin(grant: &Grant, request: &AdminRequest) -> Result<(), Refusal
         AdminRequest::ListWatermarks(group) if !grant.sees_group(group) => {
             format!("use the dedup group {group:?}")
         }
-        AdminRequest::RemoveName(_) | AdminRequest::ResetGroup { .. } | AdminRequest::Roll
+        AdminRequest::RemoveName(_)
+        | AdminRequest::ResetGroup { .. }
+        | AdminRequest::Roll
+        | AdminRequest::EndDay(_)
             if !grant.admin =>
         {
             "do that, which needs `admin`".to_owned()
@@ -102,6 +105,7 @@ pub(crate) fn admin(grant: &Grant, request: &AdminRequest) -> Result<(), Refusal
         AdminRequest::ListNames
         | AdminRequest::ListGroups
         | AdminRequest::OpenDay
+        | AdminRequest::EndDay(_)
         | AdminRequest::Commit { .. }
         | AdminRequest::ListWatermarks(_)
         | AdminRequest::RemoveName(_)

@@ -109,9 +109,12 @@ pub(super) fn of_function(source: &str, arguments: &[Expression]) -> Option<Quer
     ["{", "k){", "@[{"].iter().any(|it| source.starts_with(it)).then_some(())?;
     let symbol = |it: &str| Query::Symbol(it.into());
     Some(match arguments {
-        [Symbol(space)] if space == ".q" && source.contains("_pykx_ctx_marker") => {
-            symbol("_pykx_ctx_marker")
-        }
+        // pykx asks what each name is, before it offers that as an attribute.
+        [Symbol(name)] if source.contains("_pykx_ctx_marker") => match &**name {
+            ".q" | ".u" => symbol("_pykx_ctx_marker"),
+            ".u.upd" | ".u.sub" | ".u.add" | ".u.end" | ".u.endofday" => symbol("_pykx_fn_marker"),
+            _ => of(&Name(name.clone())).unwrap_or_else(|| Query::Undefined(name.clone())),
+        },
         [] if source.contains("{2<count.s}") => Query::Bool(false),
         [tables, syms] if source.contains("schemalist") => {
             let all = Subscription { is_single: false, ..subscription(tables, syms)? };

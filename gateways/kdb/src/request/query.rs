@@ -9,6 +9,8 @@ pub enum Query {
     Bool(bool),
     Symbol(String),
     Symbols(Vec<String>),
+    /// The error that q gives for a name that has no value. It is an answer, and no refusal.
+    Undefined(String),
     List(Vec<Query>),
     Dictionary(Vec<(&'static str, Query)>),
     /// Each is done, and the last is the answer.

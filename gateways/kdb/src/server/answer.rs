@@ -3,10 +3,9 @@
 //! The log is cut at a bookmark, and the new subscription starts from that very bookmark. So the
 //! log's first `.u.i` records and the updates after the answer meet with no gap and no overlap.
 
-use std::cmp::Ordering;
 use std::rc::Rc;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, ensure};
 use tp_client::{Admin, Start, Table, Timestamp};
 use tp_net::access::Grant;
 use tp_proto::subject::Filter;
@@ -83,21 +82,16 @@ pub(super) async fn answer(
 
 async fn end_day(context: &Context, admin: &mut Admin, query: &Query) -> Result<()> {
     match query {
-        Query::EndOfDay => {}
+        Query::EndOfDay => _ = admin.roll().await?,
         Query::End(date) => {
             let today =
                 Clock::live(context.settings.borrow().zone.clone(), Timestamp::now()).date();
             let date = date.or(today).context("the clock has no date")?;
-            let open = admin.open_day().await?.date.civil();
-            match date.cmp(&open) {
-                Ordering::Less => return Ok(()),
-                Ordering::Equal => {}
-                Ordering::Greater => bail!("{date} cannot end, since the day is {open}; see .u.d"),
-            }
+            admin.end_day(&date.to_string()).await?
         }
-        _ => return Ok(()),
+        _ => {}
     }
-    Ok(admin.roll().await.map(drop)?)
+    Ok(())
 }
 
 /// The log has every row, whoever asks for it.

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::Result;
 use tokio::sync::{Mutex, watch};
@@ -27,6 +28,8 @@ pub(super) struct Context {
     pub frames: MemoryBudget,
     pub stats: RefCell<GatewayStats>,
     pub day_log: Mutex<DayLog>,
+    /// Feeds that begin or end take turns, so that the rows of one that reconnects stay in order.
+    pub feed_turn: Arc<Mutex<()>>,
     pub is_stopping: watch::Sender<bool>,
     discovery: String,
     token: Token,
@@ -46,6 +49,7 @@ impl Context {
             frames: MemoryBudget::new(FRAME_BUDGET_BYTES),
             stats: RefCell::default(),
             day_log: DayLog::new(log_group).into(),
+            feed_turn: Arc::default(),
             is_stopping: watch::Sender::new(false),
             discovery,
             token,

@@ -20,6 +20,8 @@ const WRITE_BYTES: usize = 1 << 20;
 
 /// How long an RDB has to open the log that it has been told of, if the day ends just then.
 const GRACE_TIME: Duration = Duration::from_secs(5);
+/// The same, if the log is made again just then, since the new one has other records.
+const OPEN_TIME: Duration = Duration::from_secs(2);
 const SWEEP_TIME: Duration = Duration::from_secs(2);
 
 pub(super) struct DayLog {
@@ -53,6 +55,15 @@ impl DayLog {
         Self { group, file: None, named: Vec::new() }
     }
 
+    /// Removes the log, which would soon be out of date, and which tick.q would take for whole.
+    pub async fn withdraw(&mut self) {
+        if let Some(Written { path, identity, .. }) = self.file.take()
+            && let Err(error) = log_files::remove(path, Some(identity)).await
+        {
+            tracing::warn!("cannot remove the day's log: {error:#}");
+        }
+    }
+
     /// Cuts the log after everything that has been synced by now.
     pub async fn cut(&mut self, context: &Context) -> Result<Cut> {
         let client = context.own_client()?;
@@ -62,6 +73,9 @@ impl DayLog {
             let path = log_files::path(&context.settings.borrow().log, day.date);
             // If this is cancelled or fails, the next call begins again.
             let old = self.file.take().filter(|it| it.path == path && it.roll == day.roll);
+            if let (None, Some((_, named))) = (&old, self.named.iter().find(|it| it.0 == path)) {
+                tokio::time::sleep(OPEN_TIME.saturating_sub(named.elapsed())).await;
+            }
             let work =
                 Work { context, client: &client, admin: &mut admin, day, path, group: self.group };
             let Some(file) = work.catch_up(old).await? else { continue };
@@ -177,7 +191,7 @@ async fn sweep(context: &Context, admin: &mut Option<Admin>) -> Result<()> {
         made.into_iter().filter(|it| *it < open).map(|it| log_files::path(&settings.log, it))
     {
         if log.named.iter().all(|it| it.0 != path) {
-            log_files::remove(path).await?;
+            log_files::remove(path, None).await?;
         }
     }
     Ok(())

@@ -1,8 +1,10 @@
-//! Publishes one connection's updates. An update is stored whole, or is refused and costs nothing.
+//! Publishes one connection's updates. One that is refused has none of its rows stored.
 
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use tokio::sync::OwnedMutexGuard;
 use tokio::task::yield_now;
 use tp_client::{Publisher, Timestamp};
 use tp_proto::packed::{Label, Packed};
@@ -35,11 +37,55 @@ struct Rules {
     limit_bytes: usize,
 }
 
+/// While a feed has it, no other begins or ends.
+pub(super) struct Turn {
+    _lock: OwnedMutexGuard<()>,
+    began: Instant,
+}
+
+impl Turn {
+    /// A new feed gives its turn up once it has been quiet for this long.
+    pub const QUIET_TIME: Duration = Duration::from_millis(2);
+    const LONGEST: Duration = Duration::from_millis(20);
+
+    pub async fn take(context: &Context) -> Self {
+        Self { _lock: context.feed_turn.clone().lock_owned().await, began: Instant::now() }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.began.elapsed() >= Self::LONGEST
+    }
+}
+
+/// Reports a connection that is cut off while it has an update that no publisher has taken.
+pub(super) struct Unstored {
+    pub is_waiting: bool,
+    context: Rc<Context>,
+    peer: Rc<Peer>,
+}
+
+impl Unstored {
+    pub fn new(context: &Rc<Context>, peer: &Rc<Peer>) -> Self {
+        Self { is_waiting: false, context: context.clone(), peer: peer.clone() }
+    }
+}
+
+impl Drop for Unstored {
+    fn drop(&mut self) {
+        if self.is_waiting {
+            tracing::error!("the last updates from {} were read, and not stored", self.peer.label);
+            self.context.count(|it| it.lost_rows += 1);
+        }
+    }
+}
+
 impl Feed {
-    pub async fn connect(context: &Rc<Context>, peer: &Rc<Peer>) -> Result<Self> {
+    pub async fn connect(context: &Rc<Context>, peer: &Rc<Peer>) -> Result<(Self, Turn)> {
+        let mut turn = Turn::take(context).await;
         let builder = peer.client.publisher(&context.stream).buffer_bytes(BUFFER_BYTES);
         let publisher = builder.connect().await?;
-        Ok(Self {
+        turn.began = Instant::now();
+        let feed = Self {
             rules: Rules::of(&publisher, context, peer)?,
             clock: Clock::live(context.settings.borrow().zone.clone(), Timestamp::now()),
             _counted: Counted::new(context, |it| &mut it.feeds),
@@ -47,7 +93,8 @@ impl Feed {
             peer: peer.clone(),
             publisher,
             rows: Packed::default(),
-        })
+        };
+        Ok((feed, turn))
     }
 
     /// Notes when the updates that follow arrived.

@@ -1,7 +1,8 @@
 //! Creates, extends and removes the files of the days' kdb+ logs, on a blocking thread.
 //!
 //! Their folder may hold a database, and the logs of the tickerplant that tpo has replaced. So each
-//! log has an empty hidden file beside it, as a mark, and nothing without one is replaced or removed.
+//! log has a hidden file beside it, as a mark, and nothing without one is replaced or removed. Between
+//! writes, the mark holds the log's length. A log that has outgrown that has another's records in it.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Write};
@@ -10,8 +11,9 @@ use std::os::unix::fs::{
 };
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
-use tp_client::Date;
+use anyhow::{Context, Result, bail, ensure};
+use nix::libc::O_NOFOLLOW;
+use tp_client::{Date, Timestamp};
 
 const MARK: &str = ".tpo";
 const UNFINISHED: &str = ".tpo-new";
@@ -62,6 +64,7 @@ impl Appender {
                     path.display()
                 );
             }
+            set_aside_if_grown(&path).with_context(|| cannot_write(&path))?;
             let file = create(&path, group).with_context(|| cannot_write(&path))?;
             Ok(Self { file: Some(file), path, is_new: true })
         })
@@ -73,9 +76,11 @@ impl Appender {
         let open = move || {
             let file = OpenOptions::new().append(true).open(&path)?;
             let is_same = Identity::of(&file)? == identity;
-            Ok(is_same.then_some(Self { file: Some(file), path, is_new: false }))
+            ensure!(is_same);
+            write_mark(&path, "")?;
+            Ok(Self { file: Some(file), path, is_new: false })
         };
-        blocking(open).await.ok().flatten()
+        blocking(open).await.ok()
     }
 
     /// Empties `bytes`.
@@ -93,13 +98,36 @@ impl Appender {
     pub async fn finish(self) -> Result<Identity> {
         blocking(move || {
             if self.is_new {
+                write_mark(&self.path, "")?;
                 let renamed = fs::rename(hidden(&self.path, UNFINISHED), &self.path);
                 renamed.with_context(|| cannot_write(&self.path))?;
             }
-            Ok(Identity::of(&self.file.context("a write has failed")?)?)
+            let file = self.file.context("a write has failed")?;
+            write_mark(&self.path, &file.metadata()?.len().to_string())?;
+            Ok(Identity::of(&file)?)
         })
         .await
     }
+}
+
+fn write_mark(log: &Path, text: &str) -> Result<()> {
+    let mut options = OpenOptions::new();
+    let mark = options.write(true).truncate(true).custom_flags(O_NOFOLLOW).open(hidden(log, MARK));
+    mark.and_then(|mut it| it.write_all(text.as_bytes())).with_context(|| cannot_write(log))
+}
+
+fn has_grown(log: &Path) -> bool {
+    let length = fs::read_to_string(hidden(log, MARK)).ok().and_then(|it| it.parse::<u64>().ok());
+    length.zip(log.metadata().ok()).is_some_and(|(length, file)| file.len() > length)
+}
+
+fn set_aside_if_grown(log: &Path) -> io::Result<()> {
+    if has_grown(log) {
+        let aside = format!("{}.found-{}", log.display(), Timestamp::now().as_nanos());
+        tracing::warn!("another program has added to {}, so it is kept as {aside}", log.display());
+        fs::rename(log, aside)?;
+    }
+    Ok(())
 }
 
 fn cannot_write(path: &Path) -> String {
@@ -108,10 +136,13 @@ fn cannot_write(path: &Path) -> String {
 
 fn create(log: &Path, group: Option<u32>) -> io::Result<File> {
     let shared = |mode: u32| if group.is_some() { mode } else { mode & 0o700 };
-    if let Some(folder) = log.parent().filter(|it| !it.exists()) {
+    let missing = Vec::from_iter(log.ancestors().skip(1).take_while(|it| !it.exists()));
+    for (depth, folder) in missing.into_iter().enumerate().rev() {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         group.map_or(Ok(()), |_| chown(folder, None, group))?;
-        fs::set_permissions(folder, Permissions::from_mode(shared(0o750)))?;
+        // An RDB makes its database in the last, and the sticky bit keeps the logs from it.
+        let mode = if depth == 0 { 0o1770 } else { 0o750 };
+        fs::set_permissions(folder, Permissions::from_mode(shared(mode)))?;
     }
     let create = |suffix| {
         OpenOptions::new().write(true).create_new(true).mode(0o600).open(hidden(log, suffix))
@@ -144,11 +175,17 @@ pub(super) async fn list(prefix: PathBuf) -> Result<Vec<Date>> {
     .await
 }
 
-pub(super) async fn remove(log: PathBuf) -> Result<()> {
+/// Given an identity, it leaves a log that has another.
+pub(super) async fn remove(log: PathBuf, identity: Option<Identity>) -> Result<()> {
     blocking(move || {
-        let paths = [hidden(&log, UNFINISHED), log.clone(), hidden(&log, MARK)];
-        paths
+        if identity.is_some() && identity != File::open(&log).and_then(|it| Identity::of(&it)).ok()
+        {
+            return Ok(());
+        }
+        let own = (!has_grown(&log)).then(|| log.clone());
+        [Some(hidden(&log, UNFINISHED)), own, Some(hidden(&log, MARK))]
             .iter()
+            .flatten()
             .try_for_each(|it| remove_if_there(it).with_context(|| it.display().to_string()))
     })
     .await

@@ -78,9 +78,10 @@ async fn serve(
     let _ = timeout(DRAIN_TIME, async { while connections.join_next().await.is_some() {} }).await;
     let lost_before = context.stats.borrow().lost_rows;
     connections.shutdown().await;
+    context.day_log.lock().await.withdraw().await;
     match context.stats.borrow().lost_rows - lost_before {
         0 => Ok(()),
-        rows => bail!("the worker has not stored the last {rows} rows from q's feeds"),
+        rows => bail!("the worker has not stored the last rows from q's feeds, at least {rows}"),
     }
 }
 

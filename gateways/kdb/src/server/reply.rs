@@ -35,6 +35,9 @@ pub(super) fn write(out: &mut Vec<u8>, query: &Query, facts: &Facts) -> Result<(
         Query::Nil | Query::EndOfDay | Query::End(_) => write::value(out, Value::Nil),
         Query::Bool(value) => atom(out, Kind::Boolean, &[u8::from(*value)]),
         Query::Symbol(name) => symbol(out, name),
+        Query::Undefined(name) => {
+            write::value(out, Value::Error(name.replace('\0', " ").as_bytes()))
+        }
         Query::Symbols(names) => {
             write::list(out, Some(Kind::Symbol), names.len());
             names.iter().for_each(|it| text::put_symbol(out, it));

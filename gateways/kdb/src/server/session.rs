@@ -6,17 +6,17 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Error, Result, anyhow, bail};
+use anyhow::{Context as _, Error, Result, anyhow, bail, ensure};
 use tokio::net::TcpStream;
 use tokio::task::yield_now;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 use tp_client::Event;
 use tp_net::HANDSHAKE_TIME;
 use tp_runtime::server::ConnectionSlot;
 
 use super::answer::answer;
 use super::context::{Context, Counted};
-use super::feed::Feed;
+use super::feed::{Feed, Turn, Unstored};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::peer::{Peer, greet};
@@ -53,22 +53,25 @@ pub(super) async fn serve(
     let (_counted, peer) = (Counted::new(&context, |it| &mut it.connections), Rc::new(peer));
     let (reader, writer) = tokio::io::split(transport);
     let (inbox, outbox) = (Inbox::new(reader, unread, context.frames.clone()), Outbox::new(writer));
-    let (feed, subscription) = (None, None);
-    let mut session =
-        Session { context: context.clone(), peer: peer.clone(), inbox, outbox, feed, subscription };
+    let (unstored, (feed, turn, subscription)) =
+        (Unstored::new(&context, &peer), Default::default());
+    let (context, peer) = (&context, &peer);
+    let mut session = Session { context, peer, inbox, outbox, feed, turn, unstored, subscription };
     let outcome = tokio::select! {
         outcome = session.run() => outcome,
-        () = peer.is_revoked(&context) => Err(anyhow!("its token no longer has a grant")),
+        () = peer.is_revoked(context) => Err(anyhow!("its token no longer has a grant")),
     };
     if let Err(error) = outcome {
-        report(&context, format!("closed the connection of {}: {error:#}", peer.label));
+        report(context, format!("closed the connection of {}: {error:#}", peer.label));
     }
-    let Session { inbox, outbox, feed, subscription, .. } = session;
+    let Session { inbox, outbox, feed, turn, subscription, .. } = session;
     drop((inbox, subscription));
-    let _ = timeout(LINGER_TIME, outbox.close()).await;
-    if let Some(feed) = feed {
+    let close_feed = async move {
+        let Some(feed) = feed else { return };
+        let _turn = if let Some(turn) = turn { turn } else { Turn::take(context).await };
         feed.close().await;
-    }
+    };
+    let _ = tokio::join!(timeout(LINGER_TIME, outbox.close()), close_feed);
 }
 
 fn report(context: &Context, problem: String) {
@@ -78,12 +81,15 @@ fn report(context: &Context, problem: String) {
 }
 
 /// An error from any of its methods ends the connection.
-struct Session {
-    context: Rc<Context>,
-    peer: Rc<Peer>,
+struct Session<'a> {
+    context: &'a Rc<Context>,
+    peer: &'a Rc<Peer>,
     inbox: Inbox,
     outbox: Outbox,
     feed: Option<Feed>,
+    /// A new feed has it until its first rows are stored.
+    turn: Option<Turn>,
+    unstored: Unstored,
     subscription: Option<Subscription>,
 }
 
@@ -95,14 +101,17 @@ enum Next {
     Refuse(Error, bool),
 }
 
-impl Session {
+impl Session<'_> {
     async fn run(&mut self) -> Result<()> {
         let mut stopping = self.context.is_stopping.subscribe();
         let mut stopping = std::pin::pin!(stopping.wait_for(|it| *it));
         self.handle_frames().await?;
         let mut is_paused = false;
         loop {
-            let Self { inbox, outbox, subscription, .. } = self;
+            if self.turn.as_ref().is_some_and(Turn::is_over) {
+                self.flush().await?;
+            }
+            let Self { inbox, outbox, subscription, turn, .. } = self;
             let is_sending = !outbox.is_empty();
             subscription.take_if(|_| outbox.is_broken);
             if let Some(subscription) = subscription.as_mut().filter(|_| is_paused && !is_sending) {
@@ -134,6 +143,7 @@ impl Session {
                     subscription.iter_mut().for_each(|it| _ = it.subscriber.pause());
                     is_paused = true;
                 }
+                () = async { sleep(Turn::QUIET_TIME).await }, if turn.is_some() => self.flush().await?,
                 _ = &mut stopping => return self.drain().await,
             }
         }
@@ -142,12 +152,22 @@ impl Session {
     /// Takes what a feed has sent already, since it will not send that again.
     async fn drain(&mut self) -> Result<()> {
         let deadline = Instant::now() + LINGER_TIME;
-        while Instant::now() < deadline
-            && let Ok(Ok(1..)) = timeout_at(Instant::now() + QUIET_TIME, self.inbox.fill()).await
-        {
+        while let Ok(Ok(1..)) = timeout(QUIET_TIME, self.inbox.fill()).await {
             self.handle_frames().await?;
+            if Instant::now() >= deadline {
+                ensure!(self.feed.is_none(), "it was still publishing when the gateway stopped");
+                break;
+            }
         }
         Ok(())
+    }
+
+    /// Waits until every row so far is synced, which ends any turn.
+    async fn flush(&mut self) -> Result<()> {
+        let Some(feed) = &self.feed else { return Ok(()) };
+        let flushed = feed.flush().await;
+        self.turn = None;
+        flushed
     }
 
     fn handle_end(&self) -> Result<()> {
@@ -175,7 +195,11 @@ impl Session {
             let next = self.read(header).await;
             self.inbox.release();
             if header.call == Call::Sync || !matches!(next, Next::Acknowledge) {
-                Box::pin(self.finish(next, header.call == Call::Sync)).await?;
+                // More updates may be waiting behind it.
+                self.unstored.is_waiting = self.feed.is_some() && !self.inbox.unread().is_empty();
+                let finished = Box::pin(self.finish(next, header.call == Call::Sync)).await;
+                self.unstored.is_waiting = false;
+                finished?;
             }
         }
     }
@@ -183,18 +207,28 @@ impl Session {
     /// Takes a frame, and publishes it if it is an update.
     #[inline]
     async fn read(&mut self, header: Header) -> Next {
-        let Self { context, peer, inbox, feed, .. } = self;
+        let Self { context, peer, inbox, feed, turn, unstored, .. } = self;
         let published = match inbox.take(header).await.map(Request::of) {
             // Nothing was asked, so there is nothing to do with it.
             Ok(_) if header.call == Call::Response => Ok(()),
             Ok(Ok(Request::Query(query))) => return Next::Answer(query),
-            Ok(Ok(Request::Update { table, data })) => match feed {
-                Some(feed) => feed.publish(table, data).await,
-                None => match Box::pin(Feed::connect(context, peer)).await {
-                    Ok(new) => Box::pin(feed.insert(new).publish(table, data)).await,
-                    Err(error) => Err(error),
-                },
-            },
+            Ok(Ok(Request::Update { table, data })) => {
+                unstored.is_waiting = true;
+                let published = match feed {
+                    Some(feed) => feed.publish(table, data).await,
+                    None => {
+                        Box::pin(async {
+                            let new;
+                            (new, *turn) =
+                                Feed::connect(context, peer).await.map(|it| (it.0, Some(it.1)))?;
+                            feed.insert(new).publish(table, data).await
+                        })
+                        .await
+                    }
+                };
+                unstored.is_waiting = false;
+                published
+            }
             Ok(Err(unknown)) => {
                 context.count(|it| it.unknown_requests += 1);
                 let is_vital = unknown.is_vital;
@@ -214,17 +248,14 @@ impl Session {
     async fn finish(&mut self, next: Next, is_sync: bool) -> Result<()> {
         // An async flush asks for nothing, and a feed may send one after each update.
         let is_idle = !is_sync && matches!(next, Next::Answer(Query::Nil) | Next::Refuse(..));
-        if let Some(feed) = self.feed.as_ref().filter(|_| !is_idle)
-            && let Err(error) = feed.flush().await
-        {
+        if !is_idle && let Err(error) = self.flush().await {
             if is_sync {
                 self.respond_with_error(&error);
             }
             return Err(error);
         }
         let outcome = match next {
-            Next::Acknowledge => Ok(None),
-            Next::Answer(Query::Nil) => Ok(None),
+            Next::Acknowledge | Next::Answer(Query::Nil) => Ok(None),
             Next::Answer(query) => self.answer(&query).await?.map(Some).map_err(|it| (it, true)),
             Next::Refuse(error, is_vital) => Err((error, is_vital)),
         };
@@ -238,7 +269,7 @@ impl Session {
             Err((error, true)) if !is_sync => return Err(error),
             Err((error, _)) => {
                 report(
-                    &self.context,
+                    self.context,
                     format!("refused a request from {}: {error:#}", self.peer.label),
                 );
                 if is_sync {
@@ -254,11 +285,11 @@ impl Session {
 
     /// The inner error is a refusal, which has left the subscription as it was.
     async fn answer(&mut self, query: &Query) -> Result<Result<Vec<u8>>> {
-        let answer =
-            match answer(&self.context, &self.peer, query, self.subscription.as_ref()).await {
-                Ok(answer) => answer,
-                Err(refusal) => return Ok(Err(refusal)),
-            };
+        let answer = match answer(self.context, self.peer, query, self.subscription.as_ref()).await
+        {
+            Ok(answer) => answer,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
         if let Some(new) = answer.subscription {
             let start = new.subscriber.bookmark();
             if let Some(old) = self.subscription.replace(new) {

@@ -85,6 +85,8 @@ fn the_functions_of_torq_and_pykx_are_known_by_their_words() {
 
     let probe = call("k){x:. x;`_pykx_ctx_marker}", [symbol(".q")]);
     assert_eq!(query(&probe), Ok(Symbol("_pykx_ctx_marker".into())));
+    let probe = call("k){x:. x;`_pykx_ctx_marker}", [symbol(".other")]);
+    assert_eq!(query(&probe), Ok(Undefined(".other".into())));
     assert_eq!(query(&call("key", [symbol(".q")])), Ok(Symbols(Vec::new())));
     assert_eq!(query(&string("@[{2<count .s};(::);{0b}]")), Ok(Bool(false)));
 }
