@@ -120,9 +120,9 @@ def test_a_compressed_update_is_stored(node):
         prices.kF().append(size // 100 / 4)
         sizes.kI().append(size % 300)
     plain = b9(kk(cv(".u.upd"), ks("trade"), kk(syms, prices, sizes)))
-    frame, feed = compress(plain), Q(port_of(node))
-    assert frame[2] == 1 and len(frame) < len(plain) / 2
-    feed.socket.sendall(frame)
+    body, feed = compress(plain[8:]), Q(port_of(node))
+    assert len(body) < len(plain) / 2
+    feed.socket.sendall(b"\1\0\1\0" + struct.pack("<I", 8 + len(body)) + body)
     feed.ask("")
     expected = [(SYMS[it % 3], it // 100 / 4, it % 300) for it in range(5000)]
     assert [tuple(it.values())[1:] for it in stored(tpo.Client(node.address))] == expected
@@ -226,6 +226,5 @@ def test_the_recipe_of_the_migration_page(start, tmp_path):
     shell("tpo sub")
     record, _ = aiokdb._d9_unpackfrom((tmp_path / "back2026.01.15").read_bytes(), 8)
     assert list(record.kK()[2].kK()[2].kF()) == [1 / 3, 1 / 3, 0.75]
-    assert next(
-        iter(tpo.Client(node.address).subscribe("tick", start="earliest"))
-    ).time.date() == datetime.date(2026, 1, 15)
+    first = tpo.Client(node.address).subscribe("tick", start="earliest").next(PATIENCE)
+    assert first.time == tpo.Timestamp.of("2026-01-15T00:00:00.000000001-05:00")

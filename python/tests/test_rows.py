@@ -158,7 +158,7 @@ DECLARED = [
         tpo.Timestamp(1000),
         pa.timestamp("ns", "UTC"),
         pl.Datetime("ns", "UTC"),
-        "TIMESTAMP WITH TIME ZONE",
+        "TIMESTAMPTZ_NS",
     ),
     ("list(int16)", [1, None], pa.large_list(pa.int16()), pl.List(pl.Int16), "SMALLINT[]"),
     ("any", 5, pa.json_(pa.large_string()), None, "JSON"),
@@ -214,9 +214,10 @@ def test_batches_are_bounded_and_keep_their_columns(start):
         ]
     streamed = pa.table(client.read_batches("s", rows=1000))
     assert streamed.equals(pa.table(client.read("s")))
-    assert duckdb.from_arrow(client.read_batches("s", "t")).sum("a").fetchone() == (
-        sum(range(2500)),
-    )
+    relation = duckdb.from_arrow(client.read_batches("s", "t", rows=1000))
+    assert relation.sum("a").fetchall() == [(sum(range(2500)),)]
+    with pytest.raises(duckdb.Error, match="have been read"):
+        relation.sum("a").fetchall()
 
     async def sizes():
         async with tpo.aio.Client(node.address).read_batches("s", "u") as batches:

@@ -5,7 +5,6 @@ Every wait releases the GIL, and ends on Ctrl-C.
 
 from collections.abc import Callable, Iterator
 from importlib import import_module
-from itertools import chain
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from . import _base, _bus, _client, _streams, _table
@@ -81,12 +80,24 @@ class Batches(_table.Batches, Context[None]):
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Hands the rest to DuckDB, Polars or PyArrow as they ask for it. This needs PyArrow."""
         pyarrow = import_module("pyarrow")
-        tables = map(pyarrow.table, self)
-        first = next(tables, None)
-        if first is None:
-            raise make("Closed", "these batches have been read; call read_batches again")
-        batches = (batch for table in chain([first], tables) for batch in table.to_batches())
-        return pyarrow.RecordBatchReader.from_batches(first.schema, batches).__arrow_c_stream__()
+
+        def first() -> _table.Table:
+            if (table := self._peek()) is None:
+                raise make("Closed", "these batches have been read; call read_batches again")
+            return table
+
+        # DuckDB opens streams only for their schema, so none takes a row before it is read.
+        def batches() -> Iterator[object]:
+            first()
+            for table in self:
+                yield from pyarrow.table(table).to_batches()
+
+        schema = pyarrow.table(first()).schema
+        return pyarrow.RecordBatchReader.from_batches(schema, batches()).__arrow_c_stream__()
+
+    def _peek(self) -> _table.Table | None:
+        self._ahead = self.next()
+        return self._ahead
 
 
 class BusSubscriber(_bus.BusSubscriber, MessageIterator[BusMessage, BusEvent]): ...

@@ -66,12 +66,16 @@ class Batches(Closable[None]):
 
     def __init__(self, reader: _native.Reader) -> None:
         self._reader = reader
+        self._ahead: Table | None = None
 
     @operation
     def next(self, timeout: Seconds | None = None) -> Table | None:
         """The next table, or None at the end. A timeout loses nothing."""
 
         async def table() -> Table | None:
+            if self._ahead is not None:
+                ahead, self._ahead = self._ahead, None
+                return ahead
             read = await self._finish(self._reader.next().within(duration(timeout)))
             return None if read is None else Table(read)
 
