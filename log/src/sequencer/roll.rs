@@ -41,7 +41,9 @@ impl Sequencer {
                 );
             }
             None => {
-                return Err(Code::INVALID.because("only a stream with `kdb` ends a day by its date"));
+                return Err(
+                    Code::INVALID.because("only a stream with `kdb` ends a day by its date")
+                );
             }
         }
         Ok(())

@@ -50,11 +50,21 @@ pub fn to_little_endian(bytes: &mut [u8]) -> Result<(), CodecError> {
     end_of_value(&mut BigEndian(bytes), 0, 0).map(drop)
 }
 
+/// Most values are atoms, which cost no call.
+#[inline(always)]
 pub(super) fn end_of_value(
     input: &mut impl Input,
     at: usize,
     depth: usize,
 ) -> Result<usize, CodecError> {
+    let number = input.bytes().get(at).ok_or(CodecError::Short)?.cast_signed();
+    match Kind::from_number(number.unsigned_abs()) {
+        Some(kind) if number < 0 => end_of_items(input, at + 1, kind, 1),
+        _ => end_of_compound(input, at, depth),
+    }
+}
+
+fn end_of_compound(input: &mut impl Input, at: usize, depth: usize) -> Result<usize, CodecError> {
     let number = input.bytes().get(at).ok_or(CodecError::Short)?.cast_signed();
     let (at, kind) = (at + 1, Kind::from_number(number.unsigned_abs()));
     let values = |input: &mut _, at, count| match depth < MAX_DEPTH {
@@ -62,7 +72,6 @@ pub(super) fn end_of_value(
         false => Err(CodecError::TooDeep),
     };
     match (number, kind) {
-        (..0, Some(kind)) => end_of_items(input, at, kind, 1),
         (_, Some(kind)) => {
             let count = count(input, at + 1)?;
             end_of_items(input, at + 5, kind, count)
@@ -89,7 +98,7 @@ fn count(input: &mut impl Input, at: usize) -> Result<usize, CodecError> {
     count.map_err(|_| CodecError::Malformed("a list's count is negative"))
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn end_of_items(
     input: &mut impl Input,
     at: usize,
@@ -98,6 +107,7 @@ pub(super) fn end_of_items(
 ) -> Result<usize, CodecError> {
     let rest = input.bytes().get(at..).ok_or(CodecError::Short)?;
     let length = match kind.width() {
+        0 if count == 1 => symbol_length(rest).map(|it| it + 1),
         0 => length_of_symbols(rest, count),
         width => count.checked_mul(width).filter(|it| *it <= rest.len()),
     };
@@ -106,7 +116,6 @@ pub(super) fn end_of_items(
     Ok(end)
 }
 
-#[inline]
 fn length_of_symbols(bytes: &[u8], mut count: usize) -> Option<usize> {
     const BLOCK: usize = 64;
     let mut at = 0;

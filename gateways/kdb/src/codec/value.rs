@@ -47,7 +47,7 @@ pub struct List<'a> {
 
 impl<'a> Encoded<'a> {
     /// Takes the value that begins `input`.
-    #[inline]
+    #[inline(always)]
     pub fn take(input: &mut &'a [u8]) -> Result<Self, CodecError> {
         let end = end_of_value(input, 0, 0)?;
         input.split_off(..end).map(Self).ok_or(CodecError::Short)
@@ -150,6 +150,20 @@ impl<'a> List<'a> {
     #[inline]
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
+    }
+
+    /// Takes the next item of a general list, if it is an atom. It gives the atom's type, the bytes
+    /// from it on, and its length.
+    #[inline(always)]
+    pub fn next_atom(&mut self) -> Option<(Kind, &'a [u8], usize)> {
+        let (number, bytes) = self.bytes.split_first().filter(|_| self.kind.is_none())?;
+        let kind = Kind::from_number(number.wrapping_neg())?;
+        let (length, ending) = match kind.width() {
+            0 => (symbol_length(bytes)?, 1),
+            width => (width, 0),
+        };
+        (self.count, self.bytes) = (self.count.checked_sub(1)?, bytes.get(length + ending..)?);
+        Some((kind, bytes, length))
     }
 }
 

@@ -31,6 +31,16 @@ impl<'a> Source<'a> {
         }
     }
 
+    /// Takes the next item as the value of a lone row, if it is an atom that needs no conversion.
+    #[inline(always)]
+    pub fn lone(items: &mut List<'a>, column: &Column) -> Option<Self> {
+        let (kind, bytes, length) = items.next_atom().filter(|it| is_plain(it.0, column))?;
+        Some(match kind {
+            Kind::Symbol => Self::Symbols { rest: *items, bytes, length },
+            _ => Self::Fixed { kind, bytes, stride: 0 },
+        })
+    }
+
     /// One item for each row.
     pub fn each(mut items: List<'a>, column: &Column) -> Self {
         match items.kind.filter(|it| is_plain(*it, column)) {

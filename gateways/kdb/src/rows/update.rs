@@ -51,6 +51,7 @@ pub struct Update<'a> {
 type Given<'a> = Vec<Option<Value<'a>>>;
 
 impl<'a> Update<'a> {
+    #[inline]
     pub fn new(
         declared: &'a Declared,
         data: Value<'a>,
@@ -61,26 +62,12 @@ impl<'a> Update<'a> {
             it.name() == "time" && matches!(it.kind(), ColumnType::Timespan | ColumnType::Timestamp)
         };
         let time = columns.iter().position(is_time);
-        let (given, is_table) = match data {
-            Value::List(values) => (by_position(declared, time, values)?, false),
-            Value::Atom(..) => (by_position(declared, time, [data].into_iter())?, false),
-            _ => by_name(table, data)?,
-        };
-        let rows = if is_table || !is_one_row(columns, &given) {
-            count_rows(table, &given)?
-        } else {
-            None
-        };
-        let source = |(index, (column, value)): (usize, (&Column, &Option<Value<'a>>))| match *value
-        {
-            Some(Value::List(items)) if rows.is_some() => Source::each(items, column),
-            Some(value) => Source::repeating(value, column),
-            None if Some(index) == time => Source::Constant(arrival(column, clock)),
-            None => Source::Constant(Cell::Null),
-        };
-        let sources = columns.iter().zip(&given).enumerate().map(source).collect();
         let time_of_day = time.filter(|it| *columns[*it].kind() == ColumnType::Timespan);
-        Ok(Self { table, clock, sources, time_of_day, rows: rows.unwrap_or(1), next: 0 })
+        let (sources, rows) = match data.list().and_then(|it| atoms(declared, time, it, clock)) {
+            Some(sources) => (sources, 1),
+            None => any_shape(declared, time, data, clock)?,
+        };
+        Ok(Self { table, clock, sources, time_of_day, rows, next: 0 })
     }
 
     pub fn table(&self) -> &'a Table {
@@ -120,8 +107,10 @@ impl<'a> Update<'a> {
                 );
             }
             label.id = label.id.map(|it| it + 1);
-            self.sources.iter_mut().for_each(Source::advance);
             self.next += 1;
+            if !self.is_done() {
+                self.sources.iter_mut().for_each(Source::advance);
+            }
             if out.is_full() {
                 break;
             }
@@ -163,6 +152,51 @@ impl<'a> Update<'a> {
             rows => UpdateError(format!("{misfit} (at index {} of {rows} rows)", self.next)),
         }
     }
+}
+
+/// The quick way for a feed's usual call: an atom for every column, or for all but `time`.
+#[inline]
+fn atoms<'a>(
+    Declared { table, first_width, .. }: &Declared,
+    time: Option<usize>,
+    mut items: List<'a>,
+    clock: &Clock,
+) -> Option<Vec<Source<'a>>> {
+    let columns = table.columns();
+    let stamped = time.filter(|_| items.len() < *first_width);
+    (items.len() + usize::from(stamped.is_some()) == columns.len()).then_some(())?;
+    let mut sources = Vec::with_capacity(columns.len());
+    for (index, column) in columns.iter().enumerate() {
+        sources.push(match Some(index) == stamped {
+            true => Source::Constant(arrival(column, clock)),
+            false => Source::lone(&mut items, column)?,
+        });
+    }
+    Some(sources)
+}
+
+/// Gives each column's source, and the number of rows.
+fn any_shape<'a>(
+    declared: &Declared,
+    time: Option<usize>,
+    data: Value<'a>,
+    clock: &Clock,
+) -> Result<(Vec<Source<'a>>, usize), UpdateError> {
+    let (table, columns) = (&declared.table, declared.table.columns());
+    let (given, is_table) = match data {
+        Value::List(values) => (by_position(declared, time, values)?, false),
+        Value::Atom(..) => (by_position(declared, time, [data].into_iter())?, false),
+        _ => by_name(table, data)?,
+    };
+    let rows =
+        if is_table || !is_one_row(columns, &given) { count_rows(table, &given)? } else { None };
+    let source = |(index, (column, value)): (usize, (&Column, &Option<Value<'a>>))| match *value {
+        Some(Value::List(items)) if rows.is_some() => Source::each(items, column),
+        Some(value) => Source::repeating(value, column),
+        None if Some(index) == time => Source::Constant(arrival(column, clock)),
+        None => Source::Constant(Cell::Null),
+    };
+    Ok((columns.iter().zip(&given).enumerate().map(source).collect(), rows.unwrap_or(1)))
 }
 
 fn fault(table: &Table, fault: impl Display) -> UpdateError {
