@@ -28,6 +28,9 @@ use Kind::*;
 /// Each type's letter, at its number.
 const LETTERS: &str = " bg xhijefcspmdznuvt";
 
+/// Each type's width, at its number.
+const WIDTHS: [u8; 20] = [0, 1, 16, 0, 1, 2, 4, 8, 4, 8, 1, 0, 8, 4, 4, 8, 8, 4, 4, 4];
+
 impl Kind {
     pub const ALL: [Self; 18] = [
         Boolean, Guid, Byte, Short, Int, Long, Real, Float, Char, Symbol, Timestamp, Month, Date,
@@ -36,11 +39,15 @@ impl Kind {
 
     #[inline]
     pub fn from_number(number: u8) -> Option<Self> {
-        match number {
-            1 | 2 => Some(Self::ALL[usize::from(number) - 1]),
-            4..=19 => Some(Self::ALL[usize::from(number) - 2]),
-            _ => None,
-        }
+        const BY_NUMBER: [Option<Kind>; 256] = {
+            let (mut kinds, mut index) = ([None; 256], 0);
+            while index < Kind::ALL.len() {
+                kinds[Kind::ALL[index] as usize] = Some(Kind::ALL[index]);
+                index += 1;
+            }
+            kinds
+        };
+        BY_NUMBER[usize::from(number)]
     }
 
     pub fn from_letter(letter: char) -> Option<Self> {
@@ -50,14 +57,8 @@ impl Kind {
     /// The bytes in one item. It is 0 for a symbol, which ends at a NUL.
     #[inline]
     pub fn width(self) -> usize {
-        match self {
-            Symbol => 0,
-            Boolean | Byte | Char => 1,
-            Short => 2,
-            Int | Real | Month | Date | Minute | Second | Time => 4,
-            Long | Float | Timestamp | Datetime | Timespan => 8,
-            Guid => 16,
-        }
+        // A `match` becomes an indirect jump in its callers, which costs more than this load.
+        usize::from(WIDTHS[self as usize])
     }
 
     /// Whether it can say when something happened.
