@@ -1,24 +1,22 @@
-"""Compares the Python client's speed with that of redis-py, nats-py and pandas."""
+"""Compares the Python client's speed with that of redis-py and nats-py."""
 
 import json
 import sys
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from cases.tables import IMPORT_OPTIONS, TABLE_STREAM, make_file
 from harness import BenchError, Context, report
 from paired_runs import compare_rounds
 from peers import servers
 from peers.servers import Stats
 
 TRIAL = Path(__file__).parent.parent / "python_trial.py"
-PACKAGES = ("tpo", "redis", "hiredis", "nats-py", "pandas", "pyarrow")
+PACKAGES = ("tpo", "redis", "hiredis", "nats-py")
 MESSAGES = {"tpo": 2_000_000, "tpo dicts": 1_000_000, "redis": 200_000, "jetstream": 20_000}
-TICKS = 1_000_000
 
 
 def run(ctx: Context) -> None:
-    """Python's rates against redis-py and nats-py, and a DataFrame against pandas.read_csv"""
+    """Python's rates against redis-py and nats-py"""
     if absent := servers.not_on_path("redis-server", "nats-server"):
         raise BenchError("; ".join(absent))
     try:
@@ -34,16 +32,6 @@ def run(ctx: Context) -> None:
     compare_rounds(
         rates, "/s", 5, [(f"tpo {work}", f"{it} {work}") for work in works for it in peers]
     )
-    rows = ctx.scaled(TICKS)
-    file = make_file(ctx, rows)
-    with ctx.node(TABLE_STREAM) as node:
-        node.run("import", "s", file, *IMPORT_OPTIONS)
-
-        def frames(_: int) -> Stats:
-            seconds = measure(ctx, "tables", node.address, rows, file)
-            return {name: rows / it for name, it in seconds.items()}
-
-        compare_rounds(frames, " rows/s", 2, [("tpo", "pandas"), ("tpo", "pandas with times")])
 
 
 def one_side(ctx: Context, side: str) -> Stats:
