@@ -68,6 +68,8 @@ fn every_example_in_the_reference_is_valid() {
         let dir = folder_with(example.split_once("```").unwrap().0);
         fs::write(dir.path().join("london.token"), "london-token-0123456789").unwrap();
         fs::write(dir.path().join("london-ca.pem"), &ca).unwrap();
+        fs::write(dir.path().join("sym.q"), "trade:([] time:`timespan$(); sym:`symbol$())")
+            .unwrap();
         run(tpo(&["check", "ems.yaml"]).current_dir(&dir)).success();
     }
 }
