@@ -102,8 +102,12 @@ impl Decimal {
     }
 
     /// The number `mantissa` times 10 to the power of `exponent`.
-    pub(crate) fn scientific(mantissa: i128, exponent: i64) -> Result<Self, DecimalError> {
-        format!("{mantissa}e{exponent}").parse()
+    #[doc(hidden)]
+    #[inline]
+    pub fn scientific(mantissa: i128, exponent: i64) -> Result<Self, DecimalError> {
+        let scale = exponent.checked_neg().and_then(|it| u8::try_from(it).ok());
+        let as_it_is = scale.and_then(|it| Self::new(mantissa, it).ok());
+        as_it_is.map_or_else(|| format!("{mantissa}e{exponent}").parse(), Ok)
     }
 }
 

@@ -21,5 +21,6 @@ pub mod template;
 pub mod time;
 pub mod token;
 pub mod utf8;
+mod varint;
 pub mod wire;
 pub mod word;

@@ -36,7 +36,7 @@ pub(crate) fn exact_number(kind: &ColumnType, number: Number) -> Option<Value> {
 }
 
 /// Parses the text that an export writes for a type which JSON lacks, other than a number.
-pub(crate) fn spelled(kind: &ColumnType, text: &str) -> Option<Value> {
+pub(crate) fn parse_exported(kind: &ColumnType, text: &str) -> Option<Value> {
     Some(match kind {
         ColumnType::Bytes => BASE64_STANDARD.decode(text).ok()?.into(),
         ColumnType::Uuid => Value::Uuid(text.parse().ok()?),

@@ -92,14 +92,16 @@ impl Converter {
             }
             ColumnType::Bool => cell::boolean(cell.text).map(Value::Bool),
             ColumnType::Timestamp => Some(self.time(cell, true)?.into()),
-            ColumnType::Date if let Some(date) = cell::spelled(kind, cell.text) => Some(date),
+            ColumnType::Date if let Some(date) = cell::parse_exported(kind, cell.text) => {
+                Some(date)
+            }
             ColumnType::Date => {
                 let in_no_zone = TimeParser { zone: None, ..times.clone() };
                 let (time, _) = in_no_zone.read(cell.text, true).map_err(|it| cell.error(it))?;
                 kind.convert(time.into()).map(table::Cell::to_value)
             }
             ColumnType::Bytes | ColumnType::Uuid | ColumnType::Timespan => {
-                cell::spelled(kind, cell.text)
+                cell::parse_exported(kind, cell.text)
             }
             _ => self.number(cell, true)?.and_then(|it| cell::exact_number(kind, it)),
         };

@@ -44,7 +44,7 @@ pub(crate) fn typed_value(
                 number(text)
             }
             (ColumnType::Timestamp, text) => times.read(text, false).ok().map(|it| it.0.into()),
-            (_, text) => cell::spelled(kind, text),
+            (_, text) => cell::parse_exported(kind, text),
         },
         // As a float it might lose the very digits that do not fit.
         (_, Some(b'-' | b'0'..=b'9')) => {

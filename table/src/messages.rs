@@ -4,9 +4,9 @@
 use tp_proto::packed::{Label, Packed};
 use tp_proto::table::{Column, ColumnType};
 
+use crate::csv_cells::CsvCells;
 use crate::fast_path::FastPath;
 use crate::message_builder::{Message, MessageBuilder};
-use crate::quick_row::QuickRow;
 use crate::row_builder::RowBuilder;
 use crate::rows::{RowReader, Step, Syntax};
 use crate::{BadRow, Error, Options, Schema, TableFile};
@@ -68,7 +68,7 @@ impl Messages {
         let before = builder.rows;
         while !out.is_full() {
             let label = Label { line: rows.line, id: Some(builder.rows + 1), time: None };
-            let mut row = QuickRow::new(fast_path, sources, rows.unread());
+            let mut row = CsvCells::new(fast_path, sources, rows.unread());
             let Some(()) = out.push_row(table, &mut row, label, builder.limit_bytes) else { break };
             rows.pass_line(row.at);
             builder.rows += 1;

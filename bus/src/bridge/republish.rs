@@ -9,7 +9,7 @@ use tp_client::records::Step;
 use tp_client::{Client, Error, Event, Fields, Start, Subscriber};
 use tp_proto::bus::republished::{Enclosed, enclose, trailer_subject};
 use tp_proto::bus::stats::RepublishStats;
-use tp_proto::table::spell_rows;
+use tp_proto::table::rows_to_fields;
 use tp_proto::wire::HEARTBEAT;
 
 use super::stall::{RETRY_TIME, Stall};
@@ -89,7 +89,7 @@ impl Republisher {
             self.set_waiting(false);
             match step {
                 Step::Record(mut before, record) => {
-                    for part in spell_rows(subscriber.catalog().clone(), record) {
+                    for part in rows_to_fields(subscriber.catalog().clone(), record) {
                         spent += self.send(enclose(&subject, before, &part), &granted).await;
                         before.cursor = part.envelope().end().unwrap_or(before.cursor);
                         if spent >= YIELD_BYTES {

@@ -83,13 +83,15 @@ impl<'a> BatchPublisher<'a> {
     /// While the worker is away, a topic of one word or an unknown column makes this wait for it,
     /// since the stream may have such a table or column by then.
     pub async fn publish(&mut self, batch: &RecordBatch) -> Result<(), BatchError> {
-        let publisher = self.publisher;
-        if self.load(batch)?.depends_on_newer_tables() && !publisher.is_connected() {
+        let Self { publisher, options, encoder, .. } = self;
+        if !publisher.is_connected()
+            && load(encoder, publisher, options, batch)?.depends_on_newer_tables()
+        {
             publisher.wait_for_worker().await?;
         }
+        let encoder = load(encoder, publisher, options, batch)?;
         let (first, mut rows, mut reason) = (self.rows, Vec::new(), None);
         self.rows += batch.num_rows() as u64;
-        let encoder = self.load(batch)?;
         for (index, number) in (0..batch.num_rows()).zip(first..) {
             let (is_row, refusal) = match encoder.encode(index) {
                 Ok(message) => (message.table.is_some(), publish(publisher, message).await?),
@@ -112,15 +114,20 @@ impl<'a> BatchPublisher<'a> {
         }
         reason.map_or(Ok(()), |reason| Err(BatchError::Misfits { rows, reason }))
     }
+}
 
-    /// Gives an encoder for the tables as they are now, which has taken the batch.
-    fn load(&mut self, batch: &RecordBatch) -> Result<&mut BatchEncoder, BatchError> {
-        let catalog = self.publisher.catalog();
-        let known = self.encoder.take().filter(|it| *it.catalog() == catalog);
-        let new = || BatchEncoder::new(batch.schema_ref(), &self.options.0, catalog);
-        let encoder = self.encoder.insert(known.map_or_else(new, Ok).map_err(stop(None))?);
-        encoder.load(batch).map(|()| encoder).map_err(stop(None))
-    }
+/// Gives an encoder for the tables as they are now, which has taken the batch.
+fn load<'a>(
+    encoder: &'a mut Option<BatchEncoder>,
+    publisher: &Publisher,
+    options: &PublishOptions,
+    batch: &RecordBatch,
+) -> Result<&'a mut BatchEncoder, BatchError> {
+    let catalog = publisher.catalog();
+    let known = encoder.take().filter(|it| *it.catalog() == catalog);
+    let new = || BatchEncoder::new(batch.schema_ref(), &options.0, catalog);
+    let encoder = encoder.insert(known.map_or_else(new, Ok).map_err(stop(None))?);
+    encoder.load(batch).map(|()| encoder).map_err(stop(None))
 }
 
 /// Returns the reason, if this message alone is refused.

@@ -1,4 +1,4 @@
-//! Publishes a run of messages that were encoded elsewhere, many for each turn of the lock.
+//! Publishes a run of messages that were encoded elsewhere, many for each taking of the lock.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use crate::shared_state::Pushed;
 use crate::{PublishError, Table};
 
 /// The background task waits for the lock meanwhile.
-const MESSAGES_PER_TURN: usize = 256;
+const MESSAGES_PER_LOCK: usize = 256;
 
 impl Publisher {
     /// Buffers these rows of `table`, or with none, these encoded fields. It takes each out of the
@@ -38,7 +38,7 @@ impl Publisher {
         origin: &str,
     ) -> Result<Pushed, PublishError> {
         let mut state = self.shared.lock();
-        for message in range.clone().take(MESSAGES_PER_TURN).filter_map(|it| messages.get(it)) {
+        for message in range.clone().take(MESSAGES_PER_LOCK).filter_map(|it| messages.get(it)) {
             match state.push_packed(table, message, origin)? {
                 Pushed::Joined => {}
                 Pushed::Began => self.shared.work.notify_one(),

@@ -95,7 +95,7 @@ pub struct Message {
     /// If it is a row, the index of its table.
     pub(super) table: Option<u8>,
     /// A row as fields, once its payload has been asked for.
-    pub(super) spelled: OnceLock<Box<[u8]>>,
+    pub(super) as_fields: OnceLock<Box<[u8]>>,
 }
 
 impl Message {
@@ -145,11 +145,15 @@ impl Message {
     /// [`Self::row`] is much quicker.
     #[inline]
     pub fn payload(&self) -> &[u8] {
-        if self.table.is_some() { self.spell() } else { self.slot.payload.of(&self.batch) }
+        if self.table.is_some() {
+            self.encode_as_fields()
+        } else {
+            self.slot.payload.of(&self.batch)
+        }
     }
 
-    fn spell(&self) -> &[u8] {
-        self.spelled.get_or_init(|| {
+    fn encode_as_fields(&self) -> &[u8] {
+        self.as_fields.get_or_init(|| {
             let mut fields = Vec::with_capacity(256);
             self.row().inspect(|row| row.encode_fields(&mut fields));
             fields.into()

@@ -159,7 +159,7 @@ impl EventReader {
                 (message.slot, message.position) = (slot, position);
                 if !self.tables.is_empty() {
                     message.table = self.finder.find(&self.tables, position, &slot, &message.batch);
-                    message.spelled.take();
+                    message.as_fields.take();
                 }
                 return self.batch.as_ref().map(|batch| &batch.message);
             }
@@ -180,9 +180,9 @@ impl EventReader {
             _ => {
                 let Envelope { position, logged, .. } = envelope;
                 let batch = record.bytes().slice(ENVELOPE_BYTES..);
-                let (tables, table, spelled) = (self.tables.clone(), None, OnceLock::new());
+                let (tables, table, as_fields) = (self.tables.clone(), None, OnceLock::new());
                 let slot = Slot::default();
-                let message = Message { batch, slot, position, logged, tables, table, spelled };
+                let message = Message { batch, slot, position, logged, tables, table, as_fields };
                 self.batch = Some(Batch { first: position, next: envelope.next(), message });
                 self.selector.restart();
                 self.finder.restart();

@@ -12,7 +12,7 @@ use tp_net::{Connection, FrameReader, FrameWriter};
 use tp_proto::frame::FrameKind;
 use tp_proto::position::Cursor;
 use tp_proto::record::{Anchor, Record};
-use tp_proto::table::pack_rows;
+use tp_proto::table::fields_to_rows;
 use tp_proto::wire::{HEARTBEAT, Reply, Request};
 
 use super::bus_switch::{BusSwitch, Decision};
@@ -225,7 +225,7 @@ impl ReadAhead {
     async fn take_republished(&mut self, record: Republished) -> Result<bool, ConnectError> {
         let Some(bookmark) = self.tracker.bookmark else { return Ok(false) };
         // The bus carries rows as fields.
-        let record = (record.0, record.1.and_then(|it| pack_rows(&self.tracker.tables, it)));
+        let record = (record.0, record.1.and_then(|it| fields_to_rows(&self.tracker.tables, it)));
         let Decision { take, has_moved } = self.switch.handle_republished(bookmark, record, now());
         self.take_records(take.into_iter().collect()).await?;
         Ok(has_moved)

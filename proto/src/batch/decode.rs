@@ -5,6 +5,7 @@ use super::{
 };
 use crate::subject::{Subject, check_name};
 use crate::time::Timestamp;
+use crate::varint::unzigzag;
 use crate::word;
 
 /// Where something lies in a batch's bytes.
@@ -205,7 +206,7 @@ impl BatchDecoder {
             }
             None => self.varint(batch)?,
         };
-        Some((coded >> 1).cast_signed() ^ -(coded & 1).cast_signed())
+        Some(unzigzag(coded))
     }
 
     #[inline]

@@ -1,7 +1,7 @@
 //! Encodes one message in the [batch format](super), as a delta from the message before it.
 
 use super::{ENCODING, Encoding, Entry, FLAG_BITS, ID, ORIGIN, SKIP};
-use crate::word;
+use crate::{varint, word};
 
 /// The fields of the previous message that the next is encoded against.
 #[derive(Default)]
@@ -37,19 +37,19 @@ impl Encoder {
             put_short_string(out, entry.topic);
         }
         if flags & SKIP != 0 {
-            put_varint(out, head.skip.into());
+            varint::put(out, head.skip.into());
         }
         if flags & ORIGIN != 0 {
             put_short_string(out, entry.origin);
         }
         if flags & ID != 0 {
-            put_varint(out, zigzag(id_step.cast_signed()));
+            varint::put_signed(out, id_step.cast_signed());
         }
         if flags & ENCODING != 0 {
             out.push(entry.encoding.0);
         }
-        put_word(out, zigzag(entry.time.as_nanos().wrapping_sub(self.time)));
-        put_varint(out, entry.payload.len() as u64);
+        put_word(out, varint::zigzag(entry.time.as_nanos().wrapping_sub(self.time)));
+        varint::put(out, entry.payload.len() as u64);
         out.extend_from_slice(entry.payload);
         *self = Self { id: entry.id, time: entry.time.as_nanos(), encoding: entry.encoding };
     }
@@ -69,27 +69,13 @@ fn put_short_string(out: &mut Vec<u8>, text: &[u8]) {
     out.extend_from_slice(text);
 }
 
-#[inline]
-fn zigzag(number: i64) -> u64 {
-    ((number << 1) ^ (number >> 63)).cast_unsigned()
-}
-
-/// As [`put_varint`], for a number whose length varies from one message to the next.
+/// As [`varint::put`], for a number whose length varies from one message to the next.
 #[inline(always)]
 fn put_word(out: &mut Vec<u8>, number: u64) {
     if number >= word::VARINT_LIMIT || out.capacity() - out.len() < 8 {
-        return put_varint(out, number);
+        return varint::put(out, number);
     }
     let ((varint, length), start) = (word::to_varint(number), out.len());
     out.extend_from_slice(&varint.to_le_bytes());
     out.truncate(start + length);
-}
-
-#[inline]
-fn put_varint(out: &mut Vec<u8>, mut number: u64) {
-    while number >= 0x80 {
-        out.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    out.push(number as u8);
 }

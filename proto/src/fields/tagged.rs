@@ -76,9 +76,7 @@ fn take_decimal(input: &mut Decoder<'_>) -> Result<Decimal, FieldsError> {
     expect_more(input, true)?;
     let mantissa = take_mantissa(input)?;
     expect_more(input, false)?;
-    let exact =
-        exponent.checked_neg().and_then(|it| Decimal::new(mantissa, it.try_into().ok()?).ok());
-    exact.map_or_else(|| Decimal::scientific(mantissa, exponent), Ok).map_err(malformed)
+    Decimal::scientific(mantissa, exponent).map_err(malformed)
 }
 
 fn take_mantissa(input: &mut Decoder<'_>) -> Result<i128, FieldsError> {

@@ -3,12 +3,12 @@
 
 use std::fmt;
 
-use super::{ColumnType, varint};
+use super::ColumnType;
 use crate::calendar::{Date, Timespan};
 use crate::decimal::Decimal;
 use crate::fields::{Field, Fields, FieldsError, Plain, Uuid, Value, Writer, decode_value};
 use crate::time::Timestamp;
-use crate::utf8;
+use crate::{utf8, varint};
 
 /// The value of one column in one row. It is a [`Value`] that owns no memory.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,10 +1,11 @@
 //! Encodes a cell as a value of its column's type. A cell of another type is converted only if the
 //! column can give the same value back.
 
-use super::{Cell, ColumnType as Type, varint};
+use super::{Cell, ColumnType as Type};
 use crate::calendar::Date;
 use crate::decimal::Decimal;
 use crate::fields::{Uuid, Writer};
+use crate::varint;
 
 impl Type {
     /// The cell as a column of this type would hold it, unless that would lose something. Lists are

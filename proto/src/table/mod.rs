@@ -30,7 +30,6 @@ mod row_writer;
 mod run;
 mod schema;
 mod transcode;
-mod varint;
 
 pub use self::catalog::{Catalog, Declared, MAX_COLUMNS_IN_ALL, MAX_TABLES, TableFinder};
 pub use self::cell::{Cell, List, Nested};
@@ -43,7 +42,7 @@ pub use self::row::{Cells, Row};
 pub use self::row_writer::RowWriter;
 pub use self::run::RowRun;
 pub use self::schema::{Column, MAX_COLUMNS, Table};
-pub use self::transcode::{pack_rows, spell_rows};
+pub use self::transcode::{fields_to_rows, rows_to_fields};
 
 #[cfg(test)]
 mod tests;

@@ -295,10 +295,10 @@ fn a_batch_of_rows_is_spelled_in_bounded_parts_that_pack_to_the_same_messages() 
             slots.map(|it| format!("{} {:?}", position(it.offset), it.entry(record.body()))),
         )
     };
-    let parts = Vec::from_iter(spell_rows(catalog.clone(), record.clone()));
+    let parts = Vec::from_iter(rows_to_fields(catalog.clone(), record.clone()));
     assert!(
         parts.len() > 5 && parts.iter().all(|it| it.body().len() <= crate::batch::TARGET_BYTES)
     );
-    let packed = parts.into_iter().flat_map(|it| messages(&pack_rows(&catalog, it).unwrap()));
+    let packed = parts.into_iter().flat_map(|it| messages(&fields_to_rows(&catalog, it).unwrap()));
     assert_eq!(Vec::from_iter(packed), messages(&record));
 }

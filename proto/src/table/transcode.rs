@@ -7,7 +7,7 @@ use crate::record::{Envelope, Kind, Record};
 
 /// Gives a whole record as one or more that cover the same positions, with fields in place of rows.
 /// Fields can be far larger than rows, so each part is made only when it is asked for.
-pub fn spell_rows(catalog: Catalog, record: Record) -> impl Iterator<Item = Record> {
+pub fn rows_to_fields(catalog: Catalog, record: Record) -> impl Iterator<Item = Record> {
     let envelope = *record.envelope();
     let mut whole = (catalog.is_empty() || envelope.kind != Kind::Batch).then(|| record.clone());
     let (mut decoder, mut finder) = (BatchDecoder::default(), TableFinder::default());
@@ -33,8 +33,8 @@ pub fn spell_rows(catalog: Catalog, record: Record) -> impl Iterator<Item = Reco
     })
 }
 
-/// Undoes [`spell_rows`] for one part. It is `None` if some fields are not a row after all.
-pub fn pack_rows(catalog: &Catalog, record: Record) -> Option<Record> {
+/// Undoes [`rows_to_fields`] for one part. It is `None` if some fields are not a row after all.
+pub fn fields_to_rows(catalog: &Catalog, record: Record) -> Option<Record> {
     let (envelope, batch) = (*record.envelope(), record.body());
     if catalog.is_empty() || envelope.kind != Kind::Batch {
         return Some(record);

@@ -214,8 +214,7 @@ fn nanos<T: ArrowPrimitiveType<Native: Into<i64>>>(
 }
 
 fn decimal(units: i128, scale: i8) -> Option<Cell<'static>> {
-    let as_it_is = u8::try_from(scale).ok().and_then(|scale| Decimal::new(units, scale).ok());
-    as_it_is.or_else(|| format!("{units}e{}", -i16::from(scale)).parse().ok()).map(Cell::Decimal)
+    Decimal::scientific(units, -i64::from(scale)).ok().map(Cell::Decimal)
 }
 
 fn lists(item: &Field, items: &ArrayRef, ends: Vec<usize>) -> Result<Box<dyn Values>, String> {

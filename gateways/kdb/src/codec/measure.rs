@@ -17,7 +17,7 @@ pub(super) trait Input {
     fn bytes(&self) -> &[u8];
 
     /// Makes the numbers of this `width` in this range little-endian.
-    fn turn(&mut self, start: usize, end: usize, width: usize);
+    fn swap_bytes(&mut self, start: usize, end: usize, width: usize);
 }
 
 impl Input for &[u8] {
@@ -27,7 +27,7 @@ impl Input for &[u8] {
     }
 
     #[inline]
-    fn turn(&mut self, _: usize, _: usize, _: usize) {}
+    fn swap_bytes(&mut self, _: usize, _: usize, _: usize) {}
 }
 
 struct BigEndian<'a>(&'a mut [u8]);
@@ -37,7 +37,7 @@ impl Input for BigEndian<'_> {
         self.0
     }
 
-    fn turn(&mut self, start: usize, end: usize, width: usize) {
+    fn swap_bytes(&mut self, start: usize, end: usize, width: usize) {
         // A guid is in the order of its text.
         if (2..=8).contains(&width) {
             self.0[start..end].chunks_exact_mut(width).for_each(<[u8]>::reverse);
@@ -112,7 +112,7 @@ pub(super) fn end_of_items(
         width => count.checked_mul(width).filter(|it| *it <= rest.len()),
     };
     let end = at + length.ok_or(CodecError::Short)?;
-    input.turn(at, end, kind.width());
+    input.swap_bytes(at, end, kind.width());
     Ok(end)
 }
 

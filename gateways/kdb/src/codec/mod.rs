@@ -1,8 +1,8 @@
 //! Reads and writes q's serialized values, and the frames and logs that hold them.
 //!
 //! A [`Value`] borrows the bytes that it was read from, so reading allocates nothing, whatever count
-//! those bytes state. All that is read or written is little-endian: a big-endian frame is turned
-//! around in place first.
+//! those bytes state. All that is read or written is little-endian: a big-endian frame has its
+//! bytes swapped in place first.
 
 mod decompress;
 pub mod frame;

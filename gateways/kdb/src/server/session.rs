@@ -32,8 +32,8 @@ const STALL_TIME: Duration = Duration::from_millis(500);
 const LINGER_TIME: Duration = Duration::from_secs(1);
 const QUIET_TIME: Duration = Duration::from_millis(50);
 
-/// After reading this much, a connection lets the others have a turn.
-const TURN_BYTES: usize = 16 << 10;
+/// After reading this much, a connection yields to the others.
+const YIELD_BYTES: usize = 16 << 10;
 
 pub(super) async fn serve(
     context: Rc<Context>,
@@ -124,7 +124,7 @@ impl Session<'_> {
                     Ok(0) => return self.handle_end(),
                     Ok(count) => {
                         self.handle_frames().await?;
-                        if count >= TURN_BYTES {
+                        if count >= YIELD_BYTES {
                             yield_now().await;
                         }
                     }
@@ -135,7 +135,7 @@ impl Session<'_> {
                     if let Some(subscription) = subscription {
                         subscription.handle(event?, outbox)?;
                     }
-                    if outbox.is_empty() || outbox.bytes.len() >= TURN_BYTES {
+                    if outbox.is_empty() || outbox.bytes.len() >= YIELD_BYTES {
                         yield_now().await;
                     }
                 }

@@ -13,8 +13,8 @@ use crate::codec::frame::{self, Call};
 use crate::codec::write;
 use crate::rows::{Destination, UpdateWriter, put_date};
 
-/// The most messages that are looked at before other connections have a turn.
-const MESSAGES_PER_TURN: usize = 16_384;
+/// The most messages that are looked at before it yields to other connections.
+const MESSAGES_PER_YIELD: usize = 16_384;
 
 pub(super) struct Subscription {
     pub selection: Selection,
@@ -54,7 +54,7 @@ impl Subscription {
     /// Takes this event and any that have come after it, until the outbox is full.
     pub fn handle(&mut self, event: Event, outbox: &mut Outbox) -> Result<()> {
         let Self { subscriber, sink, .. } = self;
-        let (mut event, mut left) = (Some(event), MESSAGES_PER_TURN);
+        let (mut event, mut left) = (Some(event), MESSAGES_PER_YIELD);
         let mut take_all = || {
             while let Some(next) = event.take() {
                 sink.handle(&next, &mut outbox.bytes)?;

@@ -7,7 +7,7 @@ use crate::table::row::GROUP;
 use crate::table::{Cell, Column, Table, encode};
 use crate::template::push_text;
 use crate::time::Timestamp;
-use crate::{utf8, word};
+use crate::{utf8, varint, word};
 
 /// Gives the values of one row. For each column in order, it is asked whether that is null, and if
 /// not, once for its value. Any `None` gives the row up.
@@ -194,7 +194,7 @@ impl QuickWriter {
 
 #[inline(always)]
 fn put_signed(layout: &Layout, number: i64, out: &mut [u8], at: usize) -> Option<usize> {
-    let coded = ((number << 1) ^ (number >> 63)).cast_unsigned();
+    let coded = varint::zigzag(number);
     if coded < word::VARINT_LIMIT {
         let (varint, length) = word::to_varint(coded);
         return word::store(out, at, varint).filter(|()| varint <= layout.limit).map(|()| length);

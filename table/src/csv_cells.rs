@@ -5,7 +5,7 @@ use tp_proto::time::Timestamp;
 
 use crate::fast_path::{FastPath, text};
 
-pub(crate) struct QuickRow<'a> {
+pub(crate) struct CsvCells<'a> {
     fast_path: &'a mut FastPath,
     /// For each column of the table, the file's.
     sources: &'a [Option<usize>],
@@ -16,7 +16,7 @@ pub(crate) struct QuickRow<'a> {
     has_value: bool,
 }
 
-impl<'a> QuickRow<'a> {
+impl<'a> CsvCells<'a> {
     #[inline(always)]
     pub fn new(fast_path: &'a mut FastPath, sources: &'a [Option<usize>], input: &'a [u8]) -> Self {
         Self { fast_path, sources, input, column: 0, at: 0, has_value: false }
@@ -38,7 +38,7 @@ impl<'a> QuickRow<'a> {
     }
 }
 
-impl CellSource for QuickRow<'_> {
+impl CellSource for CsvCells<'_> {
     #[inline(always)]
     fn is_null(&mut self, column: usize) -> Option<bool> {
         if self.sources.get(column)?.is_none() {

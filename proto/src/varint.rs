@@ -1,6 +1,16 @@
-//! Reads and writes the varints in a row, which are LEB128, and zigzag coded if they are signed.
+//! Reads and writes the varints in batches and rows, which are LEB128, and zigzag coded if they are signed.
 
 use crate::word;
+
+#[inline(always)]
+pub fn zigzag(number: i64) -> u64 {
+    ((number << 1) ^ (number >> 63)).cast_unsigned()
+}
+
+#[inline(always)]
+pub fn unzigzag(coded: u64) -> i64 {
+    (coded >> 1).cast_signed() ^ -(coded & 1).cast_signed()
+}
 
 #[inline(always)]
 pub fn put(out: &mut Vec<u8>, mut number: u64) {
@@ -13,7 +23,7 @@ pub fn put(out: &mut Vec<u8>, mut number: u64) {
 
 #[inline(always)]
 pub fn put_signed(out: &mut Vec<u8>, number: i64) {
-    put(out, ((number << 1) ^ (number >> 63)).cast_unsigned());
+    put(out, zigzag(number));
 }
 
 #[inline(always)]
@@ -56,7 +66,7 @@ pub fn take(input: &mut &[u8]) -> Option<u64> {
 
 #[inline(always)]
 pub fn take_signed(input: &mut &[u8]) -> Option<i64> {
-    take(input).map(|coded| (coded >> 1).cast_signed() ^ -(coded & 1).cast_signed())
+    take(input).map(unzigzag)
 }
 
 #[inline(always)]
