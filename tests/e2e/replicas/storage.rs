@@ -67,7 +67,9 @@ fn a_worker_that_cannot_write_its_lease_in_a_full_jetstream_still_trims_it() {
         let yaml = yaml(&nats.addresses(), &format!("{segments}, {RETENTION}"));
         reload(&node, &yaml);
         publish(&node, 0..=0);
-        assert!(stored(&node).ends_with(&lines(0..=0)));
+        // Retention is still at work, and could overtake a replay of the whole log.
+        let newest = node.run(&["sub", "s", "--last", "1", "--until-end", "--format", "raw"]);
+        assert_eq!(newest.success(), lines(0..=0));
         let last = node.stream("s")["positions"]["durable"].as_u64();
         assert!(last > before["positions"]["durable"].as_u64());
         let standby = Node::spawn(&yaml);
