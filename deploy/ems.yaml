@@ -58,6 +58,8 @@ defaults:
   segmentSize: 128MiB
   # The largest payload.
   maxMessageSize: 16MiB
+  # With more topics than this, a stream keeps no list of them and no last values.
+  maxTopics: 4000000
 
   # Without retention, a log grows until the disk is full. Either limit removes old segments.
   # keepUnread makes age spare what a named subscriber has not committed.

@@ -1,5 +1,5 @@
-//! Keeps today's last price of each stock. It stores nothing: on each start it rebuilds the table
-//! from the last end-of-day roll, and then follows live.
+//! Keeps the last price of each stock. It stores nothing: it starts from a snapshot of the stream's
+//! last values, and conflates, so that it never falls behind and a late tick never sets a price back.
 //!
 //! With a node running (`tpo start`): `cargo run --example last_price [STREAM]`
 
@@ -10,8 +10,8 @@ use tp_client::{Client, Event, Start, Value};
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let stream = std::env::args().nth(1).unwrap_or_else(|| "default".to_owned());
-    let today = Client::from_env()?.subscriber(&stream).filter("STOCK.>").start(Start::LastRoll);
-    let mut subscriber = today.clone().connect().await?;
+    let stocks = Client::from_env()?.subscriber(&stream).filter("STOCK.>");
+    let mut subscriber = stocks.start(Start::Snapshot).conflate(true).connect().await?;
     let mut prices = BTreeMap::new();
     let mut is_live = false;
 
@@ -29,19 +29,15 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
                 for (topic, price) in &prices {
                     println!("{topic:<24} {price:>10.2}");
                 }
-                println!("{} prices so far today; what follows is live", prices.len());
+                println!("{} prices; what follows is live", prices.len());
                 is_live = true;
             }
-            Event::Roll(roll) => {
-                println!("roll {roll}; clearing {} prices", prices.len());
-                prices.clear();
-            }
+            Event::Roll(roll) => println!("roll {roll}"),
             Event::Gap(gap) => eprintln!("some prices may be stale: {gap}"),
-            // The table may hold prices that this log has never had.
+            // The table may hold prices that this log has never had. A new snapshot follows.
             Event::Reset(reset) => {
                 eprintln!("rebuilding: {}", reset.reason);
                 (prices, is_live) = (BTreeMap::new(), false);
-                subscriber = today.clone().connect().await?;
             }
             _ => {}
         }

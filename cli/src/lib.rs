@@ -29,6 +29,7 @@ mod stop;
 mod stream;
 mod subscribe;
 mod tables;
+mod topics;
 
 use std::process::ExitCode;
 
@@ -70,6 +71,8 @@ enum Command {
     Sub(subscribe::Args),
     /// List a stream's tables and their columns
     Tables(tables::Args),
+    /// List a stream's topics, with how many messages each has, and its last
+    Topics(topics::Args),
     /// Publish the rows of a CSV or JSON file, into a table or as typed fields
     Import(Box<import::Args>),
     /// Print made-up trades as CSV, to try import on
@@ -110,6 +113,7 @@ impl Command {
             Self::Pub(args) => publish::run(args).boxed_local().await,
             Self::Sub(args) => subscribe::run(args).boxed_local().await,
             Self::Tables(args) => tables::run(args).boxed_local().await,
+            Self::Topics(args) => topics::run(args).boxed_local().await,
             Self::Import(args) => import::run(*args).boxed_local().await,
             Self::Sample(args) => sample::run(args),
             Self::Bus(action) => return bus::run(action).boxed_local().await,

@@ -1,10 +1,10 @@
-//! The public [`Admin`] handle, which lists a stream's tables, lists and changes its dedup groups
-//! and named subscribers, and rolls it to a new day.
+//! The public [`Admin`] handle, which lists a stream's tables and topics, lists and changes its dedup
+//! groups and named subscribers, and rolls it to a new day.
 
 use std::fmt;
 use std::time::Duration;
 
-use tp_proto::admin::{AdminRequest, AdminResponse, NameStats};
+use tp_proto::admin::{AdminRequest, AdminResponse, NameStats, TopicStats};
 use tp_proto::stats::GroupStats;
 use tp_proto::subject::check_name;
 use tp_proto::table::Catalog;
@@ -12,6 +12,7 @@ use tp_proto::table::Catalog;
 use crate::admin_connection::AdminConnection;
 use crate::dialer::Dialer;
 use crate::error::{broken_protocol, invalid};
+use crate::subscriber::check_filters;
 use crate::{Client, Date, Error, Position, Table, Timestamp, Watermark};
 
 /// Administers one stream. [`Client::admin`] makes it, and it connects when first used.
@@ -50,6 +51,20 @@ pub struct DedupGroup {
     pub unverifiable: u64,
     /// How many of the duplicates differed from the stored message, since the worker started.
     pub disagreements: u64,
+}
+
+/// A topic that has messages in the log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Topic {
+    /// The subject.
+    pub name: String,
+    /// How many of its messages the log has.
+    pub messages: u64,
+    /// The position of its last value. That is its last message, unless a later one came late.
+    pub position: Position,
+    /// The header time of its last value.
+    pub time: Timestamp,
 }
 
 /// A named subscriber's committed position.
@@ -112,6 +127,18 @@ impl Admin {
         self.0.tables().await
     }
 
+    /// Lists the topics that match any of `filters`, such as `[">"]`, sorted by name. It has only
+    /// those that this user may subscribe to.
+    pub async fn topics<T: AsRef<str>>(
+        &mut self,
+        filters: impl IntoIterator<Item = T>,
+    ) -> Result<Vec<Topic>, Error> {
+        let filters: Vec<String> = filters.into_iter().map(|it| it.as_ref().to_owned()).collect();
+        check_filters(&filters, &[])?;
+        let (_, pages) = self.0.call_with_pages(AdminRequest::ListTopics(filters)).await?;
+        Ok(sorted_topics(pages.topics))
+    }
+
     /// Lists the stream's dedup groups, sorted by name.
     pub async fn groups(&mut self) -> Result<Vec<DedupGroup>, Error> {
         let AdminResponse::Groups(groups) = self.0.call(AdminRequest::ListGroups).await? else {
@@ -126,7 +153,7 @@ impl Admin {
     /// [`NotFound`](crate::ErrorKind::NotFound).
     pub async fn watermarks(&mut self, group: &str) -> Result<Vec<Watermark>, Error> {
         let request = AdminRequest::ListWatermarks(checked("group", group)?);
-        let (_, mut watermarks) = self.0.call_with_watermarks(request).await?;
+        let mut watermarks = self.0.call_with_pages(request).await?.1.watermarks;
         watermarks.sort_unstable_by(|a, b| (&a.origin, &a.topic).cmp(&(&b.origin, &b.topic)));
         Ok(watermarks.into_iter().map(Watermark::from_wire).collect())
     }
@@ -204,6 +231,19 @@ fn group(it: GroupStats) -> DedupGroup {
         unverifiable: it.unverifiable,
         disagreements: it.disagreements,
     }
+}
+
+/// A topic that was removed and came back during the listing is in it twice.
+fn sorted_topics(mut all: Vec<TopicStats>) -> Vec<Topic> {
+    all.sort_unstable_by(|a, b| a.topic.cmp(&b.topic).then(b.position.cmp(&a.position)));
+    all.dedup_by(|later, first| later.topic == first.topic);
+    let topic = |TopicStats { topic, messages, position, time }| Topic {
+        name: topic,
+        messages,
+        position,
+        time,
+    };
+    all.into_iter().map(topic).collect()
 }
 
 fn named_subscriber(stats: NameStats) -> NamedSubscriber {

@@ -5,14 +5,21 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 use tp_net::Connection;
-use tp_proto::admin::{AdminRequest, AdminResponse, Watermark};
+use tp_proto::admin::{AdminRequest, AdminResponse, MAX_TOPICS, TopicStats, Watermark};
 use tp_proto::table::Catalog;
 use tp_proto::wire::{Reply, Request};
 
 use crate::dialer::{ConnectError, Dialer, WorkerConnection, read_frame};
-use crate::error::broken_protocol;
+use crate::error::{broken_protocol, check_knows_topics};
 use crate::watermark::append_watermarks;
 use crate::{BoxFuture, Error, ErrorKind};
+
+/// What comes before a response, in any number of replies.
+#[derive(Default)]
+pub(crate) struct Pages {
+    pub watermarks: Vec<Watermark>,
+    pub topics: Vec<TopicStats>,
+}
 
 /// Makes one request at a time.
 ///
@@ -32,14 +39,14 @@ impl AdminConnection {
     }
 
     pub async fn call(&mut self, request: AdminRequest) -> Result<AdminResponse, Error> {
-        Ok(self.call_with_watermarks(request).await?.0)
+        Ok(self.call_with_pages(request).await?.0)
     }
 
-    /// Also returns the watermarks that came before the response.
-    pub fn call_with_watermarks(
+    /// Also returns what came before the response.
+    pub fn call_with_pages(
         &mut self,
         request: AdminRequest,
-    ) -> BoxFuture<'_, Result<(AdminResponse, Vec<Watermark>), Error>> {
+    ) -> BoxFuture<'_, Result<(AdminResponse, Pages), Error>> {
         Box::pin(async move {
             let unknown = match request {
                 AdminRequest::Roll => Some("the stream rolled; look with `tpo sub --from roll`"),
@@ -51,8 +58,12 @@ impl AdminConnection {
             };
             let if_gone =
                 matches!(request, AdminRequest::RemoveName(_)).then_some(AdminResponse::Done);
-            if unknown.is_some() || if_gone.is_some() {
-                // A connection that died while idle would make the outcome unknown for no reason.
+            // A connection that died while idle would make the outcome unknown for no reason. And
+            // only a connection's first request can be as large as a list of filters.
+            if unknown.is_some()
+                || if_gone.is_some()
+                || matches!(request, AdminRequest::ListTopics(_))
+            {
                 self.idle = None;
             }
             let (request, mut away_since) = (Request::Admin(request), None);
@@ -74,7 +85,9 @@ impl AdminConnection {
                     }
                     // The attempt whose response was lost may be what removed it.
                     Err(ConnectError::Fatal(error)) if error.kind() == ErrorKind::NotFound => {
-                        return after_loss.map(|response| (response, Vec::new())).ok_or(error);
+                        return after_loss
+                            .map(|response| (response, Pages::default()))
+                            .ok_or(error);
                     }
                     Err(error) => self.dialer.handle_error(error)?,
                 }
@@ -110,15 +123,19 @@ impl AdminConnection {
 async fn exchange(
     connection: &mut Connection,
     request: &Request,
-) -> Result<(AdminResponse, Vec<Watermark>), ConnectError> {
+) -> Result<(AdminResponse, Pages), ConnectError> {
+    if let Request::Admin(AdminRequest::ListTopics(_)) = request {
+        check_knows_topics(connection.version)?;
+    }
     connection.writer.send(request).await?;
     connection.reader.reset_idle_timer();
-    let mut watermarks = Vec::new();
+    let mut pages = Pages::default();
     loop {
         match read_frame(&mut connection.reader).await?.message()? {
             Reply::Heartbeat(_) => {}
-            Reply::Watermarks(more) => append_watermarks(&mut watermarks, more)?,
-            Reply::Admin(response) => return Ok((response, watermarks)),
+            Reply::Watermarks(more) => append_watermarks(&mut pages.watermarks, more)?,
+            Reply::Topics(more) if pages.topics.len() < MAX_TOPICS => pages.topics.extend(more),
+            Reply::Admin(response) => return Ok((response, pages)),
             Reply::Refused(refusal) => return Err(refusal.into()),
             _ => return Err(ConnectError::Fatal(broken_protocol("a reply came out of turn"))),
         }

@@ -141,7 +141,7 @@ impl Client {
         BusBuilder::new(self.clone())
     }
 
-    /// Makes an admin handle for the dedup groups, subscriber names and rolls of `stream`.
+    /// Makes an admin handle for the topics, dedup groups, subscriber names and rolls of `stream`.
     pub fn admin(&self, stream: &str) -> Admin {
         Admin::new(self.clone(), stream)
     }

@@ -2,8 +2,8 @@
 //!
 //! A [`Client`] holds the addresses of the nodes. Each [`Publisher`] or [`Subscriber`] made from it
 //! has its own connection to one stream's worker, and a tokio task that reconnects whenever that
-//! breaks, with no message lost or repeated. An [`Admin`] lists a stream's [`Table`]s, and
-//! lists and clears its dedup groups and named subscribers.
+//! breaks, with no message lost or repeated. An [`Admin`] lists a stream's [`Table`]s and
+//! [`Topic`]s, and lists and clears its dedup groups and named subscribers.
 //!
 //! ```no_run
 //! use tp_client::{Client, Event, Start};
@@ -45,7 +45,7 @@ mod subscriber;
 mod topics;
 mod watermark;
 
-pub use admin::{Admin, DedupGroup, NamedSubscriber, Rolled};
+pub use admin::{Admin, DedupGroup, NamedSubscriber, Rolled, Topic};
 pub use client::Client;
 pub use error::{Error, ErrorKind, PublishError};
 pub use publisher::{Header, Payload, Publisher, PublisherBuilder, Totals};

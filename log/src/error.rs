@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use tp_proto::position::{Cursor, Position};
+use tp_proto::wire::{Code, Refusal};
 
 use crate::lost_segment::LostSegment;
 
@@ -66,6 +67,16 @@ pub enum LogError {
 impl LogError {
     pub(crate) fn is_not_found(&self) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
+    }
+}
+
+/// What a client is told when the log cannot be read.
+impl From<LogError> for Refusal {
+    fn from(error: LogError) -> Self {
+        match error {
+            LogError::Io { .. } => Code::TRY_AGAIN.because(error),
+            _ => Code::DAMAGED.because(error),
+        }
     }
 }
 

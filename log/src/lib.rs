@@ -10,6 +10,7 @@
 //! - [`Maintenance`] is the background I/O: writing checkpoints and removing old segments.
 //!
 //! [`open`] recovers a directory and returns both. A [`Reader`] replays it, from any process.
+//! An [`Index`] follows it, and knows its topics and their last values.
 //! [`inspect`] checks all of it, and [`repair`] makes a damaged one usable.
 //! A [`Mirror`] is a copy of another node's log, made from its [`LogChunk`]s.
 //! A log can also be the [`ledger`] of a program on the bus.
@@ -24,6 +25,7 @@ mod dedup;
 mod directory;
 mod error;
 mod files;
+mod index;
 mod inspect;
 mod inventory;
 pub mod ledger;
@@ -56,6 +58,7 @@ pub use clock::Now;
 pub use commit::{Commit, CommitPoint, Ticket};
 pub use directory::Directory;
 pub use error::{Damage, LogError};
+pub use index::{Extent, Index, LastValues, Page, RecentRecords, Route, Wanted};
 pub use inspect::{Finding, declared_tables, describe, inspect};
 pub use lock::Lock;
 pub use lost_segment::LostSegment;

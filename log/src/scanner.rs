@@ -1,8 +1,8 @@
 //! Reads the records of one segment file in order, and checks each one's checksum, offset and link
 //! to the record before it.
 //!
-//! There is no index. A seek hops from envelope to envelope, so its cost is bounded by the size of
-//! a segment, whatever the size of the log, and there is no second file to go stale.
+//! A seek hops from envelope to envelope, so its cost is bounded by the size of a segment, whatever
+//! the size of the log, and it depends on no second file.
 
 use std::io::IoSlice;
 use std::path::PathBuf;
@@ -121,10 +121,37 @@ impl<F: File> Scanner<F> {
             return Err(self.damage("the file ends early").into());
         }
         let envelope = Envelope::decode(&self.buffer).map_err(|error| self.damage(error))?;
-        let belongs = self.fits(&envelope, self.boundary.offset)
+        let misplaced = || self.damage("a record is out of place").into();
+        self.is_next(&envelope).then_some(envelope).ok_or_else(misplaced)
+    }
+
+    fn is_next(&self, envelope: &Envelope) -> bool {
+        self.fits(envelope, self.boundary.offset)
             && envelope.previous == self.boundary.last.checksum
-            && envelope.position == self.boundary.next;
-        if belongs { Ok(envelope) } else { Err(self.damage("a record is out of place").into()) }
+            && envelope.position == self.boundary.next
+    }
+
+    /// Moves past a record that is already in memory, if it is the next one. Returns whether it is.
+    pub fn pass(&mut self, record: &Record) -> bool {
+        let is_next = self.is_next(record.envelope());
+        if is_next {
+            let (offset, checksum) = (self.boundary.offset, envelope_checksum(record.bytes()));
+            let last = Anchor { segment: self.header.number, offset, checksum };
+            self.go_to(Boundary::after(record.envelope(), last));
+        }
+        is_next
+    }
+
+    /// Reads and checks the record at `offset`. An error names `position` as the first affected.
+    pub fn record_at(&mut self, offset: u32, position: Position) -> Result<Record> {
+        self.go_to(Boundary { offset, next: position, ..self.boundary });
+        self.read_ahead = 0;
+        self.fill(ENVELOPE_BYTES)?;
+        let envelope = Envelope::decode(&self.buffer).map_err(|error| self.damage(error))?;
+        if !self.fits(&envelope, offset) {
+            return Err(self.damage("a record is out of place").into());
+        }
+        self.take(envelope)
     }
 
     /// Reads and checks the record that [`Self::peek`] has just given, and moves past it.

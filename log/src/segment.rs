@@ -1,7 +1,7 @@
 //! Defines a segment file's name and header, and lists and creates segments. A segment is a 64-byte
 //! header, a snapshot record, and then the records that follow that snapshot.
 //!
-//! Its name is `<number>-<first position>.log`, so a listing is the index. Numbers count from 1
+//! Its name is `<number>-<first position>.log`, so a listing finds any position. Numbers count from 1
 //! with none left out. A segment that has a successor finishes with an end record. The header, in
 //! little-endian numbers, is:
 //!

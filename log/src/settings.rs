@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tp_proto::admin::MAX_TOPICS;
 use tp_proto::table::Table;
 
 const KIB: u64 = 1 << 10;
@@ -15,6 +16,9 @@ pub const SEGMENT_SIZE_RANGE: RangeInclusive<u64> = 4 * KIB..=1024 * MIB;
 
 /// The bounds of `maxMessageSize`.
 pub const MAX_MESSAGE_SIZE_RANGE: RangeInclusive<u64> = 1..=256 * MIB;
+
+/// The bounds of `maxTopics`.
+pub const MAX_TOPICS_RANGE: RangeInclusive<u64> = 1..=MAX_TOPICS as u64;
 
 /// How one stream behaves. Each field is the `ems.yaml` key of the same name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +37,8 @@ pub struct StreamSettings {
     pub segment_size: u64,
     /// The largest payload in bytes.
     pub max_message_size: u64,
+    /// The most topics for which the index keeps counts and last values.
+    pub max_topics: u64,
     pub deliver: Deliver,
     pub retention: Retention,
     pub roll: Option<RollSchedule>,
@@ -84,6 +90,7 @@ impl Default for StreamSettings {
             tp_pub_ack: true,
             segment_size: 128 * MIB,
             max_message_size: 16 * MIB,
+            max_topics: 4_000_000,
             deliver: Deliver::default(),
             retention: Retention::default(),
             roll: None,

@@ -1,5 +1,5 @@
 //! Defines the admin requests and responses about a stream's stored state: subscriber names, dedup
-//! groups and rolls. They use a separate connection, so a response never waits behind unread
+//! groups, topics and rolls. They use a separate connection, so a response never waits behind unread
 //! messages.
 //!
 //! A response is sent only once what it reports is synced.
@@ -51,6 +51,10 @@ pub enum AdminRequest {
     /// Rolls if the open day has this date. An earlier date does nothing, and a later one is refused.
     #[n(8)]
     EndDay(#[n(0)] String),
+    /// The [topics](crate::wire::Reply::Topics) that match these filters come first, and then the
+    /// response.
+    #[n(9)]
+    ListTopics(#[n(0)] Vec<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -84,6 +88,24 @@ pub enum AdminResponse {
         #[n(2)]
         oldest: Position,
     },
+}
+
+/// The most topics that a stream can be set to keep, and so the most that a client need take.
+pub const MAX_TOPICS: usize = 100_000_000;
+
+/// One topic of a stream.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct TopicStats {
+    #[n(0)]
+    pub topic: String,
+    /// How many of its messages the log has.
+    #[n(1)]
+    pub messages: u64,
+    /// The position and the header time of its last value.
+    #[n(2)]
+    pub position: Position,
+    #[n(3)]
+    pub time: Timestamp,
 }
 
 /// The most watermarks in a stream, and so the most that a client need take.

@@ -175,6 +175,10 @@ pub enum Source {
     Ring,
     /// It is catching up from the log files.
     Disk,
+    /// It is taking the last values that it starts with.
+    Snapshot,
+    /// It gets only last values, as fast as it takes them.
+    Conflated,
     /// It gets live messages from the bus.
     Bus,
     /// It has asked for nothing for now.
@@ -193,6 +197,8 @@ impl Source {
             Self::Live => "live",
             Self::Ring => "ring",
             Self::Disk => "disk",
+            Self::Snapshot => "snapshot",
+            Self::Conflated => "conflated",
             Self::Bus => "bus",
             Self::Paused => "paused",
             Self::Away => "away",

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use minicbor::{Decode, Encode};
 
-use crate::admin::{AdminRequest, AdminResponse, Watermark};
+use crate::admin::{AdminRequest, AdminResponse, TopicStats, Watermark};
 use crate::bus::wire::{BusReply, BusRequest};
 pub use crate::cbor::{decode, encode_into, is_default};
 use crate::position::{Bookmark, Cursor, Epoch, Position, PublisherId, StreamId};
@@ -31,6 +31,9 @@ pub const PEER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The first version of the protocol whose clients know rows.
 pub const TABLES_VERSION: u16 = 3;
+
+/// The first version of the protocol whose workers know topics and last values.
+pub const TOPICS_VERSION: u16 = 3;
 
 /// The largest [`Request::Hello`].
 pub const MAX_HELLO_BYTES: usize = 4 << 10;
@@ -80,7 +83,7 @@ pub enum Request {
     /// program has yet to take. Without the latter, its lag is not known.
     #[n(4)]
     Ping(#[n(0)] Cursor, #[n(1)] Option<Position>),
-    /// The answer to [`Reply::ReadFiles`].
+    /// The answer to [`Reply::ReadFiles`] or [`Reply::Conflated`].
     #[n(5)]
     Reached {
         #[n(0)]
@@ -141,6 +144,34 @@ pub struct Subscription {
     /// If so, it gets its records from the bus, and is sent only [`Reply::End`].
     #[n(7)]
     pub on_bus: bool,
+    /// If so, it is sent only last values, a round at a time.
+    #[n(8)]
+    #[cbor(skip_if = "is_default")]
+    pub conflates: bool,
+    /// Present on each connection of a subscriber that began at [`Start::Snapshot`].
+    #[n(9)]
+    pub snapshot: Option<SnapshotProgress>,
+}
+
+/// How much of its snapshot a subscriber has, beyond what its cursor says.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct SnapshotProgress {
+    /// Until then, it is sent only the last values after its cursor.
+    #[n(0)]
+    pub is_finished: bool,
+    #[n(1)]
+    pub backfill: Option<Backfill>,
+}
+
+/// The last values before its cursor that a subscriber lacks, since it has changed its filters.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Backfill {
+    /// It has those before this position.
+    #[n(0)]
+    pub from: Position,
+    /// The old filters, whose topics it has.
+    #[n(1)]
+    pub except: Vec<String>,
 }
 
 /// Where a subscriber begins.
@@ -171,6 +202,10 @@ pub enum Start {
     /// Where its name was last committed. A new name starts at the oldest message.
     #[n(7)]
     Committed,
+    /// With the last value of each matching topic, in position order. `CaughtUp` follows them, and
+    /// then every later message.
+    #[n(8)]
+    Snapshot,
 }
 
 /// From a worker to a client.
@@ -246,6 +281,13 @@ pub enum Reply {
         #[n(1)]
         logged: Option<Timestamp>,
     },
+    /// Some of the stream's topics, in no order. There may be any number of these.
+    #[n(16)]
+    Topics(#[n(0)] Vec<TopicStats>),
+    /// A conflating subscriber has been sent the last values up to here. It gets no more until it
+    /// has taken them, and has said so with [`Request::Reached`].
+    #[n(17)]
+    Conflated(#[n(0)] Cursor),
 }
 
 /// The worker's identity and limits.

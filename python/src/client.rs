@@ -86,10 +86,12 @@ impl Client {
         range: Range,
         name: Option<&str>,
         via_bus: bool,
+        conflate: bool,
     ) -> CallResult {
         let (runtime, client) = (self.0.runtime, self.0.get()?);
         let builder = set(range.apply(client.subscriber(stream))?, name, |it, name| it.name(name));
-        let builder = set(builder, via_bus.then(|| client.bus()), |it, bus| it.via_bus(bus));
+        let bus = via_bus.then(|| client.bus());
+        let builder = set(builder.conflate(conflate), bus, |it, bus| it.via_bus(bus));
         Ok(Call::new(runtime, async move {
             Ok(SharedSource::split(runtime, builder.connect().await?, SubscriberControl))
         }))
@@ -110,6 +112,11 @@ impl Client {
     fn tables(&self, stream: &str, timeout: Option<Duration>) -> CallResult {
         let mut admin = set(self.0.get()?.admin(stream), timeout, |it, limit| it.timeout(limit));
         Ok(Call::new(self.0.runtime, async move { Ok(admin.tables().await?) }))
+    }
+
+    fn topics(&self, stream: &str, filters: Vec<String>, timeout: Option<Duration>) -> CallResult {
+        let mut admin = set(self.0.get()?.admin(stream), timeout, |it, limit| it.timeout(limit));
+        Ok(Call::new(self.0.runtime, async move { Ok(admin.topics(filters).await?) }))
     }
 
     fn bus(&self, settings: BusSettings) -> CallResult {

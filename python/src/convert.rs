@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
 use tp_client::bus::certified::{Debt, Expired, Notice};
 use tp_client::bus::{self, LossCause, group};
-use tp_client::{Event, Position, Table, Timestamp, Totals, Watermark};
+use tp_client::{Event, Position, Table, Timestamp, Topic, Totals, Watermark};
 
 use crate::message::{BusMessage, Message};
 use crate::payload::timestamp;
@@ -85,6 +85,12 @@ impl IntoPy for Table {
     fn into_py(self, py: Python<'_>) -> Converted {
         let columns = self.columns().iter().map(|it| (it.name(), it.kind().to_string()));
         record(py, "Schema", (self.name(), self.topic(), columns.into_py_dict(py)?))
+    }
+}
+
+impl IntoPy for Topic {
+    fn into_py(self, py: Python<'_>) -> Converted {
+        record(py, "Topic", (self.name, self.messages, self.position.get(), self.time.into_py(py)?))
     }
 }
 

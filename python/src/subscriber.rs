@@ -48,9 +48,10 @@ impl Range {
                 "earliest" => Start::Earliest,
                 "latest" => Start::Latest,
                 "roll" => Start::LastRoll,
+                "snapshot" => Start::Snapshot,
                 _ => Start::Bookmark(word.parse().map_err(|_| {
                     let choices =
-                        "'earliest', 'latest', 'roll', a position, a datetime or a bookmark";
+                        "'earliest', 'latest', 'roll', 'snapshot', a position, a datetime or a bookmark";
                     CallError::invalid(format_args!("start cannot be {word:?}; give {choices}"))
                 })?),
             }),

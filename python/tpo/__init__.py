@@ -59,6 +59,7 @@ from ._records import (
     Reset,
     Roll,
     Schema,
+    Topic,
     Totals,
     Watermark,
 )
@@ -115,6 +116,7 @@ __all__ = [
     "TimedOutError",
     "Timespan",
     "Timestamp",
+    "Topic",
     "Totals",
     "UnavailableError",
     "UnflushedWarning",

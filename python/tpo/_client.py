@@ -16,7 +16,7 @@ from ._base import Filters, as_list
 from ._errors import make
 from ._native import Call
 from ._operations import Waiter, operation
-from ._records import Schema
+from ._records import Schema, Topic
 from ._table import Table
 from ._values import Moment, Seconds, Timestamp, duration
 
@@ -134,6 +134,7 @@ class Client(Waiter):
         last: int | None = None,
         until: Place | None = None,
         name: str | None = None,
+        conflate: bool = False,
         direct: bool = True,
         via_bus: bool = False,
         timeout: Seconds | None = None,
@@ -145,11 +146,14 @@ class Client(Waiter):
         where that name last committed. `until` is "end", a position or a time, and is inclusive.
         Times are those at which messages were logged.
 
+        A `start` of "snapshot" gives each topic's last value, and then all that follows. With
+        `conflate`, it gives only the newest message of each topic whenever the program is behind.
+
         Without `direct`, it never reads the log files. `via_bus` takes live messages from the
         bus, for a stream that republishes. It fails if the worker is away for `timeout`.
         """
         range = range_settings(filters, start, last, until, direct, timeout)
-        return self._native.subscribe(stream, range, name, via_bus)
+        return self._native.subscribe(stream, range, name, via_bus, conflate)
 
     @operation
     def read(
@@ -179,6 +183,24 @@ class Client(Waiter):
             return Table(await self._finish(self._native.read(stream, range, columns)))
 
         return self._run(table())
+
+    @operation
+    def snapshot(
+        self,
+        stream: str,
+        filters: Filters = ">",
+        *,
+        fields: str | Iterable[str] | None = None,
+        header: str | Iterable[str] = ("position", "time", "topic"),
+        timeout: Seconds | None = 30,
+    ) -> Table:
+        """The last value of each matching topic, as a table in position order.
+
+        `fields` and `header` choose the columns, as for `read`.
+        """
+        return self.read(
+            stream, filters, start="snapshot", fields=fields, header=header, timeout=timeout
+        )
 
     def _read_batches(
         self,
@@ -210,6 +232,13 @@ class Client(Waiter):
     def tables(self, stream: str, *, timeout: Seconds | None = 30) -> list[Schema]:
         """The tables that the log of `stream` has, of those that this user's grants reach."""
         return self._wait(self._native.tables(stream, duration(timeout)))
+
+    @operation
+    def topics(
+        self, stream: str, filters: Filters = ">", *, timeout: Seconds | None = 30
+    ) -> list[Topic]:
+        """The matching topics of `stream` by name, of those that this user may subscribe to."""
+        return self._wait(self._native.topics(stream, as_list(filters), duration(timeout)))
 
     def _bus(
         self,

@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Any, Generic, TypeVar, final
 
 from ._errors import Missing
-from ._records import Debt, Notice, Schema, Totals, Watermark
+from ._records import Debt, Notice, Schema, Topic, Totals, Watermark
 from ._values import Timestamp
 
 _T_co = TypeVar("_T_co", covariant=True)
@@ -77,13 +77,16 @@ class Client:
     def __new__(cls, settings: _Settings) -> Client: ...
     def publisher(self, stream: str, settings: _Settings) -> Call[Publisher]: ...
     def subscribe(
-        self, stream: str, range: _Settings, name: str | None, via_bus: bool
+        self, stream: str, range: _Settings, name: str | None, via_bus: bool, conflate: bool
     ) -> Call[tuple[Reader, SubscriberControl]]: ...
     def read(
         self, stream: str, range: _Settings, options: _Settings
     ) -> Call[tuple[Table | None, list[Missing]]]: ...
     def read_batches(self, stream: str, range: _Settings, options: _Settings) -> Call[Reader]: ...
     def tables(self, stream: str, timeout: timedelta | None) -> Call[list[Schema]]: ...
+    def topics(
+        self, stream: str, filters: list[str], timeout: timedelta | None
+    ) -> Call[list[Topic]]: ...
     def bus(self, settings: _Settings) -> Call[Bus]: ...
 
 class Publisher:

@@ -40,6 +40,16 @@ class Schema:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Topic:
+    """A topic that has `messages` in the log. `position` and `time` are those of its last value."""
+
+    name: str
+    messages: int
+    position: int
+    time: Timestamp
+
+
+@dataclass(frozen=True, kw_only=True)
 class Watermark:
     """The highest id that a dedup group has stored from one origin, or one of its topics."""
 

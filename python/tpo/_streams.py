@@ -110,7 +110,10 @@ class Subscriber(MessageReader[Message, Event]):
 
     @operation
     def set_filters(self, filters: Filters) -> int:
-        """Replaces the filters, and gives the first position to which the new ones apply."""
+        """Replaces the filters, and gives the first position to which the new ones apply.
+
+        After a `start` of "snapshot", the last values of the topics that this adds come first.
+        """
         return self._wait(self._control.set_filters(as_list(filters)))
 
     @operation

@@ -161,6 +161,8 @@ fn mute_subscriber(node: &Node, id: u64, name: &str) -> Wire {
         name: Some(name.into()),
         paused: false,
         on_bus: false,
+        conflates: false,
+        snapshot: None,
         disconnects: 0,
     }));
     assert!(matches!(wire.reply(), Reply::Subscribed(_)));

@@ -136,6 +136,8 @@ fn subscribe(filters: Vec<String>, name: Option<&str>) -> Vec<u8> {
         name: name.map(Into::into),
         paused: false,
         on_bus: false,
+        conflates: false,
+        snapshot: None,
         disconnects: 0,
     }))
 }

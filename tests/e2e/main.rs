@@ -18,6 +18,7 @@ mod import;
 mod init;
 mod kdb;
 mod lag;
+mod last_values;
 mod limits;
 mod lost_logs;
 mod manual;

@@ -65,6 +65,8 @@ impl Wire {
             name: None,
             paused: false,
             on_bus: false,
+            conflates: false,
+            snapshot: None,
             disconnects: 0,
         }));
         self.reply()

@@ -1,10 +1,13 @@
-//! Serves a connection for admin requests: listing and resetting dedup groups, committing and
-//! removing subscriber names, and rolling the day. A response is sent only once what it reports is
-//! fsynced.
+//! Serves a connection for admin requests: listing topics, listing and resetting dedup groups,
+//! committing and removing subscriber names, and rolling the day. A response is sent only once what
+//! it reports is fsynced.
+
+use std::sync::Arc;
 
 use tp_log::{Now, Sequencer};
 use tp_net::{Connection, FrameWriter, NetError};
 use tp_proto::admin::{AdminRequest, AdminResponse};
+use tp_proto::subject::Filters;
 use tp_proto::wire::{Code, MAX_HELLO_BYTES, Refusal, Reply, Request};
 use tp_runtime::server::{CloseReason, unexpected_request};
 
@@ -12,6 +15,7 @@ use crate::budget::RECORD_OVERHEAD_BYTES;
 use crate::connection::authorization;
 use crate::connection::heartbeats::with_heartbeats;
 use crate::connection::peer::Peer;
+use crate::index;
 use crate::stream::{Phase, SharedStream, Stream, stopping};
 
 /// How many watermarks go in one reply.
@@ -98,6 +102,11 @@ async fn handle(
             };
             Ok(AdminResponse::Groups(read_synced(stream, writer, groups).await?))
         }
+        AdminRequest::ListTopics(filters) => {
+            let filters = Filters::parse(authorization::filters(&peer.grant, &filters)?);
+            send_topics(stream, writer, filters.map_err(authorization::bad_filters)?).await?;
+            Ok(AdminResponse::Done)
+        }
         AdminRequest::ListWatermarks(group) => match send_watermarks(stream, writer, &group).await?
         {
             0 => Err(tp_log::no_such_group(&group).into()),
@@ -127,6 +136,26 @@ pub(crate) async fn send_watermarks(
         writer.send(&Reply::Watermarks(page)).await?;
         if is_last {
             return Ok(sent);
+        }
+    }
+}
+
+/// Sends the matching topics a page at a time. They are those that a subscriber may see.
+async fn send_topics(
+    stream: &SharedStream,
+    writer: &mut FrameWriter,
+    filters: Filters,
+) -> Result<(), CloseReason> {
+    let (last, filters, mut after) = (stream.borrow().indexer.visible(), Arc::new(filters), None);
+    loop {
+        let filters = filters.clone();
+        let page =
+            index::ask(stream, last, move |it| Ok((it.topics(&filters, &mut after)?, after)));
+        let topics;
+        (topics, after) = with_heartbeats(writer, page).await??;
+        writer.send(&Reply::Topics(topics)).await?;
+        if after.is_none() {
+            return Ok(());
         }
     }
 }

@@ -23,3 +23,9 @@ pub(crate) const REPLAY_HELD_BYTES: usize = 15 << 18;
 
 /// What a record takes beyond its own bytes, in the queues that it waits in.
 pub(crate) const RECORD_OVERHEAD_BYTES: usize = 1024;
+
+/// For the records that the index has yet to take, if the ring is no smaller. The ring shares them.
+pub(crate) const UNINDEXED_BYTES: usize = 32 << 20;
+
+/// For the lists of last values that subscribers are being sent, beside any one larger list.
+pub(crate) const LIST_BYTES: usize = 32 << 20;

@@ -5,6 +5,7 @@
 //! 3. [`commit`] writes and fsyncs it, and releases its acknowledgement.
 //! 4. [`fan_out`] keeps it in the ring, and matches it against the live subscribers' filters.
 //! 5. [`subscriber`] sends it, from the ring or from a [`replay`] of the files.
+//! 6. [`index`] counts it, and keeps it as its topic's last value.
 //!
 //! All tasks run on one [event loop](event_loop), one at a time, so they share state with no lock.
 
@@ -14,6 +15,7 @@ mod commit;
 mod connection;
 mod event_loop;
 mod fan_out;
+mod index;
 mod ingest;
 mod previous_log;
 mod process;

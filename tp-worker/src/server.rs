@@ -18,8 +18,8 @@ use tp_runtime::server::accept;
 use crate::commit::Committer;
 use crate::commit::maintenance::{MaintenanceEnd, MaintenanceThread};
 use crate::commit::replicated::{self, Replicator};
-use crate::connection;
 use crate::stream::{Phase, SharedStream, Stream};
+use crate::{connection, index};
 
 /// How long a stopping worker waits for its disk, and then for its connections to close.
 const DRAIN_TIME: Duration = Duration::from_secs(10);
@@ -93,6 +93,7 @@ impl Server {
     ) -> Result<()> {
         let Self { listener, stream, mut failure, mut maintenance, .. } = self;
         tokio::spawn(run_fan_out(stream.clone()));
+        tokio::spawn(index::follow(stream.clone()));
         let serve = |tasks: &mut JoinSet<()>, socket, address, slot| {
             let (serving, mut at_risk) =
                 (connection::serve(stream.clone(), socket, address, slot), at_risk.subscribe());

@@ -23,6 +23,7 @@ use tp_runtime::control::{Assignment, PreviousLog};
 use tp_runtime::server::listen;
 
 use crate::commit::Committer;
+use crate::index::standby::index_closed_segments;
 use crate::previous_log::{check_continuity, explain_missing_log, remember};
 use crate::server::Server;
 
@@ -84,6 +85,7 @@ pub(crate) async fn start(
         leader = Some(tokio::select! {
             leader = stand_by(candidate, mirror) => leader?,
             never = watch_clock(&mut clock) => match never {},
+            never = index_closed_segments(&directory, assignment.settings.max_topics) => match never {},
         });
     }
     let open = if leader.is_some() { tp_log::open_uncommitted } else { tp_log::open };

@@ -50,6 +50,12 @@ pub enum Work {
     Fields,
     /// Publish them as rows, each once a subscriber has got the one before, and time that
     LoneRows,
+    /// Publish made-up rows of the table `trade`, over `--topics` symbols
+    Symbols,
+    /// Time the list of their topics, a snapshot and replays, given the same options
+    Questions,
+    /// Conflate them at `--rate`, and measure how stale that gets
+    Screen,
 }
 
 #[derive(Clone, Parser)]

@@ -7,6 +7,7 @@ mod datagrams;
 mod delay_proxy;
 mod drivers;
 mod kdb;
+mod last_values;
 mod namespaces;
 mod report;
 mod requests;
@@ -36,6 +37,9 @@ fn main() -> Result<()> {
         (Server::Tpo, Work::Rows | Work::Fields | Work::LoneRows) => {
             block_on(plan, trades::run(args))
         }
+        (Server::Tpo, Work::Symbols) => block_on(plan, last_values::feed(args)),
+        (Server::Tpo, Work::Questions) => block_on(plan, last_values::ask(args)),
+        (Server::Tpo, Work::Screen) => block_on(plan, last_values::screen(args)),
         (Server::Kdb, _) => kdb::run(args),
         (Server::Proxy, Work::Hold) => delay_proxy::serve(args),
         (Server::Proxy, _) => bail!("the proxy has no such work; try `hold`"),
@@ -47,7 +51,10 @@ fn main() -> Result<()> {
             | Work::Hold
             | Work::Rows
             | Work::Fields
-            | Work::LoneRows,
+            | Work::LoneRows
+            | Work::Symbols
+            | Work::Questions
+            | Work::Screen,
         ) => {
             bail!("this server has no such work; try `publish`")
         }

@@ -7,6 +7,7 @@ use std::io::{self, BufWriter, StdoutLock, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
+use nix::fcntl::{FcntlArg, fcntl};
 use tp_client::{Event, Message, Start, Subscriber, SubscriberBuilder, Timestamp};
 
 use self::committer::BackgroundCommitter;
@@ -52,6 +53,14 @@ pub struct Args {
     #[arg(long, group = "start", value_name = "N")]
     last: Option<u64>,
 
+    /// Start with the last message of each topic that matches. With --until-end, print only those
+    #[arg(long, group = "start")]
+    snapshot: bool,
+
+    /// Whenever the output is behind, print only the newest message of each topic
+    #[arg(long, conflicts_with = "via_bus")]
+    conflate: bool,
+
     /// Go on from where this name left off, and commit what is printed. A new name starts at earliest
     #[arg(long = "name", id = "subscriber", value_name = "NAME")]
     name: Option<String>,
@@ -91,6 +100,7 @@ pub struct Args {
 impl Args {
     fn start(&self) -> Start {
         let given = self.from.or(self.since.map(Start::Time)).or(self.last.map(Start::Last));
+        let given = given.or(self.snapshot.then_some(Start::Snapshot));
         given.unwrap_or(if self.name.is_some() { Start::Committed } else { Start::Latest })
     }
 
@@ -103,6 +113,7 @@ impl Args {
         let mut builder = (client.subscriber(&self.stream.name))
             .filters(&self.filters)
             .start(self.start())
+            .conflate(self.conflate)
             .direct(!self.no_direct)
             .until_end(self.until_end);
         if let Some(name) = &self.name {
@@ -132,7 +143,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         _ = stop.changed() => return check_complete(&stop, is_bounded),
     };
     let next = subscriber.bookmark().next();
-    note(format_args!("subscribed to {} from position {next}", args.stream.name));
+    match args.snapshot {
+        true => note(format_args!("subscribed to {} from its last values", args.stream.name)),
+        false => note(format_args!("subscribed to {} from position {next}", args.stream.name)),
+    }
+    if args.conflate {
+        // A pipe holds 64 KiB by default, which would be seconds of old values for a slow reader.
+        // This fails, harmlessly, if the output is not a pipe.
+        let _ = fcntl(io::stdout(), FcntlArg::F_SETPIPE_SZ(4096));
+    }
     let tables = subscriber.tables();
     for filter in &args.filters {
         if let Some(meant) = escaped_filter(filter, &tables) {

@@ -34,6 +34,7 @@ pub struct SubscriberBuilder {
     name: Option<String>,
     start: Option<Start>,
     direct: bool,
+    conflates: bool,
     until: Until,
     timeout: Option<Duration>,
     bus: Option<BusBuilder>,
@@ -48,6 +49,7 @@ impl SubscriberBuilder {
             name: None,
             start: None,
             direct: true,
+            conflates: false,
             until: Until::default(),
             timeout: None,
             bus: None,
@@ -90,6 +92,26 @@ impl SubscriberBuilder {
     /// Where to begin. The default is [`Start::Committed`] with a name, or else [`Start::Latest`].
     pub fn start(self, start: Start) -> Self {
         Self { start: Some(start), ..self }
+    }
+
+    /// Whether to take only the newest message of each topic whenever the subscriber is behind.
+    /// However slow it is, it then stays near the present, and ends up with each topic's last value.
+    ///
+    /// ```no_run
+    /// # use tp_client::{Client, Error, Event, Message, Start};
+    /// # async fn run(client: Client, draw: fn(&Message)) -> Result<(), Error> {
+    /// let board = client.subscriber("trades").start(Start::Snapshot).conflate(true);
+    /// let mut board = board.connect().await?;
+    /// while let Some(event) = board.next().await? {
+    ///     if let Event::Message(message) = event {
+    ///         draw(&message);
+    ///     }
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn conflate(self, conflates: bool) -> Self {
+        Self { conflates, ..self }
     }
 
     /// Whether to replay by reading the log files, where they can be read. The default is true.
@@ -144,7 +166,13 @@ impl SubscriberBuilder {
     fn connect_boxed(self) -> BoxFuture<'static, Result<Subscriber, Error>> {
         Box::pin(async move {
             let filters = self.filters.unwrap_or_else(|| vec![">".to_owned()]);
-            check_filters(&filters)?;
+            check_filters(&filters, &[])?;
+            if self.conflates && self.bus.is_some() {
+                return Err(ErrorKind::Invalid.because(
+                    "the bus carries every message, so a subscriber cannot both take that and \
+                     conflate; choose one",
+                ));
+            }
             let direct = self.direct && matches!(self.client.route, Route::Discovery(_));
             let (id, start) = (random_id()?, choose_start(self.start, self.name.as_deref())?);
             let subscription = Subscription {
@@ -156,6 +184,8 @@ impl SubscriberBuilder {
                 paused: false,
                 on_bus: false,
                 disconnects: 0,
+                conflates: self.conflates,
+                snapshot: None,
             };
             let ((queue, items), changes) = (queue::channel(), watch::Sender::new(None));
             let mut task = ReadAhead {
@@ -216,9 +246,10 @@ fn choose_start(start: Option<Start>, name: Option<&str>) -> Result<Start, Error
     }
 }
 
-pub(super) fn check_filters(filters: &[String]) -> Result<(), Error> {
+/// Checks filters that will go in one request along with the `old` ones.
+pub(crate) fn check_filters(filters: &[String], old: &[String]) -> Result<(), Error> {
     Filters::parse(filters).map_err(invalid)?;
-    if filters.iter().map(|filter| filter.len() + 2).sum::<usize>() > MAX_FILTER_BYTES {
+    if filters.iter().chain(old).map(|filter| filter.len() + 2).sum::<usize>() > MAX_FILTER_BYTES {
         return Err(ErrorKind::Invalid.because(format_args!(
             "a subscription's filters take at most {MAX_FILTER_BYTES} bytes; use wildcards, or \
              subscribe twice"

@@ -13,6 +13,7 @@ use tp_proto::table::{Catalog, TableFinder};
 use tp_proto::wire::{self, Start};
 
 use super::lag_report::Consumed;
+use super::snapshot::Snapshot;
 use super::tracker::Item;
 use crate::error::broken_protocol;
 use crate::{Error, Event, Gap, Message, Position, Reset, Roll};
@@ -30,6 +31,7 @@ pub(super) struct EventReader {
     records: vec::IntoIter<Record>,
     failure: Option<Error>,
     is_paused: bool,
+    pub snapshot: Snapshot,
     /// A reset at the very start, with the start that led to it. It is kept here until it has been
     /// given out, since asking again from `bookmark` would not bring it back.
     opening_reset: Option<(Event, Start)>,
@@ -67,6 +69,7 @@ impl EventReader {
             records: vec::IntoIter::default(),
             failure: None,
             is_paused: false,
+            snapshot: Snapshot::new(start),
             opening_reset: None,
         };
         reader.opening_reset = reader.handle_item(first).map(|reset| (reset, start));
@@ -156,13 +159,15 @@ impl EventReader {
                 self.bookmark.cursor = Cursor::at(position.plus(1));
                 let is_last = slot.payload.end() == message.batch.len();
                 self.consumed.set_next(if is_last { *next } else { self.bookmark.cursor.next });
-                (message.slot, message.position) = (slot, position);
-                if !self.tables.is_empty() {
-                    message.table = self.finder.find(&self.tables, position, &slot, &message.batch);
-                    message.as_fields.take();
-                }
-                return self.batch.as_ref().map(|batch| &batch.message);
+            } else if !self.snapshot.take_backfill(position) {
+                continue;
             }
+            (message.slot, message.position) = (slot, position);
+            if !self.tables.is_empty() {
+                message.table = self.finder.find(&self.tables, position, &slot, &message.batch);
+                message.as_fields.take();
+            }
+            return self.batch.as_ref().map(|batch| &batch.message);
         };
         self.advance(Cursor::at(reached));
         self.batch = None;
@@ -172,6 +177,7 @@ impl EventReader {
     /// Starts reading a batch, or returns the event for any other record.
     fn handle_record(&mut self, record: &Record) -> Option<Event> {
         let envelope = *record.envelope();
+        self.snapshot.handle_progress(self.bookmark.cursor, envelope.end()?);
         match envelope.kind {
             Kind::Roll => self.pass_roll(record).map(Event::Roll),
             Kind::Hole => {
@@ -206,13 +212,21 @@ impl EventReader {
         match item {
             Item::Subscribed { bookmark, filters, tables, reset, end } => {
                 self.tables = tables;
+                if reset.is_some() {
+                    self.snapshot.handle_reset();
+                }
                 (self.bookmark, self.filters, self.end) = (bookmark, filters, end);
                 self.consumed.set_next(bookmark.next());
                 return reset.map(|reason| Event::Reset(Reset { next: bookmark.next(), reason }));
             }
             Item::Records(records) => self.records = records.into_iter(),
             Item::Progress(cursor) => self.advance(cursor),
+            Item::Conflated(cursor, taken) => {
+                self.advance(cursor);
+                let _ = taken.send(());
+            }
             Item::CaughtUp(cursor) => {
+                self.snapshot.handle_caught_up();
                 self.advance(cursor);
                 return Some(Event::CaughtUp);
             }
@@ -230,6 +244,7 @@ impl EventReader {
 
     /// Never passes the end, so that a bookmark taken there misses nothing.
     fn advance(&mut self, cursor: Cursor) {
+        self.snapshot.handle_progress(self.bookmark.cursor, cursor);
         self.bookmark.cursor =
             self.bookmark.cursor.max(self.end.map_or(cursor, |end| cursor.min(end)));
         self.consumed.set_next(self.bookmark.next());

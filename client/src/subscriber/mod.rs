@@ -18,11 +18,13 @@ mod lag_report;
 mod log_files;
 mod queue;
 mod read_ahead;
+mod snapshot;
 mod tracker;
 
 use std::fmt;
 
 pub use builder::SubscriberBuilder;
+pub(crate) use builder::check_filters;
 pub use commit::Committer;
 pub use event::{Event, Gap, Message, Reset, Roll};
 use event_reader::EventReader;
@@ -186,13 +188,17 @@ impl Subscriber {
 
     /// Replaces the filters, and returns the first position to which the new ones apply. Every
     /// earlier message that matched the old ones has been delivered. An error changes nothing.
+    ///
+    /// A subscriber that began with a [snapshot](crate::Start::Snapshot) first gets the last values
+    /// of the topics that this adds, although their positions may be earlier, and then `CaughtUp`.
     pub fn set_filters<T: AsRef<str>>(
         &mut self,
         filters: impl IntoIterator<Item = T>,
     ) -> Result<Position, Error> {
         let filters: Vec<String> = filters.into_iter().map(|it| it.as_ref().to_owned()).collect();
-        builder::check_filters(&filters)?;
-        self.filters = filters;
+        let snapshot = self.reader.snapshot.after_change(&self.filters);
+        builder::check_filters(&filters, snapshot.old_filters())?;
+        (self.filters, self.reader.snapshot) = (filters, snapshot);
         Ok(self.resubscribe())
     }
 
@@ -229,8 +235,8 @@ impl Subscriber {
 
     fn resubscribe(&mut self) -> Position {
         let (bookmark, end) = self.reader.rewind(self.is_paused);
-        let change =
-            Resubscribe { bookmark, end, filters: self.filters.clone(), is_paused: self.is_paused };
+        let (filters, snapshot) = (self.filters.clone(), self.reader.snapshot.clone());
+        let change = Resubscribe { bookmark, end, filters, is_paused: self.is_paused, snapshot };
         let (queue, items) = queue::channel();
         self.items = items;
         self.changes.send_replace(Some((change, queue)));

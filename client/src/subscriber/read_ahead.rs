@@ -6,7 +6,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use tp_net::{Connection, FrameReader, FrameWriter};
 use tp_proto::frame::FrameKind;
@@ -22,7 +22,7 @@ use super::queue::Sender;
 use super::tracker::{Action, Item, Resubscribe, Tracker};
 use crate::bus::{Republished, RepublishedReader};
 use crate::dialer::{ConnectError, Dialer, WorkerConnection, read_frame, with_timeout};
-use crate::error::broken_protocol;
+use crate::error::{broken_protocol, check_knows_topics};
 use crate::{Client, Error};
 
 /// How often the worker is told how far the application has got, while that changes.
@@ -133,6 +133,9 @@ impl ReadAhead {
 
     async fn try_subscribe(&mut self) -> Result<(WorkerConnection, Item), ConnectError> {
         let mut worker = self.dialer.dial(&self.tracker.request(self.switch.is_on_bus())).await?;
+        if self.tracker.uses_last_values() {
+            check_knows_topics(worker.connection.version)?;
+        }
         loop {
             match read_frame(&mut worker.connection.reader).await?.message()? {
                 Reply::Heartbeat(_) => {}
@@ -215,6 +218,12 @@ impl ReadAhead {
                     let cursor = self.tracker.cursor();
                     self.deliver(Item::Progress(cursor)).await;
                     let _ = requests.send(Request::Reached { cursor, obstacle }).await;
+                }
+                Action::AwaitTaken => {
+                    let (cursor, (taker, taken)) = (self.tracker.cursor(), oneshot::channel());
+                    self.deliver(Item::Conflated(cursor, taker)).await;
+                    let _ = taken.await;
+                    let _ = requests.send(Request::Reached { cursor, obstacle: None }).await;
                 }
             }
         }

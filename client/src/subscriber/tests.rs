@@ -81,6 +81,8 @@ impl Pair {
             name: None,
             paused: false,
             on_bus: false,
+            conflates: false,
+            snapshot: None,
             disconnects: 0,
         };
         let (tracker, reader) = (Tracker::new(subscription, until), opening(start, None));
@@ -263,6 +265,7 @@ fn resubscribing_asks_again_from_before_an_unseen_gap_and_keeps_the_count_of_dis
         end,
         filters: Vec::new(),
         is_paused: true,
+        snapshot: pair.reader.snapshot.clone(),
     });
     let Request::Subscribe(asked) = pair.tracker.request(false) else { panic!() };
     assert_eq!(

@@ -3,16 +3,19 @@
 //!
 //! The worker decides where records come from. Whatever their source, one rule keeps them in order
 //! and once only: a record is new when it ends beyond the cursor, which then moves to that end.
+//! The one exception is a [backfill](super::snapshot).
 
+use tokio::sync::oneshot;
 use tp_proto::position::{Bookmark, Cursor};
 use tp_proto::record::{Anchor, Record};
 use tp_proto::subject::Filters;
 use tp_proto::table::Catalog;
 use tp_proto::wire::{Reply, Request, Start, Subscribed, Subscription, Welcome};
 
+use super::snapshot::Snapshot;
 use crate::dialer::ConnectError;
 use crate::error::broken_protocol;
-use crate::{Error, Position, Timestamp};
+use crate::{Error, ErrorKind, Position, Timestamp};
 
 /// What the read-ahead task queues for the application.
 #[derive(Debug)]
@@ -33,6 +36,8 @@ pub(super) enum Item {
         from: Position,
         until: Cursor,
     },
+    /// Ends a conflating subscriber's set of last values. The sender is told when it is taken.
+    Conflated(Cursor, oneshot::Sender<()>),
     /// Nothing more is wanted.
     End,
     Failed(Error),
@@ -56,6 +61,7 @@ pub(super) struct Resubscribe {
     pub end: Option<Cursor>,
     pub filters: Vec<String>,
     pub is_paused: bool,
+    pub snapshot: Snapshot,
 }
 
 /// What a connection does about a reply.
@@ -68,6 +74,8 @@ pub(super) enum Action {
         until: Cursor,
         anchor: Anchor,
     },
+    /// Wait until the application has taken all so far, then answer with [`Request::Reached`].
+    AwaitTaken,
 }
 
 pub(super) struct Tracker {
@@ -76,20 +84,29 @@ pub(super) struct Tracker {
     /// Absent until the first connection has subscribed.
     pub bookmark: Option<Bookmark>,
     end: Option<Cursor>,
-    /// Whether every position is to arrive, so that a jump can only be a fault.
     is_unfiltered: bool,
+    snapshot: Snapshot,
     pub tables: Catalog,
 }
 
 impl Tracker {
     pub fn new(subscription: Subscription, until: Until) -> Self {
-        let tables = Catalog::default();
-        Self { subscription, until, bookmark: None, end: None, is_unfiltered: false, tables }
+        let (tables, snapshot) = (Catalog::default(), Snapshot::new(subscription.start));
+        Self {
+            subscription,
+            until,
+            bookmark: None,
+            end: None,
+            is_unfiltered: false,
+            snapshot,
+            tables,
+        }
     }
 
     /// Rewinds to the application's bookmark. Continuing from there needs a new connection.
     pub fn handle_resubscribe(&mut self, change: Resubscribe) {
-        (self.bookmark, self.end) = (Some(change.bookmark), change.end);
+        (self.bookmark, self.end, self.snapshot) =
+            (Some(change.bookmark), change.end, change.snapshot);
         (self.subscription.filters, self.subscription.paused) = (change.filters, change.is_paused);
     }
 
@@ -101,10 +118,21 @@ impl Tracker {
         self.subscription.name.is_some()
     }
 
+    /// Whether it needs a worker that knows last values.
+    pub fn uses_last_values(&self) -> bool {
+        self.subscription.conflates || self.snapshot.0.is_some()
+    }
+
+    /// Whether only last values are arriving.
+    fn is_conflated(&self) -> bool {
+        self.subscription.conflates || self.snapshot.is_under_way()
+    }
+
     /// What a new connection asks for.
     pub fn request(&self, on_bus: bool) -> Request {
         let start = self.bookmark.map_or(self.subscription.start, Start::Bookmark);
-        Request::Subscribe(Subscription { start, on_bus, ..self.subscription.clone() })
+        let snapshot = self.snapshot.0.clone();
+        Request::Subscribe(Subscription { start, on_bus, snapshot, ..self.subscription.clone() })
     }
 
     pub fn cursor(&self) -> Cursor {
@@ -125,8 +153,16 @@ impl Tracker {
     ) -> Result<Item, ConnectError> {
         let Subscribed { cursor, end, filters, reset } = subscribed;
         let filters = Filters::parse(filters).map_err(broken_protocol)?;
-        if self.end.is_none() || reset.is_some() {
-            let after_last = self.until.position.map(|last| Cursor::at(last.plus(1)));
+        if reset.is_some() {
+            self.snapshot.handle_reset();
+        }
+        let after_last = self.until.position.map(|last| Cursor::at(last.plus(1)));
+        if self.snapshot.is_under_way() && after_last.is_some_and(|it| it.next < end.next) {
+            return Err(beyond_until().into());
+        }
+        // Each connection's last values are of its own moment, and an earlier end would cut them.
+        let is_unfinished = self.is_conflated() && self.end.is_some_and(|end| cursor < end);
+        if self.end.is_none() || reset.is_some() || is_unfinished {
             self.end = self.until.end.then_some(end).into_iter().chain(after_last).min();
         }
         let bookmark = Bookmark { stream: welcome.stream, epoch: welcome.epoch, cursor };
@@ -160,7 +196,14 @@ impl Tracker {
                 logged.filter(|_| before >= cursor).inspect(|&it| _ = self.end_if_later(it));
                 Action::Nothing
             }
-            Reply::CaughtUp(cursor) => Action::Deliver(Item::CaughtUp(self.advance(cursor))),
+            Reply::CaughtUp(cursor) => {
+                self.snapshot.handle_caught_up();
+                Action::Deliver(Item::CaughtUp(self.advance(cursor)))
+            }
+            Reply::Conflated(cursor) => {
+                self.advance(cursor);
+                Action::AwaitTaken
+            }
             Reply::Gap { from, until } if until > before => {
                 Action::Deliver(Item::Gap { from, until: self.advance(until) })
             }
@@ -187,9 +230,14 @@ impl Tracker {
             if let Some(end) = record.envelope().end().filter(|&end| end > self.cursor()) {
                 self.check_continuity(record.envelope().position)?;
                 if self.end_if_later(record.envelope().logged) {
-                    break;
+                    match self.snapshot.is_under_way() {
+                        true => return Err(beyond_until().into()),
+                        false => break,
+                    }
                 }
                 self.advance(end);
+                new.push(record);
+            } else if self.snapshot.take_backfill(record.envelope().next().minus(1)) {
                 new.push(record);
             }
         }
@@ -205,9 +253,10 @@ impl Tracker {
         is_later
     }
 
+    /// Where every position is to arrive, a jump can only be a fault.
     fn check_continuity(&self, position: Position) -> Result<(), ConnectError> {
         let next = self.cursor().next;
-        if self.is_unfiltered && position > next {
+        if self.is_unfiltered && position > next && !self.is_conflated() {
             let jump = format!("it went from position {next} to {position}");
             return Err(broken_protocol(jump).into());
         }
@@ -216,8 +265,16 @@ impl Tracker {
 
     fn advance(&mut self, cursor: Cursor) -> Cursor {
         if let Some(bookmark) = &mut self.bookmark {
+            self.snapshot.handle_progress(bookmark.cursor, cursor);
             bookmark.cursor = bookmark.cursor.max(cursor);
         }
         self.cursor()
     }
+}
+
+fn beyond_until() -> Error {
+    ErrorKind::Invalid.because(
+        "a snapshot is of the present, and the stream has passed `until`; leave that out, or replay \
+         up to it",
+    )
 }

@@ -18,7 +18,7 @@ impl Sequencer {
         end: Cursor,
     ) -> Result<(Cursor, Option<String>), Refusal> {
         let cursor = match start {
-            Start::Earliest => self.oldest(),
+            Start::Earliest | Start::Snapshot => self.oldest(),
             Start::Latest | Start::Last(_) => end,
             Start::LastRoll => self.state.last_roll,
             // The start of the newest segment whose predecessors were all logged before `time`. If

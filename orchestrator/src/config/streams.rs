@@ -8,7 +8,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use tp_log::settings::{
-    Deliver, MAX_MESSAGE_SIZE_RANGE, Retention, RollSchedule, SEGMENT_SIZE_RANGE, StreamSettings,
+    Deliver, MAX_MESSAGE_SIZE_RANGE, MAX_TOPICS_RANGE, Retention, RollSchedule, SEGMENT_SIZE_RANGE,
+    StreamSettings,
 };
 use tp_runtime::config::jetstream::{MAX_REPLICAS, Replication};
 
@@ -49,6 +50,7 @@ keys! {
         deliver: Deliver = scalar(values::deliver) => |it| show_deliver(it).to_owned();
         segment_size: u64 = scalar(|it| size(it, SEGMENT_SIZE_RANGE)) => show_size;
         max_message_size: u64 = scalar(|it| size(it, MAX_MESSAGE_SIZE_RANGE)) => show_size;
+        max_topics: u64 = scalar(max_topics) => |it| it.to_string();
         retention: Retention = retention() => |it| show_retention(&it);
         roll: Option<RollSchedule> = roll() => |it| show_roll(it.as_ref());
         dedup_expiry: Option<Duration> = expiry() => show_expiry;
@@ -70,6 +72,11 @@ impl StreamConfig {
         let settings = serde_keys::differences(show(&self.settings), show(&new.settings));
         keys.into_iter().flatten().map(str::to_owned).chain(settings).collect()
     }
+}
+
+fn max_topics(text: &str) -> Result<u64, String> {
+    let (count, most) = (values::count(text)?, MAX_TOPICS_RANGE.end());
+    MAX_TOPICS_RANGE.contains(&count).then_some(count).ok_or(format!("write at most {most}"))
 }
 
 pub fn show(settings: &StreamSettings) -> Vec<(String, String)> {

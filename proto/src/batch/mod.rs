@@ -26,7 +26,7 @@ mod select;
 pub use build::BatchBuilder;
 pub use decode::{BatchDecoder, Slot, Span, validate, validate_each};
 pub use encode::append;
-pub use select::{Repacker, Selector};
+pub use select::{Repacker, Selector, SparseBatch};
 
 use crate::subject::SubjectError;
 use crate::time::Timestamp;

@@ -1,7 +1,7 @@
 //! Finds the messages of a batch that match a subscriber's filters, and repacks just those.
 
 use super::encode::{Encoder, Head};
-use super::{BatchDecoder, BatchError, Slot};
+use super::{BatchDecoder, BatchError, Entry, Slot};
 use crate::subject::Filters;
 
 /// Walks a batch and gives the messages that match, running the filters once for each topic.
@@ -66,5 +66,37 @@ impl Repacker {
             next = slot.offset.saturating_add(1);
         }
         slots.iter().for_each(|slot| self.numbers[usize::from(slot.topic_number)] = 0);
+    }
+}
+
+/// Packs messages of distinct topics, each at its own position. They are not checked again.
+#[derive(Default)]
+pub struct SparseBatch {
+    bytes: Vec<u8>,
+    encoder: Encoder,
+    next: u16,
+    origin: Vec<u8>,
+}
+
+impl SparseBatch {
+    /// Gets ready for another batch, keeping its memory.
+    pub fn restart(&mut self) {
+        self.bytes.clear();
+        (self.encoder, self.next) = Default::default();
+    }
+
+    /// Adds the message whose position is `offset` beyond the batch's first. Offsets must increase.
+    pub fn push(&mut self, offset: u16, entry: &Entry<'_>) {
+        let is_new_origin = self.bytes.is_empty() || self.origin != entry.origin;
+        if is_new_origin {
+            entry.origin.clone_into(&mut self.origin);
+        }
+        let head = Head { topic: 0, skip: offset.saturating_sub(self.next), is_new_origin };
+        self.encoder.put(&mut self.bytes, head, entry);
+        self.next = offset.saturating_add(1);
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
     }
 }

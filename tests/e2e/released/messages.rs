@@ -104,6 +104,8 @@ fn requests_keep_their_bytes() {
                 paused,
                 disconnects: 4,
                 on_bus,
+                conflates: false,
+                snapshot: None,
             })
         })
     );

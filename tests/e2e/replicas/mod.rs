@@ -3,6 +3,7 @@
 mod fitness;
 mod histories;
 mod kdb;
+mod last_values;
 mod lost_logs;
 mod monitor;
 pub mod nats;

@@ -28,6 +28,8 @@ fn a_wider_filter_gets_only_the_granted_part_live_and_in_every_replay() {
             ("*.A --from earliest", "one\nthree\n"),
             ("FX.A STOCK.B --from earliest", "two\n"),
             ("> --last 2", "two\nthree\n"),
+            ("> --snapshot", "two\nthree\n"),
+            ("*.A --from earliest --conflate", "three\n"),
         ] {
             let line = format!("sub trades {asked} --until-end --format raw{route}");
             assert_eq!(site.run("desk", &line).success(), wanted, "{asked}, {source}");
@@ -39,6 +41,22 @@ fn a_wider_filter_gets_only_the_granted_part_live_and_in_every_replay() {
     check("direct", "");
     check("served", " --no-direct");
     site.run("desk", "sub trades FX.> --until-end").failure(1, &["may not subscribe"]);
+}
+
+#[test]
+fn the_list_of_topics_has_only_those_that_the_user_may_subscribe_to() {
+    let site = Site::plain(&[("desk", "subscribe: {trades: ['STOCK.>']}"), ("feed", WRITES)]);
+    for topic in ["FX.A", "STOCK.A", "STOCK.B"] {
+        site.run(ROOT, &format!("pub trades {topic} x")).success();
+    }
+    let names = |line| {
+        let listed = site.run("desk", line).success();
+        Vec::from_iter(listed.lines().skip(1).map(|it| it.split(' ').next().unwrap().to_owned()))
+    };
+    assert_eq!(names("topics trades"), ["STOCK.A", "STOCK.B"]);
+    assert_eq!(names("topics trades *.A"), ["STOCK.A"]);
+    site.run("desk", "topics trades FX.>").failure(1, &["may not subscribe"]);
+    site.run("feed", "topics trades").failure(1, &["may not subscribe"]);
 }
 
 #[test]

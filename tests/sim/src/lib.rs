@@ -4,10 +4,11 @@
 //! a message, a hop on a connection, a write, a sync, a tick, or a fault. All that becomes durable
 //! is read back into a plain model, which holds the log to one rule: each acknowledged
 //! message is there once, in its publisher's order; a durable position never changes; a loss is
-//! reported; and service returns when the faults end. The same seed always does the same.
+//! reported; and service returns when the faults end. The [`index`] is held to the log. The same seed always does the same.
 
 mod damage;
 mod disk;
+mod index;
 mod model;
 mod publisher;
 mod table;

@@ -1,14 +1,18 @@
-//! Simulates a worker with the real sequencer, writer and maintenance. The work of each of its
+//! Simulates a worker with the real sequencer, writer, maintenance and index. The work of each of its
 //! threads is a separate step, so that the simulation can interleave them.
 
 use std::collections::VecDeque;
 
 use anyhow::{Result, bail};
-use tp_log::{LogError, Maintenance, Now, Opened, Sequencer, Storage, Ticket, Unsynced, Writer};
+use tp_log::{
+    Index, LogError, Maintenance, Now, Opened, RecentRecords, Sequencer, Storage, Ticket, Unsynced,
+    Writer,
+};
 use tp_proto::position::PublisherId;
-use tp_proto::wire::{Code, Reply, Request, Welcome};
+use tp_proto::wire::{Code, Refusal, Reply, Request, Welcome};
 
 use crate::disk::Disk;
+use crate::index::extent;
 
 /// What is on its way to the worker.
 pub enum Sent {
@@ -27,6 +31,8 @@ struct Link {
 
 pub struct Worker {
     pub sequencer: Sequencer,
+    pub index: Index<Disk>,
+    recent: RecentRecords,
     writer: Writer<Disk>,
     unsynced: VecDeque<Unsynced<<Disk as Storage>::File>>,
     maintenance: Maintenance,
@@ -36,8 +42,9 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(Opened { sequencer, writer, .. }: Opened<Disk>) -> Self {
-        let (unsynced, maintenance, links) = Default::default();
-        Self { sequencer, writer, unsynced, maintenance, links }
+        let (recent, unsynced, maintenance, links) = Default::default();
+        let index = Index::new(writer.storage().clone(), sequencer.settings().max_topics);
+        Self { sequencer, index, recent, writer, unsynced, maintenance, links }
     }
 
     pub fn connect(&mut self, open: Request) -> usize {
@@ -91,12 +98,25 @@ impl Worker {
             (Some(Sent::Open(other)), _) => bail!("{other:?} opens no publisher"),
             _ => {}
         }
-        self.sequencer.poll_commit().into_iter().for_each(|commit| self.writer.push(commit));
+        self.hand_over_commit();
+        Ok(())
+    }
+
+    fn hand_over_commit(&mut self) {
+        let Some(commit) = self.sequencer.poll_commit() else { return };
+        self.recent.extend(commit.records().map(|it| (commit.point().anchor, it.clone())));
+        self.writer.push(commit);
+    }
+
+    /// Brings the index up to what is durable, after dropping some of the records in memory.
+    pub fn advance_index(&mut self, dropped: usize) -> Result<(), Refusal> {
+        self.recent.drain(..dropped.min(self.recent.len()));
+        while !self.index.advance(extent(&self.sequencer), &mut self.recent)? {}
         Ok(())
     }
 
     pub fn write(&mut self) -> Result<(), LogError> {
-        self.sequencer.poll_commit().into_iter().for_each(|commit| self.writer.push(commit));
+        self.hand_over_commit();
         self.unsynced.extend(self.writer.write()?.unsynced);
         Ok(())
     }

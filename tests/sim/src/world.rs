@@ -12,6 +12,7 @@ use tp_proto::time::Timestamp;
 use tp_proto::wire::{GroupSpec, Start};
 
 use crate::disk::{Disk, Fault, Tampering};
+use crate::index;
 use crate::model::Model;
 use crate::publisher::Publisher;
 use crate::table::Declaration;
@@ -106,7 +107,7 @@ impl World {
                 self.drop_worker();
                 self.start()?;
                 ensure!(self.worker.is_some(), "the log does not open on a healthy disk");
-                return Ok(());
+                return self.check_index();
             }
         }
         bail!("service did not return once the faults had ended")
@@ -133,7 +134,7 @@ impl World {
 
     fn fault(&mut self) {
         let publisher = self.random.usize(..self.publishers.len());
-        match self.random.u8(..21) {
+        match self.random.u8(..24) {
             0..8 if !self.disk.has_scheduled_faults() => {
                 // Faults come in runs, so that some fall within the recovery from the last.
                 for _ in 0..self.random.u8(1..4) {
@@ -165,6 +166,7 @@ impl World {
                 let how = [Delete, DeleteDirectory, Truncate, Replace][self.random.usize(..4)];
                 self.disk.schedule_fault(self.random.u64(..12), Fault::Tampering(how));
             }
+            21.. => index::damage_file(&self.disk, &mut self.random),
             _ => {}
         }
     }
@@ -197,7 +199,7 @@ impl World {
         }
         let Some(worker) = &mut self.worker else { return self.start() };
         let publisher = &mut self.publishers[self.random.usize(..4)];
-        match self.random.u8(..100) {
+        match self.random.u8(..103) {
             0..18 => (0..self.random.u8(1..6))
                 .try_for_each(|_| publisher.publish(self.changes_tables))?,
             18..36 => publisher.send(worker),
@@ -219,6 +221,7 @@ impl World {
                 worker.sequencer.tick(self.now);
             }
             97 if self.random.bool() && self.rolls_by_hand => _ = worker.sequencer.roll(self.now),
+            100.. => return self.check_index(),
             _ => {
                 if let (Some(bookmark), None) = (&self.bookmark, self.committing) {
                     worker.sequencer.commit_name(SUBSCRIBER, bookmark, self.now)?;
@@ -227,6 +230,17 @@ impl World {
             }
         }
         Ok(())
+    }
+
+    fn check_index(&mut self) -> Result<()> {
+        let Some(worker) = &mut self.worker else { return Ok(()) };
+        let advanced = worker.advance_index(self.random.usize(..8));
+        if self.disk.is_down() || self.disk.is_tampered_with() {
+            return Ok(());
+        }
+        advanced?;
+        let is_whole = self.model.destroyed.is_empty();
+        index::check(&mut worker.index, &self.disk, &worker.sequencer, is_whole)
     }
 
     /// Moves everything along once.

@@ -42,24 +42,30 @@ pub(crate) fn group(grant: &Grant, group: Option<&GroupSpec>) -> Result<(), Refu
     denied.map_or(Ok(()), |it| Err(deny(grant, format_args!("use the dedup group {:?}", it.name))))
 }
 
-/// Returns the filters in effect: the intersection of those requested and those granted.
+/// Returns the filters in effect for a subscription.
 pub(crate) fn subscriber(grant: &Grant, wanted: &Subscription) -> Result<Vec<String>, Refusal> {
+    let is_denied = |name: &&String| !grant.subscribe.is_empty() && !grant.may_use_name(name);
+    match wanted.name.as_ref().filter(is_denied) {
+        Some(name) => Err(deny(grant, format_args!("use the subscriber name {name:?}"))),
+        None => filters(grant, &wanted.filters),
+    }
+}
+
+/// Returns the intersection of the filters that are wanted and those that are granted.
+pub(crate) fn filters(grant: &Grant, wanted: &[String]) -> Result<Vec<String>, Refusal> {
     if grant.subscribe.is_empty() {
         return Err(deny(grant, "subscribe to this stream"));
     }
-    if let Some(name) = wanted.name.as_ref().filter(|name| !grant.may_use_name(name)) {
-        return Err(deny(grant, format_args!("use the subscriber name {name:?}")));
-    }
-    let asked = Filters::parse(&wanted.filters).map_err(bad_filters)?;
+    let asked = Filters::parse(wanted).map_err(bad_filters)?;
     let granted = Filters::parse(&grant.subscribe).map_err(bad_filters)?;
     if granted.match_everything() || asked.match_everything() {
-        let narrower = if granted.match_everything() { &wanted.filters } else { &grant.subscribe };
-        return Ok(narrower.clone());
+        let narrower = if granted.match_everything() { wanted } else { &grant.subscribe };
+        return Ok(narrower.to_vec());
     }
     let parse = |texts: &[String]| texts.iter().flat_map(|it| it.parse()).collect::<Vec<Filter>>();
     let (grants, mut both) = (parse(&grant.subscribe), Vec::new());
     let mut pairs = 0;
-    for filter in parse(&wanted.filters) {
+    for filter in parse(wanted) {
         if filter.is_literal() {
             both.extend(granted.matches(filter.as_str().as_bytes()).then(|| filter.to_string()));
             continue;
@@ -70,7 +76,7 @@ pub(crate) fn subscriber(grant: &Grant, wanted: &Subscription) -> Result<Vec<Str
         }
         both.extend(grants.iter().filter_map(|it| it.intersect(&filter)).map(|it| it.to_string()));
     }
-    if both.is_empty() && !wanted.filters.is_empty() {
+    if both.is_empty() && !wanted.is_empty() {
         return Err(deny(grant, "subscribe to any subject that those filters match"));
     }
     Ok(both)
@@ -101,8 +107,9 @@ pub(crate) fn admin(grant: &Grant, request: &AdminRequest) -> Result<(), Refusal
         {
             "do that, which needs `admin`".to_owned()
         }
-        // The two lists leave out what the user may not see.
+        // The lists leave out what the user may not see.
         AdminRequest::ListNames
+        | AdminRequest::ListTopics(_)
         | AdminRequest::ListGroups
         | AdminRequest::OpenDay
         | AdminRequest::EndDay(_)

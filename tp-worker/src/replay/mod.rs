@@ -20,7 +20,6 @@ use tp_proto::position::{Cursor, Position, StreamId};
 use tp_proto::record::Kind;
 use tp_proto::subject::Filters;
 use tp_proto::time::Timestamp;
-use tp_proto::wire::{Code, Refusal};
 use tp_runtime::server::{MemoryBudget, Reservation};
 
 use self::chunk::Chunk;
@@ -222,15 +221,9 @@ impl Count {
     }
 }
 
-/// What a subscriber is told when the log cannot be read.
-pub(crate) fn refusal(error: LogError) -> Refusal {
-    match error {
-        LogError::Io { .. } => Code::TRY_AGAIN.because(error),
-        _ => Code::DAMAGED.because(error),
-    }
-}
-
-async fn on_replay_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+pub(crate) async fn on_replay_thread<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
     match tokio::task::spawn_blocking(work).await {
         Ok(value) => value,
         // A panic aborts the process, so this is the runtime shutting down.

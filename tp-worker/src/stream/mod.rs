@@ -28,6 +28,7 @@ use crate::connection::registry::Connections;
 use crate::fan_out::FanOut;
 use crate::fan_out::ring::Ring;
 use crate::fan_out::selection::RecordSelector;
+use crate::index::Indexer;
 use crate::ingest::disk_space::DiskSpace;
 use crate::replay::Replays;
 
@@ -59,6 +60,7 @@ pub(crate) struct Stream {
     pub openings: MemoryBudget,
     pub copies: MemoryBudget,
     pub replays: Replays,
+    pub indexer: Indexer,
     pub selector: RecordSelector,
     pub fan_out: FanOut,
     pub phase: watch::Sender<Phase>,
@@ -95,6 +97,7 @@ impl Stream {
             openings: MemoryBudget::new(OPENING_BYTES),
             copies: MemoryBudget::new(COPY_BYTES),
             replays: Replays::new(directory.clone(), sequencer.stream()),
+            indexer: Indexer::new(directory.clone(), &sequencer),
             selector: RecordSelector::default(),
             fan_out: FanOut::new(sequencer.head(), sequencer.settings().buffer_bytes),
             phase: watch::Sender::new(Phase::Running),
@@ -121,6 +124,7 @@ impl Stream {
                 self.meter.count(record.envelope());
                 self.ring.push(record.clone());
             }
+            self.indexer.push(&commit);
             match &mut self.replication {
                 Some(replication) => replication.push(commit),
                 None => self.commits.push(commit),
@@ -168,7 +172,7 @@ impl Stream {
     /// Applies a write, which reached `point` if it got anywhere.
     pub fn handle_written(&mut self, point: Option<CommitPoint>, blocked: Option<String>) {
         if let (Some(point), Deliver::Written) = (point, self.sequencer.settings().deliver) {
-            self.fan_out.show(point.head, &self.ring);
+            self.show(point);
         }
         match (&self.blocked, &blocked) {
             (None, Some(cause)) => tracing::error!("publishers must wait: {cause}"),
@@ -182,7 +186,7 @@ impl Stream {
     pub fn handle_synced(&mut self, point: CommitPoint, duration: Duration) {
         let has_messages = point.head > self.sequencer.durable().head;
         self.sequencer.handle_synced(point);
-        self.fan_out.show(point.head, &self.ring);
+        self.show(point);
         if !has_messages {
             self.purge();
         }
@@ -196,6 +200,12 @@ impl Stream {
         }
         advance(&self.durable, point.ticket);
         self.hand_over_maintenance();
+    }
+
+    /// Lets subscribers and the index see the log up to `point`.
+    fn show(&mut self, point: CommitPoint) {
+        self.fan_out.show(point.head, &self.ring);
+        self.indexer.show(point.anchor);
     }
 
     /// Whether the disk can take a batch of this size, which is then counted as taken.
@@ -244,6 +254,7 @@ impl Stream {
         self.hand_over_maintenance();
         self.purge();
         self.fan_out.tick();
+        self.indexer.tick(self.sequencer.oldest_segment());
         self.meter.tick(self.started.elapsed());
     }
 

@@ -4,6 +4,7 @@
 
 mod backpressure;
 mod delivery;
+mod opening;
 mod served_replay;
 pub(crate) mod session;
 mod start;
@@ -23,13 +24,14 @@ use tp_proto::wire::{Code, Refusal, Reply, Request, Subscribed, Subscription, TA
 use tp_runtime::server::{CloseReason, unexpected_request};
 
 use self::delivery::Delivery;
+use self::opening::Opening;
 use self::session::SubscriberSession;
 use crate::budget::RECORD_OVERHEAD_BYTES;
 use crate::connection::authorization;
 use crate::connection::heartbeats::with_heartbeats;
 use crate::connection::peer::Peer;
 use crate::fan_out::matcher::MemberId;
-use crate::stream::SharedStream;
+use crate::stream::{SharedStream, Stream};
 
 /// How long to wait for a name in use, since its last subscriber's close may not have arrived yet.
 const NAME_WAIT: Duration = Duration::from_millis(300);
@@ -37,7 +39,7 @@ const NAME_WAIT: Duration = Duration::from_millis(300);
 /// The largest request once subscribed. An obstacle is an error message, which may hold paths.
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 
-/// How far a subscriber got in the files, and why it stopped if that was short.
+/// How far a subscriber has got in the files or its last values, and why it stopped if that was short.
 type Reached = (Cursor, Option<String>);
 
 pub(crate) async fn serve(
@@ -63,7 +65,7 @@ pub(crate) async fn serve(
             header = reader.header() => Err(header.map_or_else(CloseReason::from, |_| unexpected_request().into())),
         }
     };
-    let (session, subscribed) = with_heartbeats(writer, joining).await??;
+    let (session, subscribed, opening) = with_heartbeats(writer, joining).await??;
     writer.queue(&Reply::Subscribed(subscribed));
     let (tell, reached) = mpsc::channel(1);
     let member = stream.borrow_mut().fan_out.join(session.clone(), &subscription.filters);
@@ -73,7 +75,7 @@ pub(crate) async fn serve(
         refusal = session.peer.fenced() => Err(refusal.into()),
         refusal = revoked => Err(refusal.into()),
         result = listen(reader, &session, tell) => result,
-        result = Delivery::new(stream, (&session, member), writer, filters, reached).run() => result,
+        result = Delivery::new(stream, (&session, member), writer, filters, reached).run(opening) => result,
     };
     writer.abandon_records();
     result
@@ -115,7 +117,7 @@ async fn join(
     peer: Peer,
     subscription: &Subscription,
     filters: &Arc<Filters>,
-) -> Result<(Arc<SubscriberSession>, Subscribed), Refusal> {
+) -> Result<(Arc<SubscriberSession>, Subscribed, Option<Opening>), Refusal> {
     let check_name = || match &subscription.name {
         Some(name) => stream.borrow().connections.check_name(name, subscription.id, &peer),
         None => Ok(()),
@@ -125,6 +127,7 @@ async fn join(
         sleep(NAME_WAIT / 30).await;
     }
     let (cursor, reset) = start::find(stream, subscription, filters).await?;
+    let opening = Opening::take(stream, subscription, (cursor, reset.is_some()), filters).await?;
     check_name()?;
     let stream = &mut *stream.borrow_mut();
     stream.connections.check_subscription(subscription.id, &peer)?;
@@ -137,16 +140,22 @@ async fn join(
         }
         stream.sequencer.attach_name(name);
     }
-    let source = match cursor < stream.ring.start().max(stream.sequencer.oldest()) {
-        _ if subscription.paused => Source::Paused,
-        _ if subscription.on_bus => Source::Bus,
-        true => Source::Disk,
-        false => Source::Ring,
+    let source = match &opening {
+        Some(_) => Source::Snapshot,
+        None if subscription.paused => Source::Paused,
+        None if subscription.on_bus => Source::Bus,
+        None => replay_source(stream, cursor),
     };
     let session = Arc::new(SubscriberSession::new(peer, subscription, cursor, source));
     stream.connections.add_subscriber(session.clone());
-    let (end, filters) = (stream.fan_out.visible(), subscription.filters.clone());
-    Ok((session, Subscribed { cursor, end, filters, reset }))
+    let end = opening.as_ref().and_then(Opening::end).unwrap_or(stream.fan_out.visible());
+    Ok((session, Subscribed { cursor, end, filters: subscription.filters.clone(), reset }, opening))
+}
+
+/// Where a replay from `cursor` begins.
+fn replay_source(stream: &Stream, cursor: Cursor) -> Source {
+    let is_in_ring = cursor >= stream.ring.start().max(stream.sequencer.oldest());
+    if is_in_ring { Source::Ring } else { Source::Disk }
 }
 
 /// Reads the subscriber's reports. There is no timeout: a stopped subscriber costs nothing, and

@@ -1,5 +1,5 @@
 //! Finds the cursor at which a subscription begins. A start at a time, or at the last N messages,
-//! needs a search of the ring or the log files.
+//! needs a search of the ring, the index or the log files.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use tp_proto::subject::Filters;
 use tp_proto::time::Timestamp;
 use tp_proto::wire::{Code, Refusal, Start, Subscription};
 
-use crate::replay::{Replay, refusal};
+use crate::replay::Replay;
 use crate::stream::{SharedStream, Stream};
 
 /// A start time up to this far in the future is taken for clock skew, and waited for.
@@ -41,9 +41,12 @@ pub(super) async fn find(
             Err(LogError::Removed { oldest }) => Ok(oldest),
             other => other,
         },
+        _ if reset.is_some() && subscription.snapshot.is_some() => {
+            Ok(stream.borrow().sequencer.oldest())
+        }
         _ => Ok(cursor),
     };
-    Ok((cursor.map_err(refusal)?, reset))
+    Ok((cursor?, reset))
 }
 
 async fn wait_for_time(stream: &SharedStream, time: Timestamp) -> Result<(), Refusal> {
@@ -82,7 +85,7 @@ async fn find_time(
 async fn find_last(
     stream: &SharedStream,
     replay: &mut Replay,
-    filters: &Filters,
+    filters: &Arc<Filters>,
     mut wanted: u64,
 ) -> Result<Cursor, LogError> {
     let oldest = || stream.borrow().sequencer.oldest();
@@ -98,7 +101,17 @@ async fn find_last(
     }
     let (mut until, mut span) = (visible.next, FIRST_SPAN);
     while until > oldest().next {
-        let from = until.minus(span).max(oldest().next);
+        let (index, filters) = (stream.borrow().indexer.index(), filters.clone());
+        let segment = index.with(move |it| it.count(&filters, until.minus(1))).await;
+        let first = match segment {
+            Some((all, found)) if found == 0 || (found < wanted && all.end == until) => {
+                (wanted, until) = (wanted - found, all.start);
+                continue;
+            }
+            Some((all, _)) => all.start.max(oldest().next),
+            None => oldest().next,
+        };
+        let from = until.minus(span).max(first).min(until);
         let (found, _) = replay.count(from..until, u64::MAX).await?;
         if found >= wanted {
             return Ok(Cursor::at(replay.count(from..until, found - wanted).await?.1));

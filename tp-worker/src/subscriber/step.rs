@@ -1,5 +1,5 @@
 //! Decides what a subscriber is sent next, from where its cursor is: a gap, a replay from disk,
-//! records from the ring, or nothing. It does no I/O.
+//! records from the ring, last values, or nothing. It does no I/O.
 
 use tp_proto::position::Cursor;
 use tp_proto::stats::Source;
@@ -25,6 +25,8 @@ pub(super) enum Step {
     Disk(Cursor),
     /// Send from the ring, up to here.
     Ring(Cursor),
+    /// Send the last values that have changed since its cursor.
+    LastValues,
     /// Tell it that its replay has ended.
     CatchUp,
     Wait,
@@ -36,6 +38,8 @@ pub(super) fn next(cursor: Cursor, source: Source, stream: StreamCursors) -> Ste
     let end = if source == Source::Live { stream.matched } else { stream.visible };
     if matches!(source, Source::Paused | Source::Bus) {
         Step::Idle
+    } else if source == Source::Conflated {
+        if cursor < stream.matched { Step::LastValues } else { Step::Wait }
     } else if source == Source::Disk && cursor < stream.oldest {
         Step::Gap(stream.oldest)
     } else if cursor >= end {

@@ -38,10 +38,12 @@ const STATES: [State; 7] = [
     State::Stopped,
     State::Failed,
 ];
-const SOURCES: [Source; 7] = [
+const SOURCES: [Source; 9] = [
     Source::Live,
     Source::Ring,
     Source::Disk,
+    Source::Snapshot,
+    Source::Conflated,
     Source::Bus,
     Source::Paused,
     Source::Away,

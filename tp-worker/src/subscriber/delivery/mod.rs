@@ -1,13 +1,16 @@
-//! Runs the loop that sends one subscriber its messages, from the ring or from disk, along with
-//! progress reports, gaps and the notice that it has caught up.
+//! Runs the loop that sends one subscriber its messages, along with progress reports, gaps and the
+//! notice that it has caught up. This file sends from the ring, [`replay`] from the disk, and
+//! [`last_values`] from the index.
+
+mod last_values;
+mod replay;
 
 use std::mem::replace;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tp_log::LogError;
+use tokio::time::{Instant, sleep_until, timeout};
 use tp_net::{FrameWriter, NetError};
 use tp_proto::position::Cursor;
 use tp_proto::stats::Source;
@@ -18,13 +21,11 @@ use tp_runtime::server::CloseReason;
 
 use super::Reached;
 use super::backpressure::write_promptly;
-use super::served_replay::ServedReplay;
+use super::opening::Opening;
 use super::session::SubscriberSession;
 use super::step::{self, Step, StreamCursors};
-use crate::connection::heartbeats::with_heartbeats;
 use crate::fan_out::matcher::MemberId;
 use crate::fan_out::selection::Selection;
-use crate::replay::refusal;
 use crate::stream::{Phase, SharedStream, stopping};
 
 /// How much of the ring goes into one frame. A replaying subscriber's turn is just one short frame,
@@ -54,6 +55,8 @@ pub(super) struct Delivery<'a> {
     logged: Option<Timestamp>,
     /// Whether the stream stood still during its last wait.
     is_quiet: bool,
+    /// How far its replay can go before the index is asked again.
+    routed: Option<Cursor>,
 }
 
 impl<'a> Delivery<'a> {
@@ -77,19 +80,31 @@ impl<'a> Delivery<'a> {
             reported,
             logged: None,
             is_quiet: false,
+            routed: None,
         }
     }
 
-    pub async fn run(mut self) -> Result<(), CloseReason> {
+    pub async fn run(mut self, opening: Option<Opening>) -> Result<(), CloseReason> {
+        if let Some(opening) = opening {
+            self.open(opening).await?;
+        }
         loop {
             self.flush_with_progress().await?;
             match self.next_step() {
                 Step::Gap(until) => self.skip_to(until),
-                Step::Disk(until) if self.session.state().direct => {
-                    self.send_to_files(until).await?
+                Step::Disk(until) => match self.route(until).await? {
+                    Some(until) if self.session.state().direct => self.send_to_files(until).await?,
+                    Some(until) => self.replay(until).await?,
+                    None => {}
+                },
+                Step::Ring(until) => {
+                    let is_replay = self.session.state().source != Source::Live;
+                    if !(is_replay && self.is_far_from(until)) || self.route(until).await?.is_some()
+                    {
+                        self.send_from_ring(until).await?;
+                    }
                 }
-                Step::Disk(until) => self.replay(until).await?,
-                Step::Ring(until) => self.send_from_ring(until).await?,
+                Step::LastValues => self.conflate().await?,
                 Step::CatchUp => {
                     self.session.state_mut().source = Source::Live;
                     self.report(&Reply::CaughtUp(self.session.cursor()));
@@ -242,32 +257,13 @@ impl<'a> Delivery<'a> {
     }
 
     /// Sends records from the ring, and returns false if the subscriber is overtaken first.
-    ///
-    /// A subscriber that takes its copy at once needs no reservation. If it is slow and the budget
-    /// is full, or it stalls, the rest is dropped and selected again later. So it blocks no other.
     async fn deliver(&mut self, selection: &mut Selection) -> Result<bool, NetError> {
         if selection.records.is_empty() {
             return Ok(true);
         }
-        let (bytes, stream) = (selection.bytes(), self.stream);
+        let bytes = selection.bytes();
         self.writer.queue_records(std::mem::take(&mut selection.records));
-        loop {
-            let mut reservation = None;
-            let may_wait = || {
-                let reserve = || stream.borrow().copies.try_reserve(selection.copied_bytes);
-                reservation = reservation.take().or_else(reserve);
-                reservation.is_some()
-            };
-            if write_promptly(self.writer, self.session, STALL_TIME, may_wait).await? {
-                return Ok(true);
-            }
-            self.writer.recall_records();
-            drop(reservation);
-            self.writer.flush().await?;
-            let owed = self.writer.records_missing();
-            if owed == 0 {
-                return Ok(true);
-            }
+        while let owed @ 1.. = self.offer(selection.copied_bytes).await? {
             let is_in_ring = !self.session.state().overtaken;
             let again = is_in_ring.then(|| self.select_from_ring(selection.cursor, usize::MAX));
             match again.filter(|again| again.bytes() == bytes) {
@@ -275,6 +271,27 @@ impl<'a> Delivery<'a> {
                 None => return Ok(!self.writer.abandon_records()),
             }
         }
+        Ok(true)
+    }
+
+    /// Writes the queued frame of records, and returns how many of its bytes must be queued again.
+    ///
+    /// A subscriber that takes its copy at once needs no reservation. If it is slow and the budget
+    /// is full, or it stalls, the rest is dropped until it has room. So it blocks no other.
+    async fn offer(&mut self, copied_bytes: usize) -> Result<usize, NetError> {
+        let (stream, mut reservation) = (self.stream, None);
+        let may_wait = || {
+            let reserve = || stream.borrow().copies.try_reserve(copied_bytes);
+            reservation = reservation.take().or_else(reserve);
+            reservation.is_some()
+        };
+        if write_promptly(self.writer, self.session, STALL_TIME, may_wait).await? {
+            return Ok(0);
+        }
+        self.writer.recall_records();
+        drop(reservation);
+        self.writer.flush().await?;
+        Ok(self.writer.records_missing())
     }
 
     /// Moves the cursor over what has been sent.
@@ -286,55 +303,5 @@ impl<'a> Delivery<'a> {
             self.session.state_mut().records_end = selection.implied_cursor.next;
         }
         self.logged = selection.logged.or(self.logged);
-    }
-
-    async fn send_to_files(&mut self, until: Cursor) -> Result<(), NetError> {
-        let from = self.session.cursor();
-        let anchor = self.stream.borrow().sequencer.durable().anchor;
-        self.report(&Reply::ReadFiles { from, until, anchor });
-        self.writer.flush().await?;
-        let reached = with_heartbeats(self.writer, self.reached.recv()).await?;
-        let (cursor, obstacle) = reached.ok_or(NetError::Closed)?;
-        let cursor = cursor.clamp(from, until);
-        self.session.state_mut().cursor = cursor;
-        self.session.state_mut().records_end = cursor.next;
-        self.reported = (cursor, Instant::now());
-        // Losing a race with retention says nothing about whether it can read the files.
-        if cursor < until && cursor >= self.stream.borrow().sequencer.oldest() {
-            self.session.state_mut().direct = false;
-            let subscriber = self.session.name();
-            tracing::debug!(subscriber, obstacle, "serving a replay that could not be direct");
-        }
-        Ok(())
-    }
-
-    async fn replay(&mut self, until: Cursor) -> Result<(), CloseReason> {
-        let mut served =
-            ServedReplay::new(self.stream.borrow().replays.begin(self.filters.clone()), until);
-        while self.session.cursor() < until {
-            if !served.has_read_ahead() {
-                self.flush_with_progress().await?;
-            }
-            match with_heartbeats(self.writer, served.read(self.session.cursor())).await? {
-                Ok(read) => {
-                    if let Some(selection) = served.send(read, self.writer, self.session).await? {
-                        self.advance_past(&selection);
-                    }
-                }
-                Err(LogError::Removed { oldest }) => {
-                    self.skip_to(oldest);
-                    break;
-                }
-                Err(error) => {
-                    if let LogError::Io { .. } = error {
-                        let subscriber = self.session.name();
-                        tracing::warn!(subscriber, "a replay must wait: {error}");
-                        with_heartbeats(self.writer, sleep(HEARTBEAT)).await?;
-                    }
-                    return Err(refusal(error).into());
-                }
-            }
-        }
-        Ok(())
     }
 }
