@@ -7,6 +7,7 @@
 //!
 //! This file keeps the index up to date. [`last_values`] and [`search`] answer questions from it.
 
+mod digest;
 mod file;
 mod last_values;
 mod search;

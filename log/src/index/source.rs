@@ -43,6 +43,12 @@ impl Source {
     }
 }
 
+/// Whether a message with this source and id came before a `stored` one at their source.
+#[inline]
+pub(super) fn is_late((source, id): (Source, u64), stored: (Source, u64)) -> bool {
+    source.is_ordered() && source == stored.0 && id < stored.1
+}
+
 /// A record after which some sources' ids may start again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub(super) enum Clear {

@@ -2,13 +2,14 @@
 //! segment's index file will hold. It does no I/O.
 
 use minicbor::{Decode, Encode, decode};
-use tp_proto::batch::{BatchDecoder, BatchError, Encoding, Span};
+use tp_proto::batch::BatchError;
 use tp_proto::position::Position;
 use tp_proto::record::{Kind, Record};
 use tp_proto::time::Timestamp;
 
-use super::source::{Clear, PublisherGroups, Source};
-use super::topics::{Content, Last, TopicId, Topics};
+use super::digest::{Digest, Line, Spans};
+use super::source::{Clear, PublisherGroups, is_late};
+use super::topics::{Content, LOOKUPS, Last, TopicId, Topics};
 
 /// A stretch ends at the first batch that begins this far after it does.
 const STRETCH_BYTES: u32 = 1 << 20;
@@ -45,9 +46,7 @@ struct Displaced {
     topic: TopicId,
     /// An index into `batches`.
     batch: u32,
-    origin: Span,
-    payload: Span,
-    encoding: Encoding,
+    spans: Spans,
 }
 
 #[derive(Default)]
@@ -61,9 +60,7 @@ pub(super) struct Summary {
     /// `displaced`, counted from 1.
     batches: Vec<Record>,
     displaced: Vec<Displaced>,
-    decoder: BatchDecoder,
-    /// The present batch's topics, by their numbers in it.
-    numbered: Vec<TopicId>,
+    digest: Digest,
 }
 
 impl Summary {
@@ -94,55 +91,45 @@ impl Summary {
         record: &Record,
     ) -> Result<(), SummaryError> {
         let (envelope, body, batch) = (record.envelope(), record.body(), self.batches.len() as u32);
-        let group = self.groups.get(envelope.publisher);
-        let (mut known, mut times) = ((None, Source::default()), (i64::MAX, i64::MIN));
-        self.decoder.restart();
-        self.numbered.clear();
-        while let Some(slot) = self.decoder.next(body)? {
-            if known.0 != Some(slot.origin) {
-                known = (Some(slot.origin), group.with_origin(slot.origin.of(body)));
-            }
-            times = (times.0.min(slot.time.as_nanos()), times.1.max(slot.time.as_nanos()));
-            let (position, logged) = (envelope.position.plus(slot.offset.into()), envelope.logged);
-            let last =
-                Last { position, offset, id: slot.id, time: slot.time, logged, source: known.1 };
-            let id = match self.numbered.get(usize::from(slot.topic_number)) {
-                Some(&id) => id,
-                None => {
-                    let name = slot.topic.of(body);
-                    let id = match topics.find(name) {
-                        Some(id) => id,
-                        None if name.is_empty() => Err(BatchError::Malformed("a topic is empty"))?,
-                        None if topics.len() >= max_topics => Err(SummaryError::TooManyTopics)?,
-                        None => topics.add(name, last),
-                    };
-                    self.numbered.push(id);
-                    id
+        let times = self.digest.take(body, self.groups.get(envelope.publisher))?;
+        for lines in self.digest.lines.chunks(LOOKUPS) {
+            let mut found = [None; LOOKUPS];
+            topics.find_most(lines.iter().map(|line| line.topic.of(body)), &mut found);
+            for (line, found) in lines.iter().zip(found) {
+                let (position, logged) =
+                    (envelope.position.plus(line.offset.into()), envelope.logged);
+                let Line { id, time, source, spans, .. } = *line;
+                let (name, last) =
+                    (line.topic.of(body), Last { position, offset, id, time, logged, source });
+                let id = match found.or_else(|| topics.find(name)) {
+                    Some(id) => id,
+                    None if name.is_empty() => Err(BatchError::Malformed("a topic is empty"))?,
+                    None if topics.len() >= max_topics => Err(SummaryError::TooManyTopics)?,
+                    None => topics.add(name, last),
+                };
+                let topic = topics.topic_mut(id);
+                if topic.count_in_segment == 0 {
+                    self.topics.push(id);
                 }
-            };
-            let topic = topics.topic_mut(id);
-            topic.count = topic.count.saturating_add(1);
-            topic.count_in_segment += 1;
-            if topic.count_in_segment == 1 {
-                self.topics.push(id);
-            }
-            if topic.last.outranks(&last) {
-                continue;
-            }
-            topic.last = last;
-            let (origin, payload, encoding) = (slot.origin, slot.payload, slot.encoding);
-            let displaced = Displaced { topic: id, batch, origin, payload, encoding };
-            match self.displaced.get_mut((topic.note as usize).wrapping_sub(1)) {
-                Some(earlier) => *earlier = displaced,
-                None => {
-                    self.displaced.push(displaced);
-                    topic.note = self.displaced.len() as u32;
+                topic.count = topic.count.saturating_add(line.count.into());
+                topic.count_in_segment += u32::from(line.count);
+                if !line.is_mixed && is_late((source, last.id), (topic.last.source, topic.last.id))
+                {
+                    continue;
+                }
+                topic.last = last;
+                let displaced = Displaced { topic: id, batch, spans };
+                match self.displaced.get_mut((topic.note as usize).wrapping_sub(1)) {
+                    Some(earlier) => *earlier = displaced,
+                    None => {
+                        self.displaced.push(displaced);
+                        topic.note = self.displaced.len() as u32;
+                    }
                 }
             }
         }
-        if times.0 <= times.1 {
-            let (earliest, latest) =
-                (Timestamp::from_nanos(times.0), Timestamp::from_nanos(times.1));
+        if !times.is_empty() {
+            let (earliest, latest) = times.into_inner();
             self.add_times(Stretch { offset, first: envelope.position, earliest, latest });
         }
         Ok(())
@@ -161,8 +148,10 @@ impl Summary {
     /// Copies and lists the new last values, and lets go of their batches. A topic's value is so
     /// copied once for many batches. The table must not be read between an `add` and this.
     pub fn settle(&mut self, topics: &mut Topics) {
-        self.displaced.sort_unstable_by_key(|it| (it.batch, it.payload.end()));
-        for Displaced { topic, batch, origin, payload, encoding } in self.displaced.drain(..) {
+        self.displaced.sort_unstable_by_key(|it| (it.batch, it.spans.payload.end() as u32));
+        for Displaced { topic, batch, spans: Spans { origin, payload, encoding } } in
+            self.displaced.drain(..)
+        {
             let body = self.batches[batch as usize].body();
             let (origin, payload) = (origin.of(body), payload.of(body));
             let is_copied = payload.len() <= COPIED_PAYLOAD_BYTES;

@@ -18,6 +18,9 @@ const CONTENT_BYTES: usize = 32 << 20;
 /// The allocator's share of each copy.
 const CONTENT_OVERHEAD_BYTES: usize = 24;
 
+/// How many names are looked up together.
+pub(super) const LOOKUPS: usize = 32;
+
 /// A topic's place in the table. A later topic may be given that of one which has been removed.
 pub(super) type TopicId = u32;
 
@@ -31,14 +34,6 @@ pub(super) struct Last {
     pub time: Timestamp,
     pub logged: Timestamp,
     pub source: Source,
-}
-
-impl Last {
-    /// Whether this came after `other` at their source, although it is earlier in the log.
-    #[inline]
-    pub fn outranks(&self, other: &Self) -> bool {
-        other.source.is_ordered() && self.source == other.source && self.id > other.id
-    }
 }
 
 /// A message's encoding, the length of its origin, the origin and the payload.
@@ -75,11 +70,9 @@ pub(super) struct Topic {
     pub content: Option<Content>,
 }
 
-impl Topic {
-    #[inline]
-    fn name<'a>(&self, names: &'a [u8]) -> &'a [u8] {
-        &names[(self.name >> 8) as usize..][..usize::from(self.name as u8)]
-    }
+#[inline]
+fn name_at(place: u64, names: &[u8]) -> &[u8] {
+    &names[(place >> 8) as usize..][..usize::from(place as u8)]
 }
 
 #[derive(Default)]
@@ -117,13 +110,30 @@ impl Topics {
 
     #[inline]
     pub fn name(&self, topic: &Topic) -> &[u8] {
-        topic.name(&self.names)
+        name_at(topic.name, &self.names)
     }
 
     #[inline]
     pub fn find(&self, name: &[u8]) -> Option<TopicId> {
         let is_it = |&id: &TopicId| word::same(self.name(&self.topics[id as usize]), name);
         self.by_name.find(self.hasher.hash_one(name), is_it).copied()
+    }
+
+    /// Looks several names up, a stage at a time, so that their cache misses overlap. It can miss a
+    /// name that [`Self::find`] would find.
+    #[inline]
+    pub fn find_most<'a>(
+        &self,
+        names: impl Iterator<Item = &'a [u8]> + Clone,
+        found: &mut [Option<TopicId>; LOOKUPS],
+    ) {
+        for (name, id) in names.clone().zip(&mut *found) {
+            *id = self.by_name.iter_hash(self.hasher.hash_one(name)).next().copied();
+        }
+        let places = found.map(|id| id.map_or(0, |id| self.topics[id as usize].name));
+        for ((name, id), place) in names.zip(found).zip(places) {
+            *id = id.filter(|_| word::same(name_at(place, &self.names), name));
+        }
     }
 
     /// Adds a topic that has no count yet. Its name must be new, and of 1 to 255 bytes.
@@ -137,15 +147,16 @@ impl Topics {
             Some(free) => *free = topic,
             None => self.topics.push(topic),
         }
-        let rehash =
-            |&id: &TopicId| self.hasher.hash_one(self.topics[id as usize].name(&self.names));
+        let rehash = |&id: &TopicId| {
+            self.hasher.hash_one(name_at(self.topics[id as usize].name, &self.names))
+        };
         self.by_name.insert_unique(self.hasher.hash_one(name), id, rehash);
         id
     }
 
     pub fn remove(&mut self, id: TopicId) {
         self.set_content(id, None);
-        let name = self.topics[id as usize].name(&self.names);
+        let name = name_at(self.topics[id as usize].name, &self.names);
         self.unused_name_bytes += name.len();
         if let Ok(entry) = self.by_name.find_entry(self.hasher.hash_one(name), |&it| it == id) {
             entry.remove();
@@ -160,7 +171,7 @@ impl Topics {
     fn pack_names(&mut self) {
         let old = std::mem::take(&mut self.names);
         for topic in self.topics.iter_mut().filter(|topic| topic.name != 0) {
-            let name = topic.name(&old);
+            let name = name_at(topic.name, &old);
             topic.name = (self.names.len() as u64) << 8 | name.len() as u64;
             self.names.extend_from_slice(name);
         }

@@ -92,6 +92,10 @@ impl Connections {
         self.disconnects += u64::from(cut_off_if_overtaken(session, ring_start));
     }
 
+    pub fn has_conflating(&self) -> bool {
+        self.subscribers.values().any(|session| session.state().source == Source::Conflated)
+    }
+
     pub fn disconnects(&self) -> u64 {
         self.disconnects
     }

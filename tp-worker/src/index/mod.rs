@@ -5,12 +5,14 @@
 //! to take are dropped, and it reads them from the files.
 
 pub(crate) mod lists;
+mod pacer;
 pub(crate) mod standby;
 
 use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use nix::time::ClockId;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 use tp_log::{Commit, Directory, Extent, Index, RecentRecords, Sequencer};
@@ -18,6 +20,7 @@ use tp_proto::record::{Anchor, Record};
 use tp_proto::wire::Refusal;
 
 use self::lists::ListBudget;
+use self::pacer::{Effort, Pacer};
 use crate::budget::UNINDEXED_BYTES;
 use crate::replay::on_replay_thread;
 use crate::stream::SharedStream;
@@ -126,6 +129,17 @@ fn weight(record: &Record) -> usize {
     record.bytes().len() + RECORD_OVERHEAD_BYTES
 }
 
+/// Returns the work of one step towards the record `last`, which says whether it has got there.
+fn next_step(
+    stream: &SharedStream,
+    last: Anchor,
+) -> impl FnOnce(&mut Index<Directory>) -> Result<bool, Refusal> + use<> {
+    let stream = &mut *stream.borrow_mut();
+    let extent = Extent { oldest: stream.sequencer.oldest_segment(), last };
+    let mut recent = stream.indexer.take_recent(last);
+    move |index| index.advance(extent, &mut recent)
+}
+
 /// Brings the index up to the record `last`, which must be visible, and then asks it something.
 pub(crate) async fn ask<T: Send + 'static>(
     stream: &SharedStream,
@@ -133,16 +147,12 @@ pub(crate) async fn ask<T: Send + 'static>(
     mut question: impl FnOnce(&mut Index<Directory>) -> Result<T, Refusal> + Send + 'static,
 ) -> Result<T, Refusal> {
     loop {
-        let (index, extent, mut recent) = {
-            let stream = &mut *stream.borrow_mut();
-            let extent = Extent { oldest: stream.sequencer.oldest_segment(), last };
-            (stream.indexer.index(), extent, stream.indexer.take_recent(last))
-        };
-        let step = index.with(move |index| match index.advance(extent, &mut recent)? {
+        let (step, index) = (next_step(stream, last), stream.borrow().indexer.index());
+        let outcome = index.with(move |index| match step(index)? {
             true => question(index).map(ControlFlow::Break),
             false => Ok(ControlFlow::Continue(question)),
         });
-        match step.await? {
+        match outcome.await? {
             ControlFlow::Break(answer) => return Ok(answer),
             ControlFlow::Continue(unasked) => question = unasked,
         }
@@ -151,11 +161,11 @@ pub(crate) async fn ask<T: Send + 'static>(
 
 /// Keeps the index near the end of the log, so that a question finds little left to do.
 pub(crate) async fn follow(stream: SharedStream) {
-    let (is_due, mut failure) = (stream.borrow().indexer.is_due.clone(), None);
+    let is_due = stream.borrow().indexer.is_due.clone();
+    let (mut pacer, mut failure) = (Pacer::default(), None);
     loop {
         is_due.notified().await;
-        let last = stream.borrow().indexer.visible;
-        match (ask(&stream, last, |_| Ok(())).await, failure.take()) {
+        match (catch_up(&stream, &mut pacer).await, failure.take()) {
             (Ok(()), None) => {}
             (Ok(()), Some(_)) => tracing::info!("topics and last values are known again"),
             (Err(refusal), earlier) => {
@@ -167,4 +177,28 @@ pub(crate) async fn follow(stream: SharedStream) {
             }
         }
     }
+}
+
+async fn catch_up(stream: &SharedStream, pacer: &mut Pacer) -> Result<(), Refusal> {
+    loop {
+        let (last, index) = (stream.borrow().indexer.visible, stream.borrow().indexer.index());
+        let step = next_step(stream, last);
+        let (is_done, effort) = index.with(|index| measure(|| step(index))).await;
+        let is_done = is_done?;
+        // A conflating subscriber's next value must not wait for a backlog.
+        let rest = pacer.rest(effort, is_done, Instant::now());
+        if let Some(rest) = rest.filter(|_| !stream.borrow().connections.has_conflating()) {
+            sleep(rest).await;
+        }
+        if is_done {
+            return Ok(());
+        }
+    }
+}
+
+fn measure<T>(work: impl FnOnce() -> T) -> (T, Effort) {
+    let running = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).unwrap_or_default();
+    let (began, before) = (Instant::now(), running());
+    let value = work();
+    (value, Effort { elapsed: began.elapsed(), running: running().saturating_sub(before) })
 }
