@@ -193,6 +193,11 @@ impl Dialer {
         Ok(())
     }
 
+    /// Records why a server that is connected has not answered yet.
+    pub fn note_wait(&mut self, reason: &str) {
+        self.last_error = reason.into();
+    }
+
     /// The error for a server that has been away for `limit`.
     pub fn timed_out(&self, limit: Duration) -> Error {
         ErrorKind::TimedOut.because(format_args!(

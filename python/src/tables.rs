@@ -141,7 +141,7 @@ fn with_losses(
     reader: &BatchReader,
 ) -> Result<ReadResult, Error> {
     match batch {
-        Err(error) if error.kind() != ErrorKind::Lost => Err(error),
+        Err(error) if error.kind() != ErrorKind::Lost || reader.losses().is_empty() => Err(error),
         batch => Ok(ReadResult(batch.ok().map(Table), reader.losses().to_vec())),
     }
 }

@@ -138,6 +138,9 @@ impl ReadAhead {
         }
         loop {
             match read_frame(&mut worker.connection.reader).await?.message()? {
+                Reply::Heartbeat(_) if self.tracker.uses_last_values() => {
+                    self.dialer.note_wait("its index is still reading the log");
+                }
                 Reply::Heartbeat(_) => {}
                 Reply::Subscribed(subscribed) => {
                     let first_item = self.tracker.handle_subscribed(&worker.welcome, subscribed)?;

@@ -5,6 +5,7 @@
 //! The worker sends any backfill first. So that is complete once anything has moved the cursor.
 
 use tp_proto::position::{Cursor, Position};
+use tp_proto::subject::Filter;
 use tp_proto::wire::{Backfill, SnapshotProgress, Start};
 
 /// It is empty for a subscriber that did not begin with a snapshot.
@@ -45,10 +46,10 @@ impl Snapshot {
     }
 
     /// The same after a change from the filters `old`. If the backfill for those is unfinished, only
-    /// the topics of the filters before them are known to be up to date.
+    /// the topics that they share with the filters before them are known to be up to date.
     pub fn after_change(&self, old: &[String]) -> Self {
         Self(self.0.clone().map(|it| {
-            let except = it.backfill.map_or_else(|| old.to_vec(), |it| it.except);
+            let except = it.backfill.map_or_else(|| old.to_vec(), |it| shared(&it.except, old));
             SnapshotProgress { backfill: Some(Backfill { from: Position::FIRST, except }), ..it }
         }))
     }
@@ -57,4 +58,13 @@ impl Snapshot {
     pub fn old_filters(&self) -> &[String] {
         self.0.as_ref().and_then(|it| it.backfill.as_ref()).map_or(&[], |it| &it.except)
     }
+}
+
+/// Filters for the topics that both lists match. It is never longer than the first, since one that
+/// is left out only repeats some values.
+fn shared(first: &[String], second: &[String]) -> Vec<String> {
+    let parse = |texts: &[String]| Vec::from_iter(texts.iter().flat_map(|it| it.parse::<Filter>()));
+    let (first, second) = (parse(first), parse(second));
+    let both = first.iter().flat_map(|one| second.iter().filter_map(|other| one.intersect(other)));
+    both.take(first.len()).map(|it| it.as_str().to_owned()).collect()
 }

@@ -86,6 +86,8 @@ pub(super) struct Tracker {
     end: Option<Cursor>,
     is_unfiltered: bool,
     snapshot: Snapshot,
+    /// Whether last values have come since the application last resubscribed.
+    has_values: bool,
     pub tables: Catalog,
 }
 
@@ -99,6 +101,7 @@ impl Tracker {
             end: None,
             is_unfiltered: false,
             snapshot,
+            has_values: false,
             tables,
         }
     }
@@ -108,6 +111,7 @@ impl Tracker {
         (self.bookmark, self.end, self.snapshot) =
             (Some(change.bookmark), change.end, change.snapshot);
         (self.subscription.filters, self.subscription.paused) = (change.filters, change.is_paused);
+        self.has_values = false;
     }
 
     pub fn is_paused(&self) -> bool {
@@ -159,6 +163,12 @@ impl Tracker {
         let after_last = self.until.position.map(|last| Cursor::at(last.plus(1)));
         if self.snapshot.is_under_way() && after_last.is_some_and(|it| it.next < end.next) {
             return Err(beyond_until().into());
+        }
+        let is_cut_off = self.snapshot.is_under_way() && self.has_values && reset.is_none();
+        if is_cut_off && self.until.end && self.end != Some(end) {
+            let reason = "the connection broke during the snapshot, and the stream has moved on, so \
+                          the rest would be of another moment; take it again";
+            return Err(ErrorKind::Lost.because(reason).into());
         }
         // Each connection's last values are of its own moment, and an earlier end would cut them.
         let is_unfinished = self.is_conflated() && self.end.is_some_and(|end| cursor < end);
@@ -241,6 +251,7 @@ impl Tracker {
                 new.push(record);
             }
         }
+        self.has_values |= self.snapshot.is_under_way() && !new.is_empty();
         Ok((!new.is_empty()).then_some(Item::Records(new)))
     }
 

@@ -136,7 +136,11 @@ impl<S: Storage> Index<S> {
                 self.max_topics
             )),
         };
-        let reached = self.built.segments.back().map_or(self.oldest, |it| it.name.number);
+        let mut reached = self.built.segments.back().map_or(self.oldest, |it| it.name.number);
+        if refusal.code == Code::LIMIT {
+            // Any segment's removal may end that, but each try loads all the files again.
+            reached = self.oldest + reached.saturating_sub(self.oldest) / 4;
+        }
         self.start_afresh();
         Err(self.failure.insert((reached, refusal)).1.clone())
     }

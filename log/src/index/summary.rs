@@ -72,8 +72,10 @@ impl Summary {
         (offset, record): (u32, Record),
     ) -> Result<(), SummaryError> {
         if record.envelope().kind == Kind::Batch {
-            self.add_batch(topics, max_topics, offset, &record)?;
+            // Even a batch that fails may have displaced some values, which `settle` looks up in it.
+            let added = self.add_batch(topics, max_topics, offset, &record);
             self.batches.push(record);
+            added?;
         } else if let Some(clear) = self.groups.apply(&record)? {
             topics.clear(&[clear]);
             if !self.clears.contains(&clear) {
@@ -113,7 +115,10 @@ impl Summary {
                 }
                 topic.count = topic.count.saturating_add(line.count.into());
                 topic.count_in_segment += u32::from(line.count);
-                if !line.is_mixed && is_late((source, last.id), (topic.last.source, topic.last.id))
+                // A batch may spell a topic out twice, which gives it two lines.
+                let previous = (topic.last.source, topic.last.id);
+                if position < topic.last.position
+                    || !line.is_mixed && is_late((source, last.id), previous)
                 {
                     continue;
                 }

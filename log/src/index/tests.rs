@@ -280,6 +280,19 @@ fn past_the_limit_on_topics_there_is_no_answer_until_retention_has_removed_them(
 }
 
 #[test]
+fn the_limit_on_topics_may_be_passed_within_a_batch_and_ends_with_the_older_topics() {
+    let retention = Retention { age: Some(Duration::from_secs(40)), ..Retention::default() };
+    let mut log =
+        Log::new(StreamSettings { max_topics: 2, retention, ..StreamSettings::default() });
+    log.publish(PLAIN, &[("A", 1)], b"");
+    log.pass(30);
+    log.publish(PLAIN, &[("B", 2), ("C", 3)], b"");
+    assert_eq!(log.advance().unwrap_err().code, Code::LIMIT);
+    log.pass(12);
+    log.expect(&[("B", 2), ("C", 3)]);
+}
+
+#[test]
 fn a_replay_is_sent_only_to_the_segments_that_have_its_topics() {
     let mut log = plain();
     for topic in ["A", "B", "B", "A", "B"] {

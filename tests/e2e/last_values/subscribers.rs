@@ -94,21 +94,54 @@ async fn a_change_of_filters_brings_the_last_values_of_only_the_added_topics() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_snapshot_that_is_cut_off_goes_on_and_ends_with_every_last_value() {
+async fn a_snapshot_that_is_cut_off_ends_with_every_last_value_or_fails_if_it_was_of_one_moment() {
     const TOPICS: u64 = 30_000;
     let node = Node::start("streams: [{name: s}]");
     let client = Client::new(&node.address()).unwrap();
     // More than the sockets and the client's queue hold.
     publish(&client, 1..=TOPICS, TOPICS, 1000).await;
     let builder = client.subscriber("s").start(Start::Snapshot).until_end(true);
-    let mut subscriber = builder.connect().await.unwrap();
+    let mut once = builder.clone().connect().await.unwrap();
+    let mut subscriber = builder.until_end(false).connect().await.unwrap();
+    assert!(matches!(next(&mut once).await, Some(Event::Message(_))));
     node.kill_worker("s");
     publish(&client, TOPICS + 1..=2 * TOPICS - 10, TOPICS, 1).await;
+    let error = loop {
+        match once.next().await {
+            Ok(event) => assert!(matches!(event, Some(Event::Message(_))), "{event:?}"),
+            Err(error) => break error,
+        }
+    };
+    assert!(error.kind() == ErrorKind::Lost && error.to_string().contains("again"), "{error}");
     let messages = until_caught_up(&mut subscriber).await;
     assert!(messages.is_sorted_by(|a, b| a.1 < b.1));
     let mut last = Vec::from_iter(BTreeMap::from_iter(messages).into_values());
     last.sort_unstable();
     assert_eq!(last, Vec::from_iter(TOPICS - 9..=2 * TOPICS - 10));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn filters_that_change_and_change_back_miss_no_value_from_in_between() {
+    let node = Node::start("streams: [{name: s}]");
+    let client = Client::new(&node.address()).unwrap();
+    publish(&client, 1..=2, 2, 1).await;
+    let builder = client.subscriber("s").filter("T.1").start(Start::Snapshot);
+    let mut subscriber = builder.connect().await.unwrap();
+    assert_eq!(positions(until_caught_up(&mut subscriber).await), [1]);
+    subscriber.set_filters(["T.0"]).unwrap();
+    assert!(matches!(next(&mut subscriber).await, Some(Event::Message(_))));
+    subscriber.set_filters(["T.1"]).unwrap();
+    assert_eq!(positions(until_caught_up(&mut subscriber).await), [1]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_batch_that_passes_the_limit_on_topics_stops_only_the_index() {
+    let node = Node::start("streams: [{name: s, maxTopics: 10}]");
+    let (client, pid) = (Client::new(&node.address()).unwrap(), node.worker_pid("s"));
+    publish(&client, 1..=5000, 1000, 1).await;
+    let error = client.admin("s").topics([">"]).await.unwrap_err();
+    assert!(error.to_string().contains("raise maxTopics"), "{error}");
+    assert_eq!(node.worker_pid("s"), pid);
 }
 
 #[tokio::test(flavor = "multi_thread")]
