@@ -8,7 +8,8 @@ from harness import Context
 # In the order of `run.py --help`.
 NAMES = """
     peers bus certified routes replicas rows kdb tables python dataframe
-    stall replays seek topics index screen many_topics dedup watermarks secure idle restart soak
+    stall replays seek topics index screen many_topics between archive
+    dedup watermarks secure idle restart soak
 """
 
 CASES: dict[str, Callable[[Context], None]] = {

@@ -1,9 +1,9 @@
-//! Command-line options that several commands share, and the parsers of durations and sizes.
+//! Command-line options that several commands share, and the parsers of dates, durations and sizes.
 
 use std::time::Duration;
 
 use clap::Args;
-use tp_client::{Admin, Client};
+use tp_client::{Admin, Client, Date};
 pub use tp_orchestrator::parse_duration;
 
 use crate::failure::classify;
@@ -52,4 +52,8 @@ impl AdminArgs {
 
 pub fn parse_size(text: &str) -> Result<usize, String> {
     tp_orchestrator::parse_size(text, 0..=usize::MAX as u64).map(|bytes| bytes as usize)
+}
+
+pub fn parse_date(text: &str) -> Result<Date, &'static str> {
+    text.parse().ok().filter(|it: &Date| it.is_finite()).ok_or("write a date such as 2026-01-15")
 }

@@ -2,10 +2,12 @@
 
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 
-use tp_client::{Message, Row, bus};
+use tp_client::{Message, bus};
+use tp_table::columnar::Container;
 use tp_table::print::{Content, MessageView};
 use tp_table::{Exporter, MessageHeader};
 
+use crate::columnar_export::ColumnarExport;
 use crate::failure::{Usage, note};
 use crate::kdb_export::KdbExport;
 
@@ -27,6 +29,10 @@ pub enum Format {
     Csv,
     /// A kdb+ log of a stream's rows, which q replays with -11!
     Kdb,
+    /// A Parquet file, with a column for each field
+    Parquet,
+    /// An Arrow stream, with the same columns
+    Arrow,
 }
 
 /// The options that say how messages are printed.
@@ -36,7 +42,7 @@ pub struct FormatArgs {
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
 
-    /// The fields that csv has columns for [default: those of the first message]
+    /// The fields that csv, parquet or arrow has columns for [default: those that come first]
     #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
     columns: Vec<String>,
 
@@ -47,14 +53,27 @@ pub struct FormatArgs {
 
 impl FormatArgs {
     pub fn formatter(&self) -> Result<Formatter, Usage> {
-        if matches!(self.format, Format::Kdb) && io::stdout().is_terminal() {
-            return Err(Usage::new("a kdb+ log is not text; send it to a file, with > FILE"));
+        let container = match self.format {
+            Format::Parquet => Some(Container::Parquet),
+            Format::Arrow => Some(Container::ArrowStream),
+            _ => None,
+        };
+        if (container.is_some() || matches!(self.format, Format::Kdb)) && io::stdout().is_terminal()
+        {
+            return Err(Usage::new("that format is not text; send it to a file, with > FILE"));
         }
-        if !matches!(self.format, Format::Csv) && (self.no_escape || !self.columns.is_empty()) {
+        let is_chosen = !self.columns.is_empty() && container.is_none();
+        if !matches!(self.format, Format::Csv) && (self.no_escape || is_chosen) {
             return Err(Usage::new("--columns and --no-escape need --format csv"));
         }
+        let columnar = container.map(|it| ColumnarExport::new(it, &self.columns)).transpose();
         let csv = Exporter::new(self.columns.clone(), !self.no_escape);
-        Ok(Formatter { csv, ..self.format.into() })
+        Ok(Formatter { csv, columnar: columnar.map_err(Usage::new)?, ..self.format.into() })
+    }
+
+    /// Whether the output is of no use until it has ended.
+    pub fn needs_ending(&self) -> bool {
+        matches!(self.format, Format::Parquet)
     }
 }
 
@@ -62,6 +81,7 @@ pub struct Formatter {
     format: Format,
     csv: Exporter,
     kdb: KdbExport,
+    pub columnar: Option<ColumnarExport>,
     line: Vec<u8>,
 }
 
@@ -71,6 +91,7 @@ impl From<Format> for Formatter {
             format,
             csv: Exporter::new(Vec::new(), true),
             kdb: KdbExport::new(),
+            columnar: None,
             line: Vec::new(),
         }
     }
@@ -85,7 +106,11 @@ impl Formatter {
             Format::Raw => {
                 return out.write_all(message.payload()).and_then(|()| out.write_all(b"\n"));
             }
-            Format::Kdb => return self.kdb.write(out, message.row()),
+            Format::Kdb => return self.kdb.write(out, message.stored().and_then(Message::row)),
+            Format::Parquet | Format::Arrow => {
+                let both = self.columnar.as_mut().zip(message.stored());
+                return both.map_or(Ok(()), |(export, message)| export.write(out, message));
+            }
             Format::Csv => {
                 let notes = message.view().write_csv(&mut self.line, &mut self.csv)?;
                 notes.into_iter().for_each(note_on_csv);
@@ -97,18 +122,22 @@ impl Formatter {
     /// The bus has no tables.
     pub fn for_bus(self) -> Result<Self, Usage> {
         match self.format {
-            Format::Kdb => Err(Usage::new("--format kdb is for a stream's tables; use `tpo sub`")),
+            Format::Kdb | Format::Parquet | Format::Arrow => {
+                Err(Usage::new("that format is for a stream's tables; use `tpo sub`"))
+            }
             _ => Ok(self),
         }
     }
 
     /// Writes any messages that it holds back.
     pub fn flush(&mut self, out: &mut impl Write) -> io::Result<()> {
+        self.columnar.iter_mut().try_for_each(|it| it.flush(out))?;
         if matches!(self.format, Format::Kdb) { self.kdb.flush(out) } else { Ok(()) }
     }
 
     pub fn finish(&mut self, out: &mut impl Write) -> io::Result<()> {
         self.kdb.finish();
+        self.columnar.iter_mut().try_for_each(|it| it.finish(out))?;
         if matches!(self.format, Format::Csv) {
             self.csv.finish(out)?.into_iter().for_each(note_on_csv);
         }
@@ -125,14 +154,15 @@ pub trait Printable {
     fn payload(&self) -> &[u8];
     fn view(&self) -> MessageView<'_>;
 
-    fn row(&self) -> Option<Row<'_>> {
+    /// The message, if it is a stream's.
+    fn stored(&self) -> Option<&Message> {
         None
     }
 }
 
 impl Printable for Message {
-    fn row(&self) -> Option<Row<'_>> {
-        self.row()
+    fn stored(&self) -> Option<&Message> {
+        Some(self)
     }
 
     fn payload(&self) -> &[u8] {

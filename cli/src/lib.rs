@@ -7,8 +7,10 @@ mod args;
 mod bench;
 mod bus;
 mod check;
+mod columnar_export;
 mod completions;
 mod cursor;
+mod days;
 mod dedup;
 mod failure;
 mod format;
@@ -73,6 +75,8 @@ enum Command {
     Tables(tables::Args),
     /// List a stream's topics, with how many messages each has, and its last
     Topics(topics::Args),
+    /// List a stream's days, with their positions and whether they are archived
+    Days(days::Args),
     /// Publish the rows of a CSV or JSON file, into a table or as typed fields
     Import(Box<import::Args>),
     /// Print made-up trades as CSV, to try import on
@@ -114,6 +118,7 @@ impl Command {
             Self::Sub(args) => subscribe::run(args).boxed_local().await,
             Self::Tables(args) => tables::run(args).boxed_local().await,
             Self::Topics(args) => topics::run(args).boxed_local().await,
+            Self::Days(args) => days::run(args).boxed_local().await,
             Self::Import(args) => import::run(*args).boxed_local().await,
             Self::Sample(args) => sample::run(args),
             Self::Bus(action) => return bus::run(action).boxed_local().await,

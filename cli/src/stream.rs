@@ -1,16 +1,17 @@
-//! `tpo stream` stops, starts, restarts, resets or rolls one stream of a running node.
+//! `tpo stream` stops, starts, restarts, resets, rolls or trims one stream of a running node.
 
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::Subcommand;
 use tonic::Code;
+use tp_client::Date;
 use tp_discovery::grpc::admin::{
     ResetStreamRequest, RestartStreamRequest, StartStreamRequest, StopStreamRequest,
 };
 use tp_orchestrator::StreamStatus;
 
-use crate::args::AdminArgs;
+use crate::args::{AdminArgs, parse_date};
 use crate::failure::note;
 use crate::node::{NodeAdmin, NodeArgs, command_all, report_state};
 use crate::status::gather;
@@ -27,6 +28,15 @@ pub enum Action {
     Reset(Target),
     /// End the stream's day now
     Roll(AdminArgs),
+    /// Remove the earlier days from the log. It refuses any that the stream's archive lacks
+    Trim {
+        #[command(flatten)]
+        stream: AdminArgs,
+
+        /// The first date to keep, such as 2026-01-15
+        #[arg(long, value_name = "DATE", value_parser = parse_date)]
+        before: Date,
+    },
 }
 
 #[derive(clap::Args)]
@@ -47,6 +57,15 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
             note(format_args!("roll {number}: the new day starts at position {next}"));
             return Ok(ExitCode::SUCCESS);
         }
+        Action::Trim { stream, before } => {
+            match stream.admin()?.trim(*before).await? {
+                none if none.is_empty() => note(format_args!("the log has no day before {before}")),
+                some => {
+                    note(format_args!("removed positions {} to {}", some.start, some.end.before()))
+                }
+            }
+            return Ok(ExitCode::SUCCESS);
+        }
     };
     let resolver = node.resolver()?;
     // This refuses an unknown name, and one that means different streams on two nodes.
@@ -58,7 +77,9 @@ pub async fn run(action: Action) -> anyhow::Result<ExitCode> {
             Action::Start(_) => node.start_stream(StartStreamRequest { name }).await,
             Action::Restart(_) => node.restart_stream(RestartStreamRequest { name }).await,
             Action::Reset(_) => node.reset_stream(ResetStreamRequest { name }).await,
-            Action::Roll(_) => unreachable!("a roll is sent to the worker, above"),
+            Action::Roll(_) | Action::Trim { .. } => {
+                unreachable!("it is sent to the worker, above")
+            }
         }
     };
     let mut worst = None;

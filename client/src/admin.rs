@@ -29,7 +29,7 @@ use crate::{Client, Date, Error, Position, Table, Timestamp, Watermark};
 /// # Ok(())
 /// # }
 /// ```
-pub struct Admin(AdminConnection);
+pub struct Admin(pub(crate) AdminConnection);
 
 /// A dedup group. Its counts survive a restart of the worker, apart from `disagreements`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -255,6 +255,6 @@ fn checked(what: &'static str, name: &str) -> Result<String, Error> {
     check_name(what, name.as_bytes()).map(str::to_owned).map_err(invalid)
 }
 
-fn wrong_response() -> Error {
+pub(crate) fn wrong_response() -> Error {
     broken_protocol("it answered another question")
 }

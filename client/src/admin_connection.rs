@@ -10,7 +10,7 @@ use tp_proto::table::Catalog;
 use tp_proto::wire::{Reply, Request};
 
 use crate::dialer::{ConnectError, Dialer, WorkerConnection, read_frame};
-use crate::error::{broken_protocol, check_knows_topics};
+use crate::error::{broken_protocol, check_has_index};
 use crate::watermark::append_watermarks;
 use crate::{BoxFuture, Error, ErrorKind};
 
@@ -124,8 +124,9 @@ async fn exchange(
     connection: &mut Connection,
     request: &Request,
 ) -> Result<(AdminResponse, Pages), ConnectError> {
-    if let Request::Admin(AdminRequest::ListTopics(_)) = request {
-        check_knows_topics(connection.version)?;
+    use AdminRequest::{ListDays, ListTopics, Trim};
+    if let Request::Admin(ListTopics(_) | ListDays | Trim(_)) = request {
+        check_has_index(connection.version)?;
     }
     connection.writer.send(request).await?;
     connection.reader.reset_idle_timer();

@@ -199,8 +199,9 @@ impl From<PublishError> for Error {
 }
 
 /// Checks a connection's version of the protocol. An older worker would ignore a request to conflate.
-pub(crate) fn check_knows_topics(version: u16) -> Result<(), Error> {
-    (version >= tp_proto::wire::TOPICS_VERSION).then_some(()).ok_or_else(|| {
-        ErrorKind::Invalid.because("the node is too old to know topics and last values; upgrade it")
+pub(crate) fn check_has_index(version: u16) -> Result<(), Error> {
+    (version >= tp_proto::wire::INDEX_VERSION).then_some(()).ok_or_else(|| {
+        ErrorKind::Invalid
+            .because("the node is too old to know topics, last values and days; upgrade it")
     })
 }

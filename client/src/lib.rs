@@ -36,6 +36,7 @@ pub mod arrow;
 pub mod bus;
 mod client;
 mod content;
+mod days;
 mod dialer;
 mod error;
 mod publisher;
@@ -47,6 +48,7 @@ mod watermark;
 
 pub use admin::{Admin, DedupGroup, NamedSubscriber, Rolled, Topic};
 pub use client::Client;
+pub use days::Day;
 pub use error::{Error, ErrorKind, PublishError};
 pub use publisher::{Header, Payload, Publisher, PublisherBuilder, Totals};
 pub use subscriber::{Committer, Event, Gap, Message, Reset, Roll, Subscriber, SubscriberBuilder};

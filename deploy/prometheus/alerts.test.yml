@@ -390,3 +390,25 @@ tests:
           - exp_labels: {severity: critical, instance: node1, stream: s}
             exp_annotations:
               summary: Rows from a q feed did not reach s on node1
+
+  - interval: 1m
+    input_series:
+      - series: tpo_archive_state{stream="s",instance="node1",state="degraded"}
+        values: 0 0 1x10
+      - series: tpo_archive_pending_days{stream="s",instance="node1"}
+        values: 0 0 1x400
+    alert_rule_test:
+      - {alertname: TpoArchiveStuck, eval_time: 6m}
+      - alertname: TpoArchiveStuck
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: node1, stream: s, state: degraded}
+            exp_annotations:
+              summary: The archive of s on node1 is stuck
+      - {alertname: TpoArchiveBehind, eval_time: 5h}
+      - alertname: TpoArchiveBehind
+        eval_time: 6h5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node1, stream: s}
+            exp_annotations:
+              summary: A day of s on node1 is not yet archived

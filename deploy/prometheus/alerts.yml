@@ -36,6 +36,20 @@ groups:
         annotations:
           summary: Stream {{ $labels.stream }} on {{ $labels.instance }} is slow to answer its supervisor
 
+      - alert: TpoArchiveStuck
+        expr: tpo_archive_state{state=~"degraded|failed"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The archive of {{ $labels.stream }} on {{ $labels.instance }} is stuck
+
+      - alert: TpoArchiveBehind
+        expr: tpo_archive_pending_days > 0
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: A day of {{ $labels.stream }} on {{ $labels.instance }} is not yet archived
+
       - alert: TpoKdbGatewayFailed
         expr: tpo_kdb_state{state="failed"} == 1
         for: 1m

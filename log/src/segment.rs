@@ -28,7 +28,7 @@ use crate::error::{Context, Damage, LogError, Result};
 use crate::files::{TEMP_SUFFIX, list_files, sync_directory, write_temp};
 use crate::storage::{Access, Storage};
 
-/// A segment has the later version only once its log has had tables, which release 0.1 would lose.
+/// A segment has the later version only once its log has had tables or an archive, which release 0.1 would lose.
 pub(crate) const FIRST_VERSION: u32 = 1;
 pub(crate) const TABLES_VERSION: u32 = 2;
 

@@ -1,6 +1,7 @@
 //! Defines a stream's settings from `ems.yaml`, with their defaults and bounds.
 
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -50,6 +51,15 @@ pub struct StreamSettings {
     /// Whether days are kept as kdb+tick keeps them. Each roll then ends the next date, even one by
     /// hand, and a roll at midnight has the date that has just ended.
     pub has_q_days: bool,
+    /// The archive's folder. Nothing is removed from the log until it is there.
+    pub archive: Option<PathBuf>,
+}
+
+impl StreamSettings {
+    /// Whether the stream is meant to lose old segments. If not, a missing one was deleted by hand.
+    pub fn may_expire(&self) -> bool {
+        self.retention != Retention::default() || self.archive.is_some()
+    }
 }
 
 /// When subscribers may see a message.
@@ -98,6 +108,7 @@ impl Default for StreamSettings {
             replicas: 0,
             tables: Vec::new(),
             has_q_days: false,
+            archive: None,
         }
     }
 }

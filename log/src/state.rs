@@ -10,6 +10,7 @@ use std::fmt;
 use minicbor::{Decode, Encode, decode};
 use tp_proto::batch::BatchDecoder;
 use tp_proto::bus::control_message::Stamp;
+use tp_proto::days::{Archived, ArchivedDay};
 use tp_proto::position::{Bookmark, Cursor, Epoch, PublisherId};
 use tp_proto::record::{Envelope, Kind, Record, Roll};
 use tp_proto::table::Catalog;
@@ -24,9 +25,13 @@ use crate::tables::StoredTables;
 /// How many starts of a worker are remembered. A bookmark older than those gives a reset.
 const MAX_EPOCHS: usize = 4096;
 
-/// Upper bounds on the snapshot bytes for an epoch, for a publisher or name without its text, and
+/// How many archived days are remembered, so that a reader can be told which ones it lacks.
+const MAX_ARCHIVED_DAYS: usize = 4096;
+
+/// Upper bounds on the snapshot bytes for an epoch, for a day, for a publisher or name without its text, and
 /// for the fixed fields.
 const MAX_EPOCH_BYTES: usize = 29;
+const MAX_DAY_BYTES: usize = 42;
 const MAX_ENTRY_BYTES: usize = 96;
 const MAX_FIXED_BYTES: usize = 512;
 
@@ -78,6 +83,8 @@ pub(crate) struct State {
     /// The last date that has ended while that held.
     #[n(15)]
     pub last_q_day: Option<String>,
+    #[n(16)]
+    pub archived: Option<Archived>,
 }
 
 #[derive(Debug, Encode, Decode)]
@@ -165,6 +172,9 @@ pub(crate) enum Change {
     /// Whether days are now kept as kdb+tick keeps them, and what the last that ended is then called.
     #[n(10)]
     QDays(#[n(0)] bool, #[n(1)] Option<String>),
+    /// The archive has every day up to here. The last of them is given, unless it is empty.
+    #[n(11)]
+    Archived(#[n(0)] Cursor, #[n(1)] Option<ArchivedDay>),
 }
 
 impl fmt::Display for Change {
@@ -189,6 +199,7 @@ impl fmt::Display for Change {
             Self::RolledDay(None) => write!(f, "rolls no longer scheduled"),
             Self::QDays(true, _) => write!(f, "days are kept as in kdb+tick"),
             Self::QDays(false, _) => write!(f, "days are no longer kept as in kdb+tick"),
+            Self::Archived(end, _) => write!(f, "the days before {} are archived", end.next),
             Self::Claim(owner) => write!(f, "it became the ledger of {owner}"),
             Self::Tables(catalog) => write!(f, "tables: {:?}", Vec::from_iter(catalog.tables())),
         }
@@ -214,6 +225,7 @@ impl Default for State {
             tables: StoredTables::default(),
             has_q_days: false,
             last_q_day: None,
+            archived: None,
         }
     }
 }
@@ -234,12 +246,14 @@ impl State {
         let publishers: usize = self.publishers.values().map(publisher).sum();
         let names: usize = self.names.keys().map(|name| MAX_ENTRY_BYTES + name.len()).sum();
         let epochs = MAX_EPOCH_BYTES * self.epochs.len();
-        (MAX_FIXED_BYTES + epochs + publishers + names + self.tables.max_bytes()) as u64
+        let days = self.archived.as_ref().map_or(0, |it| MAX_DAY_BYTES * it.days.len());
+        (MAX_FIXED_BYTES + days + epochs + publishers + names + self.tables.max_bytes()) as u64
     }
 
     /// The lowest version that a segment with this state can have.
     pub fn format_version(&self) -> u32 {
-        if self.tables.catalog.is_empty() { FIRST_VERSION } else { TABLES_VERSION }
+        let is_plain = self.tables.catalog.is_empty() && self.archived.is_none();
+        if is_plain { FIRST_VERSION } else { TABLES_VERSION }
     }
 
     /// Records which tables a stored batch has rows of.
@@ -346,6 +360,15 @@ impl State {
             }
             Change::QDays(are_kept, day) => {
                 (self.has_q_days, self.rolled_day) = (*are_kept, day.clone())
+            }
+            Change::Archived(end, day) => {
+                let archived =
+                    self.archived.get_or_insert(Archived { end: Cursor::START, days: Vec::new() });
+                if *end > archived.end {
+                    archived.end = *end;
+                    archived.days.extend(*day);
+                    archived.days.drain(..archived.days.len().saturating_sub(MAX_ARCHIVED_DAYS));
+                }
             }
             Change::Claim(owner) => self.owner = Some(owner.clone()),
             Change::Tables(catalog) => {

@@ -1,4 +1,4 @@
-//! The task that keeps one child process running, a worker, a gateway or the bus daemon. It
+//! The task that keeps one child process running, a worker, a gateway, an archiver or the bus daemon. It
 //! starts the child, watches its heartbeats, restarts it after a crash or a hang, carries out the
 //! operator's actions, and reports each change of state to discovery.
 
@@ -55,6 +55,8 @@ pub struct ChildMonitor<K: ChildKind> {
     status: watch::Sender<K::Status>,
     policy: RestartPolicy,
     is_stopped_by_operator: bool,
+    /// Whether the present child has said that it is ready.
+    is_ready: bool,
 }
 
 impl<K: ChildKind> ChildMonitor<K> {
@@ -64,8 +66,15 @@ impl<K: ChildKind> ChildMonitor<K> {
         let status = watch::Sender::new(status);
         let (handle, requests) = MonitorHandle::new(status.subscribe());
         let policy = RestartPolicy::default();
-        let monitor =
-            Self { context, kind, requests, status, policy, is_stopped_by_operator: false };
+        let monitor = Self {
+            context,
+            kind,
+            requests,
+            status,
+            policy,
+            is_stopped_by_operator: false,
+            is_ready: false,
+        };
         monitor.update_discovery().await;
         (monitor, handle)
     }
@@ -89,6 +98,7 @@ impl<K: ChildKind> ChildMonitor<K> {
 
     async fn run_child(&mut self) -> Step<K> {
         let noun = K::PROGRAM.noun;
+        self.is_ready = false;
         let spawned = Child::spawn(K::PROGRAM, &self.context.log_root, self.context.log_format);
         let (exit, reason) = match spawned {
             Err(error) => (ExitKind::Failed, format!("cannot start a process for {noun}: {error}")),
@@ -190,7 +200,8 @@ impl<K: ChildKind> ChildMonitor<K> {
                 Some(
                     report @ (ControlReport::Stats(_)
                     | ControlReport::BusStats(_)
-                    | ControlReport::GatewayStats(_)),
+                    | ControlReport::GatewayStats(_)
+                    | ControlReport::ArchiveStats(_)),
                 ) => {
                     self.status.send_modify(|status| self.kind.handle_report(report, status));
                     let _ = unanswered.pop_front().map(|done| done.send(()));
@@ -232,7 +243,7 @@ impl<K: ChildKind> ChildMonitor<K> {
             }
             Some(Request::Perform(action, done)) => return Some((action, done)),
             Some(Request::Refresh(done)) => {
-                if self.is_serving() && unanswered.len() < MAX_UNANSWERED {
+                if self.is_ready && unanswered.len() < MAX_UNANSWERED {
                     unanswered.push_back(done);
                     child.send(&ControlCommand::Stats).await;
                 }
@@ -249,12 +260,14 @@ impl<K: ChildKind> ChildMonitor<K> {
 
     async fn handle_ready(&mut self, port: u16, id: String) {
         self.policy.handle_ready(Instant::now());
+        self.is_ready = true;
         self.status.send_modify(|status| {
-            let endpoint =
-                self.context.network.endpoint_of(self.kind.handle_ready(port, id, status));
-            info!(pid = K::process(status).pid, "running on {endpoint}, {}", K::describe(status));
+            let address = self.kind.handle_ready(port, id, status);
+            let endpoint = address.map(|it| self.context.network.endpoint_of(it));
+            let place = endpoint.as_ref().map(|it| format!(" on {it}")).unwrap_or_default();
+            info!(pid = K::process(status).pid, "running{place}, {}", K::describe(status));
             let process = K::process_mut(status);
-            (process.state, process.endpoint) = (State::Running, Some(endpoint));
+            (process.state, process.endpoint) = (State::Running, endpoint);
         });
         self.update_discovery().await;
     }
@@ -319,7 +332,7 @@ impl<K: ChildKind> ChildMonitor<K> {
 
     /// Gives what went wrong, if it was serving and did not stop cleanly.
     async fn stop(&mut self, child: Child, is_final: bool) -> Option<String> {
-        let was_serving = self.is_serving();
+        let was_serving = self.is_ready;
         let state = if is_final { State::Stopped } else { State::Restarting };
         self.mark_down(|status| status.state = state).await;
         let exit = child.stop().await;
@@ -332,10 +345,6 @@ impl<K: ChildKind> ChildMonitor<K> {
         error!("{problem}");
         self.update(|status| status.last_error = Some(problem.clone())).await;
         Some(problem)
-    }
-
-    fn is_serving(&self) -> bool {
-        K::process(&self.status.borrow()).endpoint.is_some()
     }
 
     /// Changes the status, and discovery with it.

@@ -1,9 +1,10 @@
 //! Builds the bus daemon's forwarding config (routes, capture and republish) from `ems.yaml`, and
-//! makes the credentials with which the daemon and the kdb+ gateways reach the node's streams.
+//! makes the credentials with which the daemon, the kdb+ gateways and the archivers reach the node's streams.
 //!
 //! The daemon captures and republishes as an ordinary client. On a node with users it therefore
 //! needs a user, which no file lists. Its token is in no file either: the daemon gets it over its
-//! control channel, and the workers get only its hash. The gateways have another such user.
+//! control channel, and the workers get only its hash. The gateways have another such user, and
+//! the archivers a third.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -16,15 +17,16 @@ use tp_runtime::config::forwarding::{
     BridgeSettings, BridgedStream, ForwardingConfig, Neighbour, RouteSettings,
 };
 
-use tp_runtime::control::GATEWAY_NAME;
+use tp_runtime::control::{ARCHIVER_NAME, GATEWAY_NAME};
 
-use crate::Config;
+use crate::{Config, StreamConfig};
 
 /// How the daemon reaches its node's streams. This is fixed for the life of the supervisor.
 pub struct BridgeCredentials {
     discovery: SocketAddr,
     token: Token,
     gateway_token: Token,
+    archiver_token: Token,
     /// The streams that had a log before the supervisor started.
     old_streams: Vec<String>,
 }
@@ -37,17 +39,22 @@ impl BridgeCredentials {
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => discovery.set_ip(Ipv6Addr::LOCALHOST.into()),
             _ => {}
         }
-        let (token, gateway_token) = (random_token()?, random_token()?);
+        let [token, gateway_token, archiver_token] =
+            [random_token()?, random_token()?, random_token()?];
         let names = config.streams.iter().map(|stream| stream.name.clone());
         let old_streams = names.filter(|name| config.log_root.join(name).exists()).collect();
-        Ok(Self { discovery, token, gateway_token, old_streams })
+        Ok(Self { discovery, token, gateway_token, archiver_token, old_streams })
     }
 
     pub fn gateway_access(&self) -> (String, Token) {
         (self.discovery.to_string(), self.gateway_token.clone())
     }
 
-    /// The node's security, with the daemon and the gateways among its users if they need to be.
+    pub fn archiver_access(&self) -> (String, Token) {
+        (self.discovery.to_string(), self.archiver_token.clone())
+    }
+
+    /// The node's security, with the daemon, gateways and archivers among its users if they need to be.
     pub fn security(&self, config: &Config) -> Security {
         let (mut security, streams) = (config.security.clone(), self.bridged(config));
         if let Some(users) = security.users.as_mut().filter(|_| !streams.is_empty()) {
@@ -62,14 +69,16 @@ impl BridgeCredentials {
             }
             users.push(user);
         }
-        let served = config.streams.iter().filter(|it| it.kdb.is_some());
-        let subscribe =
-            BTreeMap::from_iter(served.map(|it| (it.name.clone(), vec![">".to_owned()])));
-        if let Some(users) = security.users.as_mut().filter(|_| !subscribe.is_empty()) {
-            let (name, token) =
-                (GATEWAY_NAME.into(), tp_net::hash_token(self.gateway_token.reveal()));
-            users.push(User { name, token, subscribe, ..User::default() });
-        }
+        let mut add_reader = |name: &str, token: &Token, is_read: fn(&&StreamConfig) -> bool| {
+            let read = config.streams.iter().filter(is_read);
+            let subscribe = BTreeMap::from_iter(read.map(|it| (it.name.clone(), vec![">".into()])));
+            if let Some(users) = security.users.as_mut().filter(|_| !subscribe.is_empty()) {
+                let (name, token) = (name.to_owned(), tp_net::hash_token(token.reveal()));
+                users.push(User { name, token, subscribe, ..User::default() });
+            }
+        };
+        add_reader(GATEWAY_NAME, &self.gateway_token, |it| it.kdb.is_some());
+        add_reader(ARCHIVER_NAME, &self.archiver_token, |it| it.settings.archive.is_some());
         security
     }
 

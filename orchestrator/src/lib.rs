@@ -28,4 +28,6 @@ mod systemd;
 pub use config::values::{duration as parse_duration, size as parse_size};
 pub use config::{BusConfig, Config, ConfigError, StreamConfig, show_tables};
 pub use node::{Node, NodeError};
-pub use status::{BusStatus, GatewayStatus, NodeStatus, ProcessStatus, State, StreamStatus};
+pub use status::{
+    ArchiveStatus, BusStatus, GatewayStatus, NodeStatus, ProcessStatus, State, StreamStatus,
+};

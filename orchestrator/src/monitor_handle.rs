@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
 use crate::State;
-use crate::child_kind::{BusKind, ChildKind, GatewayKind, StreamKind};
+use crate::child_kind::{ArchiverKind, BusKind, ChildKind, GatewayKind, StreamKind};
 
 /// How long a status request waits for a child's stats.
 const STATS_TIME: Duration = Duration::from_secs(1);
@@ -46,6 +46,7 @@ pub enum Request<K: ChildKind> {
 
 pub type StreamHandle = MonitorHandle<StreamKind>;
 pub type GatewayHandle = MonitorHandle<GatewayKind>;
+pub type ArchiverHandle = MonitorHandle<ArchiverKind>;
 pub type BusHandle = MonitorHandle<BusKind>;
 
 pub struct MonitorHandle<K: ChildKind> {
@@ -66,6 +67,12 @@ impl StreamHandle {
 }
 
 impl GatewayHandle {
+    pub fn is_for(&self, stream: &str) -> bool {
+        self.status.borrow().stream == stream
+    }
+}
+
+impl ArchiverHandle {
     pub fn is_for(&self, stream: &str) -> bool {
         self.status.borrow().stream == stream
     }

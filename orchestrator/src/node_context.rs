@@ -32,6 +32,7 @@ pub struct NodeContext {
     pub gateways: watch::Sender<Vec<GatewayConfig>>,
     /// The address of discovery, and the token, with which a gateway reaches its stream.
     pub gateway_access: (String, Token),
+    pub archiver_access: (String, Token),
     /// The streams that run on this node.
     pub serving: watch::Sender<BTreeSet<String>>,
     /// Whether any bus daemon has become ready. It outlasts a bus that a reload removes.
@@ -51,6 +52,7 @@ impl NodeContext {
             forwarding: watch::Sender::new(credentials.forwarding(config)),
             gateways: watch::Sender::default(),
             gateway_access: credentials.gateway_access(),
+            archiver_access: credentials.archiver_access(),
             serving: watch::Sender::default(),
             bus_has_run: Arc::default(),
             clock: Mutex::new(Clock::new(tp_log::now())),

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use tp_net::access::User;
 use tp_proto::bus::stats::{BusStats, LinkState};
-use tp_proto::stats::{GatewayStats, Recovery, StreamStats};
+use tp_proto::stats::{ArchiveStats, GatewayStats, Recovery, StreamStats};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -25,6 +25,11 @@ impl NodeStatus {
     /// Each kdb+ gateway, after its stream.
     pub fn gateways(&self) -> impl Iterator<Item = (&StreamStatus, &GatewayStatus)> + Clone {
         self.streams.iter().filter_map(|it| Some((it, it.kdb.as_ref()?)))
+    }
+
+    /// Each archiver, after its stream.
+    pub fn archives(&self) -> impl Iterator<Item = (&StreamStatus, &ArchiveStatus)> + Clone {
+        self.streams.iter().filter_map(|it| Some((it, it.archive.as_ref()?)))
     }
 
     /// Whether an operator should look at any stream, gateway or bus.
@@ -98,6 +103,8 @@ pub struct StreamStatus {
     pub recovery: Option<Recovery>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kdb: Option<GatewayStatus>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub archive: Option<ArchiveStatus>,
     #[serde(flatten)]
     pub stats: StreamStats,
 }
@@ -111,6 +118,18 @@ pub struct GatewayStatus {
     pub process: ProcessStatus,
     #[serde(flatten)]
     pub stats: GatewayStats,
+}
+
+/// What the supervisor knows of a stream's archiver.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ArchiveStatus {
+    #[serde(skip)]
+    pub(crate) stream: String,
+    pub path: String,
+    #[serde(flatten)]
+    pub process: ProcessStatus,
+    #[serde(flatten)]
+    pub stats: ArchiveStats,
 }
 
 /// What the supervisor knows of the bus.

@@ -1,4 +1,4 @@
-//! Starts a monitor for each stream, gateway and bus, applies a reloaded `ems.yaml` to them, and
+//! Starts a monitor for each stream, gateway, archiver and bus, applies a reloaded `ems.yaml` to them, and
 //! stops them all at shutdown.
 
 use std::path::PathBuf;
@@ -14,11 +14,11 @@ use tp_net::{Authenticator, TlsError};
 use tp_runtime::logging::Format;
 use tracing::{Instrument, Span, error, error_span, info, warn};
 
-use crate::child_kind::{BusKind, ChildKind, GatewayConfig, GatewayKind, StreamKind};
+use crate::child_kind::{ArchiverKind, BusKind, ChildKind, GatewayConfig, GatewayKind, StreamKind};
 use crate::child_monitor::ChildMonitor;
 use crate::forwarding::BridgeCredentials;
 use crate::monitor_handle::{Action, MonitorHandle};
-use crate::monitor_table::MonitorTable;
+use crate::monitor_table::{Handles, MonitorTable};
 use crate::node_context::NodeContext;
 use crate::reload::{BusChange, Changes};
 use crate::{Config, ConfigError, ProcessStatus, StreamConfig};
@@ -66,7 +66,7 @@ impl Supervisor {
         tokio::spawn(NodeContext::watch_clock(Arc::downgrade(&context)));
         let (monitors, tasks) = (MonitorTable::default(), JoinSet::new());
         let mut supervisor = Self { config, credentials, file, context, auth, monitors, tasks };
-        supervisor.sync_monitors().await;
+        supervisor.sync_monitors(&[]).await;
         supervisor
     }
 
@@ -76,12 +76,20 @@ impl Supervisor {
         let mut changes = Changes::between(&self.config, &new);
         let new = changes.outcome(&self.config, new);
         self.check_tables(&new).await.inspect_err(|why| error!("cannot reload: {why}"))?;
+        // An archiver loses nothing by stopping, so one whose settings change is simply replaced.
+        let is_replaced = |it: &&StreamConfig| {
+            ArchiverKind::of(it) != new.stream(&it.name).and_then(ArchiverKind::of)
+        };
+        let replaced = Vec::from_iter(
+            self.config.streams.iter().filter(is_replaced).map(|it| it.name.clone()),
+        );
         // This comes first, so that the daemon is never told to use a stream before it is allowed to.
         let security = self.credentials.security(&new);
         if security != *self.context.security.borrow() {
             let secured = self.update_security(security, &mut changes).await;
             secured.inspect_err(|why| error!("cannot reload: {why}"))?;
         }
+        self.perform_on_archivers(replaced.iter().map(|it| (it, Action::Quit))).await;
         // A gateway goes first, so that its worker can store what it holds.
         let leaving = changes.gateways.iter().map(|name| {
             let next = new.stream(name).and_then(|it| GatewayConfig::of(it, &new));
@@ -113,7 +121,7 @@ impl Supervisor {
             self.context.forwarding.send_replace(forwarding.clone()) != forwarding;
         self.config = new;
         // The daemon hears of a new stream only once discovery has it.
-        self.sync_monitors().await;
+        self.sync_monitors(&replaced).await;
         self.perform_on_gateways(changes.gateways.iter().map(|it| (it, Action::Resume))).await;
         self.perform_on_gateways(self.on_every_stream(|| Action::UpdateForwarding)).await;
         match changes.bus {
@@ -135,6 +143,7 @@ impl Supervisor {
     /// if the bus did not.
     pub async fn stop(mut self) -> (usize, Option<String>) {
         let tasks = std::mem::take(&mut self.tasks);
+        self.perform_on_archivers(self.on_every_stream(|| Action::Quit)).await;
         let gateways = self.perform_on_gateways(self.on_every_stream(|| Action::Quit)).await;
         let quitting = self.on_every_stream(|| Action::Quit);
         let mut bus = pin!(maybe_done(self.perform_on_bus(Some(Action::Quit))));
@@ -170,6 +179,7 @@ impl Supervisor {
         self.context.security.send_replace(security);
         // A gateway must trust a new certificate before its worker shows it.
         self.perform_on_gateways(self.on_every_stream(|| Action::UpdateSecurity)).await;
+        self.perform_on_archivers(self.on_every_stream(|| Action::UpdateSecurity)).await;
         self.perform(self.on_every_stream(|| Action::UpdateSecurity)).await;
         self.perform_on_bus(Some(Action::UpdateSecurity)).await;
         let status = self.monitors.status(None).await;
@@ -217,6 +227,16 @@ impl Supervisor {
         join_all(each.collect::<Vec<_>>()).await.into_iter().flatten().collect()
     }
 
+    async fn perform_on_archivers(
+        &self,
+        actions: impl Iterator<Item = (&String, Action<ArchiverKind>)>,
+    ) {
+        let each = actions.map(|(name, action)| async move {
+            self.monitors.archiver(name)?.perform(action).await
+        });
+        join_all(each.collect::<Vec<_>>()).await;
+    }
+
     fn on_every_stream<K: ChildKind>(
         &self,
         action: fn() -> Action<K>,
@@ -229,8 +249,9 @@ impl Supervisor {
         self.monitors.bus()?.perform(action?).await
     }
 
-    /// Makes the monitor table match the config, and starts a monitor for anything new.
-    async fn sync_monitors(&mut self) {
+    /// Makes the monitor table match the config, and starts a monitor for anything new. The
+    /// archivers of the `replaced` streams have quit.
+    async fn sync_monitors(&mut self, replaced: &[String]) {
         let mut streams = Vec::new();
         for stream in self.config.streams.clone() {
             // The span is at the error level, so that lines keep the stream's name under any filter.
@@ -251,11 +272,20 @@ impl Supervisor {
                 None => self.spawn_monitor(&gateway, span).await,
             });
         }
+        let mut archivers = Vec::new();
+        for config in Vec::from_iter(self.config.streams.iter().filter_map(ArchiverKind::of)) {
+            let span = error_span!("archive", stream = %config.stream);
+            let kept = self.monitors.archiver(&config.stream);
+            archivers.push(match kept.filter(|_| !replaced.contains(&config.stream)) {
+                Some(handle) => handle,
+                None => self.spawn_monitor(&config, span).await,
+            });
+        }
         let bus = match (self.config.bus.clone(), self.monitors.bus()) {
             (Some(bus), None) => Some(self.spawn_monitor(&bus, error_span!("bus")).await),
             (bus, handle) => bus.and(handle),
         };
-        self.monitors.set(streams, gateways, bus);
+        self.monitors.set(Handles { streams, gateways, archivers, bus });
     }
 
     async fn spawn_monitor<K: ChildKind>(

@@ -1,11 +1,13 @@
 //! Defines the admin requests and responses about a stream's stored state: subscriber names, dedup
-//! groups, topics and rolls. They use a separate connection, so a response never waits behind unread
+//! groups, topics and days. They use a separate connection, so a response never waits behind unread
 //! messages.
 //!
 //! A response is sent only once what it reports is synced.
 
 use minicbor::{Decode, Encode};
 
+use crate::calendar::Date;
+use crate::days::{ArchivedDay, DayList};
 use crate::position::{Bookmark, Position};
 use crate::stats::GroupStats;
 use crate::time::Timestamp;
@@ -55,6 +57,15 @@ pub enum AdminRequest {
     /// response.
     #[n(9)]
     ListTopics(#[n(0)] Vec<String>),
+    /// Answered by [`AdminResponse::Days`].
+    #[n(10)]
+    ListDays,
+    /// Records that the archive has every day up to this bookmark, which is just after a roll.
+    #[n(11)]
+    MarkArchived(#[n(0)] Bookmark, #[n(1)] Option<ArchivedDay>),
+    /// Removes the days before this date. Answered by [`AdminResponse::Trimmed`].
+    #[n(12)]
+    Trim(#[n(0)] Date),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -88,6 +99,11 @@ pub enum AdminResponse {
         #[n(2)]
         oldest: Position,
     },
+    #[n(6)]
+    Days(#[n(0)] Box<DayList>),
+    /// The log's first position before, and now.
+    #[n(7)]
+    Trimmed(#[n(0)] Position, #[n(1)] Position),
 }
 
 /// The most topics that a stream can be set to keep, and so the most that a client need take.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use jiff::{SignedDuration, civil};
+use minicbor::{Decode, Decoder, Encode, decode};
 
 use crate::time::Timestamp;
 
@@ -14,8 +15,18 @@ const NANOS_PER_DAY: i64 = SECONDS_PER_DAY * NANOS_PER_SECOND as i64;
 
 /// A day in the years 1 to 9999, or one of the two infinities that q has. As text it is
 /// `2026-01-15`, `infinity` or `-infinity`.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Date(i32);
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode)]
+#[cbor(transparent)]
+pub struct Date(#[n(0)] i32);
+
+impl<'b, C> Decode<'b, C> for Date {
+    fn decode(input: &mut Decoder<'b>, _: &mut C) -> Result<Self, decode::Error> {
+        let date = Self(input.i32()?);
+        let is_valid = (Self::MIN..=Self::MAX).contains(&date)
+            || [Self::INFINITY, Self::NEG_INFINITY].contains(&date);
+        is_valid.then_some(date).ok_or(decode::Error::message("a date is out of range"))
+    }
+}
 
 /// Why some text is not a [`Date`] or a [`Timespan`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

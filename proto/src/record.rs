@@ -268,11 +268,14 @@ impl Record {
 }
 
 /// The body of a [`Kind::Roll`] record.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub struct Roll {
     /// The day that it ends, as `2026-01-05` in the schedule's zone. A roll by hand has none.
     #[n(0)]
     pub date: Option<String>,
+    /// For a roll by hand, the date on which it was made, which names its day.
+    #[n(1)]
+    pub made_on: Option<String>,
 }
 
 /// Identifies one record of one log. Records are chained by checksum, so files that hold it share

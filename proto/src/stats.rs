@@ -267,6 +267,25 @@ pub struct StandbyStatus {
     pub log_bytes: u64,
 }
 
+/// The state of a stream's archiver. Counters start from zero with each process.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ArchiveStats {
+    /// The days that have ended, and that the archive lacks.
+    pub pending_days: u64,
+    /// The date of the newest day that has messages and is archived.
+    pub last_date: Option<String>,
+    /// The day that it is working on.
+    pub working_on: Option<String>,
+    /// That day's messages, and how many have been read from the log, and then written.
+    pub day_rows: u64,
+    pub day_rows_read: u64,
+    pub day_rows_written: u64,
+    pub archived_rows: u64,
+    pub archived_bytes: u64,
+    pub failures: u64,
+}
+
 /// The state of a stream's kdb+ gateway. Counters start from zero with each process.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

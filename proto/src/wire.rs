@@ -15,7 +15,9 @@ use minicbor::{Decode, Encode};
 
 use crate::admin::{AdminRequest, AdminResponse, TopicStats, Watermark};
 use crate::bus::wire::{BusReply, BusRequest};
+use crate::calendar::Date;
 pub use crate::cbor::{decode, encode_into, is_default};
+use crate::days::Between;
 use crate::position::{Bookmark, Cursor, Epoch, Position, PublisherId, StreamId};
 use crate::record::Anchor;
 pub use crate::refusal::{Code, Refusal};
@@ -32,8 +34,8 @@ pub const PEER_TIMEOUT: Duration = Duration::from_secs(10);
 /// The first version of the protocol whose clients know rows.
 pub const TABLES_VERSION: u16 = 3;
 
-/// The first version of the protocol whose workers know topics and last values.
-pub const TOPICS_VERSION: u16 = 3;
+/// The first version of the protocol whose workers know topics, last values and days.
+pub const INDEX_VERSION: u16 = 3;
 
 /// The largest [`Request::Hello`].
 pub const MAX_HELLO_BYTES: usize = 4 << 10;
@@ -151,6 +153,9 @@ pub struct Subscription {
     /// Present on each connection of a subscriber that began at [`Start::Snapshot`].
     #[n(9)]
     pub snapshot: Option<SnapshotProgress>,
+    /// Lets the worker pass over what has no such header time. The subscriber drops the rest itself.
+    #[n(10)]
+    pub between: Option<Between>,
 }
 
 /// How much of its snapshot a subscriber has, beyond what its cursor says.
@@ -206,6 +211,9 @@ pub enum Start {
     /// then every later message.
     #[n(8)]
     Snapshot,
+    /// At the start of the day with this date. The subscription ends with that day's roll.
+    #[n(9)]
+    Day(#[n(0)] Date),
 }
 
 /// From a worker to a client.
@@ -343,7 +351,7 @@ pub struct Subscribed {
     /// Where it begins. The first batch sent may begin earlier, and the client skips that part.
     #[n(0)]
     pub cursor: Cursor,
-    /// The end of the stream just now.
+    /// The end of the stream just now, or of the day that it starts at.
     #[n(1)]
     pub end: Cursor,
     /// The filters in effect, which a subscriber also applies when it reads the files.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pyo3::prelude::*;
+use tp_client::{Admin, SubscriberBuilder};
 use tp_discovery::{ADDRESS_VARIABLE, DEFAULT_ADDRESS};
 use tp_net::Credentials;
 
@@ -98,28 +99,55 @@ impl Client {
     }
 
     fn read(&self, stream: &str, range: Range, options: tables::ReadOptions) -> CallResult {
-        let builder = range.apply(self.0.get()?.subscriber(stream))?;
-        Ok(Call::new(self.0.runtime, tables::read(builder, options)))
+        let (builder, admin) = self.open_range(stream, range)?;
+        Ok(Call::new(self.0.runtime, tables::read(builder, admin, options)))
     }
 
     fn read_batches(&self, stream: &str, range: Range, options: tables::ReadOptions) -> CallResult {
-        let (runtime, builder) = (self.0.runtime, range.apply(self.0.get()?.subscriber(stream))?);
+        let (runtime, (builder, admin)) = (self.0.runtime, self.open_range(stream, range)?);
         Ok(Call::new(runtime, async move {
-            Ok(Reader::open(runtime, tables::open(builder, options).await?))
+            let mut reader = tables::open(builder, options).await?;
+            if let Some(mut admin) = admin {
+                reader.check_archive(&mut admin).await?;
+            }
+            Ok(Reader::open(runtime, reader))
+        }))
+    }
+
+    fn days(&self, stream: &str, all: bool, timeout: Option<Duration>) -> CallResult {
+        let mut admin = self.admin(stream, timeout)?;
+        Ok(Call::new(self.0.runtime, async move {
+            Ok(if all { admin.all_days().await } else { admin.days().await }?)
         }))
     }
 
     fn tables(&self, stream: &str, timeout: Option<Duration>) -> CallResult {
-        let mut admin = set(self.0.get()?.admin(stream), timeout, |it, limit| it.timeout(limit));
+        let mut admin = self.admin(stream, timeout)?;
         Ok(Call::new(self.0.runtime, async move { Ok(admin.tables().await?) }))
     }
 
     fn topics(&self, stream: &str, filters: Vec<String>, timeout: Option<Duration>) -> CallResult {
-        let mut admin = set(self.0.get()?.admin(stream), timeout, |it, limit| it.timeout(limit));
+        let mut admin = self.admin(stream, timeout)?;
         Ok(Call::new(self.0.runtime, async move { Ok(admin.topics(filters).await?) }))
     }
 
     fn bus(&self, settings: BusSettings) -> CallResult {
         Ok(Bus::connect(self.0.runtime, settings.apply(self.0.get()?.bus())))
+    }
+}
+
+impl Client {
+    fn admin(&self, stream: &str, timeout: Option<Duration>) -> Result<Admin, CallError> {
+        Ok(set(self.0.get()?.admin(stream), timeout, |it, limit| it.timeout(limit)))
+    }
+
+    /// The subscriber for a range, and a way to ask about the archive if the range reaches that.
+    fn open_range(
+        &self,
+        stream: &str,
+        range: Range,
+    ) -> Result<(SubscriberBuilder, Option<Admin>), CallError> {
+        let admin = range.reaches_archive().then(|| self.admin(stream, range.timeout()));
+        Ok((range.apply(self.0.get()?.subscriber(stream))?, admin.transpose()?))
     }
 }

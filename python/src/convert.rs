@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
 use tp_client::bus::certified::{Debt, Expired, Notice};
 use tp_client::bus::{self, LossCause, group};
-use tp_client::{Event, Position, Table, Timestamp, Topic, Totals, Watermark};
+use tp_client::{Day, Event, Position, Table, Timestamp, Topic, Totals, Watermark};
 
 use crate::message::{BusMessage, Message};
 use crate::payload::timestamp;
@@ -85,6 +85,16 @@ impl IntoPy for Table {
     fn into_py(self, py: Python<'_>) -> Converted {
         let columns = self.columns().iter().map(|it| (it.name(), it.kind().to_string()));
         record(py, "Schema", (self.name(), self.topic(), columns.into_py_dict(py)?))
+    }
+}
+
+impl IntoPy for Day {
+    fn into_py(self, py: Python<'_>) -> Converted {
+        let date = self.date.map(|it| it.civil()).map(|it| {
+            pyo3::types::PyDate::new(py, it.year().into(), it.month() as u8, it.day() as u8)
+        });
+        let (first, last) = (self.positions.start.get(), self.positions.end.before());
+        record(py, "Day", (date.transpose()?, first, last, self.is_archived, self.is_stored))
     }
 }
 

@@ -30,12 +30,23 @@ pub struct Range {
     filters: Vec<String>,
     start: Option<Endpoint>,
     last: Option<u64>,
+    day: Option<String>,
+    between: Option<(Time, Time)>,
     until: Option<Endpoint>,
     direct: bool,
     timeout: Option<Duration>,
 }
 
 impl Range {
+    /// Whether it asks for a range of header times, from wherever those are kept.
+    pub fn reaches_archive(&self) -> bool {
+        self.between.is_some() && self.start.is_none() && self.day.is_none()
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        self.timeout
+    }
+
     pub fn apply(self, builder: SubscriberBuilder) -> Result<SubscriberBuilder, CallError> {
         let start = match (self.start, self.last) {
             (Some(_), Some(_)) => {
@@ -56,6 +67,12 @@ impl Range {
                 })?),
             }),
         };
+        let day = self.day.map(|it| it.parse().map(Start::Day)).transpose();
+        let start = match (start, day.map_err(CallError::invalid)?) {
+            (Some(_), Some(_)) => return Err(CallError::invalid("a day is a start of its own")),
+            (start, day) => start.or(day),
+        };
+        let builder = set(builder, self.between, |it, (from, until)| it.between(from.0, until.0));
         let builder = builder.filters(self.filters).direct(self.direct);
         let builder = set(builder, start, |it, start| it.start(start));
         let builder = set(builder, self.timeout, |it, timeout| it.timeout(timeout));

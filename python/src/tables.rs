@@ -2,6 +2,7 @@
 //! interface.
 
 use std::ffi::CStr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow_array::ffi_stream::{FFI_ArrowArrayStream, RecordBatchStreamReader};
@@ -10,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use tokio::task::yield_now;
 use tp_client::arrow::{self, BatchError, BatchPublisher, BatchReader};
-use tp_client::{Error, ErrorKind, Event, Publisher, SubscriberBuilder};
+use tp_client::{Admin, Error, ErrorKind, Event, Publisher, SubscriberBuilder};
 
 use crate::builder::set;
 use crate::convert::{Converted, Direct, IntoPy};
@@ -86,6 +87,7 @@ pub struct ReadOptions {
     fields: Option<Vec<String>>,
     allow_gaps: bool,
     rows: Option<usize>,
+    archive: Option<PathBuf>,
 }
 
 #[pyclass(frozen, module = "tpo._native")]
@@ -129,9 +131,13 @@ pub async fn open(
 
 pub async fn read(
     builder: SubscriberBuilder,
+    admin: Option<Admin>,
     options: ReadOptions,
 ) -> Result<ReadResult, CallError> {
-    let mut reader = open(builder, options).await?;
+    let (archive, mut reader) = (options.archive.clone(), open(builder, options).await?);
+    if let Some(mut admin) = admin {
+        reader.include_archive(&mut admin, archive.as_deref()).await?;
+    }
     let batch = reader.read_all().await;
     Ok(with_losses(batch, &reader)?)
 }

@@ -43,6 +43,7 @@ from ._native import BusMessage, Message, __version__, topic, topic_filter
 from ._records import (
     Activate,
     CaughtUp,
+    Day,
     Deactivate,
     Debt,
     Disagreement,
@@ -78,6 +79,7 @@ __all__ = [
     "CaughtUp",
     "Client",
     "ClosedError",
+    "Day",
     "Deactivate",
     "Debt",
     "DeniedError",

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable
-from datetime import timedelta
+from datetime import date, timedelta
 from pathlib import Path
 from typing import SupportsIndex
 
@@ -16,7 +16,7 @@ from ._base import Filters, as_list
 from ._errors import make
 from ._native import Call
 from ._operations import Waiter, operation
-from ._records import Schema, Topic
+from ._records import Day, Schema, Topic
 from ._table import Table
 from ._values import Moment, Seconds, Timestamp, duration
 
@@ -24,6 +24,7 @@ os.register_at_fork(after_in_child=_native.after_fork)
 atexit.register(_native.before_exit)
 
 Place = int | str | timedelta | Moment
+Times = tuple[Moment, Moment]
 
 
 def endpoint(given: Place | None) -> int | str | Timestamp | None:
@@ -41,13 +42,20 @@ def range_settings(
     start: Place | None,
     last: int | None,
     until: Place | None,
+    history: tuple[date | str | None, Times | None],
     direct: bool,
     timeout: Seconds | None,
 ) -> dict[str, object]:
     if last is not None and last < 0:
         raise make("Invalid", f"last cannot be {last}; it counts messages")
+    day, between = history
+    if between is not None and (isinstance(between, str) or len(between) != 2):
+        raise make("Invalid", f"between cannot be {between!r}; give two times")
     ends = {"start": endpoint(start), "last": last, "until": endpoint(until)}
-    return {"filters": as_list(filters), "direct": direct, "timeout": duration(timeout), **ends}
+    times = None if between is None else tuple(map(Timestamp.of, between))
+    stored = {"day": None if day is None else str(day), "between": times}
+    limits = {"direct": direct, "timeout": duration(timeout)}
+    return {"filters": as_list(filters), **ends, **stored, **limits}
 
 
 def stored_range(
@@ -55,18 +63,22 @@ def stored_range(
     start: Place | None,
     last: int | None,
     until: Place | None,
+    history: tuple[date | str | None, Times | None],
     direct: bool,
     timeout: Seconds | None,
 ) -> dict[str, object]:
-    start = "earliest" if start is None and last is None else start
-    return range_settings(filters, start, last, "end" if until is None else until, direct, timeout)
+    is_unchosen = all(it is None for it in (start, last, *history))
+    start, until = "earliest" if is_unchosen else start, "end" if until is None else until
+    if history[1] is not None and not (isinstance(until, str) and until == "end"):
+        raise make("Invalid", "between has its own end, so leave until out")
+    return range_settings(filters, start, last, until, history, direct, timeout)
 
 
 def column_settings(
     header: Filters, fields: Filters | None, allow_gaps: bool, rows: int | None
 ) -> dict[str, object]:
     names = {"header": as_list(header), "fields": None if fields is None else as_list(fields)}
-    return {"allow_gaps": allow_gaps, "rows": rows, **names}
+    return {"allow_gaps": allow_gaps, "rows": rows, "archive": None, **names}
 
 
 class Client(Waiter):
@@ -133,6 +145,8 @@ class Client(Waiter):
         start: Place | None = None,
         last: int | None = None,
         until: Place | None = None,
+        day: date | str | None = None,
+        between: Times | None = None,
         name: str | None = None,
         conflate: bool = False,
         direct: bool = True,
@@ -146,13 +160,16 @@ class Client(Waiter):
         where that name last committed. `until` is "end", a position or a time, and is inclusive.
         Times are those at which messages were logged.
 
+        `day` gives the day that ended with that date. `between` gives what is stored with a time of
+        its own from the first up to, and not at, the second. Each then ends.
+
         A `start` of "snapshot" gives each topic's last value, and then all that follows. With
         `conflate`, it gives only the newest message of each topic whenever the program is behind.
 
         Without `direct`, it never reads the log files. `via_bus` takes live messages from the
         bus, for a stream that republishes. It fails if the worker is away for `timeout`.
         """
-        range = range_settings(filters, start, last, until, direct, timeout)
+        range = range_settings(filters, start, last, until, (day, between), direct, timeout)
         return self._native.subscribe(stream, range, name, via_bus, conflate)
 
     @operation
@@ -164,9 +181,12 @@ class Client(Waiter):
         start: Place | None = None,
         last: int | None = None,
         until: Place = "end",
+        day: date | str | None = None,
+        between: Times | None = None,
         fields: str | Iterable[str] | None = None,
         header: str | Iterable[str] = ("position", "time", "topic"),
         allow_gaps: bool = False,
+        archive: str | os.PathLike[str] | None = None,
         direct: bool = True,
         timeout: Seconds | None = 30,
     ) -> Table:
@@ -175,9 +195,12 @@ class Client(Waiter):
         The range is given as to `subscribe`. `fields` chooses among the payloads' fields, and
         `header` among "position", "time", "topic", "origin", "id" and "logged". A gap raises
         LossError, unless it is allowed. An `until` that the stream has yet to reach is waited for.
+
+        With `between` and no other start, it reads the stream's archive too, from the folder
+        `archive` or else from where the node has it. Days that it cannot read are a gap.
         """
-        range = stored_range(filters, start, last, until, direct, timeout)
-        columns = column_settings(header, fields, allow_gaps, None)
+        range = stored_range(filters, start, last, until, (day, between), direct, timeout)
+        columns = {**column_settings(header, fields, allow_gaps, None), "archive": archive}
 
         async def table() -> Table:
             return Table(await self._finish(self._native.read(stream, range, columns)))
@@ -211,6 +234,8 @@ class Client(Waiter):
         start: Place | None = None,
         last: int | None = None,
         until: Place = "end",
+        day: date | str | None = None,
+        between: Times | None = None,
         fields: str | Iterable[str] | None = None,
         header: str | Iterable[str] = ("position", "time", "topic"),
         allow_gaps: bool = False,
@@ -220,11 +245,11 @@ class Client(Waiter):
         """As `read`, in tables of at most `rows` rows and about 64 MiB each.
 
         Each has the columns of all the stream's tables that the filters reach. Fields outside
-        those can give later ones more columns.
+        those can give later ones more columns. It does not read the archive.
         """
         if rows < 1:
             raise make("Invalid", f"rows cannot be {rows}; it is the most in one table")
-        range = stored_range(filters, start, last, until, direct, timeout)
+        range = stored_range(filters, start, last, until, (day, between), direct, timeout)
         columns = column_settings(header, fields, allow_gaps, rows)
         return self._native.read_batches(stream, range, columns)
 
@@ -232,6 +257,11 @@ class Client(Waiter):
     def tables(self, stream: str, *, timeout: Seconds | None = 30) -> list[Schema]:
         """The tables that the log of `stream` has, of those that this user's grants reach."""
         return self._wait(self._native.tables(stream, duration(timeout)))
+
+    @operation
+    def days(self, stream: str, *, all: bool = False, timeout: Seconds | None = 30) -> list[Day]:
+        """The days that the log has, oldest first. With `all`, also those only in the archive."""
+        return self._wait(self._native.days(stream, all, duration(timeout)))
 
     @operation
     def topics(

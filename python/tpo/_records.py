@@ -1,5 +1,6 @@
 """The dataclasses for events and results. Their fields are keyword-only, so more can be added."""
 
+import datetime
 from dataclasses import dataclass, field, fields
 
 from ._errors import Missing
@@ -37,6 +38,18 @@ class Schema:
     """The template of its topics, such as "trade.{sym}"."""
     columns: dict[str, str]
     """Each column's type, such as "decimal(18,4)", in order."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Day:
+    """What lies between two rolls. The open day has no `date`. An empty one ends before `first`."""
+
+    date: datetime.date | None
+    first: int
+    last: int
+    is_archived: bool
+    is_stored: bool
+    """Whether the log still has it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ pub mod allocator;
 pub mod config;
 pub mod control;
 pub mod logging;
+pub mod own_node;
 pub mod process;
 pub mod server;
 

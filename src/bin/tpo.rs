@@ -1,5 +1,5 @@
 //! The entry point of the `tpo` program. It starts its own executable again as a worker, a bus
-//! daemon, a kdb+ gateway or the watchdog of `tpo bus ft`, so it dispatches on the name that it was
+//! daemon, a kdb+ gateway, an archiver or the watchdog of `tpo bus ft`, so it dispatches on the name that it was
 //! run under.
 
 use std::path::Path;
@@ -11,6 +11,7 @@ fn main() -> ExitCode {
         Some("tp-worker") => tp_worker::main(),
         Some("tp-bus") => tp_bus::main(),
         Some("tp-kdb") => tp_kdb::main(),
+        Some("tp-archive") => tp_archive::main(),
         Some(tp_cli::WATCHDOG_NAME) => tp_cli::watchdog_main(),
         _ => tp_cli::main(),
     }

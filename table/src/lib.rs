@@ -1,5 +1,6 @@
 //! Reads CSV and JSON tables as messages, and writes messages as CSV. With the `arrow` feature, it
-//! also converts messages to and from Arrow record batches.
+//! also converts messages to and from Arrow record batches. With `parquet`, it writes those as
+//! files, and has the formats of a stream's archive.
 //!
 //! A [`TableFile`] decodes the input, detects its separator and header, and splits it into rows of
 //! cells. A [`Schema`] is inferred from the rows, and gives each column one type. [`Messages`] then
@@ -9,10 +10,14 @@
 //! Ambiguous input is an error that names the `tpo import` flag which resolves it.
 
 mod any_json;
+#[cfg(feature = "parquet")]
+pub mod archive;
 #[cfg(feature = "arrow")]
 pub mod arrow;
 mod cell;
 mod cell_type;
+#[cfg(feature = "parquet")]
+pub mod columnar;
 mod convert;
 mod csv_cells;
 mod decode;

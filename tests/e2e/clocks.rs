@@ -13,13 +13,13 @@ use crate::harness::{Node, Process, run, tpo, wait_until};
 use crate::publish::replay;
 
 /// A wall clock that a test can set, for the commands that it makes.
-struct WallClock {
+pub struct WallClock {
     library: String,
     folder: TempDir,
 }
 
 impl WallClock {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let mut show = Command::new("faketime");
         let library = run(show.args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])).success();
         let clock = Self { library: library.trim().into(), folder: TempDir::new().unwrap() };
@@ -27,12 +27,12 @@ impl WallClock {
         clock
     }
 
-    fn set(&self, offset: &str) {
+    pub fn set(&self, offset: &str) {
         fs::write(self.folder.path().join("next"), offset).unwrap();
         fs::rename(self.folder.path().join("next"), self.folder.path().join("offset")).unwrap();
     }
 
-    fn tpo(&self) -> Command {
+    pub fn tpo(&self) -> Command {
         let mut command = tpo(&[]);
         command.env("LD_PRELOAD", &self.library);
         command.env("FAKETIME_TIMESTAMP_FILE", self.folder.path().join("offset"));

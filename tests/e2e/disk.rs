@@ -15,8 +15,8 @@ use crate::publish::{follow, replay};
 
 const DISK_BYTES: usize = 4 << 20;
 
-struct SmallDisk {
-    node: Node,
+pub struct SmallDisk {
+    pub node: Node,
     mount: TempDir,
 }
 
@@ -27,23 +27,28 @@ impl SmallDisk {
     }
 
     fn of_size(bytes: usize, keys: &str) -> Self {
+        Self::launch(bytes, |disk| format!("logRoot: {disk}\nstreams: [{{name: s, {keys}}}]"))
+    }
+
+    /// `yaml` is given the disk's path.
+    pub fn launch(bytes: usize, yaml: impl FnOnce(&str) -> String) -> Self {
         let mount = TempDir::new().unwrap();
         let script = format!(r#"mount -t tmpfs -o size={bytes} tpo "$0" && exec "$@""#);
         let mut command = Command::new("unshare");
         command.arg(if nix::unistd::geteuid().is_root() { "-m" } else { "-rm" });
         command.args(["sh", "-c", &script]).arg(mount.path()).arg(env!("CARGO_BIN_EXE_tpo"));
         command.env_remove("RUST_LOG");
-        let yaml = format!("logRoot: {}\nstreams: [{{name: s, {keys}}}]", mount.path().display());
+        let yaml = yaml(mount.path().to_str().unwrap());
         Self { node: Node::launch(&yaml, command), mount }
     }
 
     /// A path on the small disk, as this process can reach it.
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         format!("/proc/{}/root{}/{name}", self.node.pid(), self.mount.path().display()).into()
     }
 
     /// Takes every free byte.
-    fn add_ballast(&self) {
+    pub fn add_ballast(&self) {
         let error = fs::write(self.path("ballast"), vec![1; DISK_BYTES]).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::StorageFull);
     }

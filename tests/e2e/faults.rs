@@ -163,6 +163,7 @@ fn mute_subscriber(node: &Node, id: u64, name: &str) -> Wire {
         on_bus: false,
         conflates: false,
         snapshot: None,
+        between: None,
         disconnects: 0,
     }));
     assert!(matches!(wire.reply(), Reply::Subscribed(_)));

@@ -138,6 +138,7 @@ fn subscribe(filters: Vec<String>, name: Option<&str>) -> Vec<u8> {
         on_bus: false,
         conflates: false,
         snapshot: None,
+        between: None,
         disconnects: 0,
     }))
 }

@@ -14,6 +14,7 @@ mod disk;
 mod fan_out;
 mod faults;
 mod harness;
+mod history;
 mod import;
 mod init;
 mod kdb;

@@ -182,6 +182,7 @@ fn the_reference_has_every_setting() {
         "streams: [{name: s, roll: @}]",
         "streams: [{name: s, tables: {t: @}}]",
         "streams: [{name: s, kdb: @}]",
+        "streams: [{name: s, archive: @}]",
         "bus: @",
         "bus: {routes: @}",
         "bus: {routes: {neighbours: [@]}}",

@@ -67,6 +67,7 @@ impl Wire {
             on_bus: false,
             conflates: false,
             snapshot: None,
+            between: None,
             disconnects: 0,
         }));
         self.reply()

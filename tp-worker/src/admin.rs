@@ -1,5 +1,5 @@
 //! Serves a connection for admin requests: listing topics, listing and resetting dedup groups,
-//! committing and removing subscriber names, and rolling the day. A response is sent only once what
+//! committing and removing subscriber names, and rolling, listing and trimming days. A response is sent only once what
 //! it reports is fsynced.
 
 use std::sync::Arc;
@@ -15,8 +15,8 @@ use crate::budget::RECORD_OVERHEAD_BYTES;
 use crate::connection::authorization;
 use crate::connection::heartbeats::with_heartbeats;
 use crate::connection::peer::Peer;
-use crate::index;
 use crate::stream::{Phase, SharedStream, Stream, stopping};
+use crate::{days, index};
 
 /// How many watermarks go in one reply.
 const PAGE: usize = 2048;
@@ -101,6 +101,18 @@ async fn handle(
                 it.sequencer.groups().filter(|it| peer.grant.sees_group(&it.name)).collect()
             };
             Ok(AdminResponse::Groups(read_synced(stream, writer, groups).await?))
+        }
+        AdminRequest::ListDays => {
+            let days = with_heartbeats(writer, days::read(stream)).await??;
+            Ok(AdminResponse::Days(stream.borrow().sequencer.day_list(days).into()))
+        }
+        AdminRequest::MarkArchived(end, day) => {
+            let mark = |log: &mut Sequencer, now| log.mark_archived(&end, day, now);
+            log_and_sync(stream, writer, |_| Ok(()), mark).await.map(|()| AdminResponse::Done)
+        }
+        AdminRequest::Trim(before) => {
+            let (was, now) = with_heartbeats(writer, days::trim(stream, before)).await??;
+            Ok(AdminResponse::Trimmed(was, now))
         }
         AdminRequest::ListTopics(filters) => {
             let filters = Filters::parse(authorization::filters(&peer.grant, &filters)?);

@@ -13,6 +13,7 @@ mod admin;
 mod budget;
 mod commit;
 mod connection;
+mod days;
 mod event_loop;
 mod fan_out;
 mod index;

@@ -12,7 +12,6 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 use tp_log::clock::Clock;
-use tp_log::settings::Retention;
 use tp_log::{Directory, Lock, LogError, Mirror, Now, Storage, StreamMarker};
 use tp_net::Authenticator;
 use tp_proto::position::{Epoch, Position, StreamId, random_id};
@@ -66,7 +65,7 @@ pub(crate) async fn start(
     let (mut leader, mut clock) = (None, assignment.clock);
     if let Some(replication) = assignment.replication {
         let (storage, mut report) = (directory.clone(), report.clone());
-        let may_expire = assignment.settings.retention != Retention::default();
+        let may_expire = assignment.settings.may_expire();
         let (mirror, torn) =
             spawn_blocking(move || Mirror::open(storage, ids.1, may_expire, &mut report)).await??;
         torn.inspect(|torn| tracing::warn!("{torn}"));
@@ -114,8 +113,10 @@ pub(crate) async fn start(
         tracing::warn!("the stream keeps the tables of its log, which ems.yaml lacks: {mismatch}");
     }
     let oldest = opened.sequencer.oldest().next;
-    if oldest > Position::FIRST && opened.sequencer.settings().retention == Retention::default() {
-        tracing::warn!("the log begins at position {oldest}; its older segments have been deleted");
+    if oldest > Position::FIRST && !opened.sequencer.settings().may_expire() {
+        tracing::warn!(
+            "the log begins at position {oldest}; its older segments have been deleted or trimmed"
+        );
     }
     let (mut server, committer) =
         Server::new(assignment.name, auth, listener, (directory, lock), opened)?;

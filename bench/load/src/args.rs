@@ -56,6 +56,10 @@ pub enum Work {
     Questions,
     /// Conflate them at `--rate`, and measure how stale that gets
     Screen,
+    /// Publish a session's trades of `--topics` symbols, about 2,100 to each second of header time
+    Session,
+    /// Time five minutes of one of those symbols, and a full replay, given the same options
+    Window,
 }
 
 #[derive(Clone, Parser)]

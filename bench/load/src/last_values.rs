@@ -13,7 +13,7 @@ use crate::args::Args;
 const QUIET_SHARE: usize = 100;
 const EARLY_ROWS: usize = 1_000_000;
 
-const ROUNDS: usize = 15;
+pub const ROUNDS: usize = 15;
 
 /// Publishes trades of `--topics` symbols at random, each symbol at least once.
 pub async fn feed(args: &Args) -> Result<Value> {
@@ -65,14 +65,16 @@ pub async fn ask(args: &Args) -> Result<Value> {
         times[2].push(time_reading(all.clone().filter("trade.absent"), 0).await?);
         times[3].push(time_reading(all.clone(), args.messages.into()).await?);
     }
-    let [topics, snapshot, absent, replay] = times.map(|mut some| {
-        some.sort_unstable_by(f64::total_cmp);
-        some[ROUNDS / 2]
-    });
+    let [topics, snapshot, absent, replay] = times.map(median);
     Ok(json!({"topics": topics, "snapshot": snapshot, "absent": absent, "replay": replay}))
 }
 
-async fn time_reading(builder: SubscriberBuilder, expected: u64) -> Result<f64> {
+pub fn median(mut times: Vec<f64>) -> f64 {
+    times.sort_unstable_by(f64::total_cmp);
+    times[times.len() / 2]
+}
+
+pub async fn time_reading(builder: SubscriberBuilder, expected: u64) -> Result<f64> {
     let (began, mut count) = (Instant::now(), 0);
     let mut subscriber = builder.connect().await?;
     while let Some(event) = subscriber.next().await? {

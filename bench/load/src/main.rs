@@ -6,6 +6,7 @@ mod args;
 mod datagrams;
 mod delay_proxy;
 mod drivers;
+mod history;
 mod kdb;
 mod last_values;
 mod namespaces;
@@ -40,6 +41,8 @@ fn main() -> Result<()> {
         (Server::Tpo, Work::Symbols) => block_on(plan, last_values::feed(args)),
         (Server::Tpo, Work::Questions) => block_on(plan, last_values::ask(args)),
         (Server::Tpo, Work::Screen) => block_on(plan, last_values::screen(args)),
+        (Server::Tpo, Work::Session) => block_on(plan, history::feed(args)),
+        (Server::Tpo, Work::Window) => block_on(plan, history::ask(args)),
         (Server::Kdb, _) => kdb::run(args),
         (Server::Proxy, Work::Hold) => delay_proxy::serve(args),
         (Server::Proxy, _) => bail!("the proxy has no such work; try `hold`"),
@@ -54,7 +57,9 @@ fn main() -> Result<()> {
             | Work::LoneRows
             | Work::Symbols
             | Work::Questions
-            | Work::Screen,
+            | Work::Screen
+            | Work::Session
+            | Work::Window,
         ) => {
             bail!("this server has no such work; try `publish`")
         }

@@ -1,6 +1,7 @@
 //! `tpo status` fetches the state and statistics of every stream and bus on the listed nodes, and
 //! prints them as tables or JSON.
 
+mod archives;
 mod bus;
 mod forwarding;
 mod gateways;

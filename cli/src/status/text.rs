@@ -7,7 +7,7 @@ use tp_proto::stats::{
     GroupStats, MAX_LISTED_GROUPS, PublisherStats, Recovery, Source, SubscriberStats,
 };
 
-use super::{bus, gateways, problem};
+use super::{archives, bus, gateways, problem};
 use crate::render::{cells, or_dash, printable, table, table_if_any};
 
 const STREAM_COLUMNS: &str = "STREAM, STATE, ENDPOINT, PID, RESTARTS, MIN, CURRENT, \
@@ -43,7 +43,7 @@ pub(super) fn stream_table<const N: usize>(
     table(columns, status.streams.iter().map(row))
 }
 
-/// Returns the non-empty tables of gateways, subscribers (worst lag first), publishers and dedup groups.
+/// Returns the non-empty tables of gateways, archives, subscribers (worst lag first), publishers and dedup groups.
 pub(super) fn clients(status: &NodeStatus) -> Vec<String> {
     let (mut subscribers, mut publishers, mut groups) = (Vec::new(), Vec::new(), Vec::new());
     for stream in &status.streams {
@@ -58,10 +58,16 @@ pub(super) fn clients(status: &NodeStatus) -> Vec<String> {
         let more = "there may be more groups; `tpo dedup ls STREAM` lists them all\n";
         groups = groups.map(|text| text + more);
     }
-    [gateways::table(status), subscribers, table_if_any(PUBLISHER_COLUMNS, publishers), groups]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        gateways::table(status),
+        archives::table(status),
+        subscribers,
+        table_if_any(PUBLISHER_COLUMNS, publishers),
+        groups,
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 fn stream_row(stream: &StreamStatus) -> [String; 13] {

@@ -1,6 +1,7 @@
 //! `tpo sub` prints a stream's messages, and reports gaps and other events on standard error.
 
 mod committer;
+mod hints;
 mod range;
 
 use std::io::{self, BufWriter, StdoutLock, Write};
@@ -8,13 +9,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use nix::fcntl::{FcntlArg, fcntl};
-use tp_client::{Event, Message, Start, Subscriber, SubscriberBuilder, Timestamp};
+use tp_client::{Date, Event, Message, Start, Subscriber, SubscriberBuilder, Timestamp};
+
+use tp_proto::days::Between;
 
 use self::committer::BackgroundCommitter;
-use self::range::{Until, parse_from, parse_since, parse_until};
-use crate::args::{StreamArgs, parse_duration};
+use self::range::{Until, parse_from, parse_header_time, parse_since, parse_until};
+use crate::args::{StreamArgs, parse_date, parse_duration};
 use crate::bus::bus_builder;
-use crate::failure::{check_lossless, classify, note};
+use crate::failure::{Usage, check_lossless, classify, note};
 use crate::format::{FormatArgs, Formatter, buffered_stdout};
 use crate::stop::{FLUSH_TIMEOUT, StopFlag, StopReason, check_complete, watch_for_stop};
 use crate::tables::escaped_filter;
@@ -40,7 +43,7 @@ pub struct Args {
     #[arg(long, group = "start", value_name = "earliest|latest|roll|POSITION", value_parser = parse_from)]
     from: Option<Start>,
 
-    /// Start at a time, such as 2026-01-05T09:30:00Z, or a while ago, such as 15m
+    /// Start at what was logged at a time, such as 2026-01-05T09:30:00Z, or a while ago, such as 15m
     #[arg(
         long,
         group = "start",
@@ -52,6 +55,21 @@ pub struct Args {
     /// Start with the last N messages that match
     #[arg(long, group = "start", value_name = "N")]
     last: Option<u64>,
+
+    /// Print the day that ended with this date, such as 2026-01-15, and stop
+    #[arg(long, group = "start", value_name = "DATE", value_parser = parse_date)]
+    day: Option<Date>,
+
+    /// Print what is stored with a time of its own from the first up to, and not at, the second
+    #[arg(
+        long,
+        num_args = 2,
+        action = clap::ArgAction::Set,
+        value_names = ["TIME", "TIME"],
+        value_parser = parse_header_time,
+        conflicts_with_all = ["last", "snapshot", "conflate"]
+    )]
+    between: Vec<Timestamp>,
 
     /// Start with the last message of each topic that matches. With --until-end, print only those
     #[arg(long, group = "start")]
@@ -89,7 +107,7 @@ pub struct Args {
     #[arg(long, value_name = "HOST:PORT", requires = "via_bus")]
     daemon: Option<String>,
 
-    /// How long to wait for an absent worker [default: 30s with --until-end, else for ever]
+    /// How long to wait for an absent worker [default: 30s for what is stored, else for ever]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
 
@@ -101,11 +119,36 @@ impl Args {
     fn start(&self) -> Start {
         let given = self.from.or(self.since.map(Start::Time)).or(self.last.map(Start::Last));
         let given = given.or(self.snapshot.then_some(Start::Snapshot));
-        given.unwrap_or(if self.name.is_some() { Start::Committed } else { Start::Latest })
+        let unnamed = if self.between.is_empty() { Start::Latest } else { Start::Earliest };
+        let default = if self.name.is_some() { Start::Committed } else { unnamed };
+        given.or(self.day.map(Start::Day)).unwrap_or(default)
+    }
+
+    fn between(&self) -> Option<Between> {
+        self.between.first_chunk().map(|&[from, until]| Between { from, until })
+    }
+
+    /// Whether it prints only what is stored already.
+    fn is_stored(&self) -> bool {
+        self.until_end || self.day.is_some() || self.between().is_some()
+    }
+
+    /// A hint is no part of the answer, so an error in looking for one is ignored.
+    async fn give_hints(&self) -> anyhow::Result<()> {
+        let (client, name) = (self.stream.client()?, &self.stream.name);
+        let until = if let Some(Until::Time(time)) = self.until { Some(time) } else { None };
+        let stream = client.subscriber(name).direct(!self.no_direct).timeout(BOUNDED_TIMEOUT);
+        let _ = match self.between() {
+            Some(times) => {
+                hints::mention_removed(client.admin(name).timeout(BOUNDED_TIMEOUT), times).await
+            }
+            None => hints::suggest_between(stream, &self.filters, (self.since, until)).await,
+        };
+        Ok(())
     }
 
     fn timeout(&self) -> Option<Duration> {
-        self.timeout.or(self.until_end.then_some(BOUNDED_TIMEOUT))
+        self.timeout.or(self.is_stored().then_some(BOUNDED_TIMEOUT))
     }
 
     fn builder(&self) -> anyhow::Result<SubscriberBuilder> {
@@ -122,6 +165,9 @@ impl Args {
         if let Some(timeout) = timeout {
             builder = builder.timeout(timeout);
         }
+        if let Some(Between { from, until }) = self.between() {
+            builder = builder.between(from, until);
+        }
         if self.via_bus {
             builder = builder.via_bus(bus_builder(&client, self.daemon.as_deref(), timeout));
         }
@@ -134,8 +180,13 @@ impl Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let (builder, format) = (args.builder()?, args.format.formatter()?);
-    let is_bounded = args.until_end || args.until.is_some() || args.count.is_some();
+    let (builder, mut format) = (args.builder()?, args.format.formatter()?);
+    if args.name.is_some() && args.format.needs_ending() {
+        bail!(Usage::new(
+            "--name commits as it goes, and Parquet cannot be read until it ends; use --format arrow"
+        ));
+    }
+    let is_bounded = args.is_stored() || args.until.is_some() || args.count.is_some();
     let grace = if args.name.is_some() { FLUSH_TIMEOUT + COMMIT_TIMEOUT } else { FLUSH_TIMEOUT };
     let mut stop = watch_for_stop(grace)?;
     let subscriber = tokio::select! {
@@ -159,6 +210,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
                 "{filter} matches no table's rows; a value's dots are escaped, as in {meant}"
             ));
         }
+    }
+    if let Some(export) = &mut format.columnar {
+        let mut reached =
+            tables.iter().filter(|table| args.filters.iter().any(|it| table.overlaps(it)));
+        reached.try_for_each(|table| export.declare(table))?;
+    }
+    tokio::select! {
+        hinted = args.give_hints() => hinted?,
+        _ = stop.changed() => return check_complete(&stop, is_bounded),
     }
     let is_past = args.until.is_some_and(|until| match until {
         Until::Position(last) => last < next,

@@ -1,4 +1,4 @@
-//! Parses the `--from`, `--since` and `--until` options of `tpo sub`. An ambiguous time is refused,
+//! Parses the `--from`, `--since`, `--until` and `--between` options of `tpo sub`. An ambiguous time is refused,
 //! since a wrong guess would silently print the wrong hours.
 
 use jiff::fmt::temporal::Pieces;
@@ -43,16 +43,21 @@ pub fn parse_since(text: &str, now: Timestamp) -> Result<Timestamp, String> {
         .filter(|duration| !duration.is_negative())
         .map(|duration| now.minus(duration.unsigned_abs()))
         .ok_or_else(|| "write how long ago, in weeks or less, such as 90s, 15m or 2d".into()),
-        _ => parse_time(text, "a duration such as 15m"),
+        _ => parse_time(text, "a duration such as 15m, or "),
     }
 }
 
 pub fn parse_until(text: &str) -> Result<Until, String> {
     if !is_number(text) {
-        return parse_time(text, "a position").map(Until::Time);
+        return parse_time(text, "a position, or ").map(Until::Time);
     }
     let position = text.parse().ok().and_then(Position::new);
     position.map(Until::Position).ok_or_else(|| "a position is a whole number, from 1".into())
+}
+
+/// Reads one end of `--between`.
+pub fn parse_header_time(text: &str) -> Result<Timestamp, String> {
+    parse_time(text, "")
 }
 
 fn is_number(text: &str) -> bool {
@@ -66,7 +71,7 @@ fn parse_time(text: &str, alternative: &str) -> Result<Timestamp, String> {
         if text.parse::<civil::Time>().is_ok() {
             return ambiguous("it has no date");
         }
-        return Err(format!("write {alternative}, or a time such as {TIME_EXAMPLES}"));
+        return Err(format!("write {alternative}a time such as {TIME_EXAMPLES}"));
     };
     let zone = pieces.to_time_zone().map_err(|error| error.to_string())?;
     let moment = match (pieces.time(), pieces.offset(), zone) {

@@ -18,6 +18,8 @@
 //! # }
 //! ```
 
+#[cfg(feature = "archive")]
+mod archived;
 mod publish;
 mod read;
 

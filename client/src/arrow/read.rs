@@ -20,7 +20,7 @@ pub struct ReadOptions {
     header: Vec<HeaderPart>,
     fields: Option<Vec<String>>,
     rows: usize,
-    allow_gaps: bool,
+    pub(super) allow_gaps: bool,
 }
 
 impl Default for ReadOptions {
@@ -63,11 +63,11 @@ impl ReadOptions {
 /// later batch may have more columns, or wider ones. A reset, a gap that is not allowed, or a value
 /// that its column cannot hold is an error, which is final.
 pub struct BatchReader {
-    subscriber: Subscriber,
-    collector: BatchCollector,
-    options: ReadOptions,
+    pub(super) subscriber: Subscriber,
+    pub(super) collector: BatchCollector,
+    pub(super) options: ReadOptions,
     /// Those of the batch that is being gathered, and those of the last.
-    new_losses: Vec<Event>,
+    pub(super) new_losses: Vec<Event>,
     losses: Vec<Event>,
     is_live: bool,
     has_begun: bool,
@@ -196,8 +196,8 @@ impl StoredMessage for Message {
         self.id()
     }
 
-    fn logged(&self) -> Timestamp {
-        self.logged()
+    fn logged(&self) -> Option<Timestamp> {
+        Some(self.logged())
     }
 
     #[inline]

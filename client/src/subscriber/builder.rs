@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tp_proto::days::Between;
 use tp_proto::position::Bookmark;
 use tp_proto::subject::{Filters, check_name};
 use tp_proto::wire::{MAX_REQUEST_BYTES, Subscription};
@@ -35,6 +36,7 @@ pub struct SubscriberBuilder {
     start: Option<Start>,
     direct: bool,
     conflates: bool,
+    between: Option<Between>,
     until: Until,
     timeout: Option<Duration>,
     bus: Option<BusBuilder>,
@@ -50,6 +52,7 @@ impl SubscriberBuilder {
             start: None,
             direct: true,
             conflates: false,
+            between: None,
             until: Until::default(),
             timeout: None,
             bus: None,
@@ -92,6 +95,13 @@ impl SubscriberBuilder {
     /// Where to begin. The default is [`Start::Committed`] with a name, or else [`Start::Latest`].
     pub fn start(self, start: Start) -> Self {
         Self { start: Some(start), ..self }
+    }
+
+    /// Takes only what is stored with a [header time](crate::Message::time) from `from` up to, and
+    /// not at, `until`. It starts at the earliest message unless it is given a start, and ends where
+    /// the stream ends. Messages come in position order, whatever their times.
+    pub fn between(self, from: Timestamp, until: Timestamp) -> Self {
+        Self { between: Some(Between { from, until }), ..self }
     }
 
     /// Whether to take only the newest message of each topic whenever the subscriber is behind.
@@ -174,7 +184,12 @@ impl SubscriberBuilder {
                 ));
             }
             let direct = self.direct && matches!(self.client.route, Route::Discovery(_));
-            let (id, start) = (random_id()?, choose_start(self.start, self.name.as_deref())?);
+            let is_stored = self.between.is_some() && self.name.is_none();
+            let given = self.start.or(is_stored.then_some(Start::Earliest));
+            let (id, start) = (random_id()?, choose_start(given, self.name.as_deref())?);
+            self.between.map_or(Ok(()), |it| check_between(it, start, self.conflates))?;
+            let has_end =
+                self.until.end || self.between.is_some() || matches!(start, Start::Day(_));
             let subscription = Subscription {
                 id,
                 start,
@@ -186,10 +201,11 @@ impl SubscriberBuilder {
                 disconnects: 0,
                 conflates: self.conflates,
                 snapshot: None,
+                between: self.between,
             };
             let ((queue, items), changes) = (queue::channel(), watch::Sender::new(None));
             let mut task = ReadAhead {
-                tracker: Tracker::new(subscription, self.until),
+                tracker: Tracker::new(subscription, Until { end: has_end, ..self.until }),
                 client: self.client.clone(),
                 stream: self.stream.clone(),
                 dialer: Dialer::new(self.client.clone(), self.stream.clone(), false),
@@ -208,7 +224,8 @@ impl SubscriberBuilder {
             let (stream, epoch) = (worker.welcome.stream, worker.welcome.epoch);
             let bookmark = Bookmark { stream, epoch, cursor: task.tracker.cursor() };
             let consumed = task.lag_report.borrow().consumed.clone();
-            let reader = EventReader::new(start, bookmark, first_item, consumed);
+            let mut reader = EventReader::new(start, bookmark, first_item, consumed);
+            reader.between = self.between;
             let (mut tasks, is_connected) = (JoinSet::new(), task.is_connected.subscribe());
             tasks.spawn(task.run(worker));
             let committer = self.name.map(|name| {
@@ -231,6 +248,20 @@ impl SubscriberBuilder {
             })
         })
     }
+}
+
+fn check_between(between: Between, start: Start, conflates: bool) -> Result<(), Error> {
+    let Between { from, until } = between;
+    if from > until {
+        return Err(invalid(format_args!("{from} is after {until}; give the earlier time first")));
+    }
+    if conflates || matches!(start, Start::Last(_) | Start::Snapshot) {
+        return Err(invalid(
+            "a range of header times cannot go with the last few messages, a snapshot or \
+             conflation, which are of the present",
+        ));
+    }
+    Ok(())
 }
 
 fn choose_start(start: Option<Start>, name: Option<&str>) -> Result<Start, Error> {

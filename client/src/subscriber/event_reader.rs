@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::vec;
 
 use tp_proto::batch::{Selector, Slot};
+use tp_proto::days::Between;
 use tp_proto::position::{Bookmark, Cursor};
 use tp_proto::record::{ENVELOPE_BYTES, Envelope, Kind, Record};
 use tp_proto::subject::Filters;
@@ -18,12 +19,13 @@ use super::tracker::Item;
 use crate::error::broken_protocol;
 use crate::{Error, Event, Gap, Message, Position, Reset, Roll};
 
-pub(super) struct EventReader {
+pub(crate) struct EventReader {
     bookmark: Bookmark,
     /// A copy of the bookmark's position, which the task reports to the worker.
-    pub consumed: Arc<Consumed>,
+    pub(super) consumed: Arc<Consumed>,
     end: Option<Cursor>,
-    filters: Filters,
+    pub filters: Filters,
+    pub between: Option<Between>,
     selector: Selector,
     pub tables: Catalog,
     finder: TableFinder,
@@ -31,7 +33,7 @@ pub(super) struct EventReader {
     records: vec::IntoIter<Record>,
     failure: Option<Error>,
     is_paused: bool,
-    pub snapshot: Snapshot,
+    pub(super) snapshot: Snapshot,
     /// A reset at the very start, with the start that led to it. It is kept here until it has been
     /// given out, since asking again from `bookmark` would not bring it back.
     opening_reset: Option<(Event, Start)>,
@@ -56,12 +58,18 @@ struct Batch {
 
 impl EventReader {
     /// Starts from the first connection's [`Item::Subscribed`], which is at `bookmark`.
-    pub fn new(start: Start, bookmark: Bookmark, first: Item, consumed: Arc<Consumed>) -> Self {
+    pub(super) fn new(
+        start: Start,
+        bookmark: Bookmark,
+        first: Item,
+        consumed: Arc<Consumed>,
+    ) -> Self {
         let mut reader = Self {
             bookmark,
             consumed,
             end: None,
             filters: Filters::default(),
+            between: None,
             selector: Selector::default(),
             tables: Catalog::default(),
             finder: TableFinder::default(),
@@ -155,6 +163,9 @@ impl EventReader {
             if self.end.is_some_and(|end| position >= end.next) {
                 break position.plus(1);
             }
+            if self.between.is_some_and(|times| !times.contains(slot.time)) {
+                continue;
+            }
             if position >= self.bookmark.cursor.next {
                 self.bookmark.cursor = Cursor::at(position.plus(1));
                 let is_last = slot.payload.end() == message.batch.len();
@@ -208,7 +219,7 @@ impl EventReader {
     }
 
     /// Takes the next item, once [`Self::poll_event`] has run out, and returns its event if any.
-    pub fn handle_item(&mut self, item: Item) -> Option<Event> {
+    pub(super) fn handle_item(&mut self, item: Item) -> Option<Event> {
         match item {
             Item::Subscribed { bookmark, filters, tables, reset, end } => {
                 self.tables = tables;

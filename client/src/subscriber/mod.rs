@@ -43,7 +43,7 @@ use crate::{Bookmark, Error, ErrorKind, Position, Table};
 /// reconnects after any break. An application that stops reading delays nobody else, and loses
 /// nothing that the log still has. Dropping it ends the subscription.
 pub struct Subscriber {
-    reader: EventReader,
+    pub(crate) reader: EventReader,
     items: queue::Receiver,
     filters: Vec<String>,
     is_paused: bool,

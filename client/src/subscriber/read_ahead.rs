@@ -22,7 +22,7 @@ use super::queue::Sender;
 use super::tracker::{Action, Item, Resubscribe, Tracker};
 use crate::bus::{Republished, RepublishedReader};
 use crate::dialer::{ConnectError, Dialer, WorkerConnection, read_frame, with_timeout};
-use crate::error::{broken_protocol, check_knows_topics};
+use crate::error::{broken_protocol, check_has_index};
 use crate::{Client, Error};
 
 /// How often the worker is told how far the application has got, while that changes.
@@ -133,12 +133,12 @@ impl ReadAhead {
 
     async fn try_subscribe(&mut self) -> Result<(WorkerConnection, Item), ConnectError> {
         let mut worker = self.dialer.dial(&self.tracker.request(self.switch.is_on_bus())).await?;
-        if self.tracker.uses_last_values() {
-            check_knows_topics(worker.connection.version)?;
+        if self.tracker.needs_index() {
+            check_has_index(worker.connection.version)?;
         }
         loop {
             match read_frame(&mut worker.connection.reader).await?.message()? {
-                Reply::Heartbeat(_) if self.tracker.uses_last_values() => {
+                Reply::Heartbeat(_) if self.tracker.needs_index() => {
                     self.dialer.note_wait("its index is still reading the log");
                 }
                 Reply::Heartbeat(_) => {}

@@ -38,7 +38,7 @@ fn batch(positions: RangeInclusive<u64>) -> Record {
 
 fn roll(next: u64, number: u64) -> Record {
     let mut body = Vec::new();
-    wire::encode_into(&Roll { date: None }, &mut body);
+    wire::encode_into(&Roll::default(), &mut body);
     let position = at(next).next;
     Record::new(Envelope { number, position, ..Envelope::new(Kind::Roll, &body) }, &body)
 }
@@ -83,6 +83,7 @@ impl Pair {
             on_bus: false,
             conflates: false,
             snapshot: None,
+            between: None,
             disconnects: 0,
         };
         let (tracker, reader) = (Tracker::new(subscription, until), opening(start, None));

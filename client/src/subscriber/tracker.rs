@@ -122,9 +122,10 @@ impl Tracker {
         self.subscription.name.is_some()
     }
 
-    /// Whether it needs a worker that knows last values.
-    pub fn uses_last_values(&self) -> bool {
-        self.subscription.conflates || self.snapshot.0.is_some()
+    /// Whether it needs a worker that knows last values or days.
+    pub fn needs_index(&self) -> bool {
+        let is_day = matches!(self.subscription.start, Start::Day(_));
+        is_day || self.subscription.conflates || self.snapshot.0.is_some()
     }
 
     /// Whether only last values are arriving.
@@ -176,7 +177,8 @@ impl Tracker {
             self.end = self.until.end.then_some(end).into_iter().chain(after_last).min();
         }
         let bookmark = Bookmark { stream: welcome.stream, epoch: welcome.epoch, cursor };
-        (self.bookmark, self.is_unfiltered) = (Some(bookmark), filters.match_everything());
+        self.bookmark = Some(bookmark);
+        self.is_unfiltered = filters.match_everything() && self.subscription.between.is_none();
         self.tables = welcome.tables.clone();
         Ok(Item::Subscribed {
             bookmark,

@@ -26,7 +26,7 @@ use tp_proto::wire::{Code, Refusal};
 use self::file::{Heading, IndexFile};
 pub use self::last_values::{LastValues, Page, Wanted};
 pub use self::search::Route;
-use self::summary::{Summary, SummaryError};
+use self::summary::{Stretch, Summary, SummaryError};
 use self::topics::{Content, Topics};
 use crate::error::{Damage, LogError};
 use crate::scanner::Scanner;
@@ -94,6 +94,8 @@ struct Segment {
     end: Cursor,
     /// Its rolls and holes, which subscribers get whatever their filters.
     markers: Vec<Record>,
+    /// Those of the segment that is being read are in its summary.
+    stretches: Vec<Stretch>,
     /// Its end record, once it has an index file.
     stored: Option<Anchor>,
 }
@@ -192,7 +194,14 @@ impl<S: Storage> Index<S> {
         } else if stream != self.built.stream {
             return Err(name.damage(&self.storage, "it belongs to another stream").into());
         }
-        let segment = Segment { name, start, end: start, markers: Vec::new(), stored: None };
+        let segment = Segment {
+            name,
+            start,
+            end: start,
+            markers: Vec::new(),
+            stretches: Vec::new(),
+            stored: None,
+        };
         self.built.segments.push_back(segment);
         let mut next = None;
         let is_of = |heading: &Heading| {
@@ -266,6 +275,7 @@ impl<S: Storage> Index<S> {
         let ends = markers.iter().filter_map(|it| it.envelope().end()).filter(|it| it.next <= next);
         segment.end = ends.fold(segment.start.max(Cursor::at(next)), Cursor::max);
         (segment.markers, segment.stored) = (markers, Some(file.heading.end));
+        segment.stretches.clone_from(&file.heading.stretches);
         Ok(true)
     }
 
@@ -327,6 +337,7 @@ impl<S: Storage> Index<S> {
         let heading = Heading { stream: *stream, end, markers: markers.into(), clears, stretches };
         let bytes = file::encode(&heading, topics, &ids);
         segment.stored = file::write(&self.storage, segment.name, &bytes).then_some(end);
+        segment.stretches = heading.stretches;
         ids.into_iter().for_each(|id| topics.topic_mut(id).count_in_segment = 0);
     }
 

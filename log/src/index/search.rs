@@ -1,13 +1,15 @@
-//! Answers from the index which topics a log has, and which of its segments hold some of them.
+//! Answers from the index which topics a log has, and which parts of it hold some topics and times.
 
 use std::ops::Range;
 
 use tp_proto::admin::TopicStats;
+use tp_proto::days::Between;
 use tp_proto::position::{Cursor, Position};
 use tp_proto::record::Record;
 use tp_proto::subject::Filters;
 use tp_proto::wire::{Code, Refusal};
 
+use super::summary::Summary;
 use super::topics::TopicId;
 use super::{Index, STEP_BYTES};
 use crate::storage::Storage;
@@ -51,33 +53,60 @@ impl<S: Storage> Index<S> {
     }
 
     /// Says how a replay at `from` goes on. On its first call, it looks among all the topics too.
-    pub fn route(&mut self, filters: &Filters, from: Cursor, is_first: bool) -> Route {
+    pub fn route(
+        &mut self,
+        (filters, times): (&Filters, Option<Between>),
+        from: Cursor,
+        is_first: bool,
+    ) -> Route {
         let segments = &self.built.segments;
-        let first = segments.partition_point(|it| it.end <= from);
-        if segments.get(first).is_none_or(|it| from < it.start) {
+        let mut at = segments.partition_point(|it| it.end <= from);
+        if segments.get(at).is_none_or(|it| from < it.start) {
             return Route::Unknown;
         }
-        let (mut until, mut has_any, mut read_bytes) = (from, None, 0);
         if is_first && !self.has_topic(filters) {
-            (until, has_any) = (segments.back().map_or(from, |it| it.end), Some(false));
-            read_bytes = STEP_BYTES;
+            let end = segments.back().map_or(from, |it| it.end);
+            return Route::Pass(end, self.markers(from..end).collect());
         }
-        let mut at = first;
-        while read_bytes < STEP_BYTES
-            && let Some(end) = self.built.segments.get(at).map(|it| it.end)
-        {
-            let this = self.count_in(at, filters, 1, &mut read_bytes) != Some(0);
-            if *has_any.get_or_insert(this) != this {
-                break;
+        let (mut until, mut is_read, mut read_bytes) = (from, None, 0);
+        'segments: while read_bytes < STEP_BYTES && at < self.built.segments.len() {
+            let pieces = self.pieces(at, from, times);
+            let may_have_topics = filters.match_everything()
+                || !pieces.iter().any(|it| it.1)
+                || self.count_in(at, filters, 1, &mut read_bytes) != Some(0);
+            for (end, has_times) in pieces {
+                let is_wanted = has_times && may_have_topics;
+                if *is_read.get_or_insert(is_wanted) != is_wanted {
+                    break 'segments;
+                }
+                until = end;
             }
-            (until, at) = (end, at + 1);
+            at += 1;
         }
-        match has_any {
+        match is_read {
             // Finding a file damaged has emptied the index, and so it knows no markers.
             _ if self.built.segments.is_empty() => Route::Unknown,
             Some(false) => Route::Pass(until, self.markers(from..until).collect()),
             _ => Route::Read(until),
         }
+    }
+
+    /// Cuts a segment into pieces. It gives the end of each that ends after `from`, and whether that
+    /// may have any of the `times`.
+    fn pieces(&self, at: usize, from: Cursor, times: Option<Between>) -> Vec<(Cursor, bool)> {
+        let (segment, Some(times)) = (&self.built.segments[at], times) else {
+            return vec![(self.built.segments[at].end, true)];
+        };
+        let stretches = self.summary_of(at).map_or(&segment.stretches, |it| &it.stretches);
+        let ends = stretches.iter().skip(1).map(|it| Cursor::at(it.first)).chain([segment.end]);
+        let overlaps = stretches.iter().map(|it| times.overlaps(it.earliest, it.latest));
+        let pieces = ends.zip(overlaps.chain([false]));
+        pieces.filter(|&(end, _)| from < end && end <= segment.end).collect()
+    }
+
+    /// The summary of the segment at this place in the list, if that is being read.
+    fn summary_of(&self, at: usize) -> Option<&Summary> {
+        self.built.reading.as_ref().filter(|_| at + 1 == self.built.segments.len()).map(|it| &it.1)
     }
 
     /// The positions that are indexed in the segment that holds `position`, and how many of them
@@ -90,11 +119,6 @@ impl<S: Storage> Index<S> {
         let at = self.built.segments.partition_point(|it| it.end.next <= position);
         let segment = self.built.segments.get(at).filter(|it| it.start.next <= position)?;
         Some((segment.start.next..segment.end.next, self.count_in(at, filters, u64::MAX, &mut 0)?))
-    }
-
-    /// How far the log has been indexed, if at all.
-    pub fn end(&self) -> Option<Cursor> {
-        self.built.segments.back().map(|it| it.end)
     }
 
     /// The rolls and holes that a subscriber passes between two cursors.
@@ -122,9 +146,7 @@ impl<S: Storage> Index<S> {
         read_bytes: &mut usize,
     ) -> Option<u64> {
         let topics = &self.built.topics;
-        if let Some((_, summary)) = &self.built.reading
-            && at + 1 == self.built.segments.len()
-        {
+        if let Some(summary) = self.summary_of(at) {
             let found = summary.topics.iter().map(|&id| topics.get(id));
             let counts = found.map(|it| it.map(|it| (topics.name(it), it.count_in_segment)));
             return sum(counts, filters, enough);

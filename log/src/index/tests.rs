@@ -271,7 +271,7 @@ fn past_the_limit_on_topics_there_is_no_answer_until_retention_has_removed_them(
     log.publish(PLAIN, &[("C", 3)], b"");
     assert_eq!(log.advance().unwrap_err().code, Code::LIMIT);
     assert_eq!(
-        log.index.route(&Filters::parse(["C"]).unwrap(), Cursor::START, true),
+        log.index.route((&Filters::parse(["C"]).unwrap(), None), Cursor::START, true),
         Route::Unknown
     );
     log.pass(20);
@@ -304,7 +304,7 @@ fn a_replay_is_sent_only_to_the_segments_that_have_its_topics() {
         let (filters, mut from, mut taken) =
             (Filters::parse([filter]).unwrap(), Cursor::START, Vec::new());
         loop {
-            let (until, rolls) = match log.index.route(&filters, from, taken.is_empty()) {
+            let (until, rolls) = match log.index.route((&filters, None), from, taken.is_empty()) {
                 Route::Unknown => return taken,
                 Route::Read(until) => (until, None),
                 Route::Pass(until, rolls) => (until, Some(rolls.len())),

@@ -167,7 +167,7 @@ impl<F: File> Output<'_, F> {
         if end.next != self.state.head.next || end <= self.state.head {
             return Ok(());
         }
-        let body = state::encode(&Roll { date: None });
+        let body = state::encode(&Roll::default());
         self.add(Envelope { number: end.roll, ..Envelope::new(Kind::Roll, &body) }, &body)
     }
 

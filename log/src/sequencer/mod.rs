@@ -5,6 +5,7 @@
 //! [`Sequencer::poll_commit`] to the writer, reports each fsync to [`Sequencer::handle_synced`],
 //! and replies to its client only when the ticket is durable.
 
+mod archive;
 mod checkpoints;
 mod groups;
 mod ledger;

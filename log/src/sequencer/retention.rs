@@ -54,6 +54,7 @@ impl Sequencer {
         let age = age.filter(|&age| self.clock.trusts_age(age, now));
         let cutoff = age.map(|age| self.cutoff(time, age));
         let mut excess = size.map_or(0, |size| self.log_bytes().saturating_sub(size));
+        let unarchived = self.unarchived();
         let keep_from = self.segments.drop_oldest_while(|bytes, next| {
             let is_unread = || {
                 let present = self.state.names.values().map(|named| named.cursor);
@@ -63,8 +64,9 @@ impl Sequencer {
             let has_aged = cutoff.is_some_and(|cutoff| next.logged <= cutoff);
             let is_due = excess > 0 || (has_aged && !(keep_unread && is_unread()));
             excess = excess.saturating_sub(bytes);
+            let is_held = unarchived.is_some_and(|it| it < next.start.next);
             // Only the next segment's snapshot will be left of this one, so that must be durable.
-            is_due && next.number <= self.durable.anchor.segment
+            is_due && !is_held && next.number <= self.durable.anchor.segment
         });
         self.keep_from = keep_from.or(self.keep_from);
     }

@@ -14,6 +14,7 @@ use tp_proto::wire::{Code, Refusal};
 
 use super::Sequencer;
 use crate::Now;
+use crate::days::date_at;
 use crate::settings::RollSchedule;
 use crate::state::{self, Change};
 
@@ -23,7 +24,9 @@ impl Sequencer {
     pub fn roll(&mut self, now: Now) -> Cursor {
         self.roll_if_due(now);
         let date = self.next_roll.filter(|_| self.state.has_q_days).map(|it| it.0.to_string());
-        self.append_roll(&Roll { date }, now);
+        let today = date_at(self.logged(now), self.settings.roll.as_ref());
+        let made_on = date.is_none().then(|| today.to_string());
+        self.append_roll(&Roll { date, made_on }, now);
         self.plan_roll();
         self.state.head
     }
@@ -74,7 +77,7 @@ impl Sequencer {
     pub fn removed_roll(&self) -> Option<Record> {
         let header = self.segments.oldest();
         let (Cursor { next: position, roll: number }, logged) = (header.start, header.logged);
-        let body = state::encode(&Roll { date: None });
+        let body = state::encode(&Roll::default());
         let envelope = Envelope { position, number, logged, ..Envelope::new(Kind::Roll, &body) };
         (number > 0).then(|| Record::new(envelope, &body))
     }
@@ -103,7 +106,7 @@ impl Sequencer {
     pub(super) fn roll_if_due(&mut self, now: Now) {
         let time = self.clock.read(now);
         while let Some((day, _)) = self.next_roll.filter(|&(_, due)| due <= time) {
-            self.append_roll(&Roll { date: Some(day.to_string()) }, now);
+            self.append_roll(&Roll { date: Some(day.to_string()), made_on: None }, now);
             self.plan_roll();
         }
     }

@@ -9,8 +9,8 @@ impl Sequencer {
     /// Resolves a start in a log whose visible part stops at `end`. It also returns the reason for
     /// a reset, if the start is a bookmark that is not in this log's history.
     ///
-    /// Two kinds of start need the records themselves, so the cursor is only where to search from:
-    /// forwards for a time, and backwards for the last N.
+    /// Some kinds of start need the records themselves, so the cursor is only where to search from:
+    /// forwards for a time or a day, and backwards for the last N.
     pub fn locate(
         &self,
         start: Start,
@@ -18,7 +18,7 @@ impl Sequencer {
         end: Cursor,
     ) -> Result<(Cursor, Option<String>), Refusal> {
         let cursor = match start {
-            Start::Earliest | Start::Snapshot => self.oldest(),
+            Start::Earliest | Start::Snapshot | Start::Day(_) => self.oldest(),
             Start::Latest | Start::Last(_) => end,
             Start::LastRoll => self.state.last_roll,
             // The start of the newest segment whose predecessors were all logged before `time`. If

@@ -59,11 +59,16 @@ impl ChildKind for BusKind {
         Some(ControlCommand::UpdateForwarding(Box::new(context.current_forwarding())))
     }
 
-    fn handle_ready(&mut self, port: u16, id: String, status: &mut BusStatus) -> SocketAddr {
+    fn handle_ready(
+        &mut self,
+        port: u16,
+        id: String,
+        status: &mut BusStatus,
+    ) -> Option<SocketAddr> {
         status.id = Some(id);
         self.has_run.store(true, Ordering::Relaxed);
         self.listen.set_port(port);
-        self.listen
+        Some(self.listen)
     }
 
     fn handle_report(&mut self, report: ControlReport, status: &mut BusStatus) {

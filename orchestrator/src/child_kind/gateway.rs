@@ -82,9 +82,9 @@ impl ChildKind for GatewayKind {
         Some(ControlCommand::UpdateKdb(self.settings(context).into()))
     }
 
-    fn handle_ready(&mut self, port: u16, _: String, _: &mut GatewayStatus) -> SocketAddr {
+    fn handle_ready(&mut self, port: u16, _: String, _: &mut GatewayStatus) -> Option<SocketAddr> {
         self.listen.set_port(port);
-        self.listen
+        Some(self.listen)
     }
 
     fn handle_report(&mut self, report: ControlReport, status: &mut GatewayStatus) {

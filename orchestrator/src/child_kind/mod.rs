@@ -1,6 +1,7 @@
-//! The trait for what differs between supervising a stream's worker, its gateway and the bus daemon.
-//! The [child monitor](crate::child_monitor) has all that they share.
+//! The trait for what differs between supervising a stream's worker, its gateway, its archiver and
+//! the bus daemon. The [child monitor](crate::child_monitor) has all that they share.
 
+mod archiver;
 mod bus;
 mod gateway;
 mod stream;
@@ -11,6 +12,7 @@ use tokio::sync::watch;
 use tp_discovery::server::Registry;
 use tp_runtime::control::{ControlCommand, ControlReport};
 
+pub use self::archiver::ArchiverKind;
 pub use self::bus::BusKind;
 pub use self::gateway::{GatewayConfig, GatewayKind};
 pub use self::stream::StreamKind;
@@ -47,8 +49,13 @@ pub trait ChildKind: Send + Sync + Sized + 'static {
         None
     }
 
-    /// Keeps the port for the next process, and gives the address that this one listens on.
-    fn handle_ready(&mut self, port: u16, id: String, status: &mut Self::Status) -> SocketAddr;
+    /// Keeps the port for the next process, and gives the address that this one listens on, if any.
+    fn handle_ready(
+        &mut self,
+        port: u16,
+        id: String,
+        status: &mut Self::Status,
+    ) -> Option<SocketAddr>;
 
     /// Takes stats, and any other report that only this kind of process makes.
     fn handle_report(&mut self, report: ControlReport, status: &mut Self::Status);

@@ -99,7 +99,12 @@ impl ChildKind for StreamKind {
         }
     }
 
-    fn handle_ready(&mut self, port: u16, id: String, status: &mut StreamStatus) -> SocketAddr {
+    fn handle_ready(
+        &mut self,
+        port: u16,
+        id: String,
+        status: &mut StreamStatus,
+    ) -> Option<SocketAddr> {
         self.previous_log = PreviousLog::Served(id.clone(), 0);
         (status.stream_id, status.recovery) = (Some(id), None);
         if self.config.replication.is_some() {
@@ -107,7 +112,7 @@ impl ChildKind for StreamKind {
                 Some(ReplicaStats { role: ReplicaRole::Running, ..Default::default() });
         }
         self.listen.set_port(port);
-        self.listen
+        Some(self.listen)
     }
 
     fn handle_report(&mut self, report: ControlReport, status: &mut StreamStatus) {

@@ -5,6 +5,7 @@
 //! that depend on other settings or name files are read by hand, through `section`. No key is
 //! accepted and ignored, and every error gives its line.
 
+mod archive;
 mod bridging;
 #[cfg(test)]
 mod bridging_tests;
@@ -234,6 +235,7 @@ impl fmt::Display for Config {
             let bridging::Bridging { capture, republish } = &stream.bridging;
             writeln!(f, "    capture: {}\n    republish: {republish}", json!(capture))?;
             stream.kdb.iter().try_for_each(|it| f.write_str(&kdb::show(it, &self.log_root)))?;
+            stream.settings.archive.iter().try_for_each(|it| f.write_str(&archive::show(it)))?;
             if !stream.settings.tables.is_empty() {
                 f.write_str(&tables::show(&stream.settings.tables, 4))?;
             }

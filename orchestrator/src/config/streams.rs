@@ -13,6 +13,7 @@ use tp_log::settings::{
 };
 use tp_runtime::config::jetstream::{MAX_REPLICAS, Replication};
 
+use super::archive;
 use super::bridging::{self, Bridging};
 use super::kdb::{self, KdbConfig};
 use super::network::{self, Network};
@@ -68,6 +69,7 @@ impl StreamConfig {
             is_moved.then_some("jetstream"),
             (self.settings.tables != new.settings.tables).then_some("tables"),
             (self.settings.has_q_days != new.settings.has_q_days).then_some("kdb"),
+            (self.settings.archive != new.settings.archive).then_some("archive"),
         ];
         let settings = serde_keys::differences(show(&self.settings), show(&new.settings));
         keys.into_iter().flatten().map(str::to_owned).chain(settings).collect()
@@ -91,7 +93,7 @@ fn shared_keys() -> Vec<String> {
 
 /// A stream's key at the top level is spelt correctly, so it needs other advice than a spelling.
 pub fn refuse_stray_settings(top: &Section) -> Result<(), Error> {
-    top.refuse("kdb", "move it into a stream")?;
+    ["kdb", "archive"].iter().try_for_each(|key| top.refuse(key, "move it into a stream"))?;
     let stray = shared_keys().iter().find_map(|key| top.entry(key));
     let Some(Entry { key, at, place, .. }) = stray else { return Ok(()) };
     let advice = "move it into a stream, or under \"defaults\"";
@@ -106,8 +108,9 @@ pub fn read(
 ) -> Result<Vec<StreamConfig>, Error> {
     let (defaults, has_bus) = (top.section("defaults")?, top.entry("bus").is_some());
     let shared = shared_keys();
-    let keys =
-        Vec::from_iter(["name", "port", "kdb"].into_iter().chain(shared.iter().map(|it| &**it)));
+    let keys = Vec::from_iter(
+        ["name", "port", "kdb", "archive"].into_iter().chain(shared.iter().map(|it| &**it)),
+    );
     let read_over = |section: &Section, keys: &[&str], (settings, bridging)| {
         section.allow(keys)?;
         let mut settings = worker_keys::read(section, keys, settings)?;
@@ -117,7 +120,7 @@ pub fn read(
         retention_and_roll::check_keep_unread(section, &settings.retention)?;
         Ok::<_, Error>((settings, bridging::read(section, keys, bridging, has_bus)?))
     };
-    let inherited = read_over(&defaults, &keys[3..], Default::default())?;
+    let inherited = read_over(&defaults, &keys[4..], Default::default())?;
     let mut streams = Vec::<StreamConfig>::new();
     for node in stream_nodes(top)? {
         let nameless =
@@ -150,6 +153,7 @@ pub fn read(
                 &format!("stream {:?} has the same \"log\"; change one", other.name),
             )?;
         }
+        settings.archive = archive::read(&section, folder, &settings, &streams)?;
         let stream = StreamConfig { name, port, settings, bridging, kdb, replication };
         if let Some((keys, complaint)) = conflict(&stream) {
             // A conflicting key may come from `defaults`, so report one that the stream has.

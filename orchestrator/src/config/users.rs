@@ -9,7 +9,7 @@ use tp_net::access::{ANY, BusGrant, User};
 use tp_proto::bus::republished::TRAILER_PREFIX;
 use tp_proto::bus::{ADVISORY_PREFIX, BUS_NAME, Scope};
 use tp_proto::subject::{Filters, check_name};
-use tp_runtime::control::GATEWAY_NAME;
+use tp_runtime::control::{ARCHIVER_NAME, GATEWAY_NAME};
 
 use super::files;
 use super::section::{Entry, Error, Section};
@@ -79,6 +79,9 @@ fn read_user(
         true => Err("this name is used twice, so rename or remove one".to_owned()),
         false if text == GATEWAY_NAME => {
             Err("a kdb+ gateway signs in under this name, so choose another".to_owned())
+        }
+        false if text == ARCHIVER_NAME => {
+            Err("an archiver signs in under this name, so choose another".to_owned())
         }
         false if text == BUS_NAME => {
             Err("the bus daemon signs in under this name, so choose another".to_owned())

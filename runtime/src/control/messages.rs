@@ -3,16 +3,17 @@
 //! The supervisor runs `tp-worker --supervised` with one end of a Unix socket pair as its standard
 //! input, and `RT_LOG_PATH` set to the log root. Both ends are the same binary, so these messages
 //! need no version. A worker whose channel closes stops cleanly. The bus daemon is run likewise, as
-//! `tp-bus`, and a kdb+ gateway as `tp-kdb`.
+//! `tp-bus`, a kdb+ gateway as `tp-kdb`, and an archiver as `tp-archive`.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use tp_log::clock::Clock;
 use tp_log::settings::StreamSettings;
 use tp_net::access::Security;
 use tp_proto::bus::stats::BusStats;
-use tp_proto::stats::{GatewayStats, Recovery, StandbyStatus, StreamStats};
+use tp_proto::stats::{ArchiveStats, GatewayStats, Recovery, StandbyStatus, StreamStats};
 use tp_proto::token::Token;
 
 use crate::config::bus::BusSettings;
@@ -25,6 +26,9 @@ pub const WORKER_NAME: &str = "tp-worker";
 
 /// The same for a kdb+ gateway, which also signs in to its stream under this name.
 pub const GATEWAY_NAME: &str = "tp-kdb";
+
+/// The same for an archiver.
+pub const ARCHIVER_NAME: &str = "tp-archive";
 
 /// The flag that makes a worker read control commands from standard input.
 pub const SUPERVISED_FLAG: &str = "--supervised";
@@ -97,6 +101,21 @@ pub struct KdbAssignment {
     pub log_group: Option<u32>,
 }
 
+/// The stream that an archiver is to archive.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ArchiveAssignment {
+    pub stream: String,
+    pub path: PathBuf,
+    pub is_replicated: bool,
+    /// Whether this node runs the stream.
+    pub is_serving: bool,
+    /// As for a gateway.
+    pub discovery: String,
+    pub token: Token,
+    pub security: Security,
+    pub log_group: Option<u32>,
+}
+
 /// From the supervisor to a child.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ControlCommand {
@@ -106,6 +125,8 @@ pub enum ControlCommand {
     ServeBus(Box<BusAssignment>),
     /// The same, to a kdb+ gateway.
     ServeKdb(Box<KdbAssignment>),
+    /// The same, to an archiver.
+    ServeArchive(Box<ArchiveAssignment>),
     /// Each is answered once, in order, by [`ControlReport::Stats`] or its like for the child's kind.
     Stats,
     /// Replaces the assignment's security settings, for open connections too.
@@ -113,6 +134,8 @@ pub enum ControlCommand {
     /// Replaces the bus daemon's forwarding config, and disturbs only what has changed.
     UpdateForwarding(Box<ForwardingConfig>),
     UpdateKdb(Box<KdbSettings>),
+    /// Tells an archiver whether this node runs its stream.
+    UpdateServing(bool),
     /// Drain, sync, checkpoint and exit.
     Stop,
 }
@@ -142,6 +165,7 @@ pub enum ControlReport {
     Stats(Box<StreamStats>),
     BusStats(Box<BusStats>),
     GatewayStats(Box<GatewayStats>),
+    ArchiveStats(Box<ArchiveStats>),
     /// The final report of a child that cannot start or continue.
     Failed {
         reason: String,

@@ -56,7 +56,7 @@ pub trait StoredMessage {
     fn topic(&self) -> &str;
     fn origin(&self) -> &str;
     fn id(&self) -> u64;
-    fn logged(&self) -> Timestamp;
+    fn logged(&self) -> Option<Timestamp>;
     fn content(&self) -> Content<'_>;
 }
 
@@ -114,6 +114,15 @@ impl BatchCollector {
         })
     }
 
+    /// Gives `_id` the one type that holds every id, for batches that must all have the same types.
+    #[must_use]
+    pub fn with_unsigned_ids(mut self) -> Self {
+        if let Some(index) = self.header.iter().position(|it| *it == HeaderPart::Id) {
+            self.columns.all[index] = Column::beginning_as(&ColumnType::UInt64);
+        }
+        self
+    }
+
     /// How many messages it holds.
     #[inline]
     pub fn rows(&self) -> usize {
@@ -150,6 +159,28 @@ impl BatchCollector {
             Content::Row(row) => self.add_row(&row),
             Content::Payload(encoding, bytes) => self.add_payload(encoding, bytes),
         });
+        self.end_message(message, filled)
+    }
+
+    /// Adds a message whose content is given as named cells.
+    pub fn add_cells<'a>(
+        &mut self,
+        message: &impl StoredMessage,
+        cells: impl IntoIterator<Item = (&'a str, Cell<'a>)>,
+    ) -> Result<(), String> {
+        let filled = self.add_header(message).and_then(|()| {
+            self.end_run(self.rows)?;
+            cells.into_iter().try_for_each(|(name, cell)| self.put(name, cell))
+        });
+        self.end_message(message, filled)
+    }
+
+    #[inline]
+    fn end_message(
+        &mut self,
+        message: &impl StoredMessage,
+        filled: Result<(), ColumnError>,
+    ) -> Result<(), String> {
         self.rows += 1;
         filled.map_err(|cause| {
             let advice = "leave it out with `fields`, or with a filter";

@@ -4,7 +4,7 @@
 //! into a batch, in which a table's columns have their declared types, and any other field has the
 //! type of its values.
 
-mod array_cells;
+pub(crate) mod array_cells;
 mod collector;
 mod column;
 mod encoder;

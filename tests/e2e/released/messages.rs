@@ -106,6 +106,7 @@ fn requests_keep_their_bytes() {
                 on_bus,
                 conflates: false,
                 snapshot: None,
+                between: None,
             })
         })
     );

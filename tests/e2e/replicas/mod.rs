@@ -1,5 +1,6 @@
 //! Replicated streams, on real NATS servers.
 
+mod archive;
 mod fitness;
 mod histories;
 mod kdb;

@@ -60,6 +60,26 @@ fn the_list_of_topics_has_only_those_that_the_user_may_subscribe_to() {
 }
 
 #[test]
+fn the_archiver_needs_no_grant_over_tls_and_a_trim_needs_admin() {
+    let (settings, users) = (
+        "streams: [{name: trades, archive: {path: hdb}}]",
+        &[("desk", "subscribe: {trades: ['STOCK.>']}")],
+    );
+    let authority = Some(super::certificates::Authority::new());
+    let site = Site::with_settings(settings, users, authority, crate::harness::tpo(&[]));
+    for line in ["pub trades FX.A 1", "pub trades STOCK.A 2", "stream roll trades"] {
+        site.run(ROOT, line).success();
+    }
+    let days = || site.run("desk", "days trades").success();
+    crate::harness::wait_until("the archive", || days().contains("log, archive"));
+    assert_eq!(crate::history::numbers(&site.node.config_path().with_file_name("hdb")), [1, 2]);
+    let range = "sub trades --between 2000-01-01T00:00Z 2200-01-01T00:00Z --format raw";
+    assert_eq!(site.run("desk", range).success(), "2\n");
+    site.run("desk", "stream trim trades --before 9999-01-01").failure(1, &["admin"]);
+    site.run(ROOT, "stream trim trades --before 9999-01-01").success();
+}
+
+#[test]
 fn a_publish_outside_the_grant_is_refused_whole() {
     let site = Site::plain(&[("feed", "publish: {trades: ['STOCK.>']}")]);
     site.run("feed", "pub trades FX.A no").failure(1, &["FX.A", "nothing", "written"]);

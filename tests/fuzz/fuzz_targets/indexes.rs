@@ -10,9 +10,11 @@ use tp_fuzz::edits::edit;
 use tp_fuzz::history::{FILES, open};
 use tp_fuzz::{Files, Memory, seal};
 use tp_log::{Extent, Index, RecentRecords, Wanted};
+use tp_proto::days::Between;
 use tp_proto::position::{Cursor, Position};
 use tp_proto::record::Anchor;
 use tp_proto::subject::Filters;
+use tp_proto::time::Timestamp;
 
 /// The log with its index file, its last record, and its last values.
 static INDEXED: LazyLock<(Files, Anchor, Option<Vec<u8>>)> = LazyLock::new(|| {
@@ -53,7 +55,8 @@ fn ask(index: &mut Index<Memory>, extent: Extent) -> Option<Vec<u8>> {
     let wanted = Wanted { cursor, backfill: cursor.next, is_onward: true, has_markers: true };
     let list = index.last_values(wanted, |_, _| true);
     let page = index.page(&list, list.start, None).ok()?;
-    index.route(&filters, cursor, true);
+    let times = Between { from: Timestamp::default(), until: Timestamp::from_nanos(1) };
+    index.route((&filters, Some(times)), cursor, true);
     index.count(&filters, Position::FIRST);
     Some(page.records)
 }

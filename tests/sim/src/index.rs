@@ -83,7 +83,7 @@ fn check_routes(
 ) -> Result<()> {
     let (filters, mut from) = (Filters::parse([topic])?, log.oldest());
     loop {
-        from = match index.route(&filters, from, from == log.oldest()) {
+        from = match index.route((&filters, None), from, from == log.oldest()) {
             Route::Unknown => return Ok(()),
             Route::Read(until) => until,
             Route::Pass(until, markers) => {

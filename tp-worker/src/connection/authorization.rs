@@ -6,6 +6,7 @@ use tp_proto::admin::AdminRequest;
 use tp_proto::subject::{Filter, Filters, FiltersError, MAX_FILTERS};
 use tp_proto::table::Catalog;
 use tp_proto::wire::{Code, GroupSpec, Refusal, Subscription};
+use tp_runtime::control::ARCHIVER_NAME;
 
 /// Returns what the holder of a token may do in `stream`.
 pub(crate) fn sign_in(
@@ -99,10 +100,15 @@ pub(crate) fn admin(grant: &Grant, request: &AdminRequest) -> Result<(), Refusal
         AdminRequest::ListWatermarks(group) if !grant.sees_group(group) => {
             format!("use the dedup group {group:?}")
         }
+        AdminRequest::MarkArchived(..) if grant.user.as_deref() == Some(ARCHIVER_NAME) => {
+            return Ok(());
+        }
         AdminRequest::RemoveName(_)
         | AdminRequest::ResetGroup { .. }
         | AdminRequest::Roll
         | AdminRequest::EndDay(_)
+        | AdminRequest::MarkArchived(..)
+        | AdminRequest::Trim(_)
             if !grant.admin =>
         {
             "do that, which needs `admin`".to_owned()
@@ -112,6 +118,9 @@ pub(crate) fn admin(grant: &Grant, request: &AdminRequest) -> Result<(), Refusal
         | AdminRequest::ListTopics(_)
         | AdminRequest::ListGroups
         | AdminRequest::OpenDay
+        | AdminRequest::ListDays
+        | AdminRequest::MarkArchived(..)
+        | AdminRequest::Trim(_)
         | AdminRequest::EndDay(_)
         | AdminRequest::Commit { .. }
         | AdminRequest::ListWatermarks(_)

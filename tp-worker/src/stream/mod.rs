@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use atomic_refcell::AtomicRefCell;
 use tokio::sync::watch;
-use tp_log::settings::{Deliver, Retention};
+use tp_log::settings::Deliver;
 use tp_log::{CommitPoint, Directory, MARGIN_BYTES, Now, Sequencer, Storage, Ticket};
 use tp_net::Authenticator;
 use tp_proto::record::Anchor;
@@ -59,6 +59,7 @@ pub(crate) struct Stream {
     pub changes: MemoryBudget,
     pub openings: MemoryBudget,
     pub copies: MemoryBudget,
+    pub directory: Directory,
     pub replays: Replays,
     pub indexer: Indexer,
     pub selector: RecordSelector,
@@ -74,7 +75,6 @@ pub(crate) struct Stream {
     blocked: Option<String>,
     owed: OwedQueue,
     disk_space: DiskSpace,
-    directory: Directory,
     started: Instant,
     meter: Meter,
 }
@@ -227,8 +227,12 @@ impl Stream {
 
     /// Describes a full disk. No number in it keeps changing, since clients log each new reason.
     fn shortage(&self) -> String {
+        let archive = self.sequencer.settings().archive.as_ref();
+        let held = archive.map_or_else(String::new, |path| {
+            format!(", and only days that the archive at {} has can be removed", path.display())
+        });
         format!(
-            "the disk that holds {} is full; free some space. Beside each batch, the stream needs \
+            "the disk that holds {} is full{held}; free some space. Beside each batch, the stream needs \
              {} KiB free for small records, and {} KiB in its reserve file for a snapshot of its \
              watermarks and names",
             self.directory.path().display(),
@@ -247,7 +251,7 @@ impl Stream {
         }
         // Segments that were deleted by hand are no reason to trim the other copies.
         if let Some(replication) = &self.replication
-            && self.sequencer.settings().retention != Retention::default()
+            && self.sequencer.settings().may_expire()
         {
             advance(&replication.keep_from, self.sequencer.oldest_segment());
         }

@@ -126,7 +126,7 @@ async fn join(
     while check_name().is_err() && Instant::now() < deadline {
         sleep(NAME_WAIT / 30).await;
     }
-    let (cursor, reset) = start::find(stream, subscription, filters).await?;
+    let start::Found { cursor, reset, end } = start::find(stream, subscription, filters).await?;
     let opening = Opening::take(stream, subscription, (cursor, reset.is_some()), filters).await?;
     check_name()?;
     let stream = &mut *stream.borrow_mut();
@@ -148,7 +148,7 @@ async fn join(
     };
     let session = Arc::new(SubscriberSession::new(peer, subscription, cursor, source));
     stream.connections.add_subscriber(session.clone());
-    let end = opening.as_ref().and_then(Opening::end).unwrap_or(stream.fan_out.visible());
+    let end = end.or(opening.as_ref().and_then(Opening::end)).unwrap_or(stream.fan_out.visible());
     Ok((session, Subscribed { cursor, end, filters: subscription.filters.clone(), reset }, opening))
 }
 

@@ -5,6 +5,7 @@ use atomic_refcell::{AtomicRef, AtomicRefCell, AtomicRefMut};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tp_log::Sequencer;
+use tp_proto::days::Between;
 use tp_proto::position::{Cursor, Position};
 use tp_proto::stats::{Source, SubscriberStats};
 use tp_proto::wire::Subscription;
@@ -15,6 +16,7 @@ pub(crate) struct SubscriberSession {
     pub peer: Peer,
     pub id: u64,
     pub given_name: Option<String>,
+    pub between: Option<Between>,
     /// Ends its wait, when a round of the fan-out has something for it.
     pub has_records: Notify,
     /// Interrupts a delivery when it is overtaken, so that purged records are not kept for it.
@@ -78,7 +80,15 @@ impl SubscriberSession {
         };
         let (id, given_name) = (subscription.id, subscription.name.clone());
         let (has_records, cut_off) = Default::default();
-        Self { peer, id, given_name, has_records, cut_off, state: state.into() }
+        Self {
+            peer,
+            id,
+            given_name,
+            between: subscription.between,
+            has_records,
+            cut_off,
+            state: state.into(),
+        }
     }
 
     pub fn state(&self) -> AtomicRef<'_, SubscriberState> {

@@ -1,4 +1,4 @@
-//! Finds the cursor at which a subscription begins. A start at a time, or at the last N messages,
+//! Finds the cursor at which a subscription begins. A start at a time, a day or the last N messages,
 //! needs a search of the ring, the index or the log files.
 
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use tp_proto::subject::Filters;
 use tp_proto::time::Timestamp;
 use tp_proto::wire::{Code, Refusal, Start, Subscription};
 
+use crate::days;
 use crate::replay::Replay;
 use crate::stream::{SharedStream, Stream};
 
@@ -20,12 +21,34 @@ const CLOCK_SKEW: Duration = Duration::from_secs(2);
 /// as many, so it reads little more than lies between the answer and the end.
 const FIRST_SPAN: u64 = 4096;
 
-/// Returns the cursor, and the reason for a reset if there is one.
+pub(super) struct Found {
+    pub cursor: Cursor,
+    /// Why its bookmark is not in this log's history, if it is not.
+    pub reset: Option<String>,
+    /// The end of the day, if it starts at one.
+    pub end: Option<Cursor>,
+}
+
 pub(super) async fn find(
     stream: &SharedStream,
     subscription: &Subscription,
     filters: &Arc<Filters>,
-) -> Result<(Cursor, Option<String>), Refusal> {
+) -> Result<Found, Refusal> {
+    if let Start::Day(date) = subscription.start {
+        let found = tp_log::find_day(&days::read(stream).await?, date);
+        let (cursor, end) = found.map_err(|reason| {
+            let list = stream.borrow().sequencer.day_list(Vec::new());
+            let is_archived =
+                list.archived.is_some_and(|it| it.days.iter().any(|it| it.date == date));
+            Code::NOT_FOUND.because(match list.archive.filter(|_| is_archived) {
+                Some(path) => {
+                    format!("{date} is no longer in the log; the archive at {path} has it")
+                }
+                None => reason,
+            })
+        })?;
+        return Ok(Found { cursor, reset: None, end: Some(end) });
+    }
     if let Start::Time(time) = subscription.start {
         wait_for_time(stream, time).await?;
     }
@@ -46,7 +69,7 @@ pub(super) async fn find(
         }
         _ => Ok(cursor),
     };
-    Ok((cursor?, reset))
+    Ok(Found { cursor: cursor?, reset, end: None })
 }
 
 async fn wait_for_time(stream: &SharedStream, time: Timestamp) -> Result<(), Refusal> {

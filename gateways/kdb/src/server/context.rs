@@ -7,12 +7,13 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio::sync::{Mutex, watch};
 use tp_client::Client;
+use tp_net::Authenticator;
 use tp_net::access::Security;
-use tp_net::{Authenticator, Credentials, PinnedCertificates};
 use tp_proto::stats::GatewayStats;
 use tp_proto::token::Token;
 use tp_runtime::config::kdb::KdbSettings;
 use tp_runtime::control::{GATEWAY_NAME, KdbAssignment};
+use tp_runtime::own_node::OwnNode;
 use tp_runtime::server::MemoryBudget;
 
 use super::day_log::DayLog;
@@ -33,15 +34,14 @@ pub(super) struct Context {
     pub is_stopping: watch::Sender<bool>,
     discovery: String,
     token: Token,
-    /// Absent on a node without TLS.
-    certificates: Option<PinnedCertificates>,
+    node: OwnNode,
 }
 
 impl Context {
     pub fn new(assignment: KdbAssignment, port: u16) -> Result<Rc<Self>> {
         let KdbAssignment { stream, settings, discovery, token, security, log_group, .. } =
             assignment;
-        let context = Self {
+        Ok(Rc::new(Self {
             stream,
             port,
             settings: settings.into(),
@@ -53,26 +53,18 @@ impl Context {
             is_stopping: watch::Sender::new(false),
             discovery,
             token,
-            certificates: security.tls.as_ref().map(|_| PinnedCertificates::default()),
-        };
-        context.update_security(&security).map(|()| context.into())
+            node: OwnNode::new(&security)?,
+        }))
     }
 
     pub fn update_security(&self, security: &Security) -> Result<()> {
         self.authenticator.replace(security)?;
-        let both = self.certificates.as_ref().zip(security.tls.as_ref());
-        Ok(both.map_or(Ok(()), |(certificates, identity)| certificates.add(identity))?)
+        self.node.update_security(security)
     }
 
     /// A client of this node.
     pub fn client(&self, token: Option<Token>, label: &str) -> Result<Client> {
-        let mut credentials = Credentials::default();
-        // The token goes only to this node, which has TLS unless its file says `insecure`.
-        (credentials.token, credentials.insecure) = (token, true);
-        if let Some(certificates) = &self.certificates {
-            credentials.trust_pinned(certificates)?;
-        }
-        Ok(Client::new(&self.discovery)?.label(label).credentials(credentials))
+        Ok(Client::new(&self.discovery)?.label(label).credentials(self.node.credentials(token)?))
     }
 
     /// A client that may read the whole stream.

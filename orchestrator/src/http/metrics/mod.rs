@@ -4,6 +4,7 @@
 //! Nothing is kept between scrapes, so a series ends with the stream, group or subscriber that it
 //! describes. Clients choose the names of the last two, so only a bounded number get series.
 
+mod archives;
 mod bus;
 mod forwarding;
 mod gateways;
@@ -105,6 +106,7 @@ impl Collector for Scrape {
         write_groups(out, streams)?;
         write_subscribers(out, streams)?;
         gateways::write(out, &self.0)?;
+        archives::write(out, &self.0)?;
         let Some(bus) = &self.0.bus else { return Ok(()) };
         bus::write(out, bus)?;
         forwarding::write(out, &bus.stats)

@@ -184,6 +184,18 @@ const GATEWAY_COLUMNS = [
   number("Lost rows", (row) => row.lostRows),
 ];
 
+const ARCHIVE_COLUMNS = [
+  streamColumn,
+  words("State", stateOf),
+  words("Folder", (row) => row.path),
+  words("Last day", (row) => row.lastDate ?? "–"),
+  number("Days waiting", (row) => row.pendingDays),
+  words("Working on", (row) => {
+    const done = (row.dayRowsRead + row.dayRowsWritten) / Math.max(2 * row.dayRows, 1);
+    return row.workingOn ? `${row.workingOn}, ${Math.floor(100 * done)}%` : "–";
+  }),
+];
+
 const GROUP_COLUMNS = [
   words("Group", (row) => row.name),
   streamColumn,
@@ -213,10 +225,12 @@ export function view(status, history, filter) {
   const chosen = streams.filter(matches);
   const cards = chosen.slice(0, MAX_CARDS).map((stream) => card(stream, history.get(stream.name)));
   const gateways = chosen.filter((stream) => stream.kdb).map((stream) => ({ ...stream.kdb, stream }));
+  const archives = chosen.filter((stream) => stream.archive).map((stream) => ({ ...stream.archive, stream }));
   const health = verdict(streams, status.bus);
   const streamSections = [
     section("streams", "Streams", chosen.length, MAX_CARDS, html("div", { class: "cards" }, cards)),
     gateways.length > 0 && list("gateways", "kdb+ gateways", GATEWAY_COLUMNS, gateways),
+    archives.length > 0 && list("archives", "Archives", ARCHIVE_COLUMNS, archives),
     list("subscribers", "Subscribers", SUBSCRIBER_COLUMNS, subscribers.filter(matches)),
     list("publishers", "Publishers", PUBLISHER_COLUMNS, all("publishers").filter(matches)),
     list("groups", "Dedup groups", GROUP_COLUMNS, all("groups").filter(matches)),

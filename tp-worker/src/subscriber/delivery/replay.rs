@@ -1,5 +1,5 @@
 //! Takes a subscriber through the log files. It reads them itself or is served from them, and passes
-//! over the segments that the index shows to have nothing for it.
+//! over the parts that the index shows to have nothing for it.
 
 use tokio::time::{Instant, sleep};
 use tp_log::{LogError, Route};
@@ -26,8 +26,8 @@ impl Delivery<'_> {
 
     /// Returns how far to read on the way to `until`, or `None` if it has had to ask the index.
     pub(super) async fn route(&mut self, until: Cursor) -> Result<Option<Cursor>, NetError> {
-        let from = self.session.cursor();
-        if self.filters.match_everything() {
+        let (from, times) = (self.session.cursor(), self.session.between);
+        if self.filters.match_everything() && times.is_none() {
             return Ok(Some(until));
         }
         if let Some(routed) = self.routed.filter(|&it| it > from) {
@@ -35,7 +35,7 @@ impl Delivery<'_> {
         }
         let (index, filters) = (self.stream.borrow().indexer.index(), self.filters.clone());
         let is_first = self.routed.is_none();
-        let route = index.with(move |index| index.route(&filters, from, is_first));
+        let route = index.with(move |index| index.route((&filters, times), from, is_first));
         self.routed = Some(match with_heartbeats(self.writer, route).await? {
             Route::Read(end) => end,
             Route::Unknown => Cursor::at(from.next.plus(UNINDEXED_POSITIONS)),

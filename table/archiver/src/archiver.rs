@@ -1,0 +1,166 @@
+//! Goes through a stream's finished days in order, archives what each lacks, and tells the log.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tp_client::{Admin, Client};
+use tp_proto::days::{DayList, DaySpan};
+use tp_proto::stats::ArchiveStats;
+use tp_runtime::control::ArchiveAssignment;
+use tp_table::archive::Part;
+
+use crate::folder::Folder;
+use crate::part_writer::write_part;
+use crate::plan;
+
+/// How often the archive is checked against the log, if no roll comes.
+const CHECK_PERIOD: Duration = Duration::from_secs(60);
+
+/// A failure is tried again after a wait that doubles, since each try may read a whole day.
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+
+/// Work that shows no progress for this long counts as stuck.
+const STUCK_TIME: Duration = Duration::from_secs(120);
+
+#[derive(Default)]
+pub struct Progress {
+    pub stats: ArchiveStats,
+    failure: Option<String>,
+    /// When the work in hand last moved on.
+    moved_at: Option<Instant>,
+}
+
+impl Progress {
+    pub fn trouble(&self) -> Option<String> {
+        let is_stuck = self.moved_at.is_some_and(|it| it.elapsed() > STUCK_TIME);
+        let stuck = || format!("it has made no progress for {STUCK_TIME:?}; check its disk");
+        self.failure.clone().or_else(|| is_stuck.then(stuck))
+    }
+}
+
+pub type SharedProgress = Arc<watch::Sender<Progress>>;
+
+pub struct Archiver {
+    pub assignment: ArchiveAssignment,
+    pub client: Client,
+    pub progress: SharedProgress,
+}
+
+impl Archiver {
+    /// Works while this node runs the stream.
+    pub async fn run(self, mut is_serving: watch::Receiver<bool>) {
+        while is_serving.wait_for(|it| *it).await.is_ok() {
+            tokio::select! {
+                () = self.keep_trying() => {}
+                _ = is_serving.wait_for(|it| !*it) => {}
+            }
+            self.progress.send_modify(|it| {
+                (it.failure, it.moved_at, it.stats.working_on) = (None, None, None);
+                it.stats.pending_days = 0;
+            });
+        }
+    }
+
+    pub fn report(&self, change: impl FnOnce(&mut ArchiveStats)) {
+        self.progress.send_modify(|it| {
+            change(&mut it.stats);
+            it.moved_at = it.stats.working_on.is_some().then(Instant::now);
+        });
+    }
+
+    async fn keep_trying(&self) {
+        let mut retry = FIRST_RETRY;
+        loop {
+            let Err(error) = self.follow().await;
+            let reason = format!("{error:#}");
+            self.report(|it| (it.failures, it.working_on) = (it.failures + 1, None));
+            let earlier = self.progress.borrow().failure.clone();
+            if earlier.as_ref() != Some(&reason) {
+                tracing::error!("{reason}; trying again");
+            }
+            retry = if earlier.is_some() { LONGEST_RETRY.min(2 * retry) } else { FIRST_RETRY };
+            self.progress.send_modify(|it| it.failure = Some(reason));
+            sleep(retry).await;
+        }
+    }
+
+    async fn follow(&self) -> Result<std::convert::Infallible> {
+        // A subscriber with no filters gets only rolls, and hears when the worker has been replaced.
+        let stream = &self.assignment.stream;
+        let mut rolls = self.client.subscriber(stream).filters([""; 0]).connect().await?;
+        let mut admin = self.client.admin(stream);
+        loop {
+            while rolls.try_next()?.is_some() {}
+            while !self.archive_days(&mut admin).await? {}
+            if self.progress.borrow().failure.is_some() {
+                tracing::info!("the archive is up to date again");
+                self.progress.send_modify(|it| it.failure = None);
+            }
+            timeout(CHECK_PERIOD, rolls.next()).await.ok().transpose()?;
+        }
+    }
+
+    /// Returns false if the log has changed under it, so that it must begin again.
+    async fn archive_days(&self, admin: &mut Admin) -> Result<bool> {
+        let list = admin.day_list().await?;
+        let ended = || list.days.iter().filter(|day| day.date.is_some());
+        self.report(|it| {
+            it.pending_days = ended().filter(|day| !list.is_archived(day)).count() as u64;
+            let last = list.archived.as_ref().and_then(|it| it.days.last());
+            it.last_date = last.map(|day| day.date.to_string());
+        });
+        let ArchiveAssignment { path, log_group, is_replicated, .. } = &self.assignment;
+        let mut folder = Folder::open(path, *log_group)?;
+        // Another node may have put a replicated stream's days in a folder of its own.
+        for day in ended().filter(|day| !(*is_replicated && list.is_archived(day))) {
+            let date = day.date.unwrap_or_default();
+            let done = self.archive_day(admin, &mut folder, &list, day).await;
+            if !done.with_context(|| format!("cannot archive {date} in {}", path.display()))? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    async fn archive_day(
+        &self,
+        admin: &mut Admin,
+        folder: &mut Folder,
+        list: &DayList,
+        day: &DaySpan,
+    ) -> Result<bool> {
+        let has_files = |part: &Part| folder.has_files(part);
+        for part in plan::parts_to_write(folder.parts(), has_files, &list.history, day) {
+            let staging = folder.stage(&part)?;
+            let written = write_part(self, part, &list.history, staging.path()).await;
+            // Retention or a restore may have changed the day while it was being read.
+            if !plan::is_unchanged(list, &admin.day_list().await?, day) {
+                self.report(|it| it.working_on = None);
+                return Ok(false);
+            }
+            let (part, bytes) = written?;
+            let rows: u64 = part.files.iter().map(|file| file.rows).sum();
+            let date = part.date;
+            folder.publish(part, staging)?;
+            tracing::info!("archived {rows} messages of {date}, in {bytes} bytes");
+            self.report(|it| {
+                (it.archived_rows, it.archived_bytes) =
+                    (it.archived_rows + rows, it.archived_bytes + bytes);
+                it.working_on = None;
+            });
+        }
+        if !list.is_archived(day) {
+            let summary = plan::summary(folder.parts(), &list.history, day);
+            admin.mark_archived(list.history.bookmark(day.end), summary).await?;
+            self.report(|it| {
+                it.pending_days = it.pending_days.saturating_sub(1);
+                it.last_date = summary.map(|it| it.date.to_string()).or(it.last_date.take());
+            });
+        }
+        Ok(true)
+    }
+}

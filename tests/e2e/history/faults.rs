@@ -1,0 +1,97 @@
+//! The archive through kills and full disks.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use fastrand::Rng;
+use nix::sys::signal::Signal;
+
+use super::*;
+use crate::disk::SmallDisk;
+use crate::harness::{Process, signal, wait_for};
+
+#[test]
+fn through_kills_every_message_is_archived_once_and_no_partial_file_shows() {
+    const DAY: u64 = 20_000;
+    let yaml = "streams: [{name: s, retention: {size: 64KiB}, archive: {path: hdb}}]";
+    let (mut node, mut random) = (Node::start(yaml), Rng::with_seed(1));
+    let (archive, mut interrupted) = (folder(&node), 0);
+    for day in 0..24 {
+        publish(&node, day * DAY + 1..=(day + 1) * DAY);
+        // A child that has been killed several times running is not replaced at once.
+        let running = || Some(node.stream("s")).filter(|it| it["archive"]["state"] == "running");
+        let stream = wait_for("the archiver", running);
+        let [archiver, worker] =
+            [&stream["archive"], &stream].map(|it| it["pid"].as_u64().unwrap());
+        roll(&node);
+        sleep(Duration::from_millis(random.u64(..150)));
+        match day % 3 {
+            0 => signal(worker as u32, Signal::SIGKILL),
+            1 => signal(archiver as u32, Signal::SIGKILL),
+            _ => {
+                signal(node.pid(), Signal::SIGSTOP);
+                [archiver, worker].into_iter().for_each(|pid| signal(pid as u32, Signal::SIGKILL));
+                node.restart(Signal::SIGKILL);
+            }
+        }
+        let seen = numbers(&archive);
+        let count = seen.len() as u64;
+        assert!(count.is_multiple_of(DAY) && seen.into_iter().eq(1..=count), "on day {day}");
+        interrupted += u32::from(count <= day * DAY);
+    }
+    wait_for_archive(&node);
+    assert!(interrupted > 0 && numbers(&archive).into_iter().eq(1..=24 * DAY));
+    wait_until("retention", || node.stream("s")["positions"]["min"].as_u64() > Some(23 * DAY));
+    let left = fs::read_dir(archive.join(".tpo")).unwrap().flatten();
+    assert_eq!(left.filter(|it| it.path().is_dir()).count(), 0);
+}
+
+#[test]
+#[ignore = "needs unshare and mount"]
+fn an_archive_whose_disk_fills_says_so_and_goes_on_once_there_is_room() {
+    let yaml = |disk: &str| format!("streams: [{{name: s, archive: {{path: {disk}/hdb}}}}]");
+    let disk = SmallDisk::launch(4 << 20, yaml);
+    let (node, archive) = (&disk.node, disk.path("hdb"));
+    publish(node, 1..=10);
+    roll(node);
+    wait_for_archive(node);
+    disk.add_ballast();
+    publish(node, 11..=100_000);
+    roll(node);
+    let reason = node.wait_for_state("s", "degraded")["lastError"].to_string();
+    assert!(reason.contains("cannot archive") && reason.contains("No space"), "{reason}");
+    // There is then room for a part of the work.
+    let failures = || node.stream("s")["archive"]["failures"].as_u64();
+    let (before, ballast) = (failures(), File::options().write(true).open(disk.path("ballast")));
+    ballast.and_then(|it| it.set_len(it.metadata()?.len() - (200 << 10))).unwrap();
+    wait_until("another try", || failures() > before);
+    assert_eq!(numbers(&archive), Vec::from_iter(1..=10));
+    fs::remove_file(disk.path("ballast")).unwrap();
+    wait_for_archive(node);
+    assert!(numbers(&archive).into_iter().eq(1..=100_000));
+    assert_eq!(node.wait_for_state("s", "running")["restarts"], 0);
+}
+
+#[test]
+#[ignore = "needs unshare and mount"]
+fn publishers_wait_for_a_stuck_archive_once_the_logs_disk_is_full_and_are_told_so() {
+    let outside = tempfile::tempdir().unwrap();
+    let archive = outside.path().join("hdb");
+    let keys = format!("retention: {{size: 1MiB}}, archive: {{path: {archive:?}}}");
+    let yaml = |disk: &str| format!("logRoot: {disk}\nstreams: [{{name: s, {keys}}}]");
+    let node = &SmallDisk::launch(6 << 20, yaml).node;
+    wait_until("the folder", || {
+        fs::remove_dir_all(&archive).and_then(|()| fs::write(&archive, "")).is_ok()
+    });
+    let start = |numbers: RangeInclusive<u64>| {
+        let lines: String = numbers.map(|it| format!("{it:01000}\n")).collect();
+        Process::spawn(&mut node.command(&["pub", "s", "A", "--timeout", "120s"]), lines.as_bytes())
+    };
+    start(1..=3000).finish().success();
+    roll(node);
+    let mut publisher = start(3001..=6500);
+    wait_until("the reason", || publisher.stderr().contains("only days that the archive at"));
+    fs::remove_file(&archive).unwrap();
+    publisher.finish().success();
+    assert!(numbers(&archive).into_iter().eq(1..=3000));
+}
