@@ -88,6 +88,8 @@ streams:
     #republish: true
     # How many NATS servers keep a copy, so that another node can take over. It needs jetstream.
     #replicas: 3
+    # Writes each finished day as Parquet, and keeps it in the log until then. It needs a roll.
+    #archive: {path: /var/lib/tpo/trades.archive}
     # Answers q's feeds and RDBs as kdb+tick does. It needs tables.
     #kdb: {listen: 5010, log: /srv/tpo/db/sym}
 

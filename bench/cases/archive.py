@@ -47,7 +47,8 @@ def archive_again(node: Node, folder: Path, rows: int) -> tuple[float, int]:
     os.kill(old, signal.SIGKILL)
     wait_for("the file", lambda: list(folder.glob("trade/*/*.parquet")))
     seconds = time.perf_counter() - began
-    done = wait_for("its count", lambda: (it := archiver(node))["archivedRows"] and it or None)
+    wait_for("its count", lambda: archiver(node)["archivedRows"])
+    done = archiver(node)
     if done["archivedRows"] != rows:
         raise BenchError(f"{done['archivedRows']} rows were archived, and not {rows}")
     return seconds, peak_bytes(done["pid"])
