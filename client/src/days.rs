@@ -64,6 +64,12 @@ impl Admin {
         }
     }
 
+    /// It takes the connection, since one whose wait is abandoned is of no more use.
+    #[doc(hidden)]
+    pub async fn await_trim(mut self) -> Result<(), Error> {
+        self.0.call(AdminRequest::AwaitTrim).await.map(drop)
+    }
+
     #[doc(hidden)]
     pub async fn mark_archived(
         &mut self,

@@ -33,10 +33,15 @@ pub fn read_days(
     names.retain(|it| (oldest..=durable.anchor.segment).contains(&it.number));
     names.windows(2).try_for_each(|pair| pair[0].check_successor(storage, pair[1]))?;
     let (mut days, mut open) = (Vec::new(), None);
+    // The date of the last day whose messages have all been removed. It may have later parts.
+    let mut removed = None;
     for name in names {
         let mut scanner = Scanner::open(storage, name, Access::Read)?;
         let start = scanner.header.start;
         let is_whole = start.roll > 0 || start.next == Position::FIRST;
+        if open.is_none() && start.roll > 0 && start.next > Position::FIRST {
+            removed = Some(date_at(scanner.header.logged, schedule));
+        }
         let open = open.get_or_insert(DaySpan { date: None, start, end: durable.head, is_whole });
         while scanner.boundary().last < durable.anchor {
             let envelope = scanner.peek()?;
@@ -44,9 +49,11 @@ pub fn read_days(
                 (Kind::End, _) | (Kind::Batch, Some(_)) => break,
                 (Kind::Roll, Some(end)) => {
                     let date = Some(date_of(&scanner.take(envelope)?, schedule));
-                    // Otherwise all of its messages have been removed.
                     if open.is_whole || open.start.next < end.next {
-                        days.push(DaySpan { date, end, ..*open });
+                        let is_whole = open.is_whole && date != removed;
+                        days.push(DaySpan { date, end, is_whole, ..*open });
+                    } else {
+                        removed = date;
                     }
                     *open = DaySpan { start: end, is_whole: true, ..*open };
                 }

@@ -60,12 +60,15 @@ pub enum AdminRequest {
     /// Answered by [`AdminResponse::Days`].
     #[n(10)]
     ListDays,
-    /// Records that the archive has every day up to this bookmark, which is just after a roll.
+    /// Records that the archive has every day up to this bookmark, and may lack any later one.
     #[n(11)]
     MarkArchived(#[n(0)] Bookmark, #[n(1)] Option<ArchivedDay>),
     /// Removes the days before this date. Answered by [`AdminResponse::Trimmed`].
     #[n(12)]
     Trim(#[n(0)] Date),
+    /// Answered when a trim wants the archive to be checked.
+    #[n(13)]
+    AwaitTrim,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]

@@ -41,7 +41,7 @@ pub struct DaySpan {
     /// Just after that roll, or the end of what is synced.
     #[n(2)]
     pub end: Cursor,
-    /// False if its first messages have been removed.
+    /// False if its first messages have been removed, or an earlier part of its date.
     #[n(3)]
     pub is_whole: bool,
 }
@@ -107,6 +107,20 @@ impl DayList {
         day.date.is_some() && self.archived.as_ref().is_some_and(|it| day.end <= it.end)
     }
 
+    /// The positions that were removed with no archived day to account for them, and that may have
+    /// had header times from `from` on. A message is taken to be no later than what came after it.
+    pub fn unarchived_losses(&self, from: Timestamp) -> Vec<Range<Position>> {
+        let Some(removed) = self.removed_until.filter(|&it| from <= it) else { return Vec::new() };
+        let (oldest, mut next, mut lost) = (self.oldest(), Position::FIRST, Vec::new());
+        for day in self.archived_before(oldest) {
+            lost.extend((from < day.earliest.min(removed)).then_some(next..day.first));
+            next = day.next;
+        }
+        lost.push(next..oldest);
+        lost.retain(|it| !it.is_empty());
+        lost
+    }
+
     /// The archived days that have messages before `position`.
     pub fn archived_before(&self, position: Position) -> impl Iterator<Item = &ArchivedDay> {
         self.archived.iter().flat_map(|it| &it.days).filter(move |day| day.first < position)
@@ -166,7 +180,8 @@ pub fn check_archivable(table: &Table) -> Result<(), String> {
     taken.map_or(Ok(()), |name| {
         Err(format!(
             "the column {name:?} of table {:?} has a name that the archive gives to one of its own; \
-             rename it",
+             rename it, which for a table that has rows means declaring a new one and trimming \
+             the old one's days",
             table.name()
         ))
     })

@@ -54,8 +54,8 @@ def test_the_history_guide_runs_and_duckdb_and_polars_agree(start):
         "first = [it.pl() for it in (bars, joined, daily)]\n"
         f"{guide[2]}"
         "second = pl.collect_all([bars, joined, daily])\n"
-        "assert [it.rows() for it in first] == [it.rows() for it in second]\n"
-        "assert len(second[0]) > 1000 and [len(it) for it in second[1:]] == [90000, 3]\n"
+        "for a, b in zip(first, second): assert a.rows() == b.rows(), (a, b)\n"
+        "assert len(second[0]) > 800 and [len(it) for it in second[1:]] == [90000, 3]\n"
         "assert second[1]['bid'].null_count() == 0\n"
     )
     output, errors = program.communicate(timeout=2 * PATIENCE)

@@ -56,7 +56,9 @@ def test_each_library_reads_the_declared_types_across_an_added_column(start):
     pattern, newest = f"{folder}/*/*.parquet", max(folder.glob("*/*"))
     own = slice(5, 5 + len(DECLARED))
 
-    assert pq.read_schema(newest).types[own] == [it[2] for it in DECLARED]
+    symbol = pa.dictionary(pa.int32(), pa.string())
+    types = [symbol if it[0] == "symbol" else it[2] for it in DECLARED]
+    assert pq.read_schema(newest).types[own] == types
     frame = pd.read_parquet(folder, schema=pq.read_schema(newest))
     assert [it.value for it in frame["time"]] == [NANOS] * 4
     assert (list(frame["price"]), list(frame["wide"])) == ([PRICE] * 4, [row["wide"]] * 4)
@@ -69,7 +71,9 @@ def test_each_library_reads_the_declared_types_across_an_added_column(start):
     exact = frame.select(pl.col("time").dt.epoch("ns"), "price", "wide", "venue").rows()
     assert exact == [(NANOS, PRICE, row["wide"], it) for it in venues]
 
-    rows = duckdb.read_parquet(pattern, union_by_name=True).order("_position")
+    rows = duckdb.read_parquet(pattern, union_by_name=True, hive_partitioning=True).order(
+        "_position"
+    )
     types = [it[4].replace("INTERVAL", "BIGINT") for it in DECLARED]
     assert [str(it) for it in rows.types[own]] == types
     assert rows.select("epoch_ns(time), price, wide, venue").fetchall() == exact
@@ -97,7 +101,10 @@ def test_a_read_between_times_is_the_same_from_the_archive_as_from_the_log(start
     def check(**options):
         for (filters, between), table in zip(queries, expected, strict=True):
             found = pa.table(client.read("s", filters, between=between, **options))
-            assert repr(found.to_pylist()) == repr(table.to_pylist()), (filters, between)
+            assert set(found.schema) == set(table.schema)
+            for name in table.column_names:
+                values = [list(map(repr, it[name].to_pylist())) for it in (found, table)]
+                assert values[0] == values[1], (filters, between, columns.get(name))
 
     for _ in range(2):
         publish_day()
@@ -136,6 +143,44 @@ def test_days_that_cannot_be_read_are_named(start, tmp_path):
     next(node.home.glob("hdb/t/*/*")).write_bytes(b"PAR1")
     with pytest.raises(tpo.LossError, match=str(day.date)):
         client.read("s", between=EVER)
+
+
+def test_what_was_removed_before_there_was_an_archive_is_a_loss(start):
+    node = start(streams=[{"name": "s"}])
+    client = tpo.Client(node.address)
+    node.run("pub", "s", "A", "lost")
+    node.run("stream", "roll", "s")
+    trim(node)
+    node.configure(streams=archived({"n": "int32"}))
+    node.run("reload")
+    node.run("pub", "s", "A", "kept")
+    kept = next(iter(client.subscribe("s", start="earliest"))).time
+    end_day(node, client)
+    trim(node)
+    with pytest.raises(tpo.LossError, match=r"positions 1 to 1 .* no archive has them"):
+        client.read("s", between=EVER)
+    assert len(client.read("s", between=EVER, allow_gaps=True)) == 1
+    assert len(client.read("s", between=(kept, EVER[1]))) == 1
+
+
+def test_a_repairs_hole_is_still_a_loss_once_only_the_archive_has_its_day(start):
+    node = start(streams=[{"name": "s"}])
+    client = tpo.Client(node.address)
+    for payload in ("first", "damaged", "third"):
+        node.run("pub", "s", "A", payload)
+    node.run("stream", "roll", "s")
+    node.run("stream", "stop", "s")
+    segment = min(node.home.glob("tpo-data/s/*.log"))
+    segment.write_bytes(segment.read_bytes().replace(b"damaged", b"DAMAGED"))
+    subprocess.run([TPO, "log", "repair", segment.parent], check=False)
+    node.run("stream", "start", "s")
+    node.configure(streams=archived({"n": "int32"}))
+    node.run("reload")
+    end_day(node, client)
+    trim(node)
+    with pytest.raises(tpo.LossError, match="positions 2 to 2"):
+        client.read("s", between=EVER)
+    assert len(client.read("s", between=EVER, allow_gaps=True)) == 2
 
 
 def test_the_command_writes_parquet_and_arrow(start):

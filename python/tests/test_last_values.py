@@ -15,9 +15,10 @@ def test_a_snapshot_is_a_table_of_each_topics_last_row_and_a_late_one_is_not_tha
     node = start(streams=[{"name": "s", "tables": TABLES}])
     client = tpo.Client(node.address)
     assert client.snapshot("s").columns == ["_position", "_time", "_topic", "sym", "price"]
-    with client.publisher("s", origin="nyse", dedup="twins") as feed:
-        for id, sym in [(1, "IBM"), (2, "MSFT"), (4, "IBM"), (3, "IBM")]:
-            feed.publish(f"trade.{sym}", {"sym": sym, "price": Decimal(id)}, id=id)
+    for ticks in ([(1, "IBM"), (2, "MSFT"), (4, "IBM")], [(3, "IBM")]):
+        with client.publisher("s", origin="nyse", dedup="twins") as twin:
+            for id, sym in ticks:
+                twin.publish(f"trade.{sym}", {"sym": sym, "price": Decimal(id)}, id=id)
     frame = client.snapshot("s").to_pandas()
     assert list(zip(frame.sym, frame.price, strict=True)) == [("MSFT", 2), ("IBM", 4)]
     topics = client.topics("s")

@@ -50,7 +50,7 @@ class LossError(Error):
     """Messages are missing. Rebuild what rests on them. Reading or publishing can go on."""
 
     event: Missing | None = None
-    """What is missing. A publisher's error has none."""
+    """What is missing. The errors of a publisher, of an archive and of a snapshot have none."""
 
 
 class ClosedError(Error):
@@ -75,6 +75,7 @@ _CLASSES: dict[str, type[Error]] = {
     "timed_out": TimedOutError,
     "denied": DeniedError,
     "loss": LossError,
+    "lost": LossError,
     "log_replaced": LossError,
     "dropped": LossError,
     "closed": ClosedError,

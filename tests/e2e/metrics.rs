@@ -135,8 +135,8 @@ fn every_metric_is_documented_and_every_alert_reads_real_ones() {
     let (node, absent) = (busy_node(), Port::reserve());
     add_forwarding(&node, &absent);
     let tables = "{t: {columns: {time: timespan, sym: symbol}}}";
-    let gateway =
-        Node::start(&format!("streams: [{{name: s, tables: {tables}, kdb: {{listen: 0}}}}]"));
+    let children = "kdb: {listen: 0}, archive: {path: hdb}";
+    let gateway = Node::start(&format!("streams: [{{name: s, tables: {tables}, {children}}}]"));
     let text = scrape(&node) + &wait_for_value(&gateway, r#"tpo_kdb_feeds{stream="s"}"#, 0.0);
     let docs = include_str!("../../docs/guides/monitoring.md");
     for declared in text.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {

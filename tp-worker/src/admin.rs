@@ -108,7 +108,14 @@ async fn handle(
         }
         AdminRequest::MarkArchived(end, day) => {
             let mark = |log: &mut Sequencer, now| log.mark_archived(&end, day, now);
-            log_and_sync(stream, writer, |_| Ok(()), mark).await.map(|()| AdminResponse::Done)
+            log_and_sync(stream, writer, |_| Ok(()), mark).await?;
+            stream.borrow().has_archive_report.send_replace(true);
+            Ok(AdminResponse::Done)
+        }
+        AdminRequest::AwaitTrim => {
+            let mut checks = stream.borrow().archive_checks.subscribe();
+            let _ = with_heartbeats(writer, checks.changed()).await?;
+            Ok(AdminResponse::Done)
         }
         AdminRequest::Trim(before) => {
             let (was, now) = with_heartbeats(writer, days::trim(stream, before)).await??;

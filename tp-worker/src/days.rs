@@ -15,6 +15,9 @@ use crate::stream::{SharedStream, Stream};
 /// How long a trim's answer waits for the files to go. Their removal is retried in any case.
 const REMOVAL_TIME: Duration = Duration::from_secs(20);
 
+/// How long a trim waits for the archiver's check, after which it goes by the last one.
+const CHECK_TIME: Duration = Duration::from_secs(10);
+
 /// The days of all that has been logged so far.
 pub(crate) async fn read(stream: &SharedStream) -> Result<Vec<DaySpan>, Refusal> {
     // A subscriber may have been told of a roll that is not yet synced.
@@ -28,11 +31,22 @@ pub(crate) async fn read(stream: &SharedStream) -> Result<Vec<DaySpan>, Refusal>
     Ok(on_replay_thread(move || tp_log::read_days(&directory, extent, schedule.as_ref())).await?)
 }
 
+/// Has an idle archiver check its folder, or waits for the first check of this run.
+async fn check_archive(stream: &SharedStream) {
+    let mut reports = stream.borrow().has_archive_report.subscribe();
+    let is_first = stream.borrow().sequencer.settings().archive.is_some() && !*reports.borrow();
+    let is_asked = stream.borrow().archive_checks.send(()).is_ok();
+    if is_asked || is_first {
+        let _ = timeout(CHECK_TIME, reports.changed()).await;
+    }
+}
+
 /// Returns the log's first position before and after.
 pub(crate) async fn trim(
     stream: &SharedStream,
     before: Date,
 ) -> Result<(Position, Position), Refusal> {
+    check_archive(stream).await;
     let days = read(stream).await?;
     let (was, now, segment) = {
         let stream = &mut *stream.borrow_mut();

@@ -53,15 +53,19 @@ pub async fn mention_removed(mut admin: Admin, times: Between) -> Result<(), Err
         list.archived_before(list.oldest()).filter(|it| times.overlaps(it.earliest, it.latest));
     let mut dates = Vec::from_iter(days.map(|day| day.date.to_string()));
     dates.dedup();
-    match (&list.archive, list.removed_until) {
-        (Some(path), _) if !dates.is_empty() => note(format_args!(
-            "the log no longer has all of {}; the archive at {path} has the rest",
-            dates.join(", ")
-        )),
-        (None, Some(removed)) if times.from <= removed => {
-            note(format_args!("the log no longer has what was logged up to {removed}"));
-        }
-        _ => {}
+    if let Some(path) = list.archive.as_ref().filter(|_| !dates.is_empty()) {
+        let dates = dates.join(", ");
+        note(format_args!(
+            "the log no longer has all of {dates}; the archive at {path} has the rest"
+        ));
+    } else if !dates.is_empty() {
+        note(format_args!("the log no longer has all of {}", dates.join(", ")));
+    }
+    for lost in list.unarchived_losses(times.from) {
+        let (first, last) = (lost.start, lost.end.before());
+        note(format_args!(
+            "positions {first} to {last} have been removed, and may have had such times"
+        ));
     }
     Ok(())
 }

@@ -1,9 +1,10 @@
 //! Puts the rows of a stream's archive before those of its log, for a read between two times.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use tp_proto::days::{ArchivedDay, Between, DayList};
-use tp_table::archive::{Query, read_between};
+use tp_table::archive::{Found, Query, read_between};
 use tp_table::arrow::BatchCollector;
 
 use super::BatchReader;
@@ -25,7 +26,11 @@ impl BatchReader {
         let (list, times, start) = self.list_days(admin).await?;
         let Some(path) = path.map(Path::to_owned).or(list.archive.as_ref().map(PathBuf::from))
         else {
-            return self.report_missing(&list, &[], "the stream no longer has `archive`");
+            return self.report_missing(
+                &list,
+                &Found::default(),
+                "the stream no longer has `archive`",
+            );
         };
         let (asked, filters) =
             (self.subscriber.filters().to_vec(), self.subscriber.reader.filters.clone());
@@ -37,14 +42,15 @@ impl BatchReader {
             tokio::task::spawn_blocking(reading).await.map_err(|_| runtime_gone())?;
         self.collector = collector;
         let found = found.map_err(invalid)?;
-        let cause = found.problem.unwrap_or_else(|| format!("{} lacks them", path.display()));
-        self.report_missing(&list, &found.covered, &cause)
+        let lacks = || format!("{} lacks them", path.display());
+        let cause = found.problem.clone().unwrap_or_else(lacks);
+        self.report_missing(&list, &found, &cause)
     }
 
     /// In place of that, only checks that the log has all the days that the range of times needs.
     pub async fn check_archive(&mut self, admin: &mut Admin) -> Result<(), Error> {
         let (list, ..) = self.list_days(admin).await?;
-        self.report_missing(&list, &[], "a read in batches does not take the archive")
+        self.report_missing(&list, &Found::default(), "a read in batches does not take the archive")
     }
 
     async fn list_days(
@@ -57,33 +63,31 @@ impl BatchReader {
         Ok((admin.day_list().await?, times, self.subscriber.bookmark().next()))
     }
 
-    /// `covered` has the positions, in order, for which the archive has given what it has.
-    fn report_missing(
-        &mut self,
-        list: &DayList,
-        covered: &[std::ops::Range<Position>],
-        cause: &str,
-    ) -> Result<(), Error> {
-        let (times, start) = (self.subscriber.reader.between, self.subscriber.bookmark().next());
-        let is_missing = |day: &&ArchivedDay| {
-            let reach = |at: Position, it: &std::ops::Range<Position>| {
-                if it.contains(&at) { it.end } else { at }
-            };
-            times.is_some_and(|it| it.overlaps(day.earliest, day.latest))
-                && covered.iter().fold(day.first, reach) < day.next.min(start)
+    fn report_missing(&mut self, list: &DayList, found: &Found, cause: &str) -> Result<(), Error> {
+        let start = self.subscriber.bookmark().next();
+        let Some(times) = self.subscriber.reader.between else { return Ok(()) };
+        let is_missing = |positions: &Range<Position>| {
+            let reach = |at, it: &Range<Position>| if it.contains(&at) { it.end } else { at };
+            found.covered.iter().fold(positions.start, reach) < positions.end
         };
-        let missing = Vec::from_iter(list.archived_before(start).filter(is_missing));
-        if missing.is_empty() || self.options.allow_gaps {
-            let gap =
-                |day: &&ArchivedDay| Gap { first: day.first, last: day.next.min(start).minus(1) };
-            self.new_losses.extend(missing.iter().map(gap).map(Event::Gap));
+        let positions = |day: &ArchivedDay| day.first..day.next.min(start);
+        let days = list.archived_before(start).filter(|it| times.overlaps(it.earliest, it.latest));
+        let days = Vec::from_iter(days.filter(|day| is_missing(&positions(day))));
+        let lost = list.unarchived_losses(times.from).into_iter().filter(is_missing);
+        let all = days.iter().map(|day| positions(day)).chain(lost).chain(found.holes.clone());
+        let gaps = Vec::from_iter(all.map(|it| Gap { first: it.start, last: it.end.minus(1) }));
+        let Some(gap) = gaps.first().filter(|_| !self.options.allow_gaps) else {
+            self.new_losses.extend(gaps.into_iter().map(Event::Gap));
             return Ok(());
-        }
-        let mut dates = Vec::from_iter(missing.iter().map(|day| day.date.to_string()));
+        };
+        let mut dates = Vec::from_iter(days.iter().map(|day| day.date.to_string()));
         dates.dedup();
-        Err(ErrorKind::Lost.because(format_args!(
-            "the log no longer has {}, and {cause}; read where the archive is, or allow gaps",
-            dates.join(", ")
-        )))
+        Err(ErrorKind::Lost.because(match dates.is_empty() {
+            true => format!("{gap}, and no archive has them; ask for later times, or allow gaps"),
+            false => format!(
+                "the log no longer has {}, and {cause}; read where the archive is, or allow gaps",
+                dates.join(", ")
+            ),
+        }))
     }
 }

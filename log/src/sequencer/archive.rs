@@ -32,8 +32,14 @@ impl Sequencer {
         now: Now,
     ) -> Result<(), Refusal> {
         let reset = self.check_bookmark(end).1;
-        if self.settings.archive.is_none() || reset.is_some() || end.cursor > self.state.last_roll {
+        let is_new = end.cursor > self.archived_end();
+        let is_unended = is_new && end.cursor > self.state.last_roll;
+        if self.settings.archive.is_none() || reset.is_some() || is_unended {
             return Err(Code::INVALID.because("that is no day of this log's archive"));
+        }
+        self.checked_archive = end.cursor.next;
+        if !is_new {
+            return Ok(());
         }
         let change = Change::Archived(end.cursor, day);
         if self.segments.tail.header.version < TABLES_VERSION {
@@ -45,10 +51,20 @@ impl Sequencer {
         Ok(())
     }
 
+    fn archived_end(&self) -> Cursor {
+        self.state.archived.as_ref().map_or(Cursor::START, |it| it.end)
+    }
+
+    /// Whether what the log lacks may be removed from its other copies. That is not so for segments
+    /// that must have been deleted by hand.
+    pub fn is_removal_intended(&self) -> bool {
+        let is_archived = self.oldest().next <= self.archived_end().next;
+        self.settings.may_expire() && (self.settings.archive.is_none() || is_archived)
+    }
+
     /// The position from which the log must be kept for the archive's sake, if it has one.
     pub(super) fn unarchived(&self) -> Option<Position> {
-        let end = self.state.archived.as_ref().map_or(Cursor::START, |it| it.end);
-        self.settings.archive.is_some().then_some(end.next)
+        self.settings.archive.is_some().then_some(self.checked_archive)
     }
 
     /// Drops the oldest of these `days` for as long as they are `before` the date.

@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use jiff::civil::Date;
 use tp_proto::batch::{BatchBuilder, BatchDecoder};
-use tp_proto::position::{Cursor, Epoch, PublisherId, StreamId};
+use tp_proto::position::{Cursor, Epoch, Position, PublisherId, StreamId};
 use tp_proto::record::{ENVELOPE_BYTES, Envelope, Kind, Record};
 use tp_proto::stats::Positions;
 use tp_proto::table::RowChecker;
@@ -76,6 +76,9 @@ pub struct Sequencer {
     attached_names: BTreeSet<String>,
     /// Subscriber cursors that a change has replaced. A crash restores them until that is durable.
     replaced_cursors: VecDeque<(Ticket, Cursor)>,
+    /// How far the archiver has last found its folder complete, in this run. The state's own record
+    /// is no proof, since the folder may have been changed or lost.
+    checked_archive: Position,
     /// When old publishers were last swept, and when watermarks and names were last expired.
     swept: Duration,
     expired: Duration,
@@ -118,6 +121,7 @@ impl Sequencer {
             keep_from: None,
             attached_names: BTreeSet::new(),
             replaced_cursors: VecDeque::new(),
+            checked_archive: Position::FIRST,
             expired: now.uptime,
             watermark_resets: 0,
             next_roll: None,

@@ -34,7 +34,7 @@ pub fn read(
     };
     let path = section.get("path", unused)?.ok_or_else(incomplete)?;
     let checked = settings.tables.iter().try_for_each(check_archivable);
-    checked.map_err(|why| entry.error(&format!("cannot be kept: {why}")))?;
+    checked.map_err(|why| entry.error(format!("cannot be kept: {why}")))?;
     Ok(Some(path))
 }
 

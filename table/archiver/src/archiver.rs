@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tp_client::{Admin, Client};
 use tp_proto::days::{DayList, DaySpan};
+use tp_proto::position::Cursor;
 use tp_proto::stats::ArchiveStats;
 use tp_runtime::control::ArchiveAssignment;
 use tp_table::archive::Part;
@@ -16,7 +17,7 @@ use crate::folder::Folder;
 use crate::part_writer::write_part;
 use crate::plan;
 
-/// How often the archive is checked against the log, if no roll comes.
+/// How often the archive is checked against the log, if no roll or trim comes.
 const CHECK_PERIOD: Duration = Duration::from_secs(60);
 
 /// A failure is tried again after a wait that doubles, since each try may read a whole day.
@@ -68,7 +69,7 @@ impl Archiver {
     pub fn report(&self, change: impl FnOnce(&mut ArchiveStats)) {
         self.progress.send_modify(|it| {
             change(&mut it.stats);
-            it.moved_at = it.stats.working_on.is_some().then(Instant::now);
+            it.moved_at = Some(Instant::now());
         });
     }
 
@@ -83,7 +84,7 @@ impl Archiver {
                 tracing::error!("{reason}; trying again");
             }
             retry = if earlier.is_some() { LONGEST_RETRY.min(2 * retry) } else { FIRST_RETRY };
-            self.progress.send_modify(|it| it.failure = Some(reason));
+            self.progress.send_modify(|it| (it.failure, it.moved_at) = (Some(reason), None));
             sleep(retry).await;
         }
     }
@@ -98,9 +99,13 @@ impl Archiver {
             while !self.archive_days(&mut admin).await? {}
             if self.progress.borrow().failure.is_some() {
                 tracing::info!("the archive is up to date again");
-                self.progress.send_modify(|it| it.failure = None);
             }
-            timeout(CHECK_PERIOD, rolls.next()).await.ok().transpose()?;
+            self.progress.send_modify(|it| (it.failure, it.moved_at) = (None, None));
+            tokio::select! {
+                event = rolls.next() => drop(event?),
+                asked = self.client.admin(stream).await_trim() => asked?,
+                () = sleep(CHECK_PERIOD) => {}
+            }
         }
     }
 
@@ -113,28 +118,42 @@ impl Archiver {
             let last = list.archived.as_ref().and_then(|it| it.days.last());
             it.last_date = last.map(|day| day.date.to_string());
         });
-        let ArchiveAssignment { path, log_group, is_replicated, .. } = &self.assignment;
-        let mut folder = Folder::open(path, *log_group)?;
-        // Another node may have put a replicated stream's days in a folder of its own.
-        for day in ended().filter(|day| !(*is_replicated && list.is_archived(day))) {
-            let date = day.date.unwrap_or_default();
-            let done = self.archive_day(admin, &mut folder, &list, day).await;
-            if !done.with_context(|| format!("cannot archive {date} in {}", path.display()))? {
-                return Ok(false);
+        let ArchiveAssignment { stream, path, log_group, is_replicated, .. } = &self.assignment;
+        let mut folder = match Folder::open(path, stream, *log_group) {
+            Ok(folder) => folder,
+            Err(error) => {
+                admin.mark_archived(list.history.bookmark(Cursor::START), None).await?;
+                return Err(error);
             }
+        };
+        let removed = list.archived.as_ref().zip(list.days.first());
+        let mut checked = removed.map_or(Cursor::START, |(it, oldest)| it.end.min(oldest.start));
+        for day in ended() {
+            // Another node may have put a replicated stream's days in a folder of its own.
+            if !(*is_replicated && list.is_archived(day)) {
+                let date = day.date.unwrap_or_default();
+                let done = self.archive_day(admin, &mut folder, &list, (checked, day)).await;
+                if !done.with_context(|| format!("cannot archive {date} in {}", path.display()))? {
+                    return Ok(false);
+                }
+            }
+            checked = day.end;
         }
+        admin.mark_archived(list.history.bookmark(checked), None).await?;
         Ok(true)
     }
 
+    /// The archive has been found complete up to `checked`.
     async fn archive_day(
         &self,
         admin: &mut Admin,
         folder: &mut Folder,
         list: &DayList,
-        day: &DaySpan,
+        (checked, day): (Cursor, &DaySpan),
     ) -> Result<bool> {
         let has_files = |part: &Part| folder.has_files(part);
         for part in plan::parts_to_write(folder.parts(), has_files, &list.history, day) {
+            admin.mark_archived(list.history.bookmark(checked), None).await?;
             let staging = folder.stage(&part)?;
             let written = write_part(self, part, &list.history, staging.path()).await;
             // Retention or a restore may have changed the day while it was being read.

@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use tp_table::archive::{Part, STATE_FOLDER};
 
 const STAGING_SUFFIX: &str = ".staging";
@@ -50,7 +50,7 @@ pub fn staged_path(staging: &Path, table: &str) -> PathBuf {
 
 impl Folder {
     /// Makes the folder if need be, locks it, and finishes whatever a crash has interrupted.
-    pub fn open(root: &Path, group: Option<u32>) -> Result<Self> {
+    pub fn open(root: &Path, stream: &str, group: Option<u32>) -> Result<Self> {
         let open = || {
             let state = root.join(STATE_FOLDER);
             make_folder(&state, group)?;
@@ -59,6 +59,7 @@ impl Folder {
                 TryLockError::WouldBlock => anyhow!("another archiver is using it"),
                 TryLockError::Error(error) => error.into(),
             })?;
+            claim(&state.join("stream"), stream)?;
             let folder =
                 Self { root: root.to_owned(), group, parts: Part::list(root)?, _lock: lock };
             for entry in fs::read_dir(state)? {
@@ -134,6 +135,22 @@ impl Folder {
         }
         fs::remove_dir_all(staging)
     }
+}
+
+/// Two streams' rows must never mix, however the folder is spelt and whichever nodes write to it.
+fn claim(path: &Path, stream: &str) -> Result<()> {
+    let mut file = File::options().read(true).create(true).append(true).open(path)?;
+    let owner = io::read_to_string(&mut file)?;
+    if owner.is_empty() {
+        return Ok(file.write_all(stream.as_bytes())?);
+    }
+    ensure!(
+        owner == stream,
+        "it is the archive of stream {owner:?}; give this stream another folder, or if it has been \
+         renamed, delete {}",
+        path.display()
+    );
+    Ok(())
 }
 
 fn draft_path(staging: &Path) -> PathBuf {

@@ -88,7 +88,10 @@ pub async fn write_part(
             match event {
                 Event::Message(message) => intake.take(&message)?,
                 // A gap that retention has made also changes the day, which the caller then finds.
-                Event::Gap(gap) => tracing::warn!("{gap}, so the archive will lack them too"),
+                Event::Gap(gap) => {
+                    tracing::warn!("{gap}, so the archive will lack them too");
+                    intake.part.holes.push(gap.first..gap.last.plus(1));
+                }
                 Event::Reset(reset) => bail!("{}", reset.reason),
                 _ => {}
             }

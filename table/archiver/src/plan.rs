@@ -34,13 +34,14 @@ pub fn parts_to_write(
 ) -> Vec<Part> {
     let (earliest, latest) = (Timestamp::from_nanos(i64::MAX), Timestamp::from_nanos(i64::MIN));
     let (date, stream) = (day.date.unwrap_or_default(), history.stream);
-    let blank = Part { date, stream, spans: Vec::new(), earliest, latest, files: Vec::new() };
+    let (spans, holes, files) = Default::default();
+    let blank = Part { date, stream, spans, holes, earliest, latest, files };
     let (mut due, mut covered) = (Vec::new(), Vec::new());
     for part in parts {
         let held = held(part, history, day);
         let all: u64 = part.spans.iter().map(|it| length(&it.positions)).sum();
         if held.iter().map(length).sum::<u64>() == all && !has_files(part) {
-            due.push(Part { files: Vec::new(), ..part.clone() });
+            due.push(Part { files: Vec::new(), holes: Vec::new(), ..part.clone() });
         }
         covered.extend(held);
     }

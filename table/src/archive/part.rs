@@ -39,6 +39,8 @@ pub struct Part {
     pub stream: StreamId,
     /// Which messages it has, in order. There is at least one span.
     pub spans: Vec<EpochSpan>,
+    /// The positions among those that a repair of the log has lost.
+    pub holes: Vec<Range<Position>>,
     /// The range of their header times.
     pub earliest: Timestamp,
     pub latest: Timestamp,
@@ -53,6 +55,7 @@ struct Manifest {
     stream: String,
     /// Each is an epoch, with its first and last positions.
     spans: Vec<(String, u64, u64)>,
+    holes: Vec<(u64, u64)>,
     earliest: i64,
     latest: i64,
     files: Vec<ManifestFile>,
@@ -103,6 +106,7 @@ impl Part {
             date: self.date.to_string(),
             stream: self.stream.to_string(),
             spans: self.spans.iter().map(span).collect(),
+            holes: self.holes.iter().map(|it| (it.start.get(), it.end.before())).collect(),
             earliest: self.earliest.as_nanos(),
             latest: self.latest.as_nanos(),
             files: self.files.iter().map(file).collect(),
@@ -116,9 +120,9 @@ impl Part {
             return Err(format!("it has version {}, so upgrade tpo", it.version));
         }
         let id = |hex: &str| u64::from_str_radix(hex, 16).ok();
+        let range = |&(first, last): &_| Some(Position::new(first)?..Position::new(last)?.plus(1));
         let span = |(epoch, first, last): &(String, u64, u64)| {
-            let positions = Position::new(*first)?..Position::new(*last)?.plus(1);
-            Some(EpochSpan { epoch: Epoch(id(epoch)?), positions })
+            Some(EpochSpan { epoch: Epoch(id(epoch)?), positions: range(&(*first, *last))? })
         };
         let file = |it: &ManifestFile| {
             let column =
@@ -133,6 +137,7 @@ impl Part {
                 date: it.date.parse().ok()?,
                 stream: StreamId(id(&it.stream)?),
                 spans: it.spans.iter().map(span).collect::<Option<_>>()?,
+                holes: it.holes.iter().map(range).collect::<Option<_>>()?,
                 earliest: Timestamp::from_nanos(it.earliest),
                 latest: Timestamp::from_nanos(it.latest),
                 files: it.files.iter().map(file).collect::<Option<_>>()?,

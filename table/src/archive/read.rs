@@ -8,7 +8,7 @@ use std::path::Path;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Int64Type, TimestampNanosecondType, UInt8Type, UInt64Type};
 use arrow_array::{BooleanArray, RecordBatch};
-use arrow_schema::ArrowError;
+use arrow_schema::{ArrowError, Field};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowPredicateFn, ParquetRecordBatchReaderBuilder, RowFilter};
 use parquet::file::metadata::RowGroupMetaData;
@@ -18,11 +18,14 @@ use tp_proto::days::{Between, History};
 use tp_proto::fields::Value;
 use tp_proto::position::Position;
 use tp_proto::subject::Filters;
+use tp_proto::table::Cell;
 use tp_proto::time::Timestamp;
 
 use super::write::HEADER;
 use super::{ArchivedMessage, InTable, Part, PartFile};
+use crate::any_json;
 use crate::arrow::array_cells::ArrayCells;
+use crate::arrow::types::JSON_EXTENSION;
 use crate::arrow::{BatchCollector, HeaderPart};
 use crate::columnar::to_io;
 
@@ -49,6 +52,8 @@ pub struct Query {
 pub struct Found {
     /// The log's positions, in order, whose parts have been read or have nothing that is wanted.
     pub covered: Vec<Range<Position>>,
+    /// The positions in the parts that were read which a repair had lost.
+    pub holes: Vec<Range<Position>>,
     /// Why some part could not be read.
     pub problem: Option<String>,
 }
@@ -72,6 +77,8 @@ pub fn read_between(
         let all: u64 = part.spans.iter().map(|it| it.positions.end.since(it.positions.start)).sum();
         let is_wanted = query.times.overlaps(part.earliest, part.latest)
             && in_log.iter().map(|it| it.end.saturating_sub(it.start)).sum::<u64>() < all;
+        let holes = part.holes.iter().filter(|it| is_wanted && it.start < query.start);
+        found.holes.extend(holes.cloned());
         let has_topics = |file: &&PartFile| {
             file.table.as_ref().is_none_or(|table| query.asked.iter().any(|it| table.overlaps(it)))
         };
@@ -138,14 +145,13 @@ fn may_match(group: &RowGroupMetaData, query: &Query) -> bool {
 struct Rows<'a> {
     batch: &'a RecordBatch,
     /// The cells of a table's columns. The messages that are in no table have none.
-    cells: Option<Vec<(&'a str, ArrayCells)>>,
+    cells: Option<Vec<(&'a Field, ArrayCells)>>,
 }
 
 impl<'a> Rows<'a> {
     fn new(file: &PartFile, batch: &'a RecordBatch) -> Result<Self, String> {
         let own = batch.schema_ref().fields().iter().zip(batch.columns()).skip(HEADER.len());
-        let cells =
-            own.map(|(field, array)| Ok((field.name().as_str(), ArrayCells::new(field, array)?)));
+        let cells = own.map(|(field, array)| Ok((&**field, ArrayCells::new(field, array)?)));
         let cells =
             file.table.is_some().then(|| cells.collect::<Result<_, String>>()).transpose()?;
         Ok(Self { batch, cells })
@@ -201,10 +207,14 @@ fn add_in_order(
             continue;
         };
         copies.resize(columns.len(), Value::Null);
-        let cells = columns
-            .iter()
-            .zip(&mut copies)
-            .map(|((name, it), copy)| Some((*name, it.get(row, copy)?)));
+        let cells = columns.iter().zip(&mut copies).map(|((field, cells), copy)| {
+            let is_json = field.extension_type_name() == Some(JSON_EXTENSION);
+            if is_json && let Cell::Text(json) = cells.get(row, copy)? {
+                *copy = any_json::parse(json).ok()?;
+                return Some((field.name().as_str(), Cell::from(&*copy)));
+            }
+            Some((field.name().as_str(), cells.get(row, copy)?))
+        });
         let cells = cells.collect::<Option<Vec<_>>>().ok_or_else(changed)?;
         collector.add_cells(&InTable(&message, None), cells)?;
     }

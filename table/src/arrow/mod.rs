@@ -10,7 +10,7 @@ mod column;
 mod encoder;
 mod run_decoder;
 mod symbols;
-mod types;
+pub(crate) mod types;
 
 pub use arrow_array::{self as array, RecordBatch};
 pub use arrow_schema::{self as schema, Schema};

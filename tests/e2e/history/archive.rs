@@ -82,6 +82,29 @@ fn days_from_before_there_was_an_archive_are_taken_up_and_a_deleted_file_is_made
 }
 
 #[test]
+fn a_day_is_not_removed_on_the_word_of_a_folder_that_has_changed() {
+    let node = Node::start(ARCHIVED);
+    publish(&node, 1..=3);
+    roll(&node);
+    wait_for_archive(&node);
+    node.run(&["stream", "trim", "s", "--before", "2000-01-01"]).success();
+    wait_until("the count", || node.stream("s")["archive"]["archivedRows"] == 3);
+    let (old, new) = (folder(&node), folder(&node).with_file_name("new"));
+    let aside = old.with_file_name("aside");
+    fs::rename(&old, &aside).and_then(|()| fs::write(&old, "in the way")).unwrap();
+    node.run(TRIM_ALL).failure(1, &["the archive lacks"]);
+
+    fs::write(aside.join(".tpo/stream"), "other").and_then(|()| fs::rename(aside, &new)).unwrap();
+    node.rewrite("streams: [{name: s, retention: {age: 100ms}, archive: {path: new}}]");
+    node.run(&["reload"]);
+    wait_until("the reason", || node.stream("s")["lastError"].to_string().contains("other"));
+    node.run(TRIM_ALL).failure(1, &["the archive lacks"]);
+    fs::remove_dir_all(&new).unwrap();
+    wait_until("retention", || node.stream("s")["positions"]["min"] == 4);
+    assert_eq!(numbers(&new), [1, 2, 3]);
+}
+
+#[test]
 fn a_restored_or_reset_log_adds_to_a_day_and_never_overwrites_it() {
     let mut node = Node::start(ARCHIVED);
     let (log, archive) = (node.log_path("s"), folder(&node));

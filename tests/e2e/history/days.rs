@@ -104,3 +104,16 @@ fn a_day_that_retention_has_cut_begins_with_a_gap() {
     assert!(cut.stdout.ends_with(b" 16000\n"));
     cut.failure(1, &["gap"]);
 }
+
+#[test]
+#[ignore = "needs faketime on PATH"]
+fn a_date_whose_earlier_part_has_been_removed_begins_with_a_gap() {
+    let clock = WallClock::new();
+    let node = start_at(&clock, "2030-01-15T12:00Z", "retention: {size: 16KiB}");
+    for payload in ["x".repeat(40_000), "kept".into()] {
+        node.run(&["pub", "s", "A", &payload]).success();
+        roll(&node);
+    }
+    wait_until("retention", || node.stream("s")["positions"]["min"] == 2);
+    node.run(&["sub", "s", "--day", "2030-01-15"]).failure(1, &["1 to 1"]);
+}

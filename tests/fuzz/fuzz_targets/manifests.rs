@@ -10,7 +10,7 @@ use tp_fuzz::edits::edit;
 use tp_table::archive::Part;
 
 const SOUND: &str = r#"{"version":1,"date":"2026-01-15","stream":"1f","spans":[["2a",1,9]],
-"earliest":-1,"latest":5,"files":[{"table":"_messages","rows":2,"topic":null,"columns":[]},
+"holes":[[3,3]],"earliest":-1,"latest":5,"files":[{"table":"_messages","rows":2,"topic":null,"columns":[]},
 {"table":"trade","rows":7,"topic":"t.{sym}","columns":[["sym","symbol"],["px","decimal(9,2)"]]}]}"#;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

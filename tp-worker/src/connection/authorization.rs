@@ -100,7 +100,12 @@ pub(crate) fn admin(grant: &Grant, request: &AdminRequest) -> Result<(), Refusal
         AdminRequest::ListWatermarks(group) if !grant.sees_group(group) => {
             format!("use the dedup group {group:?}")
         }
-        AdminRequest::MarkArchived(..) if grant.user.as_deref() == Some(ARCHIVER_NAME) => {
+        AdminRequest::ListDays if grant.subscribe.is_empty() && !grant.sees_all => {
+            "subscribe to this stream, or list its days".to_owned()
+        }
+        AdminRequest::MarkArchived(..) | AdminRequest::AwaitTrim
+            if grant.user.as_deref() == Some(ARCHIVER_NAME) =>
+        {
             return Ok(());
         }
         AdminRequest::RemoveName(_)
@@ -108,6 +113,7 @@ pub(crate) fn admin(grant: &Grant, request: &AdminRequest) -> Result<(), Refusal
         | AdminRequest::Roll
         | AdminRequest::EndDay(_)
         | AdminRequest::MarkArchived(..)
+        | AdminRequest::AwaitTrim
         | AdminRequest::Trim(_)
             if !grant.admin =>
         {
@@ -119,6 +125,7 @@ pub(crate) fn admin(grant: &Grant, request: &AdminRequest) -> Result<(), Refusal
         | AdminRequest::ListGroups
         | AdminRequest::OpenDay
         | AdminRequest::ListDays
+        | AdminRequest::AwaitTrim
         | AdminRequest::MarkArchived(..)
         | AdminRequest::Trim(_)
         | AdminRequest::EndDay(_)

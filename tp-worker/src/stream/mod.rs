@@ -67,6 +67,9 @@ pub(crate) struct Stream {
     pub phase: watch::Sender<Phase>,
     /// The end of what is synced. Requests wait on this, whereas batches wait in `owed`.
     pub durable: watch::Sender<Ticket>,
+    /// Asks an idle archiver to check its folder, and tells of each of its reports.
+    pub archive_checks: watch::Sender<()>,
+    pub has_archive_report: watch::Sender<bool>,
     pub commits: CommitQueue,
     pub maintenance: MaintenanceThread,
     /// Only a replicated stream has one.
@@ -102,6 +105,8 @@ impl Stream {
             fan_out: FanOut::new(sequencer.head(), sequencer.settings().buffer_bytes),
             phase: watch::Sender::new(Phase::Running),
             durable: watch::Sender::new(sequencer.durable().ticket),
+            archive_checks: watch::Sender::default(),
+            has_archive_report: watch::Sender::default(),
             sequencer,
             commits: CommitQueue::default(),
             maintenance,
@@ -249,9 +254,8 @@ impl Stream {
         if let Some(event) = self.sequencer.clock().poll_event() {
             tracing::warn!("{event}");
         }
-        // Segments that were deleted by hand are no reason to trim the other copies.
         if let Some(replication) = &self.replication
-            && self.sequencer.settings().may_expire()
+            && self.sequencer.is_removal_intended()
         {
             advance(&replication.keep_from, self.sequencer.oldest_segment());
         }
