@@ -140,7 +140,7 @@ fn a_bad_key_or_value_in_a_stream_gives_its_line_and_advice() {
     for (line, advice) in [
         ("bufersize: 1", r#"unknown key "bufersize" in stream "a"; did you mean "bufferSize"?"#),
         ("tp_pub_ack: true", r#"did you mean "tpPubAck"?"#),
-        ("zebra: 1", "the keys here are name, port, kdb, bufferSize"),
+        ("zebra: 1", "the keys here are name, port, kdb, archive, bufferSize"),
         ("checkpointFreq: 7", "needs its unit, as in 7s"),
         ("checkpointFreq: 0s", "above zero"),
         ("checkpointFreq: -5s", "above zero"),
