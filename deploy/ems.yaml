@@ -40,6 +40,8 @@ discovery:
 # The status page, /metrics and /healthz.
 http:
   listen: 7380
+  # Other sites whose pages may read last values from here.
+  #allowOrigins: ["https://desk.example.com"]
 
 # For every stream that does not set the key itself. Any stream key but name and port.
 defaults:
@@ -68,6 +70,8 @@ defaults:
   #roll: {at: "17:00", zone: America/New_York}
   # Forgets dedup watermarks and subscriber names that have been idle for this long.
   #dedupExpiry: 30d
+  # Makes it a fault to have no message for so long, in these hours. Only after is needed.
+  #silence: {after: 30s, from: "09:30", until: "16:00", zone: America/New_York, days: [mon, tue, wed, thu, fri]}
 
 # Each stream gets its own process. Taking one out of this list never deletes its log.
 streams:

@@ -202,6 +202,7 @@ impl DaemonContext {
         let taken = totals.published + totals.received;
         self.throughput.update(|(before, _)| (taken, taken - before));
         self.ticks.update(|it| it + 1);
+        exchange.clients.check_progress();
         let slow = exchange.clients.take_slow().into_iter();
         let mut advisories: Vec<_> =
             slow.map(|(name, dropped)| Advisory::slow_consumer(name, dropped)).collect();

@@ -8,6 +8,10 @@ pub use tp_orchestrator::parse_duration;
 
 use crate::failure::classify;
 use crate::node::NodeArgs;
+use crate::render::clip;
+
+/// This leaves room in a label for the command and the pid.
+const MAX_SOURCE_CHARS: usize = 38;
 
 #[derive(Args, Clone, Debug)]
 pub struct StreamArgs {
@@ -25,11 +29,21 @@ pub struct StreamArgs {
 
 impl StreamArgs {
     pub fn client(&self) -> anyhow::Result<Client> {
+        self.client_called("")
+    }
+
+    /// A client whose default label names its source, as in `tpo pub nyse[4242]`.
+    pub fn feed_client(&self, command: &str, source: &str) -> anyhow::Result<Client> {
+        let source = clip(source, MAX_SOURCE_CHARS);
+        self.client_called(&format!("tpo {command} {source}[{}]", std::process::id()))
+    }
+
+    fn client_called(&self, default_label: &str) -> anyhow::Result<Client> {
         let client = match &self.worker {
             Some(endpoint) => Client::for_worker(endpoint),
             None => Client::new(&self.node.discovery),
         };
-        Ok(client.map_err(classify)?.credentials(self.node.credentials()?))
+        Ok(self.node.configure(client.map_err(classify)?, default_label)?)
     }
 }
 

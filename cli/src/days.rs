@@ -2,8 +2,7 @@
 
 use std::io::{self, Write};
 
-use serde_json::{Value, json};
-use tp_client::Day;
+use tp_client::{Day, print};
 
 use crate::args::AdminArgs;
 use crate::render::{cells, table};
@@ -26,10 +25,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut admin = args.stream.admin()?;
     let days = if args.all { admin.all_days().await } else { admin.days().await }?;
     let text = match args.json {
-        true => {
-            let objects = days.iter().map(|day| object(day, args.all));
-            format!("{}\n", json!({"days": Value::from_iter(objects)}))
-        }
+        true => format!("{}\n", print::days(&days, args.all)),
         false => table("DATE, FIRST, LAST, MESSAGES, KEPT IN", days.iter().map(row)),
     };
     Ok(io::stdout().write_all(text.as_bytes())?)
@@ -47,17 +43,4 @@ fn row(day: &Day) -> [String; 5] {
         0 => cells![date, "-", "-", 0, place],
         count => cells![date, first, next.before(), count, place],
     }
-}
-
-fn object(day: &Day, has_all: bool) -> Value {
-    let mut object = json!({
-        "date": day.date.map(|date| date.to_string()),
-        "first": day.positions.start.get(),
-        "last": day.positions.end.before(),
-        "archived": day.is_archived,
-    });
-    if has_all {
-        object["stored"] = day.is_stored.into();
-    }
-    object
 }

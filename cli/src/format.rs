@@ -170,17 +170,7 @@ impl Printable for Message {
     }
 
     fn view(&self) -> MessageView<'_> {
-        let position = Some(self.position().get());
-        MessageView {
-            header: MessageHeader { position, time: self.time(), topic: self.topic() },
-            origin: self.origin(),
-            id: self.id(),
-            logged: Some(self.logged()),
-            reply_subject: None,
-            content: self
-                .row()
-                .map_or_else(|| Content::Payload(self.encoding(), self.payload()), Content::Row),
-        }
+        tp_client::print::view(self)
     }
 }
 

@@ -32,6 +32,7 @@ mod stream;
 mod subscribe;
 mod tables;
 mod topics;
+mod who;
 
 use std::process::ExitCode;
 
@@ -77,6 +78,8 @@ enum Command {
     Topics(topics::Args),
     /// List a stream's days, with their positions and whether they are archived
     Days(days::Args),
+    /// Say who published the message at a position
+    Who(who::Args),
     /// Publish the rows of a CSV or JSON file, into a table or as typed fields
     Import(Box<import::Args>),
     /// Print made-up trades as CSV, to try import on
@@ -119,6 +122,7 @@ impl Command {
             Self::Tables(args) => tables::run(args).boxed_local().await,
             Self::Topics(args) => topics::run(args).boxed_local().await,
             Self::Days(args) => days::run(args).boxed_local().await,
+            Self::Who(args) => who::run(args).boxed_local().await,
             Self::Import(args) => import::run(*args).boxed_local().await,
             Self::Sample(args) => sample::run(args),
             Self::Bus(action) => return bus::run(action).boxed_local().await,

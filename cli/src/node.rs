@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::Args;
 use futures_util::future::join_all;
 use tonic::{Response, Status};
+use tp_client::{Client, LABEL_VARIABLE};
 use tp_discovery::grpc::admin::StreamState;
 use tp_discovery::grpc::admin::admin_client::AdminClient;
 use tp_discovery::{ADDRESS_VARIABLE, DEFAULT_ADDRESS, NodeChannel, ResolveError, Resolver};
@@ -36,9 +37,19 @@ pub struct NodeArgs {
     /// Allow the token to go beyond loopback without TLS, as TPO_INSECURE=1 does
     #[arg(long)]
     insecure: bool,
+
+    /// What to call this client in status, metrics and logs [default: the command and its pid]
+    #[arg(long, env = LABEL_VARIABLE, value_name = "NAME")]
+    label: Option<String>,
 }
 
 impl NodeArgs {
+    /// Gives a client its credentials, and the label that was asked for or else `default`.
+    pub fn configure(&self, client: Client, default: &str) -> Result<Client, Usage> {
+        let client = client.label(default).label(self.label.as_deref().unwrap_or_default());
+        Ok(client.credentials(self.credentials()?))
+    }
+
     pub fn credentials(&self) -> Result<Credentials, Usage> {
         let mut credentials = Credentials::from_env(self.token_file.as_deref(), self.ca.as_deref())
             .map_err(Usage::new)?;

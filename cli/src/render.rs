@@ -59,3 +59,10 @@ fn wide_characters_line_up() {
     let rows = [cells!["東京", 1], cells![" a", ""]];
     assert_eq!(table("A, B", rows.into_iter()), "A     B\n東京  1\n a\n");
 }
+
+pub fn clip(text: &str, max_chars: usize) -> String {
+    if text.chars().count() <= max_chars {
+        return text.to_owned();
+    }
+    text.chars().take(max_chars.saturating_sub(1)).chain(['…']).collect()
+}

@@ -2,8 +2,7 @@
 
 use std::io::{self, Write};
 
-use serde_json::{Value, json};
-use tp_client::{Column, Table};
+use tp_client::{Table, print};
 use tp_orchestrator::show_tables;
 
 use crate::args::AdminArgs;
@@ -22,23 +21,13 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let tables = args.stream.admin()?.tables().await?;
     if args.json {
-        writeln!(
-            io::stdout(),
-            "{}",
-            json!({"tables": Value::from_iter(tables.iter().map(object))})
-        )?;
+        writeln!(io::stdout(), "{}", print::tables(&tables))?;
     } else if tables.is_empty() {
         note("the stream has no tables; declare them under `tables` in ems.yaml");
     } else {
         write!(io::stdout(), "{}", show_tables(&tables, 0))?;
     }
     Ok(())
-}
-
-fn object(table: &Table) -> Value {
-    let column = |it: &Column| json!({"name": it.name(), "type": it.kind().to_string()});
-    let columns = Value::from_iter(table.columns().iter().map(column));
-    json!({"name": table.name(), "topic": table.topic(), "columns": columns})
 }
 
 /// Suggests the filter that was meant, for one that has a value with a dot where a table's topic has

@@ -2,13 +2,12 @@
 
 use std::io::{self, Write};
 
-use serde_json::json;
-use tp_client::Topic;
+use tp_client::{Topic, print};
 
 use crate::args::AdminArgs;
 use crate::failure::{classify, note};
 use crate::format::buffered_stdout;
-use crate::render::{printable, write_escaped_json};
+use crate::render::printable;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,13 +34,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     Ok(out.flush()?)
 }
 
-/// There can be millions of topics, so each is written by itself.
 fn write_json(out: &mut impl Write, topics: &[Topic]) -> io::Result<()> {
     out.write_all(br#"{"topics":["#)?;
-    for (index, Topic { name, messages, position, time, .. }) in topics.iter().enumerate() {
-        out.write_all(if index == 0 { br#"{"topic":"# } else { br#",{"topic":"# })?;
-        write_escaped_json(out, &json!(name).to_string())?;
-        write!(out, r#","messages":{messages},"position":{position},"time":"{time}"}}"#)?;
+    for (index, topic) in topics.iter().enumerate() {
+        out.write_all(if index == 0 { b"" } else { b"," })?;
+        print::write_topic(out, topic)?;
     }
     out.write_all(b"]}\n")
 }

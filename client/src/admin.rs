@@ -139,6 +139,23 @@ impl Admin {
         Ok(sorted_topics(pages.topics))
     }
 
+    /// Makes [`Self::topics`] fail, and not list more than this many.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn max_topics(mut self, count: usize) -> Self {
+        self.0.max_topics = count;
+        self
+    }
+
+    /// Finds who published the message at a position. On a node with users, asking about another
+    /// user's message needs `admin` or `monitor`.
+    pub async fn sender(&mut self, position: Position) -> Result<crate::PublisherInfo, Error> {
+        match self.0.call(AdminRequest::FindSender(position)).await? {
+            AdminResponse::Sender(sender) => Ok(*sender),
+            _ => Err(wrong_response()),
+        }
+    }
+
     /// Lists the stream's dedup groups, sorted by name.
     pub async fn groups(&mut self) -> Result<Vec<DedupGroup>, Error> {
         let AdminResponse::Groups(groups) = self.0.call(AdminRequest::ListGroups).await? else {

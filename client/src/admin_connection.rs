@@ -29,13 +29,14 @@ pub(crate) struct AdminConnection {
     dialer: Dialer,
     /// How long one request may wait for an absent worker.
     pub timeout: Option<Duration>,
+    pub max_topics: usize,
     /// A connection with no request outstanding.
     idle: Option<Connection>,
 }
 
 impl AdminConnection {
     pub fn new(dialer: Dialer, timeout: Option<Duration>) -> Self {
-        Self { dialer, timeout, idle: None }
+        Self { dialer, timeout, max_topics: MAX_TOPICS, idle: None }
     }
 
     pub async fn call(&mut self, request: AdminRequest) -> Result<AdminResponse, Error> {
@@ -75,7 +76,7 @@ impl AdminConnection {
                         self.connect(*away_since.get_or_insert_with(Instant::now)).await?.connection
                     }
                 };
-                match exchange(&mut connection, &request).await {
+                match exchange(&mut connection, &request, self.max_topics).await {
                     Ok(response) => {
                         self.idle = Some(connection);
                         return Ok(response);
@@ -123,9 +124,10 @@ impl AdminConnection {
 async fn exchange(
     connection: &mut Connection,
     request: &Request,
+    max_topics: usize,
 ) -> Result<(AdminResponse, Pages), ConnectError> {
-    use AdminRequest::{ListDays, ListTopics, Trim};
-    if let Request::Admin(ListTopics(_) | ListDays | Trim(_)) = request {
+    use AdminRequest::{FindSender, ListDays, ListTopics, Trim};
+    if let Request::Admin(ListTopics(_) | ListDays | Trim(_) | FindSender(_)) = request {
         check_has_index(connection.version)?;
     }
     connection.writer.send(request).await?;
@@ -135,7 +137,11 @@ async fn exchange(
         match read_frame(&mut connection.reader).await?.message()? {
             Reply::Heartbeat(_) => {}
             Reply::Watermarks(more) => append_watermarks(&mut pages.watermarks, more)?,
-            Reply::Topics(more) if pages.topics.len() < MAX_TOPICS => pages.topics.extend(more),
+            Reply::Topics(more) if pages.topics.len() + more.len() > max_topics => {
+                let reason = format!("over {max_topics} topics match; give a narrower filter");
+                return Err(ErrorKind::TooLarge.because(reason).into());
+            }
+            Reply::Topics(more) => pages.topics.extend(more),
             Reply::Admin(response) => return Ok((response, pages)),
             Reply::Refused(refusal) => return Err(refusal.into()),
             _ => return Err(ConnectError::Fatal(broken_protocol("a reply came out of turn"))),

@@ -13,6 +13,9 @@ use crate::bus::BusBuilder;
 use crate::error::{invalid, unresolved};
 use crate::{Admin, Error, ErrorKind, PublisherBuilder, SubscriberBuilder};
 
+/// The environment variable that gives a client its [label](Client::label).
+pub const LABEL_VARIABLE: &str = "TPO_LABEL";
+
 /// Leaves room, within the 255 bytes of a name, for four-byte characters and a suffix.
 const MAX_LABEL_CHARS: usize = 60;
 
@@ -49,13 +52,14 @@ impl Client {
     }
 
     /// As [`Self::new`], with the addresses in `TPO_DISCOVERY`, or else `127.0.0.1:7300`. It also
-    /// takes a token from `TPO_TOKEN`, the path of a [CA file](Self::ca_file) from `TPO_CA`, and
-    /// `TPO_INSECURE=1` for [`Self::insecure`].
+    /// takes a token from `TPO_TOKEN`, the path of a [CA file](Self::ca_file) from `TPO_CA`, a
+    /// [label](Self::label) from `TPO_LABEL`, and `TPO_INSECURE=1` for [`Self::insecure`].
     pub fn from_env() -> Result<Self, Error> {
         let client = match env::var_os(ADDRESS_VARIABLE).filter(|addresses| !addresses.is_empty()) {
             Some(addresses) => Self::new(&addresses.to_string_lossy()),
             None => Self::new(DEFAULT_ADDRESS),
         }?;
+        let client = client.label(&env::var(LABEL_VARIABLE).unwrap_or_default());
         Ok(client.credentials(Credentials::from_env(None, None).map_err(invalid)?))
     }
 
@@ -119,10 +123,13 @@ impl Client {
     }
 
     /// Sets what this client is called in `tpo status` and the node's log, in up to 60 characters.
-    /// The default is the program's name and process id.
+    /// The default is the program's name and process id, which an empty label leaves in place.
     #[must_use]
     pub fn label(mut self, label: &str) -> Self {
-        self.label = printable(label).into();
+        let label = printable(label);
+        if !label.trim().is_empty() {
+            self.label = label.into();
+        }
         self
     }
 

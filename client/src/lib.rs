@@ -39,6 +39,9 @@ mod content;
 mod days;
 mod dialer;
 mod error;
+#[cfg(feature = "print")]
+#[doc(hidden)]
+pub mod print;
 mod publisher;
 mod send_loop;
 mod shared_state;
@@ -47,12 +50,13 @@ mod topics;
 mod watermark;
 
 pub use admin::{Admin, DedupGroup, NamedSubscriber, Rolled, Topic};
-pub use client::Client;
+pub use client::{Client, LABEL_VARIABLE};
 pub use days::Day;
 pub use error::{Error, ErrorKind, PublishError};
 pub use publisher::{Header, Payload, Publisher, PublisherBuilder, Totals};
 pub use subscriber::{Committer, Event, Gap, Message, Reset, Roll, Subscriber, SubscriberBuilder};
 pub use topics::{topic, topic_filter};
+pub use tp_proto::admin::PublisherInfo;
 pub use tp_proto::batch::Encoding;
 pub use tp_proto::calendar::{CalendarError, Date, Timespan};
 pub use tp_proto::decimal::{Decimal, DecimalError};

@@ -412,3 +412,17 @@ tests:
           - exp_labels: {severity: warning, instance: node1, stream: s}
             exp_annotations:
               summary: A day of s on node1 is not yet archived
+
+  - interval: 1m
+    input_series:
+      - series: tpo_stream_silent{stream="s",instance="node1"}
+        values: 0 0 1 0
+    alert_rule_test:
+      - {alertname: TpoStreamSilent, eval_time: 1m}
+      - alertname: TpoStreamSilent
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: node1, stream: s}
+            exp_annotations:
+              summary: Stream s on node1 has gone silent
+      - {alertname: TpoStreamSilent, eval_time: 3m}

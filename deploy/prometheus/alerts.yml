@@ -36,6 +36,12 @@ groups:
         annotations:
           summary: Stream {{ $labels.stream }} on {{ $labels.instance }} is slow to answer its supervisor
 
+      - alert: TpoStreamSilent
+        expr: tpo_stream_silent == 1
+        labels: {severity: critical}
+        annotations:
+          summary: Stream {{ $labels.stream }} on {{ $labels.instance }} has gone silent
+
       - alert: TpoArchiveStuck
         expr: tpo_archive_state{state=~"degraded|failed"} == 1
         for: 5m

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+
+use crate::silence::Silence;
 use tp_proto::admin::MAX_TOPICS;
 use tp_proto::table::Table;
 
@@ -53,6 +55,7 @@ pub struct StreamSettings {
     pub has_q_days: bool,
     /// The archive's folder. Nothing is removed from the log until it is there.
     pub archive: Option<PathBuf>,
+    pub silence: Option<Silence>,
 }
 
 impl StreamSettings {
@@ -109,6 +112,7 @@ impl Default for StreamSettings {
             tables: Vec::new(),
             has_q_days: false,
             archive: None,
+            silence: None,
         }
     }
 }

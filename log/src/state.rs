@@ -85,6 +85,9 @@ pub(crate) struct State {
     pub last_q_day: Option<String>,
     #[n(16)]
     pub archived: Option<Archived>,
+    /// The time of the newest message.
+    #[n(17)]
+    pub last_message: Option<Timestamp>,
 }
 
 #[derive(Debug, Encode, Decode)]
@@ -110,6 +113,17 @@ pub(crate) struct Publisher {
     /// The user that opened it, on a node with users.
     #[n(3)]
     pub owner: Option<String>,
+    #[n(4)]
+    pub client: Option<ClientInfo>,
+}
+
+/// What a publisher's client calls itself, and the address from which it first connected.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct ClientInfo {
+    #[n(0)]
+    pub label: String,
+    #[n(1)]
+    pub address: String,
 }
 
 /// The certified sender or listener that a [ledger](crate::ledger) belongs to.
@@ -136,7 +150,12 @@ pub(crate) enum Change {
     /// Logged before a publisher may send, so that an id which is not in the state is always one
     /// that has been forgotten, and never one whose first batch was lost.
     #[n(1)]
-    OpenPublisher(#[n(0)] PublisherId, #[n(1)] Option<GroupSpec>, #[n(2)] Option<String>),
+    OpenPublisher(
+        #[n(0)] PublisherId,
+        #[n(1)] Option<GroupSpec>,
+        #[n(2)] Option<String>,
+        #[n(3)] Option<ClientInfo>,
+    ),
     #[n(2)]
     ForgetPublishers(#[n(0)] Vec<PublisherId>),
     #[n(3)]
@@ -181,9 +200,13 @@ impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Epoch(epoch) => write!(f, "a worker started, with epoch {epoch}"),
-            Self::OpenPublisher(id, None, _) => write!(f, "publisher {id} opened"),
-            Self::OpenPublisher(id, Some(group), _) => {
-                write!(f, "publisher {id} opened in group {:?}", group.name)
+            Self::OpenPublisher(id, group, user, client) => {
+                write!(f, "publisher {id} opened")?;
+                group.iter().try_for_each(|it| write!(f, " in group {:?}", it.name))?;
+                client
+                    .iter()
+                    .try_for_each(|it| write!(f, " by {:?} at {}", it.label, it.address))?;
+                user.iter().try_for_each(|it| write!(f, " as user {it:?}"))
             }
             Self::ForgetPublishers(ids) => write!(f, "{} publishers forgotten", ids.len()),
             Self::ResetGroup { group, origin: None } => write!(f, "group {group:?} reset"),
@@ -226,6 +249,7 @@ impl Default for State {
             has_q_days: false,
             last_q_day: None,
             archived: None,
+            last_message: None,
         }
     }
 }
@@ -241,7 +265,8 @@ impl State {
     pub fn max_bytes_without_groups(&self) -> u64 {
         let publisher = |it: &Publisher| {
             let group = it.group.as_ref().map_or(0, |group| group.name.len());
-            MAX_ENTRY_BYTES + group + it.owner.as_ref().map_or(0, String::len)
+            let client = it.client.as_ref().map_or(0, |it| it.label.len() + it.address.len() + 8);
+            MAX_ENTRY_BYTES + group + client + it.owner.as_ref().map_or(0, String::len)
         };
         let publishers: usize = self.publishers.values().map(publisher).sum();
         let names: usize = self.names.keys().map(|name| MAX_ENTRY_BYTES + name.len()).sum();
@@ -307,6 +332,9 @@ impl State {
     }
 
     fn count_batch(&mut self, envelope: &Envelope) {
+        if envelope.count > 0 {
+            self.last_message = Some(envelope.logged);
+        }
         let Some(publisher) = self.publishers.get_mut(&envelope.publisher) else { return };
         publisher.active = envelope.logged;
         let tally = &mut publisher.tally;
@@ -339,9 +367,10 @@ impl State {
                 }
                 self.epochs.push_back((*epoch, self.head));
             }
-            Change::OpenPublisher(id, group, owner) => {
-                let (tally, group, owner) = (Tally::default(), group.clone(), owner.clone());
-                self.publishers.insert(*id, Publisher { tally, active: logged, group, owner });
+            Change::OpenPublisher(id, group, owner, client) => {
+                let (group, owner, client) = (group.clone(), owner.clone(), client.clone());
+                let (tally, active) = (Tally::default(), logged);
+                self.publishers.insert(*id, Publisher { tally, active, group, owner, client });
             }
             Change::ResetGroup { group, origin } => self.groups.reset(group, origin.as_deref()),
             Change::ExpireWatermarks(before) => self.groups.expire(*before),

@@ -279,7 +279,7 @@ impl<K: ChildKind> ChildMonitor<K> {
         self.update(|status| match (status.state, degraded) {
             (State::Running | State::Degraded, Some(reason)) => {
                 status.state = State::Degraded;
-                status.last_error = Some(reason);
+                status.set_error(reason);
             }
             (State::Degraded, None) => status.state = State::Running,
             _ => {}
@@ -302,7 +302,7 @@ impl<K: ChildKind> ChildMonitor<K> {
             }
             status.state = if retry.failed { State::Failed } else { State::Restarting };
             status.pid = None;
-            status.last_error = Some(reason);
+            status.set_error(reason);
         })
         .await;
         retry.after
@@ -343,7 +343,7 @@ impl<K: ChildKind> ChildMonitor<K> {
         let problem = Some(format!("did not stop cleanly: {}", exit.description))
             .filter(|_| !exit.clean && was_serving)?;
         error!("{problem}");
-        self.update(|status| status.last_error = Some(problem.clone())).await;
+        self.update(|status| status.set_error(problem.clone())).await;
         Some(problem)
     }
 

@@ -113,7 +113,7 @@ fn add_archives(streams: &mut [StreamStatus], archives: impl IntoIterator<Item =
             (State::Standby, State::Running) => archive.process.state = State::Standby,
             (State::Running, state) if state.is_faulty() => {
                 stream.process.state = State::Degraded;
-                stream.process.last_error = Some(format!("the archive is stuck: {why}"));
+                stream.process.set_error(format!("the archive is stuck: {why}"));
             }
             _ => {}
         }

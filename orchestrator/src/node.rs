@@ -128,7 +128,8 @@ impl Node {
         let http_capacity = capacity.clone();
         // These go on while the workers drain, and end when the set is dropped.
         let mut services = JoinSet::new();
-        let router = http::router(monitors.clone(), auth.clone(), names.clone());
+        let router =
+            http::router(monitors.clone(), supervisor.context.clone(), auth.clone(), names.clone());
         let limit = move || capacity().discovery;
         services.spawn(grpc::serve(self.discovery.0, limit, routes, auth.clone(), names));
         let http = http::serve(self.http.0, move || http_capacity().http, router, auth);

@@ -56,6 +56,7 @@ impl Changes {
             ("insecure", was.insecure != now.insecure),
             ("discovery.listen", was.discovery != now.discovery),
             ("http.listen", was.http != now.http),
+            ("http.allowOrigins", was.allow_origins != now.allow_origins),
             ("logGroup", old.log_group != new.log_group),
             ("turning tls on or off", old.security.tls.is_some() != new.security.tls.is_some()),
             ("removing the users key", loses_users),

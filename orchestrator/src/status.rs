@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use tp_net::access::User;
 use tp_proto::bus::stats::{BusStats, LinkState};
 use tp_proto::stats::{ArchiveStats, GatewayStats, Recovery, StreamStats};
+use tp_proto::time::Timestamp;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -56,6 +57,11 @@ impl NodeStatus {
         self.buses().flat_map(|bus| &bus.stats.links).any(|it| it.state == LinkState::Failed)
     }
 
+    /// Whether any stream has been without a message for longer than its `silence` allows.
+    pub fn has_silence(&self) -> bool {
+        self.streams.iter().any(|it| it.stats.silent)
+    }
+
     /// The part of one node's status that a user may see.
     pub(crate) fn seen_by(mut self, user: &User) -> Self {
         self.streams.retain_mut(|stream| {
@@ -82,8 +88,16 @@ pub struct ProcessStatus {
     pub endpoint: Option<String>,
     /// Why it last ended, could not start, or was degraded.
     pub last_error: Option<String>,
+    /// When that last held.
+    pub last_error_time: Option<Timestamp>,
     /// It is away or did not answer in time, so the stats are the last that it gave.
     pub stale: bool,
+}
+
+impl ProcessStatus {
+    pub(crate) fn set_error(&mut self, reason: String) {
+        (self.last_error, self.last_error_time) = (Some(reason), Some(Timestamp::now()));
+    }
 }
 
 /// What the supervisor knows of one stream.

@@ -69,6 +69,9 @@ pub enum AdminRequest {
     /// Answered when a trim wants the archive to be checked.
     #[n(13)]
     AwaitTrim,
+    /// Answered by [`AdminResponse::Sender`].
+    #[n(14)]
+    FindSender(#[n(0)] Position),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -107,6 +110,8 @@ pub enum AdminResponse {
     /// The log's first position before, and now.
     #[n(7)]
     Trimmed(#[n(0)] Position, #[n(1)] Position),
+    #[n(8)]
+    Sender(#[n(0)] Box<PublisherInfo>),
 }
 
 /// The most topics that a stream can be set to keep, and so the most that a client need take.
@@ -160,4 +165,22 @@ pub struct NameStats {
     pub updated: Timestamp,
     #[n(4)]
     pub connected: bool,
+}
+
+/// Who published a message.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[non_exhaustive]
+pub struct PublisherInfo {
+    /// What its client called itself. Release 0.1 recorded neither this nor the address.
+    #[n(0)]
+    pub label: Option<String>,
+    /// The address from which it first connected.
+    #[n(1)]
+    pub address: Option<String>,
+    /// Who it signed in as, on a node with users.
+    #[n(2)]
+    pub user: Option<String>,
+    /// Its dedup group.
+    #[n(3)]
+    pub group: Option<String>,
 }

@@ -4,6 +4,7 @@ use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
 use crate::latency::Latency;
+use crate::time::Timestamp;
 
 /// The most dedup groups that the stats list.
 pub const MAX_LISTED_GROUPS: usize = 256;
@@ -17,6 +18,14 @@ pub struct StreamStats {
     pub messages_per_second: u64,
     /// Bytes stored in the last whole second.
     pub bytes_per_second: u64,
+    /// Messages a second, which for a slow feed is an average over up to a minute.
+    #[serde(default)]
+    pub rate: f64,
+    /// When the newest message was logged.
+    pub last_message: Option<Timestamp>,
+    /// Whether it has had no message for longer than its `silence` allows.
+    #[serde(default)]
+    pub silent: bool,
     pub totals: Totals,
     /// How long each sync took.
     pub sync_latency: Latency,
@@ -27,6 +36,7 @@ pub struct StreamStats {
     /// The file system that holds them, if it could be asked.
     pub disk: Option<DiskStats>,
     pub ring: RingStats,
+    /// Those that are connected, and then those that have lately left.
     pub publishers: Vec<PublisherStats>,
     /// The worst lag comes first.
     pub subscribers: Vec<SubscriberStats>,
@@ -36,6 +46,12 @@ pub struct StreamStats {
     pub groups: Vec<GroupStats>,
     /// Only a replicated stream has one.
     pub replica: Option<ReplicaStats>,
+}
+
+impl StreamStats {
+    pub fn connected_publishers(&self) -> u64 {
+        self.publishers.iter().filter(|it| it.left.is_none()).count() as u64
+    }
 }
 
 /// What a worker has taken in.
@@ -89,8 +105,8 @@ pub struct RingStats {
     pub max_bytes: u64,
 }
 
-/// One connected publisher.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// One publisher.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PublisherStats {
     /// What the client calls itself.
@@ -102,6 +118,16 @@ pub struct PublisherStats {
     pub user: Option<String>,
     pub duplicates: u64,
     pub group: Option<String>,
+    /// As for a stream, but counting its duplicates too.
+    #[serde(default)]
+    pub rate: f64,
+    /// When its newest batch was logged, even if that held only duplicates.
+    pub last_message: Option<Timestamp>,
+    /// Its duplicates that differed from the stored message, on this connection.
+    #[serde(default)]
+    pub disagreements: u64,
+    /// When it left, unless it is connected.
+    pub left: Option<Timestamp>,
 }
 
 /// One dedup group. Its counts are kept in the log, so they outlast a worker.

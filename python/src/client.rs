@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use tp_client::{Admin, SubscriberBuilder};
+use tp_client::{Admin, Position, SubscriberBuilder};
 use tp_discovery::{ADDRESS_VARIABLE, DEFAULT_ADDRESS};
 use tp_net::Credentials;
 
@@ -119,6 +119,13 @@ impl Client {
         Ok(Call::new(self.0.runtime, async move {
             Ok(if all { admin.all_days().await } else { admin.days().await }?)
         }))
+    }
+
+    fn sender(&self, stream: &str, position: i128, timeout: Option<Duration>) -> CallResult {
+        let position = position.try_into().ok().and_then(Position::new);
+        let position = position.ok_or_else(|| CallError::invalid("positions count from 1"))?;
+        let mut admin = self.admin(stream, timeout)?;
+        Ok(Call::new(self.0.runtime, async move { Ok(admin.sender(position).await?) }))
     }
 
     fn tables(&self, stream: &str, timeout: Option<Duration>) -> CallResult {

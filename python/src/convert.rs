@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
 use tp_client::bus::certified::{Debt, Expired, Notice};
 use tp_client::bus::{self, LossCause, group};
-use tp_client::{Day, Event, Position, Table, Timestamp, Topic, Totals, Watermark};
+use tp_client::{Day, Event, Position, PublisherInfo, Table, Timestamp, Topic, Totals, Watermark};
 
 use crate::message::{BusMessage, Message};
 use crate::payload::timestamp;
@@ -95,6 +95,12 @@ impl IntoPy for Day {
         });
         let (first, last) = (self.positions.start.get(), self.positions.end.before());
         record(py, "Day", (date.transpose()?, first, last, self.is_archived, self.is_stored))
+    }
+}
+
+impl IntoPy for PublisherInfo {
+    fn into_py(self, py: Python<'_>) -> Converted {
+        record(py, "PublisherInfo", (self.label, self.address, self.user, self.group))
     }
 }
 

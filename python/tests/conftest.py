@@ -62,7 +62,15 @@ class Node:
 
 @pytest.fixture(autouse=True)
 def shielded(monkeypatch):
-    for name in ("TPO_DISCOVERY", "TPO_TOKEN", "TPO_CA", "TPO_INSECURE", "RT_LOG_PATH", "RUST_LOG"):
+    for name in (
+        "TPO_DISCOVERY",
+        "TPO_TOKEN",
+        "TPO_CA",
+        "TPO_INSECURE",
+        "TPO_LABEL",
+        "RT_LOG_PATH",
+        "RUST_LOG",
+    ):
         monkeypatch.delenv(name, raising=False)
 
 

@@ -192,3 +192,12 @@ def test_a_publisher_logs_what_it_waits_for(start, caplog):
     with pytest.raises(tpo.Error, match="away"):
         publisher.close()
     assert ("tpo", 30, 'waiting for stream "s": its state is stopped') in caplog.record_tuples
+
+
+def test_a_message_leads_to_the_label_of_its_sender(node, monkeypatch):
+    monkeypatch.setenv("TPO_LABEL", "nyse-a")
+    client = tpo.Client(node.address)
+    fill(client, ["x"])
+    assert (client.sender("s", 1).label, client.sender("s", 1).user) == ("nyse-a", None)
+    with pytest.raises(tpo.NodeError, match="the log has 1 to 1"):
+        client.sender("s", 2)

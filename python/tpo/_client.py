@@ -16,7 +16,7 @@ from ._base import Filters, as_list
 from ._errors import make
 from ._native import Call
 from ._operations import Waiter, operation
-from ._records import Day, Schema, Topic
+from ._records import Day, PublisherInfo, Schema, Topic
 from ._table import Table
 from ._values import Moment, Seconds, Timestamp, duration
 
@@ -87,7 +87,7 @@ class Client(Waiter):
     `discovery` is one "HOST:PORT" or several, by default $TPO_DISCOVERY or else 127.0.0.1:7300.
     `token` or `token_file` signs in, by default with $TPO_TOKEN. `ca` turns TLS on and names the
     PEM file to trust, by default $TPO_CA. `insecure` lets a token go beyond loopback without TLS.
-    `label` is what `tpo status` calls this program.
+    `label` is what `tpo status` calls this program, by default $TPO_LABEL or else its name and pid.
     """
 
     def __init__(
@@ -103,7 +103,7 @@ class Client(Waiter):
         program = Path(next(iter(sys.argv), "")).name.lstrip("-") or "python"
         settings = {
             "discovery": None if discovery is None else ",".join(as_list(discovery)),
-            "label": label or f"{program}[{os.getpid()}]",
+            "label": label or os.environ.get("TPO_LABEL") or f"{program}[{os.getpid()}]",
         }
         secrets = {"token": token, "token_file": token_file, "ca": ca, "insecure": insecure}
         self._native = _native.Client({**settings, **secrets})
@@ -257,6 +257,11 @@ class Client(Waiter):
     def tables(self, stream: str, *, timeout: Seconds | None = 30) -> list[Schema]:
         """The tables that the log of `stream` has, of those that this user's grants reach."""
         return self._wait(self._native.tables(stream, duration(timeout)))
+
+    @operation
+    def sender(self, stream: str, position: int, *, timeout: Seconds | None = 30) -> PublisherInfo:
+        """Who published the message at `position`."""
+        return self._wait(self._native.sender(stream, position, duration(timeout)))
 
     @operation
     def days(self, stream: str, *, all: bool = False, timeout: Seconds | None = 30) -> list[Day]:

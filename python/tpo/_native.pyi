@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Any, Generic, TypeVar, final
 
 from ._errors import Missing
-from ._records import Day, Debt, Notice, Schema, Topic, Totals, Watermark
+from ._records import Day, Debt, Notice, PublisherInfo, Schema, Topic, Totals, Watermark
 from ._values import Timestamp
 
 _T_co = TypeVar("_T_co", covariant=True)
@@ -84,6 +84,9 @@ class Client:
     ) -> Call[tuple[Table | None, list[Missing]]]: ...
     def read_batches(self, stream: str, range: _Settings, options: _Settings) -> Call[Reader]: ...
     def tables(self, stream: str, timeout: timedelta | None) -> Call[list[Schema]]: ...
+    def sender(
+        self, stream: str, position: int, timeout: timedelta | None
+    ) -> Call[PublisherInfo]: ...
     def days(self, stream: str, all: bool, timeout: timedelta | None) -> Call[list[Day]]: ...
     def topics(
         self, stream: str, filters: list[str], timeout: timedelta | None

@@ -53,6 +53,16 @@ class Day:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PublisherInfo:
+    """Who published a message. Release 0.1 recorded no `label` or `address`."""
+
+    label: str | None
+    address: str | None
+    user: str | None
+    group: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Topic:
     """A topic that has `messages` in the log. `position` and `time` are those of its last value."""
 

@@ -140,7 +140,8 @@ async fn short_lived_topics_and_publishers_leave_no_state_behind() {
     }
     tasks.join_all().await;
 
-    wait_until("the publishers to go", || node.stream("s")["publishers"] == Value::Array(vec![]));
+    let have_left = |all: &Value| all.as_array().unwrap().iter().all(|it| it["left"].is_string());
+    wait_until("the publishers to go", || have_left(&node.stream("s")["publishers"]));
     let stream = node.stream("s");
     assert_eq!(stream["positions"]["durable"], PUBLISHERS * TOPICS_EACH);
     assert!(stream["ring"]["messages"].as_u64().unwrap() <= 1000, "{stream}");

@@ -102,11 +102,15 @@ fn type_transcript(node: &Node, transcript: &str) -> String {
 }
 
 /// The part of some output that is the same in every run. It leaves out times, `caught up` lines,
-/// and the columns of the stream's status row that follow its state. The lines are sorted, because
+/// and the columns of a status row that follow a stream's state or a publisher's command. The lines are sorted, because
 /// a background job's output can interleave with that of other commands.
 fn stable_lines<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<Vec<&'a str>> {
     let stable_words = |line: &'a str| {
-        let count = if line.starts_with("default  ") { 2 } else { usize::MAX };
+        let count = match line {
+            _ if line.starts_with("default  ") => 2,
+            _ if line.starts_with("tpo pub ") || line.starts_with("tpo import ") => 2,
+            _ => usize::MAX,
+        };
         let words = line.split_whitespace().take(count);
         Vec::from_iter(words.filter(|it| it.parse::<jiff::Timestamp>().is_err()))
     };
@@ -183,6 +187,7 @@ fn the_reference_has_every_setting() {
         "streams: [{name: s, tables: {t: @}}]",
         "streams: [{name: s, kdb: @}]",
         "streams: [{name: s, archive: @}]",
+        "streams: [{name: s, silence: @}]",
         "bus: @",
         "bus: {routes: @}",
         "bus: {routes: {neighbours: [@]}}",

@@ -204,8 +204,10 @@ fn promtool_accepts_the_rules_their_tests_and_the_metrics() {
 
 #[test]
 #[ignore = "needs prometheus"]
-fn prometheus_scrapes_the_node_and_keeps_a_hostile_name_intact() {
+fn prometheus_scrapes_the_node_keeps_a_hostile_name_intact_and_answers_the_dashboard() {
     let (node, dir, port) = (busy_node(), TempDir::new().unwrap(), Port::reserve());
+    node.rewrite("streams: [{name: s, bufferSize: 500}, {name: t, archive: {path: hdb}}]");
+    node.run(&["reload"]).success();
     let config = json!({
         "global": {"scrape_interval": "2s"},
         "rule_files": [format!("{RULES}/alerts.yml")],
@@ -229,4 +231,21 @@ fn prometheus_scrapes_the_node_and_keeps_a_hostile_name_intact() {
     });
     assert_eq!(lag["metric"]["subscriber"], HOSTILE);
     assert_eq!(lag["value"][1], "2");
+
+    let dashboard: Value = include_str!("../../deploy/grafana/dashboard.json").parse().unwrap();
+    let targets = dashboard["panels"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|it| it["targets"].as_array().unwrap());
+    let queries = Vec::from_iter(targets.map(|it| it["expr"].as_str().unwrap()));
+    assert!(queries.len() > 10);
+    for query in queries {
+        let query = query
+            .replace("$instance", ".+")
+            .replace("$stream", ".+")
+            .replace("$__rate_interval", "1m");
+        let coded: String = query.bytes().map(|it| format!("%{it:02X}")).collect();
+        wait_until(&query, || ask(&format!("query?query={coded}"))["result"][0].is_object());
+    }
 }

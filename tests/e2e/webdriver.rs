@@ -46,12 +46,48 @@ impl Browser {
             flags.push("--no-sandbox");
         }
         let options = json!({"binary": binary.expect("no chromium on PATH"), "args": flags});
-        let wanted = json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": options}}});
+        let wanted = json!({"goog:chromeOptions": options, "acceptInsecureCerts": true});
+        let wanted = json!({"capabilities": {"alwaysMatch": wanted}});
         let answer = request(&port, "POST /session", &wanted).unwrap();
         let session = answer["sessionId"].as_str().unwrap().to_owned();
         let browser = Self { session, port, _driver: driver, _profile: profile };
-        browser.post("url", json!({"url": url}));
+        browser.go_to(url);
         browser
+    }
+
+    pub fn go_to(&self, url: &str) {
+        self.post("url", json!({"url": url}));
+    }
+
+    pub fn resize(&self, width: u32, height: u32) {
+        let params =
+            json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": true});
+        self.post(
+            "goog/cdp/execute",
+            json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": params}),
+        );
+    }
+
+    /// Clicks the first element that matches, once there is one.
+    #[track_caller]
+    pub fn click(&self, selector: &str) {
+        let click = format!(
+            "[document.querySelector({})].map(it => it?.click() ?? !!it)[0]",
+            json!(selector)
+        );
+        wait_until(selector, || self.evaluate(&click) == true);
+    }
+
+    pub fn search(&self, text: &str) {
+        let filled =
+            format!("Object.assign(document.getElementById('filter'), {})", json!({"value": text}));
+        self.evaluate(&format!("{filled}.dispatchEvent(new Event('input'))"));
+    }
+
+    pub fn count(&self, selector: &str) -> u64 {
+        self.evaluate(&format!("document.querySelectorAll({}).length", json!(selector)))
+            .as_u64()
+            .unwrap()
     }
 
     /// The value of a JavaScript expression in the page.

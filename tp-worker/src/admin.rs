@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use tp_log::{Now, Sequencer};
 use tp_net::{Connection, FrameWriter, NetError};
-use tp_proto::admin::{AdminRequest, AdminResponse};
+use tp_proto::admin::{AdminRequest, AdminResponse, PublisherInfo};
+use tp_proto::position::Position;
 use tp_proto::subject::Filters;
 use tp_proto::wire::{Code, MAX_HELLO_BYTES, Refusal, Reply, Request};
 use tp_runtime::server::{CloseReason, unexpected_request};
@@ -15,6 +16,7 @@ use crate::budget::RECORD_OVERHEAD_BYTES;
 use crate::connection::authorization;
 use crate::connection::heartbeats::with_heartbeats;
 use crate::connection::peer::Peer;
+use crate::replay::on_replay_thread;
 use crate::stream::{Phase, SharedStream, Stream, stopping};
 use crate::{days, index};
 
@@ -112,6 +114,15 @@ async fn handle(
             stream.borrow().has_archive_report.send_replace(true);
             Ok(AdminResponse::Done)
         }
+        AdminRequest::FindSender(position) => {
+            let sender = with_heartbeats(writer, find_sender(stream, position)).await??;
+            if !peer.grant.sees_client(&sender.user) {
+                let reason =
+                    "only a user with `admin` or `monitor` may ask who sent others' messages";
+                return Err(Code::DENIED.because(reason).into());
+            }
+            Ok(AdminResponse::Sender(sender.into()))
+        }
         AdminRequest::AwaitTrim => {
             let mut checks = stream.borrow().archive_checks.subscribe();
             let _ = with_heartbeats(writer, checks.changed()).await?;
@@ -157,6 +168,25 @@ pub(crate) async fn send_watermarks(
             return Ok(sent);
         }
     }
+}
+
+async fn find_sender(stream: &SharedStream, position: Position) -> Result<PublisherInfo, Refusal> {
+    Stream::all_durable(stream).await;
+    let (directory, stored) = {
+        let Stream { directory, sequencer: log, .. } = &*stream.borrow();
+        (directory.clone(), log.oldest().next..log.durable().head.next)
+    };
+    let missing = |why: String| {
+        Code::NOT_FOUND.because(format!("no message is at position {position}: {why}"))
+    };
+    if !stored.contains(&position) {
+        return Err(missing(match stored.is_empty() {
+            true => "the log is empty".into(),
+            false => format!("the log has {} to {}", stored.start, stored.end.before()),
+        }));
+    }
+    let found = on_replay_thread(move || tp_log::find_sender(&directory, position)).await?;
+    found.ok_or_else(|| missing("it has been removed, or lost in a repair".into()))
 }
 
 /// Sends the matching topics a page at a time. They are those that a subscriber may see.

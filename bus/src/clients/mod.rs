@@ -30,6 +30,11 @@ use crate::authorization::Permissions;
 /// The most elements in all filters together.
 const MAX_ELEMENTS: usize = 1_000_000;
 
+/// How many of a client's filters its stats show.
+const LISTED_FILTERS: usize = 8;
+
+const STALL_SECONDS: u8 = 3;
+
 /// One program's connection.
 #[derive(Default)]
 pub struct Client {
@@ -49,6 +54,8 @@ pub struct Client {
     is_participant: bool,
     /// How many dropped messages have been reported in an advisory.
     reported_drops: u64,
+    /// What it had taken a second ago, if it was behind, and for how many seconds that has stood.
+    progress: (Option<u64>, u8),
     /// The topic numbers that it matches in the batch being routed.
     wanted: Vec<u16>,
 }
@@ -162,6 +169,15 @@ impl Clients {
         Ok(())
     }
 
+    /// Call it every second.
+    pub fn check_progress(&mut self) {
+        for Client { queue, progress, .. } in self.clients.iter_mut().flatten() {
+            let taken = queue.taken_while_behind();
+            let has_stood = taken.is_some() && taken == progress.0;
+            *progress = (taken, if has_stood { progress.1.saturating_add(1) } else { 0 });
+        }
+    }
+
     /// The name of each client that has lost messages since the last call, and how many.
     pub fn take_slow(&mut self) -> Vec<(String, u64)> {
         let slow =
@@ -179,6 +195,13 @@ impl Clients {
     pub fn stats(&self) -> Vec<ClientStats> {
         let describe = |it: &Client| ClientStats {
             filters: it.filters.len() as u64,
+            subjects: {
+                let some = it.filters.iter().take(LISTED_FILTERS);
+                let mut some = Vec::from_iter(some.map(|it| it.as_str().to_owned()));
+                some.sort_unstable();
+                some
+            },
+            stalled: it.progress.1 >= STALL_SECONDS,
             delivered: it.queue.delivered,
             dropped: it.queue.dropped,
             queued_bytes: it.queue.bytes() as u64,

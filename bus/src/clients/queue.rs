@@ -191,6 +191,11 @@ impl Queue {
         Some(self.messages + self.delivered - consumed)
     }
 
+    /// How many messages its program has taken, or else its socket, if any are waiting for it.
+    pub(crate) fn taken_while_behind(&self) -> Option<u64> {
+        (self.lag().unwrap_or(self.messages) > 0).then(|| self.consumed.unwrap_or(self.delivered))
+    }
+
     pub fn bytes(&self) -> usize {
         self.waiting_bytes + self.sending.iter().map(Entry::bytes).sum::<usize>()
     }

@@ -75,8 +75,12 @@ impl DaemonArgs {
     }
 
     fn client(&self) -> anyhow::Result<Client> {
+        self.client_called("")
+    }
+
+    fn client_called(&self, default_label: &str) -> anyhow::Result<Client> {
         let client = Client::new(&self.node.discovery).map_err(classify)?;
-        Ok(client.credentials(self.node.credentials()?))
+        Ok(self.node.configure(client, default_label)?)
     }
 }
 

@@ -46,7 +46,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if args.dry_run && args.table.is_none() && !args.is_kdb() {
         return import.dry_run();
     }
-    let client = args.stream.client()?;
+    let source = args.file.file_name().unwrap_or_default().to_string_lossy();
+    let client = args.stream.feed_client("import", &source)?;
     if let Some(name) = &args.table {
         let tables = client.admin(&args.stream.name).timeout(args.timeout).tables().await?;
         import.options.table = Some(find_table(&tables, name)?);

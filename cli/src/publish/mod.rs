@@ -130,7 +130,10 @@ impl Sink for StreamSink<'_> {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     Subject::check(args.topic.as_bytes()).map_err(Usage::new)?;
-    let builder = args.stream.client()?.publisher(&args.stream.name);
+    // Not the topic, since those who see labels may have no grant to see that.
+    let host = || nix::unistd::gethostname().unwrap_or_default().display().to_string();
+    let source = args.origin.clone().unwrap_or_else(host);
+    let builder = args.stream.feed_client("pub", &source)?.publisher(&args.stream.name);
     let builder = builder.timeout(args.timeout).per_topic(args.per_topic);
     let builder = builder.trust_ids(args.trust_ids).reset_at_roll(args.reset_at_roll);
     let publisher = connect(builder, args.origin.as_deref(), args.dedup.as_deref()).await?;

@@ -89,6 +89,7 @@ fn peer_row(peer: &PeerStats) -> [String; 7] {
 fn client_row(client: &ClientStats, is_stale: bool) -> [String; 8] {
     let ClientStats { name, address, filters, published, delivered, dropped, .. } = client;
     let lag = client.lag.filter(|_| !is_stale).map_or("unknown".into(), |it| it.to_string());
+    let lag = if client.stalled && !is_stale { format!("{lag} (stalled)") } else { lag };
     let queued = ByteSize(client.queued_bytes);
     cells![name, address, filters, published, delivered, dropped, queued, lag]
 }

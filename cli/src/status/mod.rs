@@ -72,7 +72,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             pair[0].name
         );
     }
-    let has_failed = status.is_faulty() || status.has_failed_link() || is_partial;
+    let has_failed =
+        status.is_faulty() || status.has_failed_link() || status.has_silence() || is_partial;
     Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
@@ -131,7 +132,10 @@ fn problem(noun: &str, process: &ProcessStatus) -> Option<String> {
         (State::Running, _) if process.stale => {
             Some(format!("the {noun} did not answer in time, so its figures are old"))
         }
-        (State::Running | State::Standby, Some(error)) => Some(format!("last error: {error}")),
+        (State::Running | State::Standby, Some(error)) => {
+            let time = process.last_error_time.map(|it| format!(" (at {it})")).unwrap_or_default();
+            Some(format!("last error: {error}{time}"))
+        }
         (state, Some(error)) => Some(format!("{}: {error}", state.as_str())),
         (_, None) => None,
     }

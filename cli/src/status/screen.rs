@@ -7,7 +7,7 @@ use tp_orchestrator::{NodeStatus, ProcessStatus, State, StreamStatus};
 
 use super::text::{clients, latency, remarks, stream_table};
 use super::{bus, forwarding};
-use crate::render::{cells, printable};
+use crate::render::{cells, clip, printable};
 
 const COLUMNS: &str = "STREAM, STATE, RESTARTS, CURRENT, MSG/S, , ACK P50, P99, ";
 
@@ -88,6 +88,8 @@ impl Screen {
             };
             problems.push(format!("{} is {state}", bus::name(it)));
         }
+        let silent = status.streams.iter().filter(|it| it.stats.silent);
+        problems.extend(silent.map(|it| format!("{} is silent", it.name)));
         let gateways = status.gateways().filter(|it| !is_healthy(&it.1.process));
         problems.extend(gateways.map(|it| format!("the kdb+ gateway of {}", it.0.name)));
         problems.extend(status.buses().flat_map(|it| forwarding::short_problems(&it.stats)));
@@ -129,13 +131,6 @@ fn chart(values: impl Iterator<Item = u64> + Clone) -> String {
     const BARS: [char; 8] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇'];
     let top = values.clone().max().unwrap_or(0).max(1);
     values.map(|value| BARS[value.saturating_mul(7).div_ceil(top) as usize]).collect()
-}
-
-fn clip(text: &str, max_chars: usize) -> String {
-    if text.chars().count() <= max_chars {
-        return text.to_owned();
-    }
-    text.chars().take(max_chars.saturating_sub(1)).chain(['…']).collect()
 }
 
 /// Puts a blank line before each part, and cuts the longest until all fit in `height` lines.

@@ -6,12 +6,13 @@ use tp_orchestrator::{NodeStatus, StreamStatus};
 use tp_proto::stats::{
     GroupStats, MAX_LISTED_GROUPS, PublisherStats, Recovery, Source, SubscriberStats,
 };
+use tp_proto::time::Timestamp;
 
 use super::{archives, bus, gateways, problem};
 use crate::render::{cells, or_dash, printable, table, table_if_any};
 
 const STREAM_COLUMNS: &str = "STREAM, STATE, ENDPOINT, PID, RESTARTS, MIN, CURRENT, \
-    DURABLE, MSG/S, ACK P50, ACK P99, LOG, PUBLISHERS";
+    DURABLE, MSG/S, ACK P50, ACK P99, LOG, PUBLISHERS, LAST MSG";
 
 const SUBSCRIBER_COLUMNS: &str =
     "SUBSCRIBER, STREAM, ADDRESS, POSITION, COMMITTED, LAG, SOURCE, DISCONNECTS";
@@ -19,7 +20,8 @@ const SUBSCRIBER_COLUMNS: &str =
 const GROUP_COLUMNS: &str =
     "GROUP, STREAM, IDS PER, WATERMARKS, SKIPPED, DUPLICATES, LATE, UNVERIFIABLE, DISAGREEMENTS";
 
-const PUBLISHER_COLUMNS: &str = "PUBLISHER, STREAM, ADDRESS, GROUP, STORED, DUPLICATES";
+const PUBLISHER_COLUMNS: &str = "PUBLISHER, STREAM, ADDRESS, USER, STATE, MSG/S, LAST MSG, GROUP, STORED, \
+    DUPLICATES, DISAGREEMENTS";
 
 /// The streams, their clients, the bus, and anything that is wrong.
 pub fn render(status: &NodeStatus) -> String {
@@ -70,7 +72,7 @@ pub(super) fn clients(status: &NodeStatus) -> Vec<String> {
     .collect()
 }
 
-fn stream_row(stream: &StreamStatus) -> [String; 13] {
+fn stream_row(stream: &StreamStatus) -> [String; 14] {
     let stats = &stream.stats;
     // Positions count from 1, so this is zero only if no worker has reported stats yet.
     let has_stats = stats.positions.next != 0;
@@ -84,12 +86,29 @@ fn stream_row(stream: &StreamStatus) -> [String; 13] {
         stat(stats.positions.min),
         stat(stats.positions.current),
         stat(stats.positions.durable),
-        stat(stats.messages_per_second),
+        or_dash(has_stats.then(|| rate(stats.rate))),
         latency(stats.ack_latency.p50_micros),
         latency(stats.ack_latency.p99_micros),
         or_dash(has_stats.then_some(ByteSize(stats.log_bytes))),
-        stat(stats.publishers.len() as u64)
+        stat(stats.connected_publishers()),
+        age(stats.last_message)
     ]
+}
+
+/// A slow rate keeps two decimals.
+pub(super) fn rate(per_second: f64) -> String {
+    let is_slow = per_second > 0.0 && per_second < 2.0;
+    format!("{per_second:.*}", if is_slow { 2 } else { 0 })
+}
+
+/// How long ago, in the largest unit that gives at least 2.
+fn age(time: Option<Timestamp>) -> String {
+    or_dash(time.map(|time| {
+        let seconds = Timestamp::now().since(time).as_secs();
+        let units = [(86_400, "d"), (3600, "h"), (60, "m")];
+        let (size, unit) = units.into_iter().find(|it| seconds >= 2 * it.0).unwrap_or((1, "s"));
+        format!("{}{unit}", seconds / size)
+    }))
 }
 
 pub(super) fn latency(micros: Option<u64>) -> String {
@@ -101,9 +120,23 @@ pub(super) fn latency(micros: Option<u64>) -> String {
     }
 }
 
-fn publisher_row(stream: &StreamStatus, publisher: &PublisherStats) -> [String; 6] {
-    let PublisherStats { name, address, group, stored, duplicates, .. } = publisher;
-    cells![name, stream.name, address, or_dash(group.as_ref()), stored, duplicates]
+fn publisher_row(stream: &StreamStatus, publisher: &PublisherStats) -> [String; 11] {
+    let PublisherStats { name, address, user, group, stored, duplicates, .. } = publisher;
+    let state =
+        publisher.left.map_or("connected".into(), |it| format!("left {} ago", age(Some(it))));
+    cells![
+        name,
+        stream.name,
+        address,
+        or_dash(user.as_ref()),
+        state,
+        rate(publisher.rate),
+        age(publisher.last_message),
+        or_dash(group.as_ref()),
+        stored,
+        duplicates,
+        publisher.disagreements
+    ]
 }
 
 fn subscriber_row((stream, subscriber): (&StreamStatus, &SubscriberStats)) -> [String; 8] {
@@ -134,7 +167,9 @@ fn group_row(stream: &StreamStatus, group: &GroupStats) -> [String; 9] {
 pub(super) fn remarks(status: &NodeStatus) -> String {
     let buses = status.buses().flat_map(bus::remarks);
     buses
-        .chain(status.streams.iter().flat_map(|it| replica(it).into_iter().chain(remark(it))))
+        .chain(
+            status.streams.iter().flat_map(|it| [replica(it), remark(it), silence(it)]).flatten(),
+        )
         .chain(gateways::remarks(status))
         .collect()
 }
@@ -151,6 +186,13 @@ fn replica(stream: &StreamStatus) -> Option<String> {
         None => format!("lag {}", replica.lag),
     };
     Some(format!("{}: replicated; {}, {detail}\n", title(stream), replica.role.as_str()))
+}
+
+fn silence(stream: &StreamStatus) -> Option<String> {
+    let since = stream.stats.last_message.map_or("it has never had a message".into(), |time| {
+        format!("its last message was at {time}")
+    });
+    stream.stats.silent.then(|| format!("{}: silent for too long; {since}\n", title(stream)))
 }
 
 fn remark(stream: &StreamStatus) -> Option<String> {

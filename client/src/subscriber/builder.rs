@@ -36,6 +36,7 @@ pub struct SubscriberBuilder {
     start: Option<Start>,
     direct: bool,
     conflates: bool,
+    queue_bytes: usize,
     between: Option<Between>,
     until: Until,
     timeout: Option<Duration>,
@@ -52,6 +53,7 @@ impl SubscriberBuilder {
             start: None,
             direct: true,
             conflates: false,
+            queue_bytes: queue::USUAL_BYTES,
             between: None,
             until: Until::default(),
             timeout: None,
@@ -95,6 +97,12 @@ impl SubscriberBuilder {
     /// Where to begin. The default is [`Start::Committed`] with a name, or else [`Start::Latest`].
     pub fn start(self, start: Start) -> Self {
         Self { start: Some(start), ..self }
+    }
+
+    /// Reads ahead only this far, for a program that has many subscribers.
+    #[doc(hidden)]
+    pub fn queue_bytes(self, queue_bytes: usize) -> Self {
+        Self { queue_bytes, ..self }
     }
 
     /// Takes only what is stored with a [header time](crate::Message::time) from `from` up to, and
@@ -203,7 +211,8 @@ impl SubscriberBuilder {
                 snapshot: None,
                 between: self.between,
             };
-            let ((queue, items), changes) = (queue::channel(), watch::Sender::new(None));
+            let ((queue, items), changes) =
+                (queue::channel(self.queue_bytes), watch::Sender::new(None));
             let mut task = ReadAhead {
                 tracker: Tracker::new(subscription, Until { end: has_end, ..self.until }),
                 client: self.client.clone(),
@@ -241,6 +250,8 @@ impl SubscriberBuilder {
                 items,
                 filters,
                 is_paused: false,
+                queue_bytes: self.queue_bytes,
+                set_end: None,
                 changes,
                 committer,
                 is_connected,

@@ -47,6 +47,9 @@ pub struct Subscriber {
     items: queue::Receiver,
     filters: Vec<String>,
     is_paused: bool,
+    queue_bytes: usize,
+    /// The end of a set of last values that the worker has yet to be told has been taken.
+    set_end: Option<Item>,
     changes: watch::Sender<read_ahead::LatestChange>,
     committer: Option<Committer>,
     is_connected: watch::Receiver<bool>,
@@ -87,15 +90,42 @@ impl Subscriber {
         }
     }
 
+    /// In place of [`Self::next`], for a program that paces its conflation. It also gives `None` at
+    /// the end of each set of last values, and the next set is not asked for until the next call.
+    #[doc(hidden)]
+    pub async fn next_in_set(&mut self) -> Result<Option<Event>, Error> {
+        if let Some(end) = self.set_end.take() {
+            self.reader.handle_item(end);
+        }
+        loop {
+            let event = self.reader.poll_event()?;
+            if event.is_some() || self.reader.is_finished() || self.set_end.is_some() {
+                return Ok(event);
+            }
+            match self.next_item().await {
+                end @ Item::Conflated(..) => self.set_end = Some(end),
+                item => {
+                    if let Some(event) = self.reader.handle_item(item) {
+                        return Ok(Some(event));
+                    }
+                }
+            }
+        }
+    }
+
     async fn take_item(&mut self) -> Option<Event> {
-        let item = tokio::select! {
+        let item = self.next_item().await;
+        self.reader.handle_item(item)
+    }
+
+    async fn next_item(&mut self) -> Item {
+        tokio::select! {
             biased;
             item = self.items.next() => item,
             // A pending change holds its queue open, so the queue cannot tell that the task has
             // gone.
             () = self.changes.closed() => Item::Failed(runtime_gone()),
-        };
-        self.reader.handle_item(item)
+        }
     }
 
     /// The stream's tables, as of the last event. A column's index in one holds for all its rows.
@@ -237,8 +267,8 @@ impl Subscriber {
         let (bookmark, end) = self.reader.rewind(self.is_paused);
         let (filters, snapshot) = (self.filters.clone(), self.reader.snapshot.clone());
         let change = Resubscribe { bookmark, end, filters, is_paused: self.is_paused, snapshot };
-        let (queue, items) = queue::channel();
-        self.items = items;
+        let (queue, items) = queue::channel(self.queue_bytes);
+        (self.items, self.set_end) = (items, None);
         self.changes.send_replace(Some((change, queue)));
         bookmark.next()
     }

@@ -11,20 +11,21 @@ use crate::error::runtime_gone;
 
 const MAX_ITEMS: usize = 1024;
 
-/// A larger item is accepted only when no other bytes are queued.
-const MAX_BYTES: usize = 4 << 20;
+pub(super) const USUAL_BYTES: usize = 4 << 20;
 
 #[derive(Clone)]
 pub(super) struct Sender {
     items: mpsc::Sender<(Item, OwnedSemaphorePermit)>,
     room: Arc<Semaphore>,
+    max_bytes: usize,
 }
 
 pub(super) struct Receiver(mpsc::Receiver<(Item, OwnedSemaphorePermit)>);
 
-pub(super) fn channel() -> (Sender, Receiver) {
+/// An item over `max_bytes` is accepted only when no other bytes are queued.
+pub(super) fn channel(max_bytes: usize) -> (Sender, Receiver) {
     let (items, receiver) = mpsc::channel(MAX_ITEMS);
-    (Sender { items, room: Arc::new(Semaphore::new(MAX_BYTES)) }, Receiver(receiver))
+    (Sender { items, room: Arc::new(Semaphore::new(max_bytes)), max_bytes }, Receiver(receiver))
 }
 
 impl Sender {
@@ -34,10 +35,11 @@ impl Sender {
         let bytes = match &item {
             Item::Records(records) => records.iter().map(|record| record.bytes().len()).sum(),
             // Filters can be large, and a worker can restart any number of times.
-            Item::Subscribed { .. } => MAX_BYTES / 8,
+            Item::Subscribed { .. } => self.max_bytes / 8,
             _ => 0,
         };
-        if let Ok(permit) = self.room.clone().acquire_many_owned(bytes.min(MAX_BYTES) as u32).await
+        if let Ok(permit) =
+            self.room.clone().acquire_many_owned(bytes.min(self.max_bytes) as u32).await
         {
             let _ = self.items.send((item, permit)).await;
         }

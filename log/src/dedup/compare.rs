@@ -19,7 +19,7 @@ const MAX_STREAK: u64 = 8;
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Agreement {
     same: u64,
-    different: u64,
+    pub different: u64,
     streak: u64,
     /// The id at which the streak began, which may have been in an earlier batch.
     streak_from: u64,

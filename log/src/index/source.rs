@@ -97,7 +97,7 @@ impl PublisherGroups {
             }
             Kind::Roll => return Ok(Some(Clear::Roll)),
             Kind::Change => match wire::decode(record.body())? {
-                Change::OpenPublisher(id, group, _) => self.open(id, group),
+                Change::OpenPublisher(id, group, ..) => self.open(id, group),
                 Change::ForgetPublishers(ids) => ids.iter().for_each(|id| _ = self.0.remove(id)),
                 Change::ExpireWatermarks(time) => return Ok(Some(Clear::Before(time))),
                 Change::ResetGroup { group, origin } => {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use tp_proto::batch;
 use tp_proto::position::PublisherId;
 use tp_proto::record::{ENVELOPE_BYTES, Envelope, Kind, Record, RecordError};
+use tp_proto::stats::PublisherStats;
 use tp_proto::subject::{Filters, check_name};
 use tp_proto::time::Timestamp;
 use tp_proto::wire::{Code, GroupSpec, Refusal, Tally};
@@ -16,7 +17,7 @@ use tp_proto::wire::{Code, GroupSpec, Refusal, Tally};
 use super::Sequencer;
 use crate::Now;
 use crate::commit::Ticket;
-use crate::state::{Change, Publisher};
+use crate::state::{Change, ClientInfo, Publisher};
 
 /// How long a publisher that went away without closing can come back and resend.
 const PUBLISHER_MEMORY: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -50,15 +51,17 @@ impl Sequencer {
         }
     }
 
-    /// Starts or resumes a publisher, which is then attached until [`Self::detach_publisher`].
+    /// Starts or resumes a publisher, which is then attached until [`Self::detach_publisher`]. Its
+    /// `opener` is any user that it has signed in as, and its client.
     pub fn open_publisher(
         &mut self,
-        user: Option<&str>,
+        opener: Option<(Option<&str>, ClientInfo)>,
         id: PublisherId,
         resume: bool,
         group: Option<GroupSpec>,
         now: Now,
     ) -> Result<Accepted, Refusal> {
+        let (user, client) = opener.map_or((None, None), |(user, client)| (user, Some(client)));
         self.check_owner(user, id)?;
         if !resume && !self.state.publishers.contains_key(&id) {
             if let Some(spec) = &group {
@@ -69,7 +72,7 @@ impl Sequencer {
             if self.state.publishers.len() >= MAX_PUBLISHERS {
                 self.forget_publishers(MAX_PUBLISHERS / 16, None, now);
             }
-            self.change(&Change::OpenPublisher(id, group, user.map(str::to_owned)), now);
+            self.change(&Change::OpenPublisher(id, group, user.map(str::to_owned), client), now);
         }
         let accepted = self.accepted(id)?;
         self.attached.entry(id).or_default();
@@ -199,6 +202,24 @@ impl Sequencer {
     /// What a publisher has in the log, synced or not.
     pub fn tally(&self, id: PublisherId) -> Option<Tally> {
         self.state.publishers.get(&id).map(|publisher| publisher.tally)
+    }
+
+    /// The part of a publisher's stats that the log knows.
+    pub fn publisher_stats(&self, id: PublisherId) -> Option<PublisherStats> {
+        let Publisher { tally, active, group, .. } = self.state.publishers.get(&id)?;
+        Some(PublisherStats {
+            stored: tally.stored,
+            duplicates: tally.duplicates,
+            group: group.as_ref().map(|it| it.name.clone()),
+            last_message: (tally.batch > 0).then_some(*active),
+            disagreements: self.attached.get(&id).map_or(0, |it| it.different),
+            ..PublisherStats::default()
+        })
+    }
+
+    /// When the newest message was logged.
+    pub fn last_message(&self) -> Option<Timestamp> {
+        self.state.last_message
     }
 
     fn accepted(&self, id: PublisherId) -> Result<Accepted, Refusal> {

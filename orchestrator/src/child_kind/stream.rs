@@ -37,8 +37,9 @@ impl StreamKind {
         self.stalled_reports = if has_moved { 0 } else { self.stalled_reports + 1 };
         if self.stalled_reports >= MAX_STALLED_REPORTS {
             status.process.state = State::Degraded;
-            status.process.last_error =
-                Some("recovery has stood still for a minute; check the disk".into());
+            status
+                .process
+                .set_error("recovery has stood still for a minute; check the disk".into());
         }
     }
 }
@@ -142,12 +143,19 @@ impl ChildKind for StreamKind {
     }
 
     fn clear_process_state(status: &mut StreamStatus) {
-        let StreamStats { positions, log_bytes, mut subscribers, .. } = take(&mut status.stats);
+        let StreamStats { positions, log_bytes, last_message, mut subscribers, .. } =
+            take(&mut status.stats);
         // Subscribers wait for the next worker, and may be as far behind as ever.
         for subscriber in subscribers.iter_mut().filter(|it| it.source != Source::Away) {
             subscriber.source = Source::Unknown;
         }
-        status.stats = StreamStats { positions, log_bytes, subscribers, ..StreamStats::default() };
+        status.stats = StreamStats {
+            positions,
+            log_bytes,
+            last_message,
+            subscribers,
+            ..StreamStats::default()
+        };
         status.recovery = None;
     }
 
@@ -187,7 +195,7 @@ fn handle_standby_status(standby: StandbyStatus, status: &mut StreamStatus) {
     status.stats =
         StreamStats { positions, log_bytes, replica: Some(replica), ..StreamStats::default() };
     (status.stream_id, status.recovery) = (stream_id, None);
-    status.process.last_error = degraded.or(status.process.last_error.take());
+    degraded.into_iter().for_each(|reason| status.process.set_error(reason));
 }
 
 fn entry(status: &StreamStatus) -> StreamEntry {

@@ -27,6 +27,7 @@ mod security;
 #[cfg(test)]
 mod security_tests;
 mod serde_keys;
+mod silence;
 mod streams;
 mod tables;
 #[cfg(test)]
@@ -207,7 +208,8 @@ fn syntax_error(text: &str, file: &Path, error: serde_yaml::Error) -> ConfigErro
 
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Network { host, advertise, discovery, http, http_is_default, insecure } = &self.network;
+        let Network { host, advertise, discovery, http, http_is_default, insecure, allow_origins } =
+            &self.network;
         writeln!(f, "logRoot: {}", quote(self.log_root.display()))?;
         writeln!(f, "host: {}", quote(host))?;
         if let Some(advertise) = advertise {
@@ -215,12 +217,10 @@ impl fmt::Display for Config {
         }
         writeln!(f, "insecure: {insecure}")?;
         writeln!(f, "discovery:\n  listen: {}", quote(discovery))?;
-        if *http_is_default {
-            // Left unset, so that the printed file means the same as the one that was read.
-            writeln!(f, "http: {{}}  # listen: {}", quote(http))?;
-        } else {
-            writeln!(f, "http:\n  listen: {}", quote(http))?;
-        }
+        // A default is left unset, so that the printed file means the same as the one that was read.
+        let unset = if *http_is_default { "# " } else { "" };
+        writeln!(f, "http:\n  {unset}listen: {}", quote(http))?;
+        writeln!(f, "  allowOrigins: {}", json!(allow_origins))?;
         security::show(f, &self.security, &self.sources)?;
         self.jetstream.iter().try_for_each(|it| it.fmt(f))?;
         writeln!(f, "streams:{}", if self.streams.is_empty() { " []" } else { "" })?;

@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use tp_net::{HostPort, parse_ip};
 
 use super::section::{Error, Section};
+use super::serde_keys::{keys, list};
 use super::values;
 
 const DISCOVERY_PORT: u16 = 7300;
@@ -24,7 +25,32 @@ pub struct Network {
     pub http: SocketAddr,
     /// The file does not set `http.listen`.
     pub http_is_default: bool,
+    /// The other sites whose pages may read streams over HTTP.
+    pub allow_origins: Vec<String>,
     pub insecure: bool,
+}
+
+#[derive(Default)]
+struct Sites {
+    allow_origins: Vec<String>,
+}
+
+keys! {
+    mod site_keys for Sites {
+        allow_origins: Vec<String> = list("[\"https://desk.example.com\"]", 64, check_origin);
+    }
+}
+
+/// It must be as a browser sends it.
+fn check_origin(text: &str) -> Result<(), String> {
+    let is_plain = |it: char| it.is_ascii_alphanumeric() || ".-_:[]".contains(it);
+    let is_site = [("https://", ":443"), ("http://", ":80")].iter().any(|(scheme, usual)| {
+        let host = text.strip_prefix(scheme).unwrap_or_default();
+        !host.is_empty() && host.chars().all(is_plain) && !host.ends_with(usual)
+    });
+    let advice = "write a scheme, a host and any unusual port, with no path or wildcard, such as \
+                  https://desk.example.com";
+    is_site.then_some(()).ok_or_else(|| advice.to_owned())
 }
 
 impl Network {
@@ -38,7 +64,7 @@ impl Network {
 
         let listen = |key, (other, taken): (&str, Option<SocketAddr>)| {
             let section = top.section(key)?;
-            section.allow(&["listen"])?;
+            section.allow(if key == "http" { &["listen", "allowOrigins"] } else { &["listen"] })?;
             section.get("listen", |text| match listener(text, host, may_expose)? {
                 address if taken.is_some_and(|taken| collide(address, taken)) => {
                     Err(used_twice(other))
@@ -52,7 +78,9 @@ impl Network {
         let discovery = listen("discovery", (HTTP_OWNER, http_is_default.then_some(default_http)))?;
         let discovery = discovery.unwrap_or(SocketAddr::new(host, DISCOVERY_PORT));
         let http = listen("http", ("discovery", Some(discovery)))?.unwrap_or(default_http);
-        Ok(Self { host, advertise, discovery, http, http_is_default, insecure })
+        let Sites { allow_origins } =
+            site_keys::read(&top.section("http")?, &["listen"], Sites::default())?;
+        Ok(Self { host, advertise, discovery, http, http_is_default, allow_origins, insecure })
     }
 
     /// The `HOST:PORT` at which clients reach a worker.

@@ -100,8 +100,11 @@ pub fn show_retention(retention: &Retention) -> String {
 
 pub fn show_roll(roll: Option<&RollSchedule>) -> String {
     let Some(RollSchedule { at, zone }) = roll else { return OFF.to_owned() };
-    let at = at.strftime(if at.second() == 0 { "%H:%M" } else { "%H:%M:%S" });
-    format!("{{at: \"{at}\", zone: {}}}", zone.iana_name().unwrap_or_default())
+    format!("{{at: {}, zone: {}}}", show_time(*at), zone.iana_name().unwrap_or_default())
+}
+
+pub fn show_time(time: Time) -> String {
+    format!("\"{}\"", time.strftime(if time.second() == 0 { "%H:%M" } else { "%H:%M:%S" }))
 }
 
 pub fn show_expiry(expiry: Option<Duration>) -> String {
@@ -109,7 +112,7 @@ pub fn show_expiry(expiry: Option<Duration>) -> String {
 }
 
 /// Stricter than ISO 8601, where `17` is a time, and an offset would be read and then ignored.
-fn time_of_day(text: &str) -> Result<Time, String> {
+pub fn time_of_day(text: &str) -> Result<Time, String> {
     let is_full = text.split(':').skip(1).all(|part| part.len() == 2);
     let time = ["%H:%M", "%H:%M:%S"].iter().find_map(|format| Time::strptime(format, text).ok());
     time.filter(|_| is_full).ok_or_else(|| {
@@ -117,7 +120,7 @@ fn time_of_day(text: &str) -> Result<Time, String> {
     })
 }
 
-fn zone(text: &str) -> Result<TimeZone, String> {
+pub fn zone(text: &str) -> Result<TimeZone, String> {
     // A system's database may also hold `localtime`, which is a different zone on each machine.
     let is_named = |zone: &TimeZone| zone.iana_name().is_some_and(|name| name != "localtime");
     TimeZone::get(text).ok().filter(is_named).ok_or_else(|| match nearest_zone(text) {

@@ -11,6 +11,7 @@ use tp_log::settings::{
     Deliver, MAX_MESSAGE_SIZE_RANGE, MAX_TOPICS_RANGE, Retention, RollSchedule, SEGMENT_SIZE_RANGE,
     StreamSettings,
 };
+use tp_log::silence::Silence;
 use tp_runtime::config::jetstream::{MAX_REPLICAS, Replication};
 
 use super::archive;
@@ -22,6 +23,7 @@ use super::retention_and_roll::{
 };
 use super::section::{Entry, Error, Section};
 use super::serde_keys::{self, keys, scalar};
+use super::silence::{show_silence, silence};
 use super::tables;
 use super::values::{self, show_deliver, show_duration, show_size, size};
 use super::yaml::{Node, Value};
@@ -55,6 +57,7 @@ keys! {
         retention: Retention = retention() => |it| show_retention(&it);
         roll: Option<RollSchedule> = roll() => |it| show_roll(it.as_ref());
         dedup_expiry: Option<Duration> = expiry() => show_expiry;
+        silence: Option<Silence> = silence() => show_silence;
         replicas: u8 = scalar(replicas) => |it| it.to_string();
     }
 }

@@ -1,11 +1,13 @@
-//! The node's HTTP server, for the status page, `/status.json`, `/metrics` and `/healthz`.
+//! The node's HTTP server, for the status page, `/status.json`, `/metrics`, `/healthz`, and
+//! the routes that read [streams].
 //!
-//! Every route is read-only. What a client can cost is bounded: connections are short, idle ones
+//! Every route is read-only. What a client can cost is bounded: connections are short or counted, idle ones
 //! are evicted, and requests that arrive together share one round of stats requests to the workers.
 
 mod auth;
 mod metrics;
 mod page;
+mod streams;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,18 +24,20 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Mutex, OnceCell, Semaphore};
+use tokio::sync::{Mutex, OnceCell, Semaphore, watch};
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep};
 use tp_net::access::User;
 use tp_net::{AcceptedStream, Authenticator, Protocol};
 
 use crate::acceptor::{Activity, accept};
 use crate::cross_origin::HostNames;
 use crate::monitor_table::MonitorTable;
+use crate::node_context::NodeContext;
 use crate::status::NodeStatus;
 
-/// The most answers that are held for their clients at once. The health check's does not count.
+/// The most answers that are held for their clients at once. The health check's does not count,
+/// and those from streams have a limit of their own.
 const MAX_RESPONSES: usize = 128;
 const HEALTH_PATH: &str = "/healthz";
 const MAX_REQUEST_BYTES: usize = 32 << 10;
@@ -50,14 +54,21 @@ const USE_HTTPS: &[u8] = b"HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
 /// The health check alone is open to anyone, under any name.
-pub(crate) fn router(monitors: MonitorTable, auth: Authenticator, names: HostNames) -> Router {
+pub(crate) fn router(
+    monitors: MonitorTable,
+    context: Arc<NodeContext>,
+    auth: Authenticator,
+    names: HostNames,
+) -> Router {
+    let gate = auth::Gate { auth, names, origins: context.network.allow_origins.clone().into() };
     let cache = StatusCache { monitors, latest: Arc::default() };
     Router::new()
         .route("/status.json", get(status))
         .route("/metrics", get(scrape))
         .with_state(cache.clone())
         .merge(page::router())
-        .layer(from_fn_with_state((auth, names), auth::sign_in))
+        .merge(streams::router(context))
+        .layer(from_fn_with_state(gate, auth::sign_in))
         .route(HEALTH_PATH, get(health).with_state(cache))
 }
 
@@ -70,16 +81,35 @@ pub(crate) async fn serve(
 ) {
     let responses = Arc::new(Semaphore::new(MAX_RESPONSES));
     let serve_connection = |socket, activity| {
-        let serving =
-            serve_connection(socket, activity, router.clone(), auth.clone(), responses.clone());
-        async { timeout(CONNECTION_TIME, serving).await.unwrap_or(()) }
+        let (keep_open, router) = (KeepOpen::default(), router.clone());
+        let connection = (socket, activity, keep_open.clone());
+        let serving = serve_connection(connection, router, auth.clone(), responses.clone());
+        async move {
+            tokio::select! {
+                () = serving => {}
+                () = keep_open.expired() => {}
+            }
+        }
     };
     accept(listener, max_connections, serve_connection).await;
 }
 
+/// Lets a long answer keep its connection open, for as long as it holds a receiver of this.
+#[derive(Clone, Default)]
+struct KeepOpen(watch::Sender<()>);
+
+impl KeepOpen {
+    async fn expired(&self) {
+        sleep(CONNECTION_TIME).await;
+        if self.0.receiver_count() > 0 {
+            self.0.closed().await;
+            sleep(CONNECTION_TIME).await;
+        }
+    }
+}
+
 async fn serve_connection(
-    socket: TcpStream,
-    activity: Activity,
+    (socket, activity, keep_open): (TcpStream, Activity, KeepOpen),
     router: Router,
     auth: Authenticator,
     responses: Arc<Semaphore>,
@@ -91,8 +121,10 @@ async fn serve_connection(
     };
     // The permit is kept until the client has taken the answer.
     let (router, permit) = (TowerToHyperService::new(router), OnceCell::new());
-    let service = service_fn(|request: Request<Incoming>| async {
-        if request.uri().path() != HEALTH_PATH {
+    let service = service_fn(|mut request: Request<Incoming>| async {
+        request.extensions_mut().insert(keep_open.clone());
+        let path = request.uri().path();
+        if path != HEALTH_PATH && !path.starts_with(streams::PREFIX) {
             permit.get_or_init(|| responses.acquire()).await;
         }
         let _request = activity.begin_request();

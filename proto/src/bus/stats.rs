@@ -48,6 +48,12 @@ pub struct ClientStats {
     /// Who it signed in as, on a node with users.
     pub user: Option<String>,
     pub filters: u64,
+    /// A few of those filters.
+    #[serde(default)]
+    pub subjects: Vec<String>,
+    /// Whether messages have waited for some seconds, in which its program has taken none.
+    #[serde(default)]
+    pub stalled: bool,
     pub published: u64,
     pub delivered: u64,
     pub dropped: u64,

@@ -1,7 +1,7 @@
 //! Rate-limits repeated log lines, so that a recurring fault does not flood the log.
 //!
 //! Lines are of one kind if they come from one place in the code, about one stream and one
-//! subscriber. Only a few of a kind are written each minute, and the next one written counts those
+//! client. Only a few of a kind are written each minute, and the next one written counts those
 //! suppressed. Debug and trace lines were asked for, so all of them pass, as do lines that record a
 //! deletion.
 
@@ -60,8 +60,11 @@ where
         }
         let mut subscriber = None;
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
-            if field.name() == "subscriber" {
-                subscriber = Some(format!("{value:?}"));
+            match field.name() {
+                "subscriber" => subscriber = Some(format!("{value:?}")),
+                // Without any `[PID]`, since a script can start any number of clients.
+                "client" => subscriber = format!("{value:?}").split('[').next().map(str::to_owned),
+                _ => {}
             }
         });
         let source = (event.metadata().callsite(), context.lookup_current().map(|span| span.id()));

@@ -102,6 +102,10 @@ impl Host {
         node
     }
 
+    pub fn command(&self, program: &str) -> Command {
+        self.holder.namespaces().command(program)
+    }
+
     /// `tpo ARGS` on this host.
     pub fn tpo(&self, args: &[&str]) -> Command {
         tpo_in(Some(self.holder.namespaces()), args)

@@ -13,7 +13,7 @@ mod grants;
 mod groups;
 mod hosts;
 mod interfaces;
-mod lan;
+pub mod lan;
 mod node;
 mod peers;
 mod programs;

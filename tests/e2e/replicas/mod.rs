@@ -21,7 +21,7 @@ use nix::sys::signal::Signal;
 use crate::harness::{Node, Process, is_alive, signal, wait_for, wait_until};
 
 /// With a short lease, for one server. The NATS that Debian has cannot sync each write.
-fn yaml(servers: &[String], keys: &str) -> String {
+pub fn yaml(servers: &[String], keys: &str) -> String {
     format!(
         "jetstream: {{servers: {servers:?}, allowUnsynced: true, lease: 2s}}\nstreams: [{{name: s, replicas: 1, {keys}}}]"
     )

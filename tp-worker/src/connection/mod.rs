@@ -4,6 +4,7 @@
 pub(crate) mod authorization;
 pub(crate) mod heartbeats;
 pub(crate) mod peer;
+pub(crate) mod publishers;
 pub(crate) mod registry;
 
 use std::net::SocketAddr;

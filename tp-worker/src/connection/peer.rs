@@ -34,6 +34,11 @@ impl Peer {
         Ok(Self { name, address, grant, auth, token, stream, fence: Notify::new() })
     }
 
+    pub fn log_connection(&self, role: &str) {
+        let Self { name, address, grant, .. } = self;
+        tracing::info!(client = name, user = grant.user, %address, "a {role} has connected");
+    }
+
     /// Resolves once another connection has taken over. It must be polled before anything that
     /// reads the connection.
     pub async fn fenced(&self) -> Refusal {

@@ -1,4 +1,4 @@
-//! Tracks the connected publishers and subscribers. A client that reconnects replaces its entry and
+//! Tracks the connected subscribers. One that reconnects replaces its entry and
 //! fences the old connection, which may have bytes in flight.
 
 use std::cmp::Reverse;
@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use tp_log::Sequencer;
 use tp_proto::admin::NameStats;
-use tp_proto::position::{Cursor, PublisherId};
-use tp_proto::stats::{PublisherStats, Source, SubscriberStats};
+use tp_proto::position::Cursor;
+use tp_proto::stats::{Source, SubscriberStats};
 use tp_proto::wire::{Code, PEER_TIMEOUT, Refusal};
 
 use crate::connection::peer::Peer;
@@ -18,29 +18,15 @@ use crate::subscriber::session::SubscriberSession;
 /// The limit on connections bounds these tables.
 #[derive(Default)]
 pub(crate) struct Connections {
-    publishers: HashMap<PublisherId, Arc<Peer>>,
     subscribers: HashMap<u64, Arc<SubscriberSession>>,
     names: HashMap<String, Arc<SubscriberSession>>,
     disconnects: u64,
 }
 
 impl Connections {
-    pub fn add_publisher(&mut self, id: PublisherId, peer: Arc<Peer>) -> Result<(), Refusal> {
-        peer.check_same_user(self.publishers.get(&id).map(Arc::as_ref), "publisher")?;
-        if let Some(old) = self.publishers.insert(id, peer) {
-            old.fence.notify_one();
-        }
-        Ok(())
-    }
-
     /// Whether `peer` may take the place of any subscriber that has this id.
     pub fn check_subscription(&self, id: u64, peer: &Peer) -> Result<(), Refusal> {
         peer.check_same_user(self.subscribers.get(&id).map(|session| &session.peer), "subscription")
-    }
-
-    /// Returns whether the entry was still this connection's.
-    pub fn remove_publisher(&mut self, id: PublisherId, peer: &Arc<Peer>) -> bool {
-        remove_own(&mut self.publishers, &id, peer)
     }
 
     /// Checks that a subscription may use a name. A name can be taken from a subscriber that has
@@ -60,6 +46,9 @@ impl Connections {
     }
 
     pub fn add_subscriber(&mut self, session: Arc<SubscriberSession>) {
+        if !self.subscribers.contains_key(&session.id) {
+            session.peer.log_connection("subscriber");
+        }
         if let Some(old) = self.subscribers.insert(session.id, session.clone()) {
             let mut state = session.state_mut();
             state.disconnects = state.disconnects.max(old.state().disconnects);
@@ -77,7 +66,10 @@ impl Connections {
         &mut self,
         session: &'a Arc<SubscriberSession>,
     ) -> Option<&'a String> {
-        remove_own(&mut self.subscribers, &session.id, session);
+        if remove_own(&mut self.subscribers, &session.id, session) {
+            let Peer { name, address, .. } = &session.peer;
+            tracing::info!(client = name, %address, "a subscriber has left");
+        }
         session.given_name.as_ref().filter(|name| remove_own(&mut self.names, *name, session))
     }
 
@@ -98,23 +90,6 @@ impl Connections {
 
     pub fn disconnects(&self) -> u64 {
         self.disconnects
-    }
-
-    pub fn publisher_stats(&self, sequencer: &Sequencer) -> Vec<PublisherStats> {
-        let describe = |(&id, peer): (&PublisherId, &Arc<Peer>)| {
-            let tally = sequencer.tally(id).unwrap_or_default();
-            PublisherStats {
-                name: peer.name.clone(),
-                address: peer.address.to_string(),
-                stored: tally.stored,
-                user: peer.grant.user.clone(),
-                duplicates: tally.duplicates,
-                group: sequencer.group_of(id).map(|group| group.name.clone()),
-            }
-        };
-        let mut stats: Vec<_> = self.publishers.iter().map(describe).collect();
-        stats.sort_by(|a, b| (&a.name, &a.address).cmp(&(&b.name, &b.address)));
-        stats
     }
 
     /// Those that are connected, and the named ones that are away.

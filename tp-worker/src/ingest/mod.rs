@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use tokio::task::unconstrained;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
+use tp_log::ClientInfo;
 use tp_net::{Connection, Frame, FrameReader, FrameWriter, NetError};
 use tp_proto::batch;
 use tp_proto::frame::FrameKind;
@@ -62,7 +63,10 @@ pub(crate) async fn serve(
     stream.borrow().sequencer.check_owner(user, id)?;
     authorization::group(&peer.grant, stream.borrow().sequencer.group_of(id))?;
     let acks = stream.borrow().sequencer.settings().tp_pub_ack.then(Arc::default);
-    stream.borrow_mut().connections.add_publisher(id, peer.clone())?;
+    {
+        let Stream { publishers, sequencer, .. } = &mut *stream.borrow_mut();
+        publishers.add(id, peer.clone(), sequencer)?;
+    }
     let session = PublisherSession { stream, id, peer: &peer, allowed, acks };
     tokio::select! {
         biased;
@@ -74,9 +78,9 @@ pub(crate) async fn serve(
 /// Unregisters the publisher however its task ends, which may be by being dropped.
 impl Drop for PublisherSession<'_> {
     fn drop(&mut self) {
-        let mut stream = self.stream.borrow_mut();
-        if stream.connections.remove_publisher(self.id, self.peer) {
-            stream.sequencer.detach_publisher(self.id);
+        let Stream { publishers, sequencer, .. } = &mut *self.stream.borrow_mut();
+        if publishers.remove(self.id, self.peer, sequencer) {
+            sequencer.detach_publisher(self.id);
         }
     }
 }
@@ -119,8 +123,10 @@ impl PublisherSession<'_> {
         let budget = self.stream.borrow().changes.clone();
         let reservation = budget.reserve(RECORD_OVERHEAD_BYTES).await;
         let (user, group) = (self.peer.grant.user.as_deref(), opening.group.clone());
+        let client =
+            ClientInfo { label: self.peer.name.clone(), address: self.peer.address.to_string() };
         let opened = self.stream.borrow_mut().change_for(reservation, |log, now| {
-            log.open_publisher(user, self.id, opening.resume, group, now)
+            log.open_publisher(Some((user, client)), self.id, opening.resume, group, now)
         })?;
         Stream::until_durable(self.stream, opened.ticket).await;
         Ok(opened.tally)
@@ -137,7 +143,8 @@ impl PublisherSession<'_> {
                 let Request::ClosePublisher = frame.message()? else {
                     return Err(unexpected_request().into());
                 };
-                let mut stream = self.stream.borrow_mut();
+                let stream = &mut *self.stream.borrow_mut();
+                stream.publishers.handle_close(self.id, &stream.sequencer);
                 stream.change_for(reservation, |log, now| log.close_publisher(self.id, now));
                 return Ok(());
             }

@@ -2,6 +2,7 @@
 //! from the sequencer to the ring and the disk, and each fsync wakes its waiters from here.
 
 mod meter;
+pub(crate) mod rate;
 mod stats;
 
 use std::sync::Arc;
@@ -19,11 +20,13 @@ use tp_runtime::allocator;
 use tp_runtime::server::{MemoryBudget, Reservation};
 
 use self::meter::Meter;
+use self::rate::Rate;
 use crate::budget::{CHANGE_BYTES, COPY_BYTES, OPENING_BYTES, RECEIVE_BYTES};
 use crate::commit::acks::{AckSlot, Owed, OwedQueue};
 use crate::commit::maintenance::MaintenanceThread;
 use crate::commit::queue::CommitQueue;
 use crate::commit::replicated::ReplicationQueue;
+use crate::connection::publishers::Publishers;
 use crate::connection::registry::Connections;
 use crate::fan_out::FanOut;
 use crate::fan_out::ring::Ring;
@@ -55,6 +58,7 @@ pub(crate) struct Stream {
     pub sequencer: Sequencer,
     pub ring: Ring,
     pub connections: Connections,
+    pub publishers: Publishers,
     pub receive_budget: MemoryBudget,
     pub changes: MemoryBudget,
     pub openings: MemoryBudget,
@@ -80,6 +84,7 @@ pub(crate) struct Stream {
     disk_space: DiskSpace,
     started: Instant,
     meter: Meter,
+    rate: Rate,
 }
 
 impl Stream {
@@ -95,6 +100,8 @@ impl Stream {
             auth,
             ring: Ring::new(sequencer.head()),
             connections: Connections::default(),
+            publishers: Publishers::default(),
+            rate: Rate::new(0, Instant::now()),
             receive_budget: MemoryBudget::new(RECEIVE_BYTES),
             changes: MemoryBudget::new(CHANGE_BYTES),
             openings: MemoryBudget::new(OPENING_BYTES),
@@ -264,6 +271,10 @@ impl Stream {
         self.fan_out.tick();
         self.indexer.tick(self.sequencer.oldest_segment());
         self.meter.tick(self.started.elapsed());
+        self.publishers.tick(&self.sequencer);
+        if self.rate.is_due(Instant::now()) {
+            self.rate.update(self.meter.counts.totals.messages, Instant::now());
+        }
     }
 
     /// Returns whether the maintenance thread has taken all that is pending.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tp_log::Storage;
 use tp_proto::stats::{MAX_LISTED_GROUPS, ReplicaRole, ReplicaStats, RingStats, StreamStats};
+use tp_proto::time::Timestamp;
 
 use super::Stream;
 
@@ -27,7 +28,12 @@ impl Stream {
 
     pub fn stats(&self) -> StreamStats {
         let settings = self.sequencer.settings();
+        let (last_message, now) = (self.sequencer.last_message(), Timestamp::now());
+        let quiet_since = last_message.unwrap_or(now.minus(self.started.elapsed()));
         StreamStats {
+            rate: self.rate.per_second(),
+            last_message,
+            silent: settings.silence.as_ref().is_some_and(|it| it.is_too_long(quiet_since, now)),
             positions: self.sequencer.positions(),
             messages_per_second: self.meter.messages_per_second,
             bytes_per_second: self.meter.bytes_per_second,
@@ -41,7 +47,7 @@ impl Stream {
                 max_bytes: settings.buffer_bytes,
                 ..self.ring.stats()
             },
-            publishers: self.connections.publisher_stats(&self.sequencer),
+            publishers: self.publishers.stats(&self.sequencer),
             subscribers: self.connections.subscriber_stats(&self.sequencer, self.fan_out.visible()),
             disconnects: self.connections.disconnects(),
             groups: self.sequencer.groups().take(MAX_LISTED_GROUPS).collect(),

@@ -70,7 +70,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     // Members are on several hosts, where a pid alone tells a monitor little.
     let host = nix::unistd::gethostname().unwrap_or_default();
     let label = format!("tpo[{}]@{}", std::process::id(), host.display());
-    let client = args.daemon.client()?.label(&label);
+    let client = args.daemon.client_called(&label)?;
     let bus = bus_builder(&client, args.daemon.daemon.as_deref(), args.timeout);
     let group = (bus.group(&args.group).weight(args.weight).active_goal(args.active_goal))
         .heartbeat(args.heartbeat)

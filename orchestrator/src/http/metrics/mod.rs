@@ -8,6 +8,7 @@ mod archives;
 mod bus;
 mod forwarding;
 mod gateways;
+mod publishers;
 mod replicas;
 
 use std::cmp::Reverse;
@@ -68,7 +69,8 @@ const STREAM_METRICS: &[Metric<StreamStatus>] = &[
     ("stream_min_position", "The oldest position on disk.", |s| s.stats.positions.min),
     ("stream_current_position", "The newest position written.", |s| s.stats.positions.current),
     ("stream_durable_position", "The newest position synced.", |s| s.stats.positions.durable),
-    ("stream_publishers", "Publishers connected.", |s| s.stats.publishers.len() as u64),
+    ("stream_publishers", "Publishers connected.", |s| s.stats.connected_publishers()),
+    ("stream_silent", "1 if it has had no message for too long.", |s| s.stats.silent.into()),
     ("ring_messages", "Messages in the ring.", |s| s.stats.ring.messages),
     ("ring_bytes", "Bytes in the ring.", |s| s.stats.ring.bytes),
     ("ring_max_messages", "The stream's bufferSize.", |s| s.stats.ring.max_messages),
@@ -103,6 +105,7 @@ impl Collector for Scrape {
         let help = "Log lines that standard error did not take.";
         out.single("stderr_dropped_lines_total", help, tp_runtime::logging::dropped_lines())?;
         write_streams(out, streams)?;
+        publishers::write(out, streams)?;
         write_groups(out, streams)?;
         write_subscribers(out, streams)?;
         gateways::write(out, &self.0)?;
@@ -157,8 +160,10 @@ fn write_subscribers(out: &mut Writer, streams: &[StreamStatus]) -> fmt::Result 
     });
     out.family("stream_subscribers", "Subscribers, by where their messages come from.", counts)?;
     let worst_lags = streams.iter().filter_map(|s| {
-        let (lag, is_unknown) =
-            s.stats.subscribers.iter().map(|it| it.severity()).max().unwrap_or_default();
+        let (lag, is_unknown) = without_browsers(&s.stats.subscribers)
+            .map(|it| it.severity())
+            .max()
+            .unwrap_or_default();
         Some(([label(s)], reported_lag(lag, is_unknown || s.process.stale)?))
     });
     out.family("stream_max_lag_messages", "The worst lag of any subscriber.", worst_lags)?;
@@ -196,10 +201,15 @@ struct Merged {
     by_source: [u64; SOURCES.len()],
 }
 
+/// A slow reader over HTTP skips ahead or is dropped, so its lag is no cause for an alert.
+fn without_browsers(subscribers: &[SubscriberStats]) -> impl Iterator<Item = &SubscriberStats> {
+    subscribers.iter().filter(|it| it.name != super::streams::LABEL || it.committed.is_some())
+}
+
 /// Ties go by name, so that the choice holds still on a quiet stream.
 fn worst(subscribers: &[SubscriberStats]) -> Vec<(&str, Merged)> {
     let mut names = BTreeMap::<_, Merged>::new();
-    for subscriber in subscribers {
+    for subscriber in without_browsers(subscribers) {
         let merged = names.entry(lasting_name(subscriber)).or_default();
         merged.lag = merged.lag.max(subscriber.lag);
         merged.is_lag_unknown |= !subscriber.lag_known;
@@ -241,6 +251,16 @@ impl Writer<'_> {
         name: &str,
         help: &str,
         series: impl IntoIterator<Item = ([(&'static str, &'l str); N], u64)>,
+    ) -> fmt::Result {
+        self.family_of(name, help, series)
+    }
+
+    /// The same for any type of value.
+    fn family_of<'l, const N: usize>(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = ([(&'static str, &'l str); N], impl EncodeGaugeValue)>,
     ) -> fmt::Result {
         let mut family = self.0.encode_descriptor(name, help, None, kind(name))?;
         // This format declares a counter by its full name, and `encode_counter` would add a suffix.

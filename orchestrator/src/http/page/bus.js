@@ -2,9 +2,11 @@
 
 import { chart } from "./chart.js";
 import { html } from "./dom.js";
-import { forwardingRemarks, forwardingSections, forwardingWarnings } from "./forwarding.js";
+import { failedLinks, forwardingRemarks, forwardingSections, forwardingWarnings } from "./forwarding.js";
 import { bytes, count, micros, plural, short } from "./format.js";
-import { fact, isSilent, lastError, listing, number, panel, remark, words } from "./components.js";
+import {
+  fact, isMute, isUnwell, lastError, listing, number, panel, prose, remark, stateOf, toneOf, words,
+} from "./components.js";
 
 const PEER_COLUMNS = [
   words("Peer", (row) => row.address),
@@ -16,10 +18,16 @@ const PEER_COLUMNS = [
   number("Repairs", (row) => row.repairs),
 ];
 
+function subjectsOf({ subjects, filters }) {
+  const more = filters > subjects.length ? `, and ${count(filters - subjects.length)} more` : "";
+  return subjects.join(", ") + more || "–";
+}
+
 const CLIENT_COLUMNS = [
   words("Client", (row) => row.name),
+  words("State", (row) => (row.stalled ? "stalled" : row.filters > 0 ? "listening" : "connected")),
+  prose("Subjects", subjectsOf),
   words("Address", (row) => row.address),
-  number("Filters", (row) => row.filters),
   number("Published", (row) => row.published),
   number("Delivered", (row) => row.delivered),
   number("Dropped", (row) => row.dropped),
@@ -53,11 +61,25 @@ function card(bus, samples) {
   const name = bus.network ? `On ${bus.network.interface}` : bus.stale ? "Daemon" : reach;
   return panel(bus, name, {},
     lastError(bus),
-    isSilent(bus) && remark("warn", "The daemon did not answer in time, so these figures are old."),
+    isMute(bus) && remark("warn", "The daemon did not answer in time, so these figures are old."),
     forwardingRemarks(bus),
     chart("Rate", samples, [{ key: "rate", label: "msg/s", tone: "first" }], short),
     facts(bus),
   );
+}
+
+/** What is wrong with the bus, for the headline. */
+export function busTroubles(bus) {
+  const at = (id, tone, text) => ({ tone, text, href: `./#${id}` });
+  if (isUnwell(bus)) return [at("bus", toneOf(bus), `The bus is ${stateOf(bus)}`)];
+  const isolated = bus.network?.peers.filter((peer) => peer.isolationReason != null) ?? [];
+  const down = bus.links.filter((link) => link.state === "connecting" && link.error);
+  return [
+    ...failedLinks(bus).map((link) => at("links", "bad", `The link to ${link.neighbour} is failed`)),
+    ...down.map((link) => at("links", "warn", `The link to ${link.neighbour} is down`)),
+    ...isolated.map((peer) => at("peers", "warn", `The peer ${peer.address} is isolated`)),
+    ...bus.clients.filter((it) => it.stalled).map((it) => at("clients", "warn", `The bus client ${it.name} is stalled`)),
+  ];
 }
 
 /** A line for the summary, if a running bus is failing any of its peers, clients, links or streams. */
@@ -77,7 +99,7 @@ export function busWarning(bus) {
 
 /** `matches` says whether the filter lets a name through. */
 export function busSections(bus, samples, matches) {
-  const classOf = (row) => (bus.stale ? "stale" : row.isolationReason != null || row.dropped || isBehind(row, bus) ? "warn" : "");
+  const classOf = (row) => (bus.stale ? "stale" : row.isolationReason != null || row.dropped || row.stalled || isBehind(row, bus) ? "warn" : "");
   const peers = (bus.network?.peers ?? [])
     .filter((peer) => matches(peer.address))
     .sort((a, b) => (b.isolationReason != null) - (a.isolationReason != null));

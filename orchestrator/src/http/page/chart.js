@@ -1,4 +1,4 @@
-// Draws a small SVG line chart of recent samples, from zero up, with the newest at the right.
+// Draws small SVG charts of recent samples, with the newest at the right.
 
 import { html, svg } from "./dom.js";
 import { SPAN_MS } from "./history.js";
@@ -40,19 +40,37 @@ function paths(samples, { key, tone }, top) {
   return [svg("path", { class: `area ${tone}`, d: area }), svg("path", { class: `line ${tone}`, d: line })];
 }
 
-/** Each of `series` has the `key` of its value in a sample, a `label` and a `tone`. */
+const FRAME = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": true };
+
+/** It starts from zero. Each of `series` has the `key` of its value in a sample, a `label` and a `tone`. */
 export function chart(title, samples, series, format) {
   const top = ceiling(1.05 * Math.max(...series.flatMap(({ key }) => samples.map((s) => s[key] ?? 0))));
   const isEmpty = series.every(({ key }) => samples.every((sample) => !sample[key]));
   const legend = series.map(({ key, label, tone }) =>
     html("span", { class: `toned ${tone}` }, html("b", {}, format(samples.at(-1)[key])), ` ${label}`),
   );
-  const frame = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": true };
   return html("figure", {},
     html("figcaption", {}, html("p", { class: "quiet" }, title), html("p", {}, legend)),
     html("p", { class: "scale" },
       html("span", {}, isEmpty ? "" : format(top)),
       html("span", {}, `last ${SPAN_MS / 1000} s`)),
-    svg("svg", frame, series.flatMap((one) => paths(samples, one, top))),
+    svg("svg", FRAME, series.flatMap((one) => paths(samples, one, top))),
+  );
+}
+
+/** For a number that holds until its next sample, such as a price. The scale spans only its range. */
+export function stepChart(title, samples) {
+  const now = performance.now();
+  const [low, high] = [1, -1].map((sign) => samples.reduce((a, b) => (sign * (b.value - a.value) < 0 ? b : a), samples[0]));
+  const x = ({ time }) => Math.max(WIDTH * (1 - (now - time) / SPAN_MS), 0).toFixed(1);
+  const y = ({ value }) => (HEIGHT * (high.value > low.value ? 0.95 - (0.9 * (value - low.value)) / (high.value - low.value) : 0.5)).toFixed(1);
+  const steps = samples.map((it, at) => (at === 0 ? `M${x(it)} ${y(it)}` : `H${x(it)}V${y(it)}`));
+  return html("figure", {},
+    html("figcaption", {},
+      html("p", { class: "quiet" }, title),
+      html("p", { class: "toned first" }, html("b", {}, samples.at(-1)?.text ?? "–"))),
+    html("p", { class: "scale" }, html("span", {}, high?.text), html("span", {}, `last ${SPAN_MS / 1000} s`)),
+    svg("svg", FRAME, samples.length > 0 && svg("path", { class: "line first", d: `${steps.join("")}H${WIDTH}` })),
+    html("p", { class: "scale" }, html("span", {}, low?.text)),
   );
 }

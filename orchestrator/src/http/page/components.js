@@ -2,23 +2,42 @@
 
 import { html } from "./dom.js";
 import { count, plural } from "./format.js";
+import { ago } from "./node.js";
 
 /** What matters most is sorted first, and the filter reaches the rest. */
-const MAX_ROWS = 100;
+export const MAX_ROWS = 100;
 
 const TONES = { running: "good", standby: "good", stopped: "plain", degraded: "bad", failed: "bad" };
 
+export const URGENCY = { bad: 0, warn: 1, good: 2, plain: 2 };
+
 // These take a stream or the bus.
-export const isSilent = (it) => it.state === "running" && it.stale;
-export const toneOf = (it) => (isSilent(it) ? "warn" : (TONES[it.state] ?? "warn"));
-export const stateOf = (it) => (isSilent(it) ? "not answering" : it.state);
+export const isMute = (it) => it.state === "running" && it.stale;
+export const isUnwell = (it) => URGENCY[toneOf(it)] < URGENCY.good;
+
+export function toneOf(it) {
+  if (isMute(it)) return "warn";
+  if (it.state === "running" && it.silent) return "bad";
+  const isUsualStart = it.state === "starting" && !it.recovery && it.restarts === 0;
+  return isUsualStart ? "plain" : (TONES[it.state] ?? "warn");
+}
+
+export function stateOf(it) {
+  if (isMute(it)) return "not answering";
+  if (it.state === "starting" && it.recovery) return "recovering";
+  return it.state === "running" && it.silent ? "silent" : it.state;
+}
+
+export const linkTo = (stream) => `?${new URLSearchParams({ stream: stream.name })}`;
+export const streamLink = (stream) => html("a", { href: linkTo(stream) }, stream.name);
 
 export const fact = (name, ...value) => html("div", {}, html("dt", {}, name), html("dd", {}, ...value));
 export const remark = (tone, ...parts) => html("p", { class: `remark toned ${tone}` }, ...parts);
 
 export function lastError(it) {
-  const isOver = toneOf(it) === "good" || isSilent(it);
-  return it.lastError && remark(isOver ? "plain" : toneOf(it), isOver && "Last error: ", it.lastError);
+  const isOver = ["running", "standby", "stopped"].includes(it.state);
+  const when = isOver && html("time", { title: it.lastErrorTime ?? "" }, `Last error, ${ago(it.lastErrorTime)}: `);
+  return it.lastError && remark(isOver ? "plain" : toneOf(it), when, it.lastError);
 }
 
 /** The card of a stream or the bus. */
@@ -33,7 +52,10 @@ export function panel(it, name, attributes, ...content) {
   );
 }
 
-export const words = (title, text) => ({ title, text, attributes: (row) => ({ title: text(row) }) });
+export const words = (title, text) => ({ title, text, attributes: () => ({}) });
+
+/** For text that must be read in full, and so wraps. */
+export const prose = (title, text) => ({ title, text, attributes: () => ({ class: "prose" }) });
 export const number = (title, figure, format = count) => ({
   title,
   text: (row) => format(figure(row)),
@@ -41,7 +63,7 @@ export const number = (title, figure, format = count) => ({
   isNumber: true,
 });
 
-function table(columns, rows, classOf) {
+export function table(columns, rows, classOf) {
   const head = columns.map(({ title, isNumber }) => html("th", isNumber ? { class: "number" } : {}, title));
   const line = (row) =>
     html("tr", { class: classOf(row) },

@@ -12,7 +12,7 @@ export function extend(history, { streams, bus }, time) {
     [...streams, ...(bus ? [{ ...bus, name: BUS }] : [])].map((it) => {
       const samples = (history.get(it.name) ?? []).filter((old) => time - old.time <= SPAN_MS);
       const { p50Micros: p50, p99Micros: p99 } = it.ackLatency ?? {};
-      samples.push(it.stale ? { time } : { time, rate: it.messagesPerSecond, p50, p99 });
+      samples.push(it.stale ? { time } : { time, rate: it.rate ?? it.messagesPerSecond, p50, p99 });
       return [it.name, samples];
     }),
   );

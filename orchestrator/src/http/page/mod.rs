@@ -1,5 +1,5 @@
 //! Serves the status page. Its static files are built into the binary, and they poll `status.json`
-//! and draw it.
+//! and draw it. A stream's own view also uses the routes that read that stream.
 //!
 //! Every URL in them is relative, so the page also works under a proxy's path prefix.
 
@@ -17,7 +17,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 /// The path, media type and content of each file.
-const FILES: [(&str, &str, &str); 12] = [
+const FILES: [(&str, &str, &str); 19] = [
     ("/", "text/html; charset=utf-8", include_str!("index.html")),
     ("/page.css", "text/css; charset=utf-8", include_str!("page.css")),
     ("/icon.svg", "image/svg+xml", include_str!("icon.svg")),
@@ -30,6 +30,13 @@ const FILES: [(&str, &str, &str); 12] = [
     ("/history.js", SCRIPT, include_str!("history.js")),
     ("/components.js", SCRIPT, include_str!("components.js")),
     ("/view.js", SCRIPT, include_str!("view.js")),
+    ("/board.js", SCRIPT, include_str!("board.js")),
+    ("/cards.js", SCRIPT, include_str!("cards.js")),
+    ("/health.js", SCRIPT, include_str!("health.js")),
+    ("/live.js", SCRIPT, include_str!("live.js")),
+    ("/node.js", SCRIPT, include_str!("node.js")),
+    ("/stream.js", SCRIPT, include_str!("stream.js")),
+    ("/tables.js", SCRIPT, include_str!("tables.js")),
 ];
 
 pub fn router() -> Router {

@@ -1,5 +1,8 @@
 //! The status page, in a real browser.
 
+mod board;
+mod troubles;
+
 use nix::sys::signal::Signal;
 use serde_json::json;
 use tp_proto::bus::stats::{
@@ -95,7 +98,7 @@ fn the_page_shows_the_bus_its_clients_its_peers_and_its_daemons_death() {
 
     signal(node.bus_pid(), Signal::SIGKILL);
     browser.wait_for_text("#bus .worker", "1 restart");
-    browser.wait_for_text("#bus .remark", "Last error: the bus daemon was killed by SIGKILL");
+    browser.wait_for_text("#bus .remark", "s ago: the bus daemon was killed by SIGKILL");
     let mut status = node.status();
     signal(node.bus_pid(), Signal::SIGSTOP);
     browser.wait_for_text("#verdict", "The bus is not answering");
@@ -215,11 +218,10 @@ fn a_large_node_is_drawn_in_bounded_rows_and_the_filter_reaches_the_rest() {
     browser.wait_for_text("#verdict", "s70 is failed");
     assert_eq!(browser.text(".card h3"), "s70");
     assert_eq!(browser.text(WORST_SUBSCRIBER), "reader-4999.");
-    let count = |what| browser.evaluate(&format!("document.querySelectorAll('{what}').length"));
+    let count = |what| browser.count(what);
     assert_eq!([".card", "#others tbody tr", "#subscribers tbody tr"].map(count), [12, 88, 100]);
 
-    let filter = "Object.assign(document.getElementById('filter'), { value: 'reader-7.' })";
-    browser.evaluate(&format!("{filter}.dispatchEvent(new Event('input'))"));
+    browser.search("reader-7.");
     assert_eq!(browser.text(WORST_SUBSCRIBER), "reader-7.");
 }
 
