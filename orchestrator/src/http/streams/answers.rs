@@ -32,7 +32,7 @@ pub async fn write(client: &Client, query: &Query, out: &mut Output) -> Result<(
         Wanted::LastAsCsv(columns) => {
             write_last(snapshot, Some(Exporter::new(columns.clone(), true)), out).await
         }
-        Wanted::Events => events::write(snapshot, out).await,
+        Wanted::Events => events::write(snapshot, query.has_wildcard(), out).await,
         Wanted::Tables => Ok(writeln!(out.buffer, "{}", print::tables(&admin.tables().await?))?),
         Wanted::Days => {
             Ok(writeln!(out.buffer, "{}", print::days(&admin.all_days().await?, true))?)

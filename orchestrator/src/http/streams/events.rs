@@ -1,7 +1,7 @@
 //! Writes server-sent events: a snapshot, and then a few sets of changed last values a second.
 //!
-//! Readers take turns, and one that is waiting for its turn has not asked the worker for anything. One
-//! that stops reading within its turn is paused. So only a few hold any values at a time.
+//! Readers of large sets take turns, and one that is waiting for its turn has not asked the worker for
+//! anything. One that stops reading within a set is paused. So only a few hold many values at a time.
 
 use std::io::Write;
 use std::time::Duration;
@@ -20,13 +20,20 @@ const SET_PAUSE: Duration = Duration::from_millis(200);
 const IDLE_TIME: Duration = Duration::from_millis(20);
 const PATIENCE: Duration = Duration::from_millis(200);
 
+/// A reader whose last set had no more messages than this needs no turn, and so waits for no large one.
+const SMALL_SET: usize = 256;
+
 /// Only a write shows that a reader has gone.
 const KEEP_ALIVE_TIME: Duration = Duration::from_secs(3);
 
-pub async fn write(snapshot: SubscriberBuilder, out: &mut Output) -> Result<(), Failure> {
+pub async fn write(
+    snapshot: SubscriberBuilder,
+    has_wildcard: bool,
+    out: &mut Output,
+) -> Result<(), Failure> {
     let shares = out.shares.clone();
     let take_turn = async || shares.turns.acquire().await.ok();
-    let mut turn = take_turn().await;
+    let mut turn = if has_wildcard { take_turn().await } else { None };
     let mut connecting = std::pin::pin!(snapshot.conflate(true).connect());
     let mut subscriber = match timeout(PATIENCE, &mut connecting).await {
         Ok(connected) => connected?,
@@ -37,13 +44,15 @@ pub async fn write(snapshot: SubscriberBuilder, out: &mut Output) -> Result<(), 
         }
     };
     out.buffer.extend(b"retry: 2000\n\n");
-    let mut patience = PATIENCE;
+    let (mut patience, mut set_size) = (PATIENCE, 0);
     loop {
-        let wait = if turn.is_some() { IDLE_TIME } else { KEEP_ALIVE_TIME };
+        let wait =
+            if turn.is_some() || !out.buffer.is_empty() { IDLE_TIME } else { KEEP_ALIVE_TIME };
         let next = timeout(wait, subscriber.next_in_set()).await;
         let is_set_over = match next.ok().transpose()? {
             Some(Some(event)) => {
                 write_event(&mut out.buffer, &event)?;
+                set_size += 1;
                 if !out.is_full() {
                     continue;
                 }
@@ -51,7 +60,7 @@ pub async fn write(snapshot: SubscriberBuilder, out: &mut Output) -> Result<(), 
             }
             Some(None) => true,
             None => {
-                if turn.take().is_none() {
+                if turn.take().is_none() && out.buffer.is_empty() {
                     out.buffer.extend(b":\n\n");
                 }
                 false
@@ -62,7 +71,10 @@ pub async fn write(snapshot: SubscriberBuilder, out: &mut Output) -> Result<(), 
             out.send().await?;
             sleep(SET_PAUSE).await;
             out.wait_for_room().await?;
-            (turn, patience) = (take_turn().await, PATIENCE);
+            if std::mem::take(&mut set_size) > SMALL_SET {
+                turn = take_turn().await;
+            }
+            patience = PATIENCE;
             continue;
         }
         let began = Instant::now();

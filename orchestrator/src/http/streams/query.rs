@@ -64,6 +64,10 @@ impl Query {
         Ok(Self { stream, wanted, filters })
     }
 
+    pub fn has_wildcard(&self) -> bool {
+        self.filters.iter().any(|it| it.contains(['*', '>']))
+    }
+
     pub fn is_endless(&self) -> bool {
         self.wanted == Wanted::Events
     }
