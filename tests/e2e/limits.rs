@@ -14,17 +14,24 @@ use tp_proto::record::{Envelope, Kind, Record};
 use tp_proto::time::Timestamp;
 use tp_proto::wire::{self, Code, GroupSpec, Reply, Request, Start, Subscription};
 
-use crate::harness::{Node, PATIENCE, Process, wait_until};
+use crate::harness::{Node, PATIENCE, Process, run, wait_until};
 use crate::wire::{Wire, batch, frame};
 
 const STREAM: &str = "trades";
 const BYSTANDER: PublisherId = PublisherId(u64::MAX);
 
-/// The address space of each of the node's processes, unless a test needs more for real state.
-const SPACE_MIB: u64 = 128;
+/// The address space of each of the node's processes beside its program, unless a test needs more
+/// for real state.
+const SPACE_MIB: u64 = 64;
 
 /// The time limit on a refusal: the worker's longest wait, and as much again for a busy machine.
 const QUICKLY: Duration = Duration::from_secs(20);
+
+/// What the binary's code and data take, which is much of the space in a debug build.
+fn program_bytes() -> u64 {
+    let sizes = run(Command::new("size").arg(env!("CARGO_BIN_EXE_tpo"))).success();
+    sizes.lines().nth(1).unwrap().split_whitespace().nth(3).unwrap().parse().unwrap()
+}
 
 /// A confined node, with a publisher and a subscriber that must notice nothing.
 struct Scene {
@@ -37,7 +44,8 @@ struct Scene {
 
 impl Scene {
     fn new(space_mib: u64, files: u64) -> Self {
-        let script = format!("ulimit -v {} && ulimit -n {files} && exec \"$@\"", space_mib << 10);
+        let space_kib = (space_mib << 10) + (program_bytes() >> 10);
+        let script = format!("ulimit -v {space_kib} && ulimit -n {files} && exec \"$@\"");
         let mut command = Command::new("sh");
         command.args(["-c", &script, "sh", env!("CARGO_BIN_EXE_tpo")]);
         command.env_remove("RT_LOG_PATH").env_remove("RUST_LOG").env_remove("MALLOC_ARENA_MAX");
@@ -262,7 +270,7 @@ fn a_group_past_the_limit_is_refused() {
 
 #[test]
 fn a_watermark_past_the_limit_is_refused() {
-    let mut scene = Scene::new(1536, 1024);
+    let mut scene = Scene::new(1472, 1024);
     let mut wire = scene.publisher(1, Some("g"), b"");
     let batches = (0..80).map(|n| n * 50_000..(n + 1) * 50_000);
     for (number, range) in (1..).zip(batches.chain(std::iter::once(0..10))) {

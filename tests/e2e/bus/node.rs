@@ -275,7 +275,10 @@ fn on_a_node_with_users_a_reload_gives_the_daemon_a_stream_and_takes_it_away_wit
     let node = Node::launch_closed(&file(""), tpo(&[]), credentials.clone());
     let as_root = |args: &[&str]| run(node.command(args).envs(credentials.clone())).success();
     let (worker, daemon) = (node.worker_pid("trades"), node.bus_pid());
-    let has_daemon = |clients: &str| node.stream("trades")[clients][0]["user"] == "tp-bus";
+    let has_daemon = |clients: &str| {
+        let first = node.stream("trades")[clients][0].take();
+        first["user"] == "tp-bus" && first["left"].is_null()
+    };
 
     node.rewrite(&file("capture: A, republish: true"));
     assert_eq!(as_root(&["reload"]), "changed trades: capture, republish\n");

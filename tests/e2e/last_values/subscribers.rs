@@ -99,7 +99,7 @@ async fn a_snapshot_that_is_cut_off_ends_with_every_last_value_or_fails_if_it_wa
     let node = Node::start("streams: [{name: s}]");
     let client = Client::new(&node.address()).unwrap();
     // More than the sockets and the client's queue hold.
-    publish(&client, 1..=TOPICS, TOPICS, 1000).await;
+    publish(&client, 1..=TOPICS, TOPICS, 2000).await;
     let builder = client.subscriber("s").start(Start::Snapshot).until_end(true);
     let mut once = builder.clone().connect().await.unwrap();
     let mut subscriber = builder.until_end(false).connect().await.unwrap();
