@@ -22,7 +22,7 @@ const BYSTANDER: PublisherId = PublisherId(u64::MAX);
 
 /// The address space of each of the node's processes beside its program, unless a test needs more
 /// for real state.
-const SPACE_MIB: u64 = 64;
+const SPACE_MIB: u64 = 74;
 
 /// The time limit on a refusal: the worker's longest wait, and as much again for a busy machine.
 const QUICKLY: Duration = Duration::from_secs(20);
@@ -249,7 +249,8 @@ fn unfinished_handshakes_do_not_keep_a_real_client_out() {
 #[test]
 fn a_group_past_the_limit_is_refused() {
     const AT_ONCE: u64 = 128;
-    let mut scene = Scene::new(SPACE_MIB, 1024);
+    // The log also remembers who each of these publishers was, and a checkpoint copies that.
+    let mut scene = Scene::new(SPACE_MIB + 8, 1024);
     let greeting = [&Versions::OURS.greeting()[..], &hello()].concat();
     let start = |id: u64| {
         let opening = open(id, Some(&id.to_string()));
@@ -270,7 +271,7 @@ fn a_group_past_the_limit_is_refused() {
 
 #[test]
 fn a_watermark_past_the_limit_is_refused() {
-    let mut scene = Scene::new(1472, 1024);
+    let mut scene = Scene::new(1482, 1024);
     let mut wire = scene.publisher(1, Some("g"), b"");
     let batches = (0..80).map(|n| n * 50_000..(n + 1) * 50_000);
     for (number, range) in (1..).zip(batches.chain(std::iter::once(0..10))) {

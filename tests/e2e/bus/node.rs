@@ -276,7 +276,7 @@ fn on_a_node_with_users_a_reload_gives_the_daemon_a_stream_and_takes_it_away_wit
     let as_root = |args: &[&str]| run(node.command(args).envs(credentials.clone())).success();
     let (worker, daemon) = (node.worker_pid("trades"), node.bus_pid());
     let has_daemon = |clients: &str| {
-        let first = node.stream("trades")[clients][0].take();
+        let first = &node.stream("trades")[clients][0];
         first["user"] == "tp-bus" && first["left"].is_null()
     };
 
