@@ -104,8 +104,9 @@ async fn a_snapshot_that_is_cut_off_ends_with_every_last_value_or_fails_if_it_wa
     let mut once = builder.clone().connect().await.unwrap();
     let mut subscriber = builder.until_end(false).connect().await.unwrap();
     assert!(matches!(next(&mut once).await, Some(Event::Message(_))));
-    node.kill_worker("s");
+    // This comes first, since a subscriber may reconnect at once.
     publish(&client, TOPICS + 1..=2 * TOPICS - 10, TOPICS, 1).await;
+    node.kill_worker("s");
     let error = loop {
         match once.next().await {
             Ok(event) => assert!(matches!(event, Some(Event::Message(_))), "{event:?}"),
