@@ -59,4 +59,4 @@ def test_the_history_guide_runs_and_duckdb_and_polars_agree(start):
         "assert second[1]['bid'].null_count() == 0\n"
     )
     output, errors = program.communicate(timeout=2 * PATIENCE)
-    assert program.returncode == 0 and "trade.IBM" in output, errors
+    assert program.returncode == 0 and "2026-01-16 15:00:00" in output, errors

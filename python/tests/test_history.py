@@ -77,7 +77,7 @@ def test_each_library_reads_the_declared_types_across_an_added_column(start):
     types = [it[4].replace("INTERVAL", "BIGINT") for it in DECLARED]
     assert [str(it) for it in rows.types[own]] == types
     assert rows.select("epoch_ns(time), price, wide, venue").fetchall() == exact
-    assert rows.select("date").fetchone() == (client.days("s")[0].date,)
+    assert rows.select("date").fetchall()[0] == (client.days("s")[0].date,)
 
 
 @pytest.mark.parametrize("seed", range(4))

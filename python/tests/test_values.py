@@ -47,7 +47,7 @@ def test_every_type_goes_from_rust_to_python_and_back_and_cbor2_agrees(node, cli
     finally:
         peer.kill()
     documented = {}
-    exec(next(it for it in examples() if "tag_hook" in it), documented)
+    exec(next(it for it in examples("python") if "tag_hook" in it), documented)
     assert repr(cbor2.loads(message.raw, tag_hook=documented["tag_hook"])) == repr(EVERY_TYPE)
 
 
