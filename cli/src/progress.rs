@@ -59,7 +59,12 @@ impl Progress {
 
     /// Writes a line to standard error, above the bar.
     pub fn note(&self, message: impl std::fmt::Display) {
-        self.bar.suspend(|| crate::failure::note(message));
+        self.suspend(|| crate::failure::note(message));
+    }
+
+    /// Hides the bar while `print` runs.
+    pub fn suspend(&self, print: impl FnOnce()) {
+        self.bar.suspend(print);
     }
 
     pub fn clear(&self) {

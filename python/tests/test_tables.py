@@ -85,6 +85,14 @@ def test_a_table_that_cannot_be_published_says_where(client):
     assert stored(client) == [{"a": "x"}, {"a": 2, "d": date(1970, 1, 1)}]
 
 
+def test_columns_of_several_levels_are_joined(client):
+    columns = pd.MultiIndex.from_tuples([("Close", "ZZZ"), ("Volume", "ZZZ")])
+    day = pd.Index([pd.Timestamp("2026-01-15", tz="UTC")], name="Date")
+    with client.publisher("s") as publisher:
+        publisher.publish_table(pd.DataFrame([[1.5, 9]], day, columns), "A", time="Date")
+    assert stored(client) == [{"Date": day[0], "Close_ZZZ": 1.5, "Volume_ZZZ": 9}]
+
+
 def test_pandas_and_polars_change_nothing_on_the_way(client):
     fine = pd.Timestamp(NANOS, tz="UTC")
     frame = pd.DataFrame({"seq": [7, 8], "t": pd.Series([fine] * 2, dtype=object)}).set_index("seq")

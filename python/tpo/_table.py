@@ -91,6 +91,9 @@ def arrow_stream(table: Any) -> object:
     if type(table).__name__ == "Series" or not hasattr(table, "__arrow_c_stream__"):
         raise make("Invalid", f"a {type(table).__name__} is no Arrow table; give a DataFrame")
     if pandas and isinstance(table, pandas.DataFrame):
+        if table.columns.nlevels > 1:
+            names = ["_".join(str(part) for part in it if part != "") for it in table.columns]
+            table = table.set_axis(names, axis="columns")
         is_numbering = table.index.name is None and pandas.api.types.is_integer_dtype(table.index)
         table = table.reset_index(drop=is_numbering)
         for name, column in table.items():

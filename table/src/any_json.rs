@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::ser::{Serialize, Serializer};
 use tp_proto::fields::{Fields, Json, Value};
 
-use crate::cell;
+use crate::{cell, json};
 
 pub(crate) struct AnyJson<'a>(pub &'a Value);
 
@@ -48,11 +48,11 @@ pub(crate) fn to_text(value: &Value) -> String {
 
 /// Anything that is not JSON is taken as text.
 pub(crate) fn parse(text: &str) -> Result<Value, String> {
-    match serde_json::from_str::<&serde_json::value::RawValue>(text) {
-        // Tags at most double the depth. The row's own limit applies once they are gone.
-        Ok(_) => cell::nested_exactly(text, 2 * tp_proto::fields::MAX_DEPTH).map(|it| untag(&it)),
-        Err(_) => Ok(text.into()),
+    if !json::is_valid(text) {
+        return Ok(text.into());
     }
+    // Tags at most double the depth. The row's own limit applies once they are gone.
+    cell::nested_exactly(text, 2 * tp_proto::fields::MAX_DEPTH).map(|it| untag(&it))
 }
 
 fn tagged(fields: &Fields) -> Option<(&str, &Value)> {

@@ -4,8 +4,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use tp_proto::fields::{MAX_DEPTH, Value};
 use tp_proto::table::ColumnType;
 
+use crate::json;
 use crate::number::{self, DecimalMark, Number};
-use crate::rows::{Cell, CellForm, json};
+use crate::time::{TimeError, TimeParser};
 
 #[inline]
 pub(crate) fn boolean(text: &str) -> Option<bool> {
@@ -13,11 +14,40 @@ pub(crate) fn boolean(text: &str) -> Option<bool> {
     (is("true") || is("false")).then(|| is("true"))
 }
 
-/// A JSON number always has a decimal point, whatever mark the rest of the table uses.
+/// Whether `text` could be read as anything but text.
+pub(crate) fn looks_typed(text: &str) -> bool {
+    let is_number = |decimal| number::parse(text, decimal).is_some_and(|it| !it.is_code);
+    is_number(DecimalMark::Point)
+        || is_number(DecimalMark::Comma)
+        || is_q_null(text)
+        || boolean(text).is_some()
+        || TimeParser::default().read(text, false) != Err(TimeError::Unknown)
+}
+
+/// Whether it is one of q's nulls, such as `0N`, `0n` or `0Np`.
 #[inline]
-pub(crate) fn number(cell: Cell<'_>, decimal: DecimalMark) -> Option<Number> {
-    let decimal = if cell.form == CellForm::Literal { DecimalMark::Point } else { decimal };
-    number::parse(cell.text, decimal)
+pub(crate) fn is_q_null(text: &str) -> bool {
+    match text.as_bytes() {
+        b"0N" | b"0n" => true,
+        [b'0', b'N', kind] => b"ghijefpmdznuvt".contains(kind),
+        _ => false,
+    }
+}
+
+/// Whether it is a word that often stands for a missing value. That is only ever a hint, since some
+/// are tickers too.
+pub(crate) fn means_missing(text: &str) -> bool {
+    const WORDS: [&str; 11] =
+        ["n/a", "#n/a", "na", "null", "none", "nan", "nat", "-", "--", "?", r"\N"];
+    text.len() <= 4 && WORDS.iter().any(|it| it.eq_ignore_ascii_case(text))
+}
+
+/// Quotes a cell's text, and shortens it for an error message.
+pub(crate) fn quote(text: &str) -> String {
+    match text.char_indices().nth(60) {
+        Some((end, _)) => format!("{:?}…", &text[..end]),
+        None => format!("{text:?}"),
+    }
 }
 
 #[inline]
@@ -30,6 +60,11 @@ pub(crate) fn exact_number(kind: &ColumnType, number: Number) -> Option<Value> {
     let cell = match kind {
         ColumnType::Float32 => number.float32()?.into(),
         ColumnType::Float64 => number.is_exact.then_some(number.float)?.into(),
+        // q's infinity is the greatest integer of its column's width.
+        _ if number.int.is_some() && number.float.is_infinite() => {
+            let most = kind.range().filter(|it| it.0 < 0)?.1 as i64;
+            (if number.float < 0.0 { -most } else { most }).into()
+        }
         _ => number.decimal?.into(),
     };
     kind.convert(cell).map(|it| it.to_value())

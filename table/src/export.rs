@@ -5,6 +5,7 @@
 //! mistaken for null or another type. An import recognises the header columns, and then treats
 //! quoted cells as text.
 
+use std::cell::OnceCell;
 use std::io::{self, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,8 +14,7 @@ use tp_proto::fields::{Fields, Json, Value};
 use tp_proto::table::{Cell, Column, Row};
 use tp_proto::time::Timestamp;
 
-use crate::error::quote;
-use crate::infer::looks_typed;
+use crate::cell::{looks_typed, quote};
 use crate::{any_json, escape};
 
 pub(crate) const HEADER_COLUMNS: [&str; 3] = ["_position", "_time", "_topic"];
@@ -39,6 +39,9 @@ pub struct Exporter {
     others: Option<(String, u64)>,
     /// Whether a list, nested fields or bytes have been written, whose type a cell cannot show.
     has_flattened: bool,
+    /// The first text that was given an apostrophe, and whether the user has been told.
+    escaped: OnceCell<String>,
+    has_told_of_escapes: bool,
 }
 
 impl Exporter {
@@ -121,6 +124,13 @@ impl Exporter {
                 self.write_value(out, &Value::Fields(others.into_iter().collect()))?;
             }
         }
+        if let (Some(text), false) = (self.escaped.get(), self.has_told_of_escapes) {
+            self.has_told_of_escapes = true;
+            notes.push(format!(
+                "an apostrophe is put before text that a spreadsheet could run, such as {text}; \
+                 `tpo import` removes it, and --no-escape leaves it out"
+            ));
+        }
         out.write_all(b"\n").map(|()| notes)
     }
 
@@ -181,6 +191,9 @@ impl Exporter {
 
     fn write_text(&self, out: &mut impl Write, text: &str) -> io::Result<()> {
         let mark = if self.has_escapes && escape::is_needed(text) { "'" } else { "" };
+        if !mark.is_empty() {
+            self.escaped.get_or_init(|| quote(text));
+        }
         // A spreadsheet may split at any of the usual separators.
         let needs_quotes = text.is_empty()
             || text.trim().len() < text.len()

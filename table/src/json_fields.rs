@@ -4,9 +4,8 @@ use tp_proto::fields::{Fields, MAX_DEPTH, Value};
 use tp_proto::table::{ColumnType, Misfit, Table};
 
 use crate::number::{self, DecimalMark};
-use crate::rows::json;
 use crate::time::TimeParser;
-use crate::{any_json, cell};
+use crate::{any_json, cell, json};
 
 /// A value that is not in the form of its column's type is left as it is, for the table to refuse.
 pub fn json_fields(text: &str, table: Option<&Table>) -> Result<Fields, String> {

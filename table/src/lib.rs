@@ -1,13 +1,14 @@
-//! Reads CSV and JSON tables as messages, and writes messages as CSV. With the `arrow` feature, it
-//! also converts messages to and from Arrow record batches. With `parquet`, it writes those as
-//! files, and has the formats of a stream's archive.
+//! Converts messages to and from the formats of tables. An [`Exporter`] writes them as CSV, and
+//! [`print`] as JSON. The rest is behind features:
 //!
-//! A [`TableFile`] decodes the input, detects its separator and header, and splits it into rows of
-//! cells. A [`Schema`] is inferred from the rows, and gives each column one type. [`Messages`] then
-//! converts each row to a topic and a payload. An [`Exporter`] writes messages as CSV that reads
-//! back as the same fields.
-//!
-//! Ambiguous input is an error that names the `tpo import` flag which resolves it.
+//! | Feature | Adds |
+//! |---|---|
+//! | `arrow` | Messages to and from Arrow record batches |
+//! | `parquet` | Writing those as files, and the formats of a stream's archive |
+//! | `import` | Reading CSV, JSON, Parquet and Arrow files as messages |
+
+// The parsers of numbers and times have options that only an import sets.
+#![cfg_attr(not(feature = "import"), allow(dead_code))]
 
 mod any_json;
 #[cfg(feature = "parquet")]
@@ -15,40 +16,17 @@ pub mod archive;
 #[cfg(feature = "arrow")]
 pub mod arrow;
 mod cell;
-mod cell_type;
 #[cfg(feature = "parquet")]
 pub mod columnar;
-mod convert;
-mod csv_cells;
-mod decode;
-mod error;
 mod escape;
 mod export;
-mod fast_path;
-mod infer;
+#[cfg(feature = "import")]
+pub mod import;
+mod json;
 mod json_fields;
-mod message_builder;
-mod messages;
 mod number;
-mod options;
 pub mod print;
-mod row_builder;
-mod rows;
-mod schema;
-mod sniff;
-mod suggest;
-mod table_file;
 mod time;
 
-pub use cell_type::CellType;
-pub use error::{BadRow, Error};
 pub use export::{Exporter, MessageHeader};
 pub use json_fields::json_fields;
-pub use message_builder::Message;
-pub use messages::{Messages, Next};
-pub use number::DecimalMark;
-pub use options::{Format, Options, Types};
-pub use schema::Schema;
-pub use table_file::TableFile;
-pub use time::{ClockChange, DateOrder, TimeFormat};
-pub use tp_proto::template::Template;

@@ -1,4 +1,5 @@
-//! Parses numbers with a decimal point or comma, and with or without thousands separators.
+//! Parses numbers as people write them: with a decimal point or comma, groups of digits, a currency
+//! sign, or an accountant's brackets.
 
 use std::str::FromStr;
 
@@ -52,9 +53,15 @@ pub(crate) struct Number {
     /// Whether it is probably an identifier, which as a number would lose its leading zeros, its
     /// plus sign or some digits.
     pub is_code: bool,
+    pub currency: Option<char>,
 }
 
 impl Number {
+    #[inline]
+    fn exact(float: f64) -> Self {
+        Self { int: None, float, decimal: None, is_exact: true, is_code: false, currency: None }
+    }
+
     /// Its value if that is whole, as that of `12.0` is.
     pub fn whole(self) -> Option<i128> {
         let is_whole = self.is_exact && self.float.fract() == 0.0 && self.float.abs() < 9e15;
@@ -78,7 +85,7 @@ pub(crate) fn parse(text: &str, decimal: DecimalMark) -> Option<Number> {
     match parse_short(text.as_bytes(), Some(decimal.marks().0 as u8)) {
         Some((number, length)) if length == text.len() => {
             let (int, float) = (number.int().map(i128::from), number.float());
-            Some(Number { int, float, decimal: number.decimal(), is_exact: true, is_code: false })
+            Some(Number { int, decimal: number.decimal(), ..Number::exact(float) })
         }
         _ => parse_long(text, decimal),
     }
@@ -150,12 +157,10 @@ pub(crate) fn digits(text: &[u8], mut value: u64) -> (u64, usize) {
 }
 
 fn parse_long(text: &str, decimal: DecimalMark) -> Option<Number> {
-    let text = text.trim();
-    let body = text.strip_prefix(['-', '\u{2212}', '+']).unwrap_or(text);
-    let sign = if body.len() < text.len() && !text.starts_with('+') { "-" } else { "" };
-    if matches!(body, "NaN" | "nan" | "inf" | "Inf" | "Infinity" | "infinity") {
-        let float = format!("{sign}{body}").parse().ok()?;
-        return Some(Number { int: None, float, decimal: None, is_exact: true, is_code: false });
+    let (body, written_sign, currency) = strip_signs(text.trim());
+    let sign = if matches!(written_sign, None | Some('+')) { "" } else { "-" };
+    if let Some(number) = parse_word(body, sign) {
+        return currency.is_none().then_some(number);
     }
     let (mark, other) = decimal.marks();
     if !body.starts_with(|c: char| c.is_ascii_digit() || c == mark) {
@@ -174,28 +179,93 @@ fn parse_long(text: &str, decimal: DecimalMark) -> Option<Number> {
     let int = is_integer.then(|| format!("{sign}{whole}").parse().ok()).flatten();
     let int = int.filter(|it| (i128::from(i64::MIN)..=i128::from(u64::MAX)).contains(it));
     let is_padded = whole.len() > 1 && whole.starts_with('0');
-    let is_telephone = text.starts_with('+') && body.len() >= 10;
+    let is_telephone = written_sign == Some('+') && body.len() >= 10 && currency.is_none();
+    // Such as the footnote (1), or the key 100_200.
+    let is_label =
+        (written_sign == Some('(') && currency.is_none() && digits == body) || body.contains('_');
     // Such as the CUSIP 68389E105.
     let is_lettered = mantissa == whole
         && whole.len() >= 3
         && !exponent.is_empty()
         && !exponent.contains(['+', '-']);
-    let is_code = is_padded || is_lettered || (is_integer && (int.is_none() || is_telephone));
+    let is_code =
+        is_padded || is_lettered || is_label || (is_integer && (int.is_none() || is_telephone));
     let is_exact = round_trips(float, digits.trim_matches('0'));
-    float.is_finite().then_some(Number { int, float, decimal, is_exact, is_code })
+    float.is_finite().then_some(Number { int, float, decimal, is_exact, is_code, currency })
 }
 
+/// Returns what is left, the sign, which may be a bracket, and the currency.
+fn strip_signs(mut text: &str) -> (&str, Option<char>, Option<char>) {
+    let is_currency =
+        |it: char| matches!(it, '$' | '¢' | '£' | '¥' | '฿' | '\u{20a0}'..='\u{20c0}' | '￥');
+    let (mut sign, mut currency) = (None, None);
+    loop {
+        let (first, last) = (text.chars().next(), text.chars().next_back());
+        text = if let (None, Some(rest)) = (currency, text.strip_prefix(is_currency)) {
+            currency = first;
+            rest.trim_start()
+        } else if let (None, Some(rest)) = (currency, text.strip_suffix(is_currency)) {
+            currency = last;
+            rest.trim_end()
+        } else if let (None, Some(rest)) = (sign, text.strip_prefix(['-', '\u{2212}', '+'])) {
+            sign = first;
+            rest
+        } else if let (None, Some('('), Some(')')) = (sign, first, last) {
+            sign = first;
+            &text[1..text.len() - 1]
+        } else {
+            return (text, sign, currency);
+        };
+    }
+}
+
+/// Parses NaN or an infinity. q has one for integers too, which is the greatest of them.
+fn parse_word(word: &str, sign: &str) -> Option<Number> {
+    let (float, int) = match word {
+        "NaN" | "nan" => (f64::NAN, None),
+        "inf" | "Inf" | "Infinity" | "infinity" | "0w" | "0we" | "0We" => (f64::INFINITY, None),
+        "0W" | "0Wj" => (f64::INFINITY, Some(i64::MAX.into())),
+        "0Wi" => (f64::INFINITY, Some(i32::MAX.into())),
+        "0Wh" => (f64::INFINITY, Some(i16::MAX.into())),
+        _ => return None,
+    };
+    Some(match sign {
+        "" => Number { int, ..Number::exact(float) },
+        _ => Number { int: int.map(|it: i128| -it), ..Number::exact(-float) },
+    })
+}
+
+/// Digits are grouped in threes, or as in India's 12,34,567.
 fn ungroup(whole: &str, mark: char) -> Option<String> {
-    let groups: Vec<_> = whole.split([mark, '\'', '\u{2019}', '\u{a0}', '\u{202f}']).collect();
+    let marks = [mark, '\'', '\u{2019}', '_', ' ', '\u{a0}', '\u{2009}', '\u{202f}'];
+    let groups: Vec<_> = whole.split(marks).collect();
     let is_sound = match groups[..] {
-        [first, ref rest @ ..] if !rest.is_empty() => {
-            (1..=3).contains(&first.len())
-                && !first.starts_with('0')
-                && rest.iter().all(|it| it.len() == 3)
+        [first, ref middle @ .., last] => {
+            let have = |size| {
+                (1..=size).contains(&first.len()) && middle.iter().all(|it| it.len() == size)
+            };
+            !first.starts_with('0')
+                && last.len() == 3
+                && (have(3) || (have(2) && whole.contains(',')))
         }
         _ => true,
     };
     is_sound.then(|| groups.concat())
+}
+
+/// Whether a person would take it for a number, as with `007`, `5%`, `1.2M` or `USD 12`.
+pub(crate) fn looks_numeric(text: &str) -> bool {
+    let is_digit = |it: char| it.is_ascii_digit();
+    let (Some(first), Some(last)) = (text.find(is_digit), text.rfind(is_digit)) else {
+        return false;
+    };
+    let (before, digits, after) = (&text[..first], &text[first..last], &text[last + 1..]);
+    let letters = |text: &str| text.chars().filter(|it| it.is_alphabetic()).count();
+    let is_currency = before.ends_with('$') || (letters(before) == 3 && before.ends_with(' '));
+    before.chars().count() <= 4
+        && (letters(before) == 0 || is_currency)
+        && after.chars().count() <= 4
+        && digits.chars().all(|it| is_digit(it) || it.is_whitespace() || ".,'_eE+".contains(it))
 }
 
 /// Whether `float` prints with these significant digits, at its shortest or at their length.

@@ -21,7 +21,7 @@ fn mentions(page: &str, word: &str) -> bool {
 }
 
 /// Starts a shell command in the node's directory, with this build's `tpo` first on the path.
-fn type_command(node: &Node, line: &str) -> Process {
+pub fn type_command(node: &Node, line: &str) -> Process {
     let programs = Path::new(env!("CARGO_BIN_EXE_tpo")).parent().unwrap();
     let mut shell = Command::new("sh");
     shell

@@ -9,8 +9,7 @@ use std::hash::BuildHasher;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use tp_client::{
-    Event, Fields, Message, Position, Start, Subscriber, SubscriberBuilder, Table, Timestamp,
-    Watermark,
+    Event, Message, Position, Start, Subscriber, SubscriberBuilder, Timestamp, Watermark,
 };
 
 use super::read_ahead::Row;
@@ -40,7 +39,8 @@ struct Search {
     /// Ids rise within a source. That is each topic if this is set, and otherwise the whole origin,
     /// under the empty name.
     per_topic: bool,
-    watermarks: HashMap<String, u64>,
+    /// This is `None` if any row may be stored.
+    watermarks: Option<HashMap<String, u64>>,
     hasher: RandomState,
     /// This is `None` with `--trust-ids`.
     stream: Option<SubscriberBuilder>,
@@ -56,7 +56,10 @@ impl Search {
 struct Pass {
     wants_late: bool,
     subscriber: Option<Subscriber>,
+    /// The last position that it has read, after which a new subscriber goes on.
+    position: Option<Position>,
     has_ended: bool,
+    may_reopen: bool,
     read_error: Option<String>,
     /// Each source's highest id so far.
     reached: HashMap<u64, u64>,
@@ -66,30 +69,52 @@ struct Pass {
 
 pub struct DedupCheck {
     search: Search,
-    passes: [Pass; 2],
-    pub same: u64,
+    passes: Vec<Pass>,
+    /// The position of the last row that was found.
+    pub found_at: Option<Position>,
 }
 
 impl DedupCheck {
-    /// Returns `None` if the group has no watermark for `origin`.
+    /// Returns `None` if the group has no watermark for `origin`. The files of one import lie one
+    /// after another in the stream, so the search begins `after` the previous one's rows.
     pub fn new(
-        origin: &str,
-        per_topic: bool,
+        (origin, per_topic): (&str, bool),
         watermarks: &[Watermark],
         stream: Option<SubscriberBuilder>,
+        after: Option<Position>,
     ) -> Option<Self> {
         let own = watermarks.iter().filter(|it| it.origin == origin);
         let watermarks: HashMap<_, _> =
             own.map(|it| (it.topic.clone().unwrap_or_default(), it.id)).collect();
+        let mut check = Self::of_every_row((origin, per_topic), stream);
+        check.passes.splice(..0, after.map(|_| Pass { position: after, ..Pass::default() }));
+        check.search.watermarks = Some(Some(watermarks).filter(|it| !it.is_empty())?);
+        Some(check)
+    }
+
+    pub fn of_every_row(
+        (origin, per_topic): (&str, bool),
+        stream: Option<SubscriberBuilder>,
+    ) -> Self {
         let hasher = RandomState::default();
-        let search = Search { origin: origin.into(), per_topic, watermarks, hasher, stream };
+        let search = Search { origin: origin.into(), per_topic, watermarks: None, hasher, stream };
         let passes = [false, true].map(|wants_late| Pass { wants_late, ..Pass::default() });
-        (!search.watermarks.is_empty()).then_some(Self { search, passes, same: 0 })
+        Self { search, passes: passes.into(), found_at: None }
+    }
+
+    /// Lets it read what the stream has stored since it came to the end.
+    pub fn refresh(&mut self) {
+        self.passes.iter_mut().for_each(|it| it.may_reopen = it.read_error.is_none());
+    }
+
+    /// The highest id that the row's source had when the import began.
+    pub fn watermark(&self, row: Row<'_>) -> Option<u64> {
+        self.search.watermarks.as_ref()?.get(self.search.source(row.topic)).copied()
     }
 
     pub async fn compare(&mut self, row: Row<'_>) -> Comparison {
         let search = &self.search;
-        if search.watermarks.get(search.source(row.topic)).is_none_or(|it| row.id > *it) {
+        if search.watermarks.is_some() && self.watermark(row).is_none_or(|it| row.id > it) {
             return Comparison::New;
         }
         let (digest, mut comparison) =
@@ -97,7 +122,7 @@ impl DedupCheck {
         for pass in &mut self.passes {
             match pass.find(search, row).await {
                 Some(it) if it.digest == digest && row.time.is_none_or(|time| time == it.time) => {
-                    self.same += 1;
+                    self.found_at = Some(it.position);
                     return Comparison::Same;
                 }
                 // The id may have been used again since a reset.
@@ -113,34 +138,12 @@ impl DedupCheck {
         self.passes.iter().find_map(|it| it.read_error.as_deref())
     }
 
-    /// The first way in which `row` differs from the message at `position`.
-    pub async fn difference(
-        &self,
-        row: Row<'_>,
-        table: Option<&Table>,
-        position: Position,
-    ) -> Option<String> {
+    pub async fn stored_at(&self, position: Position) -> Option<Message> {
         let stream = self.search.stream.clone()?.start(Start::Position(position));
-        let Event::Message(message) = stream.connect().await.ok()?.next().await.ok()?? else {
-            return None;
-        };
-        let new = match table {
-            Some(table) => {
-                tp_client::Row::new(table, row.payload, row.time.unwrap_or_default()).to_fields()
-            }
-            None => Fields::decode(row.payload).ok()?,
-        };
-        let old = message.fields().ok()?;
-        let field = new.iter().find_map(|(name, value)| match old.get(name) {
-            Some(stored) => {
-                (stored != value).then(|| format!("{name} is {value:?}, and was {stored:?}"))
-            }
-            None => Some(format!("{name} is new")),
-        });
-        let topic =
-            (row.topic != message.topic()).then(|| format!("its topic was {}", message.topic()));
-        let time = row.time.filter(|it| *it != message.time());
-        field.or(topic).or(time.map(|_| format!("its time was {}", message.time())))
+        match stream.connect().await.ok()?.next().await.ok()?? {
+            Event::Message(message) => Some(message),
+            _ => None,
+        }
     }
 }
 
@@ -153,8 +156,11 @@ impl Pass {
             }
             let is_passed =
                 !self.wants_late && self.reached.get(&source).is_some_and(|it| *it > row.id);
-            if is_passed || self.ahead.len() == MAX_AHEAD || self.has_ended {
+            if is_passed || self.ahead.len() == MAX_AHEAD || (self.has_ended && !self.may_reopen) {
                 return None;
+            }
+            if self.has_ended || self.subscriber.is_none() {
+                (self.subscriber, self.has_ended, self.may_reopen) = (None, false, false);
             }
             match self.next(search).await {
                 Ok(Some(message)) => self.remember(search, &message, row.id),
@@ -167,7 +173,7 @@ impl Pass {
 
     fn remember(&mut self, search: &Search, message: &Message, wanted: u64) {
         let (id, name) = (message.id(), search.source(message.topic()));
-        if !search.watermarks.contains_key(name) {
+        if search.watermarks.as_ref().is_some_and(|it| !it.contains_key(name)) {
             return;
         }
         let source = search.hasher.hash_one(name);
@@ -191,12 +197,14 @@ impl Pass {
         let subscriber = match (&mut self.subscriber, &search.stream) {
             (Some(subscriber), _) => subscriber,
             (none, Some(stream)) => {
-                none.insert(stream.clone().start(Start::Earliest).connect().await?)
+                let start = self.position.map_or(Start::Earliest, Start::Position);
+                none.insert(stream.clone().start(start).connect().await?)
             }
             (None, None) => return Ok(None),
         };
         while let Some(event) = subscriber.next().await? {
             if let Event::Message(message) = event
+                && self.position.replace(message.position()) != Some(message.position())
                 && message.origin() == search.origin
             {
                 return Ok(Some(message));

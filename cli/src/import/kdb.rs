@@ -1,11 +1,9 @@
 //! Reads a kdb+ tickerplant's log for `tpo import --format kdb`. Each record is a call of `upd`, whose
 //! rows are published all or not at all.
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::path::Path;
+use std::io::{self, BufReader, ErrorKind, Read, Write};
 
 use anyhow::{Context, Result, anyhow, bail};
-use flate2::read::MultiGzDecoder;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use tp_client::Timestamp;
@@ -15,8 +13,7 @@ use tp_kdb::rows::{Clock, Update, find_table};
 use tp_proto::packed::{Label, Packed, PackedMessage};
 use tp_proto::table::Catalog;
 
-use super::Args;
-use super::input::Input;
+use super::file::FileImport;
 use super::origin::Fingerprint;
 use super::read_ahead::Chunk;
 
@@ -40,20 +37,24 @@ struct Encoder {
 }
 
 impl Records {
-    pub fn open(args: &Args, input: &Input, tables: Catalog, limit_bytes: usize) -> Result<Self> {
-        let (mut source, is_gzip) = decode(input)?;
-        if is_gzip && input.size.is_some() {
+    pub fn open(file: &FileImport<'_>, tables: Catalog) -> Result<Self> {
+        let FileImport { input, options, limit_bytes, .. } = file;
+        let mut bytes = input.decompress()?;
+        bytes.note.iter().for_each(|it| input.warn(it));
+        if bytes.was_compressed && input.size.is_some() {
             // Its checksum is at its end, and publishing cannot be undone.
-            match io::copy(&mut source, &mut io::sink()) {
+            match io::copy(&mut bytes.source, &mut io::sink()) {
                 Err(error) if error.kind() != ErrorKind::UnexpectedEof => {
                     bail!("{}: {error}", input.name)
                 }
-                _ => (source, _) = decode(input)?,
+                _ => bytes = input.decompress()?,
             }
         }
-        let (zone, date) = (args.options().zone, args.date.or_else(|| date_in_name(&args.file)));
+        let (source, limit_bytes) = (Box::new(BufReader::new(bytes.source)), *limit_bytes);
+        let (zone, date) =
+            (options.zone.clone(), options.date.or_else(|| date_in_name(&input.file_name())));
         let clock = Clock::past(zone.unwrap_or(TimeZone::UTC), date, Timestamp::now());
-        let (only, (records, rows, lacks_date)) = (args.table.clone(), Default::default());
+        let (only, (records, rows, lacks_date)) = (file.table.clone(), Default::default());
         let encoder = Encoder { tables, only, clock, limit_bytes, records, rows, lacks_date };
         Ok(Self {
             name: input.name.clone(),
@@ -171,17 +172,8 @@ impl Encoder {
     }
 }
 
-/// Its bytes from the start, and whether they were gzipped.
-fn decode(input: &Input) -> Result<(Box<dyn Read + Send>, bool)> {
-    let mut file = BufReader::new(input.bytes().context(input.name.clone())?);
-    match file.fill_buf().context(input.name.clone())?.starts_with(b"\x1f\x8b") {
-        true => Ok((Box::new(MultiGzDecoder::new(file)), true)),
-        false => Ok((Box::new(file), false)),
-    }
-}
-
 /// kdb+tick ends a log's name with its date, as in `sym2026.01.15`.
-fn date_in_name(file: &Path) -> Option<Date> {
-    let name = file.file_name()?.to_str()?.trim_end_matches(".gz");
+fn date_in_name(name: &str) -> Option<Date> {
+    let name = [".gz", ".zst", ".zip"].into_iter().fold(name, str::trim_end_matches);
     Date::strptime("%Y.%m.%d", name.get(name.len().checked_sub(10)?..)?).ok()
 }

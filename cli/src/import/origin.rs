@@ -6,8 +6,6 @@
 //! table begins with bad rows, fixing them changes the fingerprint. Such an origin ends in `+`, and
 //! matches by name alone. The dedup check catches a wrong match.
 
-use std::path::Path;
-
 use tp_client::Watermark;
 use tp_proto::packed::PackedMessage;
 use tp_proto::record::checksum;
@@ -38,14 +36,17 @@ impl Fingerprint {
     }
 
     /// Returns the origin, and whether the group has a different table with this file name.
-    pub fn origin(self, file: &Path, known: &[Watermark]) -> (String, bool) {
-        let name = file.file_name().unwrap_or_default().to_string_lossy();
+    pub fn origin(self, name: &str, known: &[Watermark]) -> (String, bool) {
         let name =
             String::from_iter(name.chars().filter(|it| !it.is_control()).take(NAME_CHARS)) + "#";
         let origins = || known.iter().map(|it| &it.origin);
         let mut same_name = origins().filter(|it| it.starts_with(&name));
         let provisional = same_name.clone().filter(|it| it.ends_with('+')).min();
-        if let Some(origin) = origins().filter(|it| self.is_in(it)).min().or(provisional) {
+        if let Some(origin) = origins()
+            .filter(|it| self.is_in(it))
+            .min_by_key(|it| (!it.starts_with(&name), *it))
+            .or(provisional)
+        {
             return (origin.clone(), false);
         }
         let end = if self.follows_bad_rows { "+" } else { "" };

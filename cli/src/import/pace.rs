@@ -33,6 +33,25 @@ impl Pace {
     }
 }
 
+/// Notices the first time in a file that is earlier than the one before it.
+#[derive(Default)]
+pub struct TimeOrder {
+    last: Option<Timestamp>,
+    has_warned: bool,
+}
+
+impl TimeOrder {
+    pub fn check(&mut self, time: Option<Timestamp>, unit: &str, line: u64) -> Option<String> {
+        let is_backwards = self.last.replace(time?) > time;
+        (is_backwards && !std::mem::replace(&mut self.has_warned, true)).then(|| {
+            format!(
+                "its times run backwards, first at {unit} {line}. --speed sends such rows at once; \
+                 sort the file by time to replay them at their pace"
+            )
+        })
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -10,8 +10,6 @@ use tp_proto::utf8;
 use super::origin::Fingerprint;
 use super::rows::{Rows, Step};
 
-const CHUNKS_AHEAD: usize = 16;
-
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
     pub line: u64,
@@ -65,11 +63,11 @@ impl Chunk {
 
     /// Adds the row that was just read, and any usual ones after it.
     fn add(&mut self, rows: &mut Rows) {
-        let tp_table::Message { line, topic, id, time, payload } = rows.messages.message();
+        let tp_table::import::Message { line, topic, id, time, payload } = rows.messages.message();
         self.messages.push(topic, payload, Label { line: *line, id: Some(*id), time: *time });
         if rows.good == 1 {
             let first = self.messages.get(0);
-            self.fingerprint = first.map(|it| Fingerprint::new(it, rows.messages.raw_row()));
+            self.fingerprint = first.map(|it| Fingerprint::new(it, &rows.messages.raw_row()));
         }
         rows.good += rows.messages.read_usual(&mut self.messages);
     }
@@ -89,9 +87,12 @@ impl Chunks {
 }
 
 /// `read` is given empty memory, and fills it with the next chunk.
-pub fn spawn(mut read: impl FnMut(Packed) -> Chunk + Send + 'static) -> anyhow::Result<Chunks> {
-    let (sender, receiver) = mpsc::channel(CHUNKS_AHEAD);
-    let (spent, mut spare) = mpsc::channel(CHUNKS_AHEAD);
+pub fn spawn(
+    ahead: usize,
+    mut read: impl FnMut(Packed) -> Chunk + Send + 'static,
+) -> anyhow::Result<Chunks> {
+    let (sender, receiver) = mpsc::channel(ahead);
+    let (spent, mut spare) = mpsc::channel(ahead);
     let read = move || {
         loop {
             let chunk = read(spare.try_recv().unwrap_or_default());

@@ -1,15 +1,11 @@
 //! Iterates over the rows of `tpo import`, and handles a bad row by stopping, counting it, or
 //! writing it to the `--rejects` file.
 
-use std::fs::File;
-use std::io::Write;
-use std::path::{Path, PathBuf};
-
-use anyhow::{Context, bail};
-use tp_table::{BadRow, Messages, Next};
+use anyhow::bail;
+use tp_table::import::{BadRow, Messages, Next};
 
 use super::input::Input;
-use crate::failure::Usage;
+use super::rejects::Rejects;
 use crate::progress::Progress;
 
 /// How many bad rows are reported, when they do not stop the import.
@@ -19,32 +15,6 @@ pub enum OnBadRow {
     Stop,
     Count,
     Keep(Rejects),
-}
-
-/// The `--rejects` file. It holds the header and the bad rows as they were written, so that they
-/// can be fixed and imported.
-pub struct Rejects {
-    path: PathBuf,
-    file: File,
-    /// The file is UTF-8. A byte-order mark keeps it so if it is imported with the same `--encoding`.
-    needs_bom: bool,
-}
-
-impl Rejects {
-    pub fn create(path: &Path, input: &Input, needs_bom: bool) -> anyhow::Result<Self> {
-        if input.is_at(path) {
-            bail!(Usage::new("--rejects names the file that is imported; name another"));
-        }
-        let file = File::create(path)
-            .map_err(|error| Usage(format!("cannot create {}: {error}", path.display())))?;
-        Ok(Self { path: path.into(), file, needs_bom })
-    }
-
-    fn write(&mut self, line: &[u8]) -> anyhow::Result<()> {
-        // A bare I/O error would be mistaken for a closed standard output.
-        let written = self.file.write_all(&[line, b"\n"].concat()).map_err(anyhow::Error::msg);
-        written.with_context(|| format!("cannot write to {}", self.path.display()))
-    }
 }
 
 pub enum Step {
@@ -60,11 +30,21 @@ pub struct Rows {
     input: Input,
     policy: OnBadRow,
     progress: Progress,
+    /// The last line that was written to the `--rejects` file.
+    rejected: (u64, Vec<u8>),
 }
 
 impl Rows {
     pub fn new(messages: Messages, input: &Input, policy: OnBadRow, progress: Progress) -> Self {
-        Self { messages, good: 0, bad: 0, input: input.clone(), policy, progress }
+        Self {
+            messages,
+            good: 0,
+            bad: 0,
+            input: input.clone(),
+            policy,
+            progress,
+            rejected: Default::default(),
+        }
     }
 
     #[inline]
@@ -90,13 +70,12 @@ impl Rows {
             }
             OnBadRow::Count => {}
             OnBadRow::Keep(rejects) => {
-                if self.bad == 0 && rejects.needs_bom {
-                    rejects.file.write_all("\u{feff}".as_bytes()).map_err(anyhow::Error::msg)?;
+                // With --row, a line may hold many rows. It is written once.
+                let raw = self.messages.raw_row();
+                if (row.line, &*raw) != (self.rejected.0, &self.rejected.1) {
+                    rejects.write(self.messages.raw_header(), &raw)?;
+                    self.rejected = (row.line, raw.into());
                 }
-                if self.bad == 0 && !self.messages.raw_header().is_empty() {
-                    rejects.write(self.messages.raw_header())?;
-                }
-                rejects.write(self.messages.raw_row())?;
             }
         }
         self.bad += 1;
@@ -108,7 +87,7 @@ impl Rows {
 
     /// Warnings about the rows so far.
     pub fn notes(&self) -> Vec<String> {
-        let mut notes = Vec::from_iter(self.messages.notes());
+        let mut notes = self.messages.notes();
         if let (OnBadRow::Keep(rejects), 1..) = (&self.policy, self.bad) {
             let path = rejects.path.display();
             notes.push(format!("{} rejected, and written to {path}", rows_were(self.bad)));

@@ -21,13 +21,17 @@ pub struct ArrayCells {
 }
 
 trait Values: Send + Sync {
-    fn get<'a>(&'a self, row: usize, copy: &'a mut Value) -> Option<Cell<'a>>;
+    fn borrow(&self, row: usize) -> Option<Cell<'_>>;
+
+    fn get<'a>(&'a self, row: usize, _copy: &'a mut Value) -> Option<Cell<'a>> {
+        self.borrow(row)
+    }
 }
 
 struct Borrowed<A, F>(A, F);
 
 impl<A: Send + Sync, F: Fn(&A, usize) -> Option<Cell<'_>> + Send + Sync> Values for Borrowed<A, F> {
-    fn get<'a>(&'a self, row: usize, _: &'a mut Value) -> Option<Cell<'a>> {
+    fn borrow(&self, row: usize) -> Option<Cell<'_>> {
         self.1(&self.0, row)
     }
 }
@@ -35,6 +39,10 @@ impl<A: Send + Sync, F: Fn(&A, usize) -> Option<Cell<'_>> + Send + Sync> Values 
 struct Copied<F>(F);
 
 impl<F: Fn(usize) -> Option<Value> + Send + Sync> Values for Copied<F> {
+    fn borrow(&self, _: usize) -> Option<Cell<'_>> {
+        None
+    }
+
     fn get<'a>(&'a self, row: usize, copy: &'a mut Value) -> Option<Cell<'a>> {
         *copy = self.0(row)?;
         Some((&*copy).into())
@@ -44,6 +52,10 @@ impl<F: Fn(usize) -> Option<Value> + Send + Sync> Values for Copied<F> {
 struct Dictionary(Vec<usize>, ArrayCells);
 
 impl Values for Dictionary {
+    fn borrow(&self, row: usize) -> Option<Cell<'_>> {
+        self.0.get(row).map_or(Some(Cell::Null), |key| self.1.borrow(*key))
+    }
+
     fn get<'a>(&'a self, row: usize, copy: &'a mut Value) -> Option<Cell<'a>> {
         self.0.get(row).map_or(Some(Cell::Null), |key| self.1.get(*key, copy))
     }
@@ -72,7 +84,16 @@ impl ArrayCells {
         }
     }
 
-    fn value(&self, row: usize) -> Option<Value> {
+    /// As [`Self::get`], but a list or a struct is `None` too.
+    #[inline]
+    pub fn borrow(&self, row: usize) -> Option<Cell<'_>> {
+        match &self.nulls {
+            Some(nulls) if nulls.is_null(row) => Some(Cell::Null),
+            _ => self.values.borrow(row),
+        }
+    }
+
+    pub fn value(&self, row: usize) -> Option<Value> {
         self.get(row, &mut Value::Null).map(Cell::to_value)
     }
 }

@@ -28,7 +28,7 @@ pub enum HeaderPart {
 }
 
 impl HeaderPart {
-    pub(super) const ALL: [Self; 6] =
+    pub(crate) const ALL: [Self; 6] =
         [Self::Position, Self::Time, Self::Topic, Self::Origin, Self::Id, Self::Logged];
 
     /// The name of its column.

@@ -272,7 +272,7 @@ impl BatchEncoder {
     }
 }
 
-const OUT_OF_RANGE: &str =
+pub(crate) const OUT_OF_RANGE: &str =
     "has a value that no field can hold, such as a time outside the years 1677 to 2262";
 
 impl Source {

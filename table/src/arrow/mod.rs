@@ -7,7 +7,7 @@
 pub(crate) mod array_cells;
 mod collector;
 mod column;
-mod encoder;
+pub(crate) mod encoder;
 mod run_decoder;
 mod symbols;
 pub(crate) mod types;

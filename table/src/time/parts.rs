@@ -2,6 +2,7 @@
 
 use jiff::civil::Time;
 use jiff::tz::Offset;
+use tp_proto::calendar::Timespan;
 
 const MONTHS: [&str; 12] = [
     "january",
@@ -54,6 +55,23 @@ pub(super) fn read(text: &str, is_declared: bool) -> Option<DateTimeParts> {
     }
     let (time, offset) = (text.time(has_digits_alone)?, text.offset()?);
     text.0.is_empty().then_some(DateTimeParts { year, day, time, offset })
+}
+
+/// Reads a time of day, which kdb+ and pandas write as a span such as `0D09:30:00`. Returns its
+/// nanoseconds after midnight, and any offset.
+pub(super) fn read_clock(text: &str) -> Option<(i64, Option<Offset>)> {
+    let mut clock = Reader(text.as_bytes());
+    match (clock.time(false), clock.offset()) {
+        (Some(time), Some(offset)) if clock.0.is_empty() => Some((nanos_of(time), offset)),
+        _ if text.contains(':') && (text.contains('D') || text.contains(" days ")) => {
+            Some((text.parse::<Timespan>().ok()?.as_nanos(), None)).filter(|it| it.0 >= 0)
+        }
+        _ => None,
+    }
+}
+
+pub(super) fn nanos_of(time: Time) -> i64 {
+    time.duration_since(Time::midnight()).as_nanos() as i64
 }
 
 struct Reader<'a>(&'a [u8]);

@@ -69,3 +69,23 @@ proptest! {
         prop_assert_eq!(Vec::from_iter(back.into_iter().map(|it| it.fields)), rows, "{}", text);
     }
 }
+
+#[test]
+fn only_what_a_spreadsheet_could_run_is_escaped_and_that_is_told() {
+    let cell = |text: &str| {
+        let (csv, notes) =
+            export(Exporter::new(vec!["a".into()], true), &[Fields::new().with("a", text)]);
+        assert_eq!(read(&csv, &options()).column("a"), [text.into()]);
+        (
+            csv.replace('"', "").ends_with(&format!(",'{text}\n")),
+            notes.iter().any(|it| it.contains("apostrophe")),
+        )
+    };
+    for text in ["@", "@ 4 ", "@  I", "@F I", "-", "--", "+", "="] {
+        assert_eq!(cell(text), (false, false), "{text}");
+    }
+    for text in ["@SUM(A1)", "@A1", "@N()", "@ SUM(1)", "-A1", "+1+1", " =A1", "=A", "\t1", "'@"] {
+        assert_eq!(cell(text), (true, true), "{text}");
+    }
+    assert_eq!(read("a\n'@\n", &options()).column("a"), ["@".into()]);
+}

@@ -1,7 +1,6 @@
 //! A bad row is named by its line and its column, and harms no other.
 
 use tp_proto::packed::{Label, Packed};
-use tp_proto::table::{Column, Table};
 
 use super::*;
 
@@ -69,7 +68,8 @@ fn broken_json() {
 fn what_is_no_table_says_what_it_is() {
     for (input, cause) in [
         (&b" \r\n"[..], "empty"),
-        (b"PK\x03\x04\x14\0", "workbook"),
+        (b"\xd0\xcf\x11\xe0\xa1", "workbook"),
+        (b"PK\x03\x04\x14\0", "zip"),
         (b"a,b,a\n1,2,3\n", "two columns are named \"a\""),
         (b"a;b,c\n1;2,3\n", "--separator"),
     ] {
@@ -158,10 +158,7 @@ fn the_short_cut_for_plain_rows_changes_nothing() {
 fn the_short_cut_for_the_usual_rows_of_a_table_changes_nothing() {
     let kinds =
         "time:timestamp sym:symbol absent:int8 p:decimal(9,2) n:int32 x:float64 b:bool t:text";
-    let columns = kinds.split(' ').filter_map(|it| it.split_once(':'));
-    let columns = columns.map(|(name, kind)| Column::new(name, kind.parse().unwrap(), None));
-    let table = Some(Table::new("t", None, columns.collect()).unwrap());
-    let quick = Options { table, ..Options::default() };
+    let quick = into_table(kinds);
     let general = Options { nulls: vec!["never".into()], ..quick.clone() };
     let read = |bytes: &[u8], options: &Options| {
         let file = TableFile::open(std::io::Cursor::new(bytes.to_vec()), options).ok()?;
@@ -172,7 +169,8 @@ fn the_short_cut_for_the_usual_rows_of_a_table_changes_nothing() {
             usual += messages.read_usual(&mut all);
             match messages.read().ok()? {
                 Next::Message => {
-                    let tp_table::Message { line, topic, id, time, payload } = messages.message();
+                    let tp_table::import::Message { line, topic, id, time, payload } =
+                        messages.message();
                     all.push(topic, payload, Label { line: *line, id: Some(*id), time: *time });
                 }
                 Next::Bad(row) => bad.push(row.to_string()),
@@ -198,5 +196,69 @@ fn the_short_cut_for_the_usual_rows_of_a_table_changes_nothing() {
         let [short, long] = [&quick, &general].map(|it| read(&bytes, it).unzip());
         assert!(turn % 4 > 0 || (short.1, long.1) == (Some(5), Some(0)), "{short:?}");
         assert_eq!(short.0, long.0, "{}", bytes.escape_ascii());
+    }
+}
+
+#[test]
+fn a_row_that_is_rejected_decides_no_type() {
+    let (time_field, id_field) = (Some("t".into()), Some("n".into()));
+    let types = "q=int".parse().unwrap();
+    let flags = Options {
+        topic: "{s}".parse().ok(),
+        time_field,
+        id_field,
+        types,
+        dedup: true,
+        ..options()
+    };
+    for bad in [
+        ",2026-01-15,6,1",
+        "B,never,6,1",
+        "B,2026-01-15,x,1",
+        "B,2026-01-15,4,1",
+        "B,2026-01-15,6,x",
+    ] {
+        let outcome = read(format!("s,t,n,q,p\nA,2026-01-15,5,1,1.5\n{bad},word\n"), &flags);
+        assert_eq!(outcome.errors.len(), 1, "{outcome:?}");
+        let fields = &outcome.messages[0].fields;
+        assert_eq!(
+            (fields.get("n"), fields.get("p")),
+            (Some(&5.into()), Some(&1.5.into())),
+            "{bad}"
+        );
+    }
+}
+
+#[test]
+fn too_many_columns_are_refused_whatever_the_separator() {
+    let table = |count: usize, mark: &str| {
+        let names = Vec::from_iter((0..count).map(|it| format!("c{it}"))).join(mark);
+        format!("{names}\n{}\n", vec!["1"; count].join(mark))
+    };
+    assert_eq!(read(table(16_384, ","), &options()).good()[0].fields.len(), 16_384);
+    for mark in [",", "\t"] {
+        read(table(16_385, mark), &options()).fails(&["line 1", "over 16384 columns"]);
+    }
+}
+
+#[test]
+fn lines_with_no_separator_are_one_column_only_if_they_look_it() {
+    for text in [
+        "Count: 2\n093000100NZZZ    0000201500000500\n093000200PZZZ    0000201600000100\n",
+        "Trades\n093000100NZZZ    0000201500000500\n093000200PZZZ    0000201600000100\n",
+        "time sym price\n2026-01-15 09:30:00 ZZZ 1.5\n",
+        "sym    price\nZZZ      1.5\n",
+        "sym~price\nZZZ~1.5\n",
+    ] {
+        read(text, &options()).fails(&["no separator was found"]);
+        assert!(!read(text, &Options { header_line: Some(1), ..options() }).good().is_empty());
+    }
+    for text in [
+        "price\n1.5\n2\n",
+        "Trade Time\n2026-01-15 09:30:00\n2026-01-15 09:30:01\n",
+        "symbol\nZZZ   260116C00150000\nYYYY  260116P00150000\n",
+        "Company Name\nZed Holdings Inc\nFund 500\n",
+    ] {
+        assert_eq!(read(text, &options()).good().len(), 2, "{text}");
     }
 }

@@ -1,7 +1,5 @@
 //! However a table is saved, it gives the same messages.
 
-use std::io::Write;
-
 use super::*;
 
 const CLEAN: &str = "time,sym,price,size,note\n\
@@ -46,12 +44,6 @@ fn is_clean(input: impl AsRef<[u8]>, options: &Options) {
 
 fn with_times(times: [&str; 3]) -> String {
     TIMES.iter().zip(times).fold(CLEAN.into(), |text, (old, new)| text.replace(old, new))
-}
-
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut out = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    out.write_all(bytes).unwrap();
-    out.finish().unwrap()
 }
 
 #[test]

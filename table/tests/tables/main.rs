@@ -1,15 +1,21 @@
 //! Small tables, saved in every way that people save them.
 
+mod archives;
+mod columnar;
 mod export;
 mod faults;
 mod forms;
+mod json_paths;
+mod non_data;
+mod times;
 mod types;
 
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, Write};
 
 use tp_proto::fields::{Fields, Value};
+use tp_proto::table::{Column, Row, Table};
 use tp_proto::time::Timestamp;
-use tp_table::{Messages, Next, Options, Schema, TableFile};
+use tp_table::import::{Messages, Next, Options, Schema, TableFile, is_binary};
 
 #[derive(Clone, Debug, PartialEq)]
 struct Message {
@@ -44,25 +50,56 @@ fn options() -> Options {
     Options { topic: Some("T".parse().unwrap()), ..Options::default() }
 }
 
+/// For a table whose columns are given as `name:type name:type`.
+fn into_table(columns: &str) -> Options {
+    let columns = columns.split(' ').filter_map(|it| it.split_once(':'));
+    let columns = columns.map(|(name, kind)| Column::new(name, kind.parse().unwrap(), None));
+    Options { table: Some(Table::new("t", None, columns.collect()).unwrap()), ..Options::default() }
+}
+
+fn names(list: &str) -> Vec<String> {
+    list.split(',').map(String::from).collect()
+}
+
+fn saved(bytes: &[u8]) -> std::fs::File {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(bytes).and_then(|()| file.rewind()).unwrap();
+    file
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut out = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    out.write_all(bytes).unwrap();
+    out.finish().unwrap()
+}
+
 fn read_as(input: &[u8], options: &Options, is_pipe: bool) -> Outcome {
     let mut outcome = Outcome::default();
     let mut read = || {
         let source = || io::Cursor::new(input.to_vec());
+        let open =
+            || TableFile::open_file(source(), is_binary(input).then(|| saved(input)), options);
         let table = match is_pipe {
             true => TableFile::open(Trickle(source(), 0), options)?,
-            false => TableFile::open(source(), options)?,
+            false => open()?,
         };
         let schema = match is_pipe {
             true => Schema::from_first_rows(&table, options)?,
-            false => Schema::scan(TableFile::open(source(), options)?, options)?,
+            false => Schema::scan(open()?, options)?,
         };
         outcome.notes.extend_from_slice(schema.notes());
         let mut messages = Messages::new(table, schema, options, 1 << 20)?;
         loop {
             match messages.read()? {
                 Next::Message => {
-                    let tp_table::Message { topic, id, time, payload, .. } = messages.message();
-                    let fields = Fields::decode(payload).unwrap();
+                    let tp_table::import::Message { topic, id, time, payload, .. } =
+                        messages.message();
+                    let fields = match &options.table {
+                        Some(table) => {
+                            Row::new(table, payload, time.unwrap_or_default()).to_fields()
+                        }
+                        None => Fields::decode(payload).unwrap(),
+                    };
                     outcome.messages.push(Message {
                         topic: topic.clone(),
                         id: *id,
@@ -76,7 +113,7 @@ fn read_as(input: &[u8], options: &Options, is_pipe: bool) -> Outcome {
             }
         }
         outcome.notes.extend(messages.notes());
-        Ok::<_, tp_table::Error>(())
+        Ok::<_, tp_table::import::Error>(())
     };
     let failure = read().err();
     outcome.errors.extend(failure.map(|it| it.to_string()));
@@ -97,6 +134,17 @@ impl Outcome {
     #[track_caller]
     fn column(self, name: &str) -> Vec<Value> {
         self.good().iter().map(|it| it.fields.get(name).unwrap().clone()).collect()
+    }
+
+    #[track_caller]
+    fn times(self) -> Vec<Timestamp> {
+        self.good().iter().map(|it| it.time.unwrap()).collect()
+    }
+
+    #[track_caller]
+    fn noting(self, part: &str) -> Self {
+        assert!(self.notes.iter().any(|it| it.contains(part)), "wanted {part:?} in {self:?}");
+        self
     }
 
     #[track_caller]

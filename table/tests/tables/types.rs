@@ -151,6 +151,106 @@ fn a_value_fills_one_element_of_a_topic_reversibly() {
     let topics = Vec::from_iter(messages.iter().map(|it| &*it.topic));
     assert_eq!(topics, ["A.BRK%2EB.Z", "A.a%20b.Z", "A.50%252E.Z", "A.%2A%3E.Z", "A.é%C2%A0x.Z"]);
     for template in ["A.{", "A.{}", "A.}", "A.*", "A..{a}"] {
-        assert!(template.parse::<tp_table::Template>().is_err(), "{template}");
+        assert!(template.parse::<tp_table::import::Template>().is_err(), "{template}");
     }
+}
+
+#[test]
+fn numbers_as_people_write_them() {
+    for (cell, value) in [
+        ("$12.34", 12.34),
+        ("-$1,234.50", -1234.5),
+        ("$-0.5", -0.5),
+        ("($12.34)", -12.34),
+        ("$(1,200.00)", -1200.0),
+        ("(12.5)", -12.5),
+        ("1.234,5 €", 1234.5),
+        ("£ 7.25", 7.25),
+        ("₹12,34,567.5", 1_234_567.5),
+        ("1 234 567,5", 1_234_567.5),
+        ("1'234.5", 1234.5),
+        ("0w", f64::INFINITY),
+        ("-0w", f64::NEG_INFINITY),
+    ] {
+        assert_eq!(read(table(&[cell]), &options()).column("a"), [value.into()], "{cell}");
+    }
+    let nasdaq = "Date, Close/Last, Volume\n01/16/2026, $12.34, 1000\n01/15/2026, $12.1, 2000\n";
+    let outcome = read(nasdaq, &options()).noting("without their $");
+    assert_eq!(outcome.column("Close/Last"), [12.34, 12.1].map(Value::from));
+    read(table(&["1.234 €", "2 €"]).replace('\t', ";"), &options()).fails(&["--decimal"]);
+}
+
+#[test]
+fn two_currencies_are_never_one_column_of_numbers() {
+    let text = table(&["$1.5", "€2.5"]);
+    assert_eq!(
+        read(&text, &options()).noting("€2.5").column("a"),
+        ["$1.5", "€2.5"].map(Value::from)
+    );
+    read(&text, &typed("a=float")).fails(&["line 3", "another currency"]);
+}
+
+#[test]
+fn the_nulls_and_infinities_of_q_are_text_only_among_text() {
+    let values = |cells| read(table(cells), &options()).column("a");
+    assert_eq!(values(&["0N", "5", "-0W"]), [Value::Null, 5.into(), (-i64::MAX).into()]);
+    assert_eq!(values(&["0n", "0w", "1.5"]), [Value::Null, f64::INFINITY.into(), 1.5.into()]);
+    assert_eq!(
+        values(&["0Np", "2026.01.15D09:30"]),
+        [Value::Null, time("2026-01-15T09:30Z").into()]
+    );
+    assert_eq!(values(&["0N", "0N"]), [Value::Null, Value::Null]);
+    assert_eq!(values(&["0N", "ON"]), ["0N", "ON"].map(Value::from));
+    let rows = read(table(&["0W", "0N"]), &into_table("k:text a:int32"));
+    assert_eq!(rows.column("a"), [i32::MAX.into(), Value::Null]);
+}
+
+#[test]
+fn a_column_that_looks_numeric_and_stays_text_draws_a_note() {
+    for cells in [
+        &["007", "012"][..],
+        &["5%", "-1.5%"],
+        &["1.2M", "300K"],
+        &["USD 12", "USD 13"],
+        &["R$12", "R$13"],
+        &["(1)", "(2)"],
+        &["12.5-", "3.5-"],
+        &["1_000", "2_000"],
+        &["1,2345", "12,3456,7890"],
+        &["N/A", "N/A", "N/A", "1.5"],
+    ] {
+        let outcome = read(table(cells), &options()).noting(r#"column "a" is text"#);
+        assert_eq!(outcome.column("a"), Vec::from_iter(cells.iter().copied().map(Value::from)));
+    }
+    read(r#"{"p":"1.50"}"#, &options()).noting("is a string");
+    assert_eq!(read(table(&["ESZ6", "A1", "09:30:00"]), &options()).notes, [""; 0]);
+}
+
+#[test]
+fn a_column_in_a_topic_keeps_its_spelling() {
+    let flags = Options { topic: "T.{a}".parse().ok(), ..options() };
+    for (cell, topic, value) in [
+        ("TRUE", "T.TRUE", Value::from("TRUE")),
+        ("NaN", "T.NaN", "NaN".into()),
+        ("1E5", "T.1E5", "1E5".into()),
+        ("0N", "T.0N", "0N".into()),
+        ("1.50", "T.1%2E50", "1.50".into()),
+        ("2026-01-16", "T.2026-01-16", "2026-01-16".into()),
+        ("7203", "T.7203", 7203.into()),
+        ("1.5", "T.1%2E5", 1.5.into()),
+    ] {
+        let message = &read(table(&[cell, cell]), &flags).good()[1];
+        assert_eq!((&*message.topic, message.fields.get("a")), (topic, Some(&value)));
+    }
+}
+
+#[test]
+fn a_column_that_is_named_as_text_keeps_its_spaces_unless_the_header_has_them_too() {
+    let (text, kept) = ("k|a\nx| O  \ny|    \nz|@ 4 \n", [" O  ", "    ", "@ 4 "].map(Value::from));
+    assert_eq!(read(text, &typed("a=text")).column("a"), kept);
+    assert_eq!(read(text, &into_table("k:text a:text")).column("a"), kept);
+    let trimmed = ["O".into(), Value::Null, "@ 4".into()];
+    assert_eq!(read(text, &options()).column("a"), trimmed);
+    assert_eq!(read(text, &into_table("k:text a:symbol")).column("a"), trimmed);
+    assert_eq!(read(text.replace('|', " | "), &typed("a=text")).column("a"), trimmed);
 }
