@@ -54,7 +54,11 @@ def run(ctx: Context) -> None:
 def expansion_peak(ctx: Context) -> int:
     """The memory to read two rows that have gigabytes of empty lines between them."""
     path, blanks = ctx.directory / "expands.csv.gz", gzip.compress(b"\n" * MIB)
-    parts = [gzip.compress(b"a,b\n1,2\n"), blanks * ctx.scaled(EXPANDED_MIB), gzip.compress(b"3,4\n")]
+    parts = [
+        gzip.compress(b"a,b\n1,2\n"),
+        blanks * ctx.scaled(EXPANDED_MIB),
+        gzip.compress(b"3,4\n"),
+    ]
     path.write_bytes(b"".join(parts))
     with ctx.spawn("import", "s", path, "--types", "int,int", "--dry-run") as command:
         _, status, usage = os.wait4(command.child.pid, 0)

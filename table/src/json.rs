@@ -55,13 +55,9 @@ pub(crate) fn find<'a>(json: &'a str, path: &str) -> Option<&'a str> {
     rest.map_or(Some(item), |rest| find(item, rest))
 }
 
-/// A key may have dots of its own. Case matters only between keys that are otherwise equal.
+/// A key may have dots of its own. Case matters, since feeds have keys such as both `b` and `B`.
 pub(crate) fn find_in<'a>(members: &Members<'a>, path: &str) -> Option<&'a str> {
-    let member = |key: &str| {
-        let mut alike = members.iter().filter(|it| it.0.eq_ignore_ascii_case(key));
-        let exact = alike.clone().find(|it| it.0 == key);
-        exact.or(alike.next().filter(|_| alike.next().is_none())).map(|it| it.1)
-    };
+    let member = |key: &str| members.iter().find(|it| it.0 == key).map(|it| it.1);
     let below = |(at, _)| find(member(&path[..at])?, &path[at + 1..]);
     member(path).or_else(|| path.match_indices('.').find_map(below))
 }

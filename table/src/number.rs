@@ -261,11 +261,14 @@ pub(crate) fn looks_numeric(text: &str) -> bool {
     };
     let (before, digits, after) = (&text[..first], &text[first..last], &text[last + 1..]);
     let letters = |text: &str| text.chars().filter(|it| it.is_alphabetic()).count();
-    let is_currency = before.ends_with('$') || (letters(before) == 3 && before.ends_with(' '));
+    let is_currency =
+        before.trim_end().ends_with('$') || (letters(before) == 3 && before.ends_with(' '));
+    // A bond's price in 32nds, such as 101-16.
+    let marks = if digits.len() < 7 { ".,'_eE+-" } else { ".,'_eE+" };
     before.chars().count() <= 4
         && (letters(before) == 0 || is_currency)
         && after.chars().count() <= 4
-        && digits.chars().all(|it| is_digit(it) || it.is_whitespace() || ".,'_eE+".contains(it))
+        && digits.chars().all(|it| is_digit(it) || it.is_whitespace() || marks.contains(it))
 }
 
 /// Whether `float` prints with these significant digits, at its shortest or at their length.

@@ -164,6 +164,10 @@ struct ParseArgs {
     #[arg(long)]
     no_quotes: bool,
 
+    /// The last lines are rows, even if they look like a trailer
+    #[arg(long)]
+    no_trailer: bool,
+
     /// Keep the apostrophe in a cell such as '=A1, which an export puts there
     #[arg(long)]
     no_escape: bool,
@@ -224,6 +228,7 @@ impl Args {
             encoding: parsing.encoding,
             separator: parsing.separator,
             no_quotes: parsing.no_quotes,
+            no_trailer: parsing.no_trailer,
             no_escape: parsing.no_escape,
             header_line: parsing.header_line,
             columns: columns
@@ -273,6 +278,7 @@ impl Args {
             ("--time-format", !parsing.time_format.is_empty()),
             ("--clock-change", parsing.clock_change.is_some()),
             ("--no-quotes", parsing.no_quotes),
+            ("--no-trailer", parsing.no_trailer),
             ("--no-escape", parsing.no_escape),
         ];
         match for_tables.iter().find(|it| it.1 && self.is_kdb()) {

@@ -9,9 +9,10 @@ use std::hash::BuildHasher;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use tp_client::{
-    Event, Message, Position, Start, Subscriber, SubscriberBuilder, Timestamp, Watermark,
+    Event, Fields, Message, Position, Start, Subscriber, SubscriberBuilder, Timestamp, Watermark,
 };
 
+use super::difference::loosely;
 use super::read_ahead::Row;
 
 /// The most messages that a pass remembers while it looks for another.
@@ -42,11 +43,23 @@ struct Search {
     /// This is `None` if any row may be stored.
     watermarks: Option<HashMap<String, u64>>,
     hasher: RandomState,
+    /// Whether an integer equals the same number as a float.
+    is_loose: bool,
     /// This is `None` with `--trust-ids`.
     stream: Option<SubscriberBuilder>,
 }
 
 impl Search {
+    fn digest(&self, topic: &str, payload: &[u8]) -> u64 {
+        match self.is_loose.then(|| Fields::decode(payload).ok()).flatten() {
+            Some(fields) => self.hasher.hash_one((
+                topic,
+                Vec::from_iter(fields.iter().map(|(name, it)| (name, loosely(it)))),
+            )),
+            None => self.hasher.hash_one((topic, payload)),
+        }
+    }
+
     fn source<'a>(&self, topic: &'a str) -> &'a str {
         if self.per_topic { topic } else { "" }
     }
@@ -97,9 +110,26 @@ impl DedupCheck {
         stream: Option<SubscriberBuilder>,
     ) -> Self {
         let hasher = RandomState::default();
-        let search = Search { origin: origin.into(), per_topic, watermarks: None, hasher, stream };
+        let search = Search {
+            origin: origin.into(),
+            per_topic,
+            watermarks: None,
+            hasher,
+            is_loose: false,
+            stream,
+        };
         let passes = [false, true].map(|wants_late| Pass { wants_late, ..Pass::default() });
         Self { search, passes: passes.into(), found_at: None }
+    }
+
+    /// Starts again, and from now on takes an integer to equal the same number as a float.
+    pub fn loosen(&mut self) {
+        self.search.is_loose = true;
+        self.passes = [false, true].map(|wants_late| Pass { wants_late, ..Pass::default() }).into();
+    }
+
+    pub fn is_loose(&self) -> bool {
+        self.search.is_loose
     }
 
     /// Lets it read what the stream has stored since it came to the end.
@@ -117,8 +147,7 @@ impl DedupCheck {
         if search.watermarks.is_some() && self.watermark(row).is_none_or(|it| row.id > it) {
             return Comparison::New;
         }
-        let (digest, mut comparison) =
-            (search.hasher.hash_one((row.topic, row.payload)), Comparison::Unknown);
+        let (digest, mut comparison) = (search.digest(row.topic, row.payload), Comparison::Unknown);
         for pass in &mut self.passes {
             match pass.find(search, row).await {
                 Some(it) if it.digest == digest && row.time.is_none_or(|time| time == it.time) => {
@@ -187,7 +216,7 @@ impl Pass {
         }
         if is_late == self.wants_late && (search.per_topic || id >= wanted) {
             let payload = message.row().map_or_else(|| message.payload(), |row| row.bytes());
-            let digest = search.hasher.hash_one((message.topic(), payload));
+            let digest = search.digest(message.topic(), payload);
             let stored = Stored { digest, time: message.time(), position: message.position() };
             self.ahead.insert(search.hasher.hash_one((source, id)), stored);
         }

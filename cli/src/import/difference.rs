@@ -8,8 +8,10 @@ use super::read_ahead::Row;
 pub struct Difference {
     /// The first thing that differs.
     pub text: Option<String>,
-    /// The only field that differs, if its stored value is the beginning of its new one.
-    pub cut_field: Option<String>,
+    /// Whether one field is all that differs, and its stored value is the beginning of its new one.
+    pub was_cut: bool,
+    /// Whether it differs only by floats in place of integers.
+    pub is_alike: bool,
 }
 
 impl Difference {
@@ -36,11 +38,25 @@ impl Difference {
             .time
             .filter(|it| *it != stored.time())
             .map(|_| format!("its time was {}", stored.time()));
-        let cut_field = match changed[..] {
-            [(name, value, Some(was))] if is_beginning(was, value) => Some(name.into()),
-            _ => None,
-        };
-        Some(Self { text: field.or(topic).or(time), cut_field })
+        let mut changed = changed.into_iter().filter(|it| Some(loosely(it.1)) != it.2.map(loosely));
+        let is_alike = changed.clone().next().is_none()
+            && topic.is_none()
+            && time.is_none()
+            && old.len() == new.len();
+        let was_cut = changed
+            .next()
+            .is_some_and(|(_, value, was)| was.is_some_and(|it| is_beginning(it, value)))
+            && changed.next().is_none();
+        Some(Self { text: field.or(topic).or(time), was_cut, is_alike })
+    }
+}
+
+/// A value as text that is the same for an integer and for the float that equals it.
+pub fn loosely(value: &Value) -> String {
+    match value {
+        Value::Int(number) => number.to_string(),
+        Value::Float(number) => number.to_string(),
+        other => format!("{other:?}"),
     }
 }
 

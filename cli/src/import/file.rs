@@ -18,6 +18,7 @@ use crate::progress::Progress;
 pub struct FileImport<'a> {
     pub args: &'a Args,
     pub input: Input,
+    pub ending: Ending,
     pub table: Option<String>,
     pub origin: Option<String>,
     pub options: Options,
@@ -42,16 +43,10 @@ impl<'a> FileImport<'a> {
             let why = "since a pipe may begin at another row each time";
             return Err(Usage(format!("--dedup needs --id-field with {}, {why}", input.name)));
         }
-        match if args.is_kdb() { Ending::Whole } else { input.ending() } {
-            Ending::Growing => options.is_growing = true,
-            Ending::Unmarked if options.dedup => input.warn(
-                "its last line has no line end, and is taken as whole. If it was cut short, a later run \
-                 publishes the whole row too",
-            ),
-            _ => {}
-        }
+        let ending = if args.is_kdb() { Ending::Whole } else { input.ending() };
+        options.is_growing = ending == Ending::Growing;
         let limit_bytes = *MAX_MESSAGE_SIZE_RANGE.end() as usize;
-        Ok(Self { args, input, table, origin, options, limit_bytes })
+        Ok(Self { args, input, ending, table, origin, options, limit_bytes })
     }
 
     pub fn plan(&self) -> anyhow::Result<Plan> {

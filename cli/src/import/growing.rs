@@ -27,9 +27,8 @@ pub fn ending(file: &File, size: u64) -> io::Result<Ending> {
     let (mut start, mut last) = ([0; 8], [b'\n'; 2]);
     let length = file.read_at(&mut start, 0)?;
     file.read_at(&mut last, size.saturating_sub(2))?;
-    // A JSON value shows its own end, and a line end in UTF-16 has a NUL on one side.
-    if is_binary(&start[..length]) || matches!(last, [_, b'\n' | b'\r' | b'}' | b']'] | [b'\n', 0])
-    {
+    // A line end in UTF-16 has a NUL on one side.
+    if is_binary(&start[..length]) || matches!(last, [_, b'\n' | b'\r'] | [b'\n', 0]) {
         return Ok(Ending::Whole);
     }
     if has_writer(file) {

@@ -12,6 +12,10 @@ use tp_proto::record::checksum;
 
 const NAME_CHARS: usize = 48;
 
+/// Follows the origin of a row whose line had no end, and so may have been cut short. Its id is then
+/// still free for the whole row.
+pub const OPEN_MARK: char = '~';
+
 /// A match of either checksum is enough. `message` survives saving the table in another format, and
 /// `text` survives a change of its column types.
 #[derive(Clone, Copy)]
@@ -39,7 +43,7 @@ impl Fingerprint {
     pub fn origin(self, name: &str, known: &[Watermark]) -> (String, bool) {
         let name =
             String::from_iter(name.chars().filter(|it| !it.is_control()).take(NAME_CHARS)) + "#";
-        let origins = || known.iter().map(|it| &it.origin);
+        let origins = || known.iter().map(|it| it.origin.trim_end_matches(OPEN_MARK));
         let mut same_name = origins().filter(|it| it.starts_with(&name));
         let provisional = same_name.clone().filter(|it| it.ends_with('+')).min();
         if let Some(origin) = origins()
@@ -47,7 +51,7 @@ impl Fingerprint {
             .min_by_key(|it| (!it.starts_with(&name), *it))
             .or(provisional)
         {
-            return (origin.clone(), false);
+            return (origin.into(), false);
         }
         let end = if self.follows_bad_rows { "+" } else { "" };
         (format!("{name}{:08x}{:08x}{end}", self.message, self.text), same_name.next().is_some())

@@ -26,6 +26,8 @@ pub struct Chunk {
     pub tables: Vec<(usize, Table)>,
     /// Only the first chunk has a fingerprint.
     pub fingerprint: Option<Fingerprint>,
+    /// The index of a row whose line has no end.
+    pub open_row: Option<usize>,
     /// How many messages there have been, to the end of this chunk.
     pub count: u64,
     /// Warnings about the rows so far.
@@ -65,6 +67,9 @@ impl Chunk {
     fn add(&mut self, rows: &mut Rows) {
         let tp_table::import::Message { line, topic, id, time, payload } = rows.messages.message();
         self.messages.push(topic, payload, Label { line: *line, id: Some(*id), time: *time });
+        if rows.messages.is_row_open() {
+            self.open_row = Some(self.messages.len() - 1);
+        }
         if rows.good == 1 {
             let first = self.messages.get(0);
             self.fingerprint = first.map(|it| Fingerprint::new(it, &rows.messages.raw_row()));

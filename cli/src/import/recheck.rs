@@ -42,7 +42,7 @@ impl Recheck {
     }
 
     /// Counts a row that is new under an origin of its own.
-    pub fn add_completion(&mut self) {
+    pub fn add_open(&mut self) {
         self.published += 1;
     }
 

@@ -6,6 +6,7 @@ use tp_proto::table::Catalog;
 
 use super::dedup_check::DedupCheck;
 use super::file::{FileImport, Plan};
+use super::growing::Ending;
 use super::kdb::Records;
 use super::pace::TimeOrder;
 use super::read_ahead::{self, Chunk, Chunks, Row};
@@ -28,12 +29,13 @@ pub struct Source<'a> {
     pub end: Option<anyhow::Result<()>>,
     pub notes: Vec<String>,
     pub unit: &'static str,
-    pub last_column: Option<String>,
     pub order: TimeOrder,
     pub origin: String,
     /// Compare rows with the stream before they are published, and after.
     pub check: Option<DedupCheck>,
     pub recheck: Option<DedupCheck>,
+    /// Compares them with the rows that earlier runs read from lines with no end.
+    pub open_check: Option<DedupCheck>,
 }
 
 impl<'a> Source<'a> {
@@ -43,7 +45,7 @@ impl<'a> Source<'a> {
         origin: String,
         (rejects, progress): (Option<Rejects>, Progress),
     ) -> Self {
-        let (chunks, chunk, next, end, notes, last_column, order, check, recheck) =
+        let (chunks, chunk, next, end, notes, open_check, order, check, recheck) =
             Default::default();
         Self {
             file,
@@ -56,7 +58,7 @@ impl<'a> Source<'a> {
             end,
             notes,
             unit: "record",
-            last_column,
+            open_check,
             order,
             origin,
             check,
@@ -76,7 +78,6 @@ impl<'a> Source<'a> {
         let policy = self.rejects.clone().map_or(OnBadRow::Stop, OnBadRow::Keep);
         let mut rows = file.rows(table, schema, policy, self.progress.clone())?;
         self.unit = rows.messages.unit();
-        self.last_column = file.input.size.and(rows.messages.last_column()).map(String::from);
         let table = file.options.table.clone();
         let read = move |memory| Chunk::read(&mut rows, table.as_ref(), memory);
         self.chunks = Some(read_ahead::spawn(ahead, read)?);
@@ -99,7 +100,12 @@ impl<'a> Source<'a> {
     /// Frees all that was needed only to publish it.
     pub fn finish(&mut self) {
         self.plan.total = Some(self.chunk.count);
-        (self.chunks, self.chunk, self.next, self.check) = Default::default();
+        (self.chunks, self.chunk, self.next, self.check, self.open_check) = Default::default();
+    }
+
+    /// The index of a row in this chunk whose line may yet go on.
+    pub fn open_row(&self) -> Option<usize> {
+        self.chunk.open_row.filter(|_| self.file.ending == Ending::Unmarked)
     }
 
     pub fn next_row(&self) -> Option<Row<'_>> {

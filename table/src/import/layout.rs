@@ -107,6 +107,8 @@ impl Head {
                 && cell.contains("  ")
                 && has_digit(cell)
         };
-        most(&|it| is_no_name && has_digit(it)) || most(&is_spaced) || most(&is_fixed_width)
+        most(&|it| (is_no_name && has_digit(it)) || it.starts_with("{\""))
+            || most(&is_spaced)
+            || most(&is_fixed_width)
     }
 }

@@ -164,10 +164,11 @@ impl Messages {
         if let Rows::Batches(rows) = &self.rows { rows.total } else { None }
     }
 
-    /// The one column whose value can be cut short with its line, and still leave a valid row.
-    pub fn last_column(&self) -> Option<&str> {
-        let Rows::Text(rows) = &self.rows else { return None };
-        rows.separator().and(rows.names.last()).map(String::as_str)
+    /// Whether the last row is of CSV and has no line end, so that it could have been cut short.
+    #[inline]
+    pub fn is_row_open(&self) -> bool {
+        let Rows::Text(rows) = &self.rows else { return false };
+        !matches!(rows.raw().last(), Some(b'\n' | b'\r')) && rows.separator().is_some()
     }
 
     /// The last row as it was written, with no line end. A row of Parquet or Arrow is given as JSON.

@@ -20,6 +20,8 @@ pub struct Options {
     pub no_quotes: bool,
     /// An apostrophe before a formula is part of the text.
     pub no_escape: bool,
+    /// The last lines are rows, whatever they look like.
+    pub no_trailer: bool,
     pub header_line: Option<u64>,
     /// The names of the columns. Without `header_line`, a CSV file has no header. For JSON, each is a
     /// path or `NAME=PATH`, and other keys are left out.
@@ -60,6 +62,7 @@ impl Options {
             zone,
             change: self.clock_change,
             date: self.date,
+            dates_any_clock: self.time_field.is_none(),
         }
     }
 

@@ -8,7 +8,7 @@ mod pattern;
 use std::str::FromStr;
 
 use jiff::SignedDuration;
-use jiff::civil::{Date, DateTime, date};
+use jiff::civil::{Date, DateTime, Time, date};
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use tp_proto::time::Timestamp;
 
@@ -97,6 +97,8 @@ pub(crate) enum TimeError {
     NeedsUnit,
     #[error("is a time of day; give its date with --date")]
     NeedsDate,
+    #[error("does not begin with a date alone, or with a midnight in UTC or in --zone")]
+    NotMidnight,
     #[error(
         "may have lost a leading zero; say in --time-format how many digits follow the seconds, as \
          %3f does for three"
@@ -126,6 +128,8 @@ pub(crate) struct TimeParser {
     pub change: Option<ClockChange>,
     /// The date of times that have none.
     pub date: Option<Date>,
+    /// Whether a clock gets it even in a column that is not declared to hold times.
+    pub dates_any_clock: bool,
 }
 
 impl TimeParser {
@@ -150,7 +154,7 @@ impl TimeParser {
         });
         match dated {
             Err(TimeError::Unknown)
-                if (is_declared || self.date.is_some())
+                if (is_declared || (self.date.is_some() && self.dates_any_clock))
                     && let Some((nanos, offset)) = parts::read_clock(text) =>
             {
                 self.after_midnight(nanos, offset).map(|time| (time, None))
@@ -168,10 +172,13 @@ impl TimeParser {
     fn read_as(&self, text: &str, format: &TimeFormat) -> Option<Result<Timestamp, TimeError>> {
         Some(match format {
             TimeFormat::Epoch(unit) => match scale(split_number(text)?, *unit) {
+                // Zero often stands for no time, and daily bars go back before 1970.
+                Some(nanos @ (0 | NANOS_PER_DAY)) if self.date.is_none() => in_range(Some(nanos)),
                 Some(nanos @ 0..=NANOS_PER_DAY) => self.after_midnight(nanos as i64, None),
-                // Such as a clock of digits, 093000111222333, that is taken for nanoseconds.
+                // Such as a night session, or the clock 093000111222333 taken for nanoseconds.
                 Some(nanos)
                     if (self.date.is_some() && !LIKELY_NANOS.contains(&nanos))
+                        || (0..NANOS_PER_DAY * 3 / 2).contains(&nanos)
                         || (*unit <= 1000 && (0..365 * NANOS_PER_DAY).contains(&nanos)) =>
                 {
                     Err(TimeError::NeedsUnit)
@@ -224,8 +231,12 @@ impl TimeParser {
         if let Some(TimeFormat::Pattern(_)) = self.format {
             return self.read(&format!("{day} {of_day}"), true).map(|it| it.0);
         }
-        let since_1970 = self.read_date(day)?.as_nanos();
-        let day = DateTime::from(date(1970, 1, 1)) + SignedDuration::from_nanos(since_1970);
+        // It may be a midnight that has had the zone applied.
+        let moment = jiff::Timestamp::from_nanosecond(self.read_date(day)?.as_nanos().into());
+        let moment = moment.map_err(|_| TimeError::OutOfRange)?;
+        let mut days =
+            [TimeZone::UTC].into_iter().chain(self.zone.clone()).map(|it| it.to_datetime(moment));
+        let day = days.find(|it| it.time() == Time::midnight()).ok_or(TimeError::NotMidnight)?;
         // A clock of digits is plain only if it has all six.
         let is_clock =
             self.format.is_none() && of_day.find(['.', ',']).unwrap_or(of_day.len()) == 6;

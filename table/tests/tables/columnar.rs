@@ -170,3 +170,25 @@ fn no_damage_causes_a_panic_and_a_file_that_is_cut_short_is_refused() {
         }
     }
 }
+
+#[test]
+fn a_time_from_spark_that_is_out_of_range_does_not_wrap_around() {
+    use parquet::data_type::{Int96, Int96Type};
+    let schema =
+        parquet::schema::parser::parse_message_type("message m { required int96 t; }").unwrap();
+    let mut out = parquet::file::writer::SerializedFileWriter::new(
+        Vec::new(),
+        schema.into(),
+        Default::default(),
+    )
+    .unwrap();
+    let mut group = out.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    // The Julian days of 2026-01-15 and 9999-12-31.
+    let days = [2_461_056, 5_373_484].map(|day| Int96::from(vec![0, 0, day]));
+    column.typed::<Int96Type>().write_batch(&days, None, None).unwrap();
+    column.close().and_then(|()| group.close()).unwrap();
+    let outcome = read(out.into_inner().unwrap(), &options());
+    outcome.fails(&["row 2", "1677 to 2262"]);
+    assert_eq!(outcome.messages[0].fields.get("t"), Some(&time("2026-01-15T00:00Z").into()));
+}

@@ -90,3 +90,17 @@ fn nan_and_infinity_as_python_writes_them() {
     }
     read(r#"{"bid":1NaN}"#, &options()).fails(&["not valid JSON"]);
 }
+
+#[test]
+fn a_path_never_takes_the_value_of_another_key() {
+    let flags = Options { columns: names("bid=b,t"), time_field: Some("T".into()), ..options() };
+    let text = "{\"b\":1,\"B\":7,\"t\":5,\"T\":1767225600}\n{\"B\":9,\"t\":6,\"T\":1767225600}";
+    let last = read(text, &flags).good().remove(1);
+    assert_eq!(
+        (last.fields, last.time),
+        (Fields::new().with("t", 6), Some(time("2026-01-01T00:00Z")))
+    );
+    let flags = Options { row: Some("d".into()), columns: names("id"), ..options() };
+    let text = "{\"id\":77,\"d\":{\"id\":1}}\n{\"id\":78,\"d\":{}}";
+    assert_eq!(read(text, &flags).good()[1].fields, Fields::new());
+}

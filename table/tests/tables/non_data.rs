@@ -2,7 +2,7 @@
 
 use super::*;
 
-const BY_TIME: &str = "time,sym,price,size\n093000,ZZZ,1.5,1\n100001,YYY,2.5,2\n";
+const BY_TIME: &str = "time,sym,price,size\n093000111,ZZZ,1.5,1\n100001222,YYY,2.5,2\n";
 const BY_SYM: &str = "sym,venue,price,size\nZZZ,N,1.5,1\nYYY,P,2.5,2\n";
 
 /// Reads it as a file, as a pipe, and with every column as text, which fits any line.
@@ -56,7 +56,7 @@ fn a_last_row_that_is_odd_or_broken_is_no_trailer() {
     for (table, last) in [(BY_SYM, "XXX,N"), (BY_SYM, "Zed Holdings Inc,N,1"), (BY_TIME, "1000")] {
         read(format!("{table}{last}"), &options()).fails(&["line 4", "missing"]);
     }
-    read(format!("{BY_TIME}END\n100002,XXX,3.5,3\n"), &options()).fails(&["line 4", "missing"]);
+    read(format!("{BY_TIME}END\n100002333,XXX,3.5,3\n"), &options()).fails(&["line 4", "missing"]);
 }
 
 #[test]
@@ -114,4 +114,23 @@ fn a_last_line_is_held_back_only_while_its_file_grows() {
         assert_eq!(read(text, &growing).notes, [""; 0]);
     }
     assert_eq!(read("s,p\nA,101.45\nA,10", &options()).column("p")[1], 10.0.into());
+}
+
+#[test]
+fn rows_that_only_resemble_other_lines_are_kept() {
+    for (text, rows) in [
+        ("name,price,vol\nApple,1.5,10\nBank of America Corp.,,\n", 2),
+        ("code,price,vol\n7203,1.5,10\nEND,3.5,30\n", 2),
+        ("code,bid,ask,last\n600519,1,2,3\nZZZ,,,3\nSUM,,,4\n", 3),
+        ("2026\nyear,px\n2025,1\n2026,\n20,26\n2027,3\n", 4),
+        ("a,b\nx,y\nab,\n", 2),
+    ] {
+        assert_eq!(read(text, &options()).good().len(), rows, "{text}");
+    }
+    let (text, flags) = (format!("{BY_SYM}END,,,3\n"), Options { no_trailer: true, ..options() });
+    read(&text, &options()).noting("--no-trailer");
+    assert_eq!(read(&text, &flags).good().len(), 3);
+    let growing = Options { is_growing: true, ..options() };
+    assert_eq!(read("{\"p\":1}\n{\"p\":2}", &growing).good().len(), 2);
+    assert_eq!(read("{\"p\":1}\n{\"d\":{\"p\":2}", &growing).good().len(), 1);
 }

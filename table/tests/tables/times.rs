@@ -116,3 +116,22 @@ fn a_tables_time_column_takes_the_headers_time_or_gives_it() {
     let from_q = Options { date: "2026-01-15".parse().ok(), ..into_table("time:timespan p:int32") };
     assert_eq!(read("time,p\n0D09:30:00,1\n", &from_q).times(), [time("2026-01-15T09:30Z")]);
 }
+
+#[test]
+fn a_date_is_given_only_to_what_is_meant_as_a_time() {
+    let text = "t,wait\n09:30:00,00:05:00\n";
+    assert_eq!(read(text, &flags("", "2026-01-15")).column("wait"), ["00:05:00".into()]);
+    let unnamed = Options { time_field: None, ..flags("", "2026-01-15") };
+    assert_eq!(read(text, &unnamed).column("t"), [time("2026-01-15T09:30Z").into()]);
+    assert_eq!(read_time("0", &flags("s", "")).times(), [time("1970-01-01T00:00Z")]);
+    read_time("86401.5", &flags("s", "")).fails(&["--time-format"]);
+}
+
+#[test]
+fn a_date_that_is_written_as_a_midnight_keeps_its_day() {
+    let text = "d,t\n2026-01-15 00:00:00+09:00,09:30:00\n";
+    let joined = Options { time_field: Some("d+t".into()), ..options() };
+    read(text, &joined).fails(&["--zone"]);
+    let in_tokyo = Options { zone: TimeZone::get("Asia/Tokyo").ok(), ..joined };
+    assert_eq!(read(text, &in_tokyo).times(), [time("2026-01-15T00:30Z")]);
+}

@@ -33,6 +33,22 @@ fn a_line_that_was_cut_unseen_is_published_whole_by_the_next_run_and_only_once()
     assert_eq!(stored(&node, "s", "/payload/price"), [101.45, 10.0, 101.5, 101.55]);
 }
 
+#[test]
+fn only_a_line_that_had_no_end_may_change_and_it_may_turn_integers_into_floats() {
+    let (node, line) = (node(), "import s a.csv --topic T --dedup g");
+    let import = |text: &str| {
+        save(&node, "a.csv", text);
+        call(&node, line)
+    };
+    says(import("s,p\nA,100\nB,10"), "2 new");
+    says(import("s,p\nA,100\nB,10\nC,1"), "1 new, 2 duplicates");
+    for counts in ["2 new, 2 duplicates", "0 new, 4 duplicates"] {
+        says(import("s,p\nA,100\nB,10\nC,1.5\nD,3\n"), counts);
+    }
+    import("s,p\nA,100\nB,10\nC,1.5\nD,35\n").failure(1, &["line 5", "differs"]);
+    assert_eq!(stored(&node, "s", "/payload/s"), ["A", "B", "C", "C", "D"]);
+}
+
 /// Starts an import that has read the group's watermarks, and waits for more rows on its pipe.
 fn waiting_import(node: &Node) -> (Process, std::io::PipeWriter) {
     let (reader, mut writer) = std::io::pipe().unwrap();

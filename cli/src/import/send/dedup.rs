@@ -6,25 +6,26 @@ use std::sync::Arc;
 
 use anyhow::{anyhow, bail};
 use tp_client::{Client, Position, Publisher, SubscriberBuilder, Table, Totals, Watermark};
-use tp_proto::record::checksum;
 
 use crate::import::Args;
 use crate::import::dedup_check::{Comparison, DedupCheck};
 use crate::import::difference::Difference;
+use crate::import::origin::OPEN_MARK;
 use crate::import::read_ahead::{Chunk, Row};
 use crate::import::recheck::{Recheck, Run};
 use crate::import::rows::rows_were;
 use crate::import::source::Source;
 
+#[derive(Clone, Copy, PartialEq)]
 pub enum Verdict {
     New,
     /// Its id is at or below the watermark.
     Stored,
-    /// Its id is taken by the beginning of its line, so it is published under an origin of its own.
-    Completes {
-        origin: String,
-        is_stored: bool,
-    },
+    /// These two go under the origin of rows whose lines have no end.
+    NewAndOpen,
+    StoredOpen,
+    /// It is stored with an integer where it now has a float, so the worker would refuse it.
+    StoredAlike,
 }
 
 pub struct Dedup<'a> {
@@ -38,6 +39,8 @@ pub struct Dedup<'a> {
     pub found_at: Option<Position>,
     /// How many rows were found to equal their messages before they were published.
     same: u64,
+    /// How many rows were left unsent, as [`Verdict::StoredAlike`].
+    pub alike: u64,
     /// How many had no message to compare, the source of the first, and why if that is known.
     unknown: u64,
     first_unknown: Option<(usize, Option<String>)>,
@@ -60,6 +63,7 @@ impl<'a> Dedup<'a> {
             recheck: Recheck::default(),
             found_at,
             same: 0,
+            alike: 0,
             unknown: 0,
             first_unknown: None,
         })
@@ -82,6 +86,8 @@ impl<'a> Dedup<'a> {
         }
         let ids = (&*source.origin, self.per_topic);
         source.check = DedupCheck::new(ids, &self.watermarks, self.stream.clone(), self.found_at);
+        let ids = (&*format!("{}{OPEN_MARK}", source.origin), self.per_topic);
+        source.open_check = DedupCheck::new(ids, &self.watermarks, self.stream.clone(), None);
     }
 
     pub fn finish(&mut self, source: &mut Source<'_>) {
@@ -95,55 +101,102 @@ impl<'a> Dedup<'a> {
         row: Row<'_>,
         table: Option<&Table>,
     ) -> anyhow::Result<Verdict> {
-        let Some(check) = &mut source.check else { return Ok(Verdict::New) };
-        let position = match check.compare(row).await {
-            Comparison::New => return Ok(Verdict::New),
-            Comparison::Same => {
+        let mut comparison = Comparison::New;
+        if let Some(check) = &mut source.check {
+            comparison = check.compare(row).await;
+            // The whole of a cut number may have turned its column from integers to floats.
+            if matches!(comparison, Comparison::Differs(_))
+                && source.open_check.is_some()
+                && table.is_none()
+                && !check.is_loose()
+            {
+                check.loosen();
+                comparison = check.compare(row).await;
+            }
+        }
+        let is_loose = source.check.as_ref().is_some_and(DedupCheck::is_loose);
+        match (comparison, &source.check) {
+            (Comparison::Same, _) if is_loose => return Ok(Verdict::StoredAlike),
+            (Comparison::Same, _) => {
                 self.same += 1;
                 return Ok(Verdict::Stored);
             }
-            Comparison::Unknown => {
-                self.count_unknown(index, check);
-                return Ok(Verdict::Stored);
+            (Comparison::Differs(position), Some(check)) => {
+                let difference = difference(check, row, table, position).await;
+                bail!(conflict(source, row, "would be", position, difference));
             }
+            _ => {}
+        }
+        if let Some(verdict) = self.judge_by_open_rows((index, source), row, table).await? {
+            return Ok(verdict);
+        }
+        if let (Comparison::Unknown, Some(check)) = (comparison, &source.check) {
+            self.count_unknown(index, check);
+            return Ok(Verdict::Stored);
+        }
+        if source.open_row() != Some(source.next) {
+            return Ok(Verdict::New);
+        }
+        // Other publishers share the ids of a field, and would not know of another origin.
+        let has_own_ids = source.file.options.id_field.is_none();
+        let later = if has_own_ids {
+            ". If it was cut short, a later run publishes the whole row too"
+        } else {
+            ""
+        };
+        source.warn(format_args!("its last line has no line end, and is taken as whole{later}"));
+        Ok(if has_own_ids { Verdict::NewAndOpen } else { Verdict::New })
+    }
+
+    /// Gives `None` unless an earlier run read this row from a line with no end.
+    async fn judge_by_open_rows(
+        &mut self,
+        (index, source): (usize, &mut Source<'_>),
+        row: Row<'_>,
+        table: Option<&Table>,
+    ) -> anyhow::Result<Option<Verdict>> {
+        let Some(check) = &mut source.open_check else { return Ok(None) };
+        let position = match check.compare(row).await {
+            Comparison::Same => {
+                self.same += 1;
+                return Ok(Some(Verdict::StoredOpen));
+            }
+            Comparison::Unknown if check.watermark(row) == Some(row.id) => {
+                self.count_unknown(index, check);
+                return Ok(Some(Verdict::StoredOpen));
+            }
+            Comparison::Unknown | Comparison::New => return Ok(None),
             Comparison::Differs(position) => position,
         };
         let difference = difference(check, row, table, position).await;
-        let prefix = format!("{}~", source.origin);
-        let origin =
-            format!("{prefix}{:08x}", checksum(&[row.topic.as_bytes(), row.payload].concat()));
-        let completions =
-            self.watermarks.iter().filter(|it| it.id == row.id && it.origin.starts_with(&prefix));
-        let was_last = check.watermark(row) == Some(row.id) || completions.clone().next().is_some();
-        if !was_last || !is_last_column(source, &difference) {
+        if difference.is_alike {
+            return Ok(Some(Verdict::StoredAlike));
+        }
+        if !difference.was_cut {
             bail!(conflict(source, row, "would be", position, difference));
         }
-        let is_stored = completions.into_iter().any(|it| it.origin == origin);
-        self.same += u64::from(is_stored);
-        if !is_stored {
-            source.warn(format_args!(
-                "{} {} was the last of an earlier run, and seems to have been cut short then: {}. \
-                 The whole row is published now, and the cut one stays at position {position}",
-                source.unit,
-                row.line,
-                difference.text.unwrap_or_default()
-            ));
-        }
-        Ok(Verdict::Completes { origin, is_stored })
+        source.warn(format_args!(
+            "line {} was cut short in an earlier run: {}. The whole row is published now, and the cut \
+             one stays at position {position}",
+            row.line,
+            difference.text.unwrap_or_default()
+        ));
+        Ok(Some(Verdict::New))
     }
 
     /// Takes note of rows that have been published.
     pub async fn record(
         &mut self,
-        verdict: &Verdict,
+        verdict: Verdict,
         (source, chunk, rows): (usize, &Arc<Chunk>, Range<usize>),
         sources: &mut [Source<'_>],
     ) -> anyhow::Result<()> {
         match verdict {
+            Verdict::StoredAlike => self.alike += 1,
             _ if self.stream.is_none() => {}
             Verdict::New => self.recheck.add_new(source, chunk, rows),
-            Verdict::Completes { is_stored: false, .. } => self.recheck.add_completion(),
-            Verdict::Stored | Verdict::Completes { .. } => self.recheck.add_compared(),
+            Verdict::NewAndOpen => self.recheck.add_open(),
+            Verdict::Stored | Verdict::StoredOpen => self.recheck.add_compared(),
         }
         if self.recheck.is_full() { self.settle(sources, true).await } else { Ok(()) }
     }
@@ -228,11 +281,6 @@ async fn difference(
 ) -> Difference {
     let stored = check.stored_at(position).await;
     stored.and_then(|it| Difference::of(row, table, &it)).unwrap_or_default()
-}
-
-fn is_last_column(source: &Source<'_>, difference: &Difference) -> bool {
-    let names = source.last_column.as_ref().zip(difference.cut_field.as_ref());
-    names.is_some_and(|(last, cut)| last.to_lowercase() == cut.to_lowercase())
 }
 
 fn conflict(

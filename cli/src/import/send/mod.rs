@@ -14,6 +14,7 @@ use tp_client::{Client, ErrorKind, Position, PublishError, Publisher, Totals};
 
 use self::dedup::{Dedup, Verdict};
 use super::Args;
+use super::origin::OPEN_MARK;
 use super::pace::Pace;
 use super::read_ahead::Row;
 use super::rows::rows_were;
@@ -31,12 +32,13 @@ pub struct SoFar {
 }
 
 impl SoFar {
-    fn add(&mut self, more: &Totals) {
+    /// Rows that were found to be stored, and left `unsent`, count as duplicates.
+    fn add(&mut self, more: &Totals, unsent: u64) {
         let totals = &mut self.totals;
-        totals.published += more.published;
-        totals.acknowledged += more.acknowledged;
+        totals.published += more.published + unsent;
+        totals.acknowledged += more.acknowledged + unsent;
         totals.stored += more.stored;
-        totals.duplicates += more.duplicates;
+        totals.duplicates += more.duplicates + unsent;
         totals.late += more.late;
         totals.unverifiable += more.unverifiable;
     }
@@ -94,7 +96,7 @@ impl<'a, 'f> Sender<'a, 'f> {
         {
             source.warn(text);
         }
-        self.so_far.add(&totals);
+        self.so_far.add(&totals, self.dedup.as_ref().map_or(0, |it| it.alike));
         self.so_far.found_at = self.dedup.and_then(|it| it.found_at);
         if let Err(error) = closed {
             bail!(
@@ -181,27 +183,30 @@ impl<'a, 'f> Sender<'a, 'f> {
         let (chunk, first) = (Arc::clone(&source.chunk), source.next);
         let (row, (table, end)) =
             (chunk.row(first).context("a row has no id")?, chunk.run_at(first));
-        let is_single = source.check.is_some() || self.pace.is_some();
+        let open_row = source.open_row().filter(|_| self.dedup.is_some());
+        let is_judged =
+            source.check.is_some() || source.open_check.is_some() || open_row == Some(first);
         let verdict = match &mut self.dedup {
-            Some(dedup) if source.check.is_some() => {
-                dedup.judge((index, source), row, table).await?
-            }
+            Some(dedup) if is_judged => dedup.judge((index, source), row, table).await?,
             _ => Verdict::New,
         };
-        if self.pace.is_some() && matches!(verdict, Verdict::New) {
+        if self.pace.is_some() && matches!(verdict, Verdict::New | Verdict::NewAndOpen) {
             self.wait_for(index, row).await?;
         }
         let source = &mut self.sources[index];
-        let origin =
-            if let Verdict::Completes { origin, .. } = &verdict { origin } else { &source.origin };
-        let mut range = first..if is_single { first + 1 } else { end };
+        let is_open = matches!(verdict, Verdict::NewAndOpen | Verdict::StoredOpen);
+        let open_origin = is_open.then(|| format!("{}{OPEN_MARK}", source.origin));
+        let origin = open_origin.as_ref().unwrap_or(&source.origin);
+        let end =
+            if is_judged || self.pace.is_some() { first + 1 } else { open_row.unwrap_or(end) };
+        let mut range = if verdict == Verdict::StoredAlike { end..end } else { first..end };
         let published =
             self.publisher.publish_packed((&chunk.messages, &mut range), table, origin).await;
         source.next = range.start;
         published.map_err(|it| self.explain(it, index))?;
         match &mut self.dedup {
             Some(dedup) => {
-                dedup.record(&verdict, (index, &chunk, first..range.start), self.sources).await
+                dedup.record(verdict, (index, &chunk, first..range.start), self.sources).await
             }
             None => Ok(()),
         }

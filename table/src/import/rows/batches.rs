@@ -9,15 +9,12 @@ use std::sync::Arc;
 
 use arrow_array::{RecordBatchReader, new_empty_array};
 use arrow_ipc::reader::{FileReader, StreamReader};
-use arrow_schema::{DataType, Field, Schema, SchemaRef};
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
-};
-use parquet::basic::Compression;
+use arrow_schema::{DataType, Field, SchemaRef};
 use tp_proto::decimal::Decimal;
 use tp_proto::fields::{Json, Value};
 use tp_proto::table::{Cell, CellSource, ColumnType};
 
+use super::parquet::ParquetBatches;
 use super::{CellForm, MAX_COLUMNS, Row, Step};
 use crate::arrow::array_cells::ArrayCells;
 use crate::arrow::encoder::OUT_OF_RANGE;
@@ -28,9 +25,6 @@ use crate::import::error::RowError;
 use crate::import::guard::guard;
 use crate::import::{Error, Options, names};
 use crate::time::TimeParser;
-
-const BATCH_ROWS: u64 = 8192;
-const BATCH_BYTES: u64 = 8 << 20;
 
 pub(crate) struct Batches {
     reader: Box<dyn RecordBatchReader + Send>,
@@ -53,26 +47,8 @@ pub(crate) struct Batches {
 
 impl Batches {
     pub fn parquet(file: File, options: &Options) -> Result<Self, Error> {
-        let stored = guard(|| ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()))?;
-        let groups = stored.metadata().row_groups();
-        let mut codecs = groups.iter().flat_map(|it| it.columns()).map(|it| it.compression());
-        if codecs.any(|it| matches!(it, Compression::BROTLI(_) | Compression::LZO)) {
-            let advice = "save it with snappy, zstd, gzip or LZ4";
-            return Err(Error::Content(format!("it is compressed with Brotli or LZO; {advice}")));
-        }
-        let row_bytes =
-            groups.iter().map(|it| (it.total_byte_size() / it.num_rows().max(1)).unsigned_abs());
-        let row_bytes =
-            row_bytes.max().unwrap_or(0).max(16 * stored.schema().fields().len() as u64);
-        let total = stored.metadata().file_metadata().num_rows().try_into().ok();
-        let as_views = ArrowReaderOptions::new().with_schema(with_views(stored.schema()));
-        let reader = guard(|| {
-            let metadata = ArrowReaderMetadata::try_new(Arc::clone(stored.metadata()), as_views)?;
-            ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata)
-                .with_batch_size((BATCH_BYTES / row_bytes.max(1)).clamp(1, BATCH_ROWS) as usize)
-                .build()
-        })?;
-        Ok(Self { total, ..Self::new("Parquet", Box::new(reader), options)? })
+        let reader = ParquetBatches::open(file)?;
+        Ok(Self { total: reader.rows, ..Self::new("Parquet", Box::new(reader), options)? })
     }
 
     pub fn arrow_file(file: File, options: &Options) -> Result<Self, Error> {
@@ -275,19 +251,6 @@ fn cells(field: &Field, array: &arrow_array::ArrayRef) -> Result<ArrayCells, Err
 
 fn is_json(field: &Field) -> bool {
     field.extension_type_name() == Some(JSON_EXTENSION)
-}
-
-/// A view shares its bytes with the page, so a long value that a dictionary repeats is held once.
-fn with_views(schema: &Schema) -> SchemaRef {
-    let fields = schema.fields().iter().map(|field| {
-        let kind = match field.data_type() {
-            DataType::Utf8 | DataType::LargeUtf8 => DataType::Utf8View,
-            DataType::Binary | DataType::LargeBinary => DataType::BinaryView,
-            other => other.clone(),
-        };
-        Field::clone(field).with_data_type(kind)
-    });
-    Schema::new(Vec::from_iter(fields)).into()
 }
 
 fn column_type(field: &Field) -> ColumnType {

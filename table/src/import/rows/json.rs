@@ -39,6 +39,8 @@ struct Path {
     steps: String,
     is_field: bool,
     outside: Option<Range<usize>>,
+    /// Once a row has had it, one that lacks it does not take the value around it.
+    is_inside: bool,
 }
 
 /// Gives each key a column, and makes a cell of each value.
@@ -193,12 +195,11 @@ impl Json {
         for (name, value) in fields {
             self.cells.push((name, value), true, names, row)?;
         }
-        for Path { name, steps, is_field, outside } in &self.paths {
-            let is_a_field = fields
-                .iter()
-                .any(|it| it.0 == *name || (outside.is_none() && it.0.eq_ignore_ascii_case(name)));
-            let value = || json::find_in(&members, steps).or_else(|| outside.clone().map(text));
-            if !is_a_field && let Some(value) = value() {
+        for Path { name, steps, is_field, outside, is_inside } in &mut self.paths {
+            let inside = json::find_in(&members, steps);
+            *is_inside |= inside.is_some();
+            let value = if *is_inside { inside } else { outside.clone().map(text) };
+            if let Some(value) = value.filter(|_| fields.iter().all(|it| it.0 != *name)) {
                 self.cells.push((name, value), *is_field, names, row)?;
             }
         }
@@ -213,6 +214,7 @@ fn paths(options: &Options) -> Vec<Path> {
         steps: steps(path),
         is_field,
         outside: None,
+        is_inside: false,
     };
     let chosen = options.columns.iter().map(|it| it.split_once('=').unwrap_or((it, it)));
     let mut paths = Vec::from_iter(chosen.map(|(name, steps)| path(name, steps, true)));
@@ -221,10 +223,7 @@ fn paths(options: &Options) -> Vec<Path> {
     for name in holes.chain(times).chain(options.id_field.as_deref()) {
         let may_be_no_field =
             name.contains(['.', '[']) || options.row.is_some() || !options.columns.is_empty();
-        let is_known = |it: &Path| {
-            it.name == name.trim() || (it.is_field && it.name.eq_ignore_ascii_case(name))
-        };
-        if may_be_no_field && !paths.iter().any(is_known) {
+        if may_be_no_field && paths.iter().all(|it| it.name != name.trim()) {
             paths.push(path(name, name, false));
         }
     }

@@ -5,6 +5,7 @@ pub(crate) mod buffer;
 pub(crate) mod delimited;
 pub(crate) mod json;
 pub(crate) mod non_data;
+mod parquet;
 pub(crate) mod text;
 
 use std::borrow::Cow;

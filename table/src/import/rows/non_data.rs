@@ -1,28 +1,27 @@
 //! Recognises the lines of a CSV file that are not data: a header that joined files repeat, and a
 //! trailer such as `END|20260115|3` or `Total,,1200`.
 //!
-//! A row that is taken for a trailer is not published, so the rules lean towards data. A line must
-//! differ from the table's own rows in ways that a row with a mistake in it does not.
+//! A row that is taken for a trailer is not published, so the rules lean towards data. A word at the
+//! start of a line says little, unless the rows begin with times.
 
-use super::Row;
+use super::{Cell, Row};
 use crate::cell::{looks_typed, means_missing, quote};
 
 pub(crate) const MAX_TRAILER_LINES: usize = 20;
 
 /// What a trailer often begins with. The first two are no tickers.
-const KEYWORDS: [&str; 9] =
-    ["total", "grand total", "end", "eof", "sum", "count", "trailer", "trl", "footer"];
+const KEYWORDS: [&str; 7] = ["total", "grand total", "end", "eof", "trailer", "trl", "footer"];
 
 #[derive(Clone)]
 pub(crate) struct NonData {
-    /// The header and the lines around it, each as its cells' text run together.
-    repeats: Vec<String>,
+    /// The header and the lines around it, each with the total length of its cells.
+    repeats: Vec<(usize, Vec<String>)>,
     /// The header's cells, sorted, and their total length.
     header: Vec<String>,
     header_bytes: usize,
     width: usize,
-    /// Whether rows begin with a number or a time.
-    is_digit_led: bool,
+    pub allows_trailers: bool,
+    begins_with_time: bool,
     /// The fewest cells that one of the first rows has filled.
     fewest_filled: usize,
     /// How such lines can begin, and the first bytes of those beginnings.
@@ -37,41 +36,44 @@ impl NonData {
         head: &[Vec<String>],
         (width, separator): (usize, u8),
     ) -> Self {
-        let repeats =
-            Vec::from_iter(above.iter().map(|it| it.concat()).filter(|it| !it.is_empty()));
-        let rows = head.iter().filter(|it| !it.is_empty() && !repeats.contains(&it.concat()));
-        let with_digit = rows.clone().filter(|it| is_digit_led(&it[0]));
-        let is_digit_led = rows.clone().next().is_some_and(|it| is_digit_led(&it[0]))
-            && 2 * with_digit.clone().count()
-                >= rows.clone().filter(|it| !is_prose(&it[0])).count();
-        let filled = |row: &Vec<String>| row.iter().filter(|it| !it.is_empty()).count();
-        let fewest_filled = match is_digit_led {
-            true => with_digit.filter(|it| !is_prose(&it[0])).map(filled).min(),
-            false => rows
-                .filter(|it| keyword(&it[0]).is_none() && !(is_prose(&it[0]) && filled(it) == 1))
-                .map(filled)
-                .min(),
+        let above = above
+            .iter()
+            .map(|it| filled_part(it))
+            .filter(|it| *it == header || it.concat().contains(char::is_alphabetic));
+        let repeats = Vec::from_iter(
+            above.filter(|it| !it.is_empty()).map(|it| (it.concat().len(), it.to_vec())),
+        );
+        let rows = head.iter().map(|it| filled_part(it));
+        let rows = rows.filter(|row| !row.is_empty() && repeats.iter().all(|it| it.1 != *row));
+        let timed = rows.clone().filter(|it| may_be_time(&it[0]));
+        let begins_with_time = rows.clone().next().is_some_and(|it| may_be_time(&it[0]))
+            && 2 * timed.clone().count() >= rows.clone().filter(|it| !is_prose(&it[0])).count();
+        let filled = |row: &[String]| row.iter().filter(|it| !it.is_empty()).count();
+        let is_row =
+            |it: &&[String]| keyword(&it[0]).is_none() && (it.len() > 1 || !is_prose(&it[0]));
+        let fewest_filled = match begins_with_time {
+            true => timed.map(filled).min(),
+            false => rows.filter(is_row).map(filled).min(),
         };
-        let firsts = above.iter().filter_map(|it| it.first());
-        let firsts =
-            firsts.map(|it| if it.is_empty() { char::from(separator).into() } else { it.clone() });
+        let firsts = repeats.iter().map(|it| it.1[0].clone());
+        let firsts = firsts.map(|it| if it.is_empty() { char::from(separator).into() } else { it });
         let prefixes = Vec::from_iter(firsts.chain(KEYWORDS.map(String::from)));
         let first_bytes = std::array::from_fn(|byte| {
             let byte = byte as u8;
             byte == b'"'
-                || (is_digit_led && !byte.is_ascii_digit() && byte != separator)
+                || (begins_with_time && !byte.is_ascii_digit() && byte != separator)
                 || prefixes.iter().any(|it| it.as_bytes()[0].eq_ignore_ascii_case(&byte))
         });
         let mut header = header.to_vec();
         header.sort_unstable();
-        let (header_bytes, fewest_filled) = (header.concat().len(), fewest_filled.unwrap_or(0));
         Self {
+            header_bytes: header.concat().len(),
+            fewest_filled: fewest_filled.unwrap_or(0),
+            allows_trailers: true,
             repeats,
             header,
-            header_bytes,
             width,
-            is_digit_led,
-            fewest_filled,
+            begins_with_time,
             prefixes,
             first_bytes,
         }
@@ -89,12 +91,13 @@ impl NonData {
         let has = |it: &String| {
             line.get(..it.len()).is_some_and(|start| start.eq_ignore_ascii_case(it.as_bytes()))
         };
-        (self.is_digit_led && !matches!(line.first(), Some(b'0'..=b'9' | b'-')))
+        (self.begins_with_time && !line.first().is_some_and(u8::is_ascii_digit))
             || self.prefixes.iter().any(has)
     }
 
     pub fn is_repeat(&self, row: &Row) -> bool {
-        self.repeats.contains(&row.text)
+        let has = |cells: &[String]| row.cells().take(cells.len()).map(|it| it.text).eq(cells);
+        self.repeats.iter().any(|(bytes, cells)| *bytes == row.text.len() && has(cells))
     }
 
     pub fn is_reordered_header(&self, row: &Row) -> bool {
@@ -109,39 +112,50 @@ impl NonData {
 
     /// `is_valid` says whether the row has the right number of cells.
     pub fn may_be_trailer(&self, raw: &[u8], row: &Row, is_valid: bool) -> bool {
-        let is_filled = |it: &super::Cell<'_>| !it.text.trim_ascii().is_empty();
-        let first = row.cell(0).text.trim_ascii();
-        if !row.cells().skip(1).any(|it| is_filled(&it))
-            && self.fewest_filled > 1
-            && is_prose(first)
-        {
+        let is_filled = |it: &Cell<'_>| !it.text.trim_ascii().is_empty();
+        let (first, rest) = (row.cell(0).text.trim_ascii(), row.cells().skip(1).filter(is_filled));
+        if !self.allows_trailers {
+            return false;
+        }
+        if rest.clone().next().is_none() && self.fewest_filled > 1 && is_prose(first) {
             return true;
         }
         if !self.may_begin(raw.trim_ascii_start()) {
             return false;
         }
-        let filled = row.cells().filter(is_filled).count();
+        let filled = 1 + rest.clone().count();
         let is_sparse = filled < self.fewest_filled;
         let is_mostly_empty = is_sparse && 2 * filled <= self.width;
-        match (keyword(first), self.is_digit_led) {
+        match (keyword(first), self.begins_with_time) {
             (Some(_), true) => true,
             (Some(index), false) => is_mostly_empty || (is_sparse && index < 2),
             (None, true) => {
                 let is_word = !first.is_empty()
-                    && !is_digit_led(first)
+                    && !begins_with_digit(first)
                     && !means_missing(first)
                     && !looks_typed(first);
-                let has_counts =
-                    row.cells().skip(1).filter(is_filled).all(|it| is_digit_led(it.text));
-                is_word && ((is_mostly_empty && has_counts) || (is_prose(first) && !is_valid))
+                let has_counts = rest.into_iter().all(|it| begins_with_digit(it.text));
+                let is_sentence = first.split_whitespace().count() > 2 && !is_valid;
+                is_word && ((is_mostly_empty && has_counts) || is_sentence)
             }
             (None, false) => false,
         }
     }
 }
 
-fn is_digit_led(cell: &str) -> bool {
+/// The cells up to the last that is not empty.
+fn filled_part(cells: &[String]) -> &[String] {
+    &cells[..cells.iter().rposition(|it| !it.is_empty()).map_or(0, |last| last + 1)]
+}
+
+fn begins_with_digit(cell: &str) -> bool {
     cell.strip_prefix('-').unwrap_or(cell).starts_with(|it: char| it.is_ascii_digit())
+}
+
+/// Tickers that are numbers have up to six digits.
+fn may_be_time(cell: &str) -> bool {
+    let marks = cell.bytes().take_while(|it| it.is_ascii_digit() || b"-/.:D".contains(it)).count();
+    cell.starts_with(|it: char| it.is_ascii_digit()) && marks > 7
 }
 
 fn keyword(cell: &str) -> Option<usize> {
@@ -149,14 +163,16 @@ fn keyword(cell: &str) -> Option<usize> {
     KEYWORDS.iter().position(|it| it.eq_ignore_ascii_case(cell))
 }
 
-/// Such as `(3 rows)`, `Source: the exchange`, or `Prices are delayed.`
+/// Such as `(3 rows)`, `Source: the exchange` or `Prices are delayed.`, but not `Bank of America Corp.`
 fn is_prose(cell: &str) -> bool {
-    let words = cell.split_whitespace().count();
-    let is_count =
-        ["row", "rows", "records"].iter().any(|it| cell.trim_end_matches([')', '.']).ends_with(it));
-    (words > 2 || (words == 2 && (is_count || cell.contains(": "))) || cell.starts_with("# "))
-        && cell.contains(char::is_alphabetic)
-        && !looks_typed(cell)
+    let words = cell.split_whitespace();
+    let is_count = words
+        .clone()
+        .skip(1)
+        .any(|it| ["row", "rows", "records"].contains(&it.trim_end_matches([')', '.'])));
+    let is_sentence =
+        words.filter(|it| it.starts_with(char::is_lowercase)).count() > 1 && cell.ends_with('.');
+    (is_count || is_sentence || cell.contains(": ") || cell.starts_with("# ")) && !looks_typed(cell)
 }
 
 /// The lines that were not published, and were no bad rows.
@@ -188,7 +204,7 @@ impl LeftOut {
     pub fn notes(&self) -> impl Iterator<Item = String> {
         let kinds = [
             (&self.repeats, "repeats the header"),
-            (&self.trailers, "is a trailer"),
+            (&self.trailers, "is a trailer, unless you pass --no-trailer"),
             (&self.without_row, "has no object at --row"),
             (&self.unfinished, "has no end yet, in a file that is still being written"),
         ];

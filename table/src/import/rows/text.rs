@@ -12,6 +12,7 @@ use super::{Row, Step};
 use crate::import::Error;
 use crate::import::decode::{BYTE_ORDER_MARK, invalidate_replacements};
 use crate::import::error::RowError;
+use crate::json;
 
 const MAX_ROW_BYTES: usize = 16 << 20;
 
@@ -160,7 +161,15 @@ impl TextRows {
 
     fn split(&mut self) -> Result<Split, Error> {
         let Self { buffer, syntax, encoding, names, row, line, .. } = self;
-        let (input, is_eof) = (buffer.unread(), buffer.is_complete());
+        let input = buffer.unread();
+        // JSON shows its own end, even in a file that is growing.
+        let is_last_value = || {
+            matches!(syntax, Syntax::Json(_))
+                && memchr::memchr2(b'\n', b'\r', input).is_none()
+                && input.starts_with(b"{")
+                && str::from_utf8(input).is_ok_and(json::is_valid)
+        };
+        let is_eof = buffer.is_complete() || (buffer.has_ended && is_last_value());
         match syntax {
             _ if input.starts_with(BYTE_ORDER_MARK) => Ok(Split::Skip(BYTE_ORDER_MARK.len())),
             Syntax::Delimited(syntax) => Ok(syntax.split(input, is_eof, encoding, row)),

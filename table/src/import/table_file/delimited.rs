@@ -111,6 +111,7 @@ impl Header<'_> {
         let lines = (&self.names[..], &self.above[..]);
         self.rows.non_data =
             (names.len() > 1).then(|| NonData::new(lines, &head.rows, (names.len(), separator)));
+        self.rows.non_data.iter_mut().for_each(|it| it.allows_trailers = !self.options.no_trailer);
         if let Syntax::Delimited(syntax) = &mut self.rows.syntax {
             let dialect = &mut syntax.dialect;
             dialect.width = Some(names.len());
