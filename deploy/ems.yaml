@@ -116,8 +116,11 @@ streams:
   # The UDP port, which is the same on every node.
   #service: 7310
   # An interface and a multicast group, or an interface alone for broadcast. Without this key,
-  # nothing leaves the host. Datagrams are not authenticated or encrypted, so trust the network.
+  # nothing leaves the host.
   #network: "eth0;239.1.1.1"
+  # Encrypts and authenticates the datagrams. With `tls` or `users`, a network needs it. The file
+  # must exist, and be the same on every node: (umask 077; openssl rand -hex 32 > bus.key)
+  #   keyFile: bus.key
   # The time to live of multicast datagrams. With 1, they cross no router.
   #ttl: 1
   # What was sent is kept for repairs for this long, or up to this size.
@@ -131,7 +134,7 @@ streams:
     #import: [">"]
     #export: [">"]
     #names: ["*"]
-    #groups: ["*"]
+    #groups: []
     # The daemons that this one calls. Beyond loopback, each needs the token of one of that node's
     # users, and a CA to trust. These keys name files that must exist.
     #   neighbours:

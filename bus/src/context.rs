@@ -14,11 +14,13 @@ use tp_proto::bus::DaemonId;
 use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::stats::BusStats;
 use tp_runtime::allocator;
+use tp_runtime::config::bus::BusKey;
 use tp_runtime::server::MemoryBudget;
 
 use crate::advisory::Advisory;
 use crate::authorization::Permissions;
 use crate::clients::FullQueues;
+use crate::encryption::Encryption;
 use crate::exchange::{Exchange, Rejection};
 use crate::protocol::{Peer, Protocol};
 use crate::routes::Routes;
@@ -43,6 +45,7 @@ pub(crate) struct DaemonContext {
     pub large_frame_budget: MemoryBudget,
     /// Absent on a bus for one host.
     pub sockets: Option<Sockets>,
+    pub encryption: Option<RefCell<Encryption>>,
     pub is_stopping: watch::Sender<bool>,
     /// `work` wakes the network task, and `room` wakes the publishers that wait for it.
     pub work: Notify,
@@ -105,6 +108,7 @@ impl DaemonContext {
             authenticator,
             frame_budget: MemoryBudget::new(FRAME_BUDGET_BYTES),
             large_frame_budget: MemoryBudget::new(0),
+            encryption: sockets.as_ref().map(|it| Encryption::new(it.address, it.everyone).into()),
             sockets,
             is_stopping: watch::Sender::new(false),
             work: Notify::new(),
@@ -117,6 +121,14 @@ impl DaemonContext {
             ticks: Cell::new(0),
             throughput: Cell::new((0, 0)),
         })
+    }
+
+    pub fn set_keys(&self, keys: Vec<BusKey>) {
+        if let Some((encryption, sockets)) = self.encryption.as_ref().zip(self.sockets.as_ref()) {
+            encryption.borrow_mut().set_keys(keys);
+            let room = encryption.borrow().room(sockets.datagram_bytes());
+            self.exchange().protocol.iter_mut().for_each(|it| it.set_datagram_bytes(room));
+        }
     }
 
     pub fn exchange(&self) -> ExchangeGuard<'_> {
@@ -219,12 +231,14 @@ impl DaemonContext {
     pub fn stats(&self) -> BusStats {
         let exchange = self.exchange();
         let network = self.sockets.as_ref().zip(exchange.protocol.as_ref());
+        let network = network.map(|(sockets, it)| sockets.describe(it.stats(self.now())));
+        let network = network.zip(self.encryption.as_ref());
         BusStats {
             messages_per_second: self.throughput.get().1,
             totals: exchange.clients.totals,
             queued_bytes: exchange.clients.queued_bytes(),
             clients: exchange.clients.stats(),
-            network: network.map(|(sockets, it)| sockets.describe(it.stats(self.now()))),
+            network: network.map(|(stats, it)| it.borrow().describe(stats, self.now())),
             ..BusStats::default()
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! A program publishes a batch of messages over TCP (`session`). The `exchange` puts it in the
 //! queues of local subscribers (`clients`) and gives it to the reliable multicast [`protocol`],
-//! whose datagrams the `network` task sends. Batches from other daemons join that path at the
+//! whose datagrams the `network` task encrypts and sends. Batches from other daemons join that path at the
 //! queues. `routes` and `links` forward between networks, and `bridge` connects the bus to streams.
 //! One thread does all of the work.
 
@@ -11,6 +11,7 @@ mod authorization;
 mod bridge;
 mod clients;
 mod context;
+mod encryption;
 mod exchange;
 mod interface;
 mod links;
@@ -30,6 +31,7 @@ pub use sockets::check_network;
 pub mod parts {
     pub use crate::authorization::Permissions;
     pub use crate::clients::{Client, NextFrame};
+    pub use crate::encryption::Encryption;
     pub use crate::exchange::{Exchange, Rejection};
     pub use crate::routes::{LinkError, LinkHandle, LinkPolicy, Outgoing, Routes};
 }

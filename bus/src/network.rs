@@ -14,24 +14,30 @@ use crate::sockets::RECEIVE_BYTES;
 
 /// Runs until a stopping daemon has lingered long enough. With no network, it ends at once.
 pub(crate) async fn run(context: Rc<DaemonContext>) {
-    let Some(sockets) = &context.sockets else { return };
+    let (Some(sockets), Some(encryption)) = (&context.sockets, &context.encryption) else { return };
     let (mut buffer, mut alarm) = (vec![0; RECEIVE_BYTES], std::pin::pin!(sleep(Duration::ZERO)));
     loop {
         let now = context.now();
         if let Some(protocol) = &mut context.exchange().protocol {
             sockets.receive(&mut buffer, |from, datagram| {
-                protocol.handle_datagram(from, datagram, now)
+                if let Some(datagram) = encryption.borrow_mut().decrypt(from, datagram, now) {
+                    protocol.handle_datagram(from, datagram, now);
+                }
             });
             if *context.is_stopping.borrow() {
                 protocol.stop(now);
             }
-            protocol.set_datagram_bytes(sockets.datagram_bytes());
+            protocol.set_datagram_bytes(encryption.borrow().room(sockets.datagram_bytes()));
             protocol.advance(now);
         }
         let next_transmit =
             || context.exchange().protocol.as_mut().and_then(Protocol::poll_transmit);
         while let Some(transmit) = next_transmit() {
-            sockets.send(transmit).await;
+            let encrypted = encryption.borrow_mut().encrypt(transmit);
+            match encrypted {
+                Ok(transmit) => sockets.send(transmit).await,
+                Err(error) => tracing::error!("cannot encrypt datagrams, so none is sent: {error}"),
+            }
         }
         context.exchange().take_events(context.now());
         let is_throttling = context.exchange().throttle_senders(context.now());

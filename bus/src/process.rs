@@ -59,6 +59,7 @@ async fn serve(
     let context = DaemonContext::new(id, Authenticator::new(&assignment.security)?, network);
     context.with_routes(|routes, _| routes.set_limits(settings));
     let BusAssignment { forwarding, security, is_restart, .. } = assignment;
+    context.set_keys(forwarding.keys);
     let mut links = LinkManager::start(context.clone(), forwarding.routes)?;
     let mut bridge = Bridge::start(context.clone(), forwarding.bridge, &security, is_restart)?;
     let port = listener.local_addr()?.port();
@@ -139,6 +140,7 @@ async fn control_loop(
                     continue;
                 }
                 Some(ControlCommand::UpdateForwarding(forwarding)) => {
+                    context.set_keys(forwarding.keys);
                     links.configure(forwarding.routes);
                     bridge.configure(forwarding.bridge)?;
                     continue;

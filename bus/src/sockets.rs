@@ -154,7 +154,7 @@ impl Sockets {
     }
 
     /// Reads each socket once, into `buffer`, which has [`RECEIVE_BYTES`].
-    pub fn receive(&self, buffer: &mut [u8], mut take: impl FnMut(SocketAddrV4, &[u8])) {
+    pub fn receive(&self, buffer: &mut [u8], mut take: impl FnMut(SocketAddrV4, &mut [u8])) {
         for AsyncSocket { socket, state } in self.all() {
             let _ = socket.try_io(Interest::READABLE, || {
                 let mut slots = buffer.chunks_mut(SLOT_BYTES);
@@ -162,10 +162,10 @@ impl Sockets {
                     [(); BATCH_SIZE].map(|()| IoSliceMut::new(slots.next().unwrap_or_default()));
                 let mut found = [RecvMeta::default(); BATCH_SIZE];
                 let count = state.borrow().recv(socket.into(), &mut slots, &mut found)?;
-                for (slot, it) in slots.iter().zip(&found[..count]) {
-                    if let (SocketAddr::V4(from), Some(bytes)) = (it.addr, slot.get(..it.len)) {
-                        let datagrams = bytes.chunks(it.stride.max(1));
-                        let empty = bytes.is_empty().then_some(bytes);
+                for (slot, it) in slots.iter_mut().zip(&found[..count]) {
+                    if let (SocketAddr::V4(from), Some(bytes)) = (it.addr, slot.get_mut(..it.len)) {
+                        let empty = bytes.is_empty().then_some(&mut [][..]);
+                        let datagrams = bytes.chunks_mut(it.stride.max(1));
                         datagrams.chain(empty).for_each(|datagram| take(from, datagram));
                     }
                 }

@@ -19,7 +19,7 @@ use tp_runtime::config::forwarding::{
 
 use tp_runtime::control::{ARCHIVER_NAME, GATEWAY_NAME};
 
-use crate::{Config, StreamConfig};
+use crate::{BusConfig, Config, StreamConfig};
 
 /// How the daemon reaches its node's streams. This is fixed for the life of the supervisor.
 pub struct BridgeCredentials {
@@ -87,7 +87,8 @@ impl BridgeCredentials {
             let token = self.token.clone();
             BridgeSettings { discovery: self.discovery.to_string(), token, streams }
         });
-        ForwardingConfig { routes: routes(config), bridge }
+        let keys = config.bus.iter().flat_map(BusConfig::keys).cloned().collect();
+        ForwardingConfig { keys, routes: routes(config), bridge }
     }
 
     /// A reload can leave a node with such streams and no bus, until it is restarted.

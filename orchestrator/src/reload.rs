@@ -99,6 +99,9 @@ impl Changes {
             (Some(before), Some(after)) => {
                 let keys = before.differences(after);
                 changes.bus = (!keys.is_empty()).then_some(BusChange::Changed(keys));
+                changes
+                    .security
+                    .extend((before.keys() != after.keys()).then_some("the bus's keys"));
                 changes.routes = route_changes(&before.routes, &after.routes);
             }
         }
@@ -128,7 +131,12 @@ fn bus_must_wait(old: &Config, new: &Config, security: &Security) -> bool {
     let [before, after] = [old, new].map(|it| it.bus.as_ref().map(ips).unwrap_or_default());
     let mut moved =
         after.into_iter().zip(before).filter_map(|(now, was)| now.filter(|_| now != was));
-    moved.any(|ip| must_wait(ip, old, new, security))
+    // Like TLS, a key is never taken away by a reload, and `insecure` waits for a restart.
+    let is_secured = !old.network.insecure && (security.tls.is_some() || security.users.is_some());
+    let had_key = old.bus.as_ref().is_some_and(|it| it.key_file.is_some());
+    let [was_exposed, is_exposed] = [old, new].map(|it| it.bus.iter().any(BusConfig::is_exposed));
+    (is_exposed && !was_exposed && (had_key || is_secured))
+        || moved.any(|ip| must_wait(ip, old, new, security))
 }
 
 /// Whether a listener's new address rests on keys which a reload does not apply: another `host`, or

@@ -28,7 +28,7 @@ fn a_secure_init_keeps_its_secrets_private() {
     let node = dir.path().join("new/node");
     let shown = run(tpo(&["check"]).arg(node.join("ems.yaml"))).success();
     assert!(shown.contains("host: 0.0.0.0\nadvertise: node1.test\ninsecure: false\n"), "{shown}");
-    for name in ["ca.key", "node.key", "admin.token"] {
+    for name in ["ca.key", "node.key", "admin.token", "bus.key"] {
         assert_eq!(node.join(name).metadata().unwrap().permissions().mode() & 0o777, 0o600);
         let secret = fs::read_to_string(node.join(name)).unwrap();
         assert!(secret.lines().all(|line| !said.contains(line) && !shown.contains(line)));

@@ -1,4 +1,4 @@
-//! `tpo init` writes a starter `ems.yaml` and, with `--secure`, its certificates and token.
+//! `tpo init` writes a starter `ems.yaml` and, with `--secure`, its certificates and secrets.
 
 mod secrets;
 
@@ -53,9 +53,14 @@ streams:
 const BUS: &str = r#"
 # The bus carries messages by subject, and keeps none. Remove this key to run no bus daemon.
 bus:
-  # Without this, nothing leaves the host. Its datagrams are not authenticated or encrypted.
+  # Without this, nothing leaves the host.
   #network: "eth0;239.1.1.1"
+  # Encrypts and authenticates the datagrams. Every node on the network needs the same file.
 "#;
+
+const KEY_EXAMPLE: &str = "  # Make it with: (umask 077; openssl rand -hex 32 > bus.key)
+  #   keyFile: bus.key
+";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -63,7 +68,7 @@ pub struct Args {
     #[arg(default_value = ".")]
     dir: PathBuf,
 
-    /// Also make a CA, the node's certificate, and a first user with its token
+    /// Also make a CA, the node's certificate, a first user with its token, and the bus's key
     #[arg(long)]
     secure: bool,
 
@@ -85,6 +90,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             ("node.pem", made.node, PUBLIC),
             ("node.key", made.node_key, PRIVATE),
             ("admin.token", secrets::token()?, PRIVATE),
+            ("bus.key", secrets::token()?, PRIVATE),
         ]);
     }
     files.push(("ems.yaml", configuration(&args), PUBLIC));
@@ -122,7 +128,9 @@ fn configuration(args: &Args) -> String {
                  host: 127.0.0.1\n"
             .to_owned(),
     };
-    [HEADING, &network, if args.secure { SECURITY } else { "" }, STREAMS, BUS].concat()
+    let (security, key) =
+        if args.secure { (SECURITY, "  keyFile: bus.key\n") } else { ("", KEY_EXAMPLE) };
+    [HEADING, &network, security, STREAMS, BUS, key].concat()
 }
 
 /// Writes every file or none, and replaces nothing.

@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use tp_orchestrator::{BusStatus, NodeStatus};
-use tp_proto::bus::stats::{ClientStats, NetworkStats, PeerStats};
+use tp_proto::bus::stats::{ClientStats, KeyMismatch, NetworkStats, PeerStats};
 
 use super::{forwarding, problem};
-use crate::render::{cells, or_dash, printable, table, table_if_any};
+use crate::render::{cells, counted, or_dash, printable, table, table_if_any};
 
 const BUS_COLUMNS: &str =
     "BUS, STATE, ENDPOINT, PID, RESTARTS, MSG/S, PUBLISHED, RECEIVED, DELIVERED, DROPPED";
 
 const NETWORK_COLUMNS: &str =
-    "INTERFACE, ADDRESS, SENDS TO, RELIABILITY, KEPT, SENT, REPAIRS, LOSSES, REJECTED";
+    "INTERFACE, ADDRESS, SENDS TO, KEYS, RELIABILITY, KEPT, SENT, REPAIRS, LOSSES, REJECTED";
 
 const PEER_COLUMNS: &str = "PEER, DAEMON, RECEIVED, LOST, LAG, REPAIRS, ISOLATED";
 
@@ -47,6 +47,13 @@ pub fn name(bus: &BusStatus) -> String {
 pub fn remarks(bus: &BusStatus) -> impl Iterator<Item = String> {
     let problems =
         problem("daemon", &bus.process).into_iter().chain(forwarding::problems(&bus.stats));
+    let mismatches = bus.stats.network.iter().flat_map(|it| &it.key_mismatches);
+    let problems = problems.chain(mismatches.map(|KeyMismatch { address, reason, datagrams }| {
+        let dropped = counted(*datagrams, "datagram");
+        format!(
+            "dropped {dropped} from {address}, as {reason}; compare bus.keyFile on the two nodes"
+        )
+    }));
     problems.map(|it| printable(&format!("{}: {it}", name(bus))) + "\n")
 }
 
@@ -73,12 +80,13 @@ fn bus_row(bus: &BusStatus) -> [String; 10] {
     ]
 }
 
-fn network_row(network: &NetworkStats) -> [String; 9] {
-    let NetworkStats { interface, address, sends_to, counts, .. } = network;
+fn network_row(network: &NetworkStats) -> [String; 10] {
+    let NetworkStats { interface, address, sends_to, keys, counts, .. } = network;
     let reliability = format!("{:?}", Duration::from_millis(network.reliability_millis));
     let (kept, sent) = (ByteSize(network.kept_bytes), counts.sent);
-    let (repairs, losses, rejected) = (counts.repairs, counts.losses, counts.rejected);
-    cells![interface, address, sends_to, reliability, kept, sent, repairs, losses, rejected]
+    let (repairs, losses) = (counts.repairs, counts.losses);
+    let rejected = counts.rejected + counts.wrong_key + counts.replayed;
+    cells![interface, address, sends_to, keys, reliability, kept, sent, repairs, losses, rejected]
 }
 
 fn peer_row(peer: &PeerStats) -> [String; 7] {

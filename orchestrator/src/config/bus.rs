@@ -6,9 +6,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use tp_runtime::config::bus::{
-    BusNetwork, BusSettings, DEFAULT_PORT, RELIABILITY_BYTES_RANGE, RELIABILITY_RANGE,
+    BusKey, BusNetwork, BusSettings, DEFAULT_PORT, RELIABILITY_BYTES_RANGE, RELIABILITY_RANGE,
 };
 
+use super::files::{self, FromFile};
 use super::network::{self, Network, used_twice};
 use super::routes::{self, RoutesConfig};
 use super::section::{Error, Section};
@@ -34,6 +35,7 @@ pub struct BusConfig {
     /// `None` means the default port on `host`, or a free one if that is taken.
     pub listen: Option<SocketAddr>,
     pub settings: BusSettings,
+    pub key_file: Option<FromFile<Vec<BusKey>>>,
     pub routes: RoutesConfig,
 }
 
@@ -41,6 +43,16 @@ impl BusConfig {
     /// Where its first daemon tries to listen.
     pub fn address(&self, host: IpAddr) -> SocketAddr {
         self.listen.unwrap_or(SocketAddr::new(host, DEFAULT_PORT))
+    }
+
+    /// What its key file holds.
+    pub fn keys(&self) -> &[BusKey] {
+        self.key_file.as_ref().map_or(&[], |it| &it.1)
+    }
+
+    /// Whether anyone on its network can read and forge its datagrams.
+    pub fn is_exposed(&self) -> bool {
+        self.settings.network.is_some() && self.key_file.is_none()
     }
 
     /// The keys whose values differ, of those that take a new daemon to apply.
@@ -61,7 +73,8 @@ pub fn read(
 ) -> Result<Option<BusConfig>, Error> {
     let Some(entry) = top.entry("bus") else { return Ok(None) };
     let section = top.section("bus")?;
-    let settings = bus_keys::read(&section, &["listen", "routes"], BusSettings::default())?;
+    let settings =
+        bus_keys::read(&section, &["listen", "keyFile", "routes"], BusSettings::default())?;
     if settings.ttl > 1 && settings.network.as_ref().and_then(BusNetwork::send_group).is_none() {
         let advice =
             "only multicast can cross a router; add a group to bus.network, or remove this key";
@@ -74,7 +87,16 @@ pub fn read(
         port_owner(address).map_or(Ok(address), |owner| Err(used_twice(&owner)))
     };
     let listen = section.get("listen", listener)?;
-    let mut bus = BusConfig { listen, settings, routes: RoutesConfig::default() };
+    let key_file = section.entry("keyFile").map(|it| files::read(it, folder, read_keys));
+    let (key_file, routes) = (key_file.transpose()?, RoutesConfig::default());
+    let mut bus = BusConfig { listen, settings, key_file, routes };
+    if bus.is_exposed() && !network.insecure && top.first_of(&["tls", "users"]).is_some() {
+        let advice = "without a key, anyone on that network could read and forge the bus's \
+                      messages, whatever \"tls\" and \"users\" say. Make one with `(umask 077; \
+                      openssl rand -hex 32 > bus.key)`, copy it to every node, and add `keyFile: \
+                      bus.key` to \"bus\"; or add `insecure: true` at the top level to do without";
+        section.refuse("network", advice)?;
+    }
     let context = routes::Context { folder, network, has_tls: top.entry("tls").is_some() };
     bus.routes = routes::read(&section, &context, |text| match listener(text)? {
         address if network::collide(address, bus.address(network.host)) => {
@@ -87,6 +109,10 @@ pub fn read(
         "the bus's port, {DEFAULT_PORT}, is used twice, also by {owner}; change that, or set bus.listen"
     );
     Err(Error::new(entry.at, message))
+}
+
+fn read_keys(path: &Path) -> Result<Vec<BusKey>, Box<dyn std::error::Error>> {
+    Ok(BusKey::parse_file(&files::text(path)?)?)
 }
 
 fn service(text: &str) -> Result<u16, String> {
@@ -113,5 +139,10 @@ pub fn show(f: &mut fmt::Formatter<'_>, bus: &BusConfig, host: IpAddr) -> fmt::R
     bus_keys::show(&bus.settings).iter().try_for_each(|(key, value)| match (&**key, &**value) {
         ("network", "") => writeln!(f, "  # no network, so nothing leaves this host"),
         _ => writeln!(f, "  {key}: {value}"),
-    })
+    })?;
+    match &bus.key_file {
+        Some((path, _)) => writeln!(f, "  keyFile: {}", quote(path.display())),
+        None if bus.is_exposed() => writeln!(f, "  # no keyFile, so datagrams are not encrypted"),
+        None => Ok(()),
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::fixture::{Folder, TLS};
 use super::tests::{assert_refused, parse};
 use super::*;
 use crate::reload::{BusChange, Changes};
@@ -99,4 +100,54 @@ fn a_reload_does_not_move_the_bus_on_the_strength_of_keys_that_it_cannot_apply()
     }
     let changes = between("insecure: true\nbus:", open);
     assert_eq!(changes.bus, Some(BusChange::Changed(vec!["listen".into()])));
+}
+
+const KEYED: &str = "bus: {network: eth0, keyFile: bus.key}";
+
+fn with_keys(text: &str) -> Folder {
+    let folder = Folder::new();
+    folder.write("bus.key", text);
+    folder
+}
+
+#[test]
+fn a_key_file_has_one_key_or_two_however_it_was_saved_and_is_never_shown() {
+    let (one, other) = ("a1".repeat(32), "b2".repeat(32));
+    let keys = |text: &str| with_keys(text).load(KEYED).bus.unwrap().keys().to_vec();
+    let saved = format!("\u{feff}{} \r\n\r\n{other}\r\n", one.to_uppercase());
+    assert_eq!(keys(&saved), [keys(&one), keys(&other)].concat());
+    for bad in ["", "a password", &one[2..], &format!("{one}\n{one}\n{one}")] {
+        with_keys(bad).refuses(KEYED, 1, "openssl rand -hex 32");
+    }
+    let folder = with_keys(&one);
+    let config = folder.load(KEYED);
+    assert_eq!(folder.load(&config.to_string()).bus, config.bus);
+    assert!(!format!("{config}{config:?}").contains("161, 161"));
+    let pasted = folder.parse(&format!("bus: {{keyFile: {one}}}")).unwrap_err();
+    assert!(!pasted.to_string().contains(&one), "{pasted}");
+}
+
+#[test]
+fn a_node_with_tls_or_users_needs_a_key_for_its_network_unless_it_is_insecure() {
+    let folder = with_keys(&"a".repeat(64));
+    for top in [TLS, "users: []"] {
+        folder.refuses(&format!("bus: {{network: eth0}}\n{top}"), 1, "keyFile: bus.key");
+        for rest in [KEYED, "bus:", "insecure: true\nbus: {network: eth0}"] {
+            assert!(folder.parse(&format!("{rest}\n{top}")).is_ok(), "{rest}");
+        }
+    }
+}
+
+#[test]
+fn a_reload_changes_the_keys_in_the_running_daemon_and_never_takes_them_away() {
+    let folder = with_keys(&"a".repeat(64));
+    let (open, old) = (folder.load("bus: {network: eth0}"), folder.load(KEYED));
+    folder.write("bus.key", &"b".repeat(64));
+    for before in [&open, &old] {
+        let changes = Changes::between(before, &folder.load(KEYED));
+        assert_eq!((changes.to_string(), changes.bus), ("changed the bus's keys\n".into(), None));
+    }
+    assert_eq!(Changes::between(&old, &open).outcome(&old, open.clone()).bus, old.bus);
+    let secured = folder.load("bus:\nusers: []");
+    assert_eq!(Changes::between(&secured, &open).outcome(&secured, open).bus, secured.bus);
 }

@@ -24,7 +24,7 @@ fn callers_get_everything_by_default_and_a_neighbour_only_what_is_listed() {
     let (callers, link_filters) = (read.callers, &read.neighbours[0].link_filters);
     assert_eq!([callers.import, callers.export, callers.names], [[">"], ["B"], ["*"]]);
     assert!(link_filters.import == ["A.>"] && link_filters.export.is_empty());
-    assert!(link_filters.names == ["*"] && link_filters.groups == ["*"]);
+    assert!(link_filters.names == ["*"] && link_filters.groups.is_empty());
 }
 
 #[test]
@@ -200,7 +200,7 @@ fn a_reload_names_each_change_and_only_a_new_listener_restarts_the_daemon() {
 
     folder.write("a.token", &folder.read("b.token"));
     folder.write("node.pem", &folder.read("other.pem"));
-    let new = file("listen: 9\ngroups: []", "B", 3);
+    let new = file("listen: 9\ngroups: feed", "B", 3);
     let changes = Changes::between(&old, &new);
     let lines = [
         "changed neighbour localhost:1: export, tokenFile, ca",

@@ -24,7 +24,8 @@ use bytes::{Buf, BufMut};
 use super::DaemonId;
 use crate::record::checksum;
 
-const MAGIC: [u8; 4] = *b"\xf0TB\x01";
+/// How every datagram of this version begins.
+pub const MAGIC: [u8; 4] = *b"\xf0TB\x01";
 const NO_START: u16 = u16::MAX;
 
 /// What a data datagram holds beyond the channel's bytes.

@@ -84,6 +84,20 @@ pub struct NetworkStats {
     #[serde(flatten)]
     pub counts: NetworkCounts,
     pub peers: Vec<PeerStats>,
+    /// How many keys it accepts. With none, its datagrams are not encrypted.
+    #[serde(default)]
+    pub keys: u64,
+    /// The senders whose datagrams have lately been dropped for their key.
+    #[serde(default)]
+    pub key_mismatches: Vec<KeyMismatch>,
+}
+
+/// A sender that does not share this daemon's key.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyMismatch {
+    pub address: String,
+    pub reason: String,
+    pub datagrams: u64,
 }
 
 /// Counts of datagrams, unless they say otherwise.
@@ -104,6 +118,12 @@ pub struct NetworkCounts {
     /// Malformed, foreign or forged.
     #[serde(rename = "rejectedDatagrams")]
     pub rejected: u64,
+    /// Under another key or none, or altered on the way.
+    #[serde(default, rename = "wrongKeyDatagrams")]
+    pub wrong_key: u64,
+    /// Authentic, but seen before or too late to tell.
+    #[serde(default, rename = "replayedDatagrams")]
+    pub replayed: u64,
     pub send_errors: u64,
     /// Gaps that could not be repaired.
     pub losses: u64,

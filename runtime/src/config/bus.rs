@@ -41,6 +41,41 @@ impl Default for BusSettings {
     }
 }
 
+/// A secret that the daemons of a network share. It has no `Display`, and its `Debug` hides it.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BusKey([u8; 32]);
+
+impl BusKey {
+    pub fn reveal(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// Reads a key file: the key to send with, and perhaps a second that is also accepted.
+    pub fn parse_file(text: &str) -> Result<Vec<Self>, &'static str> {
+        let keys: Vec<_> =
+            text.split_whitespace().take(3).map(str::parse).collect::<Result<_, _>>()?;
+        (1..=2).contains(&keys.len()).then_some(keys).ok_or(KEY_ADVICE)
+    }
+}
+
+const KEY_ADVICE: &str = "the file must hold a key of 64 hexadecimal digits, or two on a line \
+                          each; make one with `openssl rand -hex 32`";
+
+impl FromStr for BusKey {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let bytes = data_encoding::HEXLOWER_PERMISSIVE.decode(text.as_bytes()).ok();
+        bytes.and_then(|it| it.try_into().ok()).map(Self).ok_or(KEY_ADVICE)
+    }
+}
+
+impl fmt::Debug for BusKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("BusKey(..)")
+    }
+}
+
 /// `interface;group[,group…][;send address]`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BusNetwork {

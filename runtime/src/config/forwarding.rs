@@ -1,11 +1,14 @@
 //! Defines what the bus daemon forwards: its routes to other networks, and the streams that it
-//! captures into or republishes. A reload changes these settings in a running daemon.
+//! captures into or republishes. A reload changes these settings, and the network's keys, in a
+//! running daemon.
 
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 use tp_net::access::ANY;
 use tp_proto::token::Token;
+
+use super::bus::BusKey;
 
 /// The port of a neighbour's address that names none.
 pub const DEFAULT_ROUTE_PORT: u16 = 7311;
@@ -18,6 +21,7 @@ pub const MAX_LINK_FILTERS_ENTRIES: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ForwardingConfig {
+    pub keys: Vec<BusKey>,
     pub routes: RouteSettings,
     /// Absent if no stream captures or republishes.
     pub bridge: Option<BridgeSettings>,
@@ -66,8 +70,8 @@ pub struct LinkFilters {
 
 impl Default for LinkFilters {
     fn default() -> Self {
-        let any = vec![ANY.to_owned()];
-        Self { import: Vec::new(), export: Vec::new(), names: any.clone(), groups: any }
+        // Two sites often have groups of one name, which must not merge unasked.
+        Self { import: Vec::new(), export: Vec::new(), names: vec![ANY.into()], groups: Vec::new() }
     }
 }
 

@@ -7,6 +7,7 @@ mod certified;
 mod certified_commands;
 mod commands;
 mod delivery;
+mod encryption;
 mod faults;
 mod ft;
 mod grants;

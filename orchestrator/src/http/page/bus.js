@@ -52,6 +52,7 @@ function facts({ totals, queuedBytes, network, routeEndpoint }) {
       fact("Repairs", count(network.repairs)),
       fact("Losses", count(network.losses)),
       fact("Rejected", count(network.rejectedDatagrams)),
+      fact("Wrong key", count(network.wrongKeyDatagrams ?? 0)),
     ],
   );
 }

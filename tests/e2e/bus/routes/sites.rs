@@ -23,12 +23,20 @@ struct Sites {
 
 impl Sites {
     fn start() -> Self {
+        Self::with_groups("[]")
+    }
+
+    fn with_groups(groups: &str) -> Self {
         let west = Lan::new();
         let lans = [west.another(), west];
         let [gateways, others] =
             [(); 2].map(|()| lans.each_ref().map(|it| it.hosts::<1>()).map(|[it]| it));
         let far = gateways[0].wire_to(&gateways[1]);
-        let keys = [neighbours(&[&format!("{far}:7311")]), format!("listen: '{far}:7311'")];
+        let link = format!("import: '>', export: '>', groups: {groups}");
+        let keys = [
+            format!("neighbours: [{{address: '{far}:7311', {link}}}]"),
+            format!("listen: '{far}:7311', {link}"),
+        ];
         let routers = [0, 1].map(|site| {
             let bus = format!("listen: 0, network: '{MULTICAST}', routes: {{{}}}", keys[site]);
             gateways[site].run(&format!("insecure: true\nbus: {{{bus}}}"))
@@ -78,8 +86,8 @@ fn a_certified_listener_beyond_the_route_gets_what_was_sent_before_it_came() {
 
 #[test]
 #[ignore = "needs iproute2, nftables and util-linux"]
-fn a_group_has_one_active_member_across_the_route() {
-    let sites = Sites::start();
+fn a_group_that_both_ends_list_has_one_active_member_across_the_route() {
+    let sites = Sites::with_groups("g");
     let member = |site: usize, weight| {
         let script = "echo start; trap 'echo stop; exit' TERM; sleep 600 & wait";
         let args = ["bus", "ft", "g", "--weight", weight, "--", "sh", "-c", script];
