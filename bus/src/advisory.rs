@@ -11,6 +11,7 @@ use tp_proto::fields::Fields;
 use tp_proto::time::Timestamp;
 
 use crate::protocol::{Departure, Event, Peer};
+use crate::queues::QueueLoss;
 
 pub(crate) struct Advisory {
     subject: String,
@@ -76,6 +77,19 @@ impl Advisory {
         }
         let fields = Fields::new().with("daemon", source.to_string()).with("lost", lost);
         Self::new("ERROR.SYSTEM.DATALOSS.INBOUND.ROUTE", fields)
+    }
+
+    pub fn queue_loss(QueueLoss { queue, source, count }: QueueLoss) -> Self {
+        match count {
+            Some(count) => tracing::warn!(queue, "{count} messages have reached no member"),
+            None => tracing::warn!(
+                queue, daemon = %source,
+                "messages may have reached no member: one has left with some, or that daemon did \
+                 not know of the queue, as it cannot if it is of 0.1 or a route's `groups` lacks it"
+            ),
+        }
+        let fields = Fields::new().with("queue", queue).with("daemon", source.to_string());
+        Self::new("ERROR.SYSTEM.DATALOSS.QUEUE", fields.with("lost", count))
     }
 
     pub fn slow_consumer(client: String, dropped: u64) -> Self {

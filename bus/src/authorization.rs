@@ -41,6 +41,11 @@ impl Permissions {
         }
     }
 
+    /// The parts of a filter that are granted.
+    pub fn narrow(&self, filter: &Filter) -> Vec<Filter> {
+        self.subjects.narrow(filter)
+    }
+
     /// Whether any subject that the filter matches is granted.
     pub fn overlaps_filter(&self, filter: &Filter) -> bool {
         match filter.is_literal() {

@@ -52,7 +52,7 @@ pub(crate) struct DaemonContext {
     pub room: Notify,
     /// Wakes waiting publishers whenever a subscriber has taken something from its queue.
     pub drained: Notify,
-    /// When the routes' timer next fires. `routes_wake` signals that this has moved earlier.
+    /// When the exchange's timer next fires. `routes_wake` signals that this has moved earlier.
     routes_due: Cell<Duration>,
     routes_wake: Notify,
     pub started: Instant,
@@ -88,6 +88,9 @@ impl Drop for ExchangeGuard<'_> {
         let Self { context, exchange } = self;
         if std::mem::take(&mut exchange.has_work) {
             context.work.notify_one();
+        }
+        if std::mem::take(&mut exchange.queues.has_drained) {
+            context.drained.notify_waiters();
         }
         if let Some(due) = exchange.routes_deadline().filter(|&it| it < context.routes_due.get()) {
             context.routes_due.set(due);
@@ -179,7 +182,7 @@ impl DaemonContext {
     /// Publishes a program's batch, all of it or none. Returns the queues that it has filled, which
     /// its next batch must wait for.
     pub fn publish(&self, batch: BusBatch, granted: &Permissions) -> Result<FullQueues, Rejection> {
-        self.fill(|exchange, now| exchange.publish(batch, granted, now))
+        self.fill(|exchange, now| exchange.publish(batch, granted, now).map(drop))
     }
 
     /// Runs something that routes batches, and returns the queues that it has filled.
@@ -193,7 +196,7 @@ impl DaemonContext {
         Ok(exchange.clients.take_filled())
     }
 
-    /// Runs the timers of the routes, and never returns.
+    /// Runs the timers of the routes and the queue groups, and never returns.
     pub async fn run_route_timers(self: Rc<Self>) {
         loop {
             self.exchange().advance_routes(self.now());
@@ -215,6 +218,7 @@ impl DaemonContext {
         self.throughput.update(|(before, _)| (taken, taken - before));
         self.ticks.update(|it| it + 1);
         exchange.clients.check_progress();
+        exchange.advise_queue_losses(self.now());
         let slow = exchange.clients.take_slow().into_iter();
         let mut advisories: Vec<_> =
             slow.map(|(name, dropped)| Advisory::slow_consumer(name, dropped)).collect();

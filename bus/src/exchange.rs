@@ -9,11 +9,13 @@ use tp_proto::batch::BatchDecoder;
 use tp_proto::bus::bus_batch::{BusBatch, BusBatchError};
 use tp_proto::bus::wire::Loss;
 use tp_proto::bus::{DaemonId, Scope};
+use tp_proto::wire::Refusal;
 
 use crate::advisory::Advisory;
 use crate::authorization::Permissions;
 use crate::clients::{Clients, FullQueues, Recipients};
 use crate::protocol::{Event, Protocol, Throttle};
+use crate::queues::Queues;
 use crate::routes::{Action, LinkError, Routes};
 
 /// Joins a daemon's programs to each other, to the network, and to the routes beyond it.
@@ -22,6 +24,7 @@ pub struct Exchange {
     /// Absent on a bus for one host.
     pub protocol: Option<Protocol>,
     routes: Routes,
+    pub(crate) queues: Queues,
     id: DaemonId,
     /// How many messages it has sent to everyone. The protocol numbers them alike.
     sent: u64,
@@ -43,8 +46,18 @@ pub enum Rejection {
 impl Exchange {
     pub fn new(id: DaemonId, protocol: Option<Protocol>) -> Self {
         let (clients, routes) = (Clients::default(), Routes::new(id));
-        let filled_by = BTreeMap::new();
-        Self { clients, protocol, routes, id, sent: 0, has_work: false, advisories: 0, filled_by }
+        let (queues, filled_by) = (Queues::new(id), BTreeMap::new());
+        Self {
+            clients,
+            protocol,
+            routes,
+            queues,
+            id,
+            sent: 0,
+            has_work: false,
+            advisories: 0,
+            filled_by,
+        }
     }
 
     /// Whether a batch may be published now. One that stays on this host always may.
@@ -58,13 +71,14 @@ impl Exchange {
         self.protocol.as_ref().is_none_or(Protocol::has_room) || stays()
     }
 
-    /// Publishes a program's batch, all of it or none.
+    /// Publishes a program's batch, all of it or none. Returns false if it is certain that nothing
+    /// which could reply will get it.
     pub fn publish(
         &mut self,
         batch: BusBatch,
         granted: &Permissions,
         now: Duration,
-    ) -> Result<(), Rejection> {
+    ) -> Result<bool, Rejection> {
         let scope = self.routes.subject_filter.validate(&batch).map_err(Rejection::Invalid)?;
         let to = if let Scope::Daemon(id) = scope { Some(id) } else { None };
         let is_reply = to.is_some() && batch.addressee().is_none();
@@ -75,18 +89,98 @@ impl Exchange {
         drop(subjects);
         let count = u64::from(batch.count());
         self.clients.totals.published += count;
-        if to.is_none_or(|to| to == self.id) {
-            self.route(&batch, to.is_some(), Recipients::All, now);
+        let mut may_be_answered = match to {
+            None => self.route(&batch, false, Recipients::AllAndDispatchers, now),
+            Some(to) => to == self.id && self.route(&batch, true, Recipients::All, now),
+        };
+        if scope != Scope::Local && to != Some(self.id) {
+            let has_left = self.forward(to, batch, now);
+            self.clients.totals.undeliverable += if to.is_some() && !has_left { count } else { 0 };
+            may_be_answered |= has_left;
         }
-        if scope != Scope::Local
-            && to != Some(self.id)
-            && !self.send(to, &batch, now)
-            && to.is_some_and(|to| !self.routes.send_direct(to, batch, now))
-        {
-            self.clients.totals.undeliverable += count;
+        self.settle(now);
+        Ok(may_be_answered)
+    }
+
+    /// Sends a batch by the network or the routes. Returns false if it cannot reach another daemon.
+    fn forward(&mut self, to: Option<DaemonId>, batch: BusBatch, now: Duration) -> bool {
+        self.send(to, &batch, now)
+            || match to {
+                Some(to) => self.routes.send_direct(to, batch, now),
+                None => self.routes.has_links(),
+            }
+    }
+
+    /// Makes a client that has no filters yet a member of a queue group.
+    pub fn join_queue(&mut self, queue: &str, client: u32) -> Result<(), Refusal> {
+        self.queues.join(queue, client, &mut self.clients)
+    }
+
+    /// Removes a client, and tells its queue group if it has one.
+    pub fn leave(&mut self, client: u32, now: Duration) {
+        self.queues.leave(client, &mut self.clients, now);
+        self.clients.leave(client);
+        self.settle(now);
+    }
+
+    /// Hands all that waits for queue groups to their members on other hosts.
+    pub fn stop_queues(&mut self, now: Duration) {
+        self.queues.stop(&mut self.clients, now);
+        self.settle(now);
+        self.advise_queue_losses(now);
+    }
+
+    /// Call it every second.
+    pub fn advise_queue_losses(&mut self, now: Duration) {
+        for loss in self.queues.take_losses() {
+            self.clients.totals.queue_losses += 1;
+            self.advise(&Advisory::queue_loss(loss), now);
         }
+    }
+
+    /// Does all that the routes and the queue groups have been given to do. Call it after a client
+    /// has changed its filters or taken messages.
+    pub fn settle(&mut self, now: Duration) {
         self.apply_route_actions(now);
-        Ok(())
+        while self.queues.deadline().is_some() {
+            let has_room = self.protocol.as_ref().is_none_or(Protocol::has_room);
+            let batches = self.queues.advance(&mut self.clients, has_room, now);
+            if batches.is_empty() {
+                return;
+            }
+            // What cannot be sent is missed by its member's daemon, or outlives the member's lease.
+            batches.into_iter().for_each(|(to, batch)| _ = self.forward(to, batch, now));
+            self.apply_route_actions(now);
+        }
+    }
+
+    /// Hands a valid batch from another daemon to the queue groups or to the programs.
+    fn receive(
+        &mut self,
+        source: DaemonId,
+        batch: &BusBatch,
+        is_direct: bool,
+        recipients: Recipients,
+        now: Duration,
+    ) {
+        let decoder = self.routes.subject_filter.decode(batch);
+        let is_first_copy = recipients != Recipients::Participants;
+        let is_control = is_first_copy
+            && self.queues.handle_batch(source, batch, decoder, &mut self.clients, now);
+        if is_first_copy {
+            self.clients.totals.received += u64::from(batch.count()) - u64::from(is_control);
+        }
+        if !is_control {
+            self.route(batch, is_direct, recipients, now);
+        }
+    }
+
+    /// Tells the programs that messages from another daemon are missing.
+    fn lose(&mut self, source: DaemonId, loss: Loss, is_direct: bool, now: Duration) {
+        if !is_direct {
+            self.queues.handle_loss(source);
+        }
+        self.clients.lose(loss, is_direct, now);
     }
 
     /// Sends a batch on the network. Returns whether the protocol accepted it.
@@ -106,18 +200,19 @@ impl Exchange {
             self.clients.take_filled();
             match event {
                 Event::BusBatch(channel, number, ref batch) if !batch.is_carrier() => {
-                    self.clients.totals.received += u64::from(batch.count());
                     let new = match channel.is_direct {
                         true => Some(batch.clone()),
                         false => self.routes.undelivered_part(channel.peer.id, number, batch),
                     };
-                    new.inspect(|it| self.route(it, channel.is_direct, Recipients::All, now));
+                    let (source, is_direct) = (channel.peer.id, channel.is_direct);
+                    new.inspect(|it| self.receive(source, it, is_direct, Recipients::All, now));
                 }
                 Event::Loss(channel, count) => {
                     let sender = Some(channel.peer.address.to_string());
-                    let loss = Loss { is_slow: false, sender, count };
-                    self.clients.lose(loss, channel.is_direct, now);
+                    let loss = Loss { sender, count, ..Loss::default() };
+                    self.lose(channel.peer.id, loss, channel.is_direct, now);
                 }
+                Event::Arrived(_) => self.queues.handle_arrival(),
                 _ => {}
             }
             Advisory::of(&event).inspect(|advisory| self.advise(advisory, now));
@@ -129,6 +224,8 @@ impl Exchange {
                 self.filled_by.entry(channel.peer.id).or_default().extend(filled);
             }
         }
+        // The network may have room again for what the queue groups hold.
+        self.settle(now);
     }
 
     /// Applies backpressure to the daemons that have filled queues here, and releases the others.
@@ -153,7 +250,7 @@ impl Exchange {
     pub fn with_routes<T>(&mut self, now: Duration, action: impl FnOnce(&mut Routes) -> T) -> T {
         self.routes.watch(&self.clients);
         let result = action(&mut self.routes);
-        self.apply_route_actions(now);
+        self.settle(now);
         result
     }
 
@@ -173,27 +270,24 @@ impl Exchange {
     /// When [`Self::advance_routes`] is next needed. Any other call may bring that forward.
     pub fn routes_deadline(&mut self) -> Option<Duration> {
         self.routes.watch(&self.clients);
-        self.routes.deadline()
+        [self.routes.deadline(), self.queues.deadline()].into_iter().flatten().min()
     }
 
     pub fn advance_routes(&mut self, now: Duration) {
         self.routes.watch(&self.clients);
         self.routes.advance(&self.clients, now);
-        self.apply_route_actions(now);
+        self.settle(now);
     }
 
     fn apply_route_actions(&mut self, now: Duration) {
         while let Some(action) = self.routes.actions.pop_front() {
             match action {
-                Action::Deliver { batch, is_direct, recipients } => {
-                    if recipients != Recipients::Participants {
-                        self.clients.totals.received += u64::from(batch.count());
-                    }
-                    self.route(&batch, is_direct, recipients, now);
+                Action::Deliver { source, batch, is_direct, recipients } => {
+                    self.receive(source, &batch, is_direct, recipients, now);
                 }
                 Action::Lose { source, count, is_direct } => {
                     let sender = Some(format!("daemon {source}"));
-                    self.clients.lose(Loss { is_slow: false, sender, count }, is_direct, now);
+                    self.lose(source, Loss { sender, count, ..Loss::default() }, is_direct, now);
                     self.advise(&Advisory::route_loss(source, count), now);
                 }
                 Action::Send(to, carrier) => _ = self.send(to, &carrier, now),
@@ -205,12 +299,18 @@ impl Exchange {
     pub(crate) fn advise(&mut self, advisory: &Advisory, now: Duration) {
         self.advisories += 1;
         let batch = advisory.bus_batch(self.id, self.advisories);
-        batch.inspect(|batch| self.route(batch, false, Recipients::All, now));
+        batch.inspect(|batch| _ = self.route(batch, false, Recipients::All, now));
     }
 
     /// Routes a batch that is known to be valid.
-    fn route(&mut self, batch: &BusBatch, is_direct: bool, recipients: Recipients, now: Duration) {
+    fn route(
+        &mut self,
+        batch: &BusBatch,
+        is_direct: bool,
+        recipients: Recipients,
+        now: Duration,
+    ) -> bool {
         let decoder = self.routes.subject_filter.decode(batch);
-        self.clients.route(batch, decoder, is_direct, recipients, now);
+        self.clients.route(batch, decoder, is_direct, recipients, now)
     }
 }

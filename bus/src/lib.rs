@@ -3,7 +3,7 @@
 //! A program publishes a batch of messages over TCP (`session`). The `exchange` puts it in the
 //! queues of local subscribers (`clients`) and gives it to the reliable multicast [`protocol`],
 //! whose datagrams the `network` task encrypts and sends. Batches from other daemons join that path at the
-//! queues. `routes` and `links` forward between networks, and `bridge` connects the bus to streams.
+//! queues. `queues` shares messages within queue groups, `routes` and `links` forward between networks, and `bridge` connects the bus to streams.
 //! One thread does all of the work.
 
 mod advisory;
@@ -18,6 +18,7 @@ mod links;
 mod network;
 mod process;
 pub mod protocol;
+mod queues;
 mod routes;
 mod session;
 mod sockets;

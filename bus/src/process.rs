@@ -78,6 +78,7 @@ async fn serve(
         () = signal => {}
     }
     bridge.stop().await;
+    context.exchange().stop_queues(context.now());
     context.is_stopping.send_replace(true);
     context.work.notify_one();
     let _ = timeout(2 * DRAIN_TIME, connections.join_all()).await;

@@ -16,7 +16,7 @@ use tp_net::{Connection, FrameReader, FrameWriter, NetError};
 use tp_proto::bus::bus_batch::{self, Addressing, BusBatch};
 use tp_proto::bus::participant::{self, Participant, Role};
 use tp_proto::bus::stats::ClientStats;
-use tp_proto::bus::wire::{BusReply, BusRequest};
+use tp_proto::bus::wire::{BusReply, BusRequest, QUEUES_VERSION};
 use tp_proto::bus::{HELLO_NAME, Inbox, Scope};
 use tp_proto::frame::FrameKind;
 use tp_proto::position::random_id;
@@ -61,7 +61,7 @@ async fn run_session(
     address: SocketAddr,
     slot: &mut ConnectionSlot,
 ) -> Result<(), CloseReason> {
-    let Connection { reader, writer, .. } = connection;
+    let Connection { reader, writer, version } = connection;
     let (wanted, name, token) = read_hello(reader).await?;
     let user = context.authenticator.sign_in(token.as_ref());
     let user = user.map_err(|error| Code::DENIED.because(error))?;
@@ -94,7 +94,7 @@ async fn run_session(
             let _ = timeout(DRAIN_TIME, &mut sending).await;
             Code::TRY_AGAIN.because("the bus daemon is stopping").into()
         }
-        Err(reason) = session.receive(reader, replies) => reason,
+        Err(reason) = session.receive(reader, *version, replies) => reason,
         Err(error) = &mut sending => CloseReason::Lost(error),
     };
     drop(sending);
@@ -150,6 +150,7 @@ impl<'a> Session<'a> {
     async fn receive(
         &self,
         reader: &mut FrameReader,
+        version: u16,
         replies: mpsc::Sender<BusReply>,
     ) -> Result<(), CloseReason> {
         let (mut spent, own_budget, mut filled) = (0, MemoryBudget::new(0), FullQueues::default());
@@ -172,14 +173,20 @@ impl<'a> Session<'a> {
                 let batch = BusBatch::from_program(frame.body, self.inbox)
                     .map_err(|error| Code::INVALID.because(error))?;
                 self.context.until_room(&batch).await;
-                filled = self.publish(batch)?;
+                let unanswerable;
+                (filled, unanswerable) = self.publish(batch)?;
                 drop(reservation);
+                if let Some(request) = unanswerable.filter(|_| version >= QUEUES_VERSION) {
+                    let _ = replies.send(BusReply::NoResponders(request)).await;
+                }
             } else {
                 let Request::Bus(request) = frame.message()? else {
                     return Err(unexpected_request().into());
                 };
                 drop((frame, reservation));
-                if let Some(reply) = self.handle_request(request) {
+                let reply = self.handle_request(request);
+                self.context.exchange().settle(self.context.now());
+                if let Some(reply) = reply {
                     let _ = replies.send(reply).await;
                 }
             }
@@ -190,9 +197,20 @@ impl<'a> Session<'a> {
         }
     }
 
-    fn publish(&self, batch: BusBatch) -> Result<FullQueues, Refusal> {
-        let (count, is_request) = (u64::from(batch.count()), batch.reply().is_some());
-        let published = self.context.publish(batch, &self.may_publish.borrow());
+    /// Also returns the number of the program's request, if it is one that nobody can answer.
+    fn publish(&self, batch: BusBatch) -> Result<(FullQueues, Option<u64>), Refusal> {
+        let (count, is_participant) = (u64::from(batch.count()), self.last_will.get().is_some());
+        let own = batch.reply().filter(|it| Inbox { request: 0, ..*it } == self.inbox);
+        // Participants know each other by their inboxes.
+        if is_participant && own != batch.reply() {
+            return Err(unexpected_request());
+        }
+        let (is_request, mut unanswerable) = (own.is_some(), None);
+        let published = self.context.fill(|exchange, now| {
+            let may_be_answered = exchange.publish(batch, &self.may_publish.borrow(), now)?;
+            unanswerable = own.filter(|_| !may_be_answered && !is_participant);
+            Ok(())
+        });
         let filled = published.map_err(|rejection| match rejection {
             Rejection::Invalid(error) => Code::INVALID.because(error),
             Rejection::Denied(it) => deny(&self.user, format_args!("publish to {it:?} on the bus")),
@@ -201,7 +219,7 @@ impl<'a> Session<'a> {
             client.stats.published += count;
             client.has_sent_request |= is_request;
         });
-        Ok(filled)
+        Ok((filled, unanswerable.map(|it| it.request)))
     }
 
     fn handle_request(&self, request: BusRequest) -> Option<BusReply> {
@@ -219,6 +237,11 @@ impl<'a> Session<'a> {
                     refused => refused,
                 }
             }
+            BusRequest::OpenInbox => {
+                self.client(|it| it.has_open_inbox = true);
+                return Some(BusReply::Inbox(self.inbox.to_string()));
+            }
+            BusRequest::JoinQueue(name) => self.join_queue(name),
             BusRequest::Listen(texts) => parse(&texts).and_then(|filters| self.subscribe(filters)),
             BusRequest::Unlisten(texts) => {
                 parse(&texts).map(|it| self.context.exchange().clients.unsubscribe(self.id, it))
@@ -227,10 +250,22 @@ impl<'a> Session<'a> {
         Some(BusReply::Done(done.err()))
     }
 
+    fn join_queue(&self, name: String) -> Result<(), Refusal> {
+        let member =
+            Participant::new(Role::Member, &name).map_err(|it| Code::INVALID.because(it))?;
+        if !self.user.bus.allows(&member) {
+            let what = format_args!("join the queue {name:?}, which is not in its bus.groups");
+            return Err(deny(&self.user, what));
+        }
+        self.context.exchange().join_queue(&name, self.id)
+    }
+
     fn admit(&self, participant: &Participant, last_will: Option<&[u8]>) -> Result<(), Refusal> {
         let (name, role) = (&participant.name, participant.role);
         participant::check_name(name).map_err(|error| Code::INVALID.because(error))?;
-        if self.last_will.get().is_some() || last_will.is_some_and(|it| it.len() > LAST_WORDS_BYTES)
+        if self.last_will.get().is_some()
+            || self.client(|it| it.queue_role.is_some())
+            || last_will.is_some_and(|it| it.len() > LAST_WORDS_BYTES)
         {
             return Err(unexpected_request());
         }
@@ -329,7 +364,7 @@ impl<'a> Session<'a> {
 
 impl Drop for Session<'_> {
     fn drop(&mut self) {
-        self.context.exchange().clients.leave(self.id);
+        self.context.exchange().leave(self.id, self.context.now());
     }
 }
 

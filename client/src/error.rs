@@ -28,7 +28,8 @@ pub enum ErrorKind {
     /// Two nodes keep different logs under the stream's name. Rename one.
     Conflict,
     /// The worker or the daemon stayed away, or could not write, for longer than the `timeout`:
-    /// connect again once it is back. Or a request had no reply in time.
+    /// connect again once it is back. Or a request had no reply in time, or
+    /// [can have none](Error::has_no_responders).
     TimedOut,
     /// The connection to the bus, or to a stream with `tpPubAck: false`, broke with messages on
     /// their way. It is restored by itself.
@@ -69,6 +70,7 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: Box<str>,
+    has_no_responders: bool,
 }
 
 impl Error {
@@ -76,11 +78,25 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
+
+    /// Whether this is a request's [`ErrorKind::TimedOut`] that came early, since nothing subscribes
+    /// to its subject. Nobody has acted on such a request.
+    pub fn has_no_responders(&self) -> bool {
+        self.has_no_responders
+    }
+}
+
+pub(crate) fn no_responders(subject: &str) -> Error {
+    let message = format_args!(
+        "no reply to {subject} can come, as nothing subscribes to it; start a program that answers \
+         that subject"
+    );
+    Error { has_no_responders: true, ..ErrorKind::TimedOut.because(message) }
 }
 
 impl ErrorKind {
     pub(crate) fn because(self, message: impl fmt::Display) -> Error {
-        Error { kind: self, message: message.to_string().into() }
+        Error { kind: self, message: message.to_string().into(), has_no_responders: false }
     }
 }
 

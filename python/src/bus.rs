@@ -145,10 +145,37 @@ impl Bus {
         })
     }
 
-    fn subscribe(&self, filters: Vec<String>) -> CallResult {
+    fn publish_with_reply(
+        &self,
+        subject: &str,
+        payload: &Bound<'_, PyAny>,
+        inbox: String,
+    ) -> CallResult {
+        let it = Outgoing::new(subject, payload)?.into_owned();
+        self.call(|bus| async move {
+            Ok(bus.publish_with_reply(&it.topic, it.payload(), &inbox).await?)
+        })
+    }
+
+    fn subscribe(&self, filters: Vec<String>, queue: Option<String>) -> CallResult {
         let runtime = self.builder.runtime;
         self.builder.call(|it| async move {
-            Ok(SharedSource::split(runtime, it.subscribe(filters).await?, Filters))
+            let subscriber = match queue {
+                Some(queue) => it.subscribe_queue(&queue, filters).await?,
+                None => it.subscribe(filters).await?,
+            };
+            Ok(SharedSource::split(runtime, subscriber, Filters))
+        })
+    }
+
+    fn inbox(&self) -> CallResult {
+        let runtime = self.builder.runtime;
+        self.builder.call(|it| async move {
+            let subscriber = it.inbox().await?;
+            let subject =
+                Arc::new(Mutex::new(subscriber.inbox_subject().unwrap_or_default().into()));
+            let inbox = Inbox { subscriber, subject: subject.clone() };
+            Ok(SharedSource::split(runtime, inbox, |_| InboxSubject(subject)))
         })
     }
 
@@ -211,6 +238,33 @@ impl Filters {
 
     fn remove(&self, filters: Vec<String>) -> CallResult {
         self.0.call(|it| async move { Ok(it.lock().await?.remove_filters(filters).await?) })
+    }
+}
+
+/// Keeps its subject where it can be read while another thread waits for a message.
+struct Inbox {
+    subscriber: Subscriber,
+    subject: Arc<Mutex<String>>,
+}
+
+impl Source for Inbox {
+    type Event = Event;
+
+    async fn next(&mut self) -> Result<Option<Event>, Error> {
+        let event = self.subscriber.next().await?;
+        let mut subject = self.subject.lock().unwrap_or_else(PoisonError::into_inner);
+        self.subscriber.inbox_subject().unwrap_or_default().clone_into(&mut subject);
+        Ok(Some(event))
+    }
+}
+
+#[pyclass(frozen, module = "tpo._native")]
+pub struct InboxSubject(Arc<Mutex<String>>);
+
+#[pymethods]
+impl InboxSubject {
+    fn get(&self) -> String {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }
 

@@ -37,6 +37,7 @@ impl CallError {
 impl From<CallError> for PyErr {
     fn from(error: CallError) -> Self {
         let (kind, unknown, not_written) = match error {
+            CallError::Client(ref it) if it.has_no_responders() => ("NoResponders".into(), 0, 0),
             CallError::Client(ref it) => (format!("{:?}", it.kind()), 0, 0),
             CallError::Publish(ref it) => {
                 (format!("{:?}", it.kind()), it.unknown(), it.not_written())

@@ -34,6 +34,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(topics::topic_filter, module)?)?;
     module.add_class::<bus::Bus>()?;
     module.add_class::<bus::Filters>()?;
+    module.add_class::<bus::InboxSubject>()?;
     module.add_class::<bus::Membership>()?;
     module.add_class::<call::Call>()?;
     module.add_class::<certified::Confirmer>()?;

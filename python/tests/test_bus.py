@@ -95,3 +95,30 @@ def test_a_close_that_times_out_keeps_what_it_had_to_send(node, client):
         os.kill(daemon, signal.SIGCONT)
     bus.close()
     assert subscriber.next(PATIENCE).payload == "x"
+
+
+def test_a_request_that_nobody_can_answer_fails_at_once(client):
+    with client.bus() as bus:
+        with pytest.raises(tpo.NoRespondersError, match="NOBODY") as raised:
+            bus.request("NOBODY", "?", timeout=3600)
+        assert isinstance(raised.value, tpo.TimedOutError)
+        assert list(bus.request_many("NOBODY", "?", timeout=3600)) == []
+
+
+def test_an_inbox_gets_what_is_sent_to_it_and_the_replies_that_name_it(client):
+    with client.bus() as bus, bus.inbox() as inbox, bus.subscribe("ASK") as requests:
+        bus.publish(inbox.subject, "direct")
+        bus.publish_with_reply("ASK", "?", inbox.subject)
+        bus.reply(requests.next(PATIENCE), "reply")
+        assert [inbox.next(PATIENCE).payload for _ in "ab"] == ["direct", "reply"]
+
+
+def test_idle_members_of_a_queue_take_turns(client):
+    with (
+        client.bus() as bus,
+        bus.subscribe("JOB", queue="q") as one,
+        bus.subscribe("JOB", queue="q") as other,
+    ):
+        bus.publish("JOB", "a")
+        bus.publish("JOB", "b")
+        assert {it.next(PATIENCE).payload for it in (one, other)} == {"a", "b"}

@@ -103,6 +103,9 @@ class Batches(_table.Batches, Context[None]):
 class BusSubscriber(_bus.BusSubscriber, MessageIterator[BusMessage, BusEvent]): ...
 
 
+class Inbox(_bus.Inbox, MessageIterator[BusMessage, BusEvent]): ...
+
+
 class Replies(_bus.Replies, MessageIterator[BusMessage, BusEvent]): ...
 
 
@@ -121,6 +124,7 @@ class Monitor(_bus.Monitor, EventIterable[list[MemberInfo]]): ...
 class Bus(_bus.Bus, Context[None]):
     request_many = opener(Replies, _bus.Bus._request_many)
     subscribe = opener(BusSubscriber, _bus.Bus._subscribe)
+    inbox = opener(Inbox, _bus.Bus._inbox)
     certified_sender = opener(Sender, _bus.Bus._certified_sender)
     certified_listener = opener(Listener, _bus.Bus._certified_listener)
     join = opener(Member, _bus.Bus._join)

@@ -51,6 +51,11 @@ class Bus(Closable[None]):
             return self._wait(call, timeout)
 
     @operation
+    def publish_with_reply(self, subject: str, payload: Payload, inbox: str) -> None:
+        """Buffers a request whose replies go to the inbox with this subject."""
+        return self._wait(self._native.publish_with_reply(subject, payload, inbox))
+
+    @operation
     def reply(self, request: BusMessage, payload: Payload) -> None:
         """Answers a request. It may have any number of replies."""
         if request.reply_subject is None:
@@ -65,16 +70,28 @@ class Bus(Closable[None]):
 
     @operation
     def request(self, subject: str, payload: Payload, *, timeout: Seconds = 5) -> BusMessage:
-        """Gives the first reply. After a TimedOutError, the request may still be acted on."""
+        """Gives the first reply. After a TimedOutError, the request may still be acted on.
+
+        If the daemon knows that nobody can answer, this raises NoRespondersError at once.
+        """
         return self._wait(self._native.request(subject, payload, duration(timeout)))
 
     def _request_many(self, subject: str, payload: Payload, *, timeout: Seconds) -> Call[Reader]:
         """Gives the replies as they come, until the timeout."""
         return self._native.request_many(subject, payload, duration(timeout))
 
-    def _subscribe(self, filters: Filters = ">") -> Call[tuple[Reader, _native.Filters]]:
-        """Listens to these filters, which are in effect on return."""
-        return self._native.subscribe(as_list(filters))
+    def _subscribe(
+        self, filters: Filters = ">", *, queue: str | None = None
+    ) -> Call[tuple[Reader, _native.Filters]]:
+        """Listens to these filters, which are in effect on return.
+
+        Of all the subscribers with one `queue` name, on any host, one gets each message.
+        """
+        return self._native.subscribe(as_list(filters), queue)
+
+    def _inbox(self) -> Call[tuple[Reader, _native.InboxSubject]]:
+        """Opens an inbox, to whose subject any program that is told it can publish."""
+        return self._native.inbox()
 
     def _certified_sender(
         self,
@@ -156,6 +173,19 @@ class BusSubscriber(MessageReader[BusMessage, BusEvent]):
     def remove_filters(self, filters: Filters) -> None:
         """Takes these away. Messages that had matched them may still come."""
         return self._wait(self._filters.remove(as_list(filters)))
+
+
+class Inbox(MessageReader[BusMessage, BusEvent]):
+    """Gives the messages that are published to its subject, from any host."""
+
+    def __init__(self, native: tuple[Reader, _native.InboxSubject]) -> None:
+        super().__init__(native[0])
+        self._subject = native[1]
+
+    @property
+    def subject(self) -> str:
+        """Its subject, which is new after each loss whose cause is "reconnected"."""
+        return self._subject.get()
 
 
 class Replies(MessageReader[BusMessage, BusEvent]):

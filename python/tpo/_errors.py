@@ -38,6 +38,10 @@ class TimedOutError(UnavailableError, TimeoutError):
     """A timeout has passed. Wait again, or connect again if it was the connection's own."""
 
 
+class NoRespondersError(TimedOutError):
+    """Nothing subscribes to a request's subject, so nobody has acted on it."""
+
+
 class DeniedError(Error, PermissionError):
     """The token, its grants or the node's certificate will not do. Trying again is no use."""
 
@@ -73,6 +77,7 @@ _CLASSES: dict[str, type[Error]] = {
     "unreachable": UnavailableError,
     "disconnected": UnavailableError,
     "timed_out": TimedOutError,
+    "no_responders": NoRespondersError,
     "denied": DeniedError,
     "loss": LossError,
     "lost": LossError,
@@ -87,6 +92,7 @@ def make(kind: str, message: str, unknown: int = 0, not_written: int = 0) -> Err
     """Creates the exception for an error `kind`, which is spelled as in Rust."""
     kind = re.sub("(?<=.)([A-Z])", r"_\1", kind).lower()
     error = _CLASSES.get(kind, NodeError)(message)
+    kind = "timed_out" if kind == "no_responders" else kind
     error.kind, error.unknown, error.not_written = kind, unknown, not_written
     return error
 

@@ -118,7 +118,7 @@ class Loss(Missing):
     """Messages of the bus will never come."""
 
     cause: str
-    """One of "network", "slow_consumer", "reconnected" and "unregistered"."""
+    """One of "network", "slow_consumer", "reconnected", "unregistered" and "queue"."""
     count: int | None
     sender: str | None
 

@@ -13,7 +13,7 @@ use tp_proto::bus::visit_matches;
 use tp_proto::bus::wire::Loss;
 
 use super::queue::Item;
-use super::{Client, Clients};
+use super::{Client, Clients, QueueRole};
 
 /// How many repackings of one batch are kept for other subscribers that match the same subjects.
 const SHARED_PARTS: usize = 8;
@@ -22,14 +22,27 @@ const SHARED_PARTS: usize = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Recipients {
     All,
+    /// For a batch that is published on this daemon.
+    AllAndDispatchers,
     Participants,
     AllButParticipants,
+}
+
+impl Recipients {
+    fn include(self, client: &Client) -> bool {
+        match (self, client.queue_role) {
+            (_, Some(QueueRole::Member)) => false,
+            (Self::AllAndDispatchers, _) | (Self::All, None) => true,
+            (_, Some(QueueRole::Dispatcher)) => false,
+            (_, None) => client.is_participant == (self == Self::Participants),
+        }
+    }
 }
 
 impl Clients {
     /// Queues a valid batch, or the matching part of it, for each subscriber. `decoder` must just
     /// have decoded it. Replies need no grant, and a subscriber to a stream trailer gets every
-    /// message before the trailer.
+    /// message before the trailer. Returns whether anything that could reply has been given any.
     pub fn route(
         &mut self,
         batch: &BusBatch,
@@ -37,7 +50,7 @@ impl Clients {
         is_direct: bool,
         recipients: Recipients,
         now: Duration,
-    ) {
+    ) -> bool {
         self.excuse_own_stall(now);
         self.largest_bytes = self.largest_bytes.max(batch.bytes().len());
         let addressee = batch.addressee().map(|it| it.secret);
@@ -49,8 +62,7 @@ impl Clients {
             visit_matches(&mut self.trie, subject, &mut |id| {
                 if let Some(Some(client)) = self.clients.get_mut(id as usize)
                     && client.wanted.last() != Some(&number)
-                    && (recipients == Recipients::All
-                        || client.is_participant == (recipients == Recipients::Participants))
+                    && recipients.include(client)
                     && !(has_trailer && client.is_capture)
                     && addressee.is_none_or(|it| it == client.inbox.secret)
                     && (is_reply || client.granted.covers(subject))
@@ -61,8 +73,10 @@ impl Clients {
             });
         }
         let (mut whole, mut index, mut parts) = (None, None, HashMap::<_, Item>::default());
+        let mut has_responder = false;
         for id in ids {
             let Some(client) = self.client(id) else { continue };
+            has_responder |= !client.is_capture;
             let mut wanted = std::mem::take(&mut client.wanted);
             if has_trailer && wanted.last().is_some_and(|&it| usize::from(it) + 1 == subjects) {
                 let all = decoder.topics(batch.batch()).zip(0..u16::MAX);
@@ -89,14 +103,28 @@ impl Clients {
             self.push(id, item, now);
         }
         self.shed(now);
+        has_responder
+    }
+
+    /// Queues a batch for a member of a queue group.
+    pub(crate) fn give(&mut self, id: u32, batch: BusBatch, now: Duration) {
+        self.push(id, self.meter.bus_batch(batch), now);
+        self.shed(now);
+    }
+
+    pub(crate) fn give_loss(&mut self, id: u32, loss: Loss, now: Duration) {
+        self.push(id, self.meter.loss(loss), now);
+        self.shed(now);
     }
 
     /// Queues a report of a network loss for each subscriber that it may concern.
     pub fn lose(&mut self, loss: Loss, is_of_replies: bool, now: Duration) {
-        let item = self.meter.loss(loss);
+        // A loss of unknown size is how a daemon's end is reported, for all of its channels.
+        let (may_be_of_inboxes, item) = (loss.count.is_none(), self.meter.loss(loss));
         let is_concerned = |it: &Client| match is_of_replies {
-            true => it.has_sent_request && !it.is_participant,
-            false => it.remote_filters > 0,
+            _ if it.queue_role == Some(QueueRole::Dispatcher) => false,
+            true => it.has_open_inbox || (it.has_sent_request && !it.is_participant),
+            false => it.remote_filters > 0 || (it.has_open_inbox && may_be_of_inboxes),
         };
         for id in 0..self.clients.len() as u32 {
             if self.client(id).is_some_and(|it| is_concerned(it)) {

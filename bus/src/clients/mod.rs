@@ -7,13 +7,16 @@ mod fan_out;
 mod queue;
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use foldhash::HashSet;
 use tokio::sync::Notify;
 use tp_proto::batch::BatchBuilder;
 use tp_proto::bus::participant::Participant;
+use tp_proto::bus::queue::{MAX_QUEUE_FILTERS, QUEUE_PREFIX};
 use tp_proto::bus::republished::is_trailer;
 use tp_proto::bus::stats::{BusTotals, ClientStats};
 use tp_proto::bus::{Inbox, is_reserved};
@@ -35,6 +38,19 @@ const LISTED_FILTERS: usize = 8;
 
 const STALL_SECONDS: u8 = 3;
 
+/// What daemons say of queue groups, which every daemon must hear, even over a route.
+static QUEUE_CONTROL: LazyLock<Option<Filter>> =
+    LazyLock::new(|| format!("{QUEUE_PREFIX}>").parse().ok());
+
+/// A client's part in a queue group.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum QueueRole {
+    /// It gets only what a dispatcher gives it.
+    Member,
+    /// It is no program, and gets only what is published on this daemon.
+    Dispatcher,
+}
+
 /// One program's connection.
 #[derive(Default)]
 pub struct Client {
@@ -49,6 +65,9 @@ pub struct Client {
     /// How many of the filters can match a message from another daemon.
     remote_filters: usize,
     pub has_sent_request: bool,
+    /// Whether its program has asked for the subject of its inbox, to listen to that.
+    pub(crate) has_open_inbox: bool,
+    pub(crate) queue_role: Option<QueueRole>,
     /// A capture is not given what a stream has republished.
     pub is_capture: bool,
     is_participant: bool,
@@ -63,6 +82,35 @@ pub struct Client {
 impl Client {
     pub fn new(stats: ClientStats, granted: Permissions, inbox: Inbox, wake: Rc<Notify>) -> Self {
         Self { stats, wake, granted, inbox, ..Self::default() }
+    }
+
+    /// Whether it has taken no part in anything yet.
+    pub(crate) fn is_plain_and_idle(&self) -> bool {
+        let is_used = self.is_participant || self.has_open_inbox || self.has_sent_request;
+        !is_used && self.filters.is_empty() && self.queue_role.is_none()
+    }
+
+    /// The parts of its filters that are granted, in order.
+    pub(crate) fn granted_filters(&self) -> Vec<String> {
+        let parts = self.filters.iter().flat_map(|it| self.granted.narrow(it));
+        Vec::from_iter(BTreeSet::from_iter(parts.map(|it| it.to_string())))
+    }
+
+    /// Whether a member of a queue group may add these filters.
+    fn check_for_queue(&self, filters: &[Filter]) -> Result<(), Refusal> {
+        if let Some(filter) = filters.iter().find(|it| is_reserved(it.as_str().as_bytes())) {
+            let reason = format!(
+                "a queue group cannot share {filter}, which is reserved; subscribe to it without one"
+            );
+            return Err(Code::INVALID.because(reason));
+        }
+        let all = self.filters.iter().chain(filters);
+        if all.map(|it| self.granted.narrow(it).len()).sum::<usize>() > MAX_QUEUE_FILTERS {
+            let reason =
+                format!("a queue group may have {MAX_QUEUE_FILTERS} filters; use wildcards");
+            return Err(Code::LIMIT.because(reason));
+        }
+        Ok(())
     }
 
     /// One of its filters that is only partly granted, if there is any.
@@ -121,6 +169,9 @@ impl Clients {
     /// Adds all of the filters, or none.
     pub fn subscribe(&mut self, id: u32, filters: Vec<Filter>) -> Result<(), Refusal> {
         let Some(Some(client)) = self.clients.get_mut(id as usize) else { return Ok(()) };
+        if client.queue_role == Some(QueueRole::Member) {
+            client.check_for_queue(&filters)?;
+        }
         let new = filters.iter().filter(|filter| !client.filters.contains(*filter));
         if self.elements + new.map(elements).sum::<usize>() > MAX_ELEMENTS {
             return Err(Code::LIMIT.because(format!(
@@ -152,8 +203,11 @@ impl Clients {
         }
     }
 
+    /// What this daemon wants from others.
     pub fn filters(&self) -> impl Iterator<Item = &Filter> {
-        self.clients.iter().flatten().flat_map(|it| &it.filters)
+        let programs = self.clients.iter().flatten();
+        let programs = programs.filter(|it| it.queue_role != Some(QueueRole::Dispatcher));
+        programs.flat_map(|it| &it.filters).chain(&*QUEUE_CONTROL)
     }
 
     /// Subscribes a participant to the control messages for its role. Drops what was queued before,

@@ -238,7 +238,7 @@ impl Queue {
 
     /// Records the subscriber's report of how many messages it has consumed in all. Its socket
     /// holds so many small messages that writes alone would show its progress too seldom.
-    pub(crate) fn handle_consumed(&mut self, total: u64, now: Duration) {
+    pub fn handle_consumed(&mut self, total: u64, now: Duration) {
         let before = self.consumed.unwrap_or(0);
         let total = total.clamp(before, self.delivered);
         self.consumed = Some(total);
@@ -262,7 +262,7 @@ impl Queue {
         }
         self.lost.take().or_else(|| {
             let count = Some(std::mem::take(&mut self.unreported)).filter(|&it| it > 0)?;
-            Some(Loss { is_slow: true, sender: None, count: Some(count) })
+            Some(Loss { is_slow: true, count: Some(count), ..Loss::default() })
         })
     }
 
@@ -282,6 +282,15 @@ impl Queue {
             self.sending.extend(entry);
         }
         (!batches.is_empty()).then_some(NextFrame::BusBatches(batches))
+    }
+
+    /// As [`Self::next`], for a frame of one batch.
+    pub(crate) fn next_batch(&mut self, now: Duration) -> Option<BusBatch> {
+        self.progressed = now;
+        let batch = self.entries.front()?.bus_batch()?.clone();
+        let entry = self.pop();
+        self.sending.extend(entry);
+        Some(batch)
     }
 
     /// Releases the frame that has been sent, and returns how many messages it held.
@@ -332,7 +341,7 @@ mod tests {
     const NOW: Duration = Duration::ZERO;
 
     fn loss(is_slow: bool, count: u64) -> Loss {
-        Loss { is_slow, sender: None, count: Some(count) }
+        Loss { is_slow, count: Some(count), ..Loss::default() }
     }
 
     #[test]

@@ -85,7 +85,12 @@ impl Routes {
             }
             if let FragmentContent::BusBatch { bus_batch: batch, .. } = fragment.content {
                 let recipients = Recipients::All;
-                self.actions.push_back(Action::Deliver { batch, is_direct: true, recipients });
+                self.actions.push_back(Action::Deliver {
+                    source,
+                    batch,
+                    is_direct: true,
+                    recipients,
+                });
             }
         }
     }

@@ -78,7 +78,7 @@ impl Routes {
         let due = paths.deadline();
         let is_cut = matches!(content, FragmentContent::BusBatch { is_cut: true, .. });
         if (!is_cut || paths.is_widest(edge)) && self.has_uneven_paths(source, &content) {
-            self.deliver(content, round, Recipients::Participants);
+            self.deliver(source, content, round, Recipients::Participants);
         }
         self.set_due(due);
         self.pass_on(source, out, now);
@@ -94,13 +94,19 @@ impl Routes {
             && self.subject_filter.trailer(batch) == Trailer::ControlMessage
     }
 
-    fn deliver(&mut self, mut content: FragmentContent, round: u64, recipients: Recipients) {
+    fn deliver(
+        &mut self,
+        source: DaemonId,
+        mut content: FragmentContent,
+        round: u64,
+        recipients: Recipients,
+    ) {
         if self.is_stale() || round < self.history.grown {
             let is_wanted = |subject: &[u8]| self.history.is_wanted_since(subject, round);
             content = self.subject_filter.select_wanted(&content, is_wanted);
         }
         if let FragmentContent::BusBatch { bus_batch: batch, .. } = content {
-            self.actions.push_back(Action::Deliver { batch, is_direct: false, recipients });
+            self.actions.push_back(Action::Deliver { source, batch, is_direct: false, recipients });
         }
     }
 
@@ -122,7 +128,7 @@ impl Routes {
                         true => Recipients::AllButParticipants,
                         false => Recipients::All,
                     };
-                    self.deliver(content, round, recipients);
+                    self.deliver(source, content, round, recipients);
                 }
                 PathEvent::Lose(count) => self.lose(source, Some(count)),
                 // Subscribers get nothing until that path has applied their interest too.

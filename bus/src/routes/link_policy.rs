@@ -6,6 +6,7 @@ use std::rc::Rc;
 use tp_net::access::{ANY, BusGrant};
 use tp_proto::bus::is_reserved;
 use tp_proto::bus::participant::{Participant, Role};
+use tp_proto::bus::queue::QUEUE_PREFIX;
 use tp_proto::bus::republished::trailer_subject;
 use tp_runtime::config::forwarding::LinkFilters;
 
@@ -63,6 +64,8 @@ fn routable(filters: &[String], names: &[String], groups: &[String]) -> Rc<Subje
         };
         texts.extend(names.iter().map(|name| participant(name).subject()));
     }
+    let queue = |name: &String| [QUEUE_PREFIX, if name == ANY { ">" } else { name }].concat();
+    texts.extend(groups.iter().map(queue));
     SubjectSet::parse(&texts)
 }
 

@@ -67,6 +67,7 @@ enum Edge {
 /// What the rest of the daemon is to do, in order.
 pub(crate) enum Action {
     Deliver {
+        source: DaemonId,
         batch: BusBatch,
         is_direct: bool,
         recipients: Recipients,
@@ -122,6 +123,11 @@ impl Routes {
     /// Records whether the programs' filters have changed. Call it before any other input.
     pub(crate) fn watch(&mut self, clients: &Clients) {
         self.changes.0 = clients.changes;
+    }
+
+    /// Whether a message could leave this daemon by a link.
+    pub(crate) fn has_links(&self) -> bool {
+        !self.links.is_empty()
     }
 
     /// Whether the edges may not have been asked for all that is wanted.

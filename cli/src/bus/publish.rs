@@ -30,6 +30,10 @@ pub struct Args {
     #[arg(long, value_name = "NAME", conflicts_with = "certified")]
     origin: Option<String>,
 
+    /// Make each message a request, whose replies go to this inbox of `tpo bus sub --inbox`
+    #[arg(long, value_name = "INBOX", conflicts_with = "certified")]
+    reply_to: Option<String>,
+
     /// How long to wait for the daemon [default: 30s if it is absent, or for ever with --certified]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
@@ -44,6 +48,7 @@ pub struct Args {
 struct BusSink<'a> {
     bus: Bus,
     subject: &'a str,
+    reply_to: Option<&'a str>,
     published: u64,
     stalls: &'a StallDetector,
 }
@@ -52,8 +57,12 @@ impl Sink for BusSink<'_> {
     type Error = Error;
 
     async fn publish(&mut self, message: &[u8]) -> Result<(), Abort<Error>> {
-        let payload = payload(message);
-        self.stalls.time(self.bus.publish(self.subject, payload)).await.map_err(Abort::Sink)?;
+        let (Self { bus, subject, stalls, .. }, payload) = (&*self, payload(message));
+        let sent = match self.reply_to {
+            Some(inbox) => stalls.time(bus.publish_with_reply(subject, payload, inbox)).await,
+            None => stalls.time(bus.publish(subject, payload)).await,
+        };
+        sent.map_err(Abort::Sink)?;
         self.published += 1;
         Ok(())
     }
@@ -77,7 +86,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     let bus = builder.connect().await.map_err(classify)?;
     let stalls = StallDetector::default();
-    let sink = BusSink { bus, subject: &args.subject, published: 0, stalls: &stalls };
+    let reply_to = args.reply_to.as_deref();
+    let sink = BusSink { bus, subject: &args.subject, reply_to, published: 0, stalls: &stalls };
     tokio::select! {
         biased;
         ended = publish_all(sink, &args.messages) => ended,

@@ -32,6 +32,10 @@ pub struct Args {
     #[arg(last = true)]
     command: Vec<OsString>,
 
+    /// Join this queue group, of whose members on any host only one gets each request
+    #[arg(long, value_name = "NAME")]
+    queue: Option<String>,
+
     /// Stop after this many replies
     #[arg(long, value_name = "N")]
     count: Option<u64>,
@@ -70,7 +74,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
 async fn serve(args: &Args) -> anyhow::Result<()> {
     let builder = args.daemon.builder(args.timeout)?;
-    let mut requests = subscribe(builder.clone(), std::slice::from_ref(&args.filter)).await?;
+    let filters = std::slice::from_ref(&args.filter);
+    let mut requests = subscribe(builder.clone(), args.queue.as_deref(), filters).await?;
     let bus = builder.connect().await.map_err(classify)?;
     let mut left = args.count.unwrap_or(u64::MAX);
     while left > 0 {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tp_client::bus::{BusBuilder, Subscriber};
+use tp_client::bus::{BusBuilder, Event, LossCause, Subscriber};
 
 use super::DaemonArgs;
 use super::certified::{self, ParticipantArgs};
@@ -17,6 +17,14 @@ pub struct Args {
     /// Subjects, in which * stands for one element and a final > for one or more. Quote them
     #[arg(value_name = "FILTER", default_value = ">")]
     filters: Vec<String>,
+
+    /// Join this queue group, of whose members on any host only one gets each message
+    #[arg(long, value_name = "NAME", conflicts_with = "certified")]
+    queue: Option<String>,
+
+    /// Listen to a new inbox instead, and name its subject on standard error
+    #[arg(long, conflicts_with_all = ["filters", "queue", "certified"])]
+    inbox: bool,
 
     /// Stop after this many messages
     #[arg(long, value_name = "N")]
@@ -44,8 +52,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         return certified::listen(builder, &args.filters, args.count, format).await;
     }
     let mut stop = watch_for_stop(FLUSH_TIMEOUT)?;
+    let subscribing = async {
+        match args.inbox {
+            true => builder.inbox().await.map_err(classify).inspect(note_inbox),
+            false => subscribe(builder, args.queue.as_deref(), &args.filters).await,
+        }
+    };
     let subscriber = tokio::select! {
-        subscriber = subscribe(builder, &args.filters) => subscriber?,
+        subscriber = subscribing => subscriber?,
         _ = stop.changed() => return check_complete(&stop, args.count.is_some()),
     };
     let mut printer = Printer::new(format);
@@ -54,8 +68,20 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     check_complete(&stop, args.count.is_some())
 }
 
-pub async fn subscribe(builder: BusBuilder, filters: &[String]) -> anyhow::Result<Subscriber> {
-    builder.subscribe(filters).await.map_err(classify).inspect(|_| note_subscribed(filters))
+pub async fn subscribe(
+    builder: BusBuilder,
+    queue: Option<&str>,
+    filters: &[String],
+) -> anyhow::Result<Subscriber> {
+    let subscribed = match queue {
+        Some(queue) => builder.subscribe_queue(queue, filters).await,
+        None => builder.subscribe(filters).await,
+    };
+    subscribed.map_err(classify).inspect(|_| note_subscribed(filters))
+}
+
+fn note_inbox(subscriber: &Subscriber) {
+    subscriber.inbox_subject().inspect(|&it| note_subscribed(&[it.to_owned()]));
 }
 
 async fn follow(
@@ -65,10 +91,14 @@ async fn follow(
     stop: &mut StopFlag,
 ) -> anyhow::Result<()> {
     while printer.messages < count && matches!(stop.has_changed(), Ok(false)) {
-        tokio::select! {
+        let event = tokio::select! {
             biased;
-            event = subscriber.next() => printer.print(&event?)?,
+            event = subscriber.next() => event?,
             _ = stop.changed() => break,
+        };
+        printer.print(&event)?;
+        if matches!(event, Event::Loss(loss) if loss.cause == LossCause::Reconnected) {
+            note_inbox(&subscriber);
         }
         while printer.messages < count
             && let Some(message) = subscriber.next_in_batch()

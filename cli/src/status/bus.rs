@@ -99,6 +99,7 @@ fn client_row(client: &ClientStats, is_stale: bool) -> [String; 8] {
     let lag = client.lag.filter(|_| !is_stale).map_or("unknown".into(), |it| it.to_string());
     let lag = if client.stalled && !is_stale { format!("{lag} (stalled)") } else { lag };
     let queued = ByteSize(client.queued_bytes);
+    let name = client.queue.as_ref().map_or(name.clone(), |it| format!("{name} (queue {it})"));
     cells![name, address, filters, published, delivered, dropped, queued, lag]
 }
 

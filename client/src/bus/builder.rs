@@ -1,13 +1,15 @@
 //! [`BusBuilder`] collects the settings for connecting to the bus daemon, and makes publishers and
 //! subscribers with them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tp_proto::bus::participant;
 use tp_proto::bus::wire::BusRequest;
 use tp_proto::subject::check_name;
 
-use super::connection::{ConnectOptions, listen_to};
+use super::connection::ConnectOptions;
 use super::outbox::Outbox;
 use super::protocol::{BusState, DaemonProtocol};
 use super::publisher::Inner;
@@ -94,8 +96,26 @@ impl BusBuilder {
         self,
         filters: impl IntoIterator<Item = T>,
     ) -> Result<Subscriber, Error> {
-        let filters = check_filters(filters)?;
-        Subscriber::connect(self.connect_options(listen_to(&filters))?, filters).await
+        Subscriber::connect(&self, None, check_filters(filters)?).await
+    }
+
+    /// As [`Self::subscribe`], as a member of a queue group. Of all the members with this `queue`
+    /// name, on any host, one gets each message. Asking for an event says that the earlier ones
+    /// are done, so a member that works slowly is given less.
+    pub async fn subscribe_queue<T: AsRef<str>>(
+        self,
+        queue: &str,
+        filters: impl IntoIterator<Item = T>,
+    ) -> Result<Subscriber, Error> {
+        participant::check_name(queue).map_err(invalid)?;
+        let join = BusRequest::JoinQueue(queue.to_owned());
+        Subscriber::connect(&self, Some(join), check_filters(filters)?).await
+    }
+
+    /// Opens an inbox: a subscriber with [a subject of its own](Subscriber::inbox_subject), to
+    /// which any program that is told it can publish.
+    pub async fn inbox(self) -> Result<Subscriber, Error> {
+        Subscriber::connect(&self, Some(BusRequest::OpenInbox), BTreeSet::new()).await
     }
 
     pub(super) fn connect_options(

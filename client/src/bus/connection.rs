@@ -6,12 +6,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use tp_net::{Connection, FrameReader};
 use tp_proto::bus::bus_batch::BusBatch;
-use tp_proto::bus::wire::{BusReply, BusRequest};
+use tp_proto::bus::wire::{BusReply, BusRequest, QUEUES_VERSION};
 use tp_proto::frame::FrameKind;
 use tp_proto::wire::{Reply, Request};
 
-use crate::Error;
 use crate::dialer::{self, ConnectError, Dialer, with_timeout};
+use crate::{Error, ErrorKind};
 
 /// This many of the longest filters fit in one request.
 pub(super) const FILTERS_PER_REQUEST: usize = 2048;
@@ -19,8 +19,15 @@ pub(super) const FILTERS_PER_REQUEST: usize = 2048;
 pub(super) struct DaemonConnection {
     pub dialer: Dialer,
     pub connection: Connection,
+    pub answers: Answers,
+}
+
+/// What the daemon has said while a connection was opened.
+#[derive(Default)]
+pub(super) struct Answers {
     /// The subjects that a participant may publish to.
     pub granted: Vec<String>,
+    pub inbox: Option<String>,
     /// How many messages were skipped because they came before the subscription had begun.
     pub skipped: u64,
 }
@@ -72,32 +79,40 @@ impl DaemonConnection {
         };
         let opened =
             with_timeout(timeout, opening).await.map_err(|limit| dialer.timed_out(limit))?;
-        let (connection, granted, skipped) = opened?;
-        Ok(Self { dialer, connection, granted, skipped })
+        let (connection, answers) = opened?;
+        Ok(Self { dialer, connection, answers })
     }
 }
 
-/// Makes one attempt, and returns the connection, the grant and the number of messages skipped. The
-/// subscription begins at the last response, so any message before that is skipped.
+/// Makes one attempt. The subscription begins at the last response, so any message before that is
+/// skipped.
 pub(super) async fn handshake(
     dialer: &mut Dialer,
     requests: &[BusRequest],
-) -> Result<(Connection, Vec<String>, u64), ConnectError> {
-    let (mut connection, mut granted, mut skipped) = (dialer.dial_bus().await?, Vec::new(), 0);
+) -> Result<(Connection, Answers), ConnectError> {
+    let (mut connection, mut answers) = (dialer.dial_bus().await?, Answers::default());
     for request in requests {
+        let is_new = matches!(request, BusRequest::JoinQueue(_) | BusRequest::OpenInbox);
+        if is_new && connection.version < QUEUES_VERSION {
+            let reason = "the bus daemon is too old for queue groups and inboxes; upgrade its node";
+            return Err(ErrorKind::Protocol.because(reason).into());
+        }
         connection.writer.send(&Request::Bus(request.clone())).await?;
-        granted = loop {
+        loop {
             match read_incoming(&mut connection.reader).await? {
-                Incoming::Reply(BusReply::Done(None)) => break granted,
+                Incoming::Reply(BusReply::Done(None)) => {}
                 Incoming::Reply(BusReply::Done(Some(refusal))) => return Err(refusal.into()),
-                Incoming::Reply(BusReply::Joined(granted)) => break granted,
+                Incoming::Reply(BusReply::Joined(granted)) => answers.granted = granted,
+                Incoming::Reply(BusReply::Inbox(subject)) => answers.inbox = Some(subject),
                 Incoming::BusBatches(mut bytes) => {
                     let bus_batches = std::iter::from_fn(|| BusBatch::split_from(&mut bytes).ok());
-                    skipped += bus_batches.map(|it| u64::from(it.count())).sum::<u64>();
+                    answers.skipped += bus_batches.map(|it| u64::from(it.count())).sum::<u64>();
+                    continue;
                 }
-                Incoming::Reply(_) => {}
+                Incoming::Reply(_) => continue,
             }
-        };
+            break;
+        }
     }
-    Ok((connection, granted, skipped))
+    Ok((connection, answers))
 }

@@ -83,7 +83,7 @@ impl<M: StateMachine + Send + 'static> Driver<M> {
         let (started, clock) = (Instant::now(), Mutex::new(Clock::new(tp_log::now())));
         let shared = Arc::new(Clocked { machine: SharedState::new(machine), started, clock });
         let daemon = DaemonConnection::open(options).await?;
-        shared.lock().handle_connected(&daemon.granted, shared.now());
+        shared.lock().handle_connected(&daemon.answers.granted, shared.now());
         let (_running, running) = watch::channel(());
         let task = DriverTask {
             shared: shared.clone(),
@@ -174,7 +174,7 @@ impl<M: StateMachine> DriverTask<M> {
                 Some(reconnected) = self.reconnecting.join_next() => {
                     match reconnected.unwrap_or_else(|_| Err(runtime_gone())) {
                         Ok(daemon) => {
-                            self.shared.lock().handle_connected(&daemon.granted, self.shared.now());
+                            self.shared.lock().handle_connected(&daemon.answers.granted, self.shared.now());
                             self.daemon = Some(daemon);
                         }
                         Err(error) => self.shared.lock().fail(error),

@@ -52,6 +52,8 @@ pub enum LossCause {
     /// A certified sender kept none of them for this listener: it had removed the listener, or did
     /// not answer its registration in time.
     Unregistered,
+    /// They were for this subscriber's queue group, and reached no member. One member is told.
+    Queue,
 }
 
 impl Loss {
@@ -59,8 +61,14 @@ impl Loss {
         Self { cause, count, sender: None }
     }
 
-    pub(super) fn from_wire(wire::Loss { is_slow, sender, count }: wire::Loss) -> Self {
-        let cause = if is_slow { LossCause::SlowConsumer } else { LossCause::Network };
+    pub(super) fn from_wire(
+        wire::Loss { is_slow, sender, count, is_of_queue }: wire::Loss,
+    ) -> Self {
+        let cause = match (is_slow, is_of_queue) {
+            (true, _) => LossCause::SlowConsumer,
+            (_, true) => LossCause::Queue,
+            _ => LossCause::Network,
+        };
         Self { cause, count, sender }
     }
 }
@@ -83,6 +91,10 @@ impl fmt::Display for Loss {
                     f,
                     "{some} from {sender} {were} missed while this listener was not registered"
                 )
+            }
+            LossCause::Queue => {
+                let sender = self.sender.as_deref().unwrap_or("several daemons");
+                write!(f, "{some} from {sender} {were} taken by no member of this queue")
             }
             LossCause::SlowConsumer => {
                 write!(f, "{some} {were} dropped, since this program fell behind")

@@ -13,7 +13,8 @@ use tp_proto::wire::Request;
 
 use super::connection::DaemonConnection;
 
-/// The least time between two reports.
+/// The least time between two reports. A member of a queue group makes each at once, since it is
+/// sent more only then.
 const REPORT_PAUSE: Duration = Duration::from_millis(50);
 
 /// The counts are of messages on one connection.
@@ -23,17 +24,19 @@ pub(super) struct LagReport {
     reported: u64,
     /// Ends when the next report may go. Absent if the daemon takes none.
     pause: Option<Pin<Box<Sleep>>>,
+    is_member: bool,
 }
 
 impl LagReport {
     /// Queues the first report, from which the daemon knows that more will follow.
-    pub fn new(daemon: &mut DaemonConnection) -> Self {
-        let (count, is_wanted) = (daemon.skipped, daemon.connection.version >= CONSUMED_VERSION);
+    pub fn new(daemon: &mut DaemonConnection, is_member: bool) -> Self {
+        let (count, is_wanted) =
+            (daemon.answers.skipped, daemon.connection.version >= CONSUMED_VERSION);
         if is_wanted {
             daemon.connection.writer.queue(&Request::Bus(BusRequest::Consumed(count)));
         }
         let pause = is_wanted.then(|| Box::pin(sleep(REPORT_PAUSE)));
-        Self { received: count, taken: count, reported: count, pause }
+        Self { received: count, taken: count, reported: count, pause, is_member }
     }
 
     /// The program has asked for more, having had all that was received.
@@ -47,10 +50,12 @@ impl LagReport {
             return pending().await;
         };
         // A program that is always busy may give its runtime no turn in which to fire the timer.
-        if Instant::now() < pause.deadline() {
-            pause.as_mut().await;
+        if !self.is_member {
+            if Instant::now() < pause.deadline() {
+                pause.as_mut().await;
+            }
+            pause.as_mut().reset(Instant::now() + REPORT_PAUSE);
         }
-        pause.as_mut().reset(Instant::now() + REPORT_PAUSE);
         self.reported = self.taken;
         Request::Bus(BusRequest::Consumed(self.taken))
     }

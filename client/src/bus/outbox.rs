@@ -66,10 +66,10 @@ impl Outbox {
         Self { buffer_bytes, ..Self::default() }
     }
 
-    /// Adds a message, which is a request if it has a number. After `Sealed` or `NoRoom` it was not
+    /// Adds a message, which is a request if it has an inbox. After `Sealed` or `NoRoom` it was not
     /// added.
     #[inline]
-    pub fn push(&mut self, entry: &Entry<'_>, request: Option<u64>) -> Result<Pushed, Error> {
+    pub fn push(&mut self, entry: &Entry<'_>, request: Option<Inbox>) -> Result<Pushed, Error> {
         self.check()?;
         let size = entry.payload.len();
         if size > MAX_MESSAGE_BYTES {
@@ -91,8 +91,8 @@ impl Outbox {
         self.builder.push(entry).map_err(invalid)?;
         self.published += 1;
         let pushed = if self.builder.count() == 1 { Pushed::Began } else { Pushed::Joined };
-        if let Some(request) = request {
-            self.seal(Some(Inbox { request, ..Inbox::default() }));
+        if request.is_some() {
+            self.seal(request);
         }
         Ok(pushed)
     }
@@ -196,7 +196,7 @@ mod tests {
     fn push(outbox: &mut Outbox, subject: &str, size: usize, request: Option<u64>) -> Pushed {
         let (topic, time, payload) = (subject.as_bytes(), Timestamp::default(), &vec![0; size]);
         let entry = Entry { topic, origin: b"o", id: 1, time, encoding: Encoding::RAW, payload };
-        outbox.push(&entry, request).unwrap()
+        outbox.push(&entry, request.map(|request| Inbox { request, ..Inbox::default() })).unwrap()
     }
 
     fn hand(outbox: &mut Outbox) -> Vec<u16> {

@@ -84,6 +84,9 @@ impl SendProtocol for DaemonProtocol {
                     shared.change(|state| state.outbox.handle_taken(count));
                     shared.work.notify_one();
                 }
+                Incoming::Reply(BusReply::NoResponders(number)) => {
+                    shared.lock().requests.handle_no_responders(number);
+                }
                 Incoming::Reply(_) => {}
             }
         }

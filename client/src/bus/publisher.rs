@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 use tp_proto::batch::Entry;
+use tp_proto::bus::Inbox;
 
 use super::protocol::BusState;
 use super::{BusBuilder, Event, Loss, LossCause, Message, Subscriber};
-use crate::error::invalid;
+use crate::error::{invalid, no_responders};
 use crate::shared_state::{Pushed, SharedState, push_now};
 use crate::{Error, ErrorKind, Header, Payload, Timestamp};
 
@@ -93,7 +94,8 @@ impl Bus {
 
     /// Sends a request, and returns its first reply. With none in time, it fails with
     /// [`ErrorKind::TimedOut`]; if its connection breaks, with [`ErrorKind::Disconnected`]. In both
-    /// cases the request may still be acted on.
+    /// cases the request may still be acted on. If the daemon knows that nobody can answer, it
+    /// [fails at once](Error::has_no_responders).
     pub async fn request<'a>(
         &self,
         subject: &str,
@@ -115,6 +117,9 @@ impl Bus {
                 Event::Expired(_) | Event::NameInUse => {}
             }
         }
+        if replies.has_no_responders() {
+            return Err(no_responders(subject));
+        }
         Err(ErrorKind::TimedOut
             .because(format_args!("no reply to {subject} within {timeout:?}; {advice}")))
     }
@@ -129,7 +134,8 @@ impl Bus {
         let (payload, deadline) = (payload.into(), Instant::now() + timeout.min(LONGEST_WAIT));
         let number = self.0.shared.lock().requests.open(deadline)?;
         let replies = Replies { bus: self.clone(), number, deadline, has_ended: false };
-        let push = || self.push(subject, payload, &Header::new(), Some(number));
+        let inbox = Inbox { request: number, ..Inbox::default() };
+        let push = || self.push(subject, payload, &Header::new(), Some(inbox));
         timeout_at(deadline, self.0.shared.push_when_possible(push)).await.map_err(|_| {
             ErrorKind::TimedOut.because(format_args!(
                 "the request to {subject} was not sent, as the buffer for the bus stayed full for \
@@ -137,6 +143,22 @@ impl Bus {
             ))
         })??;
         Ok(replies)
+    }
+
+    /// Publishes a request whose replies go to an [inbox](BusBuilder::inbox), and waits for none.
+    pub async fn publish_with_reply<'a>(
+        &self,
+        subject: &str,
+        payload: impl Into<Payload<'a>>,
+        inbox: &str,
+    ) -> Result<(), Error> {
+        let parsed =
+            Inbox::parse(inbox.as_bytes()).filter(|it| it.daemon.0 != 0).ok_or_else(|| {
+                invalid(format_args!("{inbox:?} is no inbox; open one, and give its subject"))
+            })?;
+        let payload = payload.into();
+        let push = || self.push(subject, payload, &Header::new(), Some(parsed));
+        self.0.shared.push_when_possible(push).await
     }
 
     /// Publishes to the [reply subject](Message::reply_subject) of a request. One request may have
@@ -164,6 +186,20 @@ impl Bus {
         self.0.builder.clone().subscribe(filters).await
     }
 
+    /// As [`BusBuilder::subscribe_queue`], with the settings that this was made with.
+    pub async fn subscribe_queue<T: AsRef<str>>(
+        &self,
+        queue: &str,
+        filters: impl IntoIterator<Item = T>,
+    ) -> Result<Subscriber, Error> {
+        self.0.builder.clone().subscribe_queue(queue, filters).await
+    }
+
+    /// As [`BusBuilder::inbox`], with the settings that this was made with.
+    pub async fn inbox(&self) -> Result<Subscriber, Error> {
+        self.0.builder.clone().inbox().await
+    }
+
     /// The origin of messages whose header sets none.
     pub fn origin(&self) -> &str {
         &self.0.origin
@@ -175,7 +211,7 @@ impl Bus {
         subject: &str,
         payload: Payload<'_>,
         header: &Header<'_>,
-        request: Option<u64>,
+        request: Option<Inbox>,
     ) -> Result<Pushed, Error> {
         let time = header.time.unwrap_or_else(Timestamp::now);
         let origin = header.origin.unwrap_or(&self.0.origin).as_bytes();
@@ -187,7 +223,9 @@ impl Bus {
         let pushed = outbox.push(&entry, request)?;
         if matches!(pushed, Pushed::Joined | Pushed::Began) {
             *highest_id = id.max(*highest_id);
-            request.into_iter().for_each(|it| requests.handle_published(it, outbox.published));
+            request
+                .into_iter()
+                .for_each(|it| requests.handle_published(it.request, outbox.published));
         }
         drop(state);
         if matches!(pushed, Pushed::Began | Pushed::Sealed) {
@@ -221,7 +259,8 @@ pub struct Replies {
 
 impl Replies {
     /// Waits for the next reply, or for a loss that may have included one. It returns `None` once
-    /// the time is up and every reply that arrived has been read.
+    /// the time is up and every reply that arrived has been read, or as soon as it is known that
+    /// nobody can answer.
     pub async fn next(&mut self) -> Result<Option<Event>, Error> {
         if self.has_ended {
             return Ok(None);
@@ -229,13 +268,21 @@ impl Replies {
         let arrival = poll_fn(|context| {
             let mut state = self.bus.0.shared.lock();
             if let Some(event) = state.requests.poll(self.number, context.waker()) {
-                return Poll::Ready(Ok(event));
+                return Poll::Ready(Ok(Some(event)));
+            }
+            if state.requests.has_no_responders(self.number) {
+                return Poll::Ready(Ok(None));
             }
             state.outbox.check().map_or_else(|it| Poll::Ready(Err(it)), |()| Poll::Pending)
         });
-        let event = timeout_at(self.deadline, arrival).await.ok().transpose()?;
+        let event = timeout_at(self.deadline, arrival).await.unwrap_or(Ok(None))?;
         self.has_ended = event.is_none();
         Ok(event)
+    }
+
+    /// Whether the daemon has said that nothing subscribes to the request's subject.
+    pub fn has_no_responders(&self) -> bool {
+        self.bus.0.shared.lock().requests.has_no_responders(self.number)
     }
 }
 

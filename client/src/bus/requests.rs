@@ -39,6 +39,7 @@ struct Waiting {
     /// Each event, with the memory that it counts for. Adjacent losses are merged.
     events: VecDeque<(Event, usize)>,
     waker: Option<Waker>,
+    has_no_responders: bool,
 }
 
 impl Waiting {
@@ -73,13 +74,25 @@ impl Requests {
         }
         self.opened += 1;
         let number = self.secret.hash_one(self.opened);
-        let waiting = Waiting { deadline, sequence: None, events: VecDeque::new(), waker: None };
+        let (sequence, events, waker) = Default::default();
+        let waiting = Waiting { deadline, sequence, events, waker, has_no_responders: false };
         self.waiting.insert(number, waiting);
         Ok(number)
     }
 
     pub fn handle_published(&mut self, number: u64, sequence: u64) {
         self.waiting.entry(number).and_modify(|it| it.sequence = Some(sequence));
+    }
+
+    pub fn handle_no_responders(&mut self, number: u64) {
+        if let Some(waiting) = self.waiting.get_mut(&number) {
+            waiting.has_no_responders = true;
+            waiting.wake();
+        }
+    }
+
+    pub fn has_no_responders(&self, number: u64) -> bool {
+        self.waiting.get(&number).is_some_and(|it| it.has_no_responders)
     }
 
     pub fn close(&mut self, number: u64) {

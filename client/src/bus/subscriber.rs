@@ -11,7 +11,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, unconstrained};
 use tp_proto::bus::Scope;
 use tp_proto::bus::wire::{BusReply, BusRequest};
 use tp_proto::wire::{Refusal, Request};
@@ -21,7 +21,7 @@ use super::connection::{
 };
 use super::lag_report::LagReport;
 use super::receive_buffer::ReceiveBuffer;
-use super::{Event, Loss, LossCause, Message};
+use super::{BusBuilder, Event, Loss, LossCause, Message};
 use crate::dialer::ConnectError;
 use crate::error::{invalid, refused, runtime_gone};
 use crate::{BoxFuture, Error};
@@ -33,6 +33,9 @@ use crate::{BoxFuture, Error};
 /// cancelled without losing an event.
 pub struct Subscriber {
     buffer: ReceiveBuffer,
+    /// The request that makes it a member of a queue group, or an inbox.
+    role: Option<BusRequest>,
+    inbox: Option<String>,
     /// Those that the daemon has confirmed.
     filters: BTreeSet<String>,
     /// The changes that it has yet to answer.
@@ -49,17 +52,22 @@ pub struct Subscriber {
 
 impl Subscriber {
     pub(super) fn connect(
-        options: ConnectOptions,
+        builder: &BusBuilder,
+        role: Option<BusRequest>,
         filters: BTreeSet<String>,
     ) -> BoxFuture<'static, Result<Self, Error>> {
+        let options = builder.connect_options(opening_requests(role.as_ref(), &filters));
         Box::pin(async move {
+            let options = options?;
             let timeout = options.timeout;
             let mut daemon = DaemonConnection::open(options).await?;
-            let lag_report = LagReport::new(&mut daemon);
+            let lag_report = LagReport::new(&mut daemon, is_member(role.as_ref()));
             // A failure shows at the first read.
             let _ = daemon.connection.writer.flush().await;
             Ok(Self {
                 buffer: ReceiveBuffer::new(),
+                role,
+                inbox: daemon.answers.inbox.take(),
                 filters,
                 unanswered: VecDeque::new(),
                 refusal: None,
@@ -70,6 +78,12 @@ impl Subscriber {
                 runtime: Handle::current(),
             })
         })
+    }
+
+    /// The subject of an [inbox](BusBuilder::inbox). It is new after each loss whose cause is
+    /// [`LossCause::Reconnected`].
+    pub fn inbox_subject(&self) -> Option<&str> {
+        self.inbox.as_deref()
     }
 
     /// Waits for the next event. An error is final.
@@ -176,8 +190,10 @@ impl Subscriber {
     async fn advance(&mut self) {
         let Some(DaemonConnection { connection, .. }) = &mut self.daemon else {
             match self.reconnecting.join_next().await {
-                Some(Ok(Ok(daemon))) => {
-                    self.lag_report = LagReport::new(self.daemon.insert(daemon));
+                Some(Ok(Ok(mut daemon))) => {
+                    self.inbox = daemon.answers.inbox.take();
+                    let is_member = is_member(self.role.as_ref());
+                    self.lag_report = LagReport::new(self.daemon.insert(daemon), is_member);
                     self.buffer.push_loss(Loss::local(LossCause::Reconnected, None));
                 }
                 Some(Ok(Err(error))) => self.buffer.fail(error),
@@ -227,10 +243,32 @@ impl Subscriber {
             return self.buffer.fail(error);
         }
         tracing::warn!("the bus daemon is away, and messages may be missed until it is back");
-        let options =
-            ConnectOptions { dialer, requests: listen_to(&self.filters), timeout: self.timeout };
+        let requests = opening_requests(self.role.as_ref(), &self.filters);
+        let options = ConnectOptions { dialer, requests, timeout: self.timeout };
         self.reconnecting.spawn_on(DaemonConnection::open(options), &self.runtime);
     }
+}
+
+/// A member that has had all of its messages says so, or its queue would report them as lost.
+impl Drop for Subscriber {
+    fn drop(&mut self) {
+        if let Some(DaemonConnection { connection, .. }) = &mut self.daemon
+            && is_member(self.role.as_ref())
+            && matches!(self.buffer.poll_event(), Ok(None))
+        {
+            let report = Request::Bus(BusRequest::Consumed(self.lag_report.received));
+            let sending = pin!(unconstrained(connection.writer.send(&report)));
+            let _ = sending.poll(&mut Context::from_waker(Waker::noop()));
+        }
+    }
+}
+
+fn is_member(role: Option<&BusRequest>) -> bool {
+    matches!(role, Some(BusRequest::JoinQueue(_)))
+}
+
+fn opening_requests(role: Option<&BusRequest>, filters: &BTreeSet<String>) -> Vec<BusRequest> {
+    role.cloned().into_iter().chain(listen_to(filters)).collect()
 }
 
 pub(super) fn check_filters<T: AsRef<str>>(

@@ -7,7 +7,7 @@
 //! | 0 | 4 | the size of the whole bus batch |
 //! | 4 | 2 | how many messages it holds |
 //! | 6 | 2 | how many inboxes follow: 0, 1 in a request, or 2 in an addressed bus batch |
-//! | 8 | 24 | its sender's [`Inbox`], of which the daemon fills in the first two numbers |
+//! | 8 | 24 | its sender's [`Inbox`], of which the daemon fills in the first two numbers, unless a request gives them |
 //! | 32 | 24 | the inbox that it is addressed to |
 //! | | | the batch |
 //!
@@ -74,6 +74,10 @@ impl BusBatch {
             Addressing::Request(reply) => &[reply],
             Addressing::Addressed(to) => &[Inbox::default(), to],
         };
+        Self::head_with(count, inboxes, batch_bytes)
+    }
+
+    fn head_with(count: u16, inboxes: &[Inbox], batch_bytes: usize) -> Vec<u8> {
         let head_bytes = HEAD_BYTES + inboxes.len() * INBOX_BYTES;
         let mut head = Vec::with_capacity(head_bytes);
         head.put_u32_le((head_bytes + batch_bytes) as u32);
@@ -93,6 +97,12 @@ impl BusBatch {
     /// The same, for a batch in two parts.
     pub fn join(count: u16, addressing: Addressing, [one, other]: [&[u8]; 2]) -> Self {
         Self([&Self::head(count, addressing, one.len() + other.len()), one, other].concat().into())
+    }
+
+    /// The same, with its inboxes as they are to be on the network.
+    pub(super) fn with_inboxes(count: u16, inboxes: &[Inbox], [one, other]: [&[u8]; 2]) -> Self {
+        let head = Self::head_with(count, inboxes, one.len() + other.len());
+        Self([&head, one, other].concat().into())
     }
 
     /// A carrier of these bytes, which stands for `count` messages.
@@ -152,13 +162,15 @@ impl BusBatch {
         if size <= bytes.len() { Ok(Self(bytes.split_to(size))) } else { Err(BusBatchError::Head) }
     }
 
-    /// Parses exactly one bus batch from a client. Replies to it are directed to `own`.
+    /// Parses exactly one bus batch from a client. Replies to it are directed to `own`, unless it
+    /// is a request that names another inbox.
     pub fn from_program(mut bytes: Vec<u8>, own: Inbox) -> Result<Self, BusBatchError> {
         let size = Self::size(*bytes.first_chunk().ok_or(BusBatchError::Head)?)?;
         if size != bytes.len() || u16::from(bytes[6]) == CARRIER {
             return Err(BusBatchError::Head);
         }
-        if bytes[6] > 0 {
+        let names_inbox = || bytes[HEAD_BYTES..][..size_of::<u64>()].iter().any(|&it| it != 0);
+        if bytes[6] > 1 || (bytes[6] == 1 && !names_inbox()) {
             let mut out = &mut bytes[HEAD_BYTES..];
             out.put_u64_le(own.daemon.0);
             out.put_u64_le(own.secret);

@@ -8,6 +8,7 @@ pub mod bus_batch;
 pub mod control_message;
 pub mod datagram;
 pub mod participant;
+pub mod queue;
 pub mod republished;
 pub mod route;
 mod scope;

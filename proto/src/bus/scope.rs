@@ -86,8 +86,8 @@ pub enum Scope {
 /// A subject that no program may publish to.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "the subject {0:?} is reserved; the only ones that may begin with _ are _LOCAL.… and the reply \
-     subject of a request"
+    "the subject {0:?} is reserved; the only ones that may begin with _ are _LOCAL.…, an inbox, and \
+     the reply subject of a request"
 )]
 pub struct Reserved(String);
 
@@ -127,7 +127,7 @@ pub enum ListenError {
     Reserved(String),
 }
 
-/// Where the replies to one request go. It displays as its subject.
+/// Where the replies to one request go, or anything else for one connection. It displays as its subject.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Inbox {
     pub daemon: DaemonId,

@@ -37,6 +37,9 @@ pub struct BusTotals {
     pub dropped: u64,
     /// Replies for a daemon that has gone.
     pub undeliverable: u64,
+    /// How often messages for a queue group have reached no member, or may have. It counts reports.
+    #[serde(default)]
+    pub queue_losses: u64,
 }
 
 /// One program's connection.
@@ -51,6 +54,8 @@ pub struct ClientStats {
     /// A few of those filters.
     #[serde(default)]
     pub subjects: Vec<String>,
+    /// The queue group that it is a member of.
+    pub queue: Option<String>,
     /// Whether messages have waited for some seconds, in which its program has taken none.
     #[serde(default)]
     pub stalled: bool,

@@ -9,10 +9,14 @@ use minicbor::bytes::ByteVec;
 use minicbor::{Decode, Encode};
 
 use super::participant::Participant;
+use crate::cbor::is_default;
 use crate::refusal::Refusal;
 
 /// The first version of the greeting in which a daemon knows [`BusRequest::Consumed`].
 pub const CONSUMED_VERSION: u16 = 2;
+
+/// The first version that has queue groups, open inboxes and [`BusReply::NoResponders`].
+pub const QUEUES_VERSION: u16 = 3;
 
 /// From a program to its daemon.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -39,6 +43,13 @@ pub enum BusRequest {
     /// How many of this connection's messages the program has taken. It has no reply.
     #[n(4)]
     Consumed(#[n(0)] u64),
+    /// Makes it a member of this queue group, before it has any filter. It is answered by
+    /// [`BusReply::Done`]. A member gets more only as it reports [`Self::Consumed`].
+    #[n(5)]
+    JoinQueue(#[n(0)] String),
+    /// Asks for [`BusReply::Inbox`].
+    #[n(6)]
+    OpenInbox,
 }
 
 /// From a daemon to a program.
@@ -58,9 +69,15 @@ pub enum BusReply {
     /// Has the filters for what the user may publish, so that a ledger can refuse anything else.
     #[n(4)]
     Joined(#[n(0)] Vec<String>),
+    /// A subject that reaches this connection alone.
+    #[n(5)]
+    Inbox(#[n(0)] String),
+    /// The request with this number has reached nobody, and never will.
+    #[n(6)]
+    NoResponders(#[n(0)] u64),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub struct Loss {
     /// Whether the program was too slow to take them. If not, they never reached its daemon.
     #[n(0)]
@@ -70,4 +87,8 @@ pub struct Loss {
     pub sender: Option<String>,
     #[n(2)]
     pub count: Option<u64>,
+    /// Whether they were for the program's queue group, and reached no member.
+    #[n(3)]
+    #[cbor(skip_if = "is_default")]
+    pub is_of_queue: bool,
 }

@@ -222,3 +222,22 @@ async fn a_certified_message_needs_its_grant_when_it_is_stored_and_when_it_is_se
     assert_denied(settled, "remove the listeners");
     assert!(listener.try_next().unwrap().is_none());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_queue_needs_its_name_granted_and_a_member_is_given_only_the_subjects_that_it_may_read() {
+    let site = Site::start(&[
+        ("feed", ORDINARY),
+        ("narrow", "{subscribe: ['STOCK.>'], groups: [q]}"),
+        ("wide", "{subscribe: ['>'], groups: [q]}"),
+    ]);
+    let join = async |user| site.builder(user).subscribe_queue("q", [">"]).await;
+    assert_eq!(join("feed").await.unwrap_err().kind(), ErrorKind::Denied);
+    let (mut narrow, mut wide) = (join("narrow").await.unwrap(), join("wide").await.unwrap());
+    let bus = site.builder("feed").connect().await.unwrap();
+    for subject in ["FX.A", "FX.B", "FX.C"] {
+        bus.publish(subject, "x").await.unwrap();
+        assert_eq!(next_message(&mut wide).await.subject(), subject);
+    }
+    bus.publish("STOCK.A", "x").await.unwrap();
+    assert_eq!(next_message(&mut narrow).await.subject(), "STOCK.A");
+}

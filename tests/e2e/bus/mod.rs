@@ -18,6 +18,7 @@ pub mod lan;
 mod node;
 mod peers;
 mod programs;
+mod queues;
 mod republish;
 mod requests;
 mod routes;

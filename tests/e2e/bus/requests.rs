@@ -91,3 +91,41 @@ async fn a_message_that_is_no_request_cannot_be_replied_to() {
     let message = next_message(&mut subscriber).await;
     assert_eq!(bus.reply(&message, "thanks").await.unwrap_err().kind(), ErrorKind::Invalid);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_request_that_nobody_can_answer_fails_at_once_and_leaves_the_bus_usable() {
+    let (node, builder) = local_bus();
+    let bus = builder.connect().await.unwrap();
+    let error = bus.request("ASK", "?", Duration::MAX).await.unwrap_err();
+    assert!(error.has_no_responders() && error.kind() == ErrorKind::TimedOut, "{error}");
+    for all in [&[][..], &["--all"]] {
+        let args = [&["bus", "request", "ASK", "?", "--timeout", "1h"], all].concat();
+        let output = node.command(&args).output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stderr).contains("nothing subscribes to it"));
+        assert_eq!(output.status.code(), Some(1));
+    }
+    let _silent = bus.subscribe(["ASK"]).await.unwrap();
+    let error = bus.request("ASK", "?", Duration::from_millis(200)).await.unwrap_err();
+    assert!(!error.has_no_responders() && error.kind() == ErrorKind::TimedOut, "{error}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_inbox_gets_only_what_is_sent_to_it_and_the_replies_that_name_it() {
+    let (_node, builder) = local_bus();
+    let bus = builder.connect().await.unwrap();
+    let (mut inbox, mut other) = (bus.inbox().await.unwrap(), bus.inbox().await.unwrap());
+    let [subject, others] = [&inbox, &other].map(|it| it.inbox_subject().unwrap().to_owned());
+    let mut requests = bus.subscribe([">"]).await.unwrap();
+    bus.publish(&subject, "direct").await.unwrap();
+    bus.publish_with_reply("ASK", "?", &subject).await.unwrap();
+    bus.reply(&next_message(&mut requests).await, "reply").await.unwrap();
+    bus.publish(&others, "its own").await.unwrap();
+    for text in ["direct", "reply"] {
+        assert_eq!(next_message(&mut inbox).await.text(), Some(text));
+    }
+    assert_eq!(next_message(&mut other).await.text(), Some("its own"));
+    assert_eq!(
+        bus.publish_with_reply("ASK", "?", "A").await.unwrap_err().kind(),
+        ErrorKind::Invalid
+    );
+}

@@ -215,7 +215,12 @@ fn replies_keep_their_bytes() {
         BusReply::Done(None),
         BusReply::Done(Some(Code::DENIED.because("r"))),
         BusReply::Taken(1),
-        BusReply::Loss(Loss { is_slow: true, sender: text("s"), count: Some(1) }),
+        BusReply::Loss(Loss {
+            is_slow: true,
+            sender: text("s"),
+            count: Some(1),
+            is_of_queue: false,
+        }),
         BusReply::Joined(vec![text("A")]),
     ];
     pin!("bus reply", replies.map(Reply::Bus));

@@ -33,6 +33,8 @@ struct Program {
     log: Log,
     /// Whether it answers each request, with the request's id.
     answers: bool,
+    /// For a member of a queue group: how long it takes over a message, and when it will be done.
+    work: Option<(Duration, Option<Duration>)>,
 }
 
 pub struct Daemon {
@@ -94,16 +96,27 @@ impl Daemon {
             clients.join(Client::new(Default::default(), anything(), inbox, Rc::default()));
         clients.subscribe(client, filters.iter().map(|it| it.parse().unwrap()).collect()).unwrap();
         clients.client(client).unwrap().has_sent_request = filters.is_empty();
-        self.programs.insert(client, Program { log, answers });
+        self.programs.insert(client, Program { log, answers, work: None });
         (client, inbox)
+    }
+
+    /// Returns the client id of a new member of the queue group `q`.
+    pub fn join_queue(&mut self, filter: &str, log: Log, each: Duration, time: Duration) -> u32 {
+        let (client, _) = self.join(&[], log, false);
+        self.exchange.clients.client(client).unwrap().has_sent_request = false;
+        self.exchange.join_queue("q", client).unwrap();
+        self.exchange.clients.subscribe(client, vec![filter.parse().unwrap()]).unwrap();
+        self.exchange.settle(time - self.started);
+        self.programs.get_mut(&client).unwrap().work = Some((each, Some(time)));
+        client
     }
 
     pub fn admit(&mut self, client: u32, participant: &Participant) {
         self.exchange.clients.admit(client, participant).unwrap();
     }
 
-    pub fn leave(&mut self, client: u32) {
-        self.exchange.clients.leave(client);
+    pub fn leave(&mut self, client: u32, time: Duration) {
+        self.exchange.leave(client, time - self.started);
         self.programs.remove(&client);
     }
 
@@ -117,11 +130,18 @@ impl Daemon {
 
     fn run_programs(&mut self, time: Duration) {
         let mut replies = Vec::new();
-        for (&client, program) in &self.programs {
+        for (&client, program) in &mut self.programs {
             let (queue, mut log) = (
                 &mut self.exchange.clients.client(client).unwrap().queue,
                 program.log.borrow_mut(),
             );
+            if let Some((_, done)) = &mut program.work {
+                match done.take_if(|done| *done <= time) {
+                    Some(_) => queue.handle_consumed(queue.delivered, time - self.started),
+                    None if done.is_some() => continue,
+                    None => {}
+                }
+            }
             while let Some(next) = queue.next(time - self.started) {
                 let batches = match next {
                     NextFrame::BusBatches(batches) => batches,
@@ -131,7 +151,10 @@ impl Daemon {
                         continue;
                     }
                 };
-                queue.confirm();
+                let count = queue.confirm() as u32;
+                if let Some((each, done)) = &mut program.work {
+                    *done = Some(done.unwrap_or(time) + *each * count);
+                }
                 for bus_batch in
                     batches.into_iter().map(|mut it| BusBatch::split_from(&mut it).unwrap())
                 {
@@ -172,12 +195,14 @@ impl Node for Daemon {
             self.exchange.advance_routes(now);
         }
         self.run_programs(time);
+        self.exchange.settle(now);
         let protocol = self.exchange.protocol.as_mut().unwrap();
         protocol.advance(now);
         send_all(protocol, send);
         self.exchange.take_events(now);
         self.run_programs(time);
-        self.due = self.exchange.routes_deadline();
+        let done = self.programs.values().filter_map(|it| Some(it.work?.1? - self.started));
+        self.due = done.chain(self.exchange.routes_deadline()).min();
     }
 
     fn deadline(&self) -> Option<Duration> {

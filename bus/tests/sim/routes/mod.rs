@@ -11,4 +11,5 @@ mod world;
 
 mod cases;
 mod nonsense;
+mod queues;
 mod seeds;

@@ -141,7 +141,8 @@ impl World {
 
     pub fn leave(&mut self, listener: &Listener) {
         if self.is_running(listener) {
-            self.daemon(listener.host).leave(listener.client);
+            let time = self.time();
+            self.daemon(listener.host).leave(listener.client, time);
         }
     }
 

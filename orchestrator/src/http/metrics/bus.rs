@@ -23,6 +23,8 @@ const DAEMON_METRICS: &[Metric<BusStatus>] = &[
     ("bus_dropped_messages_total", "Messages dropped for slow subscribers.", |b| b.stats.totals.dropped),
     ("bus_undeliverable_messages_total", "Replies for a daemon that has gone.",
         |b| b.stats.totals.undeliverable),
+    ("bus_queue_losses_total", "Reports of messages that reached no member of their queue group.",
+        |b| b.stats.totals.queue_losses),
     ("bus_queued_bytes", "The memory held for subscribers.", |b| b.stats.queued_bytes),
     ("bus_clients", "Programs connected.", |b| b.stats.clients.len() as u64),
 ];

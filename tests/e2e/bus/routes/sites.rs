@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
-use super::{link_when, neighbours, wait_for_wants};
+use super::{link_when, wait_for_wants};
 use crate::bus::lan::{Host, Lan, MULTICAST};
 use crate::bus::programs::{listening, network_when, numbered, publish, take};
 use crate::harness::{Node, Process, signal, wait_until};
@@ -162,4 +162,17 @@ fn with_no_listener_on_the_far_side_the_link_carries_only_keep_alives() {
         "{before:?} {after:?}"
     );
     assert_eq!(after.sent_messages, 0);
+}
+
+#[test]
+#[ignore = "needs iproute2, nftables and util-linux"]
+fn an_inbox_that_is_named_in_a_message_can_be_reached_from_the_other_site() {
+    let sites = Sites::start();
+    let [near, far] = &sites.programs;
+    let mut inbox = listening(near, &["sub", "--inbox", "--format", "raw", "--count", "1"]);
+    let mut told = take(far, "WHERE", 1);
+    wait_for_wants(&sites.routers[0], 1, 1);
+    publish(near, "WHERE", inbox.stderr().split_whitespace().last().unwrap());
+    publish(far, told.finish().success().trim(), "found\n");
+    assert_eq!(inbox.finish().success(), "found\n");
 }
