@@ -126,6 +126,8 @@ streams:
   # What was sent is kept for repairs for this long, or up to this size.
   #reliability: 60s
   #reliabilityBytes: 256MiB
+  # With a core to spare, poll local programs for this long before sleeping, such as 100us.
+  #spin: off
   # Joins this network to others over TCP: see /usr/share/doc/tpo/docs/guides/routing.md.
   #routes:
     # Where other daemons call this one.

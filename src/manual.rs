@@ -20,5 +20,8 @@ mod client {}
 #[doc = include_str!("../docs/guides/groups.md")]
 mod groups {}
 
+#[doc = include_str!("../docs/guides/queues.md")]
+mod queues {}
+
 #[doc = include_str!("../docs/guides/tables.md")]
 mod tables {}

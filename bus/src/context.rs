@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout, timeout_at};
-use tp_net::Authenticator;
+use tp_net::{Authenticator, LocalServer};
 use tp_proto::bus::DaemonId;
 use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::stats::BusStats;
@@ -29,6 +29,9 @@ use crate::sockets::Sockets;
 /// The memory for frames of ordinary size that are half received, or wait for room on the network.
 const FRAME_BUDGET_BYTES: usize = 4 << 20;
 
+/// How many connections may have shared memory, of which each takes a megabyte.
+const MAX_LOCAL_CONNECTIONS: usize = 64;
+
 /// How many ticks, which are seconds, lie between status advisories.
 const STATUS_TICKS: u64 = 10;
 
@@ -40,6 +43,7 @@ const LONG_TIME: Duration = Duration::from_secs(3600);
 pub(crate) struct DaemonContext {
     pub id: DaemonId,
     pub authenticator: Authenticator,
+    pub local: LocalServer,
     pub frame_budget: MemoryBudget,
     /// Lets in one large frame at a time, so that none of those can hold up the ordinary ones.
     pub large_frame_budget: MemoryBudget,
@@ -104,11 +108,13 @@ impl DaemonContext {
         id: DaemonId,
         authenticator: Authenticator,
         network: Option<(Sockets, Protocol)>,
+        spin: Duration,
     ) -> Rc<Self> {
         let (sockets, protocol) = network.unzip();
         Rc::new(Self {
             id,
             authenticator,
+            local: LocalServer::new(MAX_LOCAL_CONNECTIONS, spin),
             frame_budget: MemoryBudget::new(FRAME_BUDGET_BYTES),
             large_frame_budget: MemoryBudget::new(0),
             encryption: sockets.as_ref().map(|it| Encryption::new(it.address, it.everyone).into()),

@@ -1,6 +1,6 @@
 //! The bus daemon, `tp-bus`, which runs once on each node.
 //!
-//! A program publishes a batch of messages over TCP (`session`). The `exchange` puts it in the
+//! A program publishes a batch of messages over its connection (`session`). The `exchange` puts it in the
 //! queues of local subscribers (`clients`) and gives it to the reliable multicast [`protocol`],
 //! whose datagrams the `network` task encrypts and sends. Batches from other daemons join that path at the
 //! queues. `queues` shares messages within queue groups, `routes` and `links` forward between networks, and `bridge` connects the bus to streams.

@@ -56,7 +56,8 @@ async fn serve(
     let listener = listen(assignment.listen, assignment.may_move, "set another bus.listen")?;
     let id = DaemonId(random_id()?.max(1));
     let network = settings.network.as_ref().map(|it| open(id, it, settings)).transpose()?;
-    let context = DaemonContext::new(id, Authenticator::new(&assignment.security)?, network);
+    let context =
+        DaemonContext::new(id, Authenticator::new(&assignment.security)?, network, settings.spin);
     context.with_routes(|routes, _| routes.set_limits(settings));
     let BusAssignment { forwarding, security, is_restart, .. } = assignment;
     context.set_keys(forwarding.keys);

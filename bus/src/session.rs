@@ -1,4 +1,4 @@
-//! Serves one program's TCP connection: signs it in, reads its batches and requests, and writes out
+//! Serves one program's connection: signs it in, reads its batches and requests, and writes out
 //! its subscriber queue.
 
 use std::cell::{OnceCell, RefCell};
@@ -30,7 +30,7 @@ use tp_runtime::server::{
 use crate::authorization::{Permissions, deny};
 use crate::clients::{Client, FullQueues, NextFrame, Queue};
 use crate::context::DaemonContext;
-use crate::exchange::Rejection;
+use crate::exchange::{Exchange, Rejection};
 
 /// How much is read from a program before yielding to other tasks.
 const YIELD_BYTES: usize = 64 << 10;
@@ -61,8 +61,8 @@ async fn run_session(
     address: SocketAddr,
     slot: &mut ConnectionSlot,
 ) -> Result<(), CloseReason> {
-    let Connection { reader, writer, version } = connection;
-    let (wanted, name, token) = read_hello(reader).await?;
+    let (wanted, name, token) = read_hello(connection, Some(&context.local)).await?;
+    let Connection { reader, writer, version, is_local, .. } = connection;
     let user = context.authenticator.sign_in(token.as_ref());
     let user = user.map_err(|error| Code::DENIED.because(error))?;
     if wanted != HELLO_NAME {
@@ -74,6 +74,7 @@ async fn run_session(
     slot.check(Code::BUSY)?;
     slot.admit()?;
     let session = Session::join(context, user.clone(), name, address)?;
+    session.client(|it| it.stats.shared_memory = *is_local);
     writer.queue(&Reply::Bus(BusReply::Welcome));
 
     let has_changed = |now: Result<Arc<User>, _>| {
@@ -298,7 +299,9 @@ impl<'a> Session<'a> {
             let what = format_args!("subscribe on the bus to anything that {filter} matches");
             return Err(deny(&self.user, what));
         }
-        self.context.exchange().clients.subscribe(self.id, filters)
+        let Exchange { queues, clients, .. } = &mut *self.context.exchange();
+        queues.check_filters(self.id, &filters, clients)?;
+        clients.subscribe(self.id, filters)
     }
 
     /// Writes replies and queued batches, until replies have ended and the queue is empty.

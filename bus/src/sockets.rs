@@ -39,6 +39,9 @@ pub(crate) const RECEIVE_BYTES: usize = BATCH_SIZE * SLOT_BYTES;
 
 const IP_AND_UDP_HEAD_BYTES: usize = 28;
 
+/// What one send can hold. Encryption can take a run of datagrams past it.
+const MAX_SEND_BYTES: usize = u16::MAX as usize - IP_AND_UDP_HEAD_BYTES;
+
 /// How long a send waits for the interface, before its datagrams are left to be retransmitted.
 const SEND_TIME: Duration = Duration::from_millis(100);
 
@@ -181,6 +184,7 @@ impl Sockets {
             // The kernel fragments only a datagram that is sent by itself.
             let fits = || datagram_bytes <= self.datagram_bytes();
             let count = if fits() { self.own.state.borrow().max_gso_segments().max(1) } else { 1 };
+            let count = count.min(MAX_SEND_BYTES / datagram_bytes).max(1);
             let (run, later) = rest.split_at(rest.len().min(count * datagram_bytes));
             let sent = self.send_run(to, run, datagram_bytes).await;
             let code = sent.as_ref().err().and_then(io::Error::raw_os_error);

@@ -4,6 +4,7 @@
 use std::env;
 use std::path::Path;
 use std::sync::{Arc, Once};
+use std::time::Duration;
 
 use tp_discovery::{ADDRESS_VARIABLE, DEFAULT_ADDRESS, Resolver};
 use tp_net::{Credentials, HostPort, decode_text, read_token};
@@ -25,6 +26,8 @@ pub struct Client {
     pub(crate) route: Route,
     pub(crate) label: Arc<str>,
     pub(crate) credentials: Arc<Credentials>,
+    /// How long a connection in shared memory polls before it sleeps. With `None`, it stays on TCP.
+    pub(crate) local_spin: Option<Duration>,
 }
 
 /// How a stream's worker, or the bus daemon, is found.
@@ -49,6 +52,19 @@ impl Client {
     /// Finds streams through discovery, at `HOST:PORT` addresses separated by commas.
     pub fn new(addresses: &str) -> Result<Self, Error> {
         Ok(Self::with_route(Route::Discovery(Resolver::new(addresses).map_err(unresolved)?)))
+    }
+
+    /// Keeps connections on TCP, even to a server on this host.
+    #[must_use]
+    pub fn tcp_only(self) -> Self {
+        Self { local_spin: None, ..self }
+    }
+
+    /// Has each connection in shared memory poll for this long before it sleeps. That saves a
+    /// wake-up for each message, and keeps a core busy meanwhile. By default it never polls.
+    #[must_use]
+    pub fn spin(self, spin: Duration) -> Self {
+        Self { local_spin: self.local_spin.and(Some(spin)), ..self }
     }
 
     /// As [`Self::new`], with the addresses in `TPO_DISCOVERY`, or else `127.0.0.1:7300`. It also
@@ -76,7 +92,7 @@ impl Client {
         static SETTLED: Once = Once::new();
         SETTLED.call_once(|| drop(std::hint::black_box(Vec::<u8>::with_capacity(12 << 20))));
         let label = format!("{}[{}]", program_name(), std::process::id()).into();
-        Self { route, label, credentials: Arc::default() }
+        Self { route, label, credentials: Arc::default(), local_spin: Some(Duration::ZERO) }
     }
 
     /// Turns TLS on, trusting only the certificates in this PEM file. A node's certificate must be

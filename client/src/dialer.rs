@@ -283,7 +283,7 @@ impl Dialer {
             Target::Bus => (HELLO_NAME.to_owned(), "bus daemon"),
         };
         let credentials = &self.client.credentials;
-        let mut connection = match Connection::connect(endpoint, credentials).await {
+        let mut connection = match self.connect(endpoint).await {
             Err(NetError::Security(reason)) => {
                 let reason = format!("no access to the {server} at {endpoint} ({reason})");
                 return Err(NetError::Security(reason).into());
@@ -305,6 +305,16 @@ impl Dialer {
                 Some(welcome) => Ok((connection, welcome)),
                 None => Err(NetError::Malformed("no welcome came".into()).into()),
             },
+        }
+    }
+
+    /// Shared memory is only an improvement, so whatever goes wrong with it leads back to TCP.
+    async fn connect(&self, endpoint: &str) -> Result<Connection, NetError> {
+        let connect = || Connection::connect(endpoint, &self.client.credentials);
+        let mut connection = connect().await?;
+        match self.client.local_spin {
+            Some(spin) if connection.try_local(spin).await.is_err() => connect().await,
+            _ => Ok(connection),
         }
     }
 

@@ -1,6 +1,7 @@
 //! Opens and closes a framed connection to a worker or a bus daemon, from either end. Opening does
 //! any TLS handshake, and then exchanges greetings to agree on a protocol version.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -9,6 +10,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout, timeout_at};
 use tp_proto::frame::{GREETING_BYTES, MAGIC, Versions};
 
+use crate::local::client_address;
 use crate::transport::LINGER_TIME;
 use crate::{
     AcceptedStream, Authenticator, Credentials, FrameReader, FrameWriter, NetError, Protocol,
@@ -30,6 +32,10 @@ pub struct Connection {
     pub reader: FrameReader,
     pub writer: FrameWriter,
     pub version: u16,
+    /// The client's address, if both ends seem to be on this host.
+    pub(crate) local_client: Option<SocketAddr>,
+    /// Whether it has moved to shared memory.
+    pub is_local: bool,
 }
 
 impl Connection {
@@ -58,11 +64,13 @@ impl Connection {
     ) -> BoxFuture<'_, Result<Self, NetError>> {
         Box::pin(async move {
             let deadline = Instant::now() + HANDSHAKE_TIME;
+            let local_client = client_address(socket.peer_addr()?, socket.local_addr()?);
             let accepted = timeout_at(deadline, auth.accept(socket, Protocol::Stream)).await;
             let (mut transport, needs_tls) = match accepted.unwrap_or(Err(TOO_SLOW))? {
                 AcceptedStream::Expected(transport) => (transport, false),
                 AcceptedStream::Plain(transport) => (transport, true),
             };
+            transport.local_client = local_client;
             let greeting = timeout_at(deadline, read_greeting(&mut transport)).await;
             match greeting.unwrap_or(Err(TOO_SLOW)) {
                 Ok(_) if needs_tls => {
@@ -82,8 +90,9 @@ impl Connection {
 
     fn agreed(transport: Transport, theirs: Versions) -> Result<Self, NetError> {
         let version = Versions::OURS.agree(theirs).ok_or(NetError::Version(theirs))?;
-        let (read, write) = tokio::io::split(transport);
-        Ok(Self { reader: FrameReader::new(read), writer: FrameWriter::new(write), version })
+        let (local_client, (read, write)) = (transport.local_client, tokio::io::split(transport));
+        let (reader, writer) = (FrameReader::new(read), FrameWriter::new(write));
+        Ok(Self { reader, writer, version, local_client, is_local: false })
     }
 
     /// Sends what is queued, and waits a moment for the other end to close too.

@@ -13,6 +13,7 @@ use socket2::SockRef;
 use tokio::net::TcpStream;
 use tp_proto::token::Token;
 
+use crate::local::client_address;
 use crate::text::to_utf8;
 use crate::tls::{Client, Protocol, TlsError};
 use crate::transport::{Transport, configure_socket};
@@ -137,11 +138,16 @@ impl Credentials {
             }
             configure_socket(&socket)?;
             let is_exposed = self.token.is_some() && !peer.ip().to_canonical().is_loopback();
-            match &self.tls {
-                Some(tls) => tls.connect(socket, &address.host, protocol).await,
-                None if is_exposed && !self.insecure => Err(NetError::Security(EXPOSED.into())),
-                None => Ok(Transport::new(socket)),
-            }
+            let local_client = client_address(socket.local_addr()?, peer);
+            let mut transport = match &self.tls {
+                Some(tls) => tls.connect(socket, &address.host, protocol).await?,
+                None if is_exposed && !self.insecure => {
+                    return Err(NetError::Security(EXPOSED.into()));
+                }
+                None => Transport::new(socket),
+            };
+            transport.local_client = local_client;
+            Ok(transport)
         })
     }
 }

@@ -1,5 +1,5 @@
-//! This crate provides framed TCP connections between clients and servers, with TLS, token
-//! authentication and the grants that say what each user may do.
+//! This crate provides framed connections between clients and servers, over TCP or shared memory,
+//! with TLS, token authentication and the grants that say what each user may do.
 
 pub mod access;
 mod address;
@@ -7,6 +7,7 @@ mod authenticator;
 mod connection;
 mod credentials;
 mod error;
+mod local;
 mod pinned_cert;
 mod reader;
 mod text;
@@ -22,6 +23,7 @@ pub use credentials::{
     read_file, read_token,
 };
 pub use error::{NEEDS_TLS, NetError};
+pub use local::LocalServer;
 pub use pinned_cert::PinnedCertificates;
 pub use reader::{Frame, FrameReader};
 pub use text::{NotText, decode_text};

@@ -1,6 +1,7 @@
 //! Wraps a TCP connection, with or without TLS, as one byte stream, and sets its socket options.
 
 use std::io::{self, IoSlice};
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -18,11 +19,15 @@ trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 /// A byte stream. What is written may be buffered until a flush.
-pub struct Transport(Box<dyn Io>);
+pub struct Transport {
+    io: Box<dyn Io>,
+    /// For a client whose server is on its own host, its own address.
+    pub(crate) local_client: Option<SocketAddr>,
+}
 
 impl Transport {
     pub(crate) fn new(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {
-        Self(Box::new(io))
+        Self { io: Box::new(io), local_client: None }
     }
 
     /// Sends a final message, and waits briefly for the other end to close.
@@ -52,7 +57,7 @@ impl AsyncRead for Transport {
     ) -> Poll<io::Result<()>> {
         // rustls treats a close without `close_notify` as an error. Frames and HTTP have lengths,
         // which reveal any truncation that matters.
-        Pin::new(&mut self.0).poll_read(context, buffer).map(|result| match result {
+        Pin::new(&mut self.io).poll_read(context, buffer).map(|result| match result {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
             other => other,
         })
@@ -65,7 +70,7 @@ impl AsyncWrite for Transport {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(context, bytes)
+        Pin::new(&mut self.io).poll_write(context, bytes)
     }
 
     fn poll_write_vectored(
@@ -73,18 +78,18 @@ impl AsyncWrite for Transport {
         context: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write_vectored(context, parts)
+        Pin::new(&mut self.io).poll_write_vectored(context, parts)
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.0.is_write_vectored()
+        self.io.is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(context)
+        Pin::new(&mut self.io).poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
+        Pin::new(&mut self.io).poll_shutdown(context)
     }
 }

@@ -37,6 +37,9 @@ pub const TABLES_VERSION: u16 = 3;
 /// The first version of the protocol whose workers know topics, last values and days.
 pub const INDEX_VERSION: u16 = 3;
 
+/// The first version of the protocol whose servers know [`Request::Local`].
+pub const LOCAL_VERSION: u16 = 3;
+
 /// The largest [`Request::Hello`].
 pub const MAX_HELLO_BYTES: usize = 4 << 10;
 
@@ -100,6 +103,23 @@ pub enum Request {
     /// To a bus daemon.
     #[n(7)]
     Bus(#[n(0)] BusRequest),
+    /// May come once, before the hello. It is answered by [`Reply::Local`].
+    #[n(8)]
+    Local(#[n(0)] LocalOffer),
+}
+
+/// A client's offer to go on in shared memory.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct LocalOffer {
+    /// The address of its end of the connection. If the server sees another, a proxy is between them.
+    #[n(0)]
+    pub address: String,
+    /// Names the Unix socket at which it awaits the descriptors.
+    #[n(1)]
+    pub mailbox: u64,
+    /// What must come with them.
+    #[n(2)]
+    pub secret: u64,
 }
 
 /// The dedup group that a publisher belongs to.
@@ -296,6 +316,9 @@ pub enum Reply {
     /// has taken them, and has said so with [`Request::Reached`].
     #[n(17)]
     Conflated(#[n(0)] Cursor),
+    /// Whether the descriptors have been posted. If so, nothing more crosses the TCP connection.
+    #[n(18)]
+    Local(#[n(0)] bool),
 }
 
 /// The worker's identity and limits.

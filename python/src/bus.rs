@@ -225,6 +225,13 @@ impl Source for Subscriber {
     fn next_buffered(&mut self, py: Python<'_>) -> Option<Converted> {
         self.next_in_batch().map(|it| BusMessage::from(it).into_py_any(py))
     }
+
+    async fn close(self, is_clean: bool) -> Result<(), Error> {
+        if is_clean {
+            self.close().await;
+        }
+        Ok(())
+    }
 }
 
 #[pyclass(frozen, module = "tpo._native")]
@@ -255,6 +262,10 @@ impl Source for Inbox {
         let mut subject = self.subject.lock().unwrap_or_else(PoisonError::into_inner);
         self.subscriber.inbox_subject().unwrap_or_default().clone_into(&mut subject);
         Ok(Some(event))
+    }
+
+    fn next_buffered(&mut self, py: Python<'_>) -> Option<Converted> {
+        self.subscriber.next_buffered(py)
     }
 }
 

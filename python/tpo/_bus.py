@@ -51,9 +51,11 @@ class Bus(Closable[None]):
             return self._wait(call, timeout)
 
     @operation
-    def publish_with_reply(self, subject: str, payload: Payload, inbox: str) -> None:
+    def publish_with_reply(
+        self, subject: str, payload: Payload, inbox: str, *, timeout: Seconds | None = None
+    ) -> None:
         """Buffers a request whose replies go to the inbox with this subject."""
-        return self._wait(self._native.publish_with_reply(subject, payload, inbox))
+        return self._wait(self._native.publish_with_reply(subject, payload, inbox), timeout)
 
     @operation
     def reply(self, request: BusMessage, payload: Payload) -> None:

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
 use tp_bench::{Format, Load};
+use tp_client::{Client, Error};
 
 use crate::namespaces;
 
@@ -42,6 +43,8 @@ pub enum Work {
     Request,
     /// Subscribe to another process's `publish`, and allow for a slow subscriber's losses
     Straggle,
+    /// Publishes to the subscribers as one queue group
+    Share,
     /// Publish for another process's `replay`, keep subscribers idle or be a proxy, until killed
     Hold,
     /// Publish the trades of `--file` as rows of the table `trade`
@@ -150,11 +153,22 @@ pub struct Args {
     /// epgm: ZMQ_RATE, in megabits a second
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(i32).range(1..=100_000))]
     pub megabits: i32,
+    /// For tpo: stay on TCP, and share no memory with the server
+    #[arg(long)]
+    pub tcp: bool,
+    /// For tpo: how long to poll shared memory before sleeping
+    #[arg(long, default_value_t = 0, conflicts_with = "tcp")]
+    pub spin_micros: u64,
 }
 
 impl Args {
     pub fn subscribers_address(&self) -> &str {
         self.far_address.as_ref().unwrap_or(&self.address)
+    }
+
+    pub fn client(&self, address: &str) -> Result<Client, Error> {
+        let client = Client::new(address)?.spin(Duration::from_micros(self.spin_micros));
+        Ok(if self.tcp { client.tcp_only() } else { client })
     }
 
     pub fn load(&self) -> Load {

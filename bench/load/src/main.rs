@@ -10,6 +10,7 @@ mod history;
 mod kdb;
 mod last_values;
 mod namespaces;
+mod queue;
 mod report;
 mod requests;
 mod trades;
@@ -30,6 +31,7 @@ fn main() -> Result<()> {
         (Server::Bus, Work::Request) => requests::run(&bus::TpoBus(args), plan),
         (Server::Nats, Work::Request) => requests::run(&nats::Nats(args), plan),
         (Server::Bus, Work::Straggle) => block_on(plan, bus::TpoBus(args).straggle(plan)),
+        (Server::Bus, Work::Share) => queue::run(args, plan),
         (Server::Bus, Work::Publish) => run(&bus::TpoBus(args), work, plan),
         (Server::Certified, Work::Hold) => block_on(plan, certified::Certified(args).hold(plan)),
         (Server::Epgm, Work::Publish) => epgm::run(args, plan),
@@ -51,6 +53,7 @@ fn main() -> Result<()> {
             _,
             Work::Request
             | Work::Straggle
+            | Work::Share
             | Work::Hold
             | Work::Rows
             | Work::Fields

@@ -16,7 +16,7 @@ use foldhash::HashSet;
 use tokio::sync::Notify;
 use tp_proto::batch::BatchBuilder;
 use tp_proto::bus::participant::Participant;
-use tp_proto::bus::queue::{MAX_QUEUE_FILTERS, QUEUE_PREFIX};
+use tp_proto::bus::queue::QUEUE_PREFIX;
 use tp_proto::bus::republished::is_trailer;
 use tp_proto::bus::stats::{BusTotals, ClientStats};
 use tp_proto::bus::{Inbox, is_reserved};
@@ -96,23 +96,6 @@ impl Client {
         Vec::from_iter(BTreeSet::from_iter(parts.map(|it| it.to_string())))
     }
 
-    /// Whether a member of a queue group may add these filters.
-    fn check_for_queue(&self, filters: &[Filter]) -> Result<(), Refusal> {
-        if let Some(filter) = filters.iter().find(|it| is_reserved(it.as_str().as_bytes())) {
-            let reason = format!(
-                "a queue group cannot share {filter}, which is reserved; subscribe to it without one"
-            );
-            return Err(Code::INVALID.because(reason));
-        }
-        let all = self.filters.iter().chain(filters);
-        if all.map(|it| self.granted.narrow(it).len()).sum::<usize>() > MAX_QUEUE_FILTERS {
-            let reason =
-                format!("a queue group may have {MAX_QUEUE_FILTERS} filters; use wildcards");
-            return Err(Code::LIMIT.because(reason));
-        }
-        Ok(())
-    }
-
     /// One of its filters that is only partly granted, if there is any.
     pub fn too_wide(&self) -> Option<Filter> {
         self.filters.iter().filter(|it| !self.granted.contains(it)).min().cloned()
@@ -169,9 +152,6 @@ impl Clients {
     /// Adds all of the filters, or none.
     pub fn subscribe(&mut self, id: u32, filters: Vec<Filter>) -> Result<(), Refusal> {
         let Some(Some(client)) = self.clients.get_mut(id as usize) else { return Ok(()) };
-        if client.queue_role == Some(QueueRole::Member) {
-            client.check_for_queue(&filters)?;
-        }
         let new = filters.iter().filter(|filter| !client.filters.contains(*filter));
         if self.elements + new.map(elements).sum::<usize>() > MAX_ELEMENTS {
             return Err(Code::LIMIT.because(format!(

@@ -17,8 +17,7 @@ use tp_proto::bus::stats::{KeyMismatch, NetworkStats};
 use tp_runtime::config::bus::BusKey;
 
 use self::replay_window::ReplayWindow;
-pub use self::session::OVERHEAD_BYTES;
-use self::session::{Session, SessionId};
+use self::session::{OVERHEAD_BYTES, Session, SessionId};
 use crate::protocol::Transmit;
 
 /// A session is renewed after this many datagrams, which is far within GCM's limit for one key.

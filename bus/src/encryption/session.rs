@@ -11,7 +11,7 @@ const HEAD_BYTES: usize = MAGIC.len() + size_of::<SessionId>() + size_of::<u64>(
 const TAG_BYTES: usize = 16;
 
 /// What encryption adds to a datagram.
-pub const OVERHEAD_BYTES: usize = HEAD_BYTES + TAG_BYTES;
+pub(super) const OVERHEAD_BYTES: usize = HEAD_BYTES + TAG_BYTES;
 
 pub(super) type SessionId = [u8; 16];
 

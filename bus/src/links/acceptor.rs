@@ -68,10 +68,11 @@ pub(super) async fn serve(
 /// Greets the caller before identifying it, since it may be waiting to identify this daemon too.
 async fn handshake(
     links: &LinkContext,
-    Connection { reader, writer, .. }: &mut Connection,
+    connection: &mut Connection,
     slot: &mut ConnectionSlot,
 ) -> Result<(Caller, DaemonId, Option<u16>), CloseReason> {
-    let (wanted, _, token) = read_hello(reader).await?;
+    let (wanted, _, token) = read_hello(connection, None).await?;
+    let Connection { reader, writer, .. } = connection;
     if wanted != HELLO_NAME {
         let reason = "this port is for routes between bus daemons; programs use bus.listen";
         return Err(Code::INVALID.because(reason).into());

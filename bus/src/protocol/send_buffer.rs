@@ -11,7 +11,7 @@ use tp_proto::bus::datagram::{Body, DATA_HEAD_BYTES, Data, Head, Place};
 
 /// The kernel takes up to this many datagrams, of up to this many bytes in all, as one.
 const RUN_DATAGRAMS: usize = 64;
-const RUN_BYTES: usize = 65_500;
+const RUN_BYTES: usize = 65_000;
 
 /// What a run or a batch takes beyond its bytes.
 const OVERHEAD_BYTES: usize = 256;
@@ -66,8 +66,7 @@ impl SendBuffer {
 
     /// Builds one run of datagrams, none at or beyond `limit`, and keeps it for retransmits.
     pub fn packetize(&mut self, limit: u64, now: Duration) -> Option<Bytes> {
-        let wire_bytes = self.datagram_bytes + crate::encryption::OVERHEAD_BYTES;
-        let most = (RUN_BYTES / wire_bytes).min(RUN_DATAGRAMS) as u64;
+        let most = (RUN_BYTES / self.datagram_bytes).min(RUN_DATAGRAMS) as u64;
         let (place, limit) = (self.end, limit.min(self.end.sequence + most));
         if !self.has_backlog() || place.sequence >= limit {
             return None;

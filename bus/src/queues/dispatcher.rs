@@ -4,7 +4,7 @@
 //! No other daemon dispatches them, and none is sent twice, so no partition can give one to two
 //! members.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -13,13 +13,14 @@ use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::queue::{Delivery, MAX_QUEUE_FILTERS, Progress, QueueMessage, RosterEntry};
 use tp_proto::bus::stats::ClientStats;
 use tp_proto::bus::{BUS_NAME, DaemonId, Inbox, is_reserved};
+use tp_proto::subject::Filter;
 
 use super::lease::Lease;
 use super::window::MAX_WINDOW;
 use super::{MAX_MEMBERS, Outbox};
 use crate::authorization::Permissions;
 use crate::clients::{Client, Clients, QueueRole};
-use crate::subject_set::SubjectSet;
+use crate::subject_set::{MAX_FILTERS, SubjectSet};
 
 /// A member's daemon, and its number there.
 type Key = (DaemonId, u64);
@@ -111,23 +112,31 @@ impl Dispatcher {
             .and_modify(|it| it.handle_progress(progress, now));
     }
 
-    /// Subscribes to what the members want. Tells everyone if that has changed, or if asked.
-    pub fn cover(&mut self, is_asked: bool, clients: &mut Clients, out: &mut Outbox<'_>) {
+    /// The filters of the members that are present, with fewer repeats.
+    pub fn filters(&self) -> impl Iterator<Item = &Filter> {
         let present = self.leases.values().filter(|it| it.left.is_none());
         let sets = BTreeMap::from_iter(present.map(|it| (it.filters.id, &it.filters)));
-        let filters = sets.into_values().flat_map(|it| &it.filters);
-        let filters = filters.filter(|it| !is_reserved(it.as_str().as_bytes()));
-        let mut wanted = SubjectSet::minimal(filters.cloned().collect(), false).filters.clone();
-        wanted.truncate(MAX_QUEUE_FILTERS);
+        sets.into_values().flat_map(|it| &it.filters)
+    }
+
+    /// Subscribes to what the members want. Tells everyone if that has changed, or if asked.
+    pub fn cover(&mut self, is_asked: bool, clients: &mut Clients, out: &mut Outbox<'_>) {
+        let filters = self.filters().filter(|it| !is_reserved(it.as_str().as_bytes()));
+        let filters = BTreeSet::from_iter(filters);
+        // Members that join on several hosts at once can pass the queue's limit together.
+        let mut is_short = filters.len() > MAX_FILTERS;
+        let filters = filters.into_iter().take(MAX_FILTERS).cloned().collect();
+        let mut wanted = SubjectSet::minimal(filters, false).filters.clone();
         let mut is_change = false;
         if wanted != self.covered.filters {
             clients.unsubscribe_all(self.client);
             if clients.subscribe(self.client, wanted.clone()).is_err() {
-                wanted.clear();
+                (wanted, is_short) = (Vec::new(), true);
             }
             is_change = wanted != self.covered.filters;
             self.covered = SubjectSet::new(wanted).into();
         }
+        self.may_have_lost |= is_short;
         if is_change || is_asked {
             out.send(
                 None,

@@ -16,14 +16,15 @@ mod member;
 mod roster;
 mod window;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use tp_proto::batch::{BatchDecoder, Slot};
 use tp_proto::bus::bus_batch::BusBatch;
-use tp_proto::bus::queue::{QUEUE_PREFIX, QueueMessage};
+use tp_proto::bus::queue::{MAX_QUEUE_FILTERS, QUEUE_PREFIX, QueueMessage};
 use tp_proto::bus::wire::Loss;
-use tp_proto::bus::{DaemonId, participant};
+use tp_proto::bus::{DaemonId, is_reserved, participant};
+use tp_proto::subject::Filter;
 use tp_proto::wire::{Code, Refusal};
 use tp_runtime::server::unexpected_request;
 
@@ -35,6 +36,9 @@ use crate::clients::{Clients, QueueRole};
 /// The most queue groups that a daemon knows, and the most members of each.
 const MAX_QUEUES: usize = 256;
 const MAX_MEMBERS: usize = 256;
+
+/// This many of the longest filters fit in one control message.
+const MAX_ROSTER_FILTERS: usize = 2048;
 
 /// How often the timers are looked at, while there is any queue.
 const TICK: Duration = Duration::from_millis(250);
@@ -142,6 +146,34 @@ impl Queues {
         (client.queue_role, client.stats.queue) = (Some(QueueRole::Member), Some(queue.into()));
         self.joined += 1;
         self.rosters.entry(queue.into()).or_default().members.push(Member::new(self.joined, id));
+        Ok(())
+    }
+
+    /// Checks that a client may add these filters, as far as any queue group of its own goes.
+    pub fn check_filters(
+        &self,
+        id: u32,
+        filters: &[Filter],
+        clients: &mut Clients,
+    ) -> Result<(), Refusal> {
+        let Some(client) = clients.client(id) else { return Ok(()) };
+        let Some(queue) = &client.stats.queue else { return Ok(()) };
+        if let Some(filter) = filters.iter().find(|it| is_reserved(it.as_str().as_bytes())) {
+            return Err(Code::INVALID.because(format!(
+                "a queue group cannot share {filter}, which is reserved; subscribe to it without one"
+            )));
+        }
+        let parts = filters.iter().flat_map(|it| client.granted.narrow(it));
+        let new = Vec::from_iter(parts.take(MAX_QUEUE_FILTERS + 1));
+        let known = self.dispatchers.get(queue).into_iter().flat_map(Dispatcher::filters);
+        let all = BTreeSet::from_iter(known.chain(&new));
+        let here = self.rosters.get(queue).map_or(0, Roster::filter_count);
+        if all.len() > MAX_QUEUE_FILTERS || here + new.len() > MAX_ROSTER_FILTERS {
+            return Err(Code::LIMIT.because(format!(
+                "a queue group may have {MAX_QUEUE_FILTERS} different filters, and its members on \
+                 one node {MAX_ROSTER_FILTERS} between them; use wildcards"
+            )));
+        }
         Ok(())
     }
 

@@ -28,6 +28,10 @@ impl Roster {
         (self.due, self.asks) = (Duration::ZERO, self.asks || asks);
     }
 
+    pub fn filter_count(&self) -> usize {
+        self.announced.iter().map(|it| it.filters.len()).sum()
+    }
+
     /// Reads the members' filters again.
     pub fn refresh(&mut self, clients: &mut Clients) {
         let entry = |it: &Member| {

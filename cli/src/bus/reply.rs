@@ -96,7 +96,9 @@ async fn serve(args: &Args) -> anyhow::Result<()> {
             _ => {}
         }
     }
-    Ok(tolerate_restart(bus.flush().await)?)
+    tolerate_restart(bus.flush().await)?;
+    requests.close().await;
+    Ok(())
 }
 
 /// A lost connection is only a warning. Requesters must retry if their replies were lost with it.

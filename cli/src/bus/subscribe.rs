@@ -108,5 +108,6 @@ async fn follow(
         // Flush first, because asking for more tells the daemon that these have been processed.
         printer.flush()?;
     }
+    subscriber.close().await;
     Ok(())
 }

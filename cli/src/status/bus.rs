@@ -13,7 +13,7 @@ const BUS_COLUMNS: &str =
     "BUS, STATE, ENDPOINT, PID, RESTARTS, MSG/S, PUBLISHED, RECEIVED, DELIVERED, DROPPED";
 
 const NETWORK_COLUMNS: &str =
-    "INTERFACE, ADDRESS, SENDS TO, KEYS, RELIABILITY, KEPT, SENT, REPAIRS, LOSSES, REJECTED";
+    "INTERFACE, ADDRESS, SENDS TO, RELIABILITY, KEPT, SENT, REPAIRS, LOSSES, REJECTED, KEYS";
 
 const PEER_COLUMNS: &str = "PEER, DAEMON, RECEIVED, LOST, LAG, REPAIRS, ISOLATED";
 
@@ -86,7 +86,7 @@ fn network_row(network: &NetworkStats) -> [String; 10] {
     let (kept, sent) = (ByteSize(network.kept_bytes), counts.sent);
     let (repairs, losses) = (counts.repairs, counts.losses);
     let rejected = counts.rejected + counts.wrong_key + counts.replayed;
-    cells![interface, address, sends_to, keys, reliability, kept, sent, repairs, losses, rejected]
+    cells![interface, address, sends_to, reliability, kept, sent, repairs, losses, rejected, keys]
 }
 
 fn peer_row(peer: &PeerStats) -> [String; 7] {

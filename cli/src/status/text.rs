@@ -4,7 +4,7 @@
 use bytesize::ByteSize;
 use tp_orchestrator::{NodeStatus, StreamStatus};
 use tp_proto::stats::{
-    GroupStats, MAX_LISTED_GROUPS, PublisherStats, Recovery, Source, SubscriberStats,
+    GroupStats, MAX_LISTED_GROUPS, PublisherStats, Recovery, Source, StreamStats, SubscriberStats,
 };
 use tp_proto::time::Timestamp;
 
@@ -86,13 +86,18 @@ fn stream_row(stream: &StreamStatus) -> [String; 14] {
         stat(stats.positions.min),
         stat(stats.positions.current),
         stat(stats.positions.durable),
-        or_dash(has_stats.then(|| rate(stats.rate))),
+        or_dash(has_stats.then(|| rate(stream_rate(stats)))),
         latency(stats.ack_latency.p50_micros),
         latency(stats.ack_latency.p99_micros),
         or_dash(has_stats.then_some(ByteSize(stats.log_bytes))),
         stat(stats.connected_publishers()),
         age(stats.last_message)
     ]
+}
+
+/// A node of 0.1 gives only the count of the last second.
+fn stream_rate(stats: &StreamStats) -> f64 {
+    if stats.rate > 0.0 { stats.rate } else { stats.messages_per_second as f64 }
 }
 
 /// A slow rate keeps two decimals.
@@ -242,6 +247,13 @@ mod tests {
             "a\u{fffd}\u{fffd}[2J      trades  h:1      9         -          0    live           2",
         ];
         assert_eq!(text.lines().skip(3).collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn a_node_that_sends_no_average_rate_shows_its_count() {
+        let stats = StreamStats { messages_per_second: 7, ..StreamStats::default() };
+        assert_eq!(rate(stream_rate(&stats)), "7");
+        assert_eq!(rate(stream_rate(&StreamStats { rate: 0.5, ..stats })), "0.50");
     }
 
     #[test]

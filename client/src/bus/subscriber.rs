@@ -11,7 +11,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
-use tokio::task::{JoinSet, unconstrained};
+use tokio::task::JoinSet;
 use tp_proto::bus::Scope;
 use tp_proto::bus::wire::{BusReply, BusRequest};
 use tp_proto::wire::{Refusal, Request};
@@ -116,6 +116,18 @@ impl Subscriber {
     #[inline]
     pub fn next_in_batch(&mut self) -> Option<&Message> {
         self.buffer.poll_message()
+    }
+
+    /// Ends the subscription, and says that every event returned so far is done. If a member of a
+    /// queue group is only dropped, its last message is reported as perhaps lost.
+    pub async fn close(mut self) {
+        if let Some(DaemonConnection { mut connection, .. }) = self.daemon.take()
+            && is_member(self.role.as_ref())
+            && matches!(self.buffer.poll_event(), Ok(None))
+        {
+            connection.writer.queue(&Request::Bus(BusRequest::Consumed(self.lag_report.received)));
+            connection.close().await;
+        }
     }
 
     /// Adds all of these filters or none. They are in effect on return. If the call is cancelled,
@@ -246,20 +258,6 @@ impl Subscriber {
         let requests = opening_requests(self.role.as_ref(), &self.filters);
         let options = ConnectOptions { dialer, requests, timeout: self.timeout };
         self.reconnecting.spawn_on(DaemonConnection::open(options), &self.runtime);
-    }
-}
-
-/// A member that has had all of its messages says so, or its queue would report them as lost.
-impl Drop for Subscriber {
-    fn drop(&mut self) {
-        if let Some(DaemonConnection { connection, .. }) = &mut self.daemon
-            && is_member(self.role.as_ref())
-            && matches!(self.buffer.poll_event(), Ok(None))
-        {
-            let report = Request::Bus(BusRequest::Consumed(self.lag_report.received));
-            let sending = pin!(unconstrained(connection.writer.send(&report)));
-            let _ = sending.poll(&mut Context::from_waker(Waker::noop()));
-        }
     }
 }
 

@@ -26,6 +26,7 @@ keys! {
         ttl: u8 = scalar(ttl) => |it| it.to_string();
         reliability: Duration = scalar(reliability) => show_duration;
         reliability_bytes: u64 = scalar(|it| size(it, RELIABILITY_BYTES_RANGE)) => show_size;
+        spin: Duration = scalar(spin) => |it| if it.is_zero() { "off".into() } else { show_duration(it) };
     }
 }
 
@@ -123,6 +124,12 @@ fn service(text: &str) -> Result<u16, String> {
 fn ttl(text: &str) -> Result<u8, String> {
     let advice = "write a number from 1 to 255, which is one more than the routers to cross";
     text.parse().ok().filter(|ttl| *ttl > 0).ok_or_else(|| advice.to_owned())
+}
+
+fn spin(text: &str) -> Result<Duration, String> {
+    let spin = if text == "off" { Duration::ZERO } else { values::duration(text)? };
+    let advice = "write at most 1s, such as 100us, or off";
+    Some(spin).filter(|it| *it <= Duration::from_secs(1)).ok_or_else(|| advice.to_owned())
 }
 
 fn reliability(text: &str) -> Result<Duration, String> {

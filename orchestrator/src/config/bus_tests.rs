@@ -25,6 +25,7 @@ bus:
   network: ;239.1.1.1,239.1.1.2
   ttl: 16
   reliability: 5s
+  spin: 100us
   reliabilityBytes: 2MiB
 ";
     let BusConfig { listen, settings, .. } = parse(full).unwrap().bus.unwrap();
@@ -53,6 +54,7 @@ fn a_bad_key_or_value_gives_its_line_and_advice() {
         ("service: rendezvous", "a UDP port"),
         ("network: eth0;10.0.0.1", r#""10.0.0.1" is not an IPv4 multicast group"#),
         ("network:", "has no value"),
+        ("spin: 100s", "at most 1s"),
         ("ttl: 0", "1 to 255"),
         ("ttl: 256", "1 to 255"),
         ("ttl: 2", "add a group"),

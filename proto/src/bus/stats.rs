@@ -54,6 +54,9 @@ pub struct ClientStats {
     /// A few of those filters.
     #[serde(default)]
     pub subjects: Vec<String>,
+    /// Whether it has moved from TCP to shared memory.
+    #[serde(default)]
+    pub shared_memory: bool,
     /// The queue group that it is a member of.
     pub queue: Option<String>,
     /// Whether messages have waited for some seconds, in which its program has taken none.

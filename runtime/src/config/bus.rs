@@ -32,12 +32,15 @@ pub struct BusSettings {
     /// How long datagrams are kept for repairs, and up to what size.
     pub reliability: Duration,
     pub reliability_bytes: u64,
+    /// How long the daemon polls a local program's shared memory before it sleeps.
+    pub spin: Duration,
 }
 
 impl Default for BusSettings {
     fn default() -> Self {
         let (reliability, reliability_bytes) = (Duration::from_secs(60), 256 << 20);
-        Self { service: DEFAULT_PORT, network: None, ttl: 1, reliability, reliability_bytes }
+        let spin = Duration::ZERO;
+        Self { service: DEFAULT_PORT, network: None, ttl: 1, reliability, reliability_bytes, spin }
     }
 }
 

@@ -5,21 +5,31 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 use tp_net::access::TokenHash;
-use tp_net::{Frame, FrameReader, HANDSHAKE_TIME, NetError, hash_token};
+use tp_net::{Connection, Frame, FrameReader, HANDSHAKE_TIME, LocalServer, NetError, hash_token};
 use tp_proto::subject::check_name;
-use tp_proto::wire::{Code, MAX_HELLO_BYTES, PEER_TIMEOUT, Request};
+use tp_proto::wire::{Code, MAX_HELLO_BYTES, PEER_TIMEOUT, Reply, Request};
 
 use super::{CloseReason, MemoryBudget, Reservation, unexpected_request};
 
 /// A half-received batch holds part of the budget, so it must keep coming at this rate.
 const SLOWEST_BYTES_PER_SECOND: f64 = 16_384.0;
 
-/// Returns the stream that a client asks for, what it calls itself, and its token.
+/// Returns the stream that a client asks for, what it calls itself, and its token. With `local`, a
+/// client on this host may first move the connection to shared memory.
 pub async fn read_hello(
-    reader: &mut FrameReader,
+    connection: &mut Connection,
+    local: Option<&LocalServer>,
 ) -> Result<(String, String, Option<TokenHash>), CloseReason> {
     // A hello is too small to need a reservation.
-    let hello = read_request(reader, &MemoryBudget::new(0), "hello", MAX_HELLO_BYTES).await?;
+    let budget = MemoryBudget::new(0);
+    let mut hello = read_request(&mut connection.reader, &budget, "hello", MAX_HELLO_BYTES).await?;
+    if let Request::Local(offer) = hello {
+        match local {
+            Some(local) => local.answer(connection, &offer).await?,
+            None => connection.writer.send(&Reply::Local(false)).await?,
+        }
+        hello = read_request(&mut connection.reader, &budget, "hello", MAX_HELLO_BYTES).await?;
+    }
     let Request::Hello { stream, client, token } = hello else {
         return Err(unexpected_request().into());
     };

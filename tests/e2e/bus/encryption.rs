@@ -107,12 +107,14 @@ fn forged_altered_and_replayed_datagrams_deliver_nothing_even_after_a_restart() 
 
     // The next daemon has never seen these datagrams, and their sender still keeps them.
     drop(to);
-    let unheard = "nft add rule ip faults input iifname eth0 drop";
-    run(a.command("sh").args(["-c", unheard])).success();
+    let mute =
+        "table ip mute { chain out { type filter hook output priority 0; oif eth0 drop; }; }";
+    run(a.command("nft").arg(mute)).success();
     let to = join(&b, &keys);
     let subscriber = listening(&to, &["sub", ">", "--format", "raw"]);
     resend(&spy, &recording, "pass");
-    a.lose_nothing();
+    network_when(&to, "the replays alone", |it| it.counts.received >= 14);
+    run(a.command("nft").arg("delete table ip mute")).success();
     publish(&from, "END", "end\n");
     wait_until("the last message", || subscriber.stdout().ends_with(b"end\n"));
     assert_eq!(subscriber.stdout(), b"end\n");

@@ -10,8 +10,9 @@ use tokio::time::timeout;
 use tp_client::bus::{Bus, BusBuilder, Event, LossCause};
 use tp_client::{Client, Error, ErrorKind};
 
-use super::programs::{next_event, next_message, subjects_before};
-use crate::harness::{Node, PATIENCE, run, tpo};
+use super::local::shares_text;
+use super::programs::{next_event, next_message, subjects_before, subscribed};
+use crate::harness::{Node, PATIENCE, run, tpo, wait_until};
 
 /// Each is a name, and its `bus` key in flow style.
 type Users<'a> = &'a [(&'a str, &'a str)];
@@ -240,4 +241,18 @@ async fn a_queue_needs_its_name_granted_and_a_member_is_given_only_the_subjects_
     }
     bus.publish("STOCK.A", "x").await.unwrap();
     assert_eq!(next_message(&mut narrow).await.subject(), "STOCK.A");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_memory_that_a_program_shares_holds_nothing_beyond_its_grant() {
+    let site = Site::start(&[("feed", ORDINARY), ("stocks", STOCKS)]);
+    let mut command = site.node.command(&["bus", "sub", ">"]);
+    let narrow =
+        subscribed(command.envs(root(site.files.path())).env("TPO_TOKEN", token("stocks")));
+    let bus = site.builder("feed").connect().await.unwrap();
+    bus.publish("FX.A", "not granted").await.unwrap();
+    bus.publish("STOCK.A", "its own").await.unwrap();
+    bus.flush().await.unwrap();
+    wait_until("its message", || shares_text(narrow.pid(), "its own"));
+    assert!(!shares_text(narrow.pid(), "not granted"));
 }

@@ -15,6 +15,7 @@ mod groups;
 mod hosts;
 mod interfaces;
 pub mod lan;
+mod local;
 mod node;
 mod peers;
 mod programs;

@@ -37,8 +37,8 @@ async fn a_member_that_leaves_with_a_message_is_reported_and_one_that_has_finish
     let mut finished = join().await;
     bus.publish("JOB", "done").await.unwrap();
     next_message(&mut finished).await;
-    let unfinished = join().await;
-    drop(finished);
+    let mut unfinished = join().await;
+    finished.close().await;
     stats_when(&node, "one member", |it| it.clients.iter().flat_map(|it| &it.queue).count() == 1);
     for text in ["stranded", "waiting"] {
         bus.publish("JOB", text).await.unwrap();
@@ -47,6 +47,7 @@ async fn a_member_that_leaves_with_a_message_is_reported_and_one_that_has_finish
     let mut heir = join().await;
     assert_eq!(next_message(&mut heir).await.text(), Some("waiting"));
     assert_eq!(advisories.on("ERROR.SYSTEM.DATALOSS.QUEUE").len(), 0);
+    assert_eq!(next_message(&mut unfinished).await.text(), Some("stranded"));
     drop(unfinished);
     let Event::Loss(loss) = next_event(&mut heir).await else { panic!() };
     assert_eq!((loss.cause, loss.count), (LossCause::Queue, None));
@@ -78,11 +79,14 @@ async fn what_overflows_while_every_member_is_busy_is_counted_exactly() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_bad_name_a_reserved_filter_and_too_many_filters_are_refused() {
     let (_node, builder) = local_bus();
-    let many = Vec::from_iter((0..257).map(|it| format!("A{it}")));
+    let many = |prefix, count| Vec::from_iter((0..count).map(|it| format!("{prefix}{it}")));
+    let _first = builder.clone().subscribe_queue("q", many("A", 200)).await.unwrap();
+    let _alike = builder.clone().subscribe_queue("q", many("A", 256)).await.unwrap();
     for (queue, filters, kind, advice) in [
         ("a b", vec!["A".to_owned()], ErrorKind::Invalid, "a b"),
         ("q", vec!["_LOCAL.A".into()], ErrorKind::Refused, "reserved"),
-        ("q", many, ErrorKind::Refused, "use wildcards"),
+        ("r", many("A", 257), ErrorKind::Refused, "use wildcards"),
+        ("q", many("B", 1), ErrorKind::Refused, "use wildcards"),
     ] {
         let error = builder.clone().subscribe_queue(queue, filters).await.unwrap_err();
         assert!(error.kind() == kind && error.to_string().contains(advice), "{error}");

@@ -32,9 +32,10 @@ fn the_page_shows_load_a_lagging_subscriber_and_a_workers_death() {
     let node = Node::start("streams: [{name: quotes}, {name: trades}]");
     node.run(&["pub", "trades", "A", "x"]).success();
     node.run(&["sub", "trades", "--name", HOSTILE, "--until-end"]).success();
+    // The node is well only until the load leaves that subscriber far behind.
+    let browser = open(&node);
     let load = ["bench", "trades", "--rate", "500", "--messages", "150000", "--dedup", "--force"];
     let _load = Process::spawn(&mut node.command(&load), b"");
-    let browser = open(&node);
 
     browser.wait_for_text("#groups", "tpo-bench-");
     browser.wait_for_text("#publishers", "tpo-bench-");

@@ -90,12 +90,17 @@ fn a_node_takes_over_from_the_entries_and_the_lease_in_jetstream() {
 }
 
 #[test]
-fn a_file_with_every_setting_is_still_valid() {
+fn a_file_with_every_setting_is_valid_once_its_network_has_the_key_that_it_is_told_to_add() {
     let folder = tempfile::tempdir().unwrap();
     run(tpo(&["init", "--secure"]).arg(folder.path())).success();
     let group = nix::unistd::Gid::effective().to_string();
-    fs::write(folder.path().join("ems.yaml"), text("ems.yaml").replace("GROUP", &group)).unwrap();
-    let shown = run(tpo(&["check", "--other-host", "ems.yaml"]).current_dir(&folder)).success();
+    let check = |yaml: &str| {
+        fs::write(folder.path().join("ems.yaml"), yaml.replace("GROUP", &group)).unwrap();
+        run(tpo(&["check", "--other-host", "ems.yaml"]).current_dir(&folder))
+    };
+    check(&text("ems.yaml")).failure(2, &["add `keyFile: bus.key`"]);
+    let shown =
+        check(&text("ems.yaml").replace("service:", "keyFile: bus.key, service:")).success();
     assert!(shown.contains("bufferPurgeRatio: 0.5"), "{shown}");
 }
 

@@ -8,10 +8,12 @@ pub(crate) mod publishers;
 pub(crate) mod registry;
 
 use std::net::SocketAddr;
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use tokio::net::TcpStream;
-use tp_net::Connection;
 use tp_net::access::Grant;
+use tp_net::{Connection, LocalServer};
 use tp_proto::wire::{Code, MAX_REQUEST_BYTES, Reply, Request, Welcome};
 use tp_runtime::server::{
     CloseReason, ConnectionSlot, read_hello, read_request, serve_connection, unexpected_request,
@@ -20,6 +22,17 @@ use tp_runtime::server::{
 use self::peer::Peer;
 use crate::stream::SharedStream;
 use crate::{admin, ingest, subscriber};
+
+/// How many connections may have shared memory. Each takes a megabyte, and a node has many workers.
+const MAX_LOCAL_CONNECTIONS: usize = 8;
+
+/// Shared memory takes more descriptors, which a worker with a low limit keeps for its log.
+const AMPLE_OPEN_FILES: usize = 10_000;
+
+static LOCAL: LazyLock<LocalServer> = LazyLock::new(|| {
+    let is_ample = tp_runtime::raise_open_file_limit() >= AMPLE_OPEN_FILES;
+    LocalServer::new(if is_ample { MAX_LOCAL_CONNECTIONS } else { 0 }, Duration::ZERO)
+});
 
 pub(crate) async fn serve(
     stream: SharedStream,
@@ -40,7 +53,7 @@ async fn handshake(
     address: SocketAddr,
     slot: &mut ConnectionSlot,
 ) -> Result<(), CloseReason> {
-    let (wanted, client, token) = read_hello(&mut connection.reader).await?;
+    let (wanted, client, token) = read_hello(connection, Some(&LOCAL)).await?;
     let (auth, name) = (stream.borrow().auth.clone(), stream.borrow().name.clone());
     // The grant is for the requested stream, so an outsider learns nothing about this one.
     let peer = Peer::new((client, address), auth, token, wanted.clone())?;

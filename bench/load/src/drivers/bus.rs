@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 use tp_bench::{Checker, Driver, Plan, TRADE_PREFIX};
 use tp_client::bus::{Bus, Event, Loss, LossCause, Subscriber};
-use tp_client::{Client, Encoding, Payload};
+use tp_client::{Encoding, Payload};
 
 use crate::args::Args;
 use crate::requests::{RequestDriver, Requester};
@@ -56,7 +56,7 @@ impl Driver for TpoBus<'_> {
     type Receiver = Subscriber;
 
     async fn sender(&self) -> Result<Bus> {
-        Ok(Client::new(&self.0.address)?.bus().connect().await?)
+        Ok(self.0.client(&self.0.address)?.bus().connect().await?)
     }
 
     async fn receiver(&self, topic: Option<&str>) -> Result<Subscriber> {
@@ -64,7 +64,7 @@ impl Driver for TpoBus<'_> {
             Some(count) => (0..count).map(filter).collect(),
             None => vec![topic.unwrap_or(SUBJECTS).to_owned()],
         };
-        let client = Client::new(self.0.subscribers_address())?;
+        let client = self.0.client(self.0.subscribers_address())?;
         Ok(client.bus().subscribe(filters).await?)
     }
 }

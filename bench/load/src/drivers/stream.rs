@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 use tokio::task::JoinSet;
 use tp_bench::Driver;
-use tp_client::{Client, Event, Publisher, Start, Subscriber};
+use tp_client::{Event, Publisher, Start, Subscriber};
 
 use crate::args::{Args, Work};
 
@@ -15,12 +15,12 @@ impl Driver for TpoStream<'_> {
     type Receiver = Subscriber;
 
     async fn sender(&self) -> Result<Publisher> {
-        Ok(Client::new(&self.0.address)?.publisher(&self.0.stream).connect().await?)
+        Ok(self.0.client(&self.0.address)?.publisher(&self.0.stream).connect().await?)
     }
 
     async fn receiver(&self, topic: Option<&str>) -> Result<Subscriber> {
         let start = if self.0.work == Work::Replay { Start::Earliest } else { Start::Latest };
-        let subscriber = Client::new(&self.0.address)?.subscriber(&self.0.stream).start(start);
+        let subscriber = self.0.client(&self.0.address)?.subscriber(&self.0.stream).start(start);
         let subscriber = subscriber.direct(!self.0.served);
         let filter =
             topic.unwrap_or(">").replace("NYSE", if self.0.wildcards { "*" } else { "NYSE" });

@@ -14,6 +14,9 @@ use crate::{millis, seconds};
 
 const QUICK: Duration = Duration::from_micros(100);
 
+/// What a loss of unknown size counts for.
+const UNKNOWN: u64 = 1 << 32;
+
 struct Member {
     host: usize,
     daemon: DaemonId,
@@ -65,7 +68,7 @@ impl Shop {
         }
     }
 
-    /// How many messages no member has had, and how many reports of losses there have been.
+    /// How many messages no member has had, and how many the members have been told may be lost.
     fn audit(&mut self) -> (usize, u64) {
         let (mut given, mut reports) = (BTreeSet::new(), 0);
         for heard in self.logs.iter().flat_map(|it| it.borrow().clone()) {
@@ -73,7 +76,7 @@ impl Shop {
                 Heard::Message { source, id, .. } => {
                     assert!(given.insert((source, id)), "two members had {id} from {source}");
                 }
-                Heard::Loss(_) => reports += 1,
+                Heard::Loss(count) => reports += count.unwrap_or(UNKNOWN),
             }
         }
         let published: usize = self.world.sources.values().map(|it| it.subjects.len()).sum();
@@ -149,15 +152,14 @@ fn run(seed: u64, is_traced: bool) -> Counts {
         shop.work(millis(300));
         shop.world.run(seconds(14));
         let (after, advisories) = (shop.audit(), shop.take_advisories());
-        let (missing, reports) =
-            (after.0.saturating_sub(before.0), after.1 - before.1 + advisories);
+        let (missing, told) = (after.0.saturating_sub(before.0) as u64, after.1 - before.1);
         if is_traced {
-            println!("{fault}: {missing} missing, {reports} reports");
+            println!("{fault}: {missing} missing, told of {told}, {advisories} advisories");
         }
-        assert!(missing == 0 || (may_lose && reports > 0), "{fault} lost {missing} in silence");
-        assert!(may_lose || reports == 0, "{fault} raised a false alarm");
+        assert!(missing <= told, "{fault} lost {missing}, and the members were told of {told}");
+        assert!(may_lose || missing + told + advisories == 0, "{fault} should lose nothing");
         *counts.entry(fault).or_default() += 1;
-        counts.entry("messages given to none").and_modify(|it| *it += missing as u64);
+        counts.entry("messages given to none").and_modify(|it| *it += missing);
         before = after;
     }
     counts
@@ -197,7 +199,7 @@ fn a_message_goes_only_to_a_member_that_subscribes_to_it() {
 
 #[test]
 fn a_queue_spans_a_route_only_if_it_is_listed_and_otherwise_reports_what_comes_from_afar() {
-    for (groups, expected) in [(&["q"][..], (0, 0)), (&[], (5, 1))] {
+    for (groups, expected) in [(&["q"][..], (0, 0)), (&[], (5, UNKNOWN))] {
         let mut shop = Shop::new(Plan::two_sites(), groups, 1);
         shop.join(3, "JOB", QUICK);
         shop.world.run(seconds(2));
