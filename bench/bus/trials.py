@@ -1,9 +1,12 @@
 """Single runs of the `bus` case. Each starts its own servers, and returns its stats by name."""
 
+import secrets
 import signal
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from bus.hosts import GROUP, LINK, two_hosts
 from harness import BenchError, Context, peak_bytes
@@ -29,13 +32,14 @@ class OneHost:
     work: str
     messages: int
     options: tuple[object, ...] = ()
+    spin: str = "off"
 
     def __call__(self, ctx: Context) -> Stats:
         messages = ctx.scaled(self.messages)
         if self.server == "nats":
             with servers.nats(ctx, "nats") as server:
                 return server.load(self.work, messages, *self.options)
-        with daemon(ctx) as (server, _):
+        with daemon(ctx, spin=self.spin) as (server, _):
             return server.load(self.work, messages, *self.options)
 
 
@@ -47,16 +51,69 @@ class TwoHosts:
     messages: int
     options: tuple[object, ...] = ()
     loss_percent: int = 0
+    has_key: bool = False
 
     def __call__(self, ctx: Context) -> Stats:
-        messages = ctx.scaled(self.messages)
+        messages, settings = ctx.scaled(self.messages), {"network": NETWORK}
+        if self.has_key:
+            key = ctx.directory / "bus.key"
+            key.write_text(secrets.token_hex(32))
+            settings["keyFile"] = str(key)
         with two_hosts(ctx, self.loss_percent) as hosts, ExitStack() as stack:
             options = ["--subscribers", 1, "--far", hosts.far_namespace, *self.options]
             if self.server == "bus":
-                far, _ = stack.enter_context(daemon(hosts.far, network=NETWORK))
-                near, _ = stack.enter_context(daemon(hosts.near, network=NETWORK))
+                far, _ = stack.enter_context(daemon(hosts.far, **settings))
+                near, _ = stack.enter_context(daemon(hosts.near, **settings))
                 options += ["--address", near.address, "--far-address", far.address]
             return servers.load(hosts.near, self.server, "publish", messages, *options)
+
+
+# Built apart, as docs/reference/performance.md describes.
+AERON = Path(__file__).parents[2] / "target/aeron/release/tp-load-aeron"
+
+
+@dataclass(frozen=True)
+class Aeron:
+    """Through shared memory, or with a loss given, by multicast across the link."""
+
+    messages: int
+    options: tuple[object, ...] = ()
+    loss_percent: int | None = None
+
+    def __call__(self, ctx: Context) -> Stats:
+        # With a thread for each of its three jobs, the media driver would crowd out the programs.
+        command = [
+            "env",
+            "AERON_THREADING_MODE=SHARED",
+            "AERON_TERM_BUFFER_SPARSE_FILE=false",
+            AERON,
+            *self.options,
+        ]
+        command += ["--messages", ctx.scaled(self.messages)]
+        with ExitStack() as stack:
+            if self.loss_percent is not None:
+                hosts = stack.enter_context(two_hosts(ctx, self.loss_percent))
+                ctx, command = hosts.near, [*command, "--far", hosts.far_namespace]
+            return servers.read_stats(stack.enter_context(ctx.execute(*command)))
+
+
+def idle_micros(ctx: Context, seconds: int) -> float:
+    """The processor time that a daemon and eight subscribers use in each idle second."""
+
+    def used(pids: list[int]) -> int:
+        threads = [it for pid in pids for it in Path(f"/proc/{pid}/task").glob("*/schedstat")]
+        return sum(int(it.read_text().split()[0]) for it in threads)
+
+    with daemon(ctx) as (server, pid), ExitStack() as stack:
+        pids = [pid]
+        for _ in range(8):
+            subscriber = stack.enter_context(ctx.spawn("bus", "sub", "--discovery", server.address))
+            subscriber.wait_for_stderr("subscribed")
+            pids.append(subscriber.child.pid)
+        time.sleep(1)
+        before = used(pids)
+        time.sleep(seconds)
+        return (used(pids) - before) / seconds / 1000
 
 
 def peak_memory(ctx: Context, size: int, reliability_bytes: int) -> list[int]:

@@ -3,13 +3,14 @@
 
 use std::io::{self, IoSlice};
 use std::os::fd::OwnedFd;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::coop::poll_proceed;
+use tokio::task::yield_now;
 
 use super::doorbell::Doorbell;
 use super::ring::{CAPACITY, Ring, Word};
@@ -38,7 +39,7 @@ impl Pipe {
         sleeps: Word,
         amount: fn(&Ring) -> io::Result<usize>,
     ) -> Poll<io::Result<()>> {
-        // Old wake-ups may be waiting. A flood of them gets no more than its turn.
+        // An old wake-up may be waiting. A flood of them gets no more than its turn.
         for _ in 0..3 {
             if amount(&self.ring)? > 0 || self.is_closed {
                 self.ring.set_sleeping(sleeps, false);
@@ -48,8 +49,6 @@ impl Pipe {
             if !self.spin.is_zero()
                 && self.idle_since.get_or_insert_with(Instant::now).elapsed() < self.spin
             {
-                // With fewer cores than spinners, the process that it waits for may need this one.
-                std::thread::yield_now();
                 break;
             }
             self.ring.set_sleeping(sleeps, true);
@@ -57,7 +56,8 @@ impl Pipe {
                 self.is_closed = ready!(self.doorbell.poll_wait(context))?;
             }
         }
-        context.waker().wake_by_ref();
+        // Unlike waking itself, this lets the runtime's other work go first.
+        let _ = pin!(yield_now()).poll(context);
         Poll::Pending
     }
 
