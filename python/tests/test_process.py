@@ -25,7 +25,7 @@ def test_the_wheel_has_the_real_command_and_its_types():
         "with publisher: publisher.publish('A', b'x' * 9999)",
         "client.subscribe('s')",
         "client.read('t', until=5)",
-        "client.bus().request('A', 'x', timeout=600)",
+        "bus = client.bus(); silent = bus.subscribe('A'); bus.request('A', 'x', timeout=600)",
         "asyncio.run(tpo.aio.Client().read('t', until=5))",
     ],
 )
