@@ -91,8 +91,11 @@ impl Packed {
         let row = self.writer.write(table, source, room)?;
         let (label, topic_bytes) =
             (Label { time: row.time.or(label.time), ..label }, row.topic_end - row.row_end);
-        (row.row_end <= limit && topic_bytes <= MAX_SUBJECT_BYTES)
-            .then(|| self.keep(row.row_end, topic_bytes, label))
+        if row.row_end > limit || topic_bytes > MAX_SUBJECT_BYTES {
+            return None;
+        }
+        self.keep(row.row_end, topic_bytes, label);
+        Some(())
     }
 
     #[inline(always)]
