@@ -84,8 +84,8 @@ impl Client {
         Self { stats, wake, granted, inbox, ..Self::default() }
     }
 
-    /// Whether it has taken no part in anything yet.
-    pub(crate) fn is_plain_and_idle(&self) -> bool {
+    /// Whether it has yet to subscribe, send a request, open an inbox or join anything.
+    pub(crate) fn is_unused(&self) -> bool {
         let is_used = self.is_participant || self.has_open_inbox || self.has_sent_request;
         !is_used && self.filters.is_empty() && self.queue_role.is_none()
     }

@@ -112,7 +112,7 @@ impl Dispatcher {
             .and_modify(|it| it.handle_progress(progress, now));
     }
 
-    /// The filters of the members that are present, with fewer repeats.
+    /// The filters of the members that have not left. Members with the same set count once.
     pub fn filters(&self) -> impl Iterator<Item = &Filter> {
         let present = self.leases.values().filter(|it| it.left.is_none());
         let sets = BTreeMap::from_iter(present.map(|it| (it.filters.id, &it.filters)));
@@ -124,19 +124,19 @@ impl Dispatcher {
         let filters = self.filters().filter(|it| !is_reserved(it.as_str().as_bytes()));
         let filters = BTreeSet::from_iter(filters);
         // Members that join on several hosts at once can pass the queue's limit together.
-        let mut is_short = filters.len() > MAX_FILTERS;
+        let mut is_over_limit = filters.len() > MAX_FILTERS;
         let filters = filters.into_iter().take(MAX_FILTERS).cloned().collect();
         let mut wanted = SubjectSet::minimal(filters, false).filters.clone();
         let mut is_change = false;
         if wanted != self.covered.filters {
             clients.unsubscribe_all(self.client);
             if clients.subscribe(self.client, wanted.clone()).is_err() {
-                (wanted, is_short) = (Vec::new(), true);
+                (wanted, is_over_limit) = (Vec::new(), true);
             }
             is_change = wanted != self.covered.filters;
             self.covered = SubjectSet::new(wanted).into();
         }
-        self.may_have_lost |= is_short;
+        self.may_have_lost |= is_over_limit;
         if is_change || is_asked {
             out.send(
                 None,

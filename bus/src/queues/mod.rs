@@ -47,7 +47,6 @@ const TICK: Duration = Duration::from_millis(250);
 const FORGET_TIME: Duration = Duration::from_secs(60);
 
 /// A control message, with the messages that it delivers.
-#[derive(Clone)]
 struct Envelope {
     queue: String,
     to: Option<DaemonId>,
@@ -141,7 +140,7 @@ impl Queues {
                 "a bus may have {MAX_QUEUES} queue groups, of {MAX_MEMBERS} members each; end some"
             )));
         }
-        let client = clients.client(id).filter(|it| it.is_plain_and_idle());
+        let client = clients.client(id).filter(|it| it.is_unused());
         let client = client.ok_or_else(unexpected_request)?;
         (client.queue_role, client.stats.queue) = (Some(QueueRole::Member), Some(queue.into()));
         self.joined += 1;

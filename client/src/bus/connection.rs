@@ -92,8 +92,8 @@ pub(super) async fn handshake(
 ) -> Result<(Connection, Answers), ConnectError> {
     let (mut connection, mut answers) = (dialer.dial_bus().await?, Answers::default());
     for request in requests {
-        let is_new = matches!(request, BusRequest::JoinQueue(_) | BusRequest::OpenInbox);
-        if is_new && connection.version < QUEUES_VERSION {
+        let needs_queues = matches!(request, BusRequest::JoinQueue(_) | BusRequest::OpenInbox);
+        if needs_queues && connection.version < QUEUES_VERSION {
             let reason = "the bus daemon is too old for queue groups and inboxes; upgrade its node";
             return Err(ErrorKind::Protocol.because(reason).into());
         }

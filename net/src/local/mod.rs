@@ -16,13 +16,13 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ::ring::rand::{SystemRandom, generate};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType, bind, recvmsg,
     sendmsg_addr, socket_with,
 };
 use tokio::sync::Semaphore;
+use tp_proto::position::random_id;
 use tp_proto::wire::{LOCAL_VERSION, LocalOffer, MAX_HELLO_BYTES, Reply, Request};
 
 use self::doorbell::Doorbell;
@@ -124,11 +124,8 @@ pub(crate) fn client_address(client: SocketAddr, server: SocketAddr) -> Option<S
 }
 
 fn open_mailbox(address: SocketAddr) -> io::Result<(LocalOffer, OwnedFd)> {
-    let random = || {
-        let bytes = generate(&SystemRandom::new()).map_err(|_| io::ErrorKind::Unsupported)?;
-        io::Result::Ok(u64::from_le_bytes(bytes.expose()))
-    };
-    let offer = LocalOffer { address: address.to_string(), mailbox: random()?, secret: random()? };
+    let (mailbox, secret) = (random_id()?, random_id()?);
+    let offer = LocalOffer { address: address.to_string(), mailbox, secret };
     let socket = datagram_socket()?;
     bind(&socket, &mailbox_address(&offer)?)?;
     Ok((offer, socket))
