@@ -128,6 +128,8 @@ streams:
   #reliabilityBytes: 256MiB
   # With a core to spare, poll local programs for this long before sleeping, such as 100us.
   #spin: off
+  # Rendezvous programs connect here: see /usr/share/doc/tpo/docs/guides/from-rendezvous.md.
+  #rendezvous: {listen: 7500, service: 7500}
   # Joins this network to others over TCP: see /usr/share/doc/tpo/docs/guides/routing.md.
   #routes:
     # Where other daemons call this one.

@@ -28,6 +28,7 @@ def one_host() -> list[Row]:
     filters = {"100,000 filters": publish("bus", 4_000_000, 1, *FILTERS), "one filter": one["tpo"]}
     memory = {"tpo": one["tpo"], "Aeron": rate(Aeron(12_000_000))}
     transports = {"shared memory": one["tpo"], "TCP": publish("bus", 4_000_000, 1, "--tcp")}
+    protocols = {"Rendezvous": publish("rendezvous", 3_000_000, 1), "native": transports["TCP"]}
     shared = rate(OneHost("bus", "share", 4_000_000, ("--subscribers", 4)))
     queue = {"a queue of four": shared, "one subscriber": one["tpo"]}
     # The clients gain by spinning too only if each has a core.
@@ -41,6 +42,7 @@ def one_host() -> list[Row]:
         Row("host", "One host, 4 subscribers", "messages/s", 3, four),
         Row("aeron", "One host, against Aeron", "messages/s", 0.75, memory),
         Row("local", "One host, against TCP", "messages/s", 1, transports),
+        Row("rendezvous", "One host, Rendezvous against TCP", "messages/s", 0.5, protocols),
         Row("queue", "One host, a queue group", "messages/s", 0.5, queue),
         Row("request", "Request and reply, p50", "µs", 0.5, round_trip("p50")),
         Row("spin", "Request and reply, p50, spinning", "µs", 1, spinning),

@@ -39,6 +39,10 @@ class OneHost:
         if self.server == "nats":
             with servers.nats(ctx, "nats") as server:
                 return server.load(self.work, messages, *self.options)
+        if self.server == "rendezvous":
+            address = f"127.0.0.1:{servers.free_port()}"
+            with daemon(ctx, rendezvous={"listen": address}):
+                return Server(ctx, self.server, address).load(self.work, messages, *self.options)
         with daemon(ctx, spin=self.spin) as (server, _):
             return server.load(self.work, messages, *self.options)
 

@@ -29,6 +29,11 @@ use crate::sockets::Sockets;
 /// The memory for frames of ordinary size that are half received, or wait for room on the network.
 const FRAME_BUDGET_BYTES: usize = 4 << 20;
 
+/// A small frame needs no shared memory budget, so it waits for no other program. A large frame
+/// waits only for other large ones.
+pub(crate) const SMALL_FRAME_BYTES: usize = 4 << 10;
+const LARGE_FRAME_BYTES: usize = 1 << 20;
+
 /// How many connections may have shared memory, of which each takes a megabyte.
 const MAX_LOCAL_CONNECTIONS: usize = 64;
 
@@ -46,7 +51,7 @@ pub(crate) struct DaemonContext {
     pub local: LocalServer,
     pub frame_budget: MemoryBudget,
     /// Lets in one large frame at a time, so that none of those can hold up the ordinary ones.
-    pub large_frame_budget: MemoryBudget,
+    large_frame_budget: MemoryBudget,
     /// Absent on a bus for one host.
     pub sockets: Option<Sockets>,
     pub encryption: Option<RefCell<Encryption>>,
@@ -188,18 +193,20 @@ impl DaemonContext {
     /// Publishes a program's batch, all of it or none. Returns the queues that it has filled, which
     /// its next batch must wait for.
     pub fn publish(&self, batch: BusBatch, granted: &Permissions) -> Result<FullQueues, Rejection> {
-        self.fill(|exchange, now| exchange.publish(batch, granted, now).map(drop))
+        let (published, filled) = self.fill(|exchange, now| exchange.publish(batch, granted, now));
+        published.map(|_| filled)
     }
 
-    /// Runs something that routes batches, and returns the queues that it has filled.
-    pub fn fill<E>(
-        &self,
-        action: impl FnOnce(&mut Exchange, Duration) -> Result<(), E>,
-    ) -> Result<FullQueues, E> {
+    /// Runs something that routes batches, and also returns the queues that it has filled.
+    pub fn fill<T>(&self, action: impl FnOnce(&mut Exchange, Duration) -> T) -> (T, FullQueues) {
         let exchange = &mut *self.exchange();
         exchange.clients.take_filled();
-        action(exchange, self.now())?;
-        Ok(exchange.clients.take_filled())
+        (action(exchange, self.now()), exchange.clients.take_filled())
+    }
+
+    /// The shared budget for a frame that is not small.
+    pub fn frame_budget_for(&self, bytes: usize) -> &MemoryBudget {
+        if bytes < LARGE_FRAME_BYTES { &self.frame_budget } else { &self.large_frame_budget }
     }
 
     /// Runs the timers of the routes and the queue groups, and never returns.
@@ -225,6 +232,15 @@ impl DaemonContext {
         self.ticks.update(|it| it + 1);
         exchange.clients.check_progress();
         exchange.advise_queue_losses(self.now());
+        if let Some((subject, error)) = exchange.clients.unconverted.take() {
+            tracing::warn!(
+                subject,
+                "lost a message between Rendezvous and native programs: {error}"
+            );
+        }
+        if exchange.directory.has_arrival || self.ticks.get().is_multiple_of(STATUS_TICKS) {
+            exchange.announce_sessions(self.now());
+        }
         let slow = exchange.clients.take_slow().into_iter();
         let mut advisories: Vec<_> =
             slow.map(|(name, dropped)| Advisory::slow_consumer(name, dropped)).collect();

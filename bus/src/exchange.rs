@@ -16,6 +16,7 @@ use crate::authorization::Permissions;
 use crate::clients::{Clients, FullQueues, Recipients};
 use crate::protocol::{Event, Protocol, Throttle};
 use crate::queues::Queues;
+use crate::rendezvous::Directory;
 use crate::routes::{Action, LinkError, Routes};
 
 /// Joins a daemon's programs to each other, to the network, and to the routes beyond it.
@@ -25,6 +26,7 @@ pub struct Exchange {
     pub protocol: Option<Protocol>,
     routes: Routes,
     pub(crate) queues: Queues,
+    pub(crate) directory: Directory,
     id: DaemonId,
     /// How many messages it has sent to everyone. The protocol numbers them alike.
     sent: u64,
@@ -52,6 +54,7 @@ impl Exchange {
             protocol,
             routes,
             queues,
+            directory: Directory::default(),
             id,
             sent: 0,
             has_work: false,
@@ -68,7 +71,11 @@ impl Exchange {
             let scope = batch.addressee().map(|it| Scope::Daemon(it.daemon)).or(scope);
             scope == Some(Scope::Local) || scope == Some(Scope::Daemon(self.id))
         };
-        self.protocol.as_ref().is_none_or(Protocol::has_room) || stays()
+        self.has_network_room() || stays()
+    }
+
+    pub(crate) fn has_network_room(&self) -> bool {
+        self.protocol.as_ref().is_none_or(Protocol::has_room)
     }
 
     /// Publishes a program's batch, all of it or none. Returns false if it is certain that nothing
@@ -80,13 +87,43 @@ impl Exchange {
         now: Duration,
     ) -> Result<bool, Rejection> {
         let scope = self.routes.subject_filter.validate(&batch).map_err(Rejection::Invalid)?;
-        let to = if let Scope::Daemon(id) = scope { Some(id) } else { None };
-        let is_reply = to.is_some() && batch.addressee().is_none();
-        let mut subjects = self.routes.subject_filter.decode(&batch).topics(batch.batch());
-        if let Some(subject) = subjects.find(|it| !is_reply && !granted.covers(it)) {
+        let is_reply =
+            matches!(scope, Scope::Daemon(_) | Scope::Session) && batch.addressee().is_none();
+        let decoder = self.routes.subject_filter.decode(&batch);
+        // Other daemons would take it for a Rendezvous session's, and send it that session's replies.
+        if decoder.has_rendezvous() && batch.reply().is_some() {
+            return Err(Rejection::Invalid(BusBatchError::Encoding));
+        }
+        if let Some(subject) =
+            decoder.topics(batch.batch()).find(|it| !is_reply && !granted.covers(it))
+        {
             return Err(Rejection::Denied(String::from_utf8_lossy(subject).into_owned()));
         }
-        drop(subjects);
+        Ok(self.dispatch(batch, scope, now))
+    }
+
+    /// Publishes a batch whose subjects have been checked against its sender's grant already.
+    pub(crate) fn publish_granted(&mut self, batch: BusBatch, now: Duration) -> bool {
+        let scope = self.routes.subject_filter.validate(&batch);
+        scope.is_ok_and(|scope| self.dispatch(batch, scope, now))
+    }
+
+    /// Tells the other daemons where this one's Rendezvous sessions are.
+    pub(crate) fn announce_sessions(&mut self, now: Duration) {
+        if self.protocol.as_ref().is_some_and(Protocol::has_room) {
+            self.directory.announcements().iter().for_each(|it| _ = self.send(None, it, now));
+            self.settle(now);
+        }
+    }
+
+    fn dispatch(&mut self, batch: BusBatch, scope: Scope, now: Duration) -> bool {
+        if scope == Scope::Session {
+            let (batches, unknown) = self.directory.resolve(&batch);
+            self.clients.totals.published += unknown;
+            self.clients.totals.undeliverable += unknown;
+            return batches.into_iter().fold(false, |any, it| self.publish_granted(it, now) | any);
+        }
+        let to = if let Scope::Daemon(id) = scope { Some(id) } else { None };
         let count = u64::from(batch.count());
         self.clients.totals.published += count;
         let mut may_be_answered = match to {
@@ -99,7 +136,7 @@ impl Exchange {
             may_be_answered |= has_left;
         }
         self.settle(now);
-        Ok(may_be_answered)
+        may_be_answered
     }
 
     /// Sends a batch by the network or the routes. Returns false if it cannot reach another daemon.
@@ -143,7 +180,7 @@ impl Exchange {
     pub fn settle(&mut self, now: Duration) {
         self.apply_route_actions(now);
         while self.queues.deadline().is_some() {
-            let has_room = self.protocol.as_ref().is_none_or(Protocol::has_room);
+            let has_room = self.has_network_room();
             let batches = self.queues.advance(&mut self.clients, has_room, now);
             if batches.is_empty() {
                 return;
@@ -164,6 +201,9 @@ impl Exchange {
         now: Duration,
     ) {
         let decoder = self.routes.subject_filter.decode(batch);
+        if decoder.has_rendezvous() {
+            self.directory.learn(batch);
+        }
         let is_first_copy = recipients != Recipients::Participants;
         let is_control = is_first_copy
             && self.queues.handle_batch(source, batch, decoder, &mut self.clients, now);
@@ -212,7 +252,10 @@ impl Exchange {
                     let loss = Loss { sender, count, ..Loss::default() };
                     self.lose(channel.peer.id, loss, channel.is_direct, now);
                 }
-                Event::Arrived(_) => self.queues.handle_arrival(),
+                Event::Arrived(_) => {
+                    self.queues.handle_arrival();
+                    self.directory.has_arrival = true;
+                }
                 _ => {}
             }
             Advisory::of(&event).inspect(|advisory| self.advise(advisory, now));

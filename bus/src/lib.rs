@@ -4,7 +4,7 @@
 //! queues of local subscribers (`clients`) and gives it to the reliable multicast [`protocol`],
 //! whose datagrams the `network` task encrypts and sends. Batches from other daemons join that path at the
 //! queues. `queues` shares messages within queue groups, `routes` and `links` forward between networks, and `bridge` connects the bus to streams.
-//! One thread does all of the work.
+//! `rendezvous` serves the programs that speak that protocol. One thread does all of the work.
 
 mod advisory;
 mod authorization;
@@ -15,10 +15,12 @@ mod encryption;
 mod exchange;
 mod interface;
 mod links;
+mod lru_map;
 mod network;
 mod process;
 pub mod protocol;
 mod queues;
+mod rendezvous;
 mod routes;
 mod session;
 mod sockets;

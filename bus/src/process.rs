@@ -24,6 +24,7 @@ use crate::context::DaemonContext;
 use crate::links::LinkManager;
 use crate::network;
 use crate::protocol::{Protocol, Settings};
+use crate::rendezvous::Listener;
 use crate::session::{self, DRAIN_TIME};
 use crate::sockets::Sockets;
 
@@ -59,7 +60,9 @@ async fn serve(
     let context =
         DaemonContext::new(id, Authenticator::new(&assignment.security)?, network, settings.spin);
     context.with_routes(|routes, _| routes.set_limits(settings));
-    let BusAssignment { forwarding, security, is_restart, .. } = assignment;
+    let BusAssignment { forwarding, security, is_restart, rendezvous, .. } = assignment;
+    let rendezvous = rendezvous.map(|it| Listener::open(context.clone(), it)).transpose()?;
+    let (rendezvous, rendezvous_socket) = rendezvous.unzip();
     context.set_keys(forwarding.keys);
     let mut links = LinkManager::start(context.clone(), forwarding.routes)?;
     let mut bridge = Bridge::start(context.clone(), forwarding.bridge, &security, is_restart)?;
@@ -71,9 +74,16 @@ async fn serve(
     let serve = |tasks: &mut JoinSet<()>, socket, address, slot| {
         tasks.spawn_local(session::serve(context.clone(), socket, address, slot))
     };
+    let mut sessions = JoinSet::new();
+    let accept_sessions = async {
+        let (listener, socket) = rendezvous.clone().zip(rendezvous_socket)?;
+        listener.run(socket, &mut sessions).await;
+        Some(())
+    };
     tokio::select! {
         () = accept(listener, "bus", &mut connections, serve) => {}
-        ended = control_loop(&context, &mut links, &mut bridge, reports, commands) => {
+        Some(()) = accept_sessions => {}
+        ended = control_loop(&context, rendezvous.as_deref(), &mut links, &mut bridge, reports, commands) => {
             ended.unwrap_or_else(|error| tracing::warn!("stopping, since {error:#}"));
         }
         () = signal => {}
@@ -82,7 +92,10 @@ async fn serve(
     context.exchange().stop_queues(context.now());
     context.is_stopping.send_replace(true);
     context.work.notify_one();
-    let _ = timeout(2 * DRAIN_TIME, connections.join_all()).await;
+    let _ = timeout(2 * DRAIN_TIME, async {
+        tokio::join!(connections.join_all(), sessions.join_all())
+    })
+    .await;
     links.stop().await;
     Ok(networking.await?)
 }
@@ -107,6 +120,7 @@ fn open(id: DaemonId, network: &BusNetwork, settings: &BusSettings) -> Result<(S
 /// Sends heartbeats and handles control commands, until there is a reason to stop.
 async fn control_loop(
     context: &Rc<DaemonContext>,
+    rendezvous: Option<&Listener>,
     links: &mut LinkManager,
     bridge: &mut Bridge,
     reports: &mut Sender<ControlReport>,
@@ -116,41 +130,42 @@ async fn control_loop(
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         let report = tokio::select! {
-            _ = ticks.tick() => {
-                context.tick();
-                bridge.tick();
-                if context.sockets.as_ref().is_some_and(Sockets::are_outdated) {
-                    bail!("the interface has been made again or has changed its address");
-                }
-                ControlReport::Heartbeat { degraded: context.sockets.as_ref().and_then(Sockets::degraded) }
-            }
-            command = commands.receive() => match command? {
-                Some(ControlCommand::Stats) => {
-                    let stats = BusStats {
-                        route_endpoint: links.endpoint(),
-                        links: links.stats(),
-                        streams: bridge.stats(),
-                        ..context.stats()
-                    };
-                    ControlReport::BusStats(Box::new(stats))
-                }
-                Some(ControlCommand::UpdateSecurity(security)) => {
-                    // A daemon that could not apply it must not go on with the old one.
-                    context.authenticator.replace(&security)?;
-                    links.update_security();
-                    bridge.update_security(&security)?;
-                    continue;
-                }
-                Some(ControlCommand::UpdateForwarding(forwarding)) => {
-                    context.set_keys(forwarding.keys);
-                    links.configure(forwarding.routes);
-                    bridge.configure(forwarding.bridge)?;
-                    continue;
-                }
-                Some(_) => return Ok(()),
-                None => bail!("the supervisor has gone"),
-            },
-        };
+                    _ = ticks.tick() => {
+                        context.tick();
+                        bridge.tick();
+                        if context.sockets.as_ref().is_some_and(Sockets::are_outdated) {
+                            bail!("the interface has been made again or has changed its address");
+                        }
+                        ControlReport::Heartbeat { degraded: context.sockets.as_ref().and_then(Sockets::degraded) }
+                    }
+                    command = commands.receive() => match command? {
+                        Some(ControlCommand::Stats) => {
+                            let stats = BusStats {
+                                route_endpoint: links.endpoint(),
+                                links: links.stats(),
+                                streams: bridge.stats(),
+        rendezvous: rendezvous.map(Listener::stats),
+                                ..context.stats()
+                            };
+                            ControlReport::BusStats(Box::new(stats))
+                        }
+                        Some(ControlCommand::UpdateSecurity(security)) => {
+                            // A daemon that could not apply it must not go on with the old one.
+                            context.authenticator.replace(&security)?;
+                            links.update_security();
+                            bridge.update_security(&security)?;
+                            continue;
+                        }
+                        Some(ControlCommand::UpdateForwarding(forwarding)) => {
+                            context.set_keys(forwarding.keys);
+                            links.configure(forwarding.routes);
+                            bridge.configure(forwarding.bridge)?;
+                            continue;
+                        }
+                        Some(_) => return Ok(()),
+                        None => bail!("the supervisor has gone"),
+                    },
+                };
         reports.send(&report).await?;
     }
 }

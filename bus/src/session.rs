@@ -29,16 +29,11 @@ use tp_runtime::server::{
 
 use crate::authorization::{Permissions, deny};
 use crate::clients::{Client, FullQueues, NextFrame, Queue};
-use crate::context::DaemonContext;
+use crate::context::{DaemonContext, SMALL_FRAME_BYTES};
 use crate::exchange::{Exchange, Rejection};
 
 /// How much is read from a program before yielding to other tasks.
 const YIELD_BYTES: usize = 64 << 10;
-
-/// A small frame needs no shared memory budget, so it waits for no other program. A large frame
-/// waits only for other large ones.
-const SMALL_FRAME_BYTES: usize = 4 << 10;
-const LARGE_FRAME_BYTES: usize = 1 << 20;
 
 const LAST_WORDS_BYTES: usize = 1024;
 
@@ -165,8 +160,7 @@ impl<'a> Session<'a> {
             let limit = if is_batch { bus_batch::MAX_BYTES } else { MAX_REQUEST_BYTES };
             let frame_budget = match header.length {
                 ..SMALL_FRAME_BYTES => &own_budget,
-                SMALL_FRAME_BYTES..LARGE_FRAME_BYTES => &self.context.frame_budget,
-                _ => &self.context.large_frame_budget,
+                length => self.context.frame_budget_for(length),
             };
             let (frame, reservation) = read_frame(reader, frame_budget, limit, 0).await?;
             spent += frame.body.len();
@@ -206,20 +200,17 @@ impl<'a> Session<'a> {
         if is_participant && own != batch.reply() {
             return Err(unexpected_request());
         }
-        let (is_request, mut unanswerable) = (own.is_some(), None);
-        let published = self.context.fill(|exchange, now| {
-            let may_be_answered = exchange.publish(batch, &self.may_publish.borrow(), now)?;
-            unanswerable = own.filter(|_| !may_be_answered && !is_participant);
-            Ok(())
-        });
-        let filled = published.map_err(|rejection| match rejection {
+        let (published, filled) =
+            self.context.fill(|it, now| it.publish(batch, &self.may_publish.borrow(), now));
+        let may_be_answered = published.map_err(|rejection| match rejection {
             Rejection::Invalid(error) => Code::INVALID.because(error),
             Rejection::Denied(it) => deny(&self.user, format_args!("publish to {it:?} on the bus")),
         })?;
         self.client(|client| {
             client.stats.published += count;
-            client.has_sent_request |= is_request;
+            client.has_sent_request |= own.is_some();
         });
+        let unanswerable = own.filter(|_| !may_be_answered && !is_participant);
         Ok((filled, unanswerable.map(|it| it.request)))
     }
 

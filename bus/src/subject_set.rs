@@ -6,7 +6,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 
-use tp_proto::bus::is_reserved;
+use tp_proto::bus::{is_control, is_reserved};
 use tp_proto::subject::{Filter, Filters};
 
 /// The most filters in a path's set. It is more than any single link can have.
@@ -86,7 +86,7 @@ impl SubjectSet {
 
     /// Whether an ordinary subject lies in both.
     pub fn overlaps(&self, other: &Self) -> bool {
-        let mut ordinary = other.filters.iter().filter(|it| !is_reserved(it.as_str().as_bytes()));
+        let mut ordinary = other.filters.iter().filter(|it| !is_control(it.as_str().as_bytes()));
         ordinary.any(|it| self.overlaps_filter(it))
     }
 

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use tp_proto::bus::ADVISORY_PREFIX;
 use tp_proto::bus::participant::{Participant, Role};
+use tp_proto::bus::rendezvous::{ANNOUNCEMENT_PREFIX, LIBRARY_PREFIXES};
 use tp_proto::bus::republished::trailer_subject;
 use tp_proto::bus::stats::{BridgeStats, BusStats};
 use tp_proto::stats::{Source, StreamStats};
@@ -100,14 +102,17 @@ impl User {
     /// The user with every grant, which all clients are on a node with no users.
     pub fn anyone() -> Self {
         let everything = BTreeMap::from([(ANY.to_owned(), vec![">".to_owned()])]);
+        let below = |prefixes: &[&str]| {
+            prefixes.iter().chain(&LIBRARY_PREFIXES).map(|it| format!("{it}>")).collect()
+        };
         Self {
             publish: everything.clone(),
             subscribe: everything,
             groups: vec![ANY.to_owned()],
             names: vec![ANY.to_owned()],
             bus: BusGrant {
-                publish: [">", "_LOCAL.>"].map(String::from).into(),
-                subscribe: [">", "_LOCAL.>", "_RV.>"].map(String::from).into(),
+                publish: below(&["", "_LOCAL."]),
+                subscribe: below(&["", "_LOCAL.", ADVISORY_PREFIX, ANNOUNCEMENT_PREFIX]),
                 names: vec![ANY.to_owned()],
                 groups: vec![ANY.to_owned()],
             },

@@ -91,8 +91,23 @@ impl Authenticator {
         token: Option<&TokenHash>,
         has_changed: impl Fn(Result<Arc<User>, SignInError>) -> bool,
     ) {
+        self.until(|| has_changed(self.sign_in(token))).await;
+    }
+
+    /// Finds the user that a listener with no way to sign in acts as. With no users, a listener
+    /// that names none acts as one who may do anything.
+    pub fn user_named(&self, name: Option<&str>) -> Option<Arc<User>> {
+        let policy = self.0.borrow();
+        let Some(users) = &policy.users else {
+            return name.is_none().then(|| policy.anyone.clone());
+        };
+        users.iter().find(|it| Some(it.name.as_str()) == name).cloned()
+    }
+
+    /// Resolves once a condition holds, which is checked now and after each replacement.
+    pub async fn until(&self, condition: impl Fn() -> bool) {
         let mut policies = self.0.subscribe();
-        while !has_changed(self.sign_in(token)) {
+        while !condition() {
             let _ = policies.changed().await;
         }
     }

@@ -28,5 +28,5 @@ pub use pinned_cert::PinnedCertificates;
 pub use reader::{Frame, FrameReader};
 pub use text::{NotText, decode_text};
 pub use tls::{Protocol, TlsError};
-pub use transport::Transport;
+pub use transport::{Transport, configure_socket};
 pub use writer::FrameWriter;

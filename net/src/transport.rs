@@ -41,7 +41,8 @@ impl Transport {
     }
 }
 
-pub(crate) fn configure_socket(socket: &TcpStream) -> io::Result<()> {
+/// Sends small writes at once, and notices a peer that has vanished.
+pub fn configure_socket(socket: &TcpStream) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let probes = TcpKeepalive::new()
         .with_time(Duration::from_secs(30))

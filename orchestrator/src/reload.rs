@@ -135,7 +135,11 @@ fn bus_must_wait(old: &Config, new: &Config, security: &Security) -> bool {
     let is_secured = !old.network.insecure && (security.tls.is_some() || security.users.is_some());
     let had_key = old.bus.as_ref().is_some_and(|it| it.key_file.is_some());
     let [was_exposed, is_exposed] = [old, new].map(|it| it.bus.iter().any(BusConfig::is_exposed));
+    // TLS and users do not protect the Rendezvous listener, so only `insecure` can expose it.
+    let mut rendezvous = new.bus.iter().flat_map(|it| &it.rendezvous);
     (is_exposed && !was_exposed && (had_key || is_secured))
+        || rendezvous
+            .any(|it| !old.network.insecure && !it.listen.ip().to_canonical().is_loopback())
         || moved.any(|ip| must_wait(ip, old, new, security))
 }
 

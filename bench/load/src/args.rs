@@ -18,6 +18,8 @@ pub enum Server {
     Certified,
     /// tpo's kdb+ gateway
     Kdb,
+    /// A daemon that speaks Rendezvous's protocol
+    Rendezvous,
     Redis,
     Jetstream,
     /// JetStream with three replicas, through async-nats

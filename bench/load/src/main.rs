@@ -22,7 +22,7 @@ use tp_bench::{Driver, Plan, block_on};
 
 use crate::args::{Args, Server, Work};
 use crate::drivers::packed::Packed;
-use crate::drivers::{bus, certified, epgm, nats, nats_cluster, redis, relay, stream};
+use crate::drivers::{bus, certified, epgm, nats, nats_cluster, redis, relay, rendezvous, stream};
 
 fn main() -> Result<()> {
     let args = &Args::parse();
@@ -35,6 +35,7 @@ fn main() -> Result<()> {
         (Server::Bus, Work::Publish) => run(&bus::TpoBus(args), work, plan),
         (Server::Certified, Work::Hold) => block_on(plan, certified::Certified(args).hold(plan)),
         (Server::Epgm, Work::Publish) => epgm::run(args, plan),
+        (Server::Rendezvous, Work::Publish) => run(&rendezvous::Rendezvous(args), work, plan),
         (Server::Udp, Work::Publish) => datagrams::run(plan),
         (Server::Tpo, Work::Hold) => block_on(plan, stream::TpoStream(args).hold_idle()),
         (Server::Tpo, Work::Rows | Work::Fields | Work::LoneRows) => {
@@ -48,7 +49,7 @@ fn main() -> Result<()> {
         (Server::Kdb, _) => kdb::run(args),
         (Server::Proxy, Work::Hold) => delay_proxy::serve(args),
         (Server::Proxy, _) => bail!("the proxy has no such work; try `hold`"),
-        (Server::Bus | Server::Epgm | Server::Udp, _)
+        (Server::Bus | Server::Epgm | Server::Rendezvous | Server::Udp, _)
         | (
             _,
             Work::Request

@@ -9,8 +9,8 @@ use foldhash::HashMap;
 use tp_proto::batch::{BatchBuilder, BatchDecoder, Slot};
 use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::republished::is_trailer;
-use tp_proto::bus::visit_matches;
 use tp_proto::bus::wire::Loss;
+use tp_proto::bus::{speaker, visit_matches};
 
 use super::queue::Item;
 use super::{Client, Clients, QueueRole};
@@ -39,6 +39,32 @@ impl Recipients {
     }
 }
 
+/// The form in which a program takes its messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Dialect {
+    Native,
+    Rendezvous,
+}
+
+impl Client {
+    fn dialect(&self) -> Dialect {
+        if self.rendezvous.is_some() { Dialect::Rendezvous } else { Dialect::Native }
+    }
+}
+
+/// All but the filters that decides who gets a batch. It also holds for the batch's translations.
+#[derive(Clone, Copy)]
+pub(super) struct Audience {
+    recipients: Recipients,
+    /// `None` stands for both.
+    dialect: Option<Dialect>,
+    addressee: Option<u64>,
+    pub is_reply: bool,
+    has_trailer: bool,
+    /// Whether the batch's inbox is a participant's, which is not for replies.
+    pub is_of_participant: bool,
+}
+
 impl Clients {
     /// Queues a valid batch, or the matching part of it, for each subscriber. `decoder` must just
     /// have decoded it. Replies need no grant, and a subscriber to a stream trailer gets every
@@ -54,29 +80,72 @@ impl Clients {
         self.excuse_own_stall(now);
         self.largest_bytes = self.largest_bytes.max(batch.bytes().len());
         let addressee = batch.addressee().map(|it| it.secret);
-        let is_reply = is_direct && addressee.is_none();
-        let has_trailer = decoder.topics(batch.batch()).last().is_some_and(is_trailer);
-        let (mut ids, mut subjects) = (Vec::new(), 0);
+        let last = decoder.topics(batch.batch()).next_back().unwrap_or_default();
+        let audience = Audience {
+            recipients,
+            dialect: None,
+            addressee,
+            is_reply: is_direct && addressee.is_none(),
+            has_trailer: is_trailer(last),
+            is_of_participant: speaker(last).is_some(),
+        };
+        let found = self.find_subscribers(batch, decoder, audience);
+        let has_responder =
+            found.iter().flatten().any(|&id| self.client(id).is_some_and(|it| !it.is_capture));
+        let has_rendezvous = decoder.has_rendezvous();
+        for (dialect, ids) in [Dialect::Native, Dialect::Rendezvous].into_iter().zip(found) {
+            if ids.is_empty() || self.is_ready_for(dialect, &ids, batch, has_rendezvous) {
+                self.share(batch, decoder, &ids, now);
+            } else {
+                self.translate(batch, &ids, Audience { dialect: Some(dialect), ..audience }, now);
+            }
+        }
+        self.shed(now);
+        has_responder
+    }
+
+    /// Returns the subscribers of each dialect, and leaves in each the topics that it wants.
+    pub(super) fn find_subscribers(
+        &mut self,
+        batch: &BusBatch,
+        decoder: &BatchDecoder,
+        audience: Audience,
+    ) -> [Vec<u32>; 2] {
+        let mut ids = [Vec::new(), Vec::new()];
         for (subject, number) in decoder.topics(batch.batch()).zip(0..u16::MAX) {
-            subjects += 1;
             visit_matches(&mut self.trie, subject, &mut |id| {
                 if let Some(Some(client)) = self.clients.get_mut(id as usize)
                     && client.wanted.last() != Some(&number)
-                    && recipients.include(client)
-                    && !(has_trailer && client.is_capture)
-                    && addressee.is_none_or(|it| it == client.inbox.secret)
-                    && (is_reply || client.granted.covers(subject))
+                    && audience.recipients.include(client)
+                    && audience.dialect.is_none_or(|it| it == client.dialect())
+                    && !(audience.has_trailer && client.is_capture)
+                    && audience.addressee.is_none_or(|it| it == client.inbox.secret)
+                    && (audience.is_reply || client.granted.covers(subject))
                 {
-                    ids.extend(client.wanted.is_empty().then_some(id));
+                    ids[client.dialect() as usize].extend(client.wanted.is_empty().then_some(id));
                     client.wanted.push(number);
                 }
             });
         }
+        ids
+    }
+
+    /// Queues for each of these clients the part of a batch that it wants.
+    pub(super) fn share(
+        &mut self,
+        batch: &BusBatch,
+        decoder: &mut BatchDecoder,
+        ids: &[u32],
+        now: Duration,
+    ) {
+        if ids.is_empty() {
+            return;
+        }
+        let subjects = decoder.topics(batch.batch()).len();
+        let has_trailer = decoder.topics(batch.batch()).next_back().is_some_and(is_trailer);
         let (mut whole, mut index, mut parts) = (None, None, HashMap::<_, Item>::default());
-        let mut has_responder = false;
-        for id in ids {
+        for &id in ids {
             let Some(client) = self.client(id) else { continue };
-            has_responder |= !client.is_capture;
             let mut wanted = std::mem::take(&mut client.wanted);
             if has_trailer && wanted.last().is_some_and(|&it| usize::from(it) + 1 == subjects) {
                 let all = decoder.topics(batch.batch()).zip(0..u16::MAX);
@@ -102,11 +171,9 @@ impl Clients {
             }
             self.push(id, item, now);
         }
-        self.shed(now);
-        has_responder
     }
 
-    /// Queues a batch for a member of a queue group.
+    /// Queues a batch for one client, whatever its filters.
     pub(crate) fn give(&mut self, id: u32, batch: BusBatch, now: Duration) {
         self.push(id, self.meter.bus_batch(batch), now);
         self.shed(now);
@@ -119,10 +186,12 @@ impl Clients {
 
     /// Queues a report of a network loss for each subscriber that it may concern.
     pub fn lose(&mut self, loss: Loss, is_of_replies: bool, now: Duration) {
+        let loss = Loss { is_of_replies, ..loss };
         // A loss of unknown size is how a daemon's end is reported, for all of its channels.
         let (may_be_of_inboxes, item) = (loss.count.is_none(), self.meter.loss(loss));
         let is_concerned = |it: &Client| match is_of_replies {
             _ if it.queue_role == Some(QueueRole::Dispatcher) => false,
+            _ if it.rendezvous.is_some() => true,
             true => it.has_open_inbox || (it.has_sent_request && !it.is_participant),
             false => it.remote_filters > 0 || (it.has_open_inbox && may_be_of_inboxes),
         };

@@ -1,10 +1,12 @@
 //! The table of connected programs, with each one's subscription filters and queue. `fan_out` puts
-//! each batch into the right queues, and `backpressure` handles queues that fill.
+//! each batch into the right queues, `translation` converts it for programs of the other kind, and
+//! `backpressure` handles queues that fill.
 
 mod backpressure;
 mod drain_rate;
 mod fan_out;
 mod queue;
+mod translation;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -19,9 +21,10 @@ use tp_proto::bus::participant::Participant;
 use tp_proto::bus::queue::QUEUE_PREFIX;
 use tp_proto::bus::republished::is_trailer;
 use tp_proto::bus::stats::{BusTotals, ClientStats};
-use tp_proto::bus::{Inbox, is_reserved};
+use tp_proto::bus::{Inbox, is_control};
 use tp_proto::subject::{Filter, SubjectTrie};
 use tp_proto::wire::{Code, Refusal};
+use tp_rendezvous::convert::ConvertError;
 
 pub(crate) use self::backpressure::FullQueues;
 pub(crate) use self::drain_rate::CAPTURE_LIMIT;
@@ -29,6 +32,7 @@ pub use self::fan_out::Recipients;
 use self::queue::MemoryMeter;
 pub use self::queue::{NextFrame, Queue};
 use crate::authorization::Permissions;
+use crate::rendezvous::Inboxes;
 
 /// The most elements in all filters together.
 const MAX_ELEMENTS: usize = 1_000_000;
@@ -70,6 +74,8 @@ pub struct Client {
     pub(crate) queue_role: Option<QueueRole>,
     /// A capture is not given what a stream has republished.
     pub is_capture: bool,
+    /// A Rendezvous program has this, and is given only envelopes.
+    pub(crate) rendezvous: Option<Box<Inboxes>>,
     is_participant: bool,
     /// How many dropped messages have been reported in an advisory.
     reported_drops: u64,
@@ -119,6 +125,8 @@ pub struct Clients {
     /// The largest batch since this was last reset.
     pub largest_bytes: usize,
     pub totals: BusTotals,
+    /// The subject of the last message that could not be converted, and why, until it is logged.
+    pub(crate) unconverted: Option<(String, ConvertError)>,
     builder: BatchBuilder,
 }
 
@@ -250,7 +258,7 @@ impl Clients {
 
 /// Whether it can match a message from another daemon.
 fn can_match_remote(filter: &Filter) -> bool {
-    !is_reserved(filter.as_str().as_bytes()) || is_trailer(filter.as_str().as_bytes())
+    !is_control(filter.as_str().as_bytes()) || is_trailer(filter.as_str().as_bytes())
 }
 
 fn elements(filter: &Filter) -> usize {

@@ -109,6 +109,8 @@ pub struct Queue {
     waiting_bytes: usize,
     /// The batches of the frame that is being written.
     sending: Vec<Entry>,
+    /// How many of their messages will reach the subscriber even if the frame is dropped.
+    committed: u64,
     /// When its subscriber last took anything, or had nothing to take.
     progressed: Duration,
     /// What to report before any entry: the losses on the network, and this queue's drops.
@@ -218,7 +220,11 @@ impl Queue {
     pub(crate) fn shed(&mut self, priority: DropPriority) -> u64 {
         let keeps_frame = matches!(priority, DropPriority::Brisk(_) | DropPriority::Behind(_));
         let count = match self.is_in_flight() && !keeps_frame {
-            true => self.finish_frame(),
+            true => {
+                let committed = self.committed;
+                self.delivered += committed;
+                self.finish_frame() - committed
+            }
             false => self.discard_oldest(),
         };
         (self.unreported, self.dropped) = (self.unreported + count, self.dropped + count);
@@ -234,6 +240,11 @@ impl Queue {
     pub fn handle_progress(&mut self, bytes: usize, now: Duration) {
         self.progressed = now;
         self.rate.record(bytes, 0, now);
+    }
+
+    /// Records that this many more of the frame's messages can no longer be abandoned.
+    pub(crate) fn handle_committed(&mut self, count: u64) {
+        self.committed += count;
     }
 
     /// Records the subscriber's report of how many messages it has consumed in all. Its socket
@@ -303,7 +314,7 @@ impl Queue {
     fn finish_frame(&mut self) -> u64 {
         let count = self.sending.iter().map(Entry::count).sum();
         self.released_bytes += self.sending.drain(..).map(|entry| entry.memory()).sum::<u64>();
-        self.messages -= count;
+        (self.messages, self.committed) = (self.messages - count, 0);
         count
     }
 
@@ -331,7 +342,8 @@ impl Queue {
 
 fn merge(one: Loss, other: &Loss) -> Loss {
     let count = one.count.zip(other.count).and_then(|(one, other)| one.checked_add(other));
-    Loss { count, sender: one.sender.filter(|it| other.sender.as_ref() == Some(it)), ..one }
+    let sender = one.sender.filter(|it| other.sender.as_ref() == Some(it));
+    Loss { count, sender, is_of_replies: one.is_of_replies && other.is_of_replies, ..one }
 }
 
 #[cfg(test)]

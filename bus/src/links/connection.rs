@@ -19,7 +19,6 @@ use crate::advisory::Advisory;
 use crate::clients::FullQueues;
 use crate::context::DaemonContext;
 use crate::exchange::Exchange;
-use crate::protocol::Protocol;
 use crate::routes::{LinkError, LinkHandle, Outgoing};
 
 /// How much is sent or received before yielding to other tasks.
@@ -115,11 +114,12 @@ impl LinkConnection<'_> {
             if frame.kind == FrameKind::Records {
                 // While this waits, the other end's backlog grows, as it does on a slow connection.
                 context.until_drained(&mut filled).await;
-                let has_room = |it: &Exchange| it.protocol.as_ref().is_none_or(Protocol::has_room);
-                context.until_room_for(frame.body.len(), has_room).await;
+                context.until_room_for(frame.body.len(), Exchange::has_network_room).await;
                 reader.reset_idle_timer();
-                filled =
-                    context.fill(|it, now| it.handle_fragments(peer, frame.into_records(), now))?;
+                let handled;
+                (handled, filled) =
+                    context.fill(|it, now| it.handle_fragments(peer, frame.into_records(), now));
+                handled?;
             } else {
                 let message = frame.message()?;
                 let is_resume = matches!(message, RouteMessage::Resume { .. });

@@ -22,6 +22,9 @@ use crate::authorization::Permissions;
 use crate::clients::{Client, Clients, QueueRole};
 use crate::subject_set::{MAX_FILTERS, SubjectSet};
 
+/// Leaves room for members that have just left, and for those that join on several hosts at once.
+const MAX_LEASES: usize = 4 * MAX_MEMBERS;
+
 /// A member's daemon, and its number there.
 type Key = (DaemonId, u64);
 
@@ -79,6 +82,11 @@ impl Dispatcher {
         self.leases.is_empty()
     }
 
+    /// How many members the queue has on the other daemons.
+    pub fn members_beyond(&self, own: DaemonId) -> usize {
+        self.leases.iter().filter(|((daemon, _), it)| *daemon != own && it.left.is_none()).count()
+    }
+
     /// `leases` counts those that this daemon has ever begun.
     pub fn handle_roster(
         &mut self,
@@ -95,7 +103,7 @@ impl Dispatcher {
         }
         for RosterEntry { member, filters } in members {
             let key = (from, *member);
-            if self.leases.len() < MAX_MEMBERS && !self.leases.contains_key(&key) {
+            if self.leases.len() < MAX_LEASES && !self.leases.contains_key(&key) {
                 *leases += 1;
                 self.leases.insert(key, Lease::new(*leases, now));
             }
@@ -178,7 +186,8 @@ impl Dispatcher {
     /// Returns false if no message is waiting.
     fn load_batch(&mut self, clients: &mut Clients, has_drained: &mut bool, now: Duration) -> bool {
         let Some(Client { queue, .. }) = clients.client(self.client) else { return false };
-        let mut dropped = queue.next_loss().and_then(|it| it.count).unwrap_or(0);
+        let mut dropped =
+            std::iter::from_fn(|| queue.next_loss()).flat_map(|it| it.count).sum::<u64>();
         match self.current.take_if(|it| it.rest.is_empty() || !queue.is_in_flight()) {
             Some(done) if queue.is_in_flight() => {
                 queue.handle_progress(done.batch.bytes().len(), now);

@@ -130,8 +130,11 @@ impl Queues {
 
     /// Makes a member of a client that has no filters yet.
     pub fn join(&mut self, queue: &str, id: u32, clients: &mut Clients) -> Result<(), Refusal> {
-        let is_full = match self.rosters.get(queue) {
-            Some(roster) => roster.members.len() >= MAX_MEMBERS,
+        let elsewhere = self.dispatchers.get(queue).map_or(0, |it| it.members_beyond(self.id));
+        let here = self.rosters.get(queue).map(|it| it.members.len());
+        let is_full = match here {
+            _ if here.unwrap_or(0) + elsewhere >= MAX_MEMBERS => true,
+            Some(_) => false,
             None if self.dispatchers.contains_key(queue) => self.rosters.len() >= MAX_QUEUES,
             None => self.rosters.len().max(self.dispatchers.len()) >= MAX_QUEUES,
         };

@@ -11,9 +11,9 @@ use tp_proto::bus::DaemonId;
 use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::route::{FragmentContent, MAX_HOPS, RouteFragment};
 
-use super::lru_map::LruMap;
 use super::{Action, Edge, Routes, new_fragment};
 use crate::clients::Recipients;
+use crate::lru_map::LruMap;
 
 const MAX_RETURN_EDGES: usize = 64;
 

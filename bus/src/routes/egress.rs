@@ -10,8 +10,8 @@ use tp_proto::bus::visit_matches;
 use tp_proto::subject::{Filter, SubjectTrie};
 
 use super::ingress::MAX_LANES;
-use super::lru_map::LruMap;
 use super::subject_filter::SubjectFilter;
+use crate::lru_map::LruMap;
 use crate::subject_set::SubjectSet;
 
 /// One source's fragments in one lane.

@@ -17,9 +17,9 @@ use super::egress::{DeclaredLanes, Egress};
 use super::ingress::Ingress;
 use super::interest::{Interest, MAX_SIBLINGS, RemoteInterest, Subscription};
 use super::link_policy::all_routable;
-use super::lru_map::LruMap;
 use super::subject_filter::SubjectFilter;
 use super::{Action, Edge, Routes};
+use crate::lru_map::LruMap;
 use crate::protocol::{Channel, Departure, Event};
 use crate::subject_set::SubjectSet;
 

@@ -4,9 +4,10 @@
 use std::rc::Rc;
 
 use tp_net::access::{ANY, BusGrant};
-use tp_proto::bus::is_reserved;
+use tp_proto::bus::is_control;
 use tp_proto::bus::participant::{Participant, Role};
 use tp_proto::bus::queue::QUEUE_PREFIX;
+use tp_proto::bus::rendezvous::{ANNOUNCEMENT_PREFIX, LIBRARY_PREFIXES};
 use tp_proto::bus::republished::trailer_subject;
 use tp_runtime::config::forwarding::LinkFilters;
 
@@ -48,12 +49,13 @@ impl LinkPolicy {
 /// All that can cross any link.
 pub(super) fn all_routable() -> Rc<SubjectSet> {
     let any = [ANY.to_owned()];
-    routable(&[">".to_owned()], &any, &any)
+    let prefixes = ["", ANNOUNCEMENT_PREFIX].iter().chain(&LIBRARY_PREFIXES);
+    routable(&Vec::from_iter(prefixes.map(|it| format!("{it}>"))), &any, &any)
 }
 
 fn routable(filters: &[String], names: &[String], groups: &[String]) -> Rc<SubjectSet> {
     let mut texts: Vec<_> =
-        filters.iter().filter(|it| !is_reserved(it.as_bytes())).cloned().collect();
+        filters.iter().filter(|it| !is_control(it.as_bytes())).cloned().collect();
     if !texts.is_empty() {
         texts.push(trailer_subject(">"));
     }

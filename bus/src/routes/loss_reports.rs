@@ -10,7 +10,7 @@ use tp_proto::bus::DaemonId;
 use tp_proto::bus::route::RouteFragment;
 
 use super::Edge;
-use super::lru_map::LruMap;
+use crate::lru_map::LruMap;
 
 const MAX_REPORTS: usize = 256;
 

@@ -31,7 +31,6 @@ mod link_events;
 mod link_policy;
 mod link_session;
 mod loss_reports;
-mod lru_map;
 mod path_selector;
 mod path_table;
 mod subject_filter;

@@ -9,8 +9,8 @@ use tp_proto::bus::DaemonId;
 use tp_proto::bus::route::RouteFragment;
 
 use super::Edge;
-use super::lru_map::LruMap;
 use super::path_selector::{PathSelector, StepContext};
+use crate::lru_map::LruMap;
 use crate::subject_set::SubjectSet;
 
 const HELD_BYTES: usize = 20 << 20;

@@ -5,7 +5,7 @@ use tp_proto::batch::{BatchBuilder, BatchDecoder};
 use tp_proto::bus::bus_batch::{BusBatch, BusBatchError};
 use tp_proto::bus::republished::is_trailer;
 use tp_proto::bus::route::{FragmentContent, RouteFragment};
-use tp_proto::bus::{Scope, is_reserved};
+use tp_proto::bus::{Scope, is_control};
 
 use crate::subject_set::SubjectSet;
 
@@ -56,7 +56,7 @@ impl SubjectFilter {
     }
 
     pub fn trailer(&mut self, batch: &BusBatch) -> Trailer {
-        match self.decode(batch).topics(batch.batch()).last().filter(|it| is_reserved(it)) {
+        match self.decode(batch).topics(batch.batch()).last().filter(|it| is_control(it)) {
             None => Trailer::None,
             Some(subject) if is_trailer(subject) => Trailer::Stream,
             Some(_) => Trailer::ControlMessage,
@@ -66,7 +66,7 @@ impl SubjectFilter {
     /// Whether any subject passes the test. A trailer's counts only if it is alone.
     pub fn any(&mut self, batch: &BusBatch, test: impl FnMut(&[u8]) -> bool) -> bool {
         let subjects = self.decode(batch).topics(batch.batch());
-        subjects.filter(|it| batch.count() == 1 || !is_reserved(it)).any(test)
+        subjects.filter(|it| batch.count() == 1 || !is_control(it)).any(test)
     }
 
     /// The messages whose subjects pass, with the trailer if there are any.
@@ -78,7 +78,7 @@ impl SubjectFilter {
         if !self.any(batch, &mut test) {
             return None;
         }
-        self.retain(batch, |it| is_reserved(it) || test(it))
+        self.retain(batch, |it| is_control(it) || test(it))
     }
 
     /// The part that a link's policy allows. Replies are exempt, since only a program that got the

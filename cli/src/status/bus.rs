@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use tp_orchestrator::{BusStatus, NodeStatus};
-use tp_proto::bus::stats::{ClientStats, KeyMismatch, NetworkStats, PeerStats};
+use tp_proto::bus::stats::{ClientStats, KeyMismatch, NetworkStats, PeerStats, RendezvousStats};
 
 use super::{forwarding, problem};
 use crate::render::{cells, counted, or_dash, printable, table, table_if_any};
@@ -16,6 +16,9 @@ const NETWORK_COLUMNS: &str =
     "INTERFACE, ADDRESS, SENDS TO, RELIABILITY, KEPT, SENT, REPAIRS, LOSSES, REJECTED, KEYS";
 
 const PEER_COLUMNS: &str = "PEER, DAEMON, RECEIVED, LOST, LAG, REPAIRS, ISOLATED";
+
+const RENDEZVOUS_COLUMNS: &str =
+    "RENDEZVOUS, SERVICE, SESSIONS, FAILED CONNECTIONS, REFUSED SUBJECTS, UNCONVERTED";
 
 const CLIENT_COLUMNS: &str =
     "BUS CLIENT, ADDRESS, FILTERS, PUBLISHED, DELIVERED, DROPPED, QUEUED, LAG";
@@ -31,6 +34,9 @@ pub fn tables(status: &NodeStatus) -> Vec<String> {
             peers.sort_by_key(|peer| (peer.isolated.is_none(), &peer.address));
             parts.extend(table_if_any(PEER_COLUMNS, peers.into_iter().map(peer_row)));
         }
+        let listener = bus.stats.rendezvous.iter();
+        let rows = listener.map(|it| rendezvous_row(it, bus.stats.totals.unconverted));
+        parts.extend(table_if_any(RENDEZVOUS_COLUMNS, rows));
         parts.extend(forwarding::tables(&bus.stats));
         let rows = bus.stats.clients.iter().map(|it| client_row(it, bus.process.stale));
         parts.extend(table_if_any(CLIENT_COLUMNS, rows));
@@ -89,6 +95,12 @@ fn network_row(network: &NetworkStats) -> [String; 10] {
     cells![interface, address, sends_to, reliability, kept, sent, repairs, losses, rejected, keys]
 }
 
+fn rendezvous_row(listener: &RendezvousStats, unconverted: u64) -> [String; 6] {
+    let RendezvousStats { endpoint, service, sessions, failed_connections, refused_subjects } =
+        listener;
+    cells![endpoint, service, sessions, failed_connections, refused_subjects, unconverted]
+}
+
 fn peer_row(peer: &PeerStats) -> [String; 7] {
     let PeerStats { address, id, received, lost, lag, repairs, isolated, .. } = peer;
     cells![address, id, received, lost, lag, repairs, or_dash(isolated.as_ref())]
@@ -99,7 +111,11 @@ fn client_row(client: &ClientStats, is_stale: bool) -> [String; 8] {
     let lag = client.lag.filter(|_| !is_stale).map_or("unknown".into(), |it| it.to_string());
     let lag = if client.stalled && !is_stale { format!("{lag} (stalled)") } else { lag };
     let queued = ByteSize(client.queued_bytes);
-    let name = client.queue.as_ref().map_or(name.clone(), |it| format!("{name} (queue {it})"));
+    let name = match (&client.queue, &client.rendezvous_session) {
+        (Some(queue), _) => format!("{name} (queue {queue})"),
+        (None, Some(session)) => format!("{name} (RV {session})"),
+        (None, None) => name.clone(),
+    };
     cells![name, address, filters, published, delivered, dropped, queued, lag]
 }
 

@@ -62,7 +62,7 @@ impl Loss {
     }
 
     pub(super) fn from_wire(
-        wire::Loss { is_slow, sender, count, is_of_queue }: wire::Loss,
+        wire::Loss { is_slow, sender, count, is_of_queue, .. }: wire::Loss,
     ) -> Self {
         let cause = match (is_slow, is_of_queue) {
             (true, _) => LossCause::SlowConsumer,

@@ -49,6 +49,7 @@ impl ChildKind for BusKind {
             listen: self.listen,
             may_move: self.config.listen.is_none_or(|listen| listen.port() == 0),
             settings: self.config.settings.clone(),
+            rendezvous: self.config.rendezvous.clone(),
             forwarding: context.current_forwarding(),
             is_restart: self.has_run.load(Ordering::Relaxed),
             security: context.security.borrow().clone(),

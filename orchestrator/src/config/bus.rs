@@ -5,12 +5,15 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
+use tp_net::access::User;
 use tp_runtime::config::bus::{
     BusKey, BusNetwork, BusSettings, DEFAULT_PORT, RELIABILITY_BYTES_RANGE, RELIABILITY_RANGE,
+    RendezvousSettings,
 };
 
 use super::files::{self, FromFile};
 use super::network::{self, Network, used_twice};
+use super::rendezvous;
 use super::routes::{self, RoutesConfig};
 use super::section::{Error, Section};
 use super::serde_keys::{self, keys, scalar};
@@ -38,6 +41,7 @@ pub struct BusConfig {
     pub settings: BusSettings,
     pub key_file: Option<FromFile<Vec<BusKey>>>,
     pub routes: RoutesConfig,
+    pub rendezvous: Option<RendezvousSettings>,
 }
 
 impl BusConfig {
@@ -62,6 +66,7 @@ impl BusConfig {
         let mut keys = Vec::from_iter((self.listen != other.listen).then(|| "listen".to_owned()));
         keys.extend(serde_keys::differences(show(&self.settings), show(&other.settings)));
         keys.extend((self.routes.listen != other.routes.listen).then(|| "routes.listen".into()));
+        keys.extend((self.rendezvous != other.rendezvous).then(|| "rendezvous".into()));
         keys
     }
 }
@@ -71,11 +76,15 @@ pub fn read(
     folder: &Path,
     network: &Network,
     streams: &[StreamConfig],
+    users: Option<&[User]>,
 ) -> Result<Option<BusConfig>, Error> {
     let Some(entry) = top.entry("bus") else { return Ok(None) };
     let section = top.section("bus")?;
-    let settings =
-        bus_keys::read(&section, &["listen", "keyFile", "routes"], BusSettings::default())?;
+    let settings = bus_keys::read(
+        &section,
+        &["listen", "keyFile", "routes", "rendezvous"],
+        BusSettings::default(),
+    )?;
     if settings.ttl > 1 && settings.network.as_ref().and_then(BusNetwork::send_group).is_none() {
         let advice =
             "only multicast can cross a router; add a group to bus.network, or remove this key";
@@ -90,7 +99,7 @@ pub fn read(
     let listen = section.get("listen", listener)?;
     let key_file = section.entry("keyFile").map(|it| files::read(it, folder, read_keys));
     let (key_file, routes) = (key_file.transpose()?, RoutesConfig::default());
-    let mut bus = BusConfig { listen, settings, key_file, routes };
+    let mut bus = BusConfig { listen, settings, key_file, routes, rendezvous: None };
     if bus.is_exposed() && !network.insecure && top.first_of(&["tls", "users"]).is_some() {
         let advice = "without a key, anyone on that network could read and forge the bus's \
                       messages, whatever \"tls\" and \"users\" say. Make one with `(umask 077; \
@@ -104,6 +113,13 @@ pub fn read(
             Err(used_twice("the bus's programs (bus.listen)"))
         }
         address => Ok(address),
+    })?;
+    bus.rendezvous = rendezvous::read(&section, network, users, |address| {
+        let own = [Some(bus.address(network.host)), bus.routes.listen];
+        let is_own = own.into_iter().flatten().any(|it| network::collide(address, it));
+        is_own
+            .then(|| "the bus (bus.listen or bus.routes.listen)".into())
+            .or_else(|| port_owner(address))
     })?;
     let Some(owner) = port_owner(bus.address(network.host)) else { return Ok(Some(bus)) };
     let message = format!(
@@ -151,5 +167,6 @@ pub fn show(f: &mut fmt::Formatter<'_>, bus: &BusConfig, host: IpAddr) -> fmt::R
         Some((path, _)) => writeln!(f, "  keyFile: {}", quote(path.display())),
         None if bus.is_exposed() => writeln!(f, "  # no keyFile, so datagrams are not encrypted"),
         None => Ok(()),
-    }
+    }?;
+    bus.rendezvous.iter().try_for_each(|it| f.write_str(&rendezvous::show(it)))
 }

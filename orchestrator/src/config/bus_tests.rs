@@ -153,3 +153,34 @@ fn a_reload_changes_the_keys_in_the_running_daemon_and_never_takes_them_away() {
     let secured = folder.load("bus:\nusers: []");
     assert_eq!(Changes::between(&secured, &open).outcome(&secured, open).bus, secured.bus);
 }
+
+#[test]
+fn the_rendezvous_listener_stays_on_loopback_unless_the_file_is_insecure() {
+    let folder = Folder::new();
+    let users = "users: [{name: old, tokenFile: a.token, bus: {publish: ['_RVFT.>']}}, {name: none, tokenFile: b.token}]";
+    let secure = format!("{TLS}\n{users}\nhost: 192.0.2.1");
+    for (top, keys, expected) in [
+        ("", "", "127.0.0.1:7500"),
+        (&*secure, "listen: 9, user: old", "127.0.0.1:9"),
+        ("insecure: true\nhost: 192.0.2.1", "listen: 9, service: 7600", "192.0.2.1:9"),
+    ] {
+        let config = folder.load(&format!("bus: {{rendezvous: {{{keys}}}}}\n{top}"));
+        assert_eq!(folder.load(&config.to_string()).bus, config.bus);
+        assert_eq!(config.bus.unwrap().rendezvous.unwrap().listen.to_string(), expected);
+    }
+    for (top, keys, advice) in [
+        (&*secure, "listen: '192.0.2.1:7500', user: old", "has no password"),
+        (users, "", "needs `user: NAME`"),
+        (users, "user: new", "no user has that name"),
+        (users, "user: none", "no `bus` grant"),
+        ("", "user: old", "remove this key"),
+        ("", "listen: 7310", "used twice"),
+        ("http: {listen: 7500}", "", "also by the status page"),
+        ("", "service: rendezvous", "such as 7500"),
+    ] {
+        folder.refuses(&format!("bus: {{rendezvous: {{{keys}}}}}\n{top}"), 1, advice);
+    }
+    let old = folder.load(&format!("bus: {{}}\n{secure}"));
+    let exposed = "bus: {rendezvous: {user: old}}\ninsecure: true";
+    assert_eq!(Changes::between(&old, &folder.load(&format!("{exposed}\n{secure}"))).bus, None);
+}

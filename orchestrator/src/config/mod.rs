@@ -18,6 +18,7 @@ pub mod fixture;
 mod jetstream;
 mod kdb;
 mod network;
+mod rendezvous;
 mod retention_and_roll;
 mod routes;
 #[cfg(test)]
@@ -165,8 +166,8 @@ impl Config {
         let jetstream = jetstream::read(&top, folder, network.insecure)?;
         let replication = jetstream.as_ref().map(|it| &it.replication);
         let streams = streams::read(&top, folder, &network, replication)?;
-        let bus = bus::read(&top, folder, &network, &streams)?;
         let (security, log_group, sources) = security::read(&top, folder, &streams)?;
+        let bus = bus::read(&top, folder, &network, &streams, security.users.as_deref())?;
         Ok(Self { log_root, network, streams, bus, security, log_group, sources, jetstream })
     }
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use serde_json::json;
 use tp_net::{Credentials, HostPort, parse_ip};
+use tp_proto::bus::is_control;
 use tp_proto::token::Token;
 use tp_runtime::config::forwarding::{
     DEFAULT_ROUTE_PORT, LinkFilters, MAX_LINK_FILTERS_ENTRIES, MAX_LINKS, RouteSettings,
@@ -246,11 +247,11 @@ fn authority(section: &Section, folder: &Path) -> Result<Option<FromFile<String>
 
 fn filter(text: &str) -> Result<(), String> {
     check_filter(text)?;
-    if !text.starts_with('_') {
+    if !is_control(text.as_bytes()) {
         return Ok(());
     }
     Err(format!(
-        "the filter {text:?} is reserved, as is any that begins with _, so remove it; replies \
+        "the filter {text:?} is reserved, as are most that begin with _, so remove it; replies \
          cross by themselves, and \"names\" and \"groups\" govern certified delivery and groups"
     ))
 }

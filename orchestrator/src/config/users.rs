@@ -159,8 +159,8 @@ fn bus_filter(key: &str, text: &str) -> Result<(), String> {
     if Scope::listen_to(text).is_ok() && !(key == "publish" && only_daemons_send) {
         return Ok(());
     }
-    Err("of the subjects that begin with _, a user can be granted _LOCAL.… and can subscribe to \
-         _RV.… and _STREAM.…; replies need no grant"
+    Err("of the subjects that begin with _, a user can be granted _LOCAL.… and those of \
+         Rendezvous's libraries, such as _RVFT.…, and can subscribe to _RV.… and _STREAM.…; replies need no grant"
         .to_owned())
 }
 

@@ -83,6 +83,7 @@ pub struct BatchDecoder {
     id: u64,
     time: i64,
     encoding: Encoding,
+    has_rendezvous: bool,
 }
 
 impl BatchDecoder {
@@ -95,8 +96,16 @@ impl BatchDecoder {
     }
 
     /// The topics met since the restart, each once.
-    pub fn topics<'a>(&self, batch: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+    pub fn topics<'a>(
+        &self,
+        batch: &'a [u8],
+    ) -> impl DoubleEndedIterator<Item = &'a [u8]> + ExactSizeIterator {
         self.topics.iter().map(move |topic| topic.of(batch))
+    }
+
+    /// Whether any message since the restart has had [`Encoding::RENDEZVOUS`].
+    pub fn has_rendezvous(&self) -> bool {
+        self.has_rendezvous
     }
 
     /// Returns the next message. Each call until a restart must be given the same `batch`.
@@ -158,6 +167,7 @@ impl BatchDecoder {
         }
         if head & ENCODING != 0 {
             self.encoding = Encoding(self.byte(batch)?);
+            self.has_rendezvous |= self.encoding == Encoding::RENDEZVOUS;
         }
         Some(())
     }

@@ -85,6 +85,9 @@ impl Encoding {
     /// A row, on a topic that a table owns. Subscribers see it as [`Self::FIELDS`].
     #[doc(hidden)]
     pub const ROW: Self = Self(3);
+    /// A Rendezvous envelope, between bus daemons. Native subscribers see it as [`Self::FIELDS`].
+    #[doc(hidden)]
+    pub const RENDEZVOUS: Self = Self(4);
 }
 
 /// One message, as it goes into a batch or comes out of one.

@@ -17,6 +17,7 @@
 
 use bytes::{Buf, BufMut, Bytes};
 
+use super::rendezvous::is_announcement;
 use super::scope::{is_trailer, is_unassigned, speaker};
 use super::{DaemonId, Inbox, MAX_MESSAGE_BYTES, Reserved, Scope};
 use crate::batch::{self, BatchDecoder, BatchError};
@@ -44,6 +45,8 @@ pub enum BusBatchError {
     Reserved(#[from] Reserved),
     #[error("a bus batch's messages are not all bound for one place")]
     Mixed,
+    #[error("encoding 4 is for the messages of Rendezvous programs; use another")]
+    Encoding,
 }
 
 /// Whom a bus batch is for, and whether they can answer.
@@ -237,6 +240,7 @@ impl BusBatch {
         batch::validate(decoder, self.batch(), self.count(), MAX_MESSAGE_BYTES as u64)?;
         let scope = |subject| match Scope::of(subject) {
             Err(_) if speaker(subject).is_some() || is_trailer(subject) => Ok(Scope::Everywhere),
+            Err(_) if is_announcement(subject) => Ok(Scope::Everywhere),
             Err(_) if is_foreign && is_unassigned(subject) => Ok(Scope::Everywhere),
             other => other,
         };

@@ -9,6 +9,7 @@ pub mod control_message;
 pub mod datagram;
 pub mod participant;
 pub mod queue;
+pub mod rendezvous;
 pub mod republished;
 pub mod route;
 mod scope;
@@ -17,7 +18,10 @@ pub mod wire;
 
 use std::fmt;
 
-pub use scope::{ADVISORY_PREFIX, Inbox, ListenError, Reserved, Scope, is_reserved, visit_matches};
+pub use scope::{
+    ADVISORY_PREFIX, Inbox, ListenError, Reserved, Scope, is_control, is_reserved, speaker,
+    visit_matches,
+};
 
 /// The name that the daemon runs under, which is also the origin of the messages that it makes.
 pub const BUS_NAME: &str = "tp-bus";

@@ -6,6 +6,7 @@ use std::fmt;
 use minicbor::{Decode, Encode};
 
 use super::DaemonId;
+use super::rendezvous::{is_carried, is_library_subject, session_of};
 use crate::subject::{Filter, SubjectError, SubjectTrie};
 
 /// How the subjects of the daemon's own messages begin.
@@ -15,7 +16,7 @@ pub const ADVISORY_PREFIX: &str = "_RV.";
 pub const TRAILER_PREFIX: &str = "_STREAM.";
 
 const LOCAL_PREFIX: &str = "_LOCAL.";
-const INBOX_PREFIX: &str = "_INBOX.";
+pub(super) const INBOX_PREFIX: &str = "_INBOX.";
 pub(super) const SENDERS: &str = "_CM.SENDER.";
 pub(super) const LISTENERS: &str = "_CM.LISTENER.";
 pub(super) const GROUPS: &str = "_FT.";
@@ -58,6 +59,12 @@ pub fn is_reserved(subject: &[u8]) -> bool {
     subject.first() == Some(&b'_')
 }
 
+/// Whether a subject is that of a control message or a stream trailer, or is otherwise the bus's own.
+#[inline]
+pub fn is_control(subject: &[u8]) -> bool {
+    is_reserved(subject) && !is_carried(subject)
+}
+
 /// Calls `found` with the owner of each filter that matches a subject on the bus.
 #[inline]
 pub fn visit_matches(trie: &mut SubjectTrie, subject: &[u8], found: &mut impl FnMut(u32)) {
@@ -81,13 +88,15 @@ pub enum Scope {
     Local,
     /// To an inbox of this daemon alone.
     Daemon(DaemonId),
+    /// To the inbox of a Rendezvous program, which its first daemon must look up.
+    Session,
 }
 
 /// A subject that no program may publish to.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "the subject {0:?} is reserved; the only ones that may begin with _ are _LOCAL.…, an inbox, and \
-     the reply subject of a request"
+    "the subject {0:?} is reserved; the only ones that may begin with _ are _LOCAL.…, an inbox, the \
+     reply subject of a request, and those of Rendezvous's libraries, such as _RVFT.…"
 )]
 pub struct Reserved(String);
 
@@ -98,6 +107,10 @@ impl Scope {
             Ok(Self::Everywhere)
         } else if subject.starts_with(LOCAL_PREFIX.as_bytes()) {
             Ok(Self::Local)
+        } else if session_of(subject).is_some() {
+            Ok(Self::Session)
+        } else if is_library_subject(subject) {
+            Ok(Self::Everywhere)
         } else {
             let inbox = Inbox::parse(subject).map(|inbox| Self::Daemon(inbox.daemon));
             inbox.ok_or_else(|| Reserved(String::from_utf8_lossy(subject).into_owned()))
@@ -108,7 +121,7 @@ impl Scope {
     pub fn listen_to(filter: &str) -> Result<Filter, ListenError> {
         let is_open =
             [LOCAL_PREFIX, ADVISORY_PREFIX, TRAILER_PREFIX].iter().any(|it| filter.starts_with(it));
-        match is_reserved(filter.as_bytes()) && !is_open {
+        match is_reserved(filter.as_bytes()) && !is_open && !is_carried(filter.as_bytes()) {
             true => Err(ListenError::Reserved(filter.chars().take(255).collect())),
             false => Ok(filter.parse()?),
         }
@@ -121,8 +134,8 @@ pub enum ListenError {
     #[error(transparent)]
     Bad(#[from] SubjectError),
     #[error(
-        "the filter {0:?} is reserved; the only ones that may begin with _ are _LOCAL.…, _RV.… \
-         and _STREAM.…"
+        "the filter {0:?} is reserved; the only ones that may begin with _ are _LOCAL.…, _RV.…, \
+         _STREAM.…, and those of Rendezvous's libraries, such as _RVFT.…"
     )]
     Reserved(String),
 }

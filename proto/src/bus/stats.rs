@@ -21,6 +21,22 @@ pub struct BusStats {
     pub links: Vec<LinkStats>,
     /// The streams that capture or republish.
     pub streams: Vec<BridgeStats>,
+    /// Absent if it has no listener for Rendezvous programs.
+    pub rendezvous: Option<RendezvousStats>,
+}
+
+/// The listener for Rendezvous programs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RendezvousStats {
+    pub endpoint: String,
+    pub service: u16,
+    /// The programs that are connected. Each is among the bus's clients too.
+    pub sessions: u64,
+    /// The connections that it has refused or ended for a fault, each with a line in the log.
+    pub failed_connections: u64,
+    /// The messages and listens that it has refused for their subjects.
+    pub refused_subjects: u64,
 }
 
 /// Counts of messages.
@@ -35,11 +51,14 @@ pub struct BusTotals {
     pub delivered: u64,
     /// From the queues of slow subscribers.
     pub dropped: u64,
-    /// Replies for a daemon that has gone.
+    /// Replies for a daemon that has gone, or for a Rendezvous session that is not known.
     pub undeliverable: u64,
     /// How often messages for a queue group have reached no member, or may have. It counts reports.
     #[serde(default)]
     pub queue_losses: u64,
+    /// Those that could not be converted for a Rendezvous program, or from one.
+    #[serde(default)]
+    pub unconverted: u64,
 }
 
 /// One program's connection.
@@ -57,6 +76,8 @@ pub struct ClientStats {
     /// Whether it has moved from TCP to shared memory.
     #[serde(default)]
     pub shared_memory: bool,
+    /// The name of its session, if it is a Rendezvous program.
+    pub rendezvous_session: Option<String>,
     /// The queue group that it is a member of.
     pub queue: Option<String>,
     /// Whether messages have waited for some seconds, in which its program has taken none.

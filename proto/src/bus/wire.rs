@@ -91,4 +91,7 @@ pub struct Loss {
     #[n(3)]
     #[cbor(skip_if = "is_default")]
     pub is_of_queue: bool,
+    /// Whether all of them were for inboxes. Only the daemon uses this.
+    #[cbor(skip)]
+    pub is_of_replies: bool,
 }

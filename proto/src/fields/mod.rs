@@ -234,7 +234,13 @@ impl Fields {
 
     /// Reads a payload. Memory is taken for the values that are there, never for a claimed length.
     pub fn decode(payload: &[u8]) -> Result<Self, FieldsError> {
-        reader::decode(payload)
+        reader::decode(payload, usize::MAX)
+    }
+
+    /// As [`Self::decode`], for a server that must bound its memory by the number of values.
+    #[doc(hidden)]
+    pub fn decode_at_most(payload: &[u8], max_values: usize) -> Result<Self, FieldsError> {
+        reader::decode(payload, max_values)
     }
 }
 
@@ -252,6 +258,10 @@ pub enum FieldsError {
     /// They are nested past [`MAX_DEPTH`].
     #[error("lists and fields are nested more than {MAX_DEPTH} deep; flatten them")]
     TooDeep,
+    /// They hold more values than a server will convert.
+    #[doc(hidden)]
+    #[error("it has more than {0} fields and elements of lists; split it")]
+    TooMany(usize),
     /// The payload is something else, or holds a CBOR type that no [`Value`] stands for.
     #[error("the payload is not typed fields: {0}")]
     Malformed(String),

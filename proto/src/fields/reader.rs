@@ -11,6 +11,8 @@ use super::{EXTENDED_TIME, Fields, FieldsError, NANOS_PER_SECOND, Name, Value, d
 use crate::time::Timestamp;
 use crate::utf8;
 
+const TRAILING_BYTES: &str = "other bytes follow the fields";
+
 #[doc(hidden)]
 impl From<minicbor::decode::Error> for FieldsError {
     fn from(error: minicbor::decode::Error) -> Self {
@@ -104,7 +106,7 @@ impl<'a> Reader<'a> {
         if !has_more(input, left)? {
             *left = Some(0);
             let is_all = input.position() == input.input().len();
-            return if is_all { Ok(None) } else { Err(malformed("other bytes follow the fields")) };
+            return if is_all { Ok(None) } else { Err(malformed(TRAILING_BYTES)) };
         }
         let name = match input.datatype()? {
             Type::String => input.str()?.into(),
@@ -112,45 +114,72 @@ impl<'a> Reader<'a> {
         };
         let field = match input.datatype()? {
             Type::String => Field::Text(input.str()?),
-            _ => Field::Other(take_value(input, 1)?),
+            _ => Field::Other(take_value(input, 1, &mut Budget::new(usize::MAX))?),
         };
         Ok(Some((name, field)))
     }
 }
 
-pub(super) fn decode(payload: &[u8]) -> Result<Fields, FieldsError> {
-    let (mut reader, mut fields) = (Reader::new(payload)?, Vec::new());
-    while let Some((name, field)) = reader.read()? {
-        let value = match field {
-            Field::Text(text) => text.into(),
-            Field::Other(value) => value,
-        };
-        fields.push((name.into_owned().into(), value));
-    }
-    Ok(Fields(fields))
+/// How many values have been read, and how many may be.
+struct Budget {
+    spent: usize,
+    limit: usize,
 }
 
-fn take_fields(input: &mut Decoder<'_>, depth: usize) -> Result<Fields, FieldsError> {
+impl Budget {
+    fn new(limit: usize) -> Self {
+        Self { spent: 0, limit }
+    }
+
+    fn spend(&mut self) -> Result<(), FieldsError> {
+        self.spent += 1;
+        if self.spent <= self.limit { Ok(()) } else { Err(FieldsError::TooMany(self.limit)) }
+    }
+}
+
+pub(super) fn decode(payload: &[u8], max_values: usize) -> Result<Fields, FieldsError> {
+    let mut input = Decoder::new(payload);
+    let fields = take_fields(&mut input, 1, &mut Budget::new(max_values))?;
+    if input.position() == payload.len() { Ok(fields) } else { Err(malformed(TRAILING_BYTES)) }
+}
+
+fn take_fields(
+    input: &mut Decoder<'_>,
+    depth: usize,
+    budget: &mut Budget,
+) -> Result<Fields, FieldsError> {
     let (mut left, mut fields) = (input.map()?, Vec::new());
     while has_more(input, &mut left)? {
-        fields.push((take_text(input)?.into(), take_value(input, depth)?));
+        fields.push((take_text(input)?.into(), take_value(input, depth, budget)?));
     }
     Ok(Fields(fields))
 }
 
-fn take_list(input: &mut Decoder<'_>, depth: usize) -> Result<Vec<Value>, FieldsError> {
+fn take_list(
+    input: &mut Decoder<'_>,
+    depth: usize,
+    budget: &mut Budget,
+) -> Result<Vec<Value>, FieldsError> {
     let (mut left, mut values) = (input.array()?, Vec::new());
     while has_more(input, &mut left)? {
-        values.push(take_value(input, depth)?);
+        values.push(take_value(input, depth, budget)?);
     }
     Ok(values)
 }
 
 fn take_text(input: &mut Decoder<'_>) -> Result<String, FieldsError> {
-    Ok(input.str_iter()?.collect::<Result<_, _>>()?)
+    match input.datatype()? {
+        Type::String => Ok(input.str()?.into()),
+        _ => Ok(input.str_iter()?.collect::<Result<_, _>>()?),
+    }
 }
 
-fn take_value(input: &mut Decoder<'_>, depth: usize) -> Result<Value, FieldsError> {
+fn take_value(
+    input: &mut Decoder<'_>,
+    depth: usize,
+    budget: &mut Budget,
+) -> Result<Value, FieldsError> {
+    budget.spend()?;
     Ok(match input.datatype()? {
         Type::Null => input.null().map(|()| Value::Null)?,
         Type::Bool => input.bool()?.into(),
@@ -165,8 +194,8 @@ fn take_value(input: &mut Decoder<'_>, depth: usize) -> Result<Value, FieldsErro
             }
             bytes.into()
         }
-        Type::Array | Type::ArrayIndef => take_list(input, deeper(depth)?)?.into(),
-        Type::Map | Type::MapIndef => take_fields(input, deeper(depth)?)?.into(),
+        Type::Array | Type::ArrayIndef => take_list(input, deeper(depth)?, budget)?.into(),
+        Type::Map | Type::MapIndef => take_fields(input, deeper(depth)?, budget)?.into(),
         Type::Tag => take_tagged(input)?,
         other => return Err(malformed(format_args!("no field can hold CBOR's {other}"))),
     })
@@ -175,6 +204,6 @@ fn take_value(input: &mut Decoder<'_>, depth: usize) -> Result<Value, FieldsErro
 /// Reads one value that a field could hold, with nothing after it.
 pub(crate) fn decode_value(bytes: &[u8]) -> Result<Value, FieldsError> {
     let mut input = Decoder::new(bytes);
-    let value = take_value(&mut input, 1)?;
+    let value = take_value(&mut input, 1, &mut Budget::new(usize::MAX))?;
     if input.position() == bytes.len() { Ok(value) } else { Err(malformed("other bytes follow")) }
 }

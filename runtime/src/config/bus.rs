@@ -1,7 +1,7 @@
 //! Defines the `bus` settings of `ems.yaml`, with defaults and bounds, and parses `bus.network`.
 
 use std::fmt;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 
 /// The default of both `service` and the port of `listen`.
 pub const DEFAULT_PORT: u16 = 7310;
+
+/// The default of both `listen` and `service` under `rendezvous`.
+pub const RENDEZVOUS_PORT: u16 = 7500;
 
 pub const RELIABILITY_RANGE: RangeInclusive<Duration> =
     Duration::from_secs(1)..=Duration::from_secs(3600);
@@ -42,6 +45,16 @@ impl Default for BusSettings {
         let spin = Duration::ZERO;
         Self { service: DEFAULT_PORT, network: None, ttl: 1, reliability, reliability_bytes, spin }
     }
+}
+
+/// `bus.rendezvous`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RendezvousSettings {
+    pub listen: SocketAddr,
+    /// The only service that a program may ask for.
+    pub service: u16,
+    /// Whose grant every program gets, on a node with users.
+    pub user: Option<String>,
 }
 
 /// A secret that the daemons of a network share. It has no `Display`, and its `Debug` hides it.

@@ -60,7 +60,7 @@ pub struct Neighbour {
 /// What this end allows over one link.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LinkFilters {
-    /// Filters, none of them reserved.
+    /// Filters, none of them reserved except for Rendezvous programs.
     pub import: Vec<String>,
     pub export: Vec<String>,
     /// The certified names and the groups whose control messages may cross it, in either direction.

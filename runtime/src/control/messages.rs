@@ -16,7 +16,7 @@ use tp_proto::bus::stats::BusStats;
 use tp_proto::stats::{ArchiveStats, GatewayStats, Recovery, StandbyStatus, StreamStats};
 use tp_proto::token::Token;
 
-use crate::config::bus::BusSettings;
+use crate::config::bus::{BusSettings, RendezvousSettings};
 use crate::config::forwarding::ForwardingConfig;
 use crate::config::jetstream::Replication;
 use crate::config::kdb::KdbSettings;
@@ -78,6 +78,7 @@ pub struct BusAssignment {
     /// Whether another port will do when that one is taken.
     pub may_move: bool,
     pub settings: BusSettings,
+    pub rendezvous: Option<RendezvousSettings>,
     pub forwarding: ForwardingConfig,
     /// Whether this supervisor has had another daemon running before.
     pub is_restart: bool,

@@ -13,6 +13,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use atomic_refcell::AtomicRefCell;
 use futures_util::future::BoxFuture;
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{AbortHandle, JoinSet, yield_now};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -110,9 +111,21 @@ pub async fn accept(
     connections: &mut JoinSet<()>,
     spawn: impl Fn(&mut JoinSet<()>, TcpStream, SocketAddr, ConnectionSlot) -> AbortHandle,
 ) {
+    accept_with_greeting(listener, what, &[], connections, spawn).await;
+}
+
+/// As [`accept`], for a protocol in which the server speaks first, with these few bytes.
+pub async fn accept_with_greeting(
+    listener: TcpListener,
+    what: &'static str,
+    greeting: &'static [u8],
+    connections: &mut JoinSet<()>,
+    spawn: impl Fn(&mut JoinSet<()>, TcpStream, SocketAddr, ConnectionSlot) -> AbortHandle,
+) {
     let (limit, (admitted, silent, handshaking)) = (connection_limit(), Default::default());
     let slots = Arc::new(Slots { what, limit, admitted, silent, handshaking });
-    let mut acceptor = Acceptor { listener, slots, arrivals: JoinSet::new(), accepted: 0 };
+    let mut acceptor =
+        Acceptor { listener, greeting, slots, arrivals: JoinSet::new(), accepted: 0 };
     for number in 0.. {
         let (socket, address) = acceptor.next(connections).await;
         let slot = ConnectionSlot { slots: acceptor.slots.clone(), number, is_admitted: false };
@@ -123,6 +136,7 @@ pub async fn accept(
 
 struct Acceptor {
     listener: TcpListener,
+    greeting: &'static [u8],
     slots: Arc<Slots>,
     /// Each waits for the first byte from its peer.
     arrivals: JoinSet<(Option<TcpStream>, SocketAddr)>,
@@ -169,10 +183,12 @@ impl Acceptor {
         })
     }
 
-    fn add_arrival(&mut self, socket: TcpStream, address: SocketAddr) {
+    fn add_arrival(&mut self, mut socket: TcpStream, address: SocketAddr) {
         self.accepted += 1;
-        let (slots, number) = (self.slots.clone(), self.accepted);
+        let (slots, number, greeting) = (self.slots.clone(), self.accepted, self.greeting);
         let task = self.arrivals.spawn(async move {
+            // A socket that has failed shows that again when it is read.
+            let _ = socket.write_all(greeting).await;
             let socket = await_first_byte(socket).await;
             slots.silent.borrow_mut().remove(&number);
             (socket, address)

@@ -6,7 +6,7 @@ mod connection;
 mod frame_limits;
 mod memory_budget;
 
-pub use acceptor::{ConnectionSlot, accept, bind, listen};
+pub use acceptor::{ConnectionSlot, accept, accept_with_greeting, bind, listen};
 pub use connection::{CloseReason, serve_connection, unexpected_request};
 pub use frame_limits::{read_frame, read_hello, read_request};
 pub use memory_budget::{MemoryBudget, Reservation};

@@ -20,6 +20,7 @@ mod node;
 mod peers;
 mod programs;
 mod queues;
+pub mod rendezvous;
 mod republish;
 mod requests;
 mod routes;

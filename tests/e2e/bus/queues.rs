@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use tp_client::ErrorKind;
 use tp_client::bus::{Event, LossCause};
+use tp_client::{Client, ErrorKind};
+use tp_proto::bus::stats::ClientStats;
 
 use super::lan::{Lan, MULTICAST};
 use super::programs::{
     Advisories, listening, local_bus, next_event, next_message, numbered, publish, stats_when, take,
 };
+use super::routes::route_endpoint;
 use crate::harness::{Node, PATIENCE, Process, wait_until};
 
 #[tokio::test(flavor = "multi_thread")]
@@ -156,4 +158,24 @@ fn members_on_three_hosts_get_each_message_of_a_flood_once_despite_loss() {
     let mut all = Vec::from_iter(all.lines());
     all.sort_unstable();
     assert!(all.into_iter().eq(lines.lines()));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_limit_on_members_counts_those_of_every_node() {
+    let start = |keys: &str| Node::start(&format!("bus: {{listen: 0, routes: {{{keys}}}}}"));
+    let link = "import: '>', export: '>', groups: [q]";
+    let far = start(&format!("listen: 0, {link}"));
+    let near = start(&format!("neighbours: [{{address: '{}', {link}}}]", route_endpoint(&far)));
+    let join = async |node: &Node, filter| {
+        Client::new(&node.address()).unwrap().bus().subscribe_queue("q", [filter]).await
+    };
+    let mut members = Vec::new();
+    for _ in 0..255 {
+        members.push(join(&far, "JOB").await.unwrap());
+    }
+    members.push(join(&far, "LAST").await.unwrap());
+    let knows_all = |it: &ClientStats| it.subjects.iter().any(|it| it == "LAST");
+    stats_when(&near, "the members", |it| it.clients.iter().any(knows_all));
+    let error = join(&near, "JOB").await.unwrap_err();
+    assert!(error.to_string().contains("256 members"), "{error}");
 }

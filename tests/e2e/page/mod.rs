@@ -10,6 +10,7 @@ use tp_proto::bus::stats::{
 };
 use tp_proto::wire::Start;
 
+use crate::bus::rendezvous::{LISTENER, Program};
 use crate::harness::{Node, Process, signal, wait_until};
 use crate::publish::{ONE_STREAM, follow};
 use crate::webdriver::Browser;
@@ -241,4 +242,16 @@ fn a_subscribers_name_cannot_forge_a_log_line() {
         log.matches(&format!("{HOSTILE:?}")).count(),
         "{log}"
     );
+}
+
+#[test]
+#[ignore = "needs chromium and chromedriver"]
+fn the_page_and_the_metrics_show_rendezvous_programs() {
+    let node = Node::start(&format!("bus: {{listen: 0, {LISTENER}}}"));
+    let (program, browser) = (Program::connect(&node), open(&node));
+    browser.wait_for_text("#clients", &format!("tester (RV {})", program.session));
+    browser.wait_for_text("#bus", "service 7500");
+    assert_eq!(browser.errors(), json!([]));
+    browser.go_to(&format!("http://{}/metrics", node.http_address()));
+    browser.wait_for_text("body", "tpo_bus_rendezvous_sessions 1");
 }

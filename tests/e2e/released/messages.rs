@@ -219,7 +219,7 @@ fn replies_keep_their_bytes() {
             is_slow: true,
             sender: text("s"),
             count: Some(1),
-            is_of_queue: false,
+            ..Loss::default()
         }),
         BusReply::Joined(vec![text("A")]),
     ];

@@ -12,6 +12,7 @@ pub mod nats_cluster;
 pub mod packed;
 pub mod redis;
 pub mod relay;
+pub mod rendezvous;
 mod socket;
 pub mod stream;
 mod zmq;

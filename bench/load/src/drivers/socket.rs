@@ -1,4 +1,4 @@
-//! A buffered TCP connection and a parser, for text protocols made of lines and length-prefixed
+//! A buffered TCP connection and a parser, for protocols made of lines and length-prefixed
 //! strings.
 
 use anyhow::{Context, Result, ensure};
@@ -27,6 +27,11 @@ impl BufferedSocket {
     pub fn put(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
         self.output.extend_from_slice(bytes.as_ref());
         self
+    }
+
+    /// What has been put and is yet to be sent, to append to.
+    pub fn output(&mut self) -> &mut Vec<u8> {
+        &mut self.output
     }
 
     pub fn put_number(&mut self, number: usize) -> &mut Self {
@@ -71,6 +76,14 @@ impl BufferedSocket {
 pub struct Input<'a>(&'a [u8]);
 
 impl<'a> Input<'a> {
+    pub fn peek(&self) -> &'a [u8] {
+        self.0
+    }
+
+    pub fn bytes(&mut self, length: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..length)
+    }
+
     pub fn line(&mut self) -> Option<&'a [u8]> {
         self.counted(memchr::memchr(b'\r', self.0)?)
     }

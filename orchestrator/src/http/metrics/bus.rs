@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use tp_proto::bus::stats::NetworkStats;
+use tp_proto::bus::stats::{NetworkStats, RendezvousStats};
 
 use super::{Metric, STATES, Writer, program};
 use crate::BusStatus;
@@ -21,10 +21,12 @@ const DAEMON_METRICS: &[Metric<BusStatus>] = &[
     ("bus_received_messages_total", "Messages from other daemons.", |b| b.stats.totals.received),
     ("bus_delivered_messages_total", "Messages given to subscribers.", |b| b.stats.totals.delivered),
     ("bus_dropped_messages_total", "Messages dropped for slow subscribers.", |b| b.stats.totals.dropped),
-    ("bus_undeliverable_messages_total", "Replies for a daemon that has gone.",
+    ("bus_undeliverable_messages_total", "Replies for a daemon or a session that is not known.",
         |b| b.stats.totals.undeliverable),
     ("bus_queue_losses_total", "Reports of messages that reached no member of their queue group.",
         |b| b.stats.totals.queue_losses),
+    ("bus_unconverted_messages_total", "Messages lost between Rendezvous and native programs.",
+        |b| b.stats.totals.unconverted),
     ("bus_queued_bytes", "The memory held for subscribers.", |b| b.stats.queued_bytes),
     ("bus_clients", "Programs connected.", |b| b.stats.clients.len() as u64),
 ];
@@ -51,6 +53,15 @@ const NETWORK_METRICS: &[Metric<NetworkStats>] = &[
     ("bus_receive_buffer_bytes", "What the kernel gave each socket.", |n| n.receive_buffer_bytes),
     ("bus_datagram_bytes", "The size of a full datagram.", |n| n.datagram_bytes),
     ("bus_peers", "Other daemons known.", |n| n.peers.len() as u64),
+];
+
+#[rustfmt::skip]
+const RENDEZVOUS_METRICS: &[Metric<RendezvousStats>] = &[
+    ("bus_rendezvous_sessions", "Rendezvous programs connected.", |r| r.sessions),
+    ("bus_rendezvous_failed_connections_total", "Connections refused, or ended for a fault.",
+        |r| r.failed_connections),
+    ("bus_rendezvous_refused_subjects_total", "Messages and listens refused for their subjects.",
+        |r| r.refused_subjects),
 ];
 
 /// The name and help text of each stat of a client or a peer, in the order that ranks them.
@@ -80,6 +91,10 @@ pub(super) fn write(out: &mut Writer, bus: &BusStatus) -> fmt::Result {
     let network = bus.stats.network.as_ref().unwrap_or(&none);
     for (name, help, read) in NETWORK_METRICS {
         out.single(name, help, read(network))?;
+    }
+    let rendezvous = bus.stats.rendezvous.clone().unwrap_or_default();
+    for (name, help, read) in RENDEZVOUS_METRICS {
+        out.single(name, help, read(&rendezvous))?;
     }
     let seconds = network.reliability_millis as f64 / 1e3;
     out.single("bus_reliability_seconds", "The reliability interval in effect.", seconds)?;

@@ -24,7 +24,7 @@ function subjectsOf({ subjects, filters }) {
 }
 
 const CLIENT_COLUMNS = [
-  words("Client", (row) => row.name),
+  words("Client", (row) => (row.rendezvousSession ? `${row.name} (RV ${row.rendezvousSession})` : row.name)),
   words("State", (row) => (row.stalled ? "stalled" : row.filters > 0 ? "listening" : "connected")),
   prose("Subjects", subjectsOf),
   words("Address", (row) => row.address),
@@ -38,7 +38,7 @@ const CLIENT_COLUMNS = [
 // Up to a second's worth of messages may simply be on their way.
 const isBehind = (client, bus) => client.lagMessages > bus.messagesPerSecond;
 
-function facts({ totals, queuedBytes, network, routeEndpoint }) {
+function facts({ totals, queuedBytes, network, routeEndpoint, rendezvous }) {
   return html("dl", {},
     fact("Published", count(totals.published)),
     fact("Received", count(totals.received)),
@@ -46,6 +46,13 @@ function facts({ totals, queuedBytes, network, routeEndpoint }) {
     fact("Dropped", count(totals.dropped)),
     fact("Queued", bytes(queuedBytes)),
     routeEndpoint && fact("Routes on", routeEndpoint),
+    rendezvous && [
+      fact("Rendezvous on", `${rendezvous.endpoint} · service ${rendezvous.service}`),
+      fact("RV sessions", count(rendezvous.sessions)),
+      fact("RV failures", count(rendezvous.failedConnections)),
+      fact("RV refusals", count(rendezvous.refusedSubjects)),
+      fact("Unconverted", count(totals.unconverted)),
+    ],
     network && [
       fact("Sends to", network.sendsTo),
       fact("Reliability", `${micros(network.reliabilityMillis * 1000)} · ${bytes(network.keptBytes)}`),

@@ -1,6 +1,7 @@
 //! A bounded map that evicts its least recently used entry. It iterates in order of use, so the
 //! simulations do not depend on its hasher.
 
+use std::borrow::Borrow;
 use std::hash::Hash;
 use std::num::NonZeroUsize;
 
@@ -9,7 +10,7 @@ use lru::LruCache;
 
 const MAX_ENTRIES: usize = 16_384;
 
-pub(super) struct LruMap<K, V>(LruCache<K, V, RandomState>);
+pub(crate) struct LruMap<K, V>(LruCache<K, V, RandomState>);
 
 impl<K: Hash + Eq, V> Default for LruMap<K, V> {
     fn default() -> Self {
@@ -22,7 +23,10 @@ impl<K: Hash + Eq, V> Default for LruMap<K, V> {
 
 impl<K: Hash + Eq, V> LruMap<K, V> {
     /// This does not count as a use.
-    pub fn get(&self, key: &K) -> Option<&V> {
+    pub fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<&V>
+    where
+        K: Borrow<Q>,
+    {
         self.0.peek(key)
     }
 
