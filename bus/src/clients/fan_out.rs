@@ -55,14 +55,16 @@ impl Client {
 /// All but the filters that decides who gets a batch. It also holds for the batch's translations.
 #[derive(Clone, Copy)]
 pub(super) struct Audience {
-    recipients: Recipients,
+    pub recipients: Recipients,
     /// `None` stands for both.
-    dialect: Option<Dialect>,
+    pub dialect: Option<Dialect>,
     addressee: Option<u64>,
     pub is_reply: bool,
     has_trailer: bool,
     /// Whether the batch's inbox is a participant's, which is not for replies.
     pub is_of_participant: bool,
+    /// Whether a Rendezvous program has sent it.
+    pub is_of_session: bool,
 }
 
 impl Clients {
@@ -88,16 +90,17 @@ impl Clients {
             is_reply: is_direct && addressee.is_none(),
             has_trailer: is_trailer(last),
             is_of_participant: speaker(last).is_some(),
+            is_of_session: decoder.has_rendezvous() && batch.reply().is_some(),
         };
         let found = self.find_subscribers(batch, decoder, audience);
         let has_responder =
             found.iter().flatten().any(|&id| self.client(id).is_some_and(|it| !it.is_capture));
-        let has_rendezvous = decoder.has_rendezvous();
         for (dialect, ids) in [Dialect::Native, Dialect::Rendezvous].into_iter().zip(found) {
-            if ids.is_empty() || self.is_ready_for(dialect, &ids, batch, has_rendezvous) {
+            let audience = Audience { dialect: Some(dialect), ..audience };
+            if ids.is_empty() || self.is_ready_for(&ids, batch, audience) {
                 self.share(batch, decoder, &ids, now);
             } else {
-                self.translate(batch, &ids, Audience { dialect: Some(dialect), ..audience }, now);
+                self.translate(batch, &ids, audience, now);
             }
         }
         self.shed(now);

@@ -17,7 +17,7 @@ use tp_rendezvous::convert::{ConvertError, to_envelope, to_fields};
 use tp_rendezvous::envelope::{self, Envelope, Verb};
 
 use super::Clients;
-use super::fan_out::{Audience, Dialect};
+use super::fan_out::{Audience, Dialect, Recipients};
 use crate::rendezvous::Inboxes;
 
 /// The advisories that a Rendezvous program gets from its own queue, in the place of the loss.
@@ -111,15 +111,13 @@ impl Translator {
 
 impl Clients {
     /// Whether the batch can be queued as it is for these clients, which are of one dialect.
-    pub(super) fn is_ready_for(
-        &self,
-        dialect: Dialect,
-        ids: &[u32],
-        batch: &BusBatch,
-        has_rendezvous: bool,
-    ) -> bool {
-        if dialect == Dialect::Native {
-            return !(has_rendezvous && batch.reply().is_some());
+    pub(super) fn is_ready_for(&self, ids: &[u32], batch: &BusBatch, audience: Audience) -> bool {
+        if audience.dialect == Some(Dialect::Native) {
+            return !audience.is_of_session;
+        }
+        // This daemon has just checked these envelopes, and made their topics of their subjects.
+        if audience.is_of_session && audience.recipients == Recipients::AllAndDispatchers {
+            return true;
         }
         let (mut translator, mut decoder) = (Translator::default(), BatchDecoder::default());
         let mut entries = std::iter::from_fn(|| decoder.next(batch.batch()).ok()?);

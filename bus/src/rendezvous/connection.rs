@@ -30,8 +30,8 @@ use crate::context::{DaemonContext, SMALL_FRAME_BYTES};
 use crate::exchange::Exchange;
 use crate::session::DRAIN_TIME;
 
-/// How much is read at once, when the shared budget has room for it.
-const READ_BYTES: usize = 128 << 10;
+/// How much is read at once, when the shared budget has room for it. That makes one batch.
+const READ_BYTES: usize = 240 << 10;
 
 pub(super) async fn serve(
     listener: Rc<Listener>,

@@ -38,6 +38,8 @@ pub(crate) struct Listener {
     gob: Cell<u64>,
     /// For the ends of large messages that stalled programs have begun to receive.
     remainder_budget: MemoryBudget,
+    /// Where a write gathers its envelopes. It holds nothing between writes.
+    gathered: RefCell<Vec<u8>>,
     stats: RefCell<RendezvousStats>,
 }
 
@@ -54,6 +56,7 @@ impl Listener {
             // Two daemons may share an address, so each starts from its random id.
             gob: Cell::new(context.id.0),
             remainder_budget: MemoryBudget::new(MAX_BYTES),
+            gathered: RefCell::default(),
             stats: RendezvousStats { endpoint, service, ..RendezvousStats::default() }.into(),
             context,
             settings,

@@ -3,7 +3,7 @@
 //! The protocol has no way to abandon a message. So when the queue of a stalled program drops what is
 //! being written, the rest of the message that has been begun is copied out, and sent first.
 
-use std::io::IoSlice;
+use std::io::{self, IoSlice};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -22,6 +22,8 @@ use crate::context::SMALL_FRAME_BYTES;
 
 /// The most envelopes in one write, which is the kernel's limit.
 const MAX_SLICES: usize = 1024;
+
+const SMALL_ENVELOPE_BYTES: usize = 512;
 
 pub(super) struct QueueWriter<'a> {
     pub listener: &'a Listener,
@@ -85,11 +87,15 @@ impl QueueWriter<'_> {
             if !self.queue(|queue| queue.is_in_flight()) {
                 return Ok(Some(if is_begun { first.to_vec() } else { Vec::new() }));
             }
-            let written = tokio::select! {
+            tokio::select! {
                 biased;
                 () = self.wake.notified() => continue,
                 // A program that floods the reading half must not use up tokio's budget for this half.
-                written = unconstrained(self.socket.write_vectored(slices)) => written?,
+                ready = unconstrained(self.socket.writable()) => ready?,
+            }
+            let written = match self.try_write(slices) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
+                written => written?,
             };
             let (mut left, was_begun) = (written, is_begun);
             let whole =
@@ -106,6 +112,18 @@ impl QueueWriter<'_> {
             context.exchange().clients.totals.delivered += count;
         }
         Ok(None)
+    }
+
+    /// The kernel takes small envelopes sooner from one buffer than from a slice for each.
+    fn try_write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        let bytes: usize = slices.iter().map(|it| it.len()).sum();
+        if bytes > slices.len() * SMALL_ENVELOPE_BYTES {
+            return self.socket.try_write_vectored(slices);
+        }
+        let gathered = &mut *self.listener.gathered.borrow_mut();
+        gathered.clear();
+        slices.iter().for_each(|it| gathered.extend_from_slice(it));
+        self.socket.try_write(gathered)
     }
 
     async fn finish(&mut self, remainder: Vec<u8>) -> Result<()> {

@@ -70,18 +70,22 @@ impl<'a> Envelope<'a> {
 /// Reads a subject's data: a count, and for each element a length byte, the text and a NUL.
 #[inline]
 pub(crate) fn read_subject(mut data: &[u8], text: &mut Vec<u8>) -> Option<()> {
-    text.clear();
-    for _ in 0..*data.split_off_first()? {
+    let count = *data.split_off_first()?;
+    text.resize(data.len(), 0);
+    let (mut out, mut has_dot) = (&mut text[..], false);
+    for _ in 0..count {
         let [_, element @ .., 0] = data.split_off(..usize::from(*data.first()?))? else {
             return None;
         };
-        if element.contains(&b'.') {
-            return None;
+        let (dot, copy) = out.split_off_mut(..=element.len())?.split_last_mut()?;
+        for (to, &byte) in copy.iter_mut().zip(element) {
+            (*to, has_dot) = (byte, has_dot | (byte == b'.'));
         }
-        text.extend_from_slice(element);
-        text.push(b'.');
+        *dot = b'.';
     }
-    (text.pop().is_some() && data.is_empty()).then_some(())
+    let unused = out.len();
+    text.truncate((text.len() - unused).checked_sub(1)?);
+    (data.is_empty() && !has_dot).then_some(())
 }
 
 /// Whether [`begin`] can write this valid subject of the bus.
@@ -90,6 +94,7 @@ pub fn can_hold(subject: &[u8]) -> bool {
 }
 
 /// Begins the envelope of a message. The caller adds `data`.
+#[inline]
 pub fn begin<'a>(out: &'a mut Vec<u8>, subject: &[u8], reply: Option<&[u8]>) -> Writer<'a> {
     let mut envelope = Writer::new(out);
     envelope.subject("sub", subject).put("mtype", Kind::STRING, b"D\0");

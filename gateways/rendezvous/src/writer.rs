@@ -17,6 +17,7 @@ pub struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
+    #[inline]
     pub fn new(out: &'a mut Vec<u8>) -> Self {
         let start = out.len();
         out.extend_from_slice([[0; 4], MAGIC].as_flattened());
@@ -29,6 +30,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Writes any field, as it was read.
+    #[inline]
     pub fn field(&mut self, Field { name, id, kind, data }: Field<'_>) -> &mut Self {
         self.head(name, id, kind);
         match data.len() {
@@ -46,6 +48,7 @@ impl<'a> Writer<'a> {
         self
     }
 
+    #[inline]
     pub fn put(&mut self, name: &str, kind: Kind, data: &[u8]) -> &mut Self {
         self.field(Field { name: name.as_bytes(), id: None, kind, data })
     }
@@ -63,6 +66,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Writes a subject or a filter, whose elements must each be under 254 bytes.
+    #[inline]
     pub fn subject(&mut self, name: &str, text: &[u8]) -> &mut Self {
         let elements = || text.split(|&it| it == b'.');
         let count = elements().count();
@@ -80,12 +84,14 @@ impl<'a> Writer<'a> {
     }
 
     /// Begins a nested message.
+    #[inline]
     pub fn message(&mut self, name: &str, id: Option<u16>) -> Writer<'_> {
         self.head(name.as_bytes(), id, Kind::MESSAGE);
         self.out.push(LONG_SIZE);
         Writer::new(self.out)
     }
 
+    #[inline]
     fn head(&mut self, name: &[u8], id: Option<u16>, kind: Kind) {
         if name.is_empty() && id.is_none() {
             self.out.push(0);
@@ -100,6 +106,7 @@ impl<'a> Writer<'a> {
 }
 
 impl Drop for Writer<'_> {
+    #[inline]
     fn drop(&mut self) {
         let message = &mut self.out[self.start..];
         let length = message.len() as u32;
