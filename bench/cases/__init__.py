@@ -7,7 +7,7 @@ from harness import Context
 
 # In the order of `run.py --help`.
 NAMES = """
-    peers bus certified routes replicas rows kdb tables python dataframe
+    peers bus certified routes replicas rows kdb tables python c dataframe
     stall replays seek topics index screen many_topics between archive
     formats browsers dedup watermarks secure idle restart soak
 """

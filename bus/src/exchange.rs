@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tp_proto::batch::BatchDecoder;
 use tp_proto::bus::bus_batch::{BusBatch, BusBatchError};
+use tp_proto::bus::rendezvous::is_announcement;
 use tp_proto::bus::wire::Loss;
 use tp_proto::bus::{DaemonId, Scope};
 use tp_proto::wire::Refusal;
@@ -94,9 +95,9 @@ impl Exchange {
         if decoder.has_rendezvous() && batch.reply().is_some() {
             return Err(Rejection::Invalid(BusBatchError::Encoding));
         }
-        if let Some(subject) =
-            decoder.topics(batch.batch()).find(|it| !is_reply && !granted.covers(it))
-        {
+        // A router's user may be granted announcements, but only daemons make them.
+        let is_denied = |it: &&[u8]| !is_reply && (!granted.covers(it) || is_announcement(it));
+        if let Some(subject) = decoder.topics(batch.batch()).find(is_denied) {
             return Err(Rejection::Denied(String::from_utf8_lossy(subject).into_owned()));
         }
         Ok(self.dispatch(batch, scope, now))
@@ -124,7 +125,7 @@ impl Exchange {
             return batches.into_iter().fold(false, |any, it| self.publish_granted(it, now) | any);
         }
         let to = if let Scope::Daemon(id) = scope { Some(id) } else { None };
-        let count = u64::from(batch.count());
+        let count = program_messages(&batch, self.routes.subject_filter.decode(&batch));
         self.clients.totals.published += count;
         let mut may_be_answered = match to {
             None => self.route(&batch, false, Recipients::AllAndDispatchers, now),
@@ -202,13 +203,14 @@ impl Exchange {
     ) {
         let decoder = self.routes.subject_filter.decode(batch);
         if decoder.has_rendezvous() {
-            self.directory.learn(batch);
+            self.directory.learn(batch, self.id);
         }
+        let count = program_messages(batch, decoder);
         let is_first_copy = recipients != Recipients::Participants;
         let is_control = is_first_copy
             && self.queues.handle_batch(source, batch, decoder, &mut self.clients, now);
         if is_first_copy {
-            self.clients.totals.received += u64::from(batch.count()) - u64::from(is_control);
+            self.clients.totals.received += count.saturating_sub(is_control.into());
         }
         if !is_control {
             self.route(batch, is_direct, recipients, now);
@@ -356,4 +358,10 @@ impl Exchange {
         let decoder = self.routes.subject_filter.decode(batch);
         self.clients.route(batch, decoder, is_direct, recipients, now)
     }
+}
+
+/// How many messages a batch counts as, which `decoder` has just decoded. Announcements are none.
+fn program_messages(batch: &BusBatch, decoder: &BatchDecoder) -> u64 {
+    let is_announced = decoder.topics(batch.batch()).next().is_some_and(is_announcement);
+    if is_announced { 0 } else { batch.count().into() }
 }

@@ -130,42 +130,42 @@ async fn control_loop(
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         let report = tokio::select! {
-                    _ = ticks.tick() => {
-                        context.tick();
-                        bridge.tick();
-                        if context.sockets.as_ref().is_some_and(Sockets::are_outdated) {
-                            bail!("the interface has been made again or has changed its address");
-                        }
-                        ControlReport::Heartbeat { degraded: context.sockets.as_ref().and_then(Sockets::degraded) }
-                    }
-                    command = commands.receive() => match command? {
-                        Some(ControlCommand::Stats) => {
-                            let stats = BusStats {
-                                route_endpoint: links.endpoint(),
-                                links: links.stats(),
-                                streams: bridge.stats(),
-        rendezvous: rendezvous.map(Listener::stats),
-                                ..context.stats()
-                            };
-                            ControlReport::BusStats(Box::new(stats))
-                        }
-                        Some(ControlCommand::UpdateSecurity(security)) => {
-                            // A daemon that could not apply it must not go on with the old one.
-                            context.authenticator.replace(&security)?;
-                            links.update_security();
-                            bridge.update_security(&security)?;
-                            continue;
-                        }
-                        Some(ControlCommand::UpdateForwarding(forwarding)) => {
-                            context.set_keys(forwarding.keys);
-                            links.configure(forwarding.routes);
-                            bridge.configure(forwarding.bridge)?;
-                            continue;
-                        }
-                        Some(_) => return Ok(()),
-                        None => bail!("the supervisor has gone"),
-                    },
-                };
+            _ = ticks.tick() => {
+                context.tick();
+                bridge.tick();
+                if context.sockets.as_ref().is_some_and(Sockets::are_outdated) {
+                    bail!("the interface has been made again or has changed its address");
+                }
+                ControlReport::Heartbeat { degraded: context.sockets.as_ref().and_then(Sockets::degraded) }
+            }
+            command = commands.receive() => match command? {
+                Some(ControlCommand::Stats) => {
+                    let stats = BusStats {
+                        route_endpoint: links.endpoint(),
+                        links: links.stats(),
+                        streams: bridge.stats(),
+                        rendezvous: rendezvous.map(Listener::stats),
+                        ..context.stats()
+                    };
+                    ControlReport::BusStats(Box::new(stats))
+                }
+                Some(ControlCommand::UpdateSecurity(security)) => {
+                    // A daemon that could not apply it must not go on with the old one.
+                    context.authenticator.replace(&security)?;
+                    links.update_security();
+                    bridge.update_security(&security)?;
+                    continue;
+                }
+                Some(ControlCommand::UpdateForwarding(forwarding)) => {
+                    context.set_keys(forwarding.keys);
+                    links.configure(forwarding.routes);
+                    bridge.configure(forwarding.bridge)?;
+                    continue;
+                }
+                Some(_) => return Ok(()),
+                None => bail!("the supervisor has gone"),
+            },
+        };
         reports.send(&report).await?;
     }
 }

@@ -48,6 +48,14 @@ impl Route {
     }
 }
 
+static ALLOCATOR_SETTLED: Once = Once::new();
+
+/// Keeps clients from raising the thresholds of glibc's allocator, where that is the host program's.
+#[cfg(feature = "blocking")]
+pub fn leave_allocator_alone() {
+    ALLOCATOR_SETTLED.call_once(|| {});
+}
+
 impl Client {
     /// Finds streams through discovery, at `HOST:PORT` addresses separated by commas.
     pub fn new(addresses: &str) -> Result<Self, Error> {
@@ -71,12 +79,21 @@ impl Client {
     /// takes a token from `TPO_TOKEN`, the path of a [CA file](Self::ca_file) from `TPO_CA`, a
     /// [label](Self::label) from `TPO_LABEL`, and `TPO_INSECURE=1` for [`Self::insecure`].
     pub fn from_env() -> Result<Self, Error> {
-        let client = match env::var_os(ADDRESS_VARIABLE).filter(|addresses| !addresses.is_empty()) {
-            Some(addresses) => Self::new(&addresses.to_string_lossy()),
-            None => Self::new(DEFAULT_ADDRESS),
-        }?;
+        Self::from_env_or(None, None, None)
+    }
+
+    /// As [`Self::from_env`], but whatever is given here takes the place of its variable.
+    #[doc(hidden)]
+    pub fn from_env_or(
+        addresses: Option<&str>,
+        token_file: Option<&Path>,
+        ca_file: Option<&Path>,
+    ) -> Result<Self, Error> {
+        let variable = env::var_os(ADDRESS_VARIABLE).filter(|addresses| !addresses.is_empty());
+        let variable = variable.as_ref().map(|it| it.to_string_lossy());
+        let client = Self::new(addresses.or(variable.as_deref()).unwrap_or(DEFAULT_ADDRESS))?;
         let client = client.label(&env::var(LABEL_VARIABLE).unwrap_or_default());
-        Ok(client.credentials(Credentials::from_env(None, None).map_err(invalid)?))
+        Ok(client.credentials(Credentials::from_env(token_file, ca_file).map_err(invalid)?))
     }
 
     /// Skips discovery, for a `tp-worker` that serves one directory alone at `HOST:PORT`. The
@@ -89,8 +106,8 @@ impl Client {
         // glibc keeps free memory up to twice the largest block that the program has freed, and
         // returns the rest to the kernel. Batches come and go by the megabyte, and each page would
         // cost a fault every time, so this frees one large block that it never touched.
-        static SETTLED: Once = Once::new();
-        SETTLED.call_once(|| drop(std::hint::black_box(Vec::<u8>::with_capacity(12 << 20))));
+        ALLOCATOR_SETTLED
+            .call_once(|| drop(std::hint::black_box(Vec::<u8>::with_capacity(12 << 20))));
         let label = format!("{}[{}]", program_name(), std::process::id()).into();
         Self { route, label, credentials: Arc::default(), local_spin: Some(Duration::ZERO) }
     }

@@ -33,6 +33,9 @@ mod admin;
 mod admin_connection;
 #[cfg(feature = "arrow")]
 pub mod arrow;
+#[cfg(feature = "blocking")]
+#[doc(hidden)]
+pub mod blocking;
 pub mod bus;
 mod client;
 mod content;

@@ -6,19 +6,18 @@ use std::time::Duration;
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
+use tp_client::blocking::{ProcessLocal, Runtime, set};
 use tp_client::bus::group::{self, GroupBuilder, Member, MemberInfo, Monitor};
 use tp_client::bus::{self, BusBuilder, Event, Replies, Subscriber};
 use tp_client::{Error, ErrorKind};
 
-use crate::builder::set;
-use crate::call::{Call, CallResult};
+use crate::call::{Call, CallResult, StartCall};
 use crate::certified::{Confirmer, SenderSettings};
 use crate::convert::{Converted, Direct, IntoPy};
 use crate::error::CallError;
 use crate::message::BusMessage;
 use crate::payload::{MessageId, Outgoing, Time};
 use crate::reader::{Reader, SharedSource, Source};
-use crate::runtime::{ProcessLocal, Runtime};
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -306,7 +305,7 @@ pub struct Membership(ProcessLocal<Arc<SharedSource<Member>>>, Box<dyn Fn() -> b
 #[pymethods]
 impl Membership {
     fn is_active(&self) -> Result<bool, CallError> {
-        self.0.get().map(|_| self.1())
+        Ok(self.0.get().map(|_| self.1())?)
     }
 
     fn set_weight(&self, weight: u32) -> CallResult {

@@ -3,18 +3,16 @@
 use std::os::fd::{AsRawFd, RawFd};
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
+use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use nix::sys::eventfd::{EfdFlags, EventFd};
 use pyo3::prelude::*;
 use pyo3::types::{PyGenericAlias, PyType};
+use tp_client::blocking::{EventFdWaker, ProcessLocal, Runtime};
 
 use crate::convert::IntoPy;
 use crate::error::CallError;
 use crate::logging;
-use crate::runtime::{ProcessLocal, Runtime};
 
 /// How often a blocking wait lets Python handle signals.
 const SIGNAL_PERIOD: Duration = Duration::from_millis(50);
@@ -53,10 +51,15 @@ impl Call {
         self.work.get_mut().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn step(&mut self, waker: &Waker) -> Poll<Outcome> {
+    /// Polls it once, with `waker` or else by parking this thread for up to a signal's period.
+    fn step(&mut self, waker: Option<&Waker>) -> Poll<Outcome> {
+        let left = self.time_left(SIGNAL_PERIOD);
         let work = self.work().as_mut().ok_or_else(CallError::closed)?;
-        let _entered = work.runtime.enter();
-        work.get_mut()?.as_mut().poll(&mut Context::from_waker(waker))
+        let (runtime, future) = (work.runtime, work.get_mut()?.as_mut());
+        match waker {
+            Some(waker) => runtime.poll(future, waker),
+            None => runtime.poll_or_park(future, left),
+        }
     }
 
     /// The time until the deadline, but no more than `most`.
@@ -64,27 +67,21 @@ impl Call {
         self.deadline.map_or(most, |it| it.saturating_duration_since(Instant::now()).min(most))
     }
 
-    fn step_in_time(&mut self, waker: &Waker) -> Poll<Outcome> {
+    fn step_in_time(&mut self, waker: Option<&Waker>) -> Poll<Outcome> {
+        let is_last = self.time_left(Duration::MAX).is_zero();
         match self.step(waker) {
-            Poll::Pending if self.time_left(Duration::MAX).is_zero() => Poll::Ready(Err(
-                CallError::Binding("TimedOut", "the call's timeout has passed".into()),
-            )),
+            Poll::Pending if is_last => Poll::Ready(Err(CallError::Binding(
+                "TimedOut",
+                "the call's timeout has passed".into(),
+            ))),
             polled => polled,
         }
     }
 
     /// Signals are handled before each step, so Ctrl-C during a wait never loses a message.
     fn block(&mut self, py: Python<'_>) -> Outcome {
-        let waker = Waker::from(Arc::new(Unparker(thread::current())));
         loop {
-            let polled = py.detach(|| {
-                let polled = self.step_in_time(&waker);
-                if polled.is_pending() {
-                    thread::park_timeout(self.time_left(SIGNAL_PERIOD));
-                }
-                polled
-            });
-            match polled {
+            match py.detach(|| self.step_in_time(None)) {
                 Poll::Ready(outcome) => return outcome,
                 Poll::Pending => py.check_signals().and_then(|()| logging::forward(py))?,
             }
@@ -113,18 +110,14 @@ impl Call {
         let polled = py.detach(|| {
             // Most calls end at once, and never need a descriptor.
             if self.event_fd.is_none()
-                && let ended @ Poll::Ready(_) = self.step(Waker::noop())
+                && let ended @ Poll::Ready(_) = self.step(Some(Waker::noop()))
             {
                 return Ok(ended);
             }
-            let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
-            let event_fd = self.event_fd.clone().map_or_else(
-                || EventFd::from_flags(flags).map(|it| Arc::new(EventFdWaker(it))),
-                Ok,
-            )?;
-            let _ = event_fd.0.read();
+            let event_fd = self.event_fd.clone().map_or_else(EventFdWaker::new, Ok)?;
+            event_fd.clear();
             self.event_fd = Some(event_fd.clone());
-            std::io::Result::Ok(self.step_in_time(&event_fd.into()))
+            std::io::Result::Ok(self.step_in_time(Some(&event_fd.into())))
         });
         match polled? {
             Poll::Pending => logging::forward(py).map(|()| None),
@@ -136,7 +129,7 @@ impl Call {
     }
 
     fn fileno(&self) -> Result<RawFd, CallError> {
-        self.event_fd.as_ref().map(|it| it.0.as_raw_fd()).ok_or_else(CallError::closed)
+        self.event_fd.as_ref().map(|it| it.as_raw_fd()).ok_or_else(CallError::closed)
     }
 
     fn seconds_left(&self) -> f64 {
@@ -156,25 +149,16 @@ impl Call {
     }
 }
 
-struct Unparker(Thread);
-
-impl Wake for Unparker {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
-    }
+/// Starts a call on a clone of a process's own value.
+pub trait StartCall<T> {
+    fn call<R, F>(&self, work: impl FnOnce(T) -> F) -> CallResult
+    where
+        R: IntoPy + Send + 'static,
+        F: Future<Output = Result<R, CallError>> + Send + 'static;
 }
 
-struct EventFdWaker(EventFd);
-
-impl Wake for EventFdWaker {
-    fn wake(self: Arc<Self>) {
-        let _ = self.0.write(1);
-    }
-}
-
-impl<T: Clone> ProcessLocal<T> {
-    /// Starts a call on a clone of the value.
-    pub fn call<R, F>(&self, work: impl FnOnce(T) -> F) -> CallResult
+impl<T: Clone> StartCall<T> for ProcessLocal<T> {
+    fn call<R, F>(&self, work: impl FnOnce(T) -> F) -> CallResult
     where
         R: IntoPy + Send + 'static,
         F: Future<Output = Result<R, CallError>> + Send + 'static,
@@ -185,6 +169,5 @@ impl<T: Clone> ProcessLocal<T> {
 
 /// Whether `flush` would have to wait, or would report a loss.
 pub fn is_unflushed<T, E>(runtime: Runtime, flush: impl Future<Output = Result<T, E>>) -> bool {
-    let _entered = runtime.enter();
-    !matches!(pin!(flush).poll(&mut Context::from_waker(Waker::noop())), Poll::Ready(Ok(_)))
+    !matches!(runtime.poll(pin!(flush), Waker::noop()), Poll::Ready(Ok(_)))
 }

@@ -5,18 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pyo3::prelude::*;
+use tp_client::blocking::{ProcessLocal, Runtime, set};
 use tp_client::bus::Event;
 use tp_client::bus::certified::{self, Listener, Options, SenderBuilder};
 use tp_client::{Error, ErrorKind};
 
-use crate::builder::set;
-use crate::call::{Call, CallResult, is_unflushed};
+use crate::call::{Call, CallResult, StartCall, is_unflushed};
 use crate::convert::{Converted, Direct, IntoPy};
 use crate::error::CallError;
 use crate::message::BusMessage;
 use crate::payload::{Outgoing, Time};
 use crate::reader::{SharedSource, Source};
-use crate::runtime::{ProcessLocal, Runtime};
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -103,7 +102,7 @@ impl Sender {
     }
 
     fn debts(&self, py: Python<'_>) -> Converted {
-        self.0.get()?.debts().into_py(py)
+        self.0.get().map_err(CallError::from)?.debts().into_py(py)
     }
 }
 

@@ -6,18 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pyo3::prelude::*;
+use tp_client::blocking::{ProcessLocal, Runtime, set};
 use tp_client::{Admin, Position, SubscriberBuilder};
-use tp_discovery::{ADDRESS_VARIABLE, DEFAULT_ADDRESS};
-use tp_net::Credentials;
 
-use crate::builder::set;
 use crate::bus::{Bus, BusSettings};
 use crate::call::{Call, CallResult};
 use crate::convert::Direct;
 use crate::error::CallError;
 use crate::publisher::Publisher;
 use crate::reader::{Reader, SharedSource};
-use crate::runtime::{ProcessLocal, Runtime};
 use crate::subscriber::{Range, SubscriberControl};
 use crate::tables;
 
@@ -51,17 +48,14 @@ pub struct Client(ProcessLocal<tp_client::Client>);
 #[pymethods]
 impl Client {
     #[new]
-    fn new(py: Python<'_>, settings: Settings) -> Result<Self, CallError> {
+    fn new(settings: Settings) -> Result<Self, CallError> {
         let Settings { discovery, token, token_file, ca, insecure, label } = settings;
-        let runtime = Runtime::current(py)?;
+        // Holding the GIL keeps any other thread from forking meanwhile.
+        let runtime = Runtime::current().map_err(PyErr::from)?;
         let _entered = runtime.enter();
-        let credentials = Credentials::from_env(token_file.as_deref(), ca.as_deref())
-            .map_err(CallError::invalid)?;
-        let discovery =
-            discovery.or_else(|| std::env::var(ADDRESS_VARIABLE).ok().filter(|it| !it.is_empty()));
-        let client = tp_client::Client::new(discovery.as_deref().unwrap_or(DEFAULT_ADDRESS))?
-            .credentials(credentials)
-            .label(&label);
+        let (token_file, ca) = (token_file.as_deref(), ca.as_deref());
+        let client = tp_client::Client::from_env_or(discovery.as_deref(), token_file, ca)?;
+        let client = client.label(&label);
         let client = set(client, insecure, |it, insecure| it.insecure(insecure));
         Ok(Self(runtime.bind(token.map_or(Ok(client.clone()), |token| client.token(&token))?)))
     }

@@ -141,6 +141,7 @@ impl IntoPy for bus::Event {
                     LossCause::SlowConsumer => "slow_consumer",
                     LossCause::Reconnected => "reconnected",
                     LossCause::Unregistered => "unregistered",
+                    LossCause::Unconverted => "unconverted",
                     LossCause::Queue => "queue",
                     other => return unknown(&other),
                 };

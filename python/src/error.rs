@@ -4,6 +4,7 @@
 use std::fmt::Display;
 
 use pyo3::prelude::*;
+use tp_client::blocking::Forked;
 use tp_client::{Error, PublishError};
 
 #[derive(Debug, thiserror::Error)]
@@ -15,11 +16,8 @@ pub enum CallError {
     /// The name of an `ErrorKind`, or of one that only the package has, and a message.
     #[error("{1}")]
     Binding(&'static str, String),
-    #[error(
-        "this connection belongs to the process that made it, and cannot be used after a fork; \
-         make a new tpo.Client in the child"
-    )]
-    Forked,
+    #[error(transparent)]
+    Forked(#[from] Forked),
     #[error(transparent)]
     Python(#[from] PyErr),
 }
@@ -43,7 +41,7 @@ impl From<CallError> for PyErr {
                 (format!("{:?}", it.kind()), it.unknown(), it.not_written())
             }
             CallError::Binding(kind, _) => (kind.into(), 0, 0),
-            CallError::Forked => ("Forked".into(), 0, 0),
+            CallError::Forked(_) => ("Forked".into(), 0, 0),
             CallError::Python(error) => return error,
         };
         let arguments = (kind, error.to_string(), unknown, not_written);

@@ -1,10 +1,9 @@
 //! The extension module `tpo._native`, which exposes `tp-client` to the Python package.
 //!
 //! Every method that may wait returns a [`call::Call`]. The blocking API waits for it, and the
-//! asyncio API polls it. Either way the caller's own thread drives it, so cancelling is just
-//! dropping it, no result is lost between threads, and the runtime's threads never touch Python.
+//! asyncio API polls it. Either way the caller's own thread drives it, so the runtime's threads never
+//! touch Python.
 
-mod builder;
 mod bus;
 mod call;
 mod certified;
@@ -16,7 +15,6 @@ mod message;
 mod payload;
 mod publisher;
 mod reader;
-mod runtime;
 mod shutdown;
 mod subscriber;
 mod tables;
@@ -24,12 +22,18 @@ mod topics;
 
 use pyo3::prelude::*;
 
+/// Python calls this in a forked child, through `os.register_at_fork`.
+#[pyfunction]
+fn after_fork() {
+    tp_client::blocking::after_fork();
+}
+
 #[pymodule(gil_used = true)]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     logging::start();
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(shutdown::before_exit, module)?)?;
-    module.add_function(wrap_pyfunction!(runtime::after_fork, module)?)?;
+    module.add_function(wrap_pyfunction!(after_fork, module)?)?;
     module.add_function(wrap_pyfunction!(topics::topic, module)?)?;
     module.add_function(wrap_pyfunction!(topics::topic_filter, module)?)?;
     module.add_class::<bus::Bus>()?;

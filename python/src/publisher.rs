@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use tp_client::ErrorKind;
+use tp_client::blocking::ProcessLocal;
 
-use crate::call::{Call, CallResult, is_unflushed};
+use crate::call::{Call, CallResult, StartCall, is_unflushed};
 use crate::convert::{Converted, IntoPy};
 use crate::error::CallError;
 use crate::payload::{MessageId, Outgoing, Time};
-use crate::runtime::ProcessLocal;
 use crate::tables;
 
 #[pyclass(frozen, module = "tpo._native")]
@@ -60,11 +60,11 @@ impl Publisher {
     }
 
     fn totals(&self, py: Python<'_>) -> Converted {
-        self.0.get()?.totals().into_py(py)
+        self.0.get().map_err(CallError::from)?.totals().into_py(py)
     }
 
     fn watermarks(&self, py: Python<'_>) -> Converted {
-        self.0.get()?.watermarks().unwrap_or_default().into_py(py)
+        self.0.get().map_err(CallError::from)?.watermarks().unwrap_or_default().into_py(py)
     }
 
     fn origin(&self) -> Result<&str, CallError> {

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, watch};
 use tp_client::Error;
+use tp_client::blocking::{ProcessLocal, Runtime};
 
 use crate::call::{Call, CallResult};
 use crate::convert::{Converted, Direct, IntoPy};
 use crate::error::CallError;
-use crate::runtime::{ProcessLocal, Runtime};
 
 pub trait Source: Send + Sized + 'static {
     type Event: IntoPy + Send;
@@ -120,7 +120,7 @@ impl Reader {
 #[pymethods]
 impl Reader {
     fn next_buffered(&self, py: Python<'_>) -> PyResult<Option<Py<PyAny>>> {
-        self.0.get()?.next_buffered(py).transpose()
+        self.0.get().map_err(CallError::from)?.next_buffered(py).transpose()
     }
 
     fn next(&self) -> CallResult {

@@ -6,16 +6,15 @@ use std::time::Duration;
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
+use tp_client::blocking::{ProcessLocal, set};
 use tp_client::{Bookmark, Error, Event, Position, Start, Subscriber, SubscriberBuilder};
 
-use crate::builder::set;
-use crate::call::CallResult;
+use crate::call::{CallResult, StartCall};
 use crate::convert::{Converted, Direct};
 use crate::error::CallError;
 use crate::message::Message;
 use crate::payload::Time;
 use crate::reader::{SharedSource, Source};
-use crate::runtime::ProcessLocal;
 
 #[derive(FromPyObject)]
 enum Endpoint {

@@ -11,9 +11,9 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use tokio::task::yield_now;
 use tp_client::arrow::{self, BatchError, BatchPublisher, BatchReader};
+use tp_client::blocking::set;
 use tp_client::{Admin, Error, ErrorKind, Event, Publisher, SubscriberBuilder};
 
-use crate::builder::set;
 use crate::convert::{Converted, Direct, IntoPy};
 use crate::error::CallError;
 use crate::reader::Source;

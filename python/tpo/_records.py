@@ -118,7 +118,8 @@ class Loss(Missing):
     """Messages of the bus will never come."""
 
     cause: str
-    """One of "network", "slow_consumer", "reconnected", "unregistered" and "queue"."""
+    """One of "network", "slow_consumer", "reconnected", "unregistered", "queue" and
+    "unconverted"."""
     count: int | None
     sender: str | None
 

@@ -3,6 +3,7 @@
 
 mod bench;
 mod bus;
+mod c;
 mod chaos;
 mod clocks;
 mod config;

@@ -49,6 +49,8 @@ pub enum Work {
     Share,
     /// Publish for another process's `replay`, keep subscribers idle or be a proxy, until killed
     Hold,
+    /// Publish and then read, one call a message, as bench/calls.c does
+    Calls,
     /// Publish the trades of `--file` as rows of the table `trade`
     Rows,
     /// Publish them as typed fields

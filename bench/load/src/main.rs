@@ -3,6 +3,7 @@
 //! them.
 
 mod args;
+mod calls;
 mod datagrams;
 mod delay_proxy;
 mod drivers;
@@ -41,6 +42,7 @@ fn main() -> Result<()> {
         (Server::Tpo, Work::Rows | Work::Fields | Work::LoneRows) => {
             block_on(plan, trades::run(args))
         }
+        (Server::Tpo, Work::Calls) => block_on(plan, calls::run(args)),
         (Server::Tpo, Work::Symbols) => block_on(plan, last_values::feed(args)),
         (Server::Tpo, Work::Questions) => block_on(plan, last_values::ask(args)),
         (Server::Tpo, Work::Screen) => block_on(plan, last_values::screen(args)),
@@ -56,6 +58,7 @@ fn main() -> Result<()> {
             | Work::Straggle
             | Work::Share
             | Work::Hold
+            | Work::Calls
             | Work::Rows
             | Work::Fields
             | Work::LoneRows

@@ -177,7 +177,12 @@ impl Recorder {
     }
 
     fn count(&self, loss: &Loss) {
-        self.lose(if loss.is_slow { Cause::Overflow } else { Cause::Network }, loss.count);
+        let cause = match loss {
+            Loss { is_slow: true, .. } => Cause::Overflow,
+            Loss { is_unconverted: true, .. } => Cause::Unconverted,
+            _ => Cause::Network,
+        };
+        self.lose(cause, loss.count);
     }
 
     fn report(&self, state: &mut Progress) {

@@ -14,6 +14,7 @@ pub(super) enum Cause {
     Overflow,
     TooLarge,
     Misfit,
+    Unconverted,
     Stream,
     Takeover,
 }
@@ -27,6 +28,7 @@ impl Cause {
             Self::Overflow => ("overflow", "the stream did not take them in time"),
             Self::TooLarge => ("tooLarge", "they are over the stream's maxMessageSize"),
             Self::Misfit => ("misfit", "they do not fit their tables"),
+            Self::Unconverted => ("unconverted", "they have no form as typed fields"),
             Self::Stream => ("stream", "the stream refused them, or did not acknowledge them"),
             Self::Takeover => ("takeover", "this node has only now taken over the stream"),
         }

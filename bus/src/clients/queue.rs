@@ -343,7 +343,14 @@ impl Queue {
 fn merge(one: Loss, other: &Loss) -> Loss {
     let count = one.count.zip(other.count).and_then(|(one, other)| one.checked_add(other));
     let sender = one.sender.filter(|it| other.sender.as_ref() == Some(it));
-    Loss { count, sender, is_of_replies: one.is_of_replies && other.is_of_replies, ..one }
+    let is_unconverted = one.is_unconverted && other.is_unconverted;
+    Loss {
+        count,
+        sender,
+        is_unconverted,
+        is_of_replies: one.is_of_replies && other.is_of_replies,
+        ..one
+    }
 }
 
 #[cfg(test)]

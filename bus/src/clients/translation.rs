@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tp_proto::batch::{BatchBuilder, BatchDecoder, Encoding, Entry};
 use tp_proto::bus::bus_batch::BusBatch;
-use tp_proto::bus::rendezvous::{announcement_subject, is_announcement};
+use tp_proto::bus::rendezvous::{announcement_subject, is_announcement, session_of};
 use tp_proto::bus::wire::Loss;
 use tp_proto::bus::{ADVISORY_PREFIX, Inbox, is_reserved};
 use tp_proto::fields::Fields;
@@ -82,7 +82,9 @@ impl Translator {
             return Ok(Form::Unchanged);
         }
         let named = Inbox::parse(entry.topic).map(|it| inboxes.subject(it.request));
-        let named = named.map(|it| it.ok_or(ConvertError::ReplySubject)).transpose()?;
+        let is_own = |it: &Vec<u8>| session_of(it).is_none() || inboxes.owns(it);
+        let named =
+            named.map(|it| it.filter(is_own).ok_or(ConvertError::ReplySubject)).transpose()?;
         let subject = named.as_deref().unwrap_or(entry.topic);
         let advisory =
             str::from_utf8(entry.topic).ok().and_then(|it| it.strip_prefix(ADVISORY_PREFIX));
@@ -180,6 +182,7 @@ impl Clients {
                         wanted.iter().filter(|it| it.1.binary_search(&slot.topic_number).is_ok());
                     let loss = Loss {
                         count: Some(1),
+                        is_unconverted: true,
                         is_of_replies: audience.is_reply,
                         ..Loss::default()
                     };

@@ -1,6 +1,7 @@
 //! Serves one Rendezvous program's socket: it does the handshake, and then reads envelopes for the
 //! session under the same memory budgets and backpressure as a native program's batches.
 
+use std::hash::BuildHasher;
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -15,7 +16,6 @@ use tokio::task::yield_now;
 use tokio::time::timeout;
 use tp_net::{HANDSHAKE_TIME, configure_socket};
 use tp_proto::bus::Inbox;
-use tp_proto::position::random_id;
 use tp_proto::time::Timestamp;
 use tp_proto::wire::PEER_TIMEOUT;
 use tp_rendezvous::handshake::{self, Handshake, Identity, MAX_STEP_BYTES, Progress};
@@ -68,13 +68,18 @@ async fn run(
     slot.admit()?;
 
     let label = format!("session {} of {:?}", identity.session, identity.user);
-    let inbox = Inbox { daemon: context.id, secret: random_id()?, request: 0 };
+    let inbox = Inbox {
+        daemon: context.id,
+        secret: listener.secrets.hash_one(&identity.session),
+        request: 0,
+    };
     let (wake, signed) = (Rc::new(Notify::new()), (user.clone(), address.to_string()));
     let open = |step: &mut Step<'_>| {
         Session::open(step, (identity, listener.host), signed, (inbox, wake.clone()))
     };
-    let mut session =
-        act(context, open).0.with_context(|| format!("the {label} is connected already"))?;
+    let mut session = act(context, open)
+        .0
+        .with_context(|| format!("the {label} is connected already, here or on another node"))?;
 
     let has_changed = || context.authenticator.user_named(name).is_none_or(|it| it.bus != user.bus);
     let (mut reader, writer) = socket.split();
@@ -101,6 +106,8 @@ async fn run(
     };
     act(context, |step| session.close(step));
     let _ = socket.shutdown().await;
+    // Closing with unread input would reset the connection, and drop what is still on its way.
+    let _ = timeout(DRAIN_TIME, tokio::io::copy(socket, &mut tokio::io::sink())).await;
     loop {
         context.until_room_for(READ_BYTES, Exchange::has_network_room).await;
         let (has_more, mut filled) = act(context, |step| session.announce_end(step));

@@ -7,9 +7,9 @@
 use std::collections::BTreeMap;
 
 use tp_proto::batch::{BatchBuilder, BatchDecoder, Encoding, Entry};
-use tp_proto::bus::Inbox;
 use tp_proto::bus::bus_batch::BusBatch;
 use tp_proto::bus::rendezvous::{PRESENCE_SUBJECT, session_of};
+use tp_proto::bus::{DaemonId, Inbox};
 use tp_proto::time::Timestamp;
 use tp_rendezvous::envelope::Envelope;
 use tp_rendezvous::writer::Writer;
@@ -26,9 +26,11 @@ pub(crate) struct Directory {
 }
 
 impl Directory {
-    /// Returns false if a connection here has that name already.
+    /// Returns false if the name is another connection's, whose replies this one would take.
     pub fn add(&mut self, session: &str, inbox: Inbox) -> bool {
-        *self.local.entry(session.into()).or_insert(inbox) == inbox
+        let is_free = self.find(session.as_bytes(), 0).is_none();
+        self.local.extend(is_free.then(|| (session.into(), inbox)));
+        is_free
     }
 
     pub fn remove(&mut self, session: &str) {
@@ -53,7 +55,7 @@ impl Directory {
     }
 
     /// Learns from a valid batch that a session of another daemon has sent.
-    pub fn learn(&mut self, batch: &BusBatch) -> Option<()> {
+    pub fn learn(&mut self, batch: &BusBatch, own: DaemonId) -> Option<()> {
         let first = BatchDecoder::default().next(batch.batch()).ok()??.entry(batch.batch());
         let (inbox, envelope) = (batch.reply()?, Envelope::parse(first.payload, &mut Vec::new()));
         // The batch's inbox is its sender's, unless the message names another inbox for replies.
@@ -62,7 +64,9 @@ impl Directory {
             Some(reply) if inbox.request < FIRST_REMEMBERED => session_of(reply),
             _ => Some(first.origin),
         };
-        *self.remote.entry(session?.into(), Inbox::default) = inbox;
+        // A request that another program has passed on may name a session of this daemon.
+        let session = session.filter(|_| inbox.daemon != own)?;
+        *self.remote.entry(session.into(), Inbox::default) = inbox;
         Some(())
     }
 

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use tp_proto::bus::rendezvous::session_of;
 
 /// How many reply subjects that are not numbered inboxes a session remembers.
-const MAX_REMEMBERED: usize = 1024;
+const MAX_REMEMBERED: usize = 256;
 
 /// The numbers from this one on stand for remembered subjects.
 pub(super) const FIRST_REMEMBERED: u64 = 1 << 63;

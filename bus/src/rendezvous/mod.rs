@@ -12,6 +12,7 @@ mod session;
 mod writer;
 
 use std::cell::{Cell, RefCell};
+use std::hash::RandomState;
 use std::net::Ipv4Addr;
 use std::rc::Rc;
 
@@ -36,6 +37,8 @@ pub(crate) struct Listener {
     host: Ipv4Addr,
     /// The last number that was given to a connection, to make its session's name of.
     gob: Cell<u64>,
+    /// Makes the secret of a session's native inbox from its name, so that it outlasts a reconnection.
+    secrets: RandomState,
     /// For the ends of large messages that stalled programs have begun to receive.
     remainder_budget: MemoryBudget,
     /// Where a write gathers its envelopes. It holds nothing between writes.
@@ -55,6 +58,7 @@ impl Listener {
             host: context.sockets.as_ref().map_or(Ipv4Addr::LOCALHOST, |it| *it.address.ip()),
             // Two daemons may share an address, so each starts from its random id.
             gob: Cell::new(context.id.0),
+            secrets: RandomState::new(),
             remainder_budget: MemoryBudget::new(MAX_BYTES),
             gathered: RefCell::default(),
             stats: RendezvousStats { endpoint, service, ..RendezvousStats::default() }.into(),

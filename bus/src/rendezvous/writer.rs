@@ -142,9 +142,10 @@ fn advisory(loss: &Loss) -> Vec<u8> {
     let kind = if loss.is_of_replies { "INBOUND.PTP" } else { "INBOUND.BCAST" };
     let host = loss.sender.as_ref().and_then(|it| it.parse::<std::net::SocketAddrV4>().ok());
     let description = match (&loss.sender, loss.count) {
+        _ if loss.is_unconverted => "messages could not be converted; see the daemon's log".into(),
         (Some(sender), Some(_)) => format!("messages from {sender} were lost"),
         (Some(sender), None) => format!("messages from {sender} may have been lost"),
-        (None, _) => "messages were lost, or could not be converted; see the daemon's log".into(),
+        (None, _) => "messages may have been lost".into(),
     };
     let (host, lost) = (host.map(|it| *it.ip()), loss.count.unwrap_or(0));
     Advisory::data_loss(kind, host, lost, &description).envelope

@@ -54,6 +54,8 @@ pub enum LossCause {
     Unregistered,
     /// They were for this subscriber's queue group, and reached no member. One member is told.
     Queue,
+    /// A Rendezvous program sent them, and they have no form as fields. The daemon's log says why.
+    Unconverted,
 }
 
 impl Loss {
@@ -62,11 +64,12 @@ impl Loss {
     }
 
     pub(super) fn from_wire(
-        wire::Loss { is_slow, sender, count, is_of_queue, .. }: wire::Loss,
+        wire::Loss { is_slow, sender, count, is_of_queue, is_unconverted, .. }: wire::Loss,
     ) -> Self {
-        let cause = match (is_slow, is_of_queue) {
-            (true, _) => LossCause::SlowConsumer,
-            (_, true) => LossCause::Queue,
+        let cause = match () {
+            () if is_slow => LossCause::SlowConsumer,
+            () if is_of_queue => LossCause::Queue,
+            () if is_unconverted => LossCause::Unconverted,
             _ => LossCause::Network,
         };
         Self { cause, count, sender }
@@ -95,6 +98,9 @@ impl fmt::Display for Loss {
             LossCause::Queue => {
                 let sender = self.sender.as_deref().unwrap_or("several daemons");
                 write!(f, "{some} from {sender} {were} taken by no member of this queue")
+            }
+            LossCause::Unconverted => {
+                write!(f, "{some} from Rendezvous {were} not converted; see the daemon's log")
             }
             LossCause::SlowConsumer => {
                 write!(f, "{some} {were} dropped, since this program fell behind")

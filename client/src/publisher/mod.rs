@@ -239,6 +239,17 @@ impl Publisher {
         shared.map(|it| it.to_vec())
     }
 
+    /// One of [`Self::watermarks`], without copying them all.
+    #[doc(hidden)]
+    pub fn watermark(&self, origin: &str, topic: Option<&str>) -> Option<Option<u64>> {
+        let all = self.shared.lock().window.watermarks()?;
+        Some(
+            all.iter()
+                .find(|it| it.origin == origin && it.topic.as_deref() == topic)
+                .map(|it| it.id),
+        )
+    }
+
     /// The stream's `tpPubAck`. It is taken to be true until a worker has answered.
     pub fn acknowledges(&self) -> bool {
         self.shared.lock().window.acknowledges()

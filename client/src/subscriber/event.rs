@@ -117,6 +117,13 @@ impl Message {
         content::name(self.slot.origin, &self.batch)
     }
 
+    /// Those two, for a binding that has no need to check them again.
+    #[doc(hidden)]
+    #[inline]
+    pub fn topic_and_origin_bytes(&self) -> (&[u8], &[u8]) {
+        (self.slot.topic.of(&self.batch), self.slot.origin.of(&self.batch))
+    }
+
     /// Its number within its origin.
     #[inline]
     pub fn id(&self) -> u64 {

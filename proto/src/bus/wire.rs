@@ -91,6 +91,10 @@ pub struct Loss {
     #[n(3)]
     #[cbor(skip_if = "is_default")]
     pub is_of_queue: bool,
+    /// Whether they could not be converted, between a Rendezvous program and a native one.
+    #[n(4)]
+    #[cbor(skip_if = "is_default")]
+    pub is_unconverted: bool,
     /// Whether all of them were for inboxes. Only the daemon uses this.
     #[cbor(skip)]
     pub is_of_replies: bool,

@@ -111,10 +111,11 @@ pub async fn accept(
     connections: &mut JoinSet<()>,
     spawn: impl Fn(&mut JoinSet<()>, TcpStream, SocketAddr, ConnectionSlot) -> AbortHandle,
 ) {
-    accept_with_greeting(listener, what, &[], connections, spawn).await;
+    run(listener, (what, connection_limit(2), &[]), connections, spawn).await;
 }
 
-/// As [`accept`], for a protocol in which the server speaks first, with these few bytes.
+/// As [`accept`], for a process's second listener, whose protocol has the server speak first with
+/// these few bytes. It leaves descriptors for the first.
 pub async fn accept_with_greeting(
     listener: TcpListener,
     what: &'static str,
@@ -122,7 +123,16 @@ pub async fn accept_with_greeting(
     connections: &mut JoinSet<()>,
     spawn: impl Fn(&mut JoinSet<()>, TcpStream, SocketAddr, ConnectionSlot) -> AbortHandle,
 ) {
-    let (limit, (admitted, silent, handshaking)) = (connection_limit(), Default::default());
+    run(listener, (what, connection_limit(4), greeting), connections, spawn).await;
+}
+
+async fn run(
+    listener: TcpListener,
+    (what, limit, greeting): (&'static str, usize, &'static [u8]),
+    connections: &mut JoinSet<()>,
+    spawn: impl Fn(&mut JoinSet<()>, TcpStream, SocketAddr, ConnectionSlot) -> AbortHandle,
+) {
+    let (admitted, silent, handshaking) = Default::default();
     let slots = Arc::new(Slots { what, limit, admitted, silent, handshaking });
     let mut acceptor =
         Acceptor { listener, greeting, slots, arrivals: JoinSet::new(), accepted: 0 };
@@ -198,9 +208,9 @@ impl Acceptor {
 }
 
 /// A client may take two descriptors, for its socket and a replay. The log must never lack one.
-fn connection_limit() -> usize {
+fn connection_limit(descriptors_each: usize) -> usize {
     let spare = raise_open_file_limit().saturating_sub(32 + SPARE_CONNECTIONS);
-    (spare / 2).clamp(1, MAX_CONNECTIONS)
+    (spare / descriptors_each).clamp(1, MAX_CONNECTIONS)
 }
 
 /// Opens a port, with room in the kernel's queue for a burst of connections.

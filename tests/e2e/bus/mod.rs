@@ -10,7 +10,7 @@ mod delivery;
 mod encryption;
 mod faults;
 mod ft;
-mod grants;
+pub mod grants;
 mod groups;
 mod hosts;
 mod interfaces;

@@ -14,8 +14,10 @@ use crate::envelope::MAX_ELEMENT_BYTES;
 use crate::message::MAX_BYTES;
 use crate::writer::MAX_NAME_BYTES;
 
-/// The most fields and array elements in a converted message. It bounds the memory that it takes.
+/// The most fields and array elements in a converted message, and the most bytes in all of a
+/// Rendezvous message's names. These bound the memory that a conversion takes.
 pub const MAX_VALUES: usize = 250_000;
+const MAX_NAMES_BYTES: usize = 1 << 20;
 
 /// The field that holds a payload which is not a message. Rendezvous's own tools use this name.
 const DATA: &str = "DATA";
@@ -41,10 +43,12 @@ pub enum ConvertError {
     TooLarge,
     #[error("a field's name holds a NUL, or has more than {MAX_NAME_BYTES} bytes; rename it")]
     Name,
+    #[error("its fields' names take more than {MAX_NAMES_BYTES} bytes in all; split it")]
+    Names,
     #[error("its subject is one element of more than {MAX_ELEMENT_BYTES} bytes; shorten it")]
     Subject,
     #[error(
-        "it answers a request whose reply subject has been forgotten; use an inbox for replies"
+        "it answers a request whose reply subject is forgotten, or is an inbox that cannot be reached"
     )]
     ReplySubject,
 }

@@ -6,13 +6,13 @@ use foldhash::HashMap;
 use tp_proto::fields::{Fields, FieldsError, Value};
 use tp_proto::time::Timestamp;
 
-use super::{BYTES, ConvertError, DATA, IDS, MAX_VALUES, REPEAT, TYPE};
+use super::{BYTES, ConvertError, DATA, IDS, MAX_NAMES_BYTES, MAX_VALUES, REPEAT, TYPE};
 use crate::envelope::{Envelope, read_subject};
 use crate::message::{Field, Kind, MAX_BYTES, Reader, unsigned};
 
 /// Replaces `out` with the encoded fields of an envelope's message.
 pub fn to_fields(envelope: &Envelope<'_>, out: &mut Vec<u8>) -> Result<(), ConvertError> {
-    let mut converter = Converter { values: 0 };
+    let mut converter = Converter::default();
     let fields = match envelope.data {
         Some(data) if data.kind == Kind::MESSAGE => converter.fields(Reader::nested(data.data)?)?,
         Some(data) => Fields::new().with(DATA, converter.value(&data)?),
@@ -23,8 +23,11 @@ pub fn to_fields(envelope: &Envelope<'_>, out: &mut Vec<u8>) -> Result<(), Conve
     if out.len() <= MAX_BYTES { Ok(()) } else { Err(ConvertError::TooLarge) }
 }
 
+/// Counts what it makes, to stop before that takes much more memory than the largest message.
+#[derive(Default)]
 struct Converter {
     values: usize,
+    name_bytes: usize,
 }
 
 impl Converter {
@@ -42,6 +45,10 @@ impl Converter {
             let field = field?;
             self.count(1)?;
             let name = names.unique(field.name);
+            self.name_bytes += name.len();
+            if self.name_bytes > MAX_NAMES_BYTES {
+                return Err(ConvertError::Names);
+            }
             ids.extend(field.id.map(|id| (name.clone(), u32::from(id))));
             pairs.push((name, self.value(&field)?));
         }

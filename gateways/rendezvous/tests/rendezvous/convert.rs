@@ -146,6 +146,8 @@ fn what_cannot_be_converted_is_an_error() {
     };
     assert!(native(&bytes(MAX_VALUES - 1)).is_ok());
     assert_eq!(native(&bytes(MAX_VALUES)).map(drop), too_many);
+    let long_name = [&[201][..], &[b'x'; 200], b"\0\x07\0"].concat();
+    assert_eq!(native(&envelope(&vec![&long_name[..]; 6000])), Err(ConvertError::Names));
     let with = |name: &str, value: Value| {
         rendezvous(&Fields::new().with(name.to_owned(), value)).map(drop)
     };

@@ -13,7 +13,7 @@ use super::program::{Program, envelope};
 use super::{listener_when, start};
 use crate::bus::grants::write_secret;
 use crate::bus::programs::stats_when;
-use crate::harness::{Node, run, tpo, wait_until};
+use crate::harness::{Node, run, signal, tpo, wait_until};
 
 fn nest(writer: &mut Writer<'_>, depth: usize) {
     if depth > 0 {
@@ -147,13 +147,16 @@ fn programs_have_their_users_grant_and_lose_it_at_a_reload() {
 }
 
 #[test]
-fn a_daemon_that_stops_first_sends_what_it_holds() {
-    let (mut node, _) = start();
+fn a_daemon_that_stops_first_sends_what_it_holds_even_to_a_program_that_is_sending() {
+    let (node, _) = start();
     let [mut listener, mut sender] = [(); 2].map(|()| Program::connect(&node));
     listener.listen("A");
-    sender.send("A", None, "last");
+    let last = envelope("A", None, |it| _ = it.put("x", Kind::OPAQUE, &[0; 900]));
+    sender.write(&last.repeat(1000));
     sender.sync();
-    node.stop(Signal::SIGTERM).success();
-    assert_eq!(listener.next().text("DATA"), "last");
+    signal(node.pid(), Signal::SIGTERM);
+    sender.expect_close();
+    listener.send("HEARTBEAT", None, "");
+    (0..1000).for_each(|_| assert!(listener.next().bytes == last));
     listener.expect_close();
 }

@@ -1,12 +1,13 @@
 //! Rendezvous programs on several hosts, and on both sides of a route.
 
 use nix::sys::signal::Signal;
+use tp_rendezvous::library;
 
-use super::LISTENER;
 use super::messages::every_type;
-use super::program::{Program, Style};
+use super::program::{Program, Style, envelope};
+use super::{LISTENER, listener_when};
 use crate::bus::lan::{Lan, MULTICAST};
-use crate::bus::programs::{listening, network_when, stats_when};
+use crate::bus::programs::{listening, network_when};
 use crate::bus::routes::{route_endpoint, wait_for_wants};
 use crate::harness::{Node, Process, signal, wait_until};
 
@@ -55,8 +56,15 @@ fn programs_on_two_hosts_exchange_everything_and_hear_of_hosts_listens_and_losse
 
     // This session began before the far daemon did, and has sent nothing.
     let (mut quiet, mut replier) = (quiet, Program::connect_on(&hosts[1], &far, Style::Version5));
-    stats_when(&far, "the sessions", |it| it.totals.received >= 3);
-    replier.send(&quiet.inbox(2), None, "found");
+    wait_until("the session to be known", || {
+        replier.send(&quiet.inbox(2), None, "found");
+        replier.send(&replier.inbox(1), None, "");
+        let is_known = replier.next().subject == replier.inbox(1);
+        if !is_known {
+            replier.next();
+        }
+        is_known
+    });
     assert_eq!(quiet.next().text("DATA"), "found");
 
     exchange([&near, &far], [&mut asker, &mut replier], || {});
@@ -88,6 +96,20 @@ fn a_route_carries_messages_and_replies_and_of_the_reserved_subjects_only_those_
 
     // Both have a reserved subject last, which must not be taken for a control message's.
     let subjects = ["_RVCM.X", "T", "_RVFT.STOP.h", "UNWANTED", "_RVFT.STOP.g"];
-    asker.write(&subjects.map(|it| super::program::envelope(it, None, |_| {})).concat());
+    asker.write(&subjects.map(|it| envelope(it, None, |_| {})).concat());
     assert_eq!([(); 2].map(|()| replier.next().subject), ["T", "_RVFT.STOP.g"]);
+
+    // A name that is known from the other site is taken, and its owner keeps it when it reconnects.
+    let session = asker.session.clone();
+    let mut impostor = Program::unopened(&far);
+    impostor.ask_for("7500");
+    impostor.write(&library::init("impostor", "7500", Some(&session)));
+    impostor.expect_close();
+    drop(asker);
+    listener_when(&near, "its end", |it| it.sessions == 1);
+    let mut again = Program::unopened(&near);
+    again.ask_for("7500");
+    let mut again = again.join(session);
+    replier.send(&again.inbox(9), None, "found");
+    assert_eq!(again.next().text("DATA"), "found");
 }

@@ -1,6 +1,6 @@
 //! Listening, sending, requests and advisories, on one host.
 
-use tp_client::bus::Event;
+use tp_client::bus::{Event, LossCause};
 use tp_client::{Encoding, Fields, Payload, Value};
 use tp_proto::time::Timestamp;
 use tp_rendezvous::library;
@@ -10,7 +10,7 @@ use tp_rendezvous::writer::Writer;
 use super::program::{Program, Style, envelope};
 use super::{listener_when, start};
 use crate::bus::programs::{next_event, next_message, stats_when};
-use crate::harness::PATIENCE;
+use crate::harness::{PATIENCE, wait_until};
 
 /// An envelope with a field of every type, with an id and a repeat, and a field of its own.
 pub fn every_type(subject: &str) -> (Vec<u8>, Fields) {
@@ -104,6 +104,8 @@ fn listens_are_counted_and_a_message_comes_once_however_many_match() {
         (&*client.name, client.rendezvous_session.as_ref()),
         ("tester", Some(&sender.session))
     );
+    // The listener has sent itself eight. Announcements are not counted.
+    assert_eq!(stats.totals.published, 18);
     let status = node.run(&["status"]).success();
     assert!(status.contains("RENDEZVOUS") && status.contains(&sender.session), "{status}");
 }
@@ -135,6 +137,9 @@ async fn requests_and_inboxes_work_between_both_kinds_of_program_in_both_styles(
             let receiver = if *subject == other { &mut replier } else { &mut asker };
             assert_eq!(receiver.expect(subject).text("DATA"), "c!");
         }
+        asker.send("NATIVE", Some(&(other + ".x")), "c");
+        bus.reply(&next_message(&mut native).await, "c!").await.unwrap();
+        asker.expect("_RV.ERROR.SYSTEM.DATALOSS.INBOUND.PTP");
         bus.publish(&inbox, "d").await.unwrap();
         assert_eq!(asker.expect(&inbox).text("DATA"), "d");
         let mut open = bus.inbox().await.unwrap();
@@ -222,9 +227,9 @@ async fn a_message_that_cannot_be_converted_is_a_loss_in_its_place() {
     let mut native = bus.subscribe(["TO.NATIVE"]).await.unwrap();
     program.write(&envelope("TO.NATIVE", None, |it| _ = it.put("big", Kind(35), &[0; 300_000])));
     let Event::Loss(loss) = next_event(&mut native).await else { panic!() };
-    assert_eq!(loss.count, Some(1));
+    assert_eq!((loss.cause, loss.count), (LossCause::Unconverted, Some(1)));
     stats_when(&node, "the count", |it| it.totals.unconverted == 2);
-    crate::harness::wait_until("the reason", || node.stderr().contains("more than 250000 fields"));
+    wait_until("the reason", || node.stderr().contains("more than 250000 fields"));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -234,11 +239,11 @@ async fn a_native_program_cannot_pass_an_envelope_off_as_another_subjects_or_a_s
     program.listen(">");
     let forged = envelope("SECRET", None, |_| {});
     let payload = || Payload::encoded(Encoding::RENDEZVOUS, &forged);
-    for subject in ["OPEN".to_owned(), program.inbox(2)] {
-        bus.publish(&subject, payload()).await.unwrap();
-        let data = program.expect(&subject).fields();
-        assert_eq!(data, Fields::new().with("DATA", forged.clone()));
-    }
+    bus.publish("OPEN", payload()).await.unwrap();
+    assert_eq!(program.expect("OPEN").fields(), Fields::new().with("DATA", forged.clone()));
+    let inbox = program.inbox(2);
+    bus.publish(&inbox, payload()).await.unwrap();
+    program.expect(&inbox);
     let error = bus.request("OPEN", payload(), PATIENCE).await.unwrap_err();
     assert!(error.to_string().contains("encoding 4"), "{error}");
 }

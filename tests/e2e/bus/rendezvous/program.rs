@@ -113,11 +113,17 @@ impl Program {
     pub fn open(mut self, style: Style) -> Self {
         let unique = (style == Style::Version5).then(|| format!("{:X}", fastrand::u128(..)));
         let session = library::session(&self.ask_for("7500"), unique.as_deref()).unwrap();
-        self.write(&library::init("tester", "7500", Some(&session)));
-        assert_eq!(self.next().subject, "_RV.INFO.SYSTEM.RVD.CONNECTED");
+        let mut program = self.join(session);
         if style == Style::Version5 {
-            self.write(&library::listen("L", &format!("_INBOX.{session}.>")));
+            program.write(&library::listen("L", &format!("_INBOX.{}.>", program.session)));
         }
+        program
+    }
+
+    /// Ends the handshake.
+    pub fn join(mut self, session: String) -> Self {
+        self.write(&library::init("tester", "7500", Some(&session)));
+        self.expect("_RV.INFO.SYSTEM.RVD.CONNECTED");
         Self { session, ..self }
     }
 

@@ -4,21 +4,32 @@
 //! A forked child has copies of those connections, but none of the threads behind them. Even
 //! dropping one would disturb the parent, with which it shares its sockets and their poller.
 
+use std::io;
+use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
+use std::task::{Context, Poll, Waker};
+use std::thread;
+use std::time::Duration;
 
-use pyo3::prelude::*;
 use tokio::runtime::{Builder, EnterGuard, Runtime as TokioRuntime};
 
-use crate::error::CallError;
+use super::wakers::unparker;
 
 /// One thread can be busy with a replay while the other sends heartbeats.
 const THREADS: usize = 2;
 
 static FORKS: AtomicU64 = AtomicU64::new(0);
 
-/// Python calls this in a forked child, through `os.register_at_fork`.
-#[pyfunction]
+/// A forked child has used something of its parent's.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error(
+    "this connection belongs to the process that made it, and cannot be used after a fork; make a \
+     new client in the child"
+)]
+pub struct Forked;
+
+/// A binding must have this called in each forked child.
 pub fn after_fork() {
     FORKS.fetch_add(1, Relaxed);
 }
@@ -30,8 +41,8 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    /// Holding the GIL keeps any other thread from forking while the lock is held.
-    pub fn current(_: Python<'_>) -> PyResult<Self> {
+    /// This process's runtime, which is started if need be. No other thread may fork meanwhile.
+    pub fn current() -> io::Result<Self> {
         static CURRENT: Mutex<Option<Runtime>> = Mutex::new(None);
         let mut current = CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(runtime) = current.filter(|it| it.is_current()) {
@@ -54,6 +65,25 @@ impl Runtime {
         self.tokio.enter()
     }
 
+    /// Polls a future once, on this thread.
+    pub fn poll<F: Future + ?Sized>(self, future: Pin<&mut F>, waker: &Waker) -> Poll<F::Output> {
+        let _entered = self.enter();
+        future.poll(&mut Context::from_waker(waker))
+    }
+
+    /// Polls a future once. If it is pending, waits until it is woken, or for at most `longest`.
+    pub fn poll_or_park<F: Future + ?Sized>(
+        self,
+        future: Pin<&mut F>,
+        longest: Duration,
+    ) -> Poll<F::Output> {
+        let polled = self.poll(future, &unparker());
+        if polled.is_pending() && !longest.is_zero() {
+            thread::park_timeout(longest);
+        }
+        polled
+    }
+
     pub fn bind<T>(self, value: T) -> ProcessLocal<T> {
         ProcessLocal { runtime: self, value: Some(value) }
     }
@@ -67,12 +97,13 @@ pub struct ProcessLocal<T> {
 
 impl<T> ProcessLocal<T> {
     #[inline]
-    pub fn get(&self) -> Result<&T, CallError> {
-        self.value.as_ref().filter(|_| self.runtime.is_current()).ok_or(CallError::Forked)
+    pub fn get(&self) -> Result<&T, Forked> {
+        self.value.as_ref().filter(|_| self.runtime.is_current()).ok_or(Forked)
     }
 
-    pub fn get_mut(&mut self) -> Result<&mut T, CallError> {
-        self.value.as_mut().filter(|_| self.runtime.is_current()).ok_or(CallError::Forked)
+    #[inline]
+    pub fn get_mut(&mut self) -> Result<&mut T, Forked> {
+        self.value.as_mut().filter(|_| self.runtime.is_current()).ok_or(Forked)
     }
 }
 

@@ -1,0 +1,78 @@
+//! Everything that a reader can read from, behind one `next` and one `close`.
+
+use std::sync::Arc;
+
+use tp_client::arrow::{BatchReader, RecordBatch};
+use tp_client::bus::certified::{Listener, Notice, Sender};
+use tp_client::bus::group::{self, Member, MemberInfo, Monitor};
+use tp_client::bus::{self, Replies};
+use tp_client::{Event, Subscriber};
+
+use crate::status::Outcome;
+use crate::status::tpo_status::{TPO_END, TPO_NO_RESPONDERS};
+
+#[expect(clippy::large_enum_variant, reason = "each reader has one, on the heap")]
+pub(crate) enum Source {
+    Stream(Subscriber),
+    Batches(BatchReader),
+    Bus(bus::Subscriber),
+    Replies(Replies),
+    Listener(Listener),
+    Notices(Arc<Sender>),
+    Member(Member),
+    Monitor(Monitor),
+    Closed,
+}
+
+pub(crate) enum Received {
+    Stream(Event),
+    /// With a description of any gaps within it.
+    Batch(RecordBatch, String),
+    Bus(bus::Event),
+    Notice(Notice),
+    Group(group::Event),
+    Members(Vec<MemberInfo>),
+}
+
+impl Source {
+    /// Cancelling it loses nothing.
+    pub async fn next(&mut self) -> Outcome<Received> {
+        let received = match self {
+            Self::Stream(it) => it.next().await?.map(Received::Stream),
+            Self::Batches(it) => it.next().await?.map(|batch| Received::Batch(batch, gaps(it))),
+            Self::Bus(it) => Some(Received::Bus(it.next().await?)),
+            Self::Replies(it) => match it.next().await? {
+                None if it.has_no_responders() => {
+                    let advice = "nothing subscribes to the request's subject; start a replier";
+                    return Err(TPO_NO_RESPONDERS.because(advice));
+                }
+                reply => reply.map(Received::Bus),
+            },
+            Self::Listener(it) => Some(Received::Bus(it.next().await?)),
+            Self::Notices(it) => Some(Received::Notice(it.next_notice().await?)),
+            Self::Member(it) => Some(Received::Group(it.next().await?)),
+            Self::Monitor(it) => Some(Received::Members(it.next().await?)),
+            Self::Closed => None,
+        };
+        received.ok_or_else(|| TPO_END.because("the reader has no more events"))
+    }
+
+    /// Says that the last event is done with.
+    pub async fn close(&mut self) -> Outcome {
+        match std::mem::replace(self, Self::Closed) {
+            Self::Bus(it) => it.close().await,
+            Self::Listener(mut it) => it.close().await?,
+            Self::Member(it) => it.leave().await,
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+fn gaps(reader: &BatchReader) -> String {
+    let gaps = reader.losses().iter().filter_map(|it| match it {
+        Event::Gap(gap) => Some(gap.to_string()),
+        _ => None,
+    });
+    Vec::from_iter(gaps).join("; ")
+}
