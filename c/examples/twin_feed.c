@@ -46,7 +46,7 @@ int main(int argc, char **argv) {
   for (int64_t sequence = 1; sequence <= ticks; sequence++) {
     if (sequence % 50 == missed) continue;
     /* Both twins make the same row of a tick, and give it the exchange's number. */
-    tpo_header header = {.id = (uint64_t)sequence};
+    tpo_header header = {.id = (uint64_t)sequence, .flags = TPO_HAS_ID};
     tpo_value row[] = {
         tpo_timestamp(OPENING + sequence * 1000000),
         tpo_text(SYMBOLS[sequence % 3]),

@@ -8,12 +8,12 @@
  *            the function says so.
  * Text       A `const char *` ends with a NUL, and is UTF-8. A tpo_str has a size, and no NUL.
  * Timeouts   `timeout_ms` is how long the call may wait: 0 not at all, and TPO_FOREVER for ever.
- *            Signals do not end a wait.
+ *            Any other negative number is as 0. Signals do not end a wait.
  * Options    Pass NULL for the defaults. Otherwise zero the struct, and set `size` to its sizeof. A
  *            member that is zero has its default. Later versions only add members at the end.
  * Threads    Each function says "any thread" or "one thread". The second means that no other call
  *            on that handle may run meanwhile. No call may overlap the closing of its handle.
- * fork       In a child, every inherited handle gives TPO_FORKED. Open a new client there.
+ * fork       In a child, inherited handles other than tables give TPO_FORKED. Open a new client there.
  */
 
 #ifndef TPO_H
@@ -64,6 +64,13 @@ struct ArrowSchema;
 #define TPO_VIA_BUS 2048
 
 /**
+ * The header's `id`, or its `time`, counts even if it is 0. A feed that numbers from 0 needs this.
+ */
+#define TPO_HAS_ID 1048576
+
+#define TPO_HAS_TIME 2097152
+
+/**
  * The dedup group counts ids for each topic of an origin.
  */
 #define TPO_PER_TOPIC 16
@@ -99,7 +106,8 @@ struct ArrowSchema;
 typedef enum tpo_status {
   TPO_OK = 0,
   /**
-   * The call's timeout has passed. The handle is still usable, and a message was not published.
+   * The call's timeout has passed. A message was not published, and the handle is still usable,
+   * unless the call was one that closes it.
    */
   TPO_TIMEOUT = 1,
   /**
@@ -475,6 +483,7 @@ typedef struct tpo_subscribe_options {
   int64_t until_time;
   /**
    * It takes only what is stored with a header time from the first up to, and not at, the second.
+   * If that is 0, there is no limit.
    */
   int64_t between[2];
   /**
@@ -527,6 +536,10 @@ typedef struct tpo_header {
    * When it was made, in nanoseconds since 1970. By default, now.
    */
   int64_t time;
+  /**
+   * `TPO_HAS_ID` and `TPO_HAS_TIME`.
+   */
+  uint64_t flags;
 } tpo_header;
 
 /**
@@ -816,12 +829,12 @@ const char *tpo_version(void);
  * Sends warnings to `handler`, or with NULL to standard error, which is the default.
  *
  * `context` is kept until the next such call. The handler is called from any thread, but never from
- * two at once. It must be quick, and must not call this library. Any thread.
+ * two at once. It must be quick, and must not fork or call this library. Any thread.
  */
 void tpo_set_log_handler(tpo_log_handler handler, void *context);
 
 /**
- * Makes a client, without connecting. The first in a process starts the library's two threads.
+ * Makes a client, without connecting. The first in a process starts the library's threads.
  *
  * Free it with `tpo_client_free`. Any thread.
  */
@@ -892,8 +905,9 @@ enum tpo_status tpo_get(struct tpo_reader *reader,
 /**
  * Says that the current event is done with, and frees the reader, whatever the status.
  *
- * So a certified listener confirms that message, a queue's member finishes it, and a group's member
- * leaves. A stream's subscriber does not commit. It does nothing with NULL. One thread.
+ * So a certified listener confirms that message, and a group's member leaves. A stream's subscriber
+ * does not commit. If a queue's member has been sent more than it has taken, the queue is told of a
+ * loss. It does nothing with NULL. One thread.
  */
 enum tpo_status tpo_reader_close(struct tpo_reader *reader, int64_t timeout_ms);
 
@@ -1036,6 +1050,7 @@ enum tpo_status tpo_publish_batch(const struct tpo_publisher *publisher,
 /**
  * As `tpo_subscribe`, but each event is a `TPO_EVENT_BATCH`. A table's columns have their declared
  * types. Any other field has the type of its values, so a later batch may have more columns.
+ * A range of times that reaches days which only the archive still has gives `TPO_LOST`.
  *
  * End it with `tpo_reader_close`. Any thread.
  */
@@ -1232,10 +1247,10 @@ enum tpo_status tpo_listener_open(const struct tpo_bus *bus,
                                   struct tpo_reader **out);
 
 /**
- * Confirms a listener's current message and all before it from that sender, and waits until that is
- * synced. One thread.
+ * Confirms every message that a listener has given so far, and waits until that is synced. One thread.
  */
-enum tpo_status tpo_confirm(struct tpo_reader *reader, int64_t timeout_ms);
+enum tpo_status tpo_confirm(struct tpo_reader *reader,
+                            int64_t timeout_ms);
 
 /**
  * Joins a fault-tolerant group. The reader says when to prepare, to start work and to stop.

@@ -6,6 +6,7 @@
 #define TPO_HPP
 
 #include <chrono>
+#include <cstdio>
 #include <exception>
 #include <initializer_list>
 #include <memory>
@@ -18,11 +19,23 @@
 
 namespace tpo {
 
-using timeout = std::chrono::milliseconds;
+// A length of time to wait. One that is negative, as when a deadline has passed, does not wait.
+class timeout {
+ public:
+  template <class Count, class Unit>
+  constexpr timeout(std::chrono::duration<Count, Unit> span)
+      : millis_(span.count() > 0 ? std::chrono::ceil<std::chrono::milliseconds>(span).count() : 0) {}
+  constexpr explicit timeout(int64_t millis) : millis_(millis) {}
+
+  constexpr int64_t count() const { return millis_; }
+
+ private:
+  int64_t millis_;
+};
 
 inline constexpr timeout forever{TPO_FOREVER};
 
-// How long a destructor waits. Call close() to choose that, and to learn how it went.
+// How long a destructor waits. Call close() to choose that, and to have a failure thrown.
 inline constexpr timeout closing_time{10'000};
 
 class error : public std::runtime_error {
@@ -58,16 +71,22 @@ inline tpo_value fields(const std::initializer_list<tpo_field> &fields) {
 
 namespace detail {
 
+inline void report(tpo_status status) {
+  if (status != TPO_OK && status != TPO_FORKED) {
+    std::fprintf(stderr, "tpo: closing failed with status %d. %s\n", int(status), tpo_error());
+  }
+}
+
 struct release {
   void operator()(tpo_client *it) const { tpo_client_free(it); }
   void operator()(tpo_table *it) const { tpo_table_free(it); }
-  void operator()(tpo_publisher *it) const { tpo_publisher_close(it, closing_time.count()); }
-  void operator()(tpo_bus *it) const { tpo_bus_close(it, closing_time.count()); }
-  void operator()(tpo_sender *it) const { tpo_sender_close(it, closing_time.count()); }
+  void operator()(tpo_publisher *it) const { report(tpo_publisher_close(it, closing_time.count())); }
+  void operator()(tpo_bus *it) const { report(tpo_bus_close(it, closing_time.count())); }
+  void operator()(tpo_sender *it) const { report(tpo_sender_close(it, closing_time.count())); }
   // An exception means that the current event was not handled, so it is not confirmed.
   void operator()(tpo_reader *it) const {
     if (std::uncaught_exceptions() > 0) return tpo_reader_free(it);
-    tpo_reader_close(it, closing_time.count());
+    report(tpo_reader_close(it, closing_time.count()));
   }
 };
 
@@ -137,6 +156,8 @@ class reader : public detail::handle<tpo_reader> {
   void commit(timeout wait = forever) { check(tpo_commit(get(), nullptr, wait.count())); }
   void confirm(timeout wait = forever) { check(tpo_confirm(get(), wait.count())); }
   void close(timeout wait = forever) { check(tpo_reader_close(it_.release(), wait.count())); }
+  // Closes it without finishing the current event, as after catching an exception from handling that.
+  void abandon() { tpo_reader_free(it_.release()); }
 
  private:
   bool has_ended_ = false;

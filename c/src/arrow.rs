@@ -14,7 +14,7 @@ use crate::publisher::{ROOM, tpo_publisher};
 use crate::reader::{state, tpo_reader};
 use crate::source::{Received, Source};
 use crate::status::{Failure, Outcome, guard, invalid, tpo_status};
-use crate::subscriber::{self, tpo_subscribe_options};
+use crate::subscriber::{self, Opened, tpo_subscribe_options};
 use crate::wait::wait;
 
 /// Reads on past messages that are no longer in the log, where that would be `TPO_LOST`.
@@ -100,6 +100,7 @@ pub unsafe extern "C" fn tpo_publish_batch(
 
 /// As `tpo_subscribe`, but each event is a `TPO_EVENT_BATCH`. A table's columns have their declared
 /// types. Any other field has the type of its values, so a later batch may have more columns.
+/// A range of times that reaches days which only the archive still has gives `TPO_LOST`.
 ///
 /// End it with `tpo_reader_close`. Any thread.
 #[unsafe(no_mangle)]
@@ -122,7 +123,13 @@ pub unsafe extern "C" fn tpo_read_batches(
         let it = set(it, nonzero(header), |it, parts| it.header(parts));
         let it = set(it, nonzero(fields), |it, names| it.fields(names));
         let it = set(it, nonzero(options.rows), ReadOptions::rows);
-        let source = |subscriber| Ok(Source::Batches(BatchReader::new(subscriber, &it)?));
+        let source = async |Opened { subscriber, admin }| {
+            let mut reader = BatchReader::new(subscriber, &it)?;
+            if let Some(mut admin) = admin {
+                reader.check_archive(&mut admin).await?;
+            }
+            Ok(Source::Batches(reader))
+        };
         subscriber::open((client, stream), range, timeout_ms, source)
     })
 }

@@ -1,7 +1,7 @@
 //! The bus: publishing, subscribing, queue groups, inboxes, and request and reply.
 
 use std::ffi::c_char;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tp_client::blocking::{ProcessLocal, set};
 use tp_client::bus::{Bus, BusBuilder};
@@ -16,7 +16,7 @@ use crate::source::Source;
 use crate::status::tpo_status::{self, TPO_GAVE_UP, TPO_NOT_FOUND};
 use crate::status::{Outcome, guard, invalid};
 use crate::value::tpo_value;
-use crate::wait::{timed_out, wait};
+use crate::wait::{timed_out, timeout, wait};
 
 pub(crate) const DAEMON: &str = "the bus daemon";
 
@@ -203,7 +203,7 @@ pub unsafe extern "C" fn tpo_bus_request(
 ) -> tpo_status {
     input::open(out, || {
         let (handle, subject) = (&required(bus, "bus")?.0, text(subject, "subject")?);
-        let timeout = u64::try_from(timeout_ms).map_or(Duration::MAX, Duration::from_millis);
+        let timeout = timeout(timeout_ms);
         with_payload(payload, |payload| {
             let request = handle.get()?.0.request_many(subject, payload, timeout);
             let began = Instant::now();

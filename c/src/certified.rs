@@ -1,5 +1,6 @@
 //! Certified delivery on the bus: its senders and its listeners.
 
+use std::collections::BTreeMap;
 use std::ffi::c_char;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use crate::input::{self, check_flags, millis, nonzero, optional_text, required, 
 use crate::payload::with_payload;
 use crate::reader::{state, tpo_reader};
 use crate::source::Source;
-use crate::status::{guard, invalid, tpo_status};
+use crate::status::{Outcome, guard, invalid, tpo_status};
 use crate::value::tpo_value;
 use crate::wait::wait;
 
@@ -189,21 +190,24 @@ pub unsafe extern "C" fn tpo_listener_open(
         required(bus, "bus")?.open_reader(timeout_ms, async |it| {
             let it = it.certified_listener(name).explicit(options.flags != 0);
             let it = set(it, ledger, |it, directory| it.ledger(directory));
-            it.subscribe(filters).await.map(Source::Listener)
+            it.subscribe(filters).await.map(|it| Source::Listener(it, BTreeMap::new()))
         })
     })
 }
 
-/// Confirms a listener's current message and all before it from that sender, and waits until that is
-/// synced. One thread.
+/// Confirms every message that a listener has given so far, and waits until that is synced. One thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tpo_confirm(reader: *mut tpo_reader, timeout_ms: i64) -> tpo_status {
     guard(|| {
         let (state, runtime) = state(reader)?;
-        let message = state.bus_message()?.clone();
-        let Source::Listener(it) = state.source() else {
+        let Source::Listener(it, latest) = state.source() else {
             return Err(invalid("this reader is not one of tpo_listener_open"));
         };
-        wait(runtime, (LEDGER, timeout_ms), it.confirm(&message))
+        wait(runtime, (LEDGER, timeout_ms), async {
+            for message in latest.values() {
+                it.confirm(message).await?;
+            }
+            Outcome::Ok(())
+        })
     })
 }

@@ -1,8 +1,9 @@
 //! The client, from which all other handles are opened, and what the whole library shares.
 
+use std::cell::Cell;
 use std::ffi::{CString, c_char, c_void};
 use std::io::Write;
-use std::sync::{Mutex, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 use tp_client::Client;
 use tp_client::blocking::{self, ProcessLocal, Runtime, set};
@@ -43,10 +44,21 @@ pub struct tpo_client_options {
 pub type tpo_log_handler = Option<unsafe extern "C" fn(context: *mut c_void, text: *const c_char)>;
 
 /// The handler, and its context as an address.
-static LOG_HANDLER: Mutex<(tpo_log_handler, usize)> = Mutex::new((None, 0));
+type Logging = (tpo_log_handler, usize);
 
-fn log(line: &str) {
-    let handler = LOG_HANDLER.lock().unwrap_or_else(PoisonError::into_inner);
+/// Takes the library's one lock, which also covers starting the runtime. A fork holds it, so that no
+/// child finds it taken by a thread that the child does not have.
+fn lock() -> MutexGuard<'static, Logging> {
+    static LOGGING: Mutex<Logging> = Mutex::new((None, 0));
+    LOGGING.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+thread_local! {
+    static HELD_FOR_FORK: Cell<Option<MutexGuard<'static, Logging>>> = const { Cell::new(None) };
+}
+
+pub(crate) fn log(line: &str) {
+    let handler = lock();
     match *handler {
         // SAFETY: the host has set this handler with this context, and the lock keeps them current.
         (Some(handler), context) => unsafe {
@@ -56,8 +68,17 @@ fn log(line: &str) {
     }
 }
 
+extern "C" fn before_fork() {
+    let _ = HELD_FOR_FORK.try_with(|it| it.set(Some(lock())));
+}
+
 extern "C" fn after_fork() {
+    let _ = HELD_FOR_FORK.try_with(Cell::take);
+}
+
+extern "C" fn after_fork_in_child() {
     blocking::after_fork();
+    after_fork();
 }
 
 fn prepare_library() {
@@ -65,8 +86,14 @@ fn prepare_library() {
     PREPARED.call_once(|| {
         blocking::leave_allocator_alone();
         blocking::send_warnings_to(log);
-        // SAFETY: the handler only adds to an atomic number, and the library is never unloaded.
-        unsafe { nix::libc::pthread_atfork(None, None, Some(after_fork)) };
+        // SAFETY: the handlers only lock, unlock and count, and the library is never unloaded.
+        unsafe {
+            nix::libc::pthread_atfork(
+                Some(before_fork),
+                Some(after_fork),
+                Some(after_fork_in_child),
+            )
+        };
     });
 }
 
@@ -79,13 +106,13 @@ pub extern "C" fn tpo_version() -> *const c_char {
 /// Sends warnings to `handler`, or with NULL to standard error, which is the default.
 ///
 /// `context` is kept until the next such call. The handler is called from any thread, but never from
-/// two at once. It must be quick, and must not call this library. Any thread.
+/// two at once. It must be quick, and must not fork or call this library. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn tpo_set_log_handler(handler: tpo_log_handler, context: *mut c_void) {
-    *LOG_HANDLER.lock().unwrap_or_else(PoisonError::into_inner) = (handler, context as usize);
+    *lock() = (handler, context as usize);
 }
 
-/// Makes a client, without connecting. The first in a process starts the library's two threads.
+/// Makes a client, without connecting. The first in a process starts the library's threads.
 ///
 /// Free it with `tpo_client_free`. Any thread.
 #[unsafe(no_mangle)]
@@ -97,7 +124,7 @@ pub unsafe extern "C" fn tpo_client_open(
         let options = input::options(options)?;
         check_flags(options.flags, TPO_INSECURE | TPO_TCP_ONLY)?;
         prepare_library();
-        let runtime = without_signals(Runtime::current)?;
+        let runtime = without_signals(|| (lock(), Runtime::current()).1)?;
         let _entered = runtime.enter();
         let client = Client::from_env_or(
             optional_text(options.discovery, "discovery")?,

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::time::Duration;
 
 use crate::status::{Failure, Outcome, guard, invalid, tpo_status};
-use crate::wait::without_signals;
+use crate::wait::{on_live_thread, without_signals};
 
 #[cold]
 fn null(name: &str) -> Failure {
@@ -98,6 +98,7 @@ unsafe fn stated_size<T>(pointer: *const T) -> Outcome<usize> {
 }
 
 /// Refuses flags that this version, or this function, does not know.
+#[inline]
 pub(crate) fn check_flags(flags: u64, known: u64) -> Outcome {
     match flags & !known {
         0 => Ok(()),
@@ -118,7 +119,7 @@ pub(crate) fn millis(value: u64) -> Option<Duration> {
 pub(crate) unsafe fn open<T>(out: *mut *mut T, make: impl FnOnce() -> Outcome<T>) -> tpo_status {
     guard(|| {
         let out = output(out, "out")?.write(std::ptr::null_mut());
-        *out = Box::into_raw(Box::new(make()?));
+        *out = Box::into_raw(Box::new(on_live_thread(make)?));
         Ok(())
     })
 }
@@ -130,8 +131,10 @@ pub(crate) unsafe fn close<T>(
 ) -> tpo_status {
     guard(|| {
         let Some(mut handle) = handle.as_mut().map(|it| Box::from_raw(it)) else { return Ok(()) };
-        let outcome = finish(&mut handle);
-        without_signals(|| drop(handle));
-        outcome
+        on_live_thread(|| {
+            let outcome = finish(&mut handle);
+            without_signals(|| drop(handle));
+            outcome
+        })
     })
 }

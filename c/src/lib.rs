@@ -23,6 +23,7 @@ pub mod event;
 pub mod reader;
 pub mod subscriber;
 
+pub mod payload;
 pub mod publisher;
 pub mod table;
 pub mod value;
@@ -33,7 +34,6 @@ pub mod certified;
 pub mod group;
 
 mod input;
-mod payload;
 mod source;
 mod view;
 mod wait;

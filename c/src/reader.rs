@@ -20,7 +20,7 @@ use crate::value::{
     TPO_ANY, TPO_INT, TPO_NULL, TPO_UINT, tpo_field, tpo_type, tpo_value, type_name,
 };
 use crate::view::FieldsView;
-use crate::wait::{block_on, timed_out, wait, without_signals};
+use crate::wait::{block_on, on_live_thread, timed_out, wait, without_signals};
 
 /// A source of events: a subscription to a stream or the bus, the replies to a request, a certified
 /// listener, a sender's notices, or a group's member or monitor. It reconnects by itself.
@@ -204,7 +204,7 @@ pub unsafe extern "C" fn tpo_next(
         let (state, runtime) = state(reader)?;
         state.view.forget();
         if state.next_in_batch().is_none() {
-            state.next(runtime, timeout_ms)?;
+            on_live_thread(|| state.next(runtime, timeout_ms))?;
         }
         *event = &raw const state.event;
         Ok(())
@@ -284,8 +284,9 @@ pub unsafe extern "C" fn tpo_get(
 
 /// Says that the current event is done with, and frees the reader, whatever the status.
 ///
-/// So a certified listener confirms that message, a queue's member finishes it, and a group's member
-/// leaves. A stream's subscriber does not commit. It does nothing with NULL. One thread.
+/// So a certified listener confirms that message, and a group's member leaves. A stream's subscriber
+/// does not commit. If a queue's member has been sent more than it has taken, the queue is told of a
+/// loss. It does nothing with NULL. One thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tpo_reader_close(reader: *mut tpo_reader, timeout_ms: i64) -> tpo_status {
     input::close(reader, |reader| {

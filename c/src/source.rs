@@ -1,5 +1,6 @@
 //! Everything that a reader can read from, behind one `next` and one `close`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tp_client::arrow::{BatchReader, RecordBatch};
@@ -11,13 +12,17 @@ use tp_client::{Event, Subscriber};
 use crate::status::Outcome;
 use crate::status::tpo_status::{TPO_END, TPO_NO_RESPONDERS};
 
+/// Each keeps one batch in memory.
+const MAX_LEDGERS: usize = 1024;
+
 #[expect(clippy::large_enum_variant, reason = "each reader has one, on the heap")]
 pub(crate) enum Source {
     Stream(Subscriber),
     Batches(BatchReader),
     Bus(bus::Subscriber),
     Replies(Replies),
-    Listener(Listener),
+    /// With the last certified message that it has given from each ledger.
+    Listener(Listener, BTreeMap<u64, bus::Message>),
     Notices(Arc<Sender>),
     Member(Member),
     Monitor(Monitor),
@@ -48,7 +53,19 @@ impl Source {
                 }
                 reply => reply.map(Received::Bus),
             },
-            Self::Listener(it) => Some(Received::Bus(it.next().await?)),
+            Self::Listener(it, latest) => {
+                let event = it.next().await?;
+                if let bus::Event::Message(message) = &event
+                    && let Some(ledger) = message.ledger_id()
+                {
+                    // The messages of a ledger that is left out here only come again.
+                    if latest.len() == MAX_LEDGERS && !latest.contains_key(&ledger) {
+                        latest.pop_first();
+                    }
+                    latest.insert(ledger, message.clone());
+                }
+                Some(Received::Bus(event))
+            }
             Self::Notices(it) => Some(Received::Notice(it.next_notice().await?)),
             Self::Member(it) => Some(Received::Group(it.next().await?)),
             Self::Monitor(it) => Some(Received::Members(it.next().await?)),
@@ -61,7 +78,7 @@ impl Source {
     pub async fn close(&mut self) -> Outcome {
         match std::mem::replace(self, Self::Closed) {
             Self::Bus(it) => it.close().await,
-            Self::Listener(mut it) => it.close().await?,
+            Self::Listener(mut it, _) => it.close().await?,
             Self::Member(it) => it.leave().await,
             _ => {}
         }

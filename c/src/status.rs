@@ -8,12 +8,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use tp_client::blocking::Forked;
 use tp_client::{Error, ErrorKind, PublishError};
 
+use crate::client::log;
+
 /// How a call ended. Later versions may add to these.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum tpo_status {
     TPO_OK = 0,
-    /// The call's timeout has passed. The handle is still usable, and a message was not published.
+    /// The call's timeout has passed. A message was not published, and the handle is still usable,
+    /// unless the call was one that closes it.
     TPO_TIMEOUT = 1,
     /// The reader has no more events.
     TPO_END = 2,
@@ -175,9 +178,16 @@ pub(crate) fn guard(body: impl FnOnce() -> Outcome) -> tpo_status {
 #[cold]
 fn record(failure: Failure) -> tpo_status {
     let status = failure.status();
-    // A thread that is exiting has nowhere to keep it.
-    let _ = LAST.try_with(|it| it.replace(Some(failure)));
+    match has_thread_locals() {
+        true => LAST.set(Some(failure)),
+        // A thread that is exiting has nowhere to keep it.
+        false => log(&failure.0.message.to_string_lossy()),
+    }
     status
+}
+
+pub(crate) fn has_thread_locals() -> bool {
+    LAST.try_with(|_| ()).is_ok()
 }
 
 fn last<T>(read: impl FnOnce(&Details) -> T) -> Option<T> {

@@ -3,7 +3,9 @@
 use std::ffi::c_char;
 
 use tp_client::blocking::set;
-use tp_client::{Bookmark, Client, Position, Start, Subscriber, SubscriberBuilder, Timestamp};
+use tp_client::{
+    Admin, Bookmark, Client, Position, Start, Subscriber, SubscriberBuilder, Timestamp,
+};
 
 use crate::client::tpo_client;
 use crate::input::{
@@ -61,6 +63,7 @@ pub struct tpo_subscribe_options {
     pub until_position: u64,
     pub until_time: i64,
     /// It takes only what is stored with a header time from the first up to, and not at, the second.
+    /// If that is 0, there is no limit.
     pub between: [i64; 2],
     /// How long the worker may be away before the reader fails. By default there is no limit.
     pub give_up_ms: u64,
@@ -93,19 +96,16 @@ impl tpo_subscribe_options {
         }))
     }
 
-    pub(crate) unsafe fn builder(
-        &self,
-        client: &Client,
-        stream: &str,
-    ) -> Outcome<SubscriberBuilder> {
+    unsafe fn builder(&self, client: &Client, stream: &str) -> Outcome<SubscriberBuilder> {
         check_flags(self.flags, TPO_CONFLATE | TPO_UNTIL_END | TPO_NO_FILES | TPO_VIA_BUS)?;
         let (has, time) = (|flag| self.flags & flag != 0, Timestamp::from_nanos);
         let it = client.subscriber(stream).conflate(has(TPO_CONFLATE)).direct(!has(TPO_NO_FILES));
         let it = set(it, nonzero(texts(self.filters, self.filter_count, "filters")?), |it, all| {
             it.filters(all)
         });
-        let it =
-            set(it, nonzero(self.between), |it, [from, until]| it.between(time(from), time(until)));
+        let it = set(it, nonzero(self.between), |it, [from, until]| {
+            it.between(time(from), time(nonzero(until).unwrap_or(i64::MAX)))
+        });
         let it = set(it, self.start()?, SubscriberBuilder::start);
         let it = set(it, optional_text(self.name, "name")?, SubscriberBuilder::name);
         let it = set(it, nonzero(has(TPO_UNTIL_END)), SubscriberBuilder::until_end);
@@ -116,32 +116,33 @@ impl tpo_subscribe_options {
     }
 }
 
-/// Subscribes, and hands the subscriber to `source`.
+/// What [`open`] has connected.
+pub(crate) struct Opened {
+    pub subscriber: Subscriber,
+    /// A way to ask about the archive, if the range is one of header times wherever those are kept.
+    pub admin: Option<Admin>,
+}
+
+/// Subscribes, and has `source` make the reader's source of that.
 pub(crate) unsafe fn open(
     (client, stream): (*const tpo_client, *const c_char),
     options: *const tpo_subscribe_options,
     timeout_ms: i64,
-    source: impl FnOnce(Subscriber) -> Outcome<Source>,
+    source: impl AsyncFnOnce(Opened) -> Outcome<Source>,
 ) -> Outcome<tpo_reader> {
-    let client = &required(client, "client")?.0;
-    let builder = input::options(options)?.builder(client.get()?, text(stream, "stream")?)?;
-    let connect = async { source(builder.connect().await?) };
-    Ok(tpo_reader::new(
-        client.runtime,
-        wait(client.runtime, ("the stream's worker", timeout_ms), connect)?,
-    ))
+    let (handle, options) = (&required(client, "client")?.0, input::options(options)?);
+    let (client, stream) = (handle.get()?, text(stream, "stream")?);
+    let builder = options.builder(client, stream)?;
+    let reaches_archive = options.between != [0, 0] && options.start == TPO_START_DEFAULT;
+    let source = wait(handle.runtime, ("the stream's worker", timeout_ms), async {
+        let admin = reaches_archive.then(|| client.admin(stream));
+        source(Opened { subscriber: builder.connect().await?, admin }).await
+    });
+    Ok(tpo_reader::new(handle.runtime, source?))
 }
 
 fn not_a_subscriber() -> Failure {
     invalid("this reader is not one of tpo_subscribe or tpo_read_batches")
-}
-
-fn subscriber(source: &Source) -> Outcome<&Subscriber> {
-    match source {
-        Source::Stream(it) => Ok(it),
-        Source::Batches(it) => Ok(it.subscriber()),
-        _ => Err(not_a_subscriber()),
-    }
 }
 
 /// Subscribes to a stream. The reader gives each matching message once, in order, through any
@@ -156,7 +157,9 @@ pub unsafe extern "C" fn tpo_subscribe(
     timeout_ms: i64,
     out: *mut *mut tpo_reader,
 ) -> tpo_status {
-    input::open(out, || open((client, stream), options, timeout_ms, |it| Ok(Source::Stream(it))))
+    input::open(out, || {
+        open((client, stream), options, timeout_ms, async |it| Ok(Source::Stream(it.subscriber)))
+    })
 }
 
 /// Gives the point just after the current event, as text that `TPO_START_BOOKMARK` takes.
@@ -169,8 +172,12 @@ pub unsafe extern "C" fn tpo_bookmark(
 ) -> tpo_status {
     guard(|| {
         let (state, out) = (state(reader)?.0, output(bookmark, "bookmark")?);
-        let text = subscriber(state.source())?.bookmark().to_string();
-        out.write(state.lend(text));
+        let bookmark = match state.source() {
+            Source::Stream(it) => it.bookmark(),
+            Source::Batches(it) => it.bookmark(),
+            _ => return Err(not_a_subscriber()),
+        };
+        out.write(state.lend(bookmark.to_string()));
         Ok(())
     })
 }
@@ -186,12 +193,15 @@ pub unsafe extern "C" fn tpo_commit(
     guard(|| {
         let bookmark = optional_text(bookmark, "bookmark")?.map(str::parse::<Bookmark>);
         let (bookmark, (state, runtime)) = (bookmark.transpose().map_err(invalid)?, state(reader)?);
-        let it = subscriber(state.source())?;
+        let source = state.source();
         wait(runtime, ("the commit", timeout_ms), async {
-            match bookmark {
-                Some(bookmark) => it.commit_at(bookmark).await,
-                None => it.commit().await,
-            }
+            Ok(match (source, bookmark) {
+                (Source::Stream(it), None) => it.commit().await,
+                (Source::Stream(it), Some(bookmark)) => it.commit_at(bookmark).await,
+                (Source::Batches(it), None) => it.commit().await,
+                (Source::Batches(it), Some(bookmark)) => it.subscriber().commit_at(bookmark).await,
+                _ => return Err(not_a_subscriber()),
+            }?)
         })
     })
 }

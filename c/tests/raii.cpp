@@ -1,5 +1,6 @@
 // The C++ types: they close what they own, and an exception leaves a message unconfirmed.
 
+#include <thread>
 #include <tpo.hpp>
 
 #include "check.h"
@@ -8,8 +9,19 @@ using namespace std::chrono_literals;
 
 static const tpo_event &next_message(tpo::reader &reader) { return *NEXT(reader.get(), TPO_EVENT_MESSAGE); }
 
+// These are closed as the program exits, when its thread-locals have gone.
+static std::optional<tpo::publisher> at_exit;
+static std::optional<tpo::reader> reader_at_exit;
+
 int main(int, char **argv) {
   tpo::client client;
+  at_exit = client.publisher("s");
+  reader_at_exit = client.subscribe("s");
+  std::atexit([] { at_exit->publish("A", tpo::text("at exit")); });
+  std::thread([&client] {
+    thread_local std::optional<tpo::bus> of_thread;
+    of_thread = client.bus();
+  }).join();
   {
     tpo::publisher publisher = client.publisher("tick");
     publisher.publish("free", tpo::fields({tpo_named("n", tpo_int(5)), tpo_named("z", tpo_null())}));
@@ -36,7 +48,7 @@ int main(int, char **argv) {
   tpo::reader server = bus.subscribe({"ASK"}), replies = bus.request("ASK", tpo::text("?"), 60s);
   next_message(server);
   bus.reply(server, tpo::text("!"));
-  CHECK(tpo::view(next_message(replies).payload) == "!" && !server.next(0ms) && !server.has_ended());
+  CHECK(tpo::view(next_message(replies).payload) == "!" && !server.next(-1ms) && !server.has_ended());
   CHECK(!bus.join("g").is_active());
 
   const char *desk = "desk";

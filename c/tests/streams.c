@@ -251,6 +251,33 @@ static void arrow_batches_go_out_and_come_back(void) {
   OK(tpo_publisher_close(publisher, PATIENCE));
 }
 
+static void a_commit_covers_only_the_batches_that_were_given(void) {
+  const char *filter = "MANY";
+  tpo_publisher *publisher = open_publisher("s", NULL);
+  tpo_value payload = tpo_text("x");
+  for (uint64_t id = 0; id < 50000; id++) {
+    OK(tpo_publish(publisher, filter, &payload, &(tpo_header){.id = id, .flags = TPO_HAS_ID}, PATIENCE));
+  }
+  OK(tpo_publisher_close(publisher, PATIENCE));
+  tpo_subscribe_options range = {.size = sizeof range, .filters = &filter, .filter_count = 1, .name = "batches"};
+  tpo_reader *reader;
+  const tpo_event *event;
+  const char *bookmark;
+  OK(tpo_read_batches(client, "s", &range, NULL, PATIENCE, &reader));
+  OK(tpo_bookmark(reader, &bookmark));
+  char *before = strdup(bookmark);
+  while (tpo_next(reader, 0, &event) == TPO_TIMEOUT) {
+    OK(tpo_commit(reader, NULL, PATIENCE));
+    OK(tpo_bookmark(reader, &bookmark));
+    CHECK(strcmp(bookmark, before) == 0);
+  }
+  free(before);
+  tpo_reader_free(reader);
+  while (tpo_subscribe(client, "s", &range, PATIENCE, &reader) == TPO_NAME_IN_USE) continue;
+  CHECK(NEXT(reader, TPO_EVENT_MESSAGE)->id == 0);
+  tpo_reader_free(reader);
+}
+
 int main(void) {
   OK(tpo_client_open(NULL, &client));
   every_start_begins_where_it_says();
@@ -259,6 +286,7 @@ int main(void) {
   a_dedup_group_stores_an_id_once();
   a_conflating_reader_that_is_behind_gets_the_latest();
   arrow_batches_go_out_and_come_back();
+  a_commit_covers_only_the_batches_that_were_given();
   tpo_client_free(client);
   return 0;
 }

@@ -138,6 +138,11 @@ fn streams_the_bus_misuse_and_the_cpp_types_behave_as_the_header_says() {
         let flags = if source == "misuse.c" { "" } else { SANITIZERS };
         let mut program = site.program(&format!("tests/{source}"), flags, &node);
         run(program.arg(site.path(&format!("{source}.ledger")))).success();
+        if source == "raii.cpp" {
+            let stored =
+                node.run(&["sub", "s", "--from", "earliest", "--until-end", "--format", "raw"]);
+            assert_eq!(stored.success(), "at exit\n");
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use tp_table::print::Content;
 
 use super::ROWS_PER_YIELD;
 use crate::error::invalid;
-use crate::{Error, ErrorKind, Event, Message, Subscriber, Timestamp};
+use crate::{Bookmark, Error, ErrorKind, Event, Message, Subscriber, Timestamp};
 
 const DEFAULT_ROWS: usize = 65_536;
 const MAX_BATCH_BYTES: usize = 64 << 20;
@@ -69,6 +69,8 @@ pub struct BatchReader {
     /// Those of the batch that is being gathered, and those of the last.
     pub(super) new_losses: Vec<Event>,
     losses: Vec<Event>,
+    /// The subscriber's bookmark after the last batch, and what it would have committed then.
+    returned: (Bookmark, Option<Bookmark>),
     is_live: bool,
     has_begun: bool,
     failure: Option<Error>,
@@ -80,7 +82,18 @@ impl BatchReader {
         let collector = BatchCollector::new(&options.header, options.fields.as_deref());
         let (new_losses, losses, is_live, has_begun, failure) = Default::default();
         let (collector, options) = (collector.map_err(invalid)?, options.clone());
-        Ok(Self { subscriber, collector, options, new_losses, losses, is_live, has_begun, failure })
+        let returned = place_of(&subscriber);
+        Ok(Self {
+            subscriber,
+            collector,
+            options,
+            new_losses,
+            losses,
+            returned,
+            is_live,
+            has_begun,
+            failure,
+        })
     }
 
     /// The next batch, or `None` at the subscription's end. Cancelling the wait loses nothing.
@@ -94,7 +107,7 @@ impl BatchReader {
         self.fill(true).await?;
         let is_first = !std::mem::replace(&mut self.has_begun, true);
         let has_news = is_first || self.collector.rows() > 0 || !self.losses.is_empty();
-        has_news.then(|| self.collector.finish().map_err(invalid)).transpose()
+        has_news.then(|| self.finish()).transpose()
     }
 
     /// All that is left of a subscription that has an end, as one batch.
@@ -103,7 +116,23 @@ impl BatchReader {
         if self.collector.rows() == 0 {
             self.declare_tables()?;
         }
-        self.collector.finish().map_err(invalid)
+        self.finish()
+    }
+
+    fn finish(&mut self) -> Result<RecordBatch, Error> {
+        let batch = self.collector.finish().map_err(invalid)?;
+        self.returned = place_of(&self.subscriber);
+        Ok(batch)
+    }
+
+    /// The point just after the last batch returned.
+    pub fn bookmark(&self) -> Bookmark {
+        self.returned.0
+    }
+
+    /// Stores [`Self::bookmark`] under the subscriber's name, as [`Subscriber::commit`] does.
+    pub async fn commit(&self) -> Result<(), Error> {
+        self.subscriber.commit_if_any(self.returned.1).await
     }
 
     /// The gaps within the last batch, or the gap or reset that was an error.
@@ -111,7 +140,8 @@ impl BatchReader {
         &self.losses
     }
 
-    /// The subscriber, whose bookmark is just after the last batch returned.
+    /// The subscriber. After a wait has been cancelled, it may be past rows that no batch has had yet,
+    /// so use this reader's own [`Self::bookmark`] and [`Self::commit`].
     pub fn subscriber(&self) -> &Subscriber {
         &self.subscriber
     }
@@ -173,6 +203,10 @@ impl BatchReader {
         }
         Ok(())
     }
+}
+
+fn place_of(subscriber: &Subscriber) -> (Bookmark, Option<Bookmark>) {
+    (subscriber.bookmark(), subscriber.reader.bookmark_to_commit())
 }
 
 impl StoredMessage for Message {

@@ -12,7 +12,7 @@ use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::Duration;
 
-use tokio::runtime::{Builder, EnterGuard, Runtime as TokioRuntime};
+use tokio::runtime::{Builder, EnterGuard, Handle, Runtime as TokioRuntime};
 
 use super::wakers::unparker;
 
@@ -59,6 +59,11 @@ impl Runtime {
     #[inline]
     fn is_current(self) -> bool {
         self.forks == FORKS.load(Relaxed)
+    }
+
+    /// False once this thread's locals have been destroyed, as they are before `atexit` handlers run.
+    pub fn can_be_entered() -> bool {
+        !Handle::try_current().is_err_and(|it| it.is_thread_local_destroyed())
     }
 
     pub fn enter(self) -> EnterGuard<'static> {

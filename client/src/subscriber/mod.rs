@@ -235,8 +235,12 @@ impl Subscriber {
     /// Stores [`Self::bookmark`] under the subscriber's [name](SubscriberBuilder::name), and returns
     /// once that is synced. The name's next user goes on from there.
     pub async fn commit(&self) -> Result<(), Error> {
+        self.commit_if_any(self.reader.bookmark_to_commit()).await
+    }
+
+    pub(crate) async fn commit_if_any(&self, bookmark: Option<Bookmark>) -> Result<(), Error> {
         let committer = self.committer()?;
-        match self.reader.bookmark_to_commit() {
+        match bookmark {
             Some(bookmark) => committer.commit(bookmark).await,
             None => Ok(()),
         }
