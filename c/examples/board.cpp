@@ -18,6 +18,7 @@
 
 struct Line {
   double price = 0;
+  int64_t time = 0;
   long long volume = 0;
   long long trades = 0;
 };
@@ -31,7 +32,9 @@ static void apply(Board &board, tpo::reader &trades, const tpo_event &event) {
 
   // The event is only lent, so the symbol is copied.
   Line &line = board[std::string(tpo::view(trades.field("sym", TPO_TEXT).value().as.str))];
-  if (auto price = trades.field("price", TPO_DECIMAL)) {
+  // A tick with which one twin fills the other's gap comes late, and must not set the price back.
+  if (auto price = trades.field("price", TPO_DECIMAL); price && event.time >= line.time) {
+    line.time = event.time;
     line.price = double(int64_t(price->as.decimal.low)) / std::pow(10, price->scale);
   }
   if (auto size = trades.field("size", TPO_INT)) line.volume += size->as.i64;

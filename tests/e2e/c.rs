@@ -125,7 +125,10 @@ fn the_examples_come_through_worker_kills_with_each_tick_once() {
     };
     wait_until("the last tick", || totals(&String::from_utf8_lossy(&board.stdout())).1 >= TICKS);
     signal(board.pid(), Signal::SIGINT);
-    assert_eq!(totals(&board.finish().success()), (300 * TICKS, TICKS));
+    let printed = board.finish().success();
+    assert_eq!(totals(&printed), (300 * TICKS, TICKS));
+    let prices = printed.lines().rev().take(3).flat_map(|it| it.split_whitespace().nth(1));
+    assert_eq!(Vec::from_iter(prices), ["212.74", "212.81", "212.88"]);
 }
 
 #[test]
