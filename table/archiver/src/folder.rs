@@ -5,11 +5,11 @@
 //! folder is finished if its part was committed, and is otherwise removed.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use tp_table::archive::{Part, STATE_FOLDER};
 
 const STAGING_SUFFIX: &str = ".staging";
@@ -70,7 +70,15 @@ impl Folder {
             }
             anyhow::Ok(folder)
         };
-        open().with_context(|| format!("cannot use {}", root.display()))
+        open().map_err(|error| {
+            let advice = match error.downcast_ref().map(io::Error::kind) {
+                Some(ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied) => {
+                    "; let the node's user write there, which under systemd also takes ReadWritePaths="
+                }
+                _ => "",
+            };
+            anyhow!("cannot use {}: {error:#}{advice}", root.display())
+        })
     }
 
     pub fn parts(&self) -> &[Part] {
