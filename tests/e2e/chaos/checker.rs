@@ -97,9 +97,7 @@ impl Log {
                     continue;
                 }
                 Entry::Place(_) => continue,
-                Entry::Reset | Entry::FalseGap(_) | Entry::Acknowledged(_) => {
-                    return Err(format!("it got `{entry}` before position {next}"));
-                }
+                _ => return Err(format!("it got `{entry}` before position {next}")),
             };
             require!(first >= next, "`{entry}` goes back from position {next}");
             require!(first <= last && last < end, "`{entry}` is outside the log");
@@ -116,10 +114,55 @@ impl Log {
         pass_over(next, end)?;
         Ok((messages, gaps))
     }
+
+    /// Checks that each snapshot had every topic's last value at its moment, and counts them.
+    pub fn check_snapshots(
+        &self,
+        history: impl IntoIterator<Item = Entry>,
+    ) -> Result<u64, Violation> {
+        let (mut last_values, mut next, mut count) = ([0; 3], 1, 0);
+        let at = |position: u64| self.keys[position as usize - 1];
+        for entry in history {
+            let Entry::Snapshot(moment, positions) = entry else {
+                return Err(format!("it got `{entry}`"));
+            };
+            require!(moment >= next, "`{entry}` goes back from position {next}");
+            require!(moment <= self.keys.len() as u64 + 1, "`{entry}` is outside the log");
+            for position in std::mem::replace(&mut next, moment)..moment {
+                let (key, last) = (at(position), &mut last_values[at(position).topic_index()]);
+                let is_newer = |it: Key| it.source == TWINS && it.id > key.id;
+                // What fills a twin's gap does not displace a value that came after it at the source.
+                if !(key.source == TWINS && *last > 0 && is_newer(at(*last))) {
+                    *last = position;
+                }
+            }
+            require!(positions == last_values, "`{entry}` should have had {last_values:?}");
+            count += 1;
+        }
+        Ok(count)
+    }
+
+    /// Checks that on each connection, a q subscriber got a run of the log's rows. Counts them.
+    pub fn check_rows(&self, history: impl IntoIterator<Item = Entry>) -> Result<u64, Violation> {
+        let (mut rows, mut is_first, mut count) =
+            (self.keys.iter().filter(|it| it.is_row()), true, 0);
+        for entry in history {
+            match entry {
+                Entry::Rewind => is_first = true,
+                Entry::Row(key) => {
+                    let due = if is_first { rows.find(|it| **it == key) } else { rows.next() };
+                    require!(due == Some(&key), "it got {key:?}, where {due:?} was due");
+                    (is_first, count) = (false, count + 1);
+                }
+                _ => return Err(format!("it got `{entry}`")),
+            }
+        }
+        Ok(count)
+    }
 }
 
 mod tests {
-    use super::Entry::{Acknowledged, Gap, Message, Reset, Rewind};
+    use super::Entry::{Acknowledged, Gap, Message, Reset, Rewind, Row, Snapshot};
     use super::*;
 
     const PLAIN: u64 = 7;
@@ -176,5 +219,18 @@ mod tests {
         assert_caught(check(&[seen(1), seen(2)], true), "filter");
         assert_caught(check(&[Gap(1, 4), seen(5)], false), "outside");
         assert_caught(check(&[seen(1), Reset], false), "reset");
+    }
+
+    #[test]
+    fn a_stale_snapshot_and_a_missed_row_are_caught() {
+        let log = log(TWINS, &[2, 4, 1, 5, 8]).unwrap();
+        assert_eq!(log.check_snapshots([Snapshot(4, [0, 2, 1]), Snapshot(6, [0, 2, 5])]), Ok(2));
+        assert_caught(log.check_snapshots([Snapshot(4, [0, 3, 1])]), "should have had");
+        assert_caught(log.check_snapshots([Snapshot(6, [0, 2, 4])]), "should have had");
+
+        let row = |id| Row(Key { source: TWINS, id });
+        assert_eq!(log.check_rows([row(2), Rewind, row(8)]), Ok(2));
+        assert_caught(log.check_rows([row(2), row(8)]), "was due");
+        assert_caught(log.check_rows([row(5), Rewind, row(5)]), "was due");
     }
 }

@@ -7,24 +7,27 @@ use std::{process, thread};
 
 use tokio::runtime::Builder;
 use tokio::time::sleep;
-use tp_client::{Client, Event, Header, Position, Start};
+use tp_client::{
+    Client, Event, Fields, Header, Message, Payload, Position, Start, Subscriber, SubscriberBuilder,
+};
 
-use super::STREAM;
 use super::feed::{END, FILTER, Key, TWINS, twin_sends};
 use super::journal::{self, Entry, Journal};
+use super::{STREAM, q_clients};
 use crate::harness::PATIENCE;
 
 /// Tells a process which of [`CAST`] it is. See [`play`].
 pub const ROLE: &str = "TPO_CHAOS_ROLE";
 /// The messages that each publisher sends in a second.
 const RATE: u64 = 500;
-const TICK: Duration = Duration::from_millis(20);
+pub const TICK: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy)]
 pub enum Route {
     Discovery,
     Worker,
     Proxy,
+    Gateway,
 }
 
 /// Where a subscriber goes on after it was killed.
@@ -40,7 +43,21 @@ pub enum Resume {
 pub enum Job {
     Plain,
     Twin(u64),
-    Subscriber { direct: bool, filtered: bool, resume: Resume },
+    Subscriber {
+        direct: bool,
+        filtered: bool,
+        resume: Resume,
+    },
+    /// Takes one snapshot after another.
+    Snapshots,
+    QFeed,
+    QSubscriber,
+}
+
+impl Job {
+    pub fn is_publisher(self) -> bool {
+        matches!(self, Self::Plain | Self::Twin(_) | Self::QFeed)
+    }
 }
 
 const fn subscriber(direct: bool, filtered: bool, resume: Resume) -> Job {
@@ -50,7 +67,8 @@ const fn subscriber(direct: bool, filtered: bool, resume: Resume) -> Job {
 /// The index of the subscriber that is never killed or stopped, and must see everything.
 pub const REFERENCE: usize = 0;
 
-pub const CAST: [(&str, Route, Job); 10] = [
+/// Those that need a gateway come last.
+pub const CAST: [(&str, Route, Job); 13] = [
     ("reference", Route::Worker, subscriber(false, false, Resume::Position)),
     ("direct", Route::Discovery, subscriber(true, false, Resume::Bookmark)),
     ("direct-filtered", Route::Discovery, subscriber(true, true, Resume::Position)),
@@ -61,6 +79,9 @@ pub const CAST: [(&str, Route, Job); 10] = [
     ("plain-proxied", Route::Proxy, Job::Plain),
     ("twin", Route::Discovery, Job::Twin(0)),
     ("twin-proxied", Route::Proxy, Job::Twin(1)),
+    ("snapshots", Route::Proxy, Job::Snapshots),
+    ("q-feed", Route::Gateway, Job::QFeed),
+    ("q-subscriber", Route::Gateway, Job::QSubscriber),
 ];
 
 pub fn now_in_millis() -> u64 {
@@ -78,12 +99,12 @@ pub fn play(role: &str) {
         Route::Discovery => Client::new(address),
         // Only discovery can lead to a replicated stream.
         _ if address.contains(',') => Client::new(address),
-        Route::Worker | Route::Proxy => Client::for_worker(address),
+        Route::Worker | Route::Proxy | Route::Gateway => Client::for_worker(address),
     };
     let client = client.unwrap().label(name);
     let input = thread::spawn(move || {
         let _ = io::copy(&mut stdin(), &mut io::sink());
-        if let Job::Subscriber { .. } = job {
+        if !job.is_publisher() {
             process::exit(1);
         }
     });
@@ -99,6 +120,9 @@ pub fn play(role: &str) {
             Job::Subscriber { direct, filtered, resume } => {
                 subscribe(client, path, direct, filtered, resume).await
             }
+            Job::Snapshots => take_snapshots(client, path).await,
+            Job::QFeed => q_clients::feed(address, path, source.parse().unwrap(), is_over),
+            Job::QSubscriber => q_clients::subscribe(address, path),
         }
     });
 }
@@ -135,7 +159,11 @@ async fn publish(
             if twin.is_none_or(|twin| twin_sends(twin, id)) {
                 let key = Key { source, id };
                 let header = twin.map_or(Header::new(), |_| Header::new().id(id));
-                publisher.publish_with(key.topic(), &key.payload(), header).await.unwrap();
+                let (bytes, row) = (key.payload(), Fields::new().with("n", key.number()));
+                let row = row.with("body", &bytes[..]);
+                let payload =
+                    if key.is_row() { Payload::from(&row) } else { Payload::from(&bytes) };
+                publisher.publish_with(key.topic(), payload, header).await.unwrap();
             }
         }
         sleep(TICK).await;
@@ -159,16 +187,8 @@ async fn subscribe(client: Client, path: &Path, direct: bool, filtered: bool, re
     if resume == Resume::Rewind {
         journal.append(&[Entry::Rewind]);
     }
-    // A first connection does not wait for an absent node.
-    let began = Instant::now();
-    let mut subscriber = loop {
-        let builder = client.subscriber(STREAM).filter(if filtered { FILTER } else { ">" });
-        match builder.direct(direct).start(start()).connect().await {
-            Ok(subscriber) => break subscriber,
-            Err(error) => assert!(began.elapsed() < PATIENCE, "{error}"),
-        }
-        sleep(TICK).await;
-    };
+    let builder = client.subscriber(STREAM).filter(if filtered { FILTER } else { ">" });
+    let mut subscriber = connect(builder.direct(direct).start(start())).await;
     loop {
         let mut entries = Vec::from_iter(entry(subscriber.next().await.unwrap().unwrap()));
         while entries.len() < journal::MOST - 1
@@ -196,6 +216,39 @@ async fn subscribe(client: Client, path: &Path, direct: bool, filtered: bool, re
     }
 }
 
+/// A first connection does not wait for an absent node, so this tries again.
+async fn connect(builder: SubscriberBuilder) -> Subscriber {
+    let began = Instant::now();
+    loop {
+        match builder.clone().connect().await {
+            Ok(subscriber) => return subscriber,
+            Err(error) => assert!(began.elapsed() < PATIENCE, "{error}"),
+        }
+        sleep(TICK).await;
+    }
+}
+
+async fn take_snapshots(client: Client, path: &Path) {
+    let (mut journal, mut has_ended) = (Journal::open(path), false);
+    while !has_ended {
+        let mut subscriber = connect(client.subscriber(STREAM).start(Start::Snapshot)).await;
+        let mut positions = [0; 3];
+        loop {
+            match subscriber.next().await.unwrap().unwrap() {
+                Event::Message(message) => {
+                    let key = key_of(&message);
+                    positions[key.topic_index()] = message.position().get();
+                    has_ended |= key == END;
+                }
+                Event::CaughtUp => break,
+                other => panic!("{other:?}"),
+            }
+        }
+        journal.append(&[Entry::Snapshot(subscriber.bookmark().next().get(), positions)]);
+        sleep(5 * TICK).await;
+    }
+}
+
 /// A worker that was killed before it removed a segment has that segment again until its next tick,
 /// so this looks more than once. Retention takes far longer than that to reach a recent message.
 async fn is_in_log(client: &Client, position: u64) -> bool {
@@ -212,14 +265,23 @@ async fn is_in_log(client: &Client, position: u64) -> bool {
     true
 }
 
+/// Also checks the message's content.
+fn key_of(message: &Message) -> Key {
+    let body = message.row().map(|it| it.get(3).to_value());
+    let key = match message.row() {
+        Some(row) => Key::of_number(row.get(2).as_i64().unwrap()),
+        None => Key { source: message.origin().parse().unwrap(), id: message.id() },
+    };
+    let is_intact = message.topic() == key.topic()
+        && body.is_some() == key.is_row()
+        && body.unwrap_or_else(|| message.payload().into()) == key.payload().into();
+    assert!(is_intact, "{message:?} is not what was published");
+    key
+}
+
 fn entry(event: Event) -> Option<Entry> {
     match event {
-        Event::Message(message) => {
-            let key = Key { source: message.origin().parse().unwrap(), id: message.id() };
-            let is_intact = message.topic() == key.topic() && message.payload() == key.payload();
-            assert!(is_intact, "{message:?} is not what was published");
-            Some(Entry::Message(message.position().get(), key))
-        }
+        Event::Message(message) => Some(Entry::Message(message.position().get(), key_of(&message))),
         Event::Gap(gap) => Some(Entry::Gap(gap.first.get(), gap.last.get())),
         Event::Reset(_) => Some(Entry::Reset),
         _ => None,

@@ -35,6 +35,8 @@ const EVERY_ROUND: &[(&str, Fault)] = &[
 const ALONE: &[(&str, Fault)] = &[
     ("disk full, and stream seen degraded", |it| it.fill_disk(false)),
     ("worker killed while degraded", |it| it.fill_disk(true)),
+    ("archiver killed", |it| it.kill_child("archive")),
+    ("gateway killed", |it| it.kill_child("kdb")),
 ];
 
 const REPLICATED: &[(&str, Fault)] = &[
@@ -127,6 +129,15 @@ impl<'a> Faults<'a> {
         !is_alive(pid)
     }
 
+    /// `key` is its key in the stream's status.
+    fn kill_child(&mut self, key: &str) -> bool {
+        let pid = || self.nodes[0].stream(STREAM)[key]["pid"].as_u64();
+        let killed = wait_for(key, pid);
+        signal(killed as u32, SIGKILL);
+        wait_until("the death to be noticed", || pid() != Some(killed));
+        !is_alive(killed as u32)
+    }
+
     fn freeze_worker(&mut self, millis: Range<u64>) -> bool {
         self.freeze(self.worker_pid(), millis)
     }
@@ -192,8 +203,9 @@ impl<'a> Faults<'a> {
 
     /// A client that is not stopped, other than the reference.
     fn pick(&mut self, among: impl Iterator<Item = usize>) -> Option<usize> {
-        let running =
-            among.filter(|index| *index != REFERENCE && !self.stopped.contains_key(index));
+        let running = among.filter(|index| {
+            self.fleet.has(*index) && *index != REFERENCE && !self.stopped.contains_key(index)
+        });
         self.random.fork().choice(running.collect::<Vec<_>>())
     }
 

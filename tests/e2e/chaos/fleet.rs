@@ -25,33 +25,38 @@ struct Member {
 /// A client is known by its index in [`CAST`].
 pub struct Fleet {
     directory: PathBuf,
-    /// One for each [`Route`].
-    addresses: [String; 3],
+    /// One for each [`Route`], or for all but the gateway.
+    addresses: Vec<String>,
     epoch: u64,
     last_source: u64,
     members: Vec<Member>,
 }
 
 pub fn publishers() -> impl Iterator<Item = usize> {
-    (0..CAST.len()).filter(|index| !matches!(CAST[*index].2, Job::Subscriber { .. }))
+    (0..CAST.len()).filter(|index| CAST[*index].2.is_publisher())
 }
 
 pub fn subscribers() -> impl Iterator<Item = usize> {
-    (0..CAST.len()).filter(|index| matches!(CAST[*index].2, Job::Subscriber { .. }))
+    (0..CAST.len()).filter(|index| !CAST[*index].2.is_publisher())
 }
 
 impl Fleet {
-    pub fn start(directory: &Path, discovery: &str, worker: &str, proxy: &str) -> Self {
+    pub fn start(directory: &Path, addresses: &[&str]) -> Self {
         let mut fleet = Self {
             directory: directory.to_owned(),
-            addresses: [discovery, worker, proxy].map(String::from),
+            addresses: addresses.iter().map(|it| it.to_string()).collect(),
             epoch: now_in_millis(),
             last_source: END.source,
             members: Vec::new(),
         };
-        fleet.members = (0..CAST.len()).map(|index| fleet.spawn(index)).collect();
+        let count = CAST.iter().filter(|(_, route, _)| (*route as usize) < addresses.len()).count();
+        fleet.members = (0..count).map(|index| fleet.spawn(index)).collect();
         fleet.wait_for_service();
         fleet
+    }
+
+    pub fn has(&self, index: usize) -> bool {
+        index < self.members.len()
     }
 
     fn journal(&self, index: usize) -> PathBuf {
@@ -90,7 +95,7 @@ impl Fleet {
 
     /// Waits until each client has recorded something new.
     fn wait_for_service(&self) {
-        for (index, (name, ..)) in CAST.iter().enumerate() {
+        for (index, (name, ..)) in CAST.iter().enumerate().take(self.members.len()) {
             let before = journal::last(&self.journal(index));
             wait_until(&format!("{name} to be served"), || {
                 self.assert_alive();
@@ -102,8 +107,13 @@ impl Fleet {
     /// Sees that service has returned, closes the publishers, and lets the subscribers read all.
     pub fn finish(&mut self) {
         self.wait_for_service();
-        publishers().for_each(|index| self.members[index].input = None);
-        publishers().for_each(|index| drop(self.members[index].process.finish().success()));
+        let members = self.members.iter_mut().zip(CAST);
+        let (publishers, subscribers): (Vec<_>, Vec<_>) =
+            members.partition(|(_, (.., job))| job.is_publisher());
+        for (publisher, _) in publishers {
+            publisher.input = None;
+            publisher.process.finish().success();
+        }
         Runtime::new().unwrap().block_on(async {
             let client = Client::new(&self.addresses[Route::Discovery as usize]).unwrap();
             let builder = client.publisher(STREAM).origin(&END.source.to_string());
@@ -111,25 +121,37 @@ impl Fleet {
             publisher.publish(END.topic(), &END.payload()).await.unwrap();
             publisher.close().await.unwrap();
         });
-        subscribers().for_each(|index| drop(self.members[index].process.finish().success()));
+        for (subscriber, (.., job)) in subscribers {
+            if let Job::QSubscriber = job {
+                // The last message is no row, so it cannot know the end.
+                signal(subscriber.process.pid(), Signal::SIGKILL);
+                subscriber.process.finish();
+            } else {
+                subscriber.process.finish().success();
+            }
+        }
     }
 
-    /// Checks every journal, and prints what each held.
-    pub fn check(&self) -> Result<(), Violation> {
+    /// Checks every journal, and prints what each held. Returns the stream's history.
+    pub fn check(&self) -> Result<Log, Violation> {
         let log = Log::from_reference(journal::read(&self.journal(REFERENCE)))?;
-        for (index, (name, _, job)) in CAST.into_iter().enumerate() {
+        for (index, (name, _, job)) in CAST.into_iter().enumerate().take(self.members.len()) {
             let entries = journal::read(&self.journal(index));
             let acknowledged = |count| format!("{count:>9}  acknowledged to {name}");
             let summary = match job {
-                Job::Plain => log.check_publisher(entries, None).map(acknowledged),
+                Job::Plain | Job::QFeed => log.check_publisher(entries, None).map(acknowledged),
                 Job::Twin(twin) => log.check_publisher(entries, Some(twin)).map(acknowledged),
+                Job::Snapshots => log.check_snapshots(entries).map(|it| format!("{it:>9}  {name}")),
+                Job::QSubscriber => {
+                    log.check_rows(entries).map(|it| format!("{it:>9}  seen by {name}"))
+                }
                 Job::Subscriber { filtered, .. } => log
                     .check_subscriber(entries, filtered)
                     .map(|(seen, gaps)| format!("{seen:>9}  seen by {name}, with {gaps} gaps")),
             };
             println!("{}", summary.map_err(|violation| format!("{name}: {violation}"))?);
         }
-        Ok(())
+        Ok(log)
     }
 }
 

@@ -12,11 +12,15 @@ pub enum Entry {
     /// All that this publisher sent of the source, up to the id, was acknowledged.
     Acknowledged(Key),
     Message(u64, Key),
+    /// What a q subscriber gets, which has no position.
+    Row(Key),
+    /// The positions of the topics' last values, or 0, when the next message was to be at the first.
+    Snapshot(u64, [u64; 3]),
     Gap(u64, u64),
     /// A gap up to this position, which the log still held.
     FalseGap(u64),
     Reset,
-    /// The subscriber starts again from position 1.
+    /// The subscriber starts again: from position 1 or, in q, wherever the stream is.
     Rewind,
     /// A subscriber's bookmark.
     Place(String),
@@ -30,6 +34,8 @@ impl Entry {
         Some(match kind {
             "ack" => Self::Acknowledged(Key { source: number()?, id: number()? }),
             "at" => Self::Message(number()?, Key { source: number()?, id: number()? }),
+            "row" => Self::Row(Key { source: number()?, id: number()? }),
+            "snapshot" => Self::Snapshot(number()?, [number()?, number()?, number()?]),
             "gap" => Self::Gap(number()?, number()?),
             "false-gap" => Self::FalseGap(number()?),
             "reset" => Self::Reset,
@@ -45,6 +51,8 @@ impl fmt::Display for Entry {
         match self {
             Self::Acknowledged(Key { source, id }) => write!(f, "ack {source} {id}"),
             Self::Message(position, Key { source, id }) => write!(f, "at {position} {source} {id}"),
+            Self::Row(Key { source, id }) => write!(f, "row {source} {id}"),
+            Self::Snapshot(next, [a, b, c]) => write!(f, "snapshot {next} {a} {b} {c}"),
             Self::Gap(first, last) => write!(f, "gap {first} {last}"),
             Self::FalseGap(last) => write!(f, "false-gap {last}"),
             Self::Reset => write!(f, "reset"),
@@ -91,6 +99,7 @@ fn tail(path: &Path) -> (u64, Option<Entry>) {
 }
 
 pub fn read(path: &Path) -> impl Iterator<Item = Entry> + use<> {
-    let lines = BufReader::new(File::open(path).unwrap()).lines().map(Result::unwrap);
+    let lines =
+        BufReader::new(File::open(path).unwrap().take(tail(path).0)).lines().map(Result::unwrap);
     lines.filter(|line| !line.is_empty()).map(|line| Entry::parse(&line).expect(&line))
 }

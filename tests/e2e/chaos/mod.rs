@@ -5,10 +5,12 @@
 
 mod checker;
 mod clients;
+mod days;
 mod faults;
 mod feed;
 mod fleet;
 mod journal;
+mod q_clients;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -20,10 +22,14 @@ use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 use crate::harness::{Node, Port, run};
+use crate::history::wait_for_archive_of;
 use crate::proxy::Proxy;
 use crate::replicas::nats::{Nats, Valve};
 use crate::replicas::running;
+use checker::Log;
+use days::Roller;
 use faults::Faults;
+use feed::TABLES;
 use fleet::Fleet;
 
 const STREAM: &str = "chaos";
@@ -52,18 +58,18 @@ fn a_replicated_stream_loses_nothing_acknowledged() {
     let mut nodes = [0, 1].map(|index| {
         Node::start(&format!(
             "jetstream: {{servers: {:?}, allowUnsynced: true, lease: 2s}}\n\
-             streams: [{{name: {STREAM}, replicas: 3, \
+             streams: [{{name: {STREAM}, replicas: 3, {TABLES}, \
              segmentSize: 512KiB, bufferSize: 500, retention: {{size: 24MiB}}}}]",
             valves[index].addresses
         ))
     });
     let (directory, both) =
         (TempDir::new().unwrap(), format!("{},{}", nodes[0].address(), nodes[1].address()));
-    let (mut fleet, mut cluster) =
-        (Fleet::start(directory.path(), &both, &both, &both), (nats, valves));
+    let (mut fleet, mut cluster) = (Fleet::start(directory.path(), &[&*both; 3]), (nats, valves));
     let fired = Faults::new(&mut nodes, Some(&mut cluster), &mut fleet, directory.path(), seed)
         .inflict(length);
-    conclude(fleet, &mut nodes, &fired, seed);
+    fleet.finish();
+    conclude(&fleet, &mut nodes, &fired, seed);
 }
 
 /// The arguments with which the test binary runs this test alone.
@@ -93,30 +99,42 @@ fn plan() -> (u64, Duration) {
 
 fn conduct(directory: &Path) {
     let (seed, length) = plan();
-    let (disk, port) = (directory.join("disk"), Port::reserve());
+    let [disk, archive] = ["disk", "archive"].map(|it| directory.join(it));
+    let [port, gateway] = [(); 2].map(|()| Port::reserve());
     fs::create_dir(&disk).unwrap();
     run(Command::new("mount").args(["-t", "tmpfs", "-o", "size=16m", "tmpfs"]).arg(&disk))
         .success();
     // Retention holds about 20 s of the feed, which is far more than the reference ever lags.
     let node = Node::start(&format!(
         "logRoot: {disk:?}\nstreams: [{{name: {STREAM}, port: {}, segmentSize: 128KiB, \
-         bufferSize: 500, checkpointFreq: 700ms, retention: {{size: 6MiB}}}}]",
-        port.number()
+         bufferSize: 500, checkpointFreq: 700ms, retention: {{size: 6MiB}}, {TABLES}, \
+         archive: {{path: {archive:?}}}, kdb: {{listen: {}}}}}]",
+        port.number(),
+        gateway.number(),
     ));
     let proxy = Proxy::start(port.address(), seed);
-    let mut fleet = Fleet::start(directory, &node.address(), &port.address(), &proxy.address());
+    let addresses = [node.address(), port.address(), proxy.address(), gateway.address()];
+    let mut fleet = Fleet::start(directory, &addresses.each_ref().map(String::as_str));
 
-    let mut nodes = [node];
+    let (mut nodes, roller) = ([node], Roller::start(&port.address()));
     let mut fired = Faults::new(&mut nodes, None, &mut fleet, &disk, seed).inflict(length);
     fired.insert("connection cut".into(), proxy.cuts());
-    conclude(fleet, &mut nodes, &fired, seed);
+    fleet.finish();
+    fired.insert("day ended".into(), roller.stop());
+    nodes[0].run(&["stream", "roll", STREAM]).success();
+    wait_for_archive_of(&nodes[0], STREAM);
+    let checked = conclude(&fleet, &mut nodes, &fired, seed)
+        .check_subscriber(days::archived(&archive), false);
+    let (count, _) =
+        checked.unwrap_or_else(|violation| panic!("seed {seed}: archive: {violation}"));
+    println!("{count:>9}  archived");
 }
 
-fn conclude(mut fleet: Fleet, nodes: &mut [Node], fired: &BTreeMap<String, usize>, seed: u64) {
+fn conclude(fleet: &Fleet, nodes: &mut [Node], fired: &BTreeMap<String, usize>, seed: u64) -> Log {
     fired.iter().for_each(|(fault, count)| println!("{count:>9}  {fault}"));
-    fleet.finish();
     running(nodes, STREAM);
     nodes.iter_mut().for_each(|node| drop(node.stop(Signal::SIGTERM).success()));
-    fleet.check().unwrap_or_else(|violation| panic!("seed {seed}: {violation}"));
+    let log = fleet.check().unwrap_or_else(|violation| panic!("seed {seed}: {violation}"));
     assert!(fired.values().all(|count| *count > 0), "a kind of fault never fired: {fired:?}");
+    log
 }

@@ -34,18 +34,26 @@ fn roll(node: &Node) {
 }
 
 fn days(node: &Node) -> Vec<Value> {
-    let listed: Value = node.run(&["days", "s", "--json"]).success().parse().unwrap();
+    days_of(node, "s")
+}
+
+fn days_of(node: &Node, stream: &str) -> Vec<Value> {
+    let listed: Value = node.run(&["days", stream, "--json"]).success().parse().unwrap();
     listed["days"].as_array().unwrap().clone()
 }
 
 pub fn wait_for_archive(node: &Node) {
+    wait_for_archive_of(node, "s");
+}
+
+pub fn wait_for_archive_of(node: &Node, stream: &str) {
     wait_until("the archive", || {
-        days(node).iter().rev().skip(1).all(|day| day["archived"] == true)
+        days_of(node, stream).iter().rev().skip(1).all(|day| day["archived"] == true)
     });
 }
 
 /// Every file that a query for `*/*/*.parquet` would find.
-fn files(root: &Path) -> Vec<PathBuf> {
+pub fn files(root: &Path) -> Vec<PathBuf> {
     let children =
         |path: &Path| fs::read_dir(path).into_iter().flatten().flatten().map(|it| it.path());
     let files = children(root).flat_map(|it| children(&it)).flat_map(|it| children(&it));
@@ -54,7 +62,7 @@ fn files(root: &Path) -> Vec<PathBuf> {
     files
 }
 
-fn read(path: &Path) -> Vec<RecordBatch> {
+pub fn read(path: &Path) -> Vec<RecordBatch> {
     let builder = ParquetRecordBatchReaderBuilder::try_new(File::open(path).unwrap());
     builder.unwrap().build().unwrap().map(Result::unwrap).collect()
 }

@@ -78,10 +78,10 @@ impl Connection {
     }
 
     pub fn at(endpoint: &str, credentials: &str) -> Option<Self> {
-        let mut socket = TcpStream::connect(endpoint).unwrap();
+        let mut socket = TcpStream::connect(endpoint).ok()?;
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket.set_nodelay(true).unwrap();
-        socket.write_all(format!("{credentials}\x06\0").as_bytes()).unwrap();
+        socket.write_all(format!("{credentials}\x06\0").as_bytes()).ok()?;
         let mut answer = [0];
         socket.read_exact(&mut answer).ok()?;
         assert_eq!(answer, [3]);
@@ -94,17 +94,26 @@ impl Connection {
 
     /// Gives the response, or the text of its error.
     pub fn ask(&mut self, message: Q) -> Result<Q, String> {
-        self.socket.write_all(&frame(1, &message)).unwrap();
-        self.response()
+        self.try_ask(message).expect("the connection has ended")
+    }
+
+    /// As [`Self::ask`], unless the connection ends.
+    pub fn try_ask(&mut self, message: Q) -> Option<Result<Q, String>> {
+        self.socket.write_all(&frame(1, &message)).ok()?;
+        self.try_response()
     }
 
     pub fn response(&mut self) -> Result<Q, String> {
+        self.try_response().expect("the connection has ended")
+    }
+
+    fn try_response(&mut self) -> Option<Result<Q, String>> {
         loop {
-            match self.read().expect("the connection has ended") {
+            match self.read()? {
                 Some(error) if error[0] == 0x80 => {
-                    return Err(String::from_utf8_lossy(&error[1..error.len() - 1]).into());
+                    return Some(Err(String::from_utf8_lossy(&error[1..error.len() - 1]).into()));
                 }
-                Some(response) => return Ok(response),
+                Some(response) => return Some(Ok(response)),
                 None => {}
             }
         }
@@ -155,7 +164,7 @@ impl Connection {
     }
 
     /// Reads a frame, and gives its value if it is a response.
-    fn read(&mut self) -> Option<Option<Q>> {
+    pub fn read(&mut self) -> Option<Option<Q>> {
         let mut header = [0; 8];
         match self.socket.read_exact(&mut header) {
             Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => panic!("nothing came"),
