@@ -8,7 +8,7 @@
  *            the function says so.
  * Text       A `const char *` ends with a NUL, and is UTF-8. A tpo_str has a size, and no NUL.
  * Timeouts   `timeout_ms` is how long the call may wait: 0 not at all, and TPO_FOREVER for ever.
- *            Any other negative number is as 0. Signals do not end a wait.
+ *            A negative number is as 0. Signals do not end a wait.
  * Options    Pass NULL for the defaults. Otherwise zero the struct, and set `size` to its sizeof. A
  *            member that is zero has its default. Later versions only add members at the end.
  * Threads    Each function says "any thread" or "one thread". The second means that no other call
@@ -31,7 +31,7 @@ struct ArrowSchema;
 /**
  * A `timeout_ms` that never passes.
  */
-#define TPO_FOREVER -1
+#define TPO_FOREVER INT64_MAX
 
 /**
  * Lets the token go beyond loopback without TLS.
@@ -848,7 +848,8 @@ void tpo_client_free(struct tpo_client *client);
 /**
  * Says what this thread's last failed call ran into, and what to do. It is never NULL.
  *
- * The library owns the text, until this thread's next call that fails. Any thread.
+ * The library owns the text, until this thread's next call that fails. In an `atexit` handler or a
+ * static destructor it is empty, and the text goes to the log handler instead. Any thread.
  */
 const char *tpo_error(void);
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_char;
 use std::sync::Arc;
 
+use futures_util::future::try_join_all;
 use tp_client::ErrorKind;
 use tp_client::blocking::{ProcessLocal, set};
 use tp_client::bus::certified::{Sender, SenderBuilder};
@@ -13,7 +14,7 @@ use crate::input::{self, check_flags, millis, nonzero, optional_text, required, 
 use crate::payload::with_payload;
 use crate::reader::{state, tpo_reader};
 use crate::source::Source;
-use crate::status::{Outcome, guard, invalid, tpo_status};
+use crate::status::{guard, invalid, tpo_status};
 use crate::value::tpo_value;
 use crate::wait::wait;
 
@@ -203,11 +204,8 @@ pub unsafe extern "C" fn tpo_confirm(reader: *mut tpo_reader, timeout_ms: i64) -
         let Source::Listener(it, latest) = state.source() else {
             return Err(invalid("this reader is not one of tpo_listener_open"));
         };
-        wait(runtime, (LEDGER, timeout_ms), async {
-            for message in latest.values() {
-                it.confirm(message).await?;
-            }
-            Outcome::Ok(())
-        })
+        // All are marked at the first poll, so a short timeout leaves out no sender.
+        let confirming = try_join_all(latest.values().map(|message| it.confirm(message)));
+        wait(runtime, (LEDGER, timeout_ms), confirming).map(drop)
     })
 }

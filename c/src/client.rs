@@ -13,7 +13,7 @@ use crate::status::tpo_status;
 use crate::wait::without_signals;
 
 /// A `timeout_ms` that never passes.
-pub const TPO_FOREVER: i64 = -1;
+pub const TPO_FOREVER: i64 = i64::MAX;
 
 /// Lets the token go beyond loopback without TLS.
 pub const TPO_INSECURE: u64 = 0x1;

@@ -1,6 +1,6 @@
 //! Status codes, and the message that each thread keeps of its last failure.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{CString, c_char};
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -81,7 +81,10 @@ struct Details {
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
 thread_local! {
-    static LAST: RefCell<Option<Failure>> = const { RefCell::new(None) };
+    static LAST: RefCell<Option<CString>> = const { RefCell::new(None) };
+    // These have no destructors, so a close that fails as the thread exits can still set them.
+    static UNKNOWN: Cell<u64> = const { Cell::new(0) };
+    static NOT_WRITTEN: Cell<u64> = const { Cell::new(0) };
 }
 
 impl tpo_status {
@@ -177,11 +180,13 @@ pub(crate) fn guard(body: impl FnOnce() -> Outcome) -> tpo_status {
 
 #[cold]
 fn record(failure: Failure) -> tpo_status {
-    let status = failure.status();
+    let Details { status, message, unknown, not_written } = *failure.0;
+    UNKNOWN.set(unknown);
+    NOT_WRITTEN.set(not_written);
     match has_thread_locals() {
-        true => LAST.set(Some(failure)),
+        true => LAST.set(Some(message)),
         // A thread that is exiting has nowhere to keep it.
-        false => log(&failure.0.message.to_string_lossy()),
+        false => log(&message.to_string_lossy()),
     }
     status
 }
@@ -190,27 +195,25 @@ pub(crate) fn has_thread_locals() -> bool {
     LAST.try_with(|_| ()).is_ok()
 }
 
-fn last<T>(read: impl FnOnce(&Details) -> T) -> Option<T> {
-    LAST.try_with(|it| it.borrow().as_ref().map(|it| read(&it.0))).ok()?
-}
-
 /// Says what this thread's last failed call ran into, and what to do. It is never NULL.
 ///
-/// The library owns the text, until this thread's next call that fails. Any thread.
+/// The library owns the text, until this thread's next call that fails. In an `atexit` handler or a
+/// static destructor it is empty, and the text goes to the log handler instead. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn tpo_error() -> *const c_char {
-    last(|it| it.message.as_ptr()).unwrap_or(c"".as_ptr())
+    let text = LAST.try_with(|it| it.borrow().as_ref().map(|it| it.as_ptr()));
+    text.ok().flatten().unwrap_or(c"".as_ptr())
 }
 
 /// After a stream's publisher has failed: how many of its latest messages may or may not be stored.
 /// They come just before those of `tpo_error_not_written`. Any thread, about its own last failure.
 #[unsafe(no_mangle)]
 pub extern "C" fn tpo_error_unknown() -> u64 {
-    last(|it| it.unknown).unwrap_or(0)
+    UNKNOWN.get()
 }
 
 /// Likewise, how many are certainly not stored, and can safely be published again. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn tpo_error_not_written() -> u64 {
-    last(|it| it.not_written).unwrap_or(0)
+    NOT_WRITTEN.get()
 }

@@ -133,7 +133,9 @@ pub(crate) unsafe fn open(
     let (handle, options) = (&required(client, "client")?.0, input::options(options)?);
     let (client, stream) = (handle.get()?, text(stream, "stream")?);
     let builder = options.builder(client, stream)?;
-    let reaches_archive = options.between != [0, 0] && options.start == TPO_START_DEFAULT;
+    // A name resumes from its commit, so what lies before that is not missing.
+    let reaches_archive =
+        options.between != [0, 0] && options.start == TPO_START_DEFAULT && options.name.is_null();
     let source = wait(handle.runtime, ("the stream's worker", timeout_ms), async {
         let admin = reaches_archive.then(|| client.admin(stream));
         source(Opened { subscriber: builder.connect().await?, admin }).await

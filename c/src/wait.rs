@@ -59,7 +59,7 @@ pub(crate) fn on_live_thread<T>(action: impl FnOnce() -> Outcome<T>) -> Outcome<
     helper.join().unwrap_or_else(|panic| resume_unwind(panic)).0
 }
 
-/// A deadline that has passed gives a negative timeout, which must not be taken for `TPO_FOREVER`.
+/// A deadline that has passed gives a negative timeout, which does not wait.
 pub(crate) fn timeout(timeout_ms: i64) -> Duration {
     match timeout_ms {
         TPO_FOREVER => Duration::MAX,

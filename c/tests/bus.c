@@ -83,7 +83,7 @@ static void a_certified_message_comes_until_it_is_confirmed(const char *director
     OK(tpo_listener_open(bus, name, &filter, 1, &listening, PATIENCE, &listener));
     const tpo_event *event = NEXT(listener, TPO_EVENT_MESSAGE);
     CHECK(event->id == number && is(event->origin, "orders") && is(event->payload, "buy"));
-    CHECK(tpo_next(listener, -5, &event) == TPO_TIMEOUT);
+    CHECK(tpo_next(listener, -1, &event) == TPO_TIMEOUT);
     if (run == 1) OK(tpo_confirm(listener, PATIENCE));
     OK(tpo_reader_close(listener, PATIENCE));
   }

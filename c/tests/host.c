@@ -31,6 +31,12 @@ static void warn(void *count, const char *text) {
   raise(SIGPIPE);
 }
 
+static tpo_publisher *closed_at_exit;
+
+static void close_at_exit(void) {
+  if (tpo_publisher_close(closed_at_exit, 20) != TPO_TIMEOUT || tpo_error_unknown() != 1) abort();
+}
+
 int main(int argc, char **argv) {
   char own[20];
   snprintf(own, sizeof own, "%d", getpid());
@@ -67,6 +73,9 @@ int main(int argc, char **argv) {
   tpo_set_log_handler(warn, &warnings);
   CHECK(tpo_publisher_close(publisher, 20) == TPO_TIMEOUT && tpo_error_unknown() == held && warnings == 1);
   tpo_set_log_handler(NULL, NULL);
+  OK(tpo_publisher_open(client, "stopped", &lazy, 0, &closed_at_exit));
+  OK(tpo_publish(closed_at_exit, "A", &payload, NULL, 0));
+  CHECK(atexit(close_at_exit) == 0);
   tpo_publisher_options impatient = {.size = sizeof impatient, .give_up_ms = 50};
   CHECK(tpo_publisher_open(client, "stopped", &impatient, PATIENCE, &publisher) == TPO_GAVE_UP);
 

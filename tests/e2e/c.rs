@@ -151,6 +151,19 @@ fn streams_the_bus_misuse_and_the_cpp_types_behave_as_the_header_says() {
 
 #[test]
 #[ignore = "needs gcc and pkg-config"]
+fn an_archived_day_is_missing_from_a_range_unless_a_name_has_committed_it() {
+    let (site, node) = (Site::new(), Node::start("streams: [{name: s, archive: {path: hdb}}]"));
+    node.run(&["pub", "s", "A", "old"]).success();
+    node.run(&["stream", "roll", "s"]).success();
+    node.run(&["sub", "s", "--name", "n", "--until-end"]).success();
+    node.run(&["pub", "s", "A", "new"]).success();
+    crate::history::wait_for_archive(&node);
+    node.run(&["stream", "trim", "s", "--before", "2200-01-01"]).success();
+    run(&mut site.program("tests/archive.c", SANITIZERS, &node)).success();
+}
+
+#[test]
+#[ignore = "needs gcc and pkg-config"]
 fn it_signs_in_over_tls_and_leaves_its_host_alone() {
     let site = Site::new();
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
