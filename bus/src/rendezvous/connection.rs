@@ -105,18 +105,19 @@ async fn run(
         }
     };
     act(context, |step| session.close(step));
-    let _ = socket.shutdown().await;
-    // Closing with unread input would reset the connection, and drop what is still on its way.
-    let _ = timeout(DRAIN_TIME, tokio::io::copy(socket, &mut tokio::io::sink())).await;
     loop {
         context.until_room_for(READ_BYTES, Exchange::has_network_room).await;
         let (has_more, mut filled) = act(context, |step| session.announce_end(step));
         if !has_more {
-            return outcome.context(label);
+            break;
         }
         context.until_drained(&mut filled).await;
         yield_now().await;
     }
+    let _ = socket.shutdown().await;
+    // Closing with unread input would reset the connection, and drop what is still on its way.
+    let _ = timeout(DRAIN_TIME, tokio::io::copy(socket, &mut tokio::io::sink())).await;
+    outcome.context(label)
 }
 
 /// Runs a step of a session, and also returns the queues that it has filled.

@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 
 use tp_proto::bus::rendezvous::session_of;
+use tp_proto::time::Timestamp;
 
 /// How many reply subjects that are not numbered inboxes a session remembers.
 const MAX_REMEMBERED: usize = 256;
@@ -28,8 +29,11 @@ pub(super) fn numbered_inbox(subject: &[u8]) -> Option<(&[u8], u64)> {
 }
 
 impl Inboxes {
-    pub fn new(session: String) -> Self {
-        Self { session, remembered: VecDeque::new(), forgotten: 0 }
+    /// A session that reconnects keeps its inboxes. Counting from the time keeps a late reply to an
+    /// earlier connection from being taken for one to another subject.
+    pub fn new(session: String, now: Timestamp) -> Self {
+        let forgotten = now.as_nanos().max(0).cast_unsigned();
+        Self { session, remembered: VecDeque::new(), forgotten }
     }
 
     pub fn owns(&self, subject: &[u8]) -> bool {
@@ -68,7 +72,7 @@ mod tests {
 
     #[test]
     fn a_number_gives_its_own_subject_back_or_none() {
-        let mut inboxes = Inboxes::new("0A000001.AB".into());
+        let mut inboxes = Inboxes::new("0A000001.AB".into(), Timestamp::from_nanos(0));
         let own = b"_INBOX.0A000001.AB.12";
         assert_eq!(numbered_inbox(own), Some((&b"0A000001.AB"[..], 12)));
         assert_eq!(inboxes.subject(12).unwrap(), own);
@@ -84,5 +88,9 @@ mod tests {
             assert_eq!(inboxes.subject(number), Some(subject));
         }
         assert_eq!(inboxes.subject(first), None);
+
+        let mut reconnected = Inboxes::new(inboxes.session, Timestamp::from_nanos(1_000_000));
+        reconnected.remember(b"S");
+        assert_eq!(reconnected.subject(first), None);
     }
 }

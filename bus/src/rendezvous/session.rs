@@ -82,7 +82,7 @@ impl Session {
             user.bus.subscribe.iter().cloned().chain(announcements.map(|it| it.to_string()));
         let mut client =
             Client::new(stats, Permissions::new(&Vec::from_iter(granted)), inbox, wake);
-        client.rendezvous = Some(Inboxes::new(identity.session.clone()).into());
+        client.rendezvous = Some(Inboxes::new(identity.session.clone(), step.time).into());
         let mut session = Self {
             client: step.exchange.clients.join(client),
             may_publish: Permissions::new(&user.bus.publish),
@@ -298,12 +298,12 @@ impl Session {
 
     /// Leaves the clients. Then call [`Self::announce_end`].
     pub fn close(&self, step: &mut Step<'_>) {
-        step.exchange.directory.remove(&self.identity.session);
         step.exchange.leave(self.client, step.now);
     }
 
     /// Announces the end of some of a closed session's listens, and at last that of the session.
-    /// Returns whether there is more to announce.
+    /// Only then is its name free, so that no STOP follows a successor's START. Returns whether there
+    /// is more to announce.
     pub fn announce_end(&mut self, step: &mut Step<'_>) -> bool {
         for _ in 0..STOPS_AT_ONCE {
             let Some((filter, _)) = self.listens.pop_first() else { break };
@@ -314,6 +314,9 @@ impl Session {
             self.announce(step, &Advisory::unreachable(self.host, &self.identity.session));
         }
         self.flush(step);
+        if self.listens.is_empty() {
+            step.exchange.directory.remove(&self.identity.session);
+        }
         !self.listens.is_empty()
     }
 }
