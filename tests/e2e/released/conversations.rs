@@ -16,7 +16,7 @@ use tp_proto::position::Epoch;
 use tp_proto::wire::{self, Reply, Welcome};
 
 use super::*;
-use crate::harness::{Outcome, PATIENCE, Process, run, tpo, wait_for};
+use crate::harness::{Outcome, PATIENCE, Process, wait_for};
 
 const MESSAGE: u8 = 1;
 const RECORDS: u8 = 3;
@@ -123,12 +123,12 @@ fn a_released_client_asks_subscribes_and_publishes() {
 #[test]
 fn a_released_worker_answers_serves_and_acknowledges() {
     let groups = play_server("groups.hex", '1', "dedup ls s --json --worker");
-    assert_prints(&groups.success(), "groups.json");
+    assert_prints(&groups.success(), "v1/groups.json");
     let names = play_server("names.hex", '1', "cursor ls s --json --worker");
-    assert_prints(&names.success(), "names.json");
+    assert_prints(&names.success(), "v1/names.json");
     let replay = "sub s --from earliest --until-end --format json --worker";
     let replay = play_server("subscribe.hex", '1', replay);
-    assert_prints(str::from_utf8(&replay.stdout).unwrap(), "stream.jsonl");
+    assert_prints(str::from_utf8(&replay.stdout).unwrap(), "v1/stream.jsonl");
     let line = "pub s A new --dedup feed --first-id 9 --worker";
     play_server("publish.hex", '1', line).failure(0, &["1 new, 0 duplicates"]);
 }
@@ -171,7 +171,7 @@ fn the_released_descriptors_fit_every_call() {
     let node = Node::start("streams: [{name: s}]\nbus: {listen: 0}");
     let call = |method: &str, request: &str| {
         let mut grpcurl = Command::new("grpcurl");
-        grpcurl.args(["-plaintext", "-d", request, "-protoset"]).arg(fixture("grpc.protoset"));
+        grpcurl.args(["-plaintext", "-d", request, "-protoset"]).arg(fixture("v1/grpc.protoset"));
         run(grpcurl.arg(node.address()).arg(format!("tpo.{method}")))
             .success()
             .parse::<Value>()

@@ -5,15 +5,13 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::*;
-use crate::harness::{Process, run, tpo};
+use crate::harness::Process;
 use crate::replicas::nats::Nats;
-
-const REPLAY: [&str; 7] = ["sub", "s", "--from", "earliest", "--until-end", "--format", "json"];
 
 #[test]
 fn the_log_is_whole_and_has_every_kind_of_record() {
-    run(tpo(&["log", "verify"]).arg(fixture("stream"))).success();
-    let dump = run(tpo(&["log", "dump", "--format", "json"]).arg(fixture("stream"))).success();
+    run(tpo(&["log", "verify"]).arg(fixture("v1/stream"))).success();
+    let dump = run(tpo(&["log", "dump", "--format", "json"]).arg(fixture("v1/stream"))).success();
     let lines = dump.lines().map(|it| it.parse::<Value>().unwrap());
     let kinds = BTreeSet::from_iter(lines.filter_map(|it| it["kind"].as_str().map(String::from)));
     assert_eq!(
@@ -33,11 +31,11 @@ fn the_stream_has_its_messages_watermarks_and_names_and_goes_on() {
         }
         for route in [&[][..], &["--no-direct"]] {
             let replay = node.run(&[&REPLAY, route].concat());
-            assert_prints(str::from_utf8(&replay.stdout).unwrap(), "stream.jsonl");
+            assert_prints(str::from_utf8(&replay.stdout).unwrap(), "v1/stream.jsonl");
             replay.failure(1, &["gap:", "roll:"]);
         }
-        assert_prints(&node.run(&["dedup", "ls", "s", "--json"]).success(), "groups.json");
-        assert_prints(&node.run(&["cursor", "ls", "s", "--json"]).success(), "names.json");
+        assert_prints(&node.run(&["dedup", "ls", "s", "--json"]).success(), "v1/groups.json");
+        assert_prints(&node.run(&["cursor", "ls", "s", "--json"]).success(), "v1/names.json");
         // Of these ids, 2 is stored, and 3 and 4 were skipped.
         let twin =
             node.run(&["pub", "s", "A", "2", "3", "4", "--dedup", "feed", "--first-id", "2"]);
@@ -51,7 +49,7 @@ fn the_stream_has_its_messages_watermarks_and_names_and_goes_on() {
 fn the_ledgers_deliver_what_was_owed_and_nothing_that_was_confirmed() {
     let (node, folder) = (Node::start("bus: {listen: 0}"), tempfile::tempdir().unwrap());
     for name in ["sender", "listener"] {
-        copy(name, &folder.path().join(name));
+        copy(&format!("v1/{name}"), &folder.path().join(name));
     }
     let start = |line: &str| {
         let mut command = node.command(&Vec::from_iter(line.split(' ')));
@@ -86,7 +84,7 @@ fn a_node_takes_over_from_the_entries_and_the_lease_in_jetstream() {
     });
     let node = Node::start(&format!("{servers}\nstreams: [{{name: s, replicas: 1}}]"));
     node.wait_for_state("s", "running");
-    assert_prints(str::from_utf8(&node.run(&REPLAY).stdout).unwrap(), "stream.jsonl");
+    assert_prints(str::from_utf8(&node.run(&REPLAY).stdout).unwrap(), "v1/stream.jsonl");
 }
 
 #[test]
@@ -98,9 +96,9 @@ fn a_file_with_every_setting_is_valid_once_its_network_has_the_key_that_it_is_to
         fs::write(folder.path().join("ems.yaml"), yaml.replace("GROUP", &group)).unwrap();
         run(tpo(&["check", "--other-host", "ems.yaml"]).current_dir(&folder))
     };
-    check(&text("ems.yaml")).failure(2, &["add `keyFile: bus.key`"]);
+    check(&text("v1/ems.yaml")).failure(2, &["add `keyFile: bus.key`"]);
     let shown =
-        check(&text("ems.yaml").replace("service:", "keyFile: bus.key, service:")).success();
+        check(&text("v1/ems.yaml").replace("service:", "keyFile: bus.key, service:")).success();
     assert!(shown.contains("bufferPurgeRatio: 0.5"), "{shown}");
 }
 
@@ -112,7 +110,7 @@ fn the_stream_takes_a_table_on_topics_that_it_has_and_serves_its_messages_unchan
     );
     node.run(&["reload"]).success();
     let replay = node.run(&REPLAY).stdout;
-    assert_prints(str::from_utf8(&replay).unwrap(), "stream.jsonl");
+    assert_prints(str::from_utf8(&replay).unwrap(), "v1/stream.jsonl");
     node.run(&["pub", "s", "TRADE.IBM", "--json", r#"{"price": 1.5}"#]).success();
     node.restart(Signal::SIGKILL);
     for route in [&[][..], &["--no-direct"]] {
@@ -120,7 +118,7 @@ fn the_stream_takes_a_table_on_topics_that_it_has_and_serves_its_messages_unchan
         let row: Value = serde_json::from_slice(all.strip_prefix(&*replay).unwrap()).unwrap();
         assert_eq!(row["payload"], serde_json::json!({"sym": "IBM", "price": "1.50"}));
     }
-    for file in fs::read_dir(fixture("stream")).unwrap().flatten() {
+    for file in fs::read_dir(fixture("v1/stream")).unwrap().flatten() {
         let now = fs::read(node.log_path("s").join(file.file_name())).unwrap_or_default();
         let is_segment = file.path().extension() == Some("log".as_ref());
         assert!(!is_segment || now.starts_with(&fs::read(file.path()).unwrap()));

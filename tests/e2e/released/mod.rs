@@ -1,40 +1,48 @@
-//! What the first release stored and said, against the present programs. If one of these fails, the
-//! programs have broken a promise: the fixtures are never made again.
+//! What releases stored and said, against the present programs. If one of these fails, the programs
+//! have broken a promise: the fixtures are never made again.
 
 mod conversations;
 mod datagrams;
 mod files;
 mod messages;
+mod tables;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use nix::sys::signal::Signal;
 
-use crate::harness::Node;
+use crate::harness::{Node, run, tpo};
+
+const REPLAY: [&str; 7] = ["sub", "s", "--from", "earliest", "--until-end", "--format", "json"];
 
 fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
 }
 
 fn text(name: &str) -> String {
     fs::read_to_string(fixture(name)).expect(name)
 }
 
-/// Each line of a recording is a label, a space, and bytes in hex.
+/// Each line of a recording of version 1 is a label, a space, and bytes in hex.
 fn recording(name: &str) -> Vec<(String, Vec<u8>)> {
     let line = |line: &str| {
         let (label, hex) = line.rsplit_once(' ').unwrap();
         let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
         (label.to_owned(), (0..hex.len()).step_by(2).map(byte).collect())
     };
-    text(name).lines().map(line).collect()
+    text(&format!("v1/{name}")).lines().map(line).collect()
 }
 
 fn copy(name: &str, to: &Path) {
     fs::create_dir_all(to).unwrap();
     for file in fs::read_dir(fixture(name)).unwrap().flatten() {
-        fs::copy(file.path(), to.join(file.file_name())).unwrap();
+        let target = to.join(file.file_name());
+        if file.path().is_dir() {
+            copy(&format!("{name}/{}", file.file_name().display()), &target);
+        } else {
+            fs::copy(file.path(), target).unwrap();
+        }
     }
 }
 
@@ -43,7 +51,7 @@ fn released_node() -> Node {
     let mut node = Node::start("streams: [{name: s}]");
     node.stop(Signal::SIGTERM);
     fs::remove_dir_all(node.log_path("s")).unwrap();
-    copy("stream", &node.log_path("s"));
+    copy("v1/stream", &node.log_path("s"));
     node.start_again();
     node
 }
