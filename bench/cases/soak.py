@@ -3,27 +3,36 @@
 import time
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
+from cases.tables import TABLE_STREAM, make_file
 from harness import MIB, BenchError, Context, Node, disk_bytes, proc_number, report, wait_for
 
 SECONDS = 1800
 RATE = 20_000
+STREAMS = ("fed", "captured", "ticks")
 RETENTION: dict[str, object] = {"segmentSize": "8MiB", "retention": {"size": "128MiB"}}
 
-# Rings, windows and logs have filled after the first third. The last third's peaks may then pass
-# the second's by this share, and by a little that depends on the moment of sampling.
+Q_ROWS = 50_000
+ROUNDS_IN_A_DAY = 10
+
+# Rings, windows and logs have filled after the first third. The last third may then pass the second
+# by this share, and by a little that depends on the moment of sampling.
 GROWTH = 0.05
 SLACK = {"memory": 4 * MIB, "descriptors": 4, "disk": 16 * MIB}
+# Memory that rises in every sixth of the run has less allowance.
+CREEP = MIB
 
 # The keys are the kind of resource, and the name of the process or log that uses it.
 Sample = dict[tuple[str, str], int]
 
 
 def run(ctx: Context) -> None:
-    """memory, descriptors and disk over 30 minutes of streams, routes and passing clients"""
+    """memory, descriptors and disk over 30 minutes of streams, tables, routes and clients"""
     seconds = ctx.scaled(SECONDS)
     with ExitStack() as stack:
+        trades = make_file(ctx, Q_ROWS)
         near, far = start_nodes(ctx, stack)
         load = ("--rate", RATE, "--messages", RATE * seconds, "--json")
         steady = {
@@ -34,22 +43,23 @@ def run(ctx: Context) -> None:
         clients = {name: stack.enter_context(it) for name, it in steady.items()}
         wait_for("the first capture", lambda: near.status("captured")["positions"]["current"])
         pids = {name: it.child.pid for name, it in clients.items()} | server_pids(near, far)
-        logs = {name: Path(near.status(name)["logPath"]) for name in ("fed", "captured")}
+        logs = {name: Path(near.status(name)["logPath"]) for name in STREAMS}
         logs |= {name: ctx.directory / name for name in ("sender", "listener")}
-        thirds: list[list[Sample]] = [[], [], []]
+        sixths: list[list[Sample]] = [[] for _ in range(6)]
         began = time.monotonic()
         # The steady clients must still be there for the last sample.
         while (share := (time.monotonic() - began) / (0.98 * seconds - 5)) < 1:
             run_short_lived_clients(near, far, logs)
-            thirds[int(share * 3)].append(take_sample(pids, logs))
+            run_table_clients(ctx, near, trades, sum(map(len, sixths)) % ROUNDS_IN_A_DAY == 0)
+            sixths[int(share * 6)].append(take_sample(pids, logs))
             time.sleep(min(2, seconds / 100))
         for name in ("stream's clients", "bus's clients"):
             clients[name].finish()
         if not server_pids(near, far).items() <= pids.items():
-            raise BenchError("a worker or a daemon was restarted")
-        stored = sum(near.status(name)["positions"]["current"] for name in ("fed", "captured"))
-        report("stored", f"{stored:,} messages, in {sum(map(len, thirds))} rounds of clients")
-    check_growth(thirds[1], thirds[2])
+            raise BenchError("a server process was restarted")
+        stored = sum(near.status(name)["positions"]["current"] for name in STREAMS)
+        report("stored", f"{stored:,} messages, in {sum(map(len, sixths))} rounds of clients")
+    check_growth(sixths[2:])
 
 
 def start_nodes(ctx: Context, stack: ExitStack) -> tuple[Node, Node]:
@@ -58,15 +68,18 @@ def start_nodes(ctx: Context, stack: ExitStack) -> tuple[Node, Node]:
     bus = {"listen": 0, "routes": {"listen": 0, **both}}
     far = stack.enter_context(replace(ctx, settings={"bus": bus}).node())
     bus = {"listen": 0, "routes": {"neighbours": [{"address": far.route_endpoint(), **both}]}}
+    children = {"kdb": {"listen": 0}, "archive": {"path": str(ctx.directory / "archive")}}
     streams = [
         {"name": "fed", "republish": True, **RETENTION},
         {"name": "captured", "capture": "tpo.bench.>", **RETENTION},
+        {**TABLE_STREAM, "name": "ticks", **RETENTION, **children},
     ]
     return stack.enter_context(replace(ctx, settings={"bus": bus}).node(*streams)), far
 
 
 def server_pids(near: Node, far: Node) -> dict[str, int]:
-    pids = {f"worker of {name}": near.worker_pid(name) for name in ("fed", "captured")}
+    pids = {f"worker of {name}": near.worker_pid(name) for name in STREAMS}
+    pids |= {name: near.status("ticks")[name]["pid"] for name in ("kdb", "archive")}
     pids |= {"near daemon": near.bus_pid(), "far daemon": far.bus_pid()}
     return pids | {"supervisor": proc_number(pids["near daemon"], "status", "PPid")}
 
@@ -97,6 +110,17 @@ def run_short_lived_clients(near: Node, far: Node, logs: dict[str, Path]) -> Non
         sending.finish()
 
 
+def run_table_clients(ctx: Context, near: Node, trades: Path, ends_day: bool) -> None:
+    """A q feed sends rows to a q subscriber, and others read their last values."""
+    gateway = near.status("ticks")["kdb"]["endpoint"]
+    load = ("--messages", Q_ROWS, "--file", trades, "--count", 100, "--subscribers", 1)
+    ctx.run(ctx.load, "kdb", "rows", "--address", gateway, *load)
+    near.run("sub", "ticks", "--snapshot", "--until-end")
+    near.run("topics", "ticks")
+    if ends_day:
+        near.run("stream", "roll", "ticks")
+
+
 def take_sample(pids: dict[str, int], logs: dict[str, Path]) -> Sample:
     sample = {("disk", name): disk_bytes(path) for name, path in logs.items()}
     for name, pid in pids.items():
@@ -105,18 +129,29 @@ def take_sample(pids: dict[str, int], logs: dict[str, Path]) -> Sample:
     return sample
 
 
-def check_growth(second: list[Sample], last: list[Sample]) -> None:
-    if not (second and last):
+def check_growth(spans: list[list[Sample]]) -> None:
+    """Takes the samples of the last four sixths of the run.
+
+    Memory is judged by its floor, the lowest sample of each span. A burst raises the peak and is
+    given back, but a leak raises the floor, and does so in every span.
+    """
+    if not all(spans):
         raise BenchError("the run was too short to compare; give a larger --scale")
     grown = []
-    for key in sorted(last[0]):
+    for key in sorted(spans[0][0]):
         kind, name = key
-        before, after = (max(sample[key] for sample in it) for it in (second, last))
-        shown = [
-            str(it) if kind == "descriptors" else f"{it / MIB:.1f} MiB" for it in (before, after)
-        ]
-        report(name, f"{kind}: {shown[0]}, then {shown[1]}")
-        if after > before * (1 + GROWTH) + SLACK[kind]:
+        peaks, floors = ([pick(it[key] for it in span) for span in spans] for pick in (max, min))
+        report(name, f"{kind}: peaks of {show(kind, peaks)}; floors of {show(kind, floors)}")
+        levels = floors if kind == "memory" else peaks
+        has_jumped = max(levels[2:]) > max(levels[:2]) * (1 + GROWTH) + SLACK[kind]
+        is_rising = all(before < after for before, after in pairwise(levels))
+        if has_jumped or (kind == "memory" and is_rising and levels[-1] > levels[0] + CREEP):
             grown.append(f"{kind} ({name})")
     if grown:
         raise BenchError(f"these have grown: {', '.join(grown)}")
+
+
+def show(kind: str, levels: list[int]) -> str:
+    if kind == "descriptors":
+        return ", ".join(map(str, levels))
+    return ", ".join(f"{it / MIB:.1f}" for it in levels) + " MiB"
