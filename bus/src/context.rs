@@ -61,9 +61,9 @@ pub(crate) struct DaemonContext {
     pub room: Notify,
     /// Wakes waiting publishers whenever a subscriber has taken something from its queue.
     pub drained: Notify,
-    /// When the exchange's timer next fires. `routes_wake` signals that this has moved earlier.
-    routes_due: Cell<Duration>,
-    routes_wake: Notify,
+    /// When the exchange's timer next fires. `timers_wake` signals that this has moved earlier.
+    timers_due: Cell<Duration>,
+    timers_wake: Notify,
     pub started: Instant,
     /// Never borrowed across an `await`.
     exchange: RefCell<Exchange>,
@@ -101,9 +101,9 @@ impl Drop for ExchangeGuard<'_> {
         if std::mem::take(&mut exchange.queues.has_drained) {
             context.drained.notify_waiters();
         }
-        if let Some(due) = exchange.routes_deadline().filter(|&it| it < context.routes_due.get()) {
-            context.routes_due.set(due);
-            context.routes_wake.notify_one();
+        if let Some(due) = exchange.timers_deadline().filter(|&it| it < context.timers_due.get()) {
+            context.timers_due.set(due);
+            context.timers_wake.notify_one();
         }
     }
 }
@@ -128,8 +128,8 @@ impl DaemonContext {
             work: Notify::new(),
             room: Notify::new(),
             drained: Notify::new(),
-            routes_due: Cell::default(),
-            routes_wake: Notify::new(),
+            timers_due: Cell::default(),
+            timers_wake: Notify::new(),
             started: Instant::now(),
             exchange: Exchange::new(id, protocol).into(),
             ticks: Cell::new(0),
@@ -210,12 +210,12 @@ impl DaemonContext {
     }
 
     /// Runs the timers of the routes and the queue groups, and never returns.
-    pub async fn run_route_timers(self: Rc<Self>) {
+    pub async fn run_timers(self: Rc<Self>) {
         loop {
-            self.exchange().advance_routes(self.now());
-            let due = self.exchange().routes_deadline().unwrap_or(self.now() + LONG_TIME);
-            self.routes_due.set(due);
-            let _ = timeout_at(self.started + due, self.routes_wake.notified()).await;
+            self.exchange().advance_timers(self.now());
+            let due = self.exchange().timers_deadline().unwrap_or(self.now() + LONG_TIME);
+            self.timers_due.set(due);
+            let _ = timeout_at(self.started + due, self.timers_wake.notified()).await;
         }
     }
 

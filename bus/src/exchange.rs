@@ -312,13 +312,13 @@ impl Exchange {
         Ok(())
     }
 
-    /// When [`Self::advance_routes`] is next needed. Any other call may bring that forward.
-    pub fn routes_deadline(&mut self) -> Option<Duration> {
+    /// When [`Self::advance_timers`] is next needed. Any other call may bring that forward.
+    pub fn timers_deadline(&mut self) -> Option<Duration> {
         self.routes.watch(&self.clients);
         [self.routes.deadline(), self.queues.deadline()].into_iter().flatten().min()
     }
 
-    pub fn advance_routes(&mut self, now: Duration) {
+    pub fn advance_timers(&mut self, now: Duration) {
         self.routes.watch(&self.clients);
         self.routes.advance(&self.clients, now);
         self.settle(now);

@@ -14,16 +14,11 @@ pub struct Args {
     stream: AdminArgs,
 
     /// The message's position, as `tpo sub` prints it
-    #[arg(value_parser = parse_position)]
     position: Position,
 
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-}
-
-fn parse_position(text: &str) -> Result<Position, &'static str> {
-    text.parse().ok().and_then(Position::new).ok_or("a position is a whole number, from 1")
 }
 
 pub async fn run(Args { stream, position, json }: Args) -> anyhow::Result<()> {

@@ -60,6 +60,14 @@ impl fmt::Display for Position {
     }
 }
 
+impl FromStr for Position {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self).map_err(|_| "a position is a whole number, from 1")
+    }
+}
+
 /// A point between two things that a subscriber can be given. Cursors sort in the log's order.
 ///
 /// A position alone cannot say on which side of an end-of-day marker a subscriber stands, because

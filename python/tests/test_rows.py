@@ -196,7 +196,9 @@ def test_a_misfit_names_its_place_and_costs_no_other_row(start):
         frame = pd.DataFrame({"px": [2, 2**53 + 1, 3, 4], "sym": ["F", "F", None, "F"]})
         with pytest.raises(tpo.InvalidError, match=r'row 1: .*"px": 9007199254740993 .* but 1, 2$'):
             publisher.publish_table(frame, "t")
-        with pytest.raises(tpo.InvalidError, match='column "size": there is no such column for 5'):
+        with pytest.raises(
+            tpo.InvalidError, match='column "size": there is no such column for the value 5'
+        ):
             publisher.publish_table(pa.table({"size": [5]}), "t.F")
     assert stored(client) == [{"sym": "F", "px": it} for it in (1.0, 2.0, 4.0)]
 

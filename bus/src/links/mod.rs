@@ -59,7 +59,7 @@ impl LinkManager {
         let (table, changed) = (LinkTable::new(context.id).into(), watch::Sender::new(()));
         let (links, mut tasks) =
             (Rc::new(LinkContext { context, address, table, changed }), JoinSet::new());
-        tasks.spawn_local(links.context.clone().run_route_timers());
+        tasks.spawn_local(links.context.clone().run_timers());
         if let Some((listener, address)) = listener.zip(address) {
             tracing::info!("listening for routes on {address}");
             let links = links.clone();

@@ -21,17 +21,13 @@ pub struct Args {
     #[command(flatten)]
     target: Target,
     /// The first position to print
-    #[arg(long, value_name = "POSITION", value_parser = parse_position)]
+    #[arg(long, value_name = "POSITION")]
     from: Option<Position>,
     /// The last position to print
-    #[arg(long, value_name = "POSITION", value_parser = parse_position)]
+    #[arg(long, value_name = "POSITION")]
     until: Option<Position>,
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
-}
-
-fn parse_position(text: &str) -> Result<Position, &'static str> {
-    text.parse().ok().and_then(Position::new).ok_or("a position is a whole number from 1")
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {

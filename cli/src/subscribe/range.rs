@@ -21,7 +21,7 @@ pub fn parse_from(text: &str) -> Result<Start, &'static str> {
         "earliest" => Ok(Start::Earliest),
         "latest" => Ok(Start::Latest),
         "roll" => Ok(Start::LastRoll),
-        _ => (text.parse().ok().and_then(Position::new).map(Start::Position)).ok_or(
+        _ => text.parse().ok().map(Start::Position).ok_or(
             "write earliest, latest, roll, or a position, which counts from 1; a time goes in --since",
         ),
     }
@@ -51,8 +51,7 @@ pub fn parse_until(text: &str) -> Result<Until, String> {
     if !is_number(text) {
         return parse_time(text, "a position, or ").map(Until::Time);
     }
-    let position = text.parse().ok().and_then(Position::new);
-    position.map(Until::Position).ok_or_else(|| "a position is a whole number, from 1".into())
+    Ok(Until::Position(text.parse()?))
 }
 
 /// Reads one end of `--between`.

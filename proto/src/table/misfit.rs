@@ -52,7 +52,7 @@ impl Misfit {
     pub fn unknown_column(table: &Table, name: &str, cell: Cell<'_>) -> Self {
         let names = Vec::from_iter(table.columns().iter().take(40).map(Column::name));
         let fault = format_args!(
-            "there is no such column for {}; leave it out, or add it to the table, which has {}{}",
+            "there is no such column for the value {}; leave it out, or add it to the table, which has {}{}",
             Shown(cell),
             names.join(", "),
             if table.columns().len() > names.len() { ", …" } else { "" }

@@ -217,7 +217,7 @@ fn fields_must_agree_with_their_topic_which_gives_any_that_they_lack() {
         ("t.%41.x.1", Fields::new(), "makes the topic t.A.x.1"),
         ("t.A.x.one", Fields::new(), "\"level\": \"one\" does not fit"),
         ("t.A.x.1", Fields::new().with("sym", Value::Null), "makes the topic t.%.x.1"),
-        ("t.A.x.1", Fields::new().with("b", 7), "\"b\": there is no such column for 7"),
+        ("t.A.x.1", Fields::new().with("b", 7), "\"b\": there is no such column for the value 7"),
         ("t.A.x.1", Fields::from_iter([("a", true), ("a", false)]), "\"a\": it has a second value"),
     ] {
         let message = write(topic, fields).unwrap_err().to_string();

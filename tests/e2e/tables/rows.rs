@@ -22,7 +22,10 @@ async fn cells_and_fields_make_the_same_row_and_a_misfit_costs_no_other() {
     let (as_text, unknown) = (fields.clone().with("price", "498.15"), fields.clone().with("px", 1));
     for (payload, fault) in [
         (Payload::from(&as_text), r#"table "trade", column "price": "498.15" does not fit"#),
-        ((&unknown).into(), r#"table "trade", column "px": there is no such column for 1"#),
+        (
+            (&unknown).into(),
+            r#"table "trade", column "px": there is no such column for the value 1"#,
+        ),
         ("498.15".into(), r#""498.15" is not fields"#),
         (Payload::encoded(Encoding(3), b"\x02\x05BRK.B"), "is not fields"),
     ] {

@@ -191,8 +191,8 @@ impl Node for Daemon {
     fn advance(&mut self, time: Duration, send: &mut dyn FnMut(SocketAddrV4, Bytes)) {
         let now = time - self.started;
         self.exchange.take_events(now);
-        if self.exchange.routes_deadline().is_some_and(|due| due <= now) {
-            self.exchange.advance_routes(now);
+        if self.exchange.timers_deadline().is_some_and(|due| due <= now) {
+            self.exchange.advance_timers(now);
         }
         self.run_programs(time);
         self.exchange.settle(now);
@@ -202,7 +202,7 @@ impl Node for Daemon {
         self.exchange.take_events(now);
         self.run_programs(time);
         let done = self.programs.values().filter_map(|it| Some(it.work?.1? - self.started));
-        self.due = done.chain(self.exchange.routes_deadline()).min();
+        self.due = done.chain(self.exchange.timers_deadline()).min();
     }
 
     fn deadline(&self) -> Option<Duration> {
