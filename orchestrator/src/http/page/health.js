@@ -12,7 +12,7 @@ const sum = (streams, figure) => streams.reduce((total, stream) => total + figur
 
 /** A healthy subscriber trails by whatever is in flight, and one that conflates skips what it misses. */
 export const isBehind = (row) => !row.stream.stale && row.lag > row.stream.messagesPerSecond && !skipsAhead(row);
-const skipsAhead = (row) => row.source === "conflated" || (row.source === "paused" && row.name === "http");
+const skipsAhead = (row) => row.source === "conflated" || (row.source === "paused" && row.name === "tp-http");
 
 /** The daemon queues only what a client's socket does not take, but a busy bus has some in passing. */
 const hasBacklog = (client, bus) => client.queuedBytes > (bus.messagesPerSecond > 0 ? 1 << 20 : 0);

@@ -38,7 +38,7 @@ const MAX_ANSWERS: usize = 32;
 const MAX_EVENT_READERS: usize = 256;
 
 /// What the stream's status calls these readers.
-pub(super) const LABEL: &str = "http";
+pub(super) const LABEL: &str = "tp-http";
 
 struct Routes {
     context: Arc<NodeContext>,
