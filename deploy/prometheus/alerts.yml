@@ -1,4 +1,4 @@
-# Alert rules for tpo nodes scraped as the job "tpo". docs/guides/monitoring.md says what to do about each.
+# Alert rules for tpo nodes scraped as the job "tpo". docs/reference/alerts.md says what to do about each.
 groups:
   - name: tpo
     rules:

@@ -138,19 +138,20 @@ fn every_metric_is_documented_and_every_alert_reads_real_ones() {
     let children = "kdb: {listen: 0}, archive: {path: hdb}";
     let gateway = Node::start(&format!("streams: [{{name: s, tables: {tables}, {children}}}]"));
     let text = scrape(&node) + &wait_for_value(&gateway, r#"tpo_kdb_feeds{stream="s"}"#, 0.0);
-    let docs = include_str!("../../docs/guides/monitoring.md");
+    let docs = include_str!("../../docs/reference/metrics.md");
     for declared in text.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
         let name = declared.split(' ').next().unwrap();
         assert!(docs.contains(&format!("`{name}`")), "{name}");
     }
     let rules = fs::read_to_string(format!("{RULES}/alerts.yml")).unwrap();
+    let alerts = include_str!("../../docs/reference/alerts.md");
     for word in rules.split(|c: char| !c.is_alphanumeric() && c != '_') {
         // A bus for one host has no peers to give series to, and this node has no replicas.
         let has_no_series = ["tpo_bus_peer_", "tpo_replica_"].iter().any(|it| word.starts_with(it));
         let start = if has_no_series { "\n# TYPE " } else { "\n" };
         let is_real = ['{', ' '].iter().any(|end| text.contains(&format!("{start}{word}{end}")));
         assert!(!word.starts_with("tpo_") || is_real, "{word}");
-        assert!(!word.starts_with("Tpo") || docs.contains(&format!("### {word}\n")), "{word}");
+        assert!(!word.starts_with("Tpo") || alerts.contains(&format!("## {word}\n")), "{word}");
     }
 }
 

@@ -1,4 +1,4 @@
-//! Writes a node's status in Prometheus's text format. `docs/guides/monitoring.md` lists every
+//! Writes a node's status in Prometheus's text format. `docs/reference/metrics.md` lists every
 //! metric.
 //!
 //! Nothing is kept between scrapes, so a series ends with the stream, group or subscriber that it
