@@ -21,8 +21,8 @@ ROUNDS_IN_A_DAY = 10
 # by this share, and by a little that depends on the moment of sampling.
 GROWTH = 0.05
 SLACK = {"memory": 4 * MIB, "descriptors": 4, "disk": 16 * MIB}
-# Memory that rises in every sixth of the run has less allowance.
-CREEP = MIB
+# Memory must also not rise by this much in every sixth of the run.
+CREEP = MIB // 4
 
 # The keys are the kind of resource, and the name of the process or log that uses it.
 Sample = dict[tuple[str, str], int]
@@ -144,8 +144,8 @@ def check_growth(spans: list[list[Sample]]) -> None:
         report(name, f"{kind}: peaks of {show(kind, peaks)}; floors of {show(kind, floors)}")
         levels = floors if kind == "memory" else peaks
         has_jumped = max(levels[2:]) > max(levels[:2]) * (1 + GROWTH) + SLACK[kind]
-        is_rising = all(before < after for before, after in pairwise(levels))
-        if has_jumped or (kind == "memory" and is_rising and levels[-1] > levels[0] + CREEP):
+        is_rising = all(after > before + CREEP for before, after in pairwise(levels))
+        if has_jumped or (kind == "memory" and is_rising):
             grown.append(f"{kind} ({name})")
     if grown:
         raise BenchError(f"these have grown: {', '.join(grown)}")
