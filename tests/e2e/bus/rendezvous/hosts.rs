@@ -58,7 +58,8 @@ fn programs_on_two_hosts_exchange_everything_and_hear_of_hosts_listens_and_losse
     let (mut quiet, mut replier) = (quiet, Program::connect_on(&hosts[1], &far, Style::Version5));
     wait_until("the session to be known", || {
         replier.send(&quiet.inbox(2), None, "found");
-        replier.send(&replier.inbox(1), None, "");
+        // A reply subject puts this in a later batch, so it follows any advisory of that one's loss.
+        replier.send(&replier.inbox(1), Some(&replier.inbox(1)), "");
         let is_known = replier.next().subject == replier.inbox(1);
         if !is_known {
             replier.next();
