@@ -132,8 +132,8 @@ def take_sample(pids: dict[str, int], logs: dict[str, Path]) -> Sample:
 def check_growth(spans: list[list[Sample]]) -> None:
     """Takes the samples of the last four sixths of the run.
 
-    Memory is judged by its floor, the lowest sample of each span. A burst raises the peak and is
-    given back, but a leak raises the floor, and does so in every span.
+    A burst raises the peak of memory once. A leak also raises its floor, the lowest sample, in
+    every span. Either fails the case, and the error says which it was.
     """
     if not all(spans):
         raise BenchError("the run was too short to compare; give a larger --scale")
@@ -142,13 +142,12 @@ def check_growth(spans: list[list[Sample]]) -> None:
         kind, name = key
         peaks, floors = ([pick(it[key] for it in span) for span in spans] for pick in (max, min))
         report(name, f"{kind}: peaks of {show(kind, peaks)}; floors of {show(kind, floors)}")
-        levels = floors if kind == "memory" else peaks
-        has_jumped = max(levels[2:]) > max(levels[:2]) * (1 + GROWTH) + SLACK[kind]
-        is_rising = all(after > before + CREEP for before, after in pairwise(levels))
-        if has_jumped or (kind == "memory" and is_rising):
-            grown.append(f"{kind} ({name})")
+        if kind == "memory" and all(after > before + CREEP for before, after in pairwise(floors)):
+            grown.append(f"the floor of memory ({name}), as with a leak")
+        elif max(peaks[2:]) > max(peaks[:2]) * (1 + GROWTH) + SLACK[kind]:
+            grown.append(f"the peak of {kind} ({name})")
     if grown:
-        raise BenchError(f"these have grown: {', '.join(grown)}")
+        raise BenchError(f"these have grown: {'; '.join(grown)}")
 
 
 def show(kind: str, levels: list[int]) -> str:
