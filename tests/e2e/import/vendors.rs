@@ -3,7 +3,7 @@
 use super::*;
 use crate::manual::type_command;
 
-const PAGE: &str = include_str!("../../../docs/guides/vendors.md");
+const PAGE: &str = include_str!("../../../docs/reference/vendors.md");
 
 #[test]
 fn each_vendors_file_imports_as_the_manual_shows() {
