@@ -12,6 +12,7 @@ use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 
 use crate::arrow::HeaderPart;
+use crate::spark_schema;
 
 /// A reader passes over a row group by its statistics, so groups are kept fairly small.
 const GROUP_ROWS: usize = 1 << 19;
@@ -92,6 +93,7 @@ impl<W: Write + Send> BatchWriter<W> {
 fn properties(schema: &Schema) -> Result<WriterProperties, ParquetError> {
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL)?))
+        .set_key_value_metadata(Some(vec![spark_schema::footer_entry(schema)]))
         .set_max_row_group_row_count(Some(GROUP_ROWS))
         .set_dictionary_page_size_limit(256 << 10);
     for field in schema.fields() {

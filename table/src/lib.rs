@@ -26,6 +26,8 @@ mod json;
 mod json_fields;
 mod number;
 pub mod print;
+#[cfg(feature = "parquet")]
+mod spark_schema;
 mod time;
 
 pub use export::{Exporter, MessageHeader};

@@ -150,7 +150,8 @@ fn claim(path: &Path, stream: &str) -> Result<()> {
     let mut file = File::options().read(true).create(true).append(true).open(path)?;
     let owner = io::read_to_string(&mut file)?;
     if owner.is_empty() {
-        return Ok(file.write_all(stream.as_bytes())?);
+        file.write_all(stream.as_bytes())?;
+        return Ok(file.sync_all()?);
     }
     ensure!(
         owner == stream,

@@ -47,18 +47,37 @@ pub struct Part {
     pub files: Vec<PartFile>,
 }
 
-/// A part as JSON. Ids are in hex, since many readers of JSON would round them.
+/// All that a manifest of any version is sure to have.
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
+}
+
+/// A part as JSON. Ids are in hex and times are text, since many readers of JSON would round them.
 #[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Manifest {
     version: u32,
     date: String,
-    stream: String,
-    /// Each is an epoch, with its first and last positions.
-    spans: Vec<(String, u64, u64)>,
-    holes: Vec<(u64, u64)>,
-    earliest: i64,
-    latest: i64,
+    stream_id: String,
+    spans: Vec<ManifestSpan>,
+    holes: Vec<ManifestHole>,
+    earliest: Timestamp,
+    latest: Timestamp,
     files: Vec<ManifestFile>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ManifestSpan {
+    epoch: String,
+    first: u64,
+    last: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ManifestHole {
+    first: u64,
+    last: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,7 +85,14 @@ struct ManifestFile {
     table: String,
     rows: u64,
     topic: Option<String>,
-    columns: Vec<(String, String)>,
+    columns: Vec<ManifestColumn>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ManifestColumn {
+    name: String,
+    #[serde(rename = "type")]
+    kind: String,
 }
 
 impl Part {
@@ -90,43 +116,51 @@ impl Part {
     }
 
     pub fn encode(&self) -> String {
-        let span = |it: &EpochSpan| {
-            (it.epoch.to_string(), it.positions.start.get(), it.positions.end.before())
+        let span = |it: &EpochSpan| ManifestSpan {
+            epoch: it.epoch.to_string(),
+            first: it.positions.start.get(),
+            last: it.positions.end.before(),
+        };
+        let hole =
+            |it: &Range<Position>| ManifestHole { first: it.start.get(), last: it.end.before() };
+        let column = |it: &Column| ManifestColumn {
+            name: it.name().to_owned(),
+            kind: it.kind().to_string(),
         };
         let file = |it: &PartFile| ManifestFile {
             table: it.folder().to_owned(),
             rows: it.rows,
             topic: it.table.as_ref().map(|table| table.topic().to_owned()),
-            columns: (it.table.iter().flat_map(Table::columns))
-                .map(|column| (column.name().to_owned(), column.kind().to_string()))
-                .collect(),
+            columns: it.table.iter().flat_map(Table::columns).map(column).collect(),
         };
         let manifest = Manifest {
             version: VERSION,
             date: self.date.to_string(),
-            stream: self.stream.to_string(),
+            stream_id: self.stream.to_string(),
             spans: self.spans.iter().map(span).collect(),
-            holes: self.holes.iter().map(|it| (it.start.get(), it.end.before())).collect(),
-            earliest: self.earliest.as_nanos(),
-            latest: self.latest.as_nanos(),
+            holes: self.holes.iter().map(hole).collect(),
+            earliest: self.earliest,
+            latest: self.latest,
             files: self.files.iter().map(file).collect(),
         };
         serde_json::to_string(&manifest).unwrap_or_default() + "\n"
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, String> {
-        let it: Manifest = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
-        if it.version > VERSION {
-            return Err(format!("it has version {}, so upgrade tpo", it.version));
+        let Versioned { version } =
+            serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
+        if version > VERSION {
+            return Err(format!("it has version {version}, so upgrade tpo"));
         }
+        let it: Manifest = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
         let id = |hex: &str| u64::from_str_radix(hex, 16).ok();
-        let range = |&(first, last): &_| Some(Position::new(first)?..Position::new(last)?.plus(1));
-        let span = |(epoch, first, last): &(String, u64, u64)| {
-            Some(EpochSpan { epoch: Epoch(id(epoch)?), positions: range(&(*first, *last))? })
+        let range = |first, last| Some(Position::new(first)?..Position::new(last)?.plus(1));
+        let span = |it: &ManifestSpan| {
+            Some(EpochSpan { epoch: Epoch(id(&it.epoch)?), positions: range(it.first, it.last)? })
         };
         let file = |it: &ManifestFile| {
             let column =
-                |(name, kind): &(String, String)| Some(Column::new(name, kind.parse().ok()?, None));
+                |it: &ManifestColumn| Some(Column::new(&it.name, it.kind.parse().ok()?, None));
             let columns = it.columns.iter().map(column).collect::<Option<_>>()?;
             let table =
                 (it.table != MESSAGES).then(|| Table::new(&it.table, it.topic.as_deref(), columns));
@@ -135,11 +169,11 @@ impl Part {
         let part = || {
             Some(Self {
                 date: it.date.parse().ok()?,
-                stream: StreamId(id(&it.stream)?),
+                stream: StreamId(id(&it.stream_id)?),
                 spans: it.spans.iter().map(span).collect::<Option<_>>()?,
-                holes: it.holes.iter().map(range).collect::<Option<_>>()?,
-                earliest: Timestamp::from_nanos(it.earliest),
-                latest: Timestamp::from_nanos(it.latest),
+                holes: it.holes.iter().map(|it| range(it.first, it.last)).collect::<Option<_>>()?,
+                earliest: it.earliest,
+                latest: it.latest,
                 files: it.files.iter().map(file).collect::<Option<_>>()?,
             })
         };
@@ -159,5 +193,16 @@ impl Part {
         }
         parts.sort_by_cached_key(|part| (part.date, part.name()));
         Ok(parts)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_version_asks_for_an_upgrade_whatever_its_shape() {
+        let refusal = Part::decode(br#"{"version":2,"spans":"otherwise"}"#).unwrap_err();
+        assert_eq!(refusal, "it has version 2, so upgrade tpo");
     }
 }

@@ -154,3 +154,28 @@ fn a_file_that_could_spoil_an_archive_is_refused() {
     let shown = check(ARCHIVED).success();
     assert!(shown.contains("hdb") && check(&shown).success() == shown);
 }
+
+#[test]
+fn a_file_is_compressed_with_zstd_and_tells_spark_its_types() {
+    let columns = "{time: timestamp, key: uuid, sym: symbol, px: 'decimal(9,2)', n: 'list(uint8)'}";
+    let stream =
+        format!("{{name: s, archive: {{path: hdb}}, tables: {{t: {{columns: {columns}}}}}}}");
+    let node = Node::start(&format!("streams: [{stream}]"));
+    node.run(&["pub", "s", "t.A", "--json", r#"{"sym":"A"}"#]).success();
+    roll(&node);
+    wait_for_archive(&node);
+    let file = File::open(&files(&folder(&node))[0]).unwrap();
+    let reader = ParquetRecordBatchReaderBuilder::try_new(file).unwrap();
+    for column in reader.metadata().row_group(0).columns() {
+        assert!(matches!(column.compression(), parquet::basic::Compression::ZSTD(_)));
+    }
+    let footer = reader.metadata().file_metadata().key_value_metadata().unwrap();
+    let entry = footer.iter().find(|it| it.key == "org.apache.spark.sql.parquet.row.metadata");
+    let schema: Value = entry.unwrap().value.as_ref().unwrap().parse().unwrap();
+    let types = schema["fields"].as_array().unwrap().iter().map(|it| it["type"].clone());
+    let wanted = serde_json::json!([
+        "long", "long", "string", "string", "decimal(20,0)", "long", "binary", "string", "decimal(9,2)",
+        {"type": "array", "elementType": "short", "containsNull": true},
+    ]);
+    assert_eq!(Value::from_iter(types), wanted);
+}

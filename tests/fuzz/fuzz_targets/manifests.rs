@@ -9,9 +9,11 @@ use libfuzzer_sys::arbitrary::Unstructured;
 use tp_fuzz::edits::edit;
 use tp_table::archive::Part;
 
-const SOUND: &str = r#"{"version":1,"date":"2026-01-15","stream":"1f","spans":[["2a",1,9]],
-"holes":[[3,3]],"earliest":-1,"latest":5,"files":[{"table":"_messages","rows":2,"topic":null,"columns":[]},
-{"table":"trade","rows":7,"topic":"t.{sym}","columns":[["sym","symbol"],["px","decimal(9,2)"]]}]}"#;
+const SOUND: &str = r#"{"version":1,"date":"2026-01-15","streamId":"1f",
+"spans":[{"epoch":"2a","first":1,"last":9}],"holes":[{"first":3,"last":3}],
+"earliest":"1969-12-31T23:59:59.999999999Z","latest":"2026-01-15T21:00:00.000000000Z",
+"files":[{"table":"_messages","rows":2,"topic":null,"columns":[]},{"table":"trade","rows":7,"topic":"t.{sym}",
+"columns":[{"name":"sym","type":"symbol"},{"name":"px","type":"decimal(9,2)"}]}]}"#;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (mut input, mut bytes) = (Unstructured::new(data), SOUND.as_bytes().to_vec());
