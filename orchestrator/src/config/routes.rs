@@ -120,7 +120,22 @@ pub fn read(
         addresses.push(address);
     }
     if routes.listen.is_some() {
-        return Ok(routes);
+        let is_stated = ["import", "export"].iter().all(|key| section.entry(key).is_some());
+        let allows_all = |filters: &[String]| filters.iter().any(|it| it == ">");
+        let is_restricted = |it: &&NeighbourConfig| {
+            !allows_all(&it.link_filters.import) || !allows_all(&it.link_filters.export)
+        };
+        let Some(neighbour) = routes.neighbours.iter().find(is_restricted).filter(|_| !is_stated)
+        else {
+            return Ok(routes);
+        };
+        let message = format!(
+            "the neighbour {} is restricted, but would be allowed everything if it called from \
+             another address or was taken off the list; say what unlisted callers may have, with \
+             \"import\" and \"export\" beside \"listen\", or write [] for both to refuse them all",
+            neighbour.address
+        );
+        return Err(Error::new(entry.at, message));
     }
     if routes.neighbours.is_empty() {
         let message = "\"routes\" needs \"listen\", for other daemons to call this one, or \

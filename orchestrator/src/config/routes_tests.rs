@@ -17,8 +17,15 @@ fn neighbour(keys: &str) -> String {
 }
 
 #[test]
-fn callers_get_everything_by_default_and_a_neighbour_only_what_is_listed() {
-    let text = routes("listen: 9\nexport: B\nneighbours: [{address: localhost, import: A.>}]");
+fn callers_get_everything_by_default_unless_a_neighbour_is_restricted() {
+    let open = parse(&routes("listen: 9")).unwrap().bus.unwrap().routes.callers;
+    assert_eq!([open.import, open.export], [[">"], [">"]]);
+    let neighbours = "neighbours: [{address: localhost, import: A.>}]";
+    for callers in ["", "export: B\n", "import: []\n"] {
+        let refusal = parse(&routes(&format!("listen: 9\n{callers}{neighbours}"))).unwrap_err();
+        assert!(refusal.to_string().contains("say what unlisted callers may have"), "{refusal}");
+    }
+    let text = routes(&format!("listen: 9\nimport: '>'\nexport: B\n{neighbours}"));
     let read = parse(&text).unwrap().bus.unwrap().routes;
     assert_eq!(read.listen, "127.0.0.1:9".parse().ok());
     let (callers, link_filters) = (read.callers, &read.neighbours[0].link_filters);
@@ -30,7 +37,7 @@ fn callers_get_everything_by_default_and_a_neighbour_only_what_is_listed() {
 #[test]
 fn check_shows_paths_and_no_secret_and_reads_back_the_same() {
     let full = routes(
-        "listen: '[::1]:0'\nnames: []\ngroups: feed\nca: node.pem\nneighbours:
+        "listen: '[::1]:0'\nimport: []\nexport: A\nnames: []\ngroups: feed\nca: node.pem\nneighbours:
 - {address: london, import: [FX.>, '*.B'], export: '>', tokenFile: a.token, names: [desk]}
 - {address: '::1', export: A, ca: other.pem, groups: []}",
     );
@@ -158,7 +165,8 @@ fn a_daemon_cannot_be_its_own_neighbour() {
         ("0.0.0.0:9", "192.0.2.2:9", false),
     ] {
         let keys = format!("listen: '{listen}'\nneighbours: [{{address: '{address}', import: A}}]");
-        let text = routes(&keys) + "\nhost: 192.0.2.1\nadvertise: node1\ninsecure: true";
+        let text = routes(&(keys + "\nimport: []\nexport: []"))
+            + "\nhost: 192.0.2.1\nadvertise: node1\ninsecure: true";
         match is_own {
             true => assert_refused(&text, 4, &["a daemon cannot be its own neighbour"]),
             false => drop(parse(&text).unwrap()),
