@@ -105,6 +105,7 @@ impl Bridge {
     /// Reports the losses since the last call. Call it every second.
     pub fn tick(&self) {
         self.streams.values().flat_map(|it| &it.capture).for_each(Capture::tick);
+        self.streams.values().flat_map(|it| &it.republish).for_each(Republish::tick);
     }
 
     pub fn stats(&self) -> Vec<BridgeStats> {

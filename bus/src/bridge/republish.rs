@@ -1,6 +1,6 @@
 //! Republishes one stream's durable records on the bus, at the pace of the bus's receivers.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use tokio::task::{JoinSet, yield_now};
@@ -23,6 +23,8 @@ const YIELD_BYTES: usize = 64 << 10;
 /// Dropping it ends the republishing.
 pub(super) struct Republish {
     republisher: Rc<Republisher>,
+    /// How many skipped messages the advisories have told of.
+    reported: Cell<u64>,
     _task: JoinSet<()>,
 }
 
@@ -41,7 +43,17 @@ impl Republish {
             Republisher { context: context.clone(), stream: stream.to_owned(), stats, stall };
         let (republisher, mut task) = (Rc::new(republisher), JoinSet::new());
         task.spawn_local(republisher.clone().run(client.clone()));
-        Self { republisher, _task: task }
+        Self { republisher, reported: Cell::new(0), _task: task }
+    }
+
+    /// Reports the messages that were skipped since the last call.
+    pub fn tick(&self) {
+        let Republisher { context, stream, stats, .. } = &*self.republisher;
+        let skipped = stats.borrow().skipped_messages;
+        let new = skipped - self.reported.replace(skipped);
+        if new > 0 {
+            report_loss(context, stream, "skipped", Some(new));
+        }
     }
 
     pub fn stats(&self) -> RepublishStats {
@@ -105,6 +117,7 @@ impl Republisher {
                 Step::Event(Event::Reset(reset)) => {
                     let reason = reset.reason;
                     tracing::warn!(stream = self.stream, "republishing from the end: {reason}");
+                    report_loss(&self.context, &self.stream, "reset", None);
                     return Ok(());
                 }
                 Step::Event(_) => {}
@@ -138,8 +151,11 @@ pub(super) fn report_takeover(context: &DaemonContext, stream: &str) {
         stream,
         "republishing may have missed messages: this node has only now taken over"
     );
-    let lost = None::<u64>;
-    let fields = Fields::new().with("stream", stream).with("cause", "takeover").with("lost", lost);
+    report_loss(context, stream, "takeover", None);
+}
+
+fn report_loss(context: &DaemonContext, stream: &str, cause: &str, lost: Option<u64>) {
+    let fields = Fields::new().with("stream", stream).with("cause", cause).with("lost", lost);
     let advisory = Advisory::new(format!("ERROR.SYSTEM.DATALOSS.REPUBLISH.{stream}"), fields);
     context.exchange().advise(&advisory, context.now());
 }

@@ -9,7 +9,7 @@ use tp_proto::bus::stats::RepublishStats;
 
 use super::capture::{capture_when, stored};
 use super::lan::{Lan, MULTICAST};
-use super::programs::{listening, numbered, publish, stats_when, subscribed};
+use super::programs::{Advisories, listening, numbered, publish, stats_when, subscribed};
 use super::routes::{route_endpoint, wait_for_wants};
 use crate::harness::{Node, PATIENCE, Process, signal, tpo, wait_until};
 use crate::security::site::{ROOT, Site};
@@ -91,6 +91,24 @@ fn through_kills_rolls_and_what_the_bus_cannot_carry_it_prints_what_any_subscrib
         assert_eq!(follower.stderr().matches("roll: number 1").count(), 1);
     }
     wait_until("both to be counted", || republished(&node).skipped_messages == 2);
+}
+
+#[test]
+fn what_is_skipped_and_a_log_that_is_replaced_are_told_of_in_advisories() {
+    let node = Node::start(&yaml("republish: true"));
+    let advisories = Advisories::of(&node);
+    wait_until("it to republish", || {
+        write(&node, "A", "tick\n");
+        republished(&node).messages > 0
+    });
+    write(&node, "_LOCAL.A", "one\ntwo\n");
+    let told = advisories.nth("ERROR.SYSTEM.DATALOSS.REPUBLISH.s", 0);
+    assert_eq!((&told["cause"], &told["lost"]), (&"skipped".into(), &2.into()));
+
+    node.run(&["stream", "stop", "s"]).success();
+    std::fs::remove_dir_all(node.log_path("s")).unwrap();
+    node.run(&["stream", "reset", "s"]).success();
+    assert_eq!(advisories.nth("ERROR.SYSTEM.DATALOSS.REPUBLISH.s", 1)["cause"], "reset");
 }
 
 #[tokio::test(flavor = "multi_thread")]
