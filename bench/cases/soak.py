@@ -124,7 +124,9 @@ def run_table_clients(ctx: Context, near: Node, trades: Path, ends_day: bool) ->
 def take_sample(pids: dict[str, int], logs: dict[str, Path]) -> Sample:
     sample = {("disk", name): disk_bytes(path) for name, path in logs.items()}
     for name, pid in pids.items():
-        sample["memory", name] = proc_number(pid, "status", "VmRSS") * 1024
+        # The program's own pages are left out, since they come in as each path first runs.
+        kinds = ("RssAnon", "RssShmem")
+        sample["memory", name] = sum(proc_number(pid, "status", it) for it in kinds) * 1024
         sample["descriptors", name] = len(list(Path(f"/proc/{pid}/fd").iterdir()))
     return sample
 

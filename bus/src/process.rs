@@ -4,7 +4,7 @@
 use std::process::ExitCode;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tp_net::Authenticator;
@@ -13,10 +13,9 @@ use tp_proto::bus::stats::BusStats;
 use tp_proto::position::random_id;
 use tp_proto::wire::HEARTBEAT;
 use tp_runtime::config::bus::{BusNetwork, BusSettings};
-use tp_runtime::control::{self, Receiver, Sender};
 use tp_runtime::control::{BusAssignment, ControlCommand, ControlReport};
-use tp_runtime::logging::FORMAT_VARIABLE;
-use tp_runtime::process::{prepare, report_exit, run, stop_signal};
+use tp_runtime::control::{Receiver, Sender};
+use tp_runtime::process::{run_child, stop_signal};
 use tp_runtime::server::{accept, listen};
 
 use crate::bridge::Bridge;
@@ -33,19 +32,12 @@ const ADVISED_BUFFER_BYTES: usize = 4 << 20;
 
 /// Runs a daemon as this process.
 pub fn main() -> ExitCode {
-    prepare(c"tp-bus");
-    let log_format = std::env::var(FORMAT_VARIABLE).ok().and_then(|it| it.parse().ok());
-    run(log_format.unwrap_or_default(), async {
-        let (mut reports, mut commands) =
-            control::from_stdin().context("only `tpo start` can run a bus daemon")?;
-        let Some(ControlCommand::ServeBus(assignment)) = commands.receive().await? else {
-            bail!("the supervisor went away before it gave the bus's settings");
-        };
-        // All tasks run on this thread, so one span covers them.
-        let _span = tracing::error_span!("bus").entered();
-        let outcome = serve(*assignment, &mut reports, &mut commands).await;
-        Ok(report_exit(&mut reports, outcome).await)
-    })
+    let assignment = |command| {
+        let ControlCommand::ServeBus(it) = command else { return None };
+        let span = tracing::error_span!("bus");
+        Some((*it, span))
+    };
+    run_child(c"tp-bus", assignment, serve)
 }
 
 async fn serve(

@@ -98,7 +98,7 @@ struct ArrowSchema;
 /**
  * The listener confirms only by `tpo_confirm`. By default, `tpo_next` confirms the message before.
  */
-#define TPO_EXPLICIT 65536
+#define TPO_EXPLICIT_CONFIRM 65536
 
 /**
  * How a call ended. Later versions may add to these.
@@ -660,7 +660,7 @@ typedef struct tpo_listener_options {
    */
   const char *ledger;
   /**
-   * `TPO_EXPLICIT`.
+   * `TPO_EXPLICIT_CONFIRM`.
    */
   uint64_t flags;
 } tpo_listener_options;
@@ -732,7 +732,7 @@ typedef struct tpo_group_options {
 /**
  * Just after the last end of a day.
  */
-#define TPO_START_ROLL 7
+#define TPO_START_LAST_ROLL 7
 
 /**
  * With each topic's last value, then `TPO_EVENT_CAUGHT_UP`, and then every later message.

@@ -19,7 +19,7 @@ use crate::value::tpo_value;
 use crate::wait::wait;
 
 /// The listener confirms only by `tpo_confirm`. By default, `tpo_next` confirms the message before.
-pub const TPO_EXPLICIT: u64 = 0x10000;
+pub const TPO_EXPLICIT_CONFIRM: u64 = 0x10000;
 
 const LEDGER: &str = "the ledger";
 
@@ -45,7 +45,7 @@ pub struct tpo_listener_options {
     pub size: usize,
     /// The directory of its ledger. With none, the ledger is in memory, and ends with the program.
     pub ledger: *const c_char,
-    /// `TPO_EXPLICIT`.
+    /// `TPO_EXPLICIT_CONFIRM`.
     pub flags: u64,
 }
 
@@ -185,7 +185,7 @@ pub unsafe extern "C" fn tpo_listener_open(
 ) -> tpo_status {
     input::open(out, || {
         let (name, options) = (text(name, "name")?, input::options(options)?);
-        check_flags(options.flags, TPO_EXPLICIT)?;
+        check_flags(options.flags, TPO_EXPLICIT_CONFIRM)?;
         let (filters, ledger) =
             (texts(filters, count, "filters")?, optional_text(options.ledger, "ledger")?);
         required(bus, "bus")?.open_reader(timeout_ms, async |it| {

@@ -81,6 +81,8 @@ pub struct tpo_member {
     pub label: tpo_str,
     pub weight: u32,
     pub is_active: bool,
+    /// Zero. Members come in an array, so later versions can add to one only here.
+    pub reserved: [u64; 2],
 }
 
 /// One event. The members that its kind does not use are zero. Later versions add members at the
@@ -183,6 +185,7 @@ impl tpo_event {
                     label: tpo_str::of(&it.label),
                     weight: it.weight,
                     is_active: it.is_active,
+                    reserved: [0; 2],
                 }));
                 (event.members, event.count) = (backing.members.as_ptr(), members.len() as u64);
             }

@@ -23,6 +23,8 @@ pub const TPO_HAS_ID: u64 = 0x100000;
 pub const TPO_HAS_TIME: u64 = 0x200000;
 
 /// The parts of a message's header that its publisher may set. A member that is zero has its default.
+///
+/// It has no `size`, since a member that a later release adds is read only if a new flag is set.
 #[repr(C)]
 pub struct tpo_header {
     /// The message's source. By default, the handle's origin.

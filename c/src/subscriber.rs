@@ -33,7 +33,7 @@ pub const TPO_START_TIME: tpo_start = 5;
 /// With the last `start_number` messages that match.
 pub const TPO_START_LAST: tpo_start = 6;
 /// Just after the last end of a day.
-pub const TPO_START_ROLL: tpo_start = 7;
+pub const TPO_START_LAST_ROLL: tpo_start = 7;
 /// With each topic's last value, then `TPO_EVENT_CAUGHT_UP`, and then every later message.
 pub const TPO_START_SNAPSHOT: tpo_start = 8;
 /// With the day `start_text`, such as "2026-01-15". The subscription ends with that day.
@@ -89,7 +89,7 @@ impl tpo_subscribe_options {
             TPO_START_BOOKMARK => Start::Bookmark(word()?.parse().map_err(invalid)?),
             TPO_START_TIME => Start::Time(Timestamp::from_nanos(self.start_number)),
             TPO_START_LAST => Start::Last(number()?),
-            TPO_START_ROLL => Start::LastRoll,
+            TPO_START_LAST_ROLL => Start::LastRoll,
             TPO_START_SNAPSHOT => Start::Snapshot,
             TPO_START_DAY => Start::Day(word()?.parse().map_err(invalid)?),
             other => return Err(invalid(format_args!("{other} is no tpo_start"))),

@@ -68,7 +68,7 @@ static void requests_get_replies_or_say_why_not(void) {
 static void a_certified_message_comes_until_it_is_confirmed(const char *directory) {
   const char *name = "desk", *filter = "ORDER";
   tpo_sender_options sending = {.size = sizeof sending, .listeners = &name, .listener_count = 1};
-  tpo_listener_options listening = {.size = sizeof listening, .ledger = directory, .flags = TPO_EXPLICIT};
+  tpo_listener_options listening = {.size = sizeof listening, .ledger = directory, .flags = TPO_EXPLICIT_CONFIRM};
   tpo_sender *sender;
   tpo_reader *listener, *notices;
   tpo_value order = tpo_text("buy");

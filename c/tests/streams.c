@@ -67,7 +67,7 @@ static void every_start_begins_where_it_says(void) {
   expect_range((range){.start = TPO_START_TIME, .start_number = logged}, "234");
   expect_range((range){.start = TPO_START_EARLIEST, .until_time = logged}, "12");
   expect_range((range){.start = TPO_START_LAST, .start_number = 1, .filters = topics, .filter_count = 1}, "3");
-  expect_range((range){.start = TPO_START_ROLL}, "1234");
+  expect_range((range){.start = TPO_START_LAST_ROLL}, "1234");
   expect_range((range){.start = TPO_START_SNAPSHOT}, "34");
   expect_range((range){.between = {101, 103}}, "23");
   tpo_reader *other;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use clap::Args;
+use jiff::civil;
 use tp_client::{Admin, Client, Date};
 pub use tp_orchestrator::parse_duration;
 
@@ -68,6 +69,14 @@ pub fn parse_size(text: &str) -> Result<usize, String> {
     tp_orchestrator::parse_size(text, 0..=usize::MAX as u64).map(|bytes| bytes as usize)
 }
 
+const WRITE_A_DATE: &str = "write a date such as 2026-01-15";
+
+/// It also takes q's spelling, with dots.
+pub fn parse_civil_date(text: &str) -> Result<civil::Date, &'static str> {
+    civil::Date::strptime("%Y-%m-%d", text.replace('.', "-")).map_err(|_| WRITE_A_DATE)
+}
+
 pub fn parse_date(text: &str) -> Result<Date, &'static str> {
-    text.parse().ok().filter(|it: &Date| it.is_finite()).ok_or("write a date such as 2026-01-15")
+    let date = parse_civil_date(text)?;
+    Date::new(date.year(), date.month(), date.day()).ok_or(WRITE_A_DATE)
 }

@@ -7,9 +7,6 @@ use tp_client::{Message, Table};
 use tp_table::arrow::{BatchCollector, HeaderPart};
 use tp_table::columnar::{BatchWriter, Container};
 
-const HEADER: [HeaderPart; 5] =
-    [HeaderPart::Position, HeaderPart::Time, HeaderPart::Topic, HeaderPart::Origin, HeaderPart::Id];
-
 /// The first batch settles the columns, so it takes as many messages as memory allows.
 const BATCH_ROWS: usize = 65_536;
 const BATCH_BYTES: usize = 128 << 20;
@@ -26,7 +23,7 @@ pub struct ColumnarExport {
 impl ColumnarExport {
     pub fn new(container: Container, columns: &[String]) -> Result<Self, String> {
         let chosen = Some(columns).filter(|it| !it.is_empty());
-        let collector = BatchCollector::new(&HEADER, chosen)?.with_unsigned_ids();
+        let collector = BatchCollector::new(&HeaderPart::IN_FILES, chosen)?.with_unsigned_ids();
         Ok(Self { container, collector, writer: None, has_failed: false })
     }
 

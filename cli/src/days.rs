@@ -33,7 +33,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
 fn row(day: &Day) -> [String; 5] {
     let date = day.date.map_or_else(|| "open".to_owned(), |date| date.to_string());
-    let place = match (day.is_stored, day.is_archived) {
+    let place = match (day.is_in_log, day.is_archived) {
         (true, true) => "log, archive",
         (true, false) => "log",
         (false, _) => "archive",

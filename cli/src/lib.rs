@@ -31,6 +31,7 @@ mod stop;
 mod stream;
 mod subscribe;
 mod tables;
+mod topic_hints;
 mod topics;
 mod who;
 

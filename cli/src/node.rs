@@ -2,15 +2,14 @@
 //! to every listed node.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::Args;
-use futures_util::future::join_all;
 use tonic::{Response, Status};
 use tp_client::{Client, LABEL_VARIABLE};
 use tp_discovery::grpc::admin::StreamState;
-use tp_discovery::grpc::admin::admin_client::AdminClient;
-use tp_discovery::{ADDRESS_VARIABLE, DEFAULT_ADDRESS, NodeChannel, ResolveError, Resolver};
+use tp_discovery::{
+    ADDRESS_VARIABLE, DEFAULT_ADDRESS, NodeAdmin, ResolveError, Resolver, Responses,
+};
 use tp_net::Credentials;
 
 use crate::failure::{Usage, note};
@@ -62,12 +61,6 @@ impl NodeArgs {
     }
 }
 
-pub type NodeAdmin = AdminClient<NodeChannel>;
-
-/// How long a node has to respond at all, and then to stop and start its workers.
-const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
-const COMMAND_TIMEOUT: Duration = Duration::from_secs(90);
-
 /// Sends a request to every listed node. Returns each response with a prefix for its output lines,
 /// which names the node if there are several, and whether all nodes responded. It warns about those
 /// that did not.
@@ -78,25 +71,10 @@ pub async fn command_all<T, F>(
 where
     F: Future<Output = Result<Response<T>, Status>>,
 {
-    let (nodes, command) = (resolver.nodes(), &command);
-    let each = nodes.iter().map(|node| async move {
-        node.greet(PROBE_TIMEOUT).await?;
-        let call = |channel| async {
-            Ok(command(NodeAdmin::new(channel)).await.map(Response::into_inner))
-        };
-        let prefix = if nodes.len() > 1 { format!("{node}: ") } else { String::new() };
-        node.call(COMMAND_TIMEOUT, call).await.map(|response| (prefix, response))
-    });
-    let (mut responses, mut unreachable) = (Vec::new(), Vec::new());
-    for response in join_all(each).await {
-        match response {
-            Ok(response) => responses.push(response),
-            Err(failure) => unreachable.push(failure),
-        }
-    }
-    if responses.is_empty() {
-        return Err(ResolveError::unanswered(unreachable));
-    }
+    let Responses { responses, unreachable } = resolver.command_all(command).await?;
+    let prefix =
+        |node| if resolver.nodes().len() > 1 { format!("{node}: ") } else { String::new() };
+    let responses = responses.into_iter().map(|(node, it)| (prefix(node), it)).collect();
     unreachable.iter().for_each(|failure| note(format_args!("tpo: {}", failure.warning())));
     Ok((responses, unreachable.is_empty()))
 }

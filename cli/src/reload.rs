@@ -4,10 +4,11 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use tonic::Code;
+use tp_discovery::NodeAdmin;
 use tp_discovery::grpc::admin::{ReloadRequest, StreamState};
 
 use crate::failure::note;
-use crate::node::{NodeAdmin, NodeArgs, command_all, report_state};
+use crate::node::{NodeArgs, command_all, report_state};
 
 #[derive(clap::Args)]
 pub struct Args {

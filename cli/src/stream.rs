@@ -6,6 +6,7 @@ use anyhow::Context;
 use clap::Subcommand;
 use tonic::Code;
 use tp_client::Date;
+use tp_discovery::NodeAdmin;
 use tp_discovery::grpc::admin::{
     ResetStreamRequest, RestartStreamRequest, StartStreamRequest, StopStreamRequest,
 };
@@ -13,7 +14,7 @@ use tp_orchestrator::StreamStatus;
 
 use crate::args::{AdminArgs, parse_date};
 use crate::failure::note;
-use crate::node::{NodeAdmin, NodeArgs, command_all, report_state};
+use crate::node::{NodeArgs, command_all, report_state};
 use crate::status::gather;
 
 #[derive(Subcommand)]

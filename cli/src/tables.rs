@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use tp_client::{Table, print};
+use tp_client::print;
 use tp_orchestrator::show_tables;
 
 use crate::args::AdminArgs;
@@ -28,21 +28,4 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         write!(io::stdout(), "{}", show_tables(&tables, 0))?;
     }
     Ok(())
-}
-
-/// Suggests the filter that was meant, for one that has a value with a dot where a table's topic has
-/// one element.
-pub fn escaped_filter(filter: &str, tables: &[Table]) -> Option<String> {
-    if tables.iter().any(|table| table.overlaps(filter)) {
-        return None;
-    }
-    tables.iter().find_map(|table| {
-        let (before, after) = table.filter().split_once('*')?;
-        let value = filter.strip_prefix(before)?;
-        let value = value.rsplitn(after.matches('.').count() + 1, '.').last()?;
-        let mut meant = before.to_owned();
-        tp_proto::template::push_text(&mut meant, value);
-        meant += &filter[before.len() + value.len()..];
-        (!value.contains(['*', '>']) && table.overlaps(&meant)).then_some(meant)
-    })
 }

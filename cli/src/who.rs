@@ -23,7 +23,7 @@ pub struct Args {
 
 pub async fn run(Args { stream, position, json }: Args) -> anyhow::Result<()> {
     let PublisherInfo { label, address, user, group, .. } =
-        stream.admin()?.sender(position).await?;
+        stream.admin()?.publisher_at(position).await?;
     let out = &mut io::stdout().lock();
     if json {
         let object = json!({

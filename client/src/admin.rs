@@ -13,7 +13,7 @@ use crate::admin_connection::AdminConnection;
 use crate::dialer::Dialer;
 use crate::error::{broken_protocol, invalid};
 use crate::subscriber::check_filters;
-use crate::{Client, Date, Error, Position, Table, Timestamp, Watermark};
+use crate::{Client, Date, Error, ErrorKind, Position, Table, Timestamp, Watermark};
 
 /// Administers one stream. [`Client::admin`] makes it, and it connects when first used.
 ///
@@ -149,8 +149,11 @@ impl Admin {
 
     /// Finds who published the message at a position. On a node with users, asking about another
     /// user's message needs `admin` or `monitor`.
-    pub async fn sender(&mut self, position: Position) -> Result<crate::PublisherInfo, Error> {
-        match self.0.call(AdminRequest::FindSender(position)).await? {
+    pub async fn publisher_at(
+        &mut self,
+        position: Position,
+    ) -> Result<crate::PublisherInfo, Error> {
+        match self.0.call(AdminRequest::FindPublisher(position)).await? {
             AdminResponse::Sender(sender) => Ok(*sender),
             _ => Err(wrong_response()),
         }
@@ -208,10 +211,21 @@ impl Admin {
     #[doc(hidden)]
     pub async fn open_day(&mut self) -> Result<OpenDay, Error> {
         match self.0.call(AdminRequest::OpenDay).await? {
-            AdminResponse::OpenDay { date, roll, oldest } => {
+            AdminResponse::OpenDay { date, roll, oldest, .. } => {
                 Ok(OpenDay { date: date.parse().map_err(broken_protocol)?, roll, oldest })
             }
             _ => Err(wrong_response()),
+        }
+    }
+
+    /// The name of the zone of the stream's `roll`, if it has one.
+    #[doc(hidden)]
+    pub async fn roll_zone(&mut self) -> Result<Option<String>, Error> {
+        match self.0.call(AdminRequest::OpenDay).await {
+            Ok(AdminResponse::OpenDay { zone, .. }) => Ok(zone),
+            Ok(_) => Err(wrong_response()),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
         }
     }
 

@@ -126,8 +126,8 @@ async fn exchange(
     request: &Request,
     max_topics: usize,
 ) -> Result<(AdminResponse, Pages), ConnectError> {
-    use AdminRequest::{FindSender, ListDays, ListTopics, Trim};
-    if let Request::Admin(ListTopics(_) | ListDays | Trim(_) | FindSender(_)) = request {
+    use AdminRequest::{FindPublisher, ListDays, ListTopics, Trim};
+    if let Request::Admin(ListTopics(_) | ListDays | Trim(_) | FindPublisher(_)) = request {
         check_has_index(connection.version)?;
     }
     connection.writer.send(request).await?;

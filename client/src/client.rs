@@ -185,6 +185,16 @@ impl Client {
     pub fn admin(&self, stream: &str) -> Admin {
         Admin::new(self.clone(), stream)
     }
+
+    /// Lets a stream whose log has gone begin an empty one, as `tpo stream reset` does. It needs
+    /// `admin`. It never removes a file, and is refused while the stream's directory holds a log.
+    pub async fn reset_stream(&self, stream: &str) -> Result<(), Error> {
+        let Route::Discovery(resolver) = &self.route else {
+            return Err(invalid("only a node can reset a stream; make the client with `new`"));
+        };
+        let outcome = resolver.reset_stream(stream).await.map_err(unresolved)?;
+        outcome.map_err(|reason| ErrorKind::Refused.because(reason))
+    }
 }
 
 /// The origin of a publisher that was given none: the program's name, and part of a random id.

@@ -19,13 +19,13 @@ pub struct Day {
     /// Whether the archive has it.
     pub is_archived: bool,
     /// Whether the log has it.
-    pub is_stored: bool,
+    pub is_in_log: bool,
 }
 
 impl Admin {
     /// Lists the days that the log has, oldest first. The last is the open day.
     pub async fn days(&mut self) -> Result<Vec<Day>, Error> {
-        Ok(self.all_days().await?.into_iter().filter(|day| day.is_stored).collect())
+        Ok(self.all_days().await?.into_iter().filter(|day| day.is_in_log).collect())
     }
 
     /// The same, after the days that only the archive has.
@@ -36,13 +36,13 @@ impl Admin {
             date: Some(day.date),
             positions: day.first..day.next,
             is_archived: true,
-            is_stored: false,
+            is_in_log: false,
         });
         let stored = list.days.iter().map(|day| Day {
             date: day.date,
             positions: day.positions(),
             is_archived: list.is_archived(day),
-            is_stored: true,
+            is_in_log: true,
         });
         Ok(removed.chain(stored).collect())
     }

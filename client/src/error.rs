@@ -84,14 +84,15 @@ impl Error {
     pub fn has_no_responders(&self) -> bool {
         self.has_no_responders
     }
-}
 
-pub(crate) fn no_responders(subject: &str) -> Error {
-    let message = format_args!(
-        "no reply to {subject} can come, as nothing subscribes to it; start a program that answers \
-         that subject"
-    );
-    Error { has_no_responders: true, ..ErrorKind::TimedOut.because(message) }
+    #[doc(hidden)]
+    pub fn no_responders(subject: &str) -> Self {
+        let message = format_args!(
+            "no reply to {subject} can come, as nothing subscribes to it; start a program that \
+             answers that subject"
+        );
+        Self { has_no_responders: true, ..ErrorKind::TimedOut.because(message) }
+    }
 }
 
 impl ErrorKind {

@@ -48,7 +48,7 @@ pub fn days(days: &[Day], all: bool) -> Value {
             "archived": day.is_archived,
         });
         if all {
-            object["stored"] = day.is_stored.into();
+            object["inLog"] = day.is_in_log.into();
         }
         object
     };

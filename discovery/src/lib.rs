@@ -5,6 +5,7 @@
 //! alone: no message passes through here.
 
 mod address;
+mod commands;
 mod error;
 pub mod grpc;
 mod resolution;
@@ -14,6 +15,7 @@ pub mod server;
 
 pub use crate::grpc::discovery::{BusEntry, StreamEntry};
 pub use address::{NodeAddress, NodeChannel};
+pub use commands::{NodeAdmin, Responses};
 pub use error::{NoAnswer, ResolveError, StreamOwner};
 pub use resolution::Resolved;
 pub use resolver::Resolver;

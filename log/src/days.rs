@@ -67,9 +67,8 @@ pub fn read_days(
 
 /// A roll by hand of release 0.1 has no date, and nor has one that a repair has put back.
 fn date_of(record: &Record, schedule: Option<&RollSchedule>) -> Date {
-    let Roll { date, made_on } = wire::decode(record.body()).unwrap_or_default();
-    let stored = date.or(made_on).and_then(|date| date.parse().ok());
-    stored.unwrap_or_else(|| date_at(record.envelope().logged, schedule))
+    let roll: Roll = wire::decode(record.body()).unwrap_or_default();
+    roll.day().unwrap_or_else(|| date_at(record.envelope().logged, schedule))
 }
 
 /// The cursors around all the parts of the day with this date. If its first messages have been

@@ -14,7 +14,7 @@ use crate::state::{Change, ClientInfo, State};
 use crate::storage::{Access, Storage};
 
 /// `position` must have been written. There is no sender if it has been removed, or lost in a repair.
-pub fn find_sender(storage: &impl Storage, position: Position) -> Result<Option<PublisherInfo>> {
+pub fn find_publisher(storage: &impl Storage, position: Position) -> Result<Option<PublisherInfo>> {
     let name = segment::list(storage)?.into_iter().rfind(|it| it.first <= position);
     let Some(name) = name else { return Ok(None) };
     let mut scanner = Scanner::open(storage, name, Access::Read)?;

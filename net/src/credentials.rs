@@ -22,8 +22,8 @@ use crate::{HostPort, NetError, PinnedCertificates};
 /// The environment variables that hold a token, the path of a CA's certificate, and consent to send
 /// a token in the clear.
 pub const TOKEN_VARIABLE: &str = "TPO_TOKEN";
-pub const CA_VARIABLE: &str = "TPO_CA";
-pub const INSECURE_VARIABLE: &str = "TPO_INSECURE";
+const CA_VARIABLE: &str = "TPO_CA";
+const INSECURE_VARIABLE: &str = "TPO_INSECURE";
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 

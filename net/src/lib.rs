@@ -19,8 +19,7 @@ pub use address::{AddressError, HostPort, parse_ip};
 pub use authenticator::{AcceptedStream, Authenticator, SignInError, hash_token};
 pub use connection::{Connection, HANDSHAKE_TIME, await_first_byte};
 pub use credentials::{
-    CA_VARIABLE, Credentials, CredentialsError, INSECURE_VARIABLE, TOKEN_VARIABLE, may_be_secret,
-    read_file, read_token,
+    Credentials, CredentialsError, TOKEN_VARIABLE, may_be_secret, read_file, read_token,
 };
 pub use error::{NEEDS_TLS, NetError};
 pub use local::LocalServer;

@@ -71,7 +71,7 @@ pub enum AdminRequest {
     AwaitTrim,
     /// Answered by [`AdminResponse::Sender`].
     #[n(14)]
-    FindSender(#[n(0)] Position),
+    FindPublisher(#[n(0)] Position),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -104,6 +104,9 @@ pub enum AdminResponse {
         /// The oldest position on disk.
         #[n(2)]
         oldest: Position,
+        /// The schedule's zone, if that has an IANA name.
+        #[n(3)]
+        zone: Option<String>,
     },
     #[n(6)]
     Days(#[n(0)] Box<DayList>),

@@ -11,7 +11,7 @@ use crate::time::Timestamp;
 const EPOCH: civil::Date = civil::date(1970, 1, 1);
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 const SECONDS_PER_DAY: i64 = 86_400;
-const NANOS_PER_DAY: i64 = SECONDS_PER_DAY * NANOS_PER_SECOND as i64;
+pub const NANOS_PER_DAY: i64 = SECONDS_PER_DAY * NANOS_PER_SECOND as i64;
 
 /// A day in the years 1 to 9999, or one of the two infinities that q has. As text it is
 /// `2026-01-15`, `infinity` or `-infinity`.

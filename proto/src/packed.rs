@@ -18,12 +18,12 @@ struct Place {
     start: usize,
     payload_bytes: u32,
     topic_bytes: u32,
-    label: Label,
+    label: RowMeta,
 }
 
 /// What is known of a message beside its topic and its payload.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Label {
+pub struct RowMeta {
     /// Where it was in its source, for an error to name.
     pub line: u64,
     pub id: Option<u64>,
@@ -35,7 +35,7 @@ pub struct PackedMessage<'a> {
     /// It is UTF-8.
     pub topic: &'a [u8],
     pub payload: &'a [u8],
-    pub label: Label,
+    pub label: RowMeta,
 }
 
 impl Packed {
@@ -69,7 +69,7 @@ impl Packed {
         self.places.truncate(length);
     }
 
-    pub fn push(&mut self, topic: &str, payload: &[u8], label: Label) {
+    pub fn push(&mut self, topic: &str, payload: &[u8], label: RowMeta) {
         let room = self.room(payload.len() + topic.len());
         let (first, second) = room.split_at_mut(payload.len());
         first.copy_from_slice(payload);
@@ -83,14 +83,14 @@ impl Packed {
         &mut self,
         table: &Table,
         source: &mut impl CellSource,
-        label: Label,
+        label: RowMeta,
         limit: usize,
     ) -> Option<()> {
         self.room(QuickWriter::ROOM);
         let room = self.bytes.get_mut(self.used..self.used + QuickWriter::ROOM)?;
         let row = self.writer.write(table, source, room)?;
         let (label, topic_bytes) =
-            (Label { time: row.time.or(label.time), ..label }, row.topic_end - row.row_end);
+            (RowMeta { time: row.time.or(label.time), ..label }, row.topic_end - row.row_end);
         if row.row_end > limit || topic_bytes > MAX_SUBJECT_BYTES {
             return None;
         }
@@ -115,7 +115,7 @@ impl Packed {
     }
 
     #[inline(always)]
-    fn keep(&mut self, payload_bytes: usize, topic_bytes: usize, label: Label) {
+    fn keep(&mut self, payload_bytes: usize, topic_bytes: usize, label: RowMeta) {
         let start = self.used;
         self.used += payload_bytes + topic_bytes;
         let (payload_bytes, topic_bytes) = (payload_bytes as u32, topic_bytes as u32);

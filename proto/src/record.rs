@@ -270,12 +270,20 @@ impl Record {
 /// The body of a [`Kind::Roll`] record.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub struct Roll {
-    /// The day that it ends, as `2026-01-05` in the schedule's zone. A roll by hand has none.
+    /// The day that it ends, as `2026-01-05` in the schedule's zone. A roll by hand has none,
+    /// unless the stream keeps q's days.
     #[n(0)]
     pub date: Option<String>,
     /// For a roll by hand, the date on which it was made, which names its day.
     #[n(1)]
     pub made_on: Option<String>,
+}
+
+impl Roll {
+    /// The date that names the day which it ends.
+    pub fn day(&self) -> Option<crate::calendar::Date> {
+        self.date.as_ref().or(self.made_on.as_ref())?.parse().ok()
+    }
 }
 
 /// Identifies one record of one log. Records are chained by checksum, so files that hold it share

@@ -115,11 +115,30 @@ impl Client {
         }))
     }
 
-    fn sender(&self, stream: &str, position: i128, timeout: Option<Duration>) -> CallResult {
+    fn roll(&self, stream: &str, timeout: Option<Duration>) -> CallResult {
+        let mut admin = self.admin(stream, timeout)?;
+        Ok(Call::new(self.0.runtime, async move { Ok(admin.roll().await?.next) }))
+    }
+
+    fn trim(&self, stream: &str, before: &str, timeout: Option<Duration>) -> CallResult {
+        let before = before.parse().map_err(CallError::invalid)?;
+        let mut admin = self.admin(stream, timeout)?;
+        Ok(Call::new(self.0.runtime, async move {
+            let removed = admin.trim(before).await?;
+            Ok(crate::convert::Direct((removed.start.get(), removed.end.get())))
+        }))
+    }
+
+    fn reset_stream(&self, stream: String) -> CallResult {
+        let client = self.0.get()?.clone();
+        Ok(Call::new(self.0.runtime, async move { Ok(client.reset_stream(&stream).await?) }))
+    }
+
+    fn publisher_at(&self, stream: &str, position: i128, timeout: Option<Duration>) -> CallResult {
         let position = position.try_into().ok().and_then(Position::new);
         let position = position.ok_or_else(|| CallError::invalid("positions count from 1"))?;
         let mut admin = self.admin(stream, timeout)?;
-        Ok(Call::new(self.0.runtime, async move { Ok(admin.sender(position).await?) }))
+        Ok(Call::new(self.0.runtime, async move { Ok(admin.publisher_at(position).await?) }))
     }
 
     fn tables(&self, stream: &str, timeout: Option<Duration>) -> CallResult {

@@ -88,13 +88,20 @@ impl IntoPy for Table {
     }
 }
 
+fn date(
+    py: Python<'_>,
+    date: Option<tp_client::Date>,
+) -> PyResult<Option<Bound<'_, pyo3::types::PyDate>>> {
+    let civil = date.map(|it| it.civil());
+    civil
+        .map(|it| pyo3::types::PyDate::new(py, it.year().into(), it.month() as u8, it.day() as u8))
+        .transpose()
+}
+
 impl IntoPy for Day {
     fn into_py(self, py: Python<'_>) -> Converted {
-        let date = self.date.map(|it| it.civil()).map(|it| {
-            pyo3::types::PyDate::new(py, it.year().into(), it.month() as u8, it.day() as u8)
-        });
         let (first, last) = (self.positions.start.get(), self.positions.end.before());
-        record(py, "Day", (date.transpose()?, first, last, self.is_archived, self.is_stored))
+        record(py, "Day", (date(py, self.date)?, first, last, self.is_archived, self.is_in_log))
     }
 }
 
@@ -124,7 +131,8 @@ impl IntoPy for Event {
             Self::Gap(gap) => record(py, "Gap", (gap.to_string(), gap.first.get(), gap.last.get())),
             Self::Reset(it) => record(py, "Reset", (it.to_string(), it.next.get(), it.reason)),
             Self::Roll(it) => {
-                record(py, "Roll", (it.number, it.date, it.next.get(), it.time.into_py(py)?))
+                let (time, day) = (it.time.into_py(py)?, date(py, it.day)?);
+                record(py, "Roll", (it.number, it.date, it.next.get(), time, day))
             }
             other => unknown(&other),
         }

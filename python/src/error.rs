@@ -16,10 +16,7 @@ pub enum CallError {
     /// The name of an `ErrorKind`, or of one that only the package has, and a message.
     #[error("{1}")]
     Binding(&'static str, String),
-    #[error(
-        "this connection belongs to the process that made it, and cannot be used after a fork; \
-         make a new tpo.Client in the child"
-    )]
+    #[error(transparent)]
     Forked(#[from] Forked),
     #[error(transparent)]
     Python(#[from] PyErr),

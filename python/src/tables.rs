@@ -57,7 +57,7 @@ pub async fn publish(
         count += batch.num_rows();
         match publisher.publish(&batch).await {
             Ok(()) => {}
-            Err(BatchError::Misfits { rows, reason }) => {
+            Err(BatchError::Misfits { rows, reason, .. }) => {
                 misfits += rows.len();
                 listed.extend(rows.iter().take(LISTED_ROWS - listed.len()).map(u64::to_string));
                 first_reason.get_or_insert(reason);

@@ -117,7 +117,7 @@ def test_a_read_between_times_is_the_same_from_the_archive_as_from_the_log(start
         wanted = [at for at, time in enumerate(times, 1) if first <= time < last]
         assert table["_position"].to_pylist() == wanted
     trim(node)
-    assert [it.is_stored for it in client.days("s", all=True)] == [False, False, True]
+    assert [it.is_in_log for it in client.days("s", all=True)] == [False, False, True]
     check()
     end_day(node, client)
     check(archive=node.home / "hdb")

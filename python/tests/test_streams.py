@@ -43,6 +43,22 @@ def test_the_header_and_the_events(node, client):
     header = (message.position, message.topic, message.origin, message.id, message.time.nanos)
     assert header == (1, "A.B", "feed", 7, 1)
     assert {type(it) for it in rest} == {tpo.Roll, tpo.CaughtUp}
+    roll = next(it for it in rest if isinstance(it, tpo.Roll))
+    assert roll.date is None and roll.day == client.days("s")[0].date is not None
+
+
+def test_a_stream_is_rolled_trimmed_and_reset(node, client):
+    with client.publisher("s") as publisher:
+        publisher.publish("A", "x")
+    assert client.roll("s") == 2
+    assert client.trim("s", client.days("s")[0].date) == (1, 1)
+    assert client.trim("s", "9999-01-01") == (1, 2)
+    with pytest.raises(tpo.Error, match="still holds a log"):
+        client.reset_stream("s")
+    node.run("stream", "stop", "s")
+    shutil.rmtree(node.status()["logPath"])
+    client.reset_stream("s")
+    assert [it.first for it in client.days("s")] == [1]
 
 
 def test_a_dedup_group_stores_each_id_once(client):
@@ -198,6 +214,6 @@ def test_a_message_leads_to_the_label_of_its_sender(node, monkeypatch):
     monkeypatch.setenv("TPO_LABEL", "nyse-a")
     client = tpo.Client(node.address)
     fill(client, ["x"])
-    assert (client.sender("s", 1).label, client.sender("s", 1).user) == ("nyse-a", None)
+    assert (client.publisher_at("s", 1).label, client.publisher_at("s", 1).user) == ("nyse-a", None)
     with pytest.raises(tpo.NodeError, match="the log has 1 to 1"):
-        client.sender("s", 2)
+        client.publisher_at("s", 2)

@@ -259,14 +259,36 @@ class Client(Waiter):
         return self._wait(self._native.tables(stream, duration(timeout)))
 
     @operation
-    def sender(self, stream: str, position: int, *, timeout: Seconds | None = 30) -> PublisherInfo:
+    def publisher_at(
+        self, stream: str, position: int, *, timeout: Seconds | None = 30
+    ) -> PublisherInfo:
         """Who published the message at `position`."""
-        return self._wait(self._native.sender(stream, position, duration(timeout)))
+        return self._wait(self._native.publisher_at(stream, position, duration(timeout)))
 
     @operation
     def days(self, stream: str, *, all: bool = False, timeout: Seconds | None = 30) -> list[Day]:
         """The days that the log has, oldest first. With `all`, also those only in the archive."""
         return self._wait(self._native.days(stream, all, duration(timeout)))
+
+    @operation
+    def roll(self, stream: str, *, timeout: Seconds | None = 30) -> int:
+        """Ends the day now, and returns the new day's first position. It needs `admin`."""
+        return self._wait(self._native.roll(stream, duration(timeout)))
+
+    @operation
+    def trim(
+        self, stream: str, before: date | str, *, timeout: Seconds | None = 30
+    ) -> tuple[int, int]:
+        """Removes the days before this date, and returns the oldest position before and after.
+
+        It needs `admin`, and removes nothing if the stream's archive lacks any of those days.
+        """
+        return self._wait(self._native.trim(stream, str(before), duration(timeout)))
+
+    @operation
+    def reset_stream(self, stream: str) -> None:
+        """Lets a stream whose log has gone begin an empty one. It needs `admin`."""
+        return self._wait(self._native.reset_stream(stream))
 
     @operation
     def topics(

@@ -48,7 +48,7 @@ class Day:
     first: int
     last: int
     is_archived: bool
-    is_stored: bool
+    is_in_log: bool
     """Whether the log still has it."""
 
 
@@ -89,12 +89,17 @@ class CaughtUp:
 
 @dataclass(frozen=True, kw_only=True)
 class Roll:
-    """A day has ended. `next` is the new day's first position. A roll by hand has no `date`."""
+    """A day has ended. `next` is the new day's first position.
+
+    A roll by hand has no `date`, unless the stream has a kdb+ gateway. It still has a `day`, under
+    which `Client.days` lists what it ended.
+    """
 
     number: int
     date: str | None
     next: int
     time: Timestamp
+    day: datetime.date | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,21 +4,46 @@
 use std::ffi::CStr;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures_util::future::LocalBoxFuture;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::LocalSet;
 
-use crate::control::{ControlReport, Sender};
-use crate::logging::{self, Format};
+use crate::control::{self, ControlCommand, ControlReport, Receiver, Sender};
+use crate::logging::{self, FORMAT_VARIABLE, Format};
 
 /// Sets the process name and tunes the allocator. Call it first in `main`.
 pub fn prepare(name: &CStr) {
     // Started as /proc/self/exe, it would otherwise show in `ps` as "exe".
     let _ = nix::sys::prctl::set_name(name);
     crate::allocator::tune_allocator();
+}
+
+/// Runs a process that only a supervisor starts. `assignment` takes its settings out of the first
+/// control command and makes the span of its log lines, and `serve` does its work.
+pub fn run_child<A: 'static>(
+    name: &'static CStr,
+    assignment: fn(ControlCommand) -> Option<(A, tracing::Span)>,
+    serve: impl AsyncFnOnce(A, &mut Sender<ControlReport>, &mut Receiver<ControlCommand>) -> Result<()>
+    + 'static,
+) -> ExitCode {
+    prepare(name);
+    let log_format = std::env::var(FORMAT_VARIABLE).ok().and_then(|it| it.parse().ok());
+    run(log_format.unwrap_or_default(), async move {
+        let name = name.to_string_lossy();
+        let (mut reports, mut commands) =
+            control::from_stdin().with_context(|| format!("only `tpo start` can run {name}"))?;
+        let (assignment, span) =
+            (commands.receive().await?.and_then(assignment)).with_context(|| {
+                format!("the supervisor went away before it gave {name} its settings")
+            })?;
+        // All tasks run on this thread, so one span covers them.
+        let _span = span.entered();
+        let outcome = serve(assignment, &mut reports, &mut commands).await;
+        Ok(report_exit(&mut reports, outcome).await)
+    })
 }
 
 /// The most tasks that run between two looks at the sockets and timers.

@@ -85,7 +85,8 @@ async fn handle(
         AdminRequest::OpenDay => {
             let day = |it: &Stream| {
                 let ((date, roll), oldest) = (it.sequencer.open_day()?, it.sequencer.oldest().next);
-                Some(AdminResponse::OpenDay { date: date.to_string(), roll, oldest })
+                let zone = it.sequencer.roll_zone().map(str::to_owned);
+                Some(AdminResponse::OpenDay { date: date.to_string(), roll, oldest, zone })
             };
             let no_day =
                 || Code::NOT_FOUND.because("the stream has no `roll`, and so no date").into();
@@ -114,8 +115,8 @@ async fn handle(
             stream.borrow().has_archive_report.send_replace(true);
             Ok(AdminResponse::Done)
         }
-        AdminRequest::FindSender(position) => {
-            let sender = with_heartbeats(writer, find_sender(stream, position)).await??;
+        AdminRequest::FindPublisher(position) => {
+            let sender = with_heartbeats(writer, find_publisher(stream, position)).await??;
             if !peer.grant.sees_client(&sender.user) {
                 let reason =
                     "only a user with `admin` or `monitor` may ask who sent others' messages";
@@ -170,7 +171,10 @@ pub(crate) async fn send_watermarks(
     }
 }
 
-async fn find_sender(stream: &SharedStream, position: Position) -> Result<PublisherInfo, Refusal> {
+async fn find_publisher(
+    stream: &SharedStream,
+    position: Position,
+) -> Result<PublisherInfo, Refusal> {
     Stream::all_durable(stream).await;
     let (directory, stored) = {
         let Stream { directory, sequencer: log, .. } = &*stream.borrow();
@@ -185,7 +189,7 @@ async fn find_sender(stream: &SharedStream, position: Position) -> Result<Publis
             false => format!("the log has {} to {}", stored.start, stored.end.before()),
         }));
     }
-    let found = on_replay_thread(move || tp_log::find_sender(&directory, position)).await?;
+    let found = on_replay_thread(move || tp_log::find_publisher(&directory, position)).await?;
     found.ok_or_else(|| missing("it has been removed, or lost in a repair".into()))
 }
 

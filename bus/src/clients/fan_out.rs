@@ -177,7 +177,7 @@ impl Clients {
     }
 
     /// Queues a batch for one client, whatever its filters.
-    pub(crate) fn give(&mut self, id: u32, batch: BusBatch, now: Duration) {
+    pub(crate) fn enqueue(&mut self, id: u32, batch: BusBatch, now: Duration) {
         self.push(id, self.meter.bus_batch(batch), now);
         self.shed(now);
     }

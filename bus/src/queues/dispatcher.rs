@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use tp_proto::batch::{BatchBuilder, BatchDecoder, Slot};
 use tp_proto::bus::bus_batch::BusBatch;
-use tp_proto::bus::queue::{Delivery, MAX_QUEUE_FILTERS, Progress, QueueMessage, RosterEntry};
+use tp_proto::bus::queue::{Delivery, MAX_QUEUE_FILTERS, MemberEntry, Progress, QueueMessage};
 use tp_proto::bus::stats::ClientStats;
 use tp_proto::bus::{BUS_NAME, DaemonId, Inbox, is_reserved};
 use tp_proto::subject::Filter;
@@ -88,10 +88,10 @@ impl Dispatcher {
     }
 
     /// `leases` counts those that this daemon has ever begun.
-    pub fn handle_roster(
+    pub fn handle_members(
         &mut self,
         from: DaemonId,
-        members: &[RosterEntry],
+        members: &[MemberEntry],
         leases: &mut u64,
         now: Duration,
     ) {
@@ -101,7 +101,7 @@ impl Dispatcher {
                 lease.left.get_or_insert(now);
             }
         }
-        for RosterEntry { member, filters } in members {
+        for MemberEntry { member, filters } in members {
             let key = (from, *member);
             if self.leases.len() < MAX_LEASES && !self.leases.contains_key(&key) {
                 *leases += 1;

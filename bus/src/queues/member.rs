@@ -14,7 +14,7 @@ use super::{FORGET_TIME, loss_from};
 use crate::clients::Clients;
 
 /// How far one dispatcher's deliveries have come.
-struct Position {
+struct DeliveryProgress {
     lease: u64,
     arrived: u64,
     taken: u64,
@@ -31,7 +31,7 @@ pub(super) struct Member {
     given: u64,
     finished: u64,
     window: Window,
-    positions: BTreeMap<DaemonId, Position>,
+    positions: BTreeMap<DaemonId, DeliveryProgress>,
     /// Whether anything has been delivered since the last poll.
     has_news: bool,
 }
@@ -56,7 +56,14 @@ impl Member {
         }
         let position = self.positions.entry(from).or_insert_with(|| {
             let untaken = VecDeque::new();
-            Position { lease, arrived: taken, taken, untaken, is_report_due: false, heard: now }
+            DeliveryProgress {
+                lease,
+                arrived: taken,
+                taken,
+                untaken,
+                is_report_due: false,
+                heard: now,
+            }
         });
         let count = messages.as_ref().map_or(0, |it| u64::from(it.count()));
         let Some(missing) = end.checked_sub(count).and_then(|it| it.checked_sub(position.arrived))
@@ -72,7 +79,7 @@ impl Member {
                 self.window.handle_busy(now);
             }
             self.given += count;
-            clients.give(self.client, messages, now);
+            clients.enqueue(self.client, messages, now);
         }
         position.untaken.pop_back_if(|(_, given)| *given == self.given);
         position.untaken.push_back((end, self.given));

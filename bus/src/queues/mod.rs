@@ -2,7 +2,7 @@
 //!
 //! | Step | Where |
 //! |---|---|
-//! | A daemon announces the members that are connected to it | `roster` |
+//! | A daemon announces the members that are connected to it | `local_members` |
 //! | Every daemon holds the matching messages that are published on it, and sends each to one member | `dispatcher`, `lease` |
 //! | The member's daemon queues them, reports gaps, and says what has been taken | `member`, `window` |
 //! | It also reports messages whose daemon did not know of the queue | `coverage` |
@@ -12,8 +12,8 @@
 mod coverage;
 mod dispatcher;
 mod lease;
+mod local_members;
 mod member;
-mod roster;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -29,8 +29,8 @@ use tp_proto::wire::{Code, Refusal};
 use tp_runtime::server::unexpected_request;
 
 use self::dispatcher::{Dispatcher, Limits};
+use self::local_members::LocalMembers;
 use self::member::Member;
-use self::roster::Roster;
 use crate::clients::{Clients, QueueRole};
 
 /// The most queue groups that a daemon knows, and the most members of each.
@@ -38,7 +38,7 @@ const MAX_QUEUES: usize = 256;
 const MAX_MEMBERS: usize = 256;
 
 /// This many of the longest filters fit in one control message.
-const MAX_ROSTER_FILTERS: usize = 2048;
+const MAX_LOCAL_FILTERS: usize = 2048;
 
 /// How often the timers are looked at, while there is any queue.
 const TICK: Duration = Duration::from_millis(250);
@@ -47,7 +47,7 @@ const TICK: Duration = Duration::from_millis(250);
 const FORGET_TIME: Duration = Duration::from_secs(60);
 
 /// A control message, with the messages that it delivers.
-struct Envelope {
+struct AddressedMessage {
     queue: String,
     to: Option<DaemonId>,
     message: QueueMessage,
@@ -65,7 +65,7 @@ pub(crate) struct QueueLoss {
 
 #[derive(Default)]
 struct Output {
-    envelopes: VecDeque<Envelope>,
+    messages: VecDeque<AddressedMessage>,
     losses: Vec<QueueLoss>,
 }
 
@@ -78,7 +78,7 @@ struct Outbox<'a> {
 
 impl Outbox<'_> {
     fn send(&mut self, to: Option<DaemonId>, message: QueueMessage, messages: Option<BusBatch>) {
-        self.output.envelopes.push_back(Envelope {
+        self.output.messages.push_back(AddressedMessage {
             queue: self.queue.into(),
             to,
             message,
@@ -103,12 +103,12 @@ fn loss_from(daemon: DaemonId) -> Loss {
 #[derive(Default)]
 pub(crate) struct Queues {
     id: DaemonId,
-    rosters: BTreeMap<String, Roster>,
+    local_members: BTreeMap<String, LocalMembers>,
     dispatchers: BTreeMap<String, Dispatcher>,
     /// How many members have joined here, and how many leases have been begun.
     joined: u64,
     leases: u64,
-    /// The clients' count of filter changes when the rosters were last read.
+    /// The clients' count of filter changes when the members' filters were last read.
     changes: Option<u64>,
     /// When it was last advanced.
     now: Duration,
@@ -125,18 +125,18 @@ impl Queues {
     }
 
     fn is_idle(&self) -> bool {
-        self.rosters.is_empty() && self.dispatchers.is_empty()
+        self.local_members.is_empty() && self.dispatchers.is_empty()
     }
 
     /// Makes a member of a client that has no filters yet.
     pub fn join(&mut self, queue: &str, id: u32, clients: &mut Clients) -> Result<(), Refusal> {
         let elsewhere = self.dispatchers.get(queue).map_or(0, |it| it.members_beyond(self.id));
-        let here = self.rosters.get(queue).map(|it| it.members.len());
+        let here = self.local_members.get(queue).map(|it| it.members.len());
         let is_full = match here {
             _ if here.unwrap_or(0) + elsewhere >= MAX_MEMBERS => true,
             Some(_) => false,
-            None if self.dispatchers.contains_key(queue) => self.rosters.len() >= MAX_QUEUES,
-            None => self.rosters.len().max(self.dispatchers.len()) >= MAX_QUEUES,
+            None if self.dispatchers.contains_key(queue) => self.local_members.len() >= MAX_QUEUES,
+            None => self.local_members.len().max(self.dispatchers.len()) >= MAX_QUEUES,
         };
         if is_full {
             return Err(Code::LIMIT.because(format!(
@@ -147,7 +147,11 @@ impl Queues {
         let client = client.ok_or_else(unexpected_request)?;
         (client.queue_role, client.stats.queue) = (Some(QueueRole::Member), Some(queue.into()));
         self.joined += 1;
-        self.rosters.entry(queue.into()).or_default().members.push(Member::new(self.joined, id));
+        self.local_members
+            .entry(queue.into())
+            .or_default()
+            .members
+            .push(Member::new(self.joined, id));
         Ok(())
     }
 
@@ -169,11 +173,11 @@ impl Queues {
         let new = Vec::from_iter(parts.take(MAX_QUEUE_FILTERS + 1));
         let known = self.dispatchers.get(queue).into_iter().flat_map(Dispatcher::filters);
         let all = BTreeSet::from_iter(known.chain(&new));
-        let here = self.rosters.get(queue).map_or(0, Roster::filter_count);
-        if all.len() > MAX_QUEUE_FILTERS || here + new.len() > MAX_ROSTER_FILTERS {
+        let here = self.local_members.get(queue).map_or(0, LocalMembers::filter_count);
+        if all.len() > MAX_QUEUE_FILTERS || here + new.len() > MAX_LOCAL_FILTERS {
             return Err(Code::LIMIT.because(format!(
                 "a queue group may have {MAX_QUEUE_FILTERS} different filters, and its members on \
-                 one node {MAX_ROSTER_FILTERS} between them; use wildcards"
+                 one node {MAX_LOCAL_FILTERS} between them; use wildcards"
             )));
         }
         Ok(())
@@ -181,12 +185,12 @@ impl Queues {
 
     /// Call it before the client leaves the table.
     pub fn leave(&mut self, id: u32, clients: &mut Clients, now: Duration) {
-        for (queue, roster) in &mut self.rosters {
-            if let Some(index) = roster.members.iter().position(|it| it.client == id) {
+        for (queue, local) in &mut self.local_members {
+            if let Some(index) = local.members.iter().position(|it| it.client == id) {
                 let out = &mut Outbox { daemon: self.id, queue, output: &mut self.output };
-                roster.advance(clients, out, now);
-                roster.members.remove(index);
-                roster.announce_now(false);
+                local.advance(clients, out, now);
+                local.members.remove(index);
+                local.announce_now(false);
                 self.changes = None;
             }
         }
@@ -194,7 +198,7 @@ impl Queues {
 
     /// Takes this daemon's members out, and sends all that waits to the others.
     pub fn stop(&mut self, clients: &mut Clients, now: Duration) {
-        let members = self.rosters.values().flat_map(|it| &it.members);
+        let members = self.local_members.values().flat_map(|it| &it.members);
         for id in Vec::from_iter(members.map(|it| it.client)) {
             self.leave(id, clients, now);
         }
@@ -203,12 +207,12 @@ impl Queues {
 
     /// A daemon has appeared, which does not know the members here.
     pub fn handle_arrival(&mut self) {
-        self.rosters.values_mut().for_each(|it| it.announce_now(true));
+        self.local_members.values_mut().for_each(|it| it.announce_now(true));
     }
 
     /// Messages that a daemon sent to everyone are lost.
     pub fn handle_loss(&mut self, from: DaemonId) {
-        self.rosters.values_mut().for_each(|it| it.coverage.handle_loss(from));
+        self.local_members.values_mut().for_each(|it| it.coverage.handle_loss(from));
     }
 
     /// Takes a valid batch from another daemon, which `decoder` has just decoded. Returns true if it
@@ -228,15 +232,15 @@ impl Queues {
                 .for_each(|it| self.handle(from, it, clients, now));
             return true;
         }
-        for roster in self.rosters.values_mut().filter(|_| batch.addressee().is_none()) {
-            if roster.coverage.handle_subjects(from, subjects(), now) {
-                roster.announce_now(true);
+        for local in self.local_members.values_mut().filter(|_| batch.addressee().is_none()) {
+            if local.coverage.handle_subjects(from, subjects(), now) {
+                local.announce_now(true);
             }
         }
         false
     }
 
-    fn unpack(batch: &BusBatch, decoder: &mut BatchDecoder) -> Option<Envelope> {
+    fn unpack(batch: &BusBatch, decoder: &mut BatchDecoder) -> Option<AddressedMessage> {
         let (bytes, mut ends) = (batch.batch(), (0, None));
         decoder.restart();
         while let Ok(Some(slot)) = decoder.next(bytes) {
@@ -248,20 +252,26 @@ impl Queues {
         let (count, reply) = (batch.count() - 1, batch.reply().filter(|it| it.daemon.0 != 0));
         let messages = (count > 0).then(|| BusBatch::new(count, reply, &bytes[..length]));
         let message = QueueMessage::parse(control.payload)?;
-        Some(Envelope { queue: queue.into(), to: None, message, messages })
+        Some(AddressedMessage { queue: queue.into(), to: None, message, messages })
     }
 
-    fn handle(&mut self, from: DaemonId, envelope: Envelope, clients: &mut Clients, now: Duration) {
-        let Envelope { queue, message, messages, .. } = envelope;
+    fn handle(
+        &mut self,
+        from: DaemonId,
+        addressed: AddressedMessage,
+        clients: &mut Clients,
+        now: Duration,
+    ) {
+        let AddressedMessage { queue, message, messages, .. } = addressed;
         let out = &mut Outbox { daemon: self.id, queue: &queue, output: &mut self.output };
-        match (message, self.rosters.get_mut(&queue)) {
-            (QueueMessage::Roster { members, asks }, _) => {
+        match (message, self.local_members.get_mut(&queue)) {
+            (QueueMessage::Members { members, asks }, _) => {
                 let is_new = !members.is_empty() && !self.dispatchers.contains_key(&queue);
                 if is_new && (self.dispatchers.len() < MAX_QUEUES || from == self.id) {
                     self.dispatchers.insert(queue.clone(), Dispatcher::new(&queue, clients));
                 }
                 if let Some(dispatcher) = self.dispatchers.get_mut(&queue) {
-                    dispatcher.handle_roster(from, &members, &mut self.leases, now);
+                    dispatcher.handle_members(from, &members, &mut self.leases, now);
                     dispatcher.cover(asks && from != self.id, clients, out);
                 }
             }
@@ -270,14 +280,14 @@ impl Queues {
                     dispatcher.handle_progress(from, progress, now);
                 }
             }
-            (QueueMessage::Coverage { filters, is_change }, Some(roster)) => {
-                if roster.coverage.handle_statement(from, &filters, is_change, now) {
-                    roster.report_doubt(from, clients, out, now);
+            (QueueMessage::Coverage { filters, is_change }, Some(local)) => {
+                if local.coverage.handle_statement(from, &filters, is_change, now) {
+                    local.report_possible_loss(from, clients, out, now);
                 }
             }
-            (QueueMessage::Delivery(delivery), Some(roster)) => {
+            (QueueMessage::Delivery(delivery), Some(local)) => {
                 if let Some(member) =
-                    roster.members.iter_mut().find(|it| it.number == delivery.member)
+                    local.members.iter_mut().find(|it| it.number == delivery.member)
                 {
                     member.handle_delivery(from, delivery, messages, clients, now);
                 }
@@ -307,34 +317,34 @@ impl Queues {
         }
         let limits = Limits { has_network_room, is_stopping: self.is_stopping };
         loop {
-            self.advance_rosters(clients, now);
-            if self.output.envelopes.is_empty() {
+            self.advance_members(clients, now);
+            if self.output.messages.is_empty() {
                 self.advance_dispatchers(limits, clients, now);
             }
-            if self.output.envelopes.is_empty() {
+            if self.output.messages.is_empty() {
                 return batches;
             }
-            while let Some(envelope) = self.output.envelopes.pop_front() {
-                let Envelope { queue, to, message, messages } = &envelope;
+            while let Some(addressed) = self.output.messages.pop_front() {
+                let AddressedMessage { queue, to, message, messages } = &addressed;
                 if *to != Some(self.id) {
                     batches.push((*to, message.pack(queue, *to, messages.as_ref())));
                 }
                 if to.is_none_or(|to| to == self.id) {
-                    self.handle(self.id, envelope, clients, now);
+                    self.handle(self.id, addressed, clients, now);
                 }
             }
         }
     }
 
-    fn advance_rosters(&mut self, clients: &mut Clients, now: Duration) {
+    fn advance_members(&mut self, clients: &mut Clients, now: Duration) {
         let has_changed = self.changes.replace(clients.changes) != Some(clients.changes);
-        self.rosters.retain(|queue, roster| {
+        self.local_members.retain(|queue, local| {
             if has_changed {
-                roster.refresh(clients);
+                local.refresh(clients);
             }
             let out = &mut Outbox { daemon: self.id, queue, output: &mut self.output };
-            roster.advance(clients, out, now);
-            !roster.members.is_empty()
+            local.advance(clients, out, now);
+            !local.members.is_empty()
         });
     }
 

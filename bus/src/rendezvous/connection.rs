@@ -131,9 +131,9 @@ async fn shake_hands(
     socket: &mut TcpStream,
     input: &mut Vec<u8>,
 ) -> Result<Identity> {
-    listener.gob.update(|it| it.wrapping_add(1));
-    let mut handshake =
-        Handshake::new(listener.host, listener.settings.service, listener.gob.get());
+    let number = listener.last_session_number.get().wrapping_add(1);
+    listener.last_session_number.set(number);
+    let mut handshake = Handshake::new(listener.host, listener.settings.service, number);
     loop {
         if (&mut *socket).take(MAX_STEP_BYTES as u64).read_buf(input).await? == 0 {
             bail!(io::Error::from(io::ErrorKind::UnexpectedEof));

@@ -36,7 +36,7 @@ pub(crate) struct Listener {
     /// The address that begins the names of this daemon's sessions.
     host: Ipv4Addr,
     /// The last number that was given to a connection, to make its session's name of.
-    gob: Cell<u64>,
+    last_session_number: Cell<u64>,
     /// Makes the secret of a session's native inbox from its name, so that it outlasts a reconnection.
     secrets: RandomState,
     /// For the ends of large messages that stalled programs have begun to receive.
@@ -57,7 +57,7 @@ impl Listener {
         let listener = Self {
             host: context.sockets.as_ref().map_or(Ipv4Addr::LOCALHOST, |it| *it.address.ip()),
             // Two daemons may share an address, so each starts from its random id.
-            gob: Cell::new(context.id.0),
+            last_session_number: Cell::new(context.id.0),
             secrets: RandomState::new(),
             remainder_budget: MemoryBudget::new(MAX_BYTES),
             gathered: RefCell::default(),

@@ -292,7 +292,7 @@ impl Session {
         let entry = Entry { topic, origin, id: 0, time: step.time, encoding, payload: envelope };
         if builder.push(&entry).is_ok() {
             let batch = BusBatch::new(1, None, &builder.finish().0);
-            step.exchange.clients.give(self.client, batch, step.now);
+            step.exchange.clients.enqueue(self.client, batch, step.now);
         }
     }
 

@@ -64,10 +64,7 @@ async fn send_request(args: &Args, printer: &mut Printer) -> anyhow::Result<()> 
         printer.print(&event)?;
         printer.flush()?;
     }
-    ensure!(
-        !replies.has_no_responders(),
-        "no reply to {subject} can come, as nothing subscribes to it; start `tpo bus reply` first"
-    );
+    ensure!(!replies.has_no_responders(), tp_client::Error::no_responders(subject));
     ensure!(
         printer.messages > 0,
         "no reply to {subject} within {timeout:?}; check that something answers that subject"

@@ -45,7 +45,7 @@ pub struct Args {
     time_field: Vec<String>,
 
     /// The date of times of day [default: for a kdb+ log, the one that ends its name]
-    #[arg(long, value_name = "DATE", value_parser = parse_date)]
+    #[arg(long, value_name = "DATE", value_parser = crate::args::parse_civil_date)]
     date: Vec<Date>,
 
     /// Publish so many rows a second
@@ -152,7 +152,7 @@ struct ParseArgs {
     #[arg(long, value_name = "UNIT|PATTERN")]
     time_format: Vec<TimeFormat>,
 
-    /// The zone of times that give none, such as America/New_York or -05:00 [default: UTC]
+    /// The zone of times that give none, such as America/New_York or -05:00 [default: UTC, or for a kdb+ log that of the stream's roll]
     #[arg(long, value_name = "ZONE", value_parser = parse_zone, allow_hyphen_values = true)]
     zone: Option<TimeZone>,
 
@@ -307,11 +307,6 @@ fn pick<T: Clone>(
 
 fn parse_format(text: &str) -> Result<FileFormat, &'static str> {
     if text == "kdb" { Ok(FileFormat::Kdb) } else { text.parse().map(FileFormat::Table) }
-}
-
-fn parse_date(text: &str) -> Result<Date, &'static str> {
-    Date::strptime("%Y-%m-%d", text.replace('.', "-"))
-        .map_err(|_| "write a date, such as 2026-01-15")
 }
 
 fn parse_positive(text: &str) -> Result<f64, &'static str> {

@@ -9,7 +9,7 @@ use tp_table::import::{Messages, Options, Schema, TableFile};
 
 use super::Args;
 use super::args::FileArgs;
-use super::growing::Ending;
+use super::growing::LastLine;
 use super::input::Input;
 use super::rows::{OnBadRow, Rows, Step};
 use crate::failure::Usage;
@@ -18,7 +18,7 @@ use crate::progress::Progress;
 pub struct FileImport<'a> {
     pub args: &'a Args,
     pub input: Input,
-    pub ending: Ending,
+    pub ending: LastLine,
     pub table: Option<String>,
     pub origin: Option<String>,
     pub options: Options,
@@ -43,8 +43,8 @@ impl<'a> FileImport<'a> {
             let why = "since a pipe may begin at another row each time";
             return Err(Usage(format!("--dedup needs --id-field with {}, {why}", input.name)));
         }
-        let ending = if args.is_kdb() { Ending::Whole } else { input.ending() };
-        options.is_growing = ending == Ending::Growing;
+        let ending = if args.is_kdb() { LastLine::Terminated } else { input.ending() };
+        options.is_growing = ending == LastLine::StillGrowing;
         let limit_bytes = *MAX_MESSAGE_SIZE_RANGE.end() as usize;
         Ok(Self { args, input, ending, table, origin, options, limit_bytes })
     }

@@ -15,28 +15,28 @@ use tp_table::import::is_binary;
 const QUIET_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Ending {
-    Whole,
+pub enum LastLine {
+    Terminated,
     /// Its last line has no line end, but nothing shows that more is coming.
-    Unmarked,
-    Growing,
+    Unterminated,
+    StillGrowing,
 }
 
 /// `size` is what the file had when it was opened.
-pub fn ending(file: &File, size: u64) -> io::Result<Ending> {
+pub fn ending(file: &File, size: u64) -> io::Result<LastLine> {
     let (mut start, mut last) = ([0; 8], [b'\n'; 2]);
     let length = file.read_at(&mut start, 0)?;
     file.read_at(&mut last, size.saturating_sub(2))?;
     // A line end in UTF-16 has a NUL on one side.
     if is_binary(&start[..length]) || matches!(last, [_, b'\n' | b'\r'] | [b'\n', 0]) {
-        return Ok(Ending::Whole);
+        return Ok(LastLine::Terminated);
     }
     if has_writer(file) {
-        return Ok(Ending::Growing);
+        return Ok(LastLine::StillGrowing);
     }
     let age = file.metadata()?.modified()?.elapsed().unwrap_or_default();
     std::thread::sleep(QUIET_TIME.saturating_sub(age));
-    Ok(if file.metadata()?.len() == size { Ending::Unmarked } else { Ending::Growing })
+    Ok(if file.metadata()?.len() == size { LastLine::Unterminated } else { LastLine::StillGrowing })
 }
 
 /// Only the processes of this user can be seen, unless that is root.

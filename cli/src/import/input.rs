@@ -12,7 +12,7 @@ use anyhow::{anyhow, bail};
 use nix::poll::{PollFd, PollFlags, poll};
 use tp_table::import::{Decompressed, Error, Options, TableFile};
 
-use super::growing::{self, Ending};
+use super::growing::{self, LastLine};
 use crate::failure::{Usage, note};
 use crate::progress::Progress;
 
@@ -73,8 +73,10 @@ impl Input {
     }
 
     /// A file that cannot be read is reported when it is.
-    pub fn ending(&self) -> Ending {
-        self.size.and_then(|size| growing::ending(&self.file, size).ok()).unwrap_or(Ending::Whole)
+    pub fn ending(&self) -> LastLine {
+        self.size
+            .and_then(|size| growing::ending(&self.file, size).ok())
+            .unwrap_or(LastLine::Terminated)
     }
 
     /// Opens the table, rewinding a file first. Tables opened earlier share the file offset, and

@@ -10,7 +10,7 @@ use tp_client::Timestamp;
 use tp_kdb::codec::Value;
 use tp_kdb::codec::log::{LogReader, Step};
 use tp_kdb::rows::{Clock, Update, find_table};
-use tp_proto::packed::{Label, Packed, PackedMessage};
+use tp_proto::packed::{Packed, PackedMessage, RowMeta};
 use tp_proto::table::Catalog;
 
 use super::file::FileImport;
@@ -100,7 +100,7 @@ impl Records {
                     Some(error) if bytes.is_empty() => {
                         bail!("after {records} whole records, it is torn or damaged: {error}")
                     }
-                    _ => self.reader.give(&bytes),
+                    _ => self.reader.feed(&bytes),
                 }
             }
             Ok(Step::End) => return Ok(Some(())),
@@ -148,7 +148,7 @@ impl Encoder {
                 declared.map_err(|it| anyhow!("{it}. --table imports one table alone"))?;
             let (mut update, first) =
                 (Update::new(declared, data, &self.clock)?, chunk.messages.len());
-            let mut label = Label { line: self.records + 1, id: Some(self.rows + 1), time: None };
+            let mut label = RowMeta { line: self.records + 1, id: Some(self.rows + 1), time: None };
             while !update.is_done() {
                 update.encode(&mut chunk.messages, &mut label, self.limit_bytes)?;
             }

@@ -22,6 +22,7 @@ use std::io::{self, Write};
 
 use anyhow::anyhow;
 use foldhash::HashMap;
+use jiff::tz::TimeZone;
 use tp_client::{Client, Publisher, Table};
 
 pub use self::args::Args;
@@ -52,6 +53,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         for file in &mut files {
             file.options.table =
                 file.table.as_ref().map(|it| find_table(&tables, it)).transpose()?;
+        }
+    }
+    if args.is_kdb() && files.iter().any(|it| it.options.zone.is_none()) {
+        // A log's times of day are read as the stream's gateway would read them.
+        let zone = client.admin(&args.stream.name).timeout(args.timeout).roll_zone().await?;
+        let zone = zone.as_deref().map(TimeZone::get).transpose()?;
+        for file in &mut files {
+            file.options.zone = file.options.zone.take().or(zone.clone());
         }
     }
     if args.dry_run {

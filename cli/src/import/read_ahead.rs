@@ -4,7 +4,7 @@
 use anyhow::Context;
 use tokio::sync::mpsc;
 use tp_client::{Table, Timestamp};
-use tp_proto::packed::{Label, Packed, PackedMessage};
+use tp_proto::packed::{Packed, PackedMessage, RowMeta};
 use tp_proto::utf8;
 
 use super::origin::Fingerprint;
@@ -39,7 +39,7 @@ pub struct Chunk {
 impl Chunk {
     pub fn row(&self, index: usize) -> Option<Row<'_>> {
         let PackedMessage { topic, payload, label } = self.messages.get(index)?;
-        let (Label { line, id, time }, topic) = (label, utf8::text(topic)?);
+        let (RowMeta { line, id, time }, topic) = (label, utf8::text(topic)?);
         Some(Row { line, id: id?, time, topic, payload })
     }
 
@@ -66,7 +66,7 @@ impl Chunk {
     /// Adds the row that was just read, and any usual ones after it.
     fn add(&mut self, rows: &mut Rows) {
         let tp_table::import::Message { line, topic, id, time, payload } = rows.messages.message();
-        self.messages.push(topic, payload, Label { line: *line, id: Some(*id), time: *time });
+        self.messages.push(topic, payload, RowMeta { line: *line, id: Some(*id), time: *time });
         if rows.messages.is_row_open() {
             self.open_row = Some(self.messages.len() - 1);
         }

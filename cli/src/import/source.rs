@@ -6,7 +6,7 @@ use tp_proto::table::Catalog;
 
 use super::dedup_check::DedupCheck;
 use super::file::{FileImport, Plan};
-use super::growing::Ending;
+use super::growing::LastLine;
 use super::kdb::Records;
 use super::pace::TimeOrder;
 use super::read_ahead::{self, Chunk, Chunks, Row};
@@ -105,7 +105,7 @@ impl<'a> Source<'a> {
 
     /// The index of a row in this chunk whose line may yet go on.
     pub fn open_row(&self) -> Option<usize> {
-        self.chunk.open_row.filter(|_| self.file.ending == Ending::Unmarked)
+        self.chunk.open_row.filter(|_| self.file.ending == LastLine::Unterminated)
     }
 
     pub fn next_row(&self) -> Option<Row<'_>> {

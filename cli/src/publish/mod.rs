@@ -15,7 +15,7 @@ use self::input::{Abort, Sink, SizeLimit, payload, publish_input};
 use crate::args::{StreamArgs, parse_duration};
 use crate::failure::{Usage, classify, note};
 use crate::render::counted;
-use crate::tables::escaped_filter;
+use crate::topic_hints::escaped_filter;
 
 /// How many refused messages are reported.
 const MAX_REPORTED: u64 = 100;

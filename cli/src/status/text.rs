@@ -4,7 +4,7 @@
 use bytesize::ByteSize;
 use tp_orchestrator::{NodeStatus, StreamStatus};
 use tp_proto::stats::{
-    GroupStats, MAX_LISTED_GROUPS, PublisherStats, Recovery, Source, StreamStats, SubscriberStats,
+    GroupStats, MAX_LISTED_GROUPS, PublisherStats, Recovery, Source, SubscriberStats,
 };
 use tp_proto::time::Timestamp;
 
@@ -86,18 +86,13 @@ fn stream_row(stream: &StreamStatus) -> [String; 14] {
         stat(stats.positions.min),
         stat(stats.positions.current),
         stat(stats.positions.durable),
-        or_dash(has_stats.then(|| rate(stream_rate(stats)))),
+        or_dash(has_stats.then(|| rate(stats.rate))),
         latency(stats.ack_latency.p50_micros),
         latency(stats.ack_latency.p99_micros),
         or_dash(has_stats.then_some(ByteSize(stats.log_bytes))),
         stat(stats.connected_publishers()),
         age(stats.last_message)
     ]
-}
-
-/// A node of 0.1 gives only the count of the last second.
-fn stream_rate(stats: &StreamStats) -> f64 {
-    if stats.rate > 0.0 { stats.rate } else { stats.messages_per_second as f64 }
 }
 
 /// A slow rate keeps two decimals.
@@ -250,10 +245,8 @@ mod tests {
     }
 
     #[test]
-    fn a_node_that_sends_no_average_rate_shows_its_count() {
-        let stats = StreamStats { messages_per_second: 7, ..StreamStats::default() };
-        assert_eq!(rate(stream_rate(&stats)), "7");
-        assert_eq!(rate(stream_rate(&StreamStats { rate: 0.5, ..stats })), "0.50");
+    fn a_slow_rate_keeps_two_decimals() {
+        assert_eq!([0.0, 0.5, 7.2].map(rate), ["0", "0.50", "7"]);
     }
 
     #[test]

@@ -20,7 +20,7 @@ use crate::bus::bus_builder;
 use crate::failure::{Usage, check_lossless, classify, note};
 use crate::format::{FormatArgs, Formatter, buffered_stdout};
 use crate::stop::{FLUSH_TIMEOUT, StopFlag, StopReason, check_complete, watch_for_stop};
-use crate::tables::escaped_filter;
+use crate::topic_hints::escaped_filter;
 
 const BOUNDED_TIMEOUT: Duration = Duration::from_secs(30);
 

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use tp_proto::days::{ArchivedDay, Between, DayList};
 use tp_table::archive::{Found, Query, read_between};
-use tp_table::arrow::BatchCollector;
 
 use super::BatchReader;
 use crate::error::{invalid, runtime_gone};
@@ -23,6 +22,9 @@ impl BatchReader {
         admin: &mut Admin,
         path: Option<&Path>,
     ) -> Result<(), Error> {
+        if self.collector.rows() > 0 {
+            return Err(invalid("call `include_archive` once, and before the first batch"));
+        }
         let (list, times, start) = self.list_days(admin).await?;
         let Some(path) = path.map(Path::to_owned).or(list.archive.as_ref().map(PathBuf::from))
         else {
@@ -35,8 +37,8 @@ impl BatchReader {
         let (asked, filters) =
             (self.subscriber.filters().to_vec(), self.subscriber.reader.filters.clone());
         let query = Query { times, asked, filters, history: list.history.clone(), start };
-        let spare = BatchCollector::new(&[], None).map_err(invalid)?;
-        let (mut collector, root) = (std::mem::replace(&mut self.collector, spare), path.clone());
+        // The reader keeps its own collector until this one is full, in case the call is cancelled.
+        let (mut collector, root) = (self.options.collector()?, path.clone());
         let reading = move || (read_between(&root, &query, &mut collector), collector);
         let (found, collector) =
             tokio::task::spawn_blocking(reading).await.map_err(|_| runtime_gone())?;

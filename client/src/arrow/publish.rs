@@ -51,6 +51,7 @@ pub enum BatchError {
     Unencodable(String),
     /// Some rows do not fit their tables. Every other row of the batch was published.
     #[error("{} of the rows did not fit, and all others were published; row {}: {reason}", rows.len(), rows[0])]
+    #[non_exhaustive]
     Misfits {
         /// Their numbers.
         rows: Vec<u64>,

@@ -76,12 +76,17 @@ pub struct BatchReader {
     failure: Option<Error>,
 }
 
+impl ReadOptions {
+    pub(super) fn collector(&self) -> Result<BatchCollector, Error> {
+        BatchCollector::new(&self.header, self.fields.as_deref()).map_err(invalid)
+    }
+}
+
 impl BatchReader {
     /// It reads on from wherever the subscriber is.
     pub fn new(subscriber: Subscriber, options: &ReadOptions) -> Result<Self, Error> {
-        let collector = BatchCollector::new(&options.header, options.fields.as_deref());
         let (new_losses, losses, is_live, has_begun, failure) = Default::default();
-        let (collector, options) = (collector.map_err(invalid)?, options.clone());
+        let (collector, options) = (options.collector()?, options.clone());
         let returned = place_of(&subscriber);
         Ok(Self {
             subscriber,

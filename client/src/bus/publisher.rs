@@ -13,7 +13,7 @@ use tp_proto::bus::Inbox;
 
 use super::protocol::BusState;
 use super::{BusBuilder, Event, Loss, LossCause, Message, Subscriber};
-use crate::error::{invalid, no_responders};
+use crate::error::invalid;
 use crate::shared_state::{Pushed, SharedState, push_now};
 use crate::{Error, ErrorKind, Header, Payload, Timestamp};
 
@@ -118,7 +118,7 @@ impl Bus {
             }
         }
         if replies.has_no_responders() {
-            return Err(no_responders(subject));
+            return Err(Error::no_responders(subject));
         }
         Err(ErrorKind::TimedOut
             .because(format_args!("no reply to {subject} within {timeout:?}; {advice}")))

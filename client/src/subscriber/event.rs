@@ -32,8 +32,12 @@ pub enum Event {
 pub struct Roll {
     /// Its number among the stream's rolls, from 1.
     pub number: u64,
-    /// The day that it ends, as `2026-01-05` in the schedule's zone. A roll by hand has none.
+    /// The day that it ends, as `2026-01-05` in the schedule's zone. A roll by hand has none,
+    /// unless the stream has a kdb+ gateway.
     pub date: Option<String>,
+    /// The date under which that day is [listed](crate::Admin::days), for a roll by hand too. A roll
+    /// that a repair has put back, or that stands in for a removed one, has none.
+    pub day: Option<crate::Date>,
     /// The position of the new day's first message.
     pub next: Position,
     /// When the worker logged it.
@@ -42,7 +46,7 @@ pub struct Roll {
 
 impl fmt::Display for Roll {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { number, date, next, time } = self;
+        let Self { number, date, next, time, .. } = self;
         let day = date.as_deref().unwrap_or("the day");
         write!(f, "number {number} ended {day} at {time}; next is position {next}")
     }

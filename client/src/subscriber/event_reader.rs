@@ -213,9 +213,10 @@ impl EventReader {
         let Envelope { number, position: next, logged: time, .. } = *record.envelope();
         let after = record.envelope().end()?;
         let body = wire::decode::<tp_proto::record::Roll>(record.body());
-        let date = body.map_err(|error| self.failure = Some(broken_protocol(error))).ok()?.date;
+        let body = body.map_err(|error| self.failure = Some(broken_protocol(error))).ok()?;
+        let (day, date) = (body.day(), body.date);
         self.advance(after);
-        (self.bookmark.cursor == after).then_some(Roll { number, date, next, time })
+        (self.bookmark.cursor == after).then_some(Roll { number, date, day, next, time })
     }
 
     /// Takes the next item, once [`Self::poll_event`] has run out, and returns its event if any.

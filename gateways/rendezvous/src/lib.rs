@@ -8,8 +8,8 @@ pub mod advisory;
 pub mod convert;
 pub mod envelope;
 pub mod handshake;
-pub mod library;
 pub mod message;
+pub mod test_client;
 pub mod writer;
 
 use message::{MAX_BYTES, MAX_DEPTH};

@@ -17,7 +17,7 @@ pub(super) struct Spans {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Line {
+pub(super) struct TopicDigest {
     pub topic: Span,
     pub count: u16,
     /// How far the message's position lies beyond the batch's first.
@@ -34,7 +34,7 @@ pub(super) struct Line {
 /// Keeps its memory from one batch to the next.
 #[derive(Default)]
 pub(super) struct Digest {
-    pub lines: Vec<Line>,
+    pub lines: Vec<TopicDigest>,
     decoder: BatchDecoder,
 }
 
@@ -59,13 +59,22 @@ impl Digest {
                 Spans { origin: slot.origin, payload: slot.payload, encoding: slot.encoding };
             let Some(line) = self.lines.get_mut(usize::from(slot.topic_number)) else {
                 let (topic, count, is_mixed) = (slot.topic, 1, false);
-                self.lines.push(Line { topic, count, offset, id, time, source, spans, is_mixed });
+                self.lines.push(TopicDigest {
+                    topic,
+                    count,
+                    offset,
+                    id,
+                    time,
+                    source,
+                    spans,
+                    is_mixed,
+                });
                 continue;
             };
             line.count = line.count.saturating_add(1);
             if !is_late((source, id), (line.source, line.id)) {
                 let is_mixed = line.is_mixed || line.source != source;
-                *line = Line { offset, id, time, source, spans, is_mixed, ..*line };
+                *line = TopicDigest { offset, id, time, source, spans, is_mixed, ..*line };
             }
         }
         Ok(Timestamp::from_nanos(earliest)..=Timestamp::from_nanos(latest))

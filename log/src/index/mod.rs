@@ -25,7 +25,7 @@ use tp_proto::wire::{Code, Refusal};
 
 use self::file::{Heading, IndexFile};
 pub use self::last_values::{LastValues, Page, Wanted};
-pub use self::search::Route;
+pub use self::search::ReplayStep;
 use self::summary::{Stretch, Summary, SummaryError};
 use self::topics::{Content, Topics};
 use crate::error::{Damage, LogError};
@@ -66,11 +66,11 @@ pub struct Index<S: Storage> {
     failure: Option<(u64, Refusal)>,
     /// How often it has started afresh, each of which gives the topics new ids.
     generation: u64,
-    built: Built<S::File>,
+    built: IndexState<S::File>,
 }
 
 /// All that has been learnt from the log.
-struct Built<F> {
+struct IndexState<F> {
     stream: StreamId,
     topics: Topics,
     /// Oldest first. The last is the one that is being read, if any is.
@@ -80,7 +80,7 @@ struct Built<F> {
     forgotten: Cursor,
 }
 
-impl<F> Default for Built<F> {
+impl<F> Default for IndexState<F> {
     fn default() -> Self {
         let (stream, topics, segments, reading) = Default::default();
         Self { stream, topics, segments, reading, forgotten: Cursor::START }
@@ -115,7 +115,7 @@ impl<T: Into<LogError>> From<T> for Stop {
 impl<S: Storage> Index<S> {
     /// Does no I/O yet.
     pub fn new(storage: S, max_topics: u64) -> Self {
-        let (max_topics, built) = (max_topics as usize, Built::default());
+        let (max_topics, built) = (max_topics as usize, IndexState::default());
         Self { storage, max_topics, oldest: 0, failure: None, generation: 0, built }
     }
 
@@ -148,7 +148,7 @@ impl<S: Storage> Index<S> {
     }
 
     fn start_afresh(&mut self) {
-        (self.built, self.generation) = (Built::default(), self.generation + 1);
+        (self.built, self.generation) = (IndexState::default(), self.generation + 1);
     }
 
     fn step(&mut self, last: Anchor, recent: &mut RecentRecords) -> Result<bool, Stop> {
@@ -242,7 +242,7 @@ impl<S: Storage> Index<S> {
     /// Adds the newest segment from its file. It returns false, having changed nothing, if the file
     /// does not follow on from the earlier segments as they now are.
     fn load(&mut self, file: &IndexFile, next: Position) -> Result<bool, Stop> {
-        let Built { topics, segments, .. } = &mut self.built;
+        let IndexState { topics, segments, .. } = &mut self.built;
         let Some(segment) = segments.back_mut() else { return Ok(false) };
         let (first, mut previous) = (segment.start.next, None);
         let mut follows = |row: file::Row<'_>| {
@@ -285,7 +285,7 @@ impl<S: Storage> Index<S> {
         recent: &mut RecentRecords,
         read_bytes: &mut usize,
     ) -> Result<Reached, Stop> {
-        let Built { topics, segments, reading, .. } = &mut self.built;
+        let IndexState { topics, segments, reading, .. } = &mut self.built;
         let (Some((scanner, summary)), Some(segment)) = (reading, segments.back_mut()) else {
             return Ok(Reached::Limit);
         };
@@ -325,7 +325,7 @@ impl<S: Storage> Index<S> {
 
     /// Writes the index file of the segment that has just been read to its end.
     fn close_segment(&mut self) {
-        let Built { stream, topics, segments, reading, .. } = &mut self.built;
+        let IndexState { stream, topics, segments, reading, .. } = &mut self.built;
         let (Some((scanner, summary)), Some(segment)) = (reading.take(), segments.back_mut())
         else {
             return;
@@ -345,7 +345,7 @@ impl<S: Storage> Index<S> {
     /// done from its index file, which leaves the table of no more use.
     fn forget_oldest(&mut self) -> Option<()> {
         let file = self.read_file(0)?;
-        let Built { topics, segments, forgotten, .. } = &mut self.built;
+        let IndexState { topics, segments, forgotten, .. } = &mut self.built;
         let segment = segments.pop_front().filter(|_| !segments.is_empty())?;
         file::remove(&self.storage, segment.name);
         *forgotten =

@@ -19,7 +19,7 @@ const TOPICS_PER_PAGE: usize = 4096;
 
 /// What a filtered replay is to do next.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Route {
+pub enum ReplayStep {
     /// Nothing matches up to the cursor, apart from these rolls and holes.
     Pass(Cursor, Vec<Record>),
     /// Read up to the cursor, and ask again.
@@ -58,23 +58,23 @@ impl<S: Storage> Index<S> {
         (filters, times): (&Filters, Option<Between>),
         from: Cursor,
         is_first: bool,
-    ) -> Route {
+    ) -> ReplayStep {
         let segments = &self.built.segments;
         let mut at = segments.partition_point(|it| it.end <= from);
         if segments.get(at).is_none_or(|it| from < it.start) {
-            return Route::Unknown;
+            return ReplayStep::Unknown;
         }
         if is_first && !self.has_topic(filters) {
             let end = segments.back().map_or(from, |it| it.end);
-            return Route::Pass(end, self.markers(from..end).collect());
+            return ReplayStep::Pass(end, self.markers(from..end).collect());
         }
         let (mut until, mut is_read, mut read_bytes) = (from, None, 0);
         'segments: while read_bytes < STEP_BYTES && at < self.built.segments.len() {
-            let pieces = self.pieces(at, from, times);
+            let time_ranges = self.time_ranges(at, from, times);
             let may_have_topics = filters.match_everything()
-                || !pieces.iter().any(|it| it.1)
+                || !time_ranges.iter().any(|it| it.1)
                 || self.count_in(at, filters, 1, &mut read_bytes) != Some(0);
-            for (end, has_times) in pieces {
+            for (end, has_times) in time_ranges {
                 let is_wanted = has_times && may_have_topics;
                 if *is_read.get_or_insert(is_wanted) != is_wanted {
                     break 'segments;
@@ -85,23 +85,23 @@ impl<S: Storage> Index<S> {
         }
         match is_read {
             // Finding a file damaged has emptied the index, and so it knows no markers.
-            _ if self.built.segments.is_empty() => Route::Unknown,
-            Some(false) => Route::Pass(until, self.markers(from..until).collect()),
-            _ => Route::Read(until),
+            _ if self.built.segments.is_empty() => ReplayStep::Unknown,
+            Some(false) => ReplayStep::Pass(until, self.markers(from..until).collect()),
+            _ => ReplayStep::Read(until),
         }
     }
 
-    /// Cuts a segment into pieces. It gives the end of each that ends after `from`, and whether that
+    /// Cuts a segment into time_ranges. It gives the end of each that ends after `from`, and whether that
     /// may have any of the `times`.
-    fn pieces(&self, at: usize, from: Cursor, times: Option<Between>) -> Vec<(Cursor, bool)> {
+    fn time_ranges(&self, at: usize, from: Cursor, times: Option<Between>) -> Vec<(Cursor, bool)> {
         let (segment, Some(times)) = (&self.built.segments[at], times) else {
             return vec![(self.built.segments[at].end, true)];
         };
         let stretches = self.summary_of(at).map_or(&segment.stretches, |it| &it.stretches);
         let ends = stretches.iter().skip(1).map(|it| Cursor::at(it.first)).chain([segment.end]);
         let overlaps = stretches.iter().map(|it| times.overlaps(it.earliest, it.latest));
-        let pieces = ends.zip(overlaps.chain([false]));
-        pieces.filter(|&(end, _)| from < end && end <= segment.end).collect()
+        let time_ranges = ends.zip(overlaps.chain([false]));
+        time_ranges.filter(|&(end, _)| from < end && end <= segment.end).collect()
     }
 
     /// The summary of the segment at this place in the list, if that is being read.

@@ -7,7 +7,7 @@ use tp_proto::position::Position;
 use tp_proto::record::{Kind, Record};
 use tp_proto::time::Timestamp;
 
-use super::digest::{Digest, Line, Spans};
+use super::digest::{Digest, Spans, TopicDigest};
 use super::source::{Clear, PublisherGroups, is_late};
 use super::topics::{Content, LOOKUPS, Last, TopicId, Topics};
 
@@ -100,7 +100,7 @@ impl Summary {
             for (line, found) in lines.iter().zip(found) {
                 let (position, logged) =
                     (envelope.position.plus(line.offset.into()), envelope.logged);
-                let Line { id, time, source, spans, .. } = *line;
+                let TopicDigest { id, time, source, spans, .. } = *line;
                 let (name, last) =
                     (line.topic.of(body), Last { position, offset, id, time, logged, source });
                 let id = match found.or_else(|| topics.find(name)) {
@@ -124,11 +124,11 @@ impl Summary {
                 }
                 topic.last = last;
                 let displaced = Displaced { topic: id, batch, spans };
-                match self.displaced.get_mut((topic.note as usize).wrapping_sub(1)) {
+                match self.displaced.get_mut((topic.displaced_number as usize).wrapping_sub(1)) {
                     Some(earlier) => *earlier = displaced,
                     None => {
                         self.displaced.push(displaced);
-                        topic.note = self.displaced.len() as u32;
+                        topic.displaced_number = self.displaced.len() as u32;
                     }
                 }
             }
@@ -161,7 +161,7 @@ impl Summary {
             let (origin, payload) = (origin.of(body), payload.of(body));
             let is_copied = payload.len() <= COPIED_PAYLOAD_BYTES;
             topics.set_content(topic, is_copied.then(|| Content::new(encoding, origin, payload)));
-            topics.topic_mut(topic).note = 0;
+            topics.topic_mut(topic).displaced_number = 0;
             topics.list(topic);
         }
         self.batches = Vec::new();

@@ -272,7 +272,7 @@ fn past_the_limit_on_topics_there_is_no_answer_until_retention_has_removed_them(
     assert_eq!(log.advance().unwrap_err().code, Code::LIMIT);
     assert_eq!(
         log.index.route((&Filters::parse(["C"]).unwrap(), None), Cursor::START, true),
-        Route::Unknown
+        ReplayStep::Unknown
     );
     log.pass(20);
     log.publish(PLAIN, &[("D", 4)], b"");
@@ -305,9 +305,9 @@ fn a_replay_is_sent_only_to_the_segments_that_have_its_topics() {
             (Filters::parse([filter]).unwrap(), Cursor::START, Vec::new());
         loop {
             let (until, rolls) = match log.index.route((&filters, None), from, taken.is_empty()) {
-                Route::Unknown => return taken,
-                Route::Read(until) => (until, None),
-                Route::Pass(until, rolls) => (until, Some(rolls.len())),
+                ReplayStep::Unknown => return taken,
+                ReplayStep::Read(until) => (until, None),
+                ReplayStep::Pass(until, rolls) => (until, Some(rolls.len())),
             };
             taken.push((until.next.get(), rolls));
             from = until;

@@ -64,8 +64,8 @@ pub(super) struct Topic {
     /// Its messages in the whole log, and in the segment that is being read.
     pub count: u64,
     pub count_in_segment: u32,
-    /// For whoever is adding messages, to find its own notes on the topic.
-    pub note: u32,
+    /// Its place, from 1, among the values that the segment being read has displaced, or else 0.
+    pub displaced_number: u32,
     pub last: Last,
     pub content: Option<Content>,
 }
@@ -140,8 +140,14 @@ impl Topics {
     pub fn add(&mut self, name: &[u8], last: Last) -> TopicId {
         let place = (self.names.len() as u64) << 8 | name.len() as u64;
         self.names.extend_from_slice(name);
-        let topic =
-            Topic { name: place, count: 0, count_in_segment: 0, note: 0, last, content: None };
+        let topic = Topic {
+            name: place,
+            count: 0,
+            count_in_segment: 0,
+            displaced_number: 0,
+            last,
+            content: None,
+        };
         let id = self.free.pop().unwrap_or(self.topics.len() as TopicId);
         match self.topics.get_mut(id as usize) {
             Some(free) => *free = topic,

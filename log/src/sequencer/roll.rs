@@ -57,6 +57,11 @@ impl Sequencer {
         self.next_roll.map(|(day, _)| (day, self.state.last_roll.roll))
     }
 
+    /// The IANA name of the schedule's zone.
+    pub fn roll_zone(&self) -> Option<&str> {
+        self.settings.roll.as_ref()?.zone.iana_name()
+    }
+
     /// Starts or stops keeping days as q does, which calls a midnight by the date before it.
     pub(crate) fn follow_q_days(&mut self, now: Now) {
         let are_kept = self.settings.has_q_days;

@@ -24,7 +24,7 @@ const SIGN_IN_HELP: &str =
     "Send a user's token as `Authorization: Bearer TOKEN`, or as the password.\n";
 
 #[derive(Clone)]
-pub(super) struct Gate {
+pub(super) struct AccessPolicy {
     pub auth: Authenticator,
     pub names: HostNames,
     /// The other sites whose pages may read streams.
@@ -32,7 +32,11 @@ pub(super) struct Gate {
 }
 
 /// Passes an accepted request on, with its user and any token as extensions.
-pub(super) async fn sign_in(State(gate): State<Gate>, request: Request, next: Next) -> Response {
+pub(super) async fn sign_in(
+    State(gate): State<AccessPolicy>,
+    request: Request,
+    next: Next,
+) -> Response {
     let is_allowed = |origin: &&HeaderValue| {
         request.uri().path().starts_with(streams::PREFIX)
             && gate.origins.iter().any(|it| it.as_bytes().eq_ignore_ascii_case(origin.as_bytes()))

@@ -60,7 +60,8 @@ pub(crate) fn router(
     auth: Authenticator,
     names: HostNames,
 ) -> Router {
-    let gate = auth::Gate { auth, names, origins: context.network.allow_origins.clone().into() };
+    let gate =
+        auth::AccessPolicy { auth, names, origins: context.network.allow_origins.clone().into() };
     let cache = StatusCache { monitors, latest: Arc::default() };
     Router::new()
         .route("/status.json", get(status))

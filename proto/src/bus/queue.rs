@@ -22,9 +22,9 @@ const MAX_CONTROL_BYTES: usize = 1 << 20;
 pub enum QueueMessage {
     /// To everyone: all of the sender's members. It is repeated every second.
     #[n(0)]
-    Roster {
+    Members {
         #[n(0)]
-        members: Vec<RosterEntry>,
+        members: Vec<MemberEntry>,
         /// Asks each daemon for its [`Self::Coverage`].
         #[n(1)]
         asks: bool,
@@ -47,7 +47,7 @@ pub enum QueueMessage {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
-pub struct RosterEntry {
+pub struct MemberEntry {
     /// No two members of one daemon ever have the same.
     #[n(0)]
     pub member: u64,

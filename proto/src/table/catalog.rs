@@ -10,7 +10,7 @@ use crate::position::Position;
 
 /// The most tables in a stream, and the most columns in all of them.
 pub const MAX_TABLES: usize = 256;
-pub const MAX_COLUMNS_IN_ALL: usize = 8192;
+const MAX_COLUMNS_IN_ALL: usize = 8192;
 
 /// A table, and the position from which the messages on its topics are its rows.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]

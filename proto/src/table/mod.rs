@@ -31,7 +31,7 @@ mod run;
 mod schema;
 mod transcode;
 
-pub use self::catalog::{Catalog, Declared, MAX_COLUMNS_IN_ALL, MAX_TABLES, TableFinder};
+pub use self::catalog::{Catalog, Declared, MAX_TABLES, TableFinder};
 pub use self::cell::{Cell, List, Nested};
 pub use self::check::RowChecker;
 pub use self::column_type::ColumnType;

@@ -36,7 +36,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn trouble(&self) -> Option<String> {
+    pub fn degraded_reason(&self) -> Option<String> {
         let is_stuck = self.moved_at.is_some_and(|it| it.elapsed() > STUCK_TIME);
         let stuck = || format!("it has made no progress for {STUCK_TIME:?}; check its disk");
         self.failure.clone().or_else(|| is_stuck.then(stuck))

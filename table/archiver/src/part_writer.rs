@@ -18,14 +18,14 @@ const SORT_BYTES: usize = 96 << 20;
 const ROWS_PER_REPORT: u64 = 1 << 16;
 
 /// Sorts messages, and numbers their tables from 1. Those in no table have the key 0.
-struct Intake {
+struct PartBuilder {
     sorter: Sorter,
     tables: Vec<Table>,
     part: Part,
     rows: u64,
 }
 
-impl Intake {
+impl PartBuilder {
     #[inline]
     fn take(&mut self, message: &Message) -> io::Result<()> {
         let (row, time) = (message.row(), message.time());
@@ -78,7 +78,7 @@ pub async fn write_part(
         (it.day_rows_read, it.day_rows_written) = (0, 0);
     });
     let sorter = Sorter::new(staging.to_owned(), SORT_BYTES);
-    let mut intake = Intake { sorter, tables: Vec::new(), part, rows: 0 };
+    let mut intake = PartBuilder { sorter, tables: Vec::new(), part, rows: 0 };
     for positions in spans {
         let start = Start::Bookmark(history.bookmark(Cursor::at(positions.start)));
         let builder = archiver.client.subscriber(&archiver.assignment.stream);
@@ -108,8 +108,12 @@ pub async fn write_part(
     Ok(write_files(archiver, intake, staging)?)
 }
 
-fn write_files(archiver: &Archiver, intake: Intake, staging: &Path) -> io::Result<(Part, u64)> {
-    let Intake { sorter, tables, mut part, .. } = intake;
+fn write_files(
+    archiver: &Archiver,
+    intake: PartBuilder,
+    staging: &Path,
+) -> io::Result<(Part, u64)> {
+    let PartBuilder { sorter, tables, mut part, .. } = intake;
     let (mut open, mut rows, mut bytes) = (None::<(TableKey, TableWriter)>, 0, 0);
     let mut close = |open: Option<(TableKey, TableWriter)>| {
         if let Some((_, writer)) = open {

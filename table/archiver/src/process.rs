@@ -4,35 +4,28 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval};
 use tp_client::Client;
 use tp_net::Credentials;
 use tp_proto::wire::HEARTBEAT;
 use tp_runtime::control::{
-    self, ARCHIVER_NAME, ArchiveAssignment, ControlCommand, ControlReport, Receiver, Sender,
+    ARCHIVER_NAME, ArchiveAssignment, ControlCommand, ControlReport, Receiver, Sender,
 };
-use tp_runtime::logging::FORMAT_VARIABLE;
 use tp_runtime::own_node::OwnNode;
-use tp_runtime::process::{prepare, report_exit, run, stop_signal};
+use tp_runtime::process::{run_child, stop_signal};
 
 use crate::archiver::{Archiver, SharedProgress};
 
 /// Runs an archiver as this process.
 pub fn main() -> ExitCode {
-    prepare(c"tp-archive");
-    let log_format = std::env::var(FORMAT_VARIABLE).ok().and_then(|it| it.parse().ok());
-    run(log_format.unwrap_or_default(), async {
-        let (mut reports, mut commands) =
-            control::from_stdin().context("only `tpo start` can run an archiver")?;
-        let Some(ControlCommand::ServeArchive(assignment)) = commands.receive().await? else {
-            bail!("the supervisor went away before it gave the archiver's settings");
-        };
-        let _span = tracing::error_span!("archive", stream = %assignment.stream).entered();
-        let outcome = serve(*assignment, &mut reports, &mut commands).await;
-        Ok(report_exit(&mut reports, outcome).await)
-    })
+    let assignment = |command| {
+        let ControlCommand::ServeArchive(it) = command else { return None };
+        let span = tracing::error_span!("archive", stream = %it.stream);
+        Some((*it, span))
+    };
+    run_child(c"tp-archive", assignment, serve)
 }
 
 async fn serve(
@@ -52,7 +45,7 @@ async fn serve(
     loop {
         let report = tokio::select! {
             () = &mut signal => return Ok(()),
-            _ = ticks.tick() => ControlReport::Heartbeat { degraded: progress.borrow().trouble() },
+            _ = ticks.tick() => ControlReport::Heartbeat { degraded: progress.borrow().degraded_reason() },
             command = commands.receive() => match command? {
                 Some(ControlCommand::Stats) => {
                     ControlReport::ArchiveStats(progress.borrow().stats.clone().into())

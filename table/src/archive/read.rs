@@ -21,7 +21,6 @@ use tp_proto::subject::Filters;
 use tp_proto::table::Cell;
 use tp_proto::time::Timestamp;
 
-use super::write::HEADER;
 use super::{ArchivedMessage, InTable, Part, PartFile};
 use crate::any_json;
 use crate::arrow::array_cells::ArrayCells;
@@ -150,7 +149,12 @@ struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     fn new(file: &PartFile, batch: &'a RecordBatch) -> Result<Self, String> {
-        let own = batch.schema_ref().fields().iter().zip(batch.columns()).skip(HEADER.len());
+        let own = batch
+            .schema_ref()
+            .fields()
+            .iter()
+            .zip(batch.columns())
+            .skip(HeaderPart::IN_FILES.len());
         let cells = own.map(|(field, array)| Ok((&**field, ArrayCells::new(field, array)?)));
         let cells =
             file.table.is_some().then(|| cells.collect::<Result<_, String>>()).transpose()?;
@@ -162,8 +166,10 @@ impl<'a> Rows<'a> {
         let (encoding, payload) = match self.cells {
             Some(_) => (Encoding::FIELDS, &[][..]),
             None => (
-                Encoding(column(HEADER.len())?.as_primitive_opt::<UInt8Type>()?.value(row)),
-                column(HEADER.len() + 1)?.as_binary_opt::<i64>()?.value(row),
+                Encoding(
+                    column(HeaderPart::IN_FILES.len())?.as_primitive_opt::<UInt8Type>()?.value(row),
+                ),
+                column(HeaderPart::IN_FILES.len() + 1)?.as_binary_opt::<i64>()?.value(row),
             ),
         };
         let time = column(TIME)?.as_primitive_opt::<TimestampNanosecondType>()?.value(row);

@@ -10,9 +10,6 @@ use super::{ArchivedMessage, InTable, PartFile};
 use crate::arrow::{BatchCollector, HeaderPart};
 use crate::columnar::{BatchWriter, Container};
 
-pub(super) const HEADER: [HeaderPart; 5] =
-    [HeaderPart::Position, HeaderPart::Time, HeaderPart::Topic, HeaderPart::Origin, HeaderPart::Id];
-
 /// The columns of the messages that are in no table.
 pub(super) const ENCODING: &str = "encoding";
 pub(super) const PAYLOAD: &str = "payload";
@@ -31,7 +28,8 @@ impl TableWriter {
     /// With no table, it keeps each payload whole.
     pub fn new(out: File, table: Option<Table>) -> io::Result<Self> {
         let begin = || {
-            let mut collector = BatchCollector::new(&HEADER, None)?.with_unsigned_ids();
+            let mut collector =
+                BatchCollector::new(&HeaderPart::IN_FILES, None)?.with_unsigned_ids();
             let whole = [(ENCODING, ColumnType::UInt8), (PAYLOAD, ColumnType::Bytes)];
             let whole = whole.map(|(name, kind)| Column::new(name, kind, None));
             let declared = table.clone().map_or_else(|| Table::new("m", None, whole.into()), Ok)?;

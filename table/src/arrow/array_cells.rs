@@ -5,15 +5,13 @@ use arrow_array::types::*;
 use arrow_array::{Array, ArrayRef, ArrowPrimitiveType};
 use arrow_buffer::NullBuffer;
 use arrow_schema::{DataType, Field, IntervalUnit, TimeUnit};
-use tp_proto::calendar::{Date, Timespan};
+use tp_proto::calendar::{Date, NANOS_PER_DAY, Timespan};
 use tp_proto::decimal::Decimal;
 use tp_proto::fields::{Uuid, Value};
 use tp_proto::table::Cell;
 use tp_proto::time::Timestamp;
 
 use super::types::{JSON_EXTENSION, UUID_EXTENSION};
-
-const NANOS_PER_DAY: i64 = 86_400_000_000_000;
 
 pub struct ArrayCells {
     nulls: Option<NullBuffer>,

@@ -31,6 +31,10 @@ impl HeaderPart {
     pub(crate) const ALL: [Self; 6] =
         [Self::Position, Self::Time, Self::Topic, Self::Origin, Self::Id, Self::Logged];
 
+    /// The parts that a row has in the archive, and in an exported file.
+    pub const IN_FILES: [Self; 5] =
+        [Self::Position, Self::Time, Self::Topic, Self::Origin, Self::Id];
+
     /// The name of its column.
     pub fn column(self) -> &'static str {
         ["_position", "_time", "_topic", "_origin", "_id", "_logged"][self as usize]

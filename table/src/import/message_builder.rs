@@ -1,5 +1,6 @@
 //! Builds a message from a table's row: its topic, id, time, and encoded fields or row.
 
+use tp_proto::calendar::NANOS_PER_DAY;
 use tp_proto::fields::{Name, Value, Writer};
 use tp_proto::subject::{MAX_SUBJECT_BYTES, Subject};
 use tp_proto::table::{self, ColumnType, RowWriter};
@@ -16,8 +17,6 @@ use super::schema::Column;
 use super::{Error, Options, Schema, TableFile, Template};
 use crate::arrow::HeaderPart;
 use crate::cell;
-
-const DAY_NANOS: i64 = 86_400_000_000_000;
 
 #[derive(Debug, Default)]
 pub struct Message {
@@ -139,7 +138,7 @@ impl MessageBuilder {
             Some(TimeColumns { of_day: Some(_), .. }) => return None,
             Some(TimeColumns { first, .. }) => Some(match cell(first)? {
                 table::Cell::Timespan(span)
-                    if span.as_nanos() >= 0 && span.as_nanos() < DAY_NANOS =>
+                    if span.as_nanos() >= 0 && span.as_nanos() < NANOS_PER_DAY =>
                 {
                     converter.schema.time_parser.after_midnight(span.as_nanos(), None).ok()?
                 }

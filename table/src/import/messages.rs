@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use tp_proto::packed::{Label, Packed};
+use tp_proto::packed::{Packed, RowMeta};
 
 use super::csv_cells::CsvCells;
 use super::fast_path::FastPath;
@@ -94,7 +94,7 @@ impl Messages {
         };
         let Some(RowBuilder { table, sources, .. }) = row_builder else { return 0 };
         let before = *count;
-        let label = |line, count| Label { line, id: Some(count + 1), time: None };
+        let label = |line, count| RowMeta { line, id: Some(count + 1), time: None };
         match (&mut self.rows, &mut self.csv) {
             (Rows::Text(rows), Some(csv))
                 if sources.iter().flatten().copied().eq(0..csv.width()) =>

@@ -45,7 +45,7 @@ impl RowBuilder {
     /// The table's `time` column, if the header's time fills it. That is so when the file has no such
     /// column, or has the date in another.
     #[inline]
-    pub fn filled_column(&self) -> Option<usize> {
+    fn filled_column(&self) -> Option<usize> {
         let (column, time) = self.time_column.zip(self.time)?;
         let is_half = |source| time.of_day.is_some() && time.all().any(|it| it == source);
         self.sources[column].is_none_or(is_half).then_some(column)

@@ -16,7 +16,7 @@ use self::parts::Day;
 use self::pattern::Pattern;
 
 const NANOS_PER_SECOND: i128 = 1_000_000_000;
-const NANOS_PER_DAY: i128 = 86_400 * NANOS_PER_SECOND;
+const NANOS_PER_DAY: i128 = tp_proto::calendar::NANOS_PER_DAY as i128;
 
 /// A number with no unit is taken in the one unit that puts it between 1990 and 2262. An earlier
 /// start would take `202601150930` for milliseconds.

@@ -1,6 +1,6 @@
 //! A bad row is named by its line and its column, and harms no other.
 
-use tp_proto::packed::{Label, Packed};
+use tp_proto::packed::{Packed, RowMeta};
 
 use super::*;
 
@@ -171,7 +171,7 @@ fn the_short_cut_for_the_usual_rows_of_a_table_changes_nothing() {
                 Next::Message => {
                     let tp_table::import::Message { line, topic, id, time, payload } =
                         messages.message();
-                    all.push(topic, payload, Label { line: *line, id: Some(*id), time: *time });
+                    all.push(topic, payload, RowMeta { line: *line, id: Some(*id), time: *time });
                 }
                 Next::Bad(row) => bad.push(row.to_string()),
                 _ => break,

@@ -1,6 +1,10 @@
 //! Ranges of header times.
 
+use std::time::Duration;
+
 use fastrand::Rng;
+use tokio::time::timeout;
+use tp_client::arrow::{BatchReader, ReadOptions};
 use tp_client::{Client, Event, Header, Timestamp};
 
 use super::*;
@@ -82,4 +86,29 @@ fn logged_times_that_were_meant_as_header_times_draw_a_hint() {
     let backwards = node.run(&["sub", "s", "--between", until, from]);
     assert!(!backwards.status.success() && backwards.stderr.contains("earlier time first"));
     node.run(&["sub", "s", "--between", "10:00", "10:05"]).failure(2, &["no date"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cancelled_read_of_the_archive_can_be_made_again_and_a_finished_one_cannot() {
+    let node = Node::start(ARCHIVED);
+    publish(&node, 1..=50_000);
+    roll(&node);
+    wait_for_archive(&node);
+    node.run(&["stream", "trim", "s", "--before", "9999-01-01"]).success();
+    let client = Client::new(&node.address()).unwrap();
+    let [from, until] = [0, i64::MAX].map(Timestamp::from_nanos);
+    let subscriber = client.subscriber("s").between(from, until).connect().await.unwrap();
+    let mut reader = BatchReader::new(subscriber, &ReadOptions::new()).unwrap();
+    // The limit doubles, so some attempt is cut off while the files are being read.
+    for limit in (0..16).map(|it| Duration::from_millis(1 << it)) {
+        let mut admin = client.admin("s");
+        if let Ok(included) = timeout(limit, reader.include_archive(&mut admin, None)).await {
+            included.unwrap();
+            break;
+        }
+    }
+    let again = reader.include_archive(&mut client.admin("s"), None).await.unwrap_err();
+    assert!(again.to_string().contains("once"), "{again}");
+    let batch = reader.read_all().await.unwrap();
+    assert_eq!(batch["_position"].len(), 50_000);
 }

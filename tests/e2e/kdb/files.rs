@@ -87,3 +87,13 @@ fn a_gzipped_log_is_imported_only_if_its_checksum_holds() {
     assert_eq!(stored(&node), [1, 2, 3, 4, 1, 2, 3, 4]);
     node.run_with_input(&["import", "s", "--format", "kdb"], &bad).failure(1, &["checksum"]);
 }
+
+#[test]
+fn times_of_day_are_in_the_zone_of_the_streams_roll_unless_another_is_given() {
+    let node = Node::start(&yaml("roll: {at: '17:00', zone: America/New_York}"));
+    import(&node, "sym2026.01.15", &log(), "").success();
+    import(&node, "sym2026.01.15", &log(), "--zone Asia/Tokyo").success();
+    let text = node.run(&["sub", "s", "--from", "earliest", "--until-end"]).success();
+    assert!(text.starts_with("1 2026-01-15T14:00:00.000000000Z trade.F "), "{text}");
+    assert!(text.contains("\n5 2026-01-15T00:00:00.000000000Z trade.F "), "{text}");
+}

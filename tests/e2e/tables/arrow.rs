@@ -32,7 +32,8 @@ async fn a_batch_goes_in_but_for_its_misfits_and_comes_out_in_the_declared_types
         ("size", Arc::new(Int64Array::from_iter_values(0..5))),
     ]);
     let mut batches = BatchPublisher::new(&publisher, PublishOptions::new().topic("trade"));
-    let Err(BatchError::Misfits { rows, reason }) = batches.publish(&batch.unwrap()).await else {
+    let Err(BatchError::Misfits { rows, reason, .. }) = batches.publish(&batch.unwrap()).await
+    else {
         panic!()
     };
     assert!(rows == [1, 3] && reason.contains(r#"column "price": 1e-5"#), "{rows:?} {reason}");

@@ -6,7 +6,7 @@
 use tp_kdb::codec::frame::Header;
 use tp_kdb::codec::write;
 use tp_kdb::rows::{Clock, Destination, Update, UpdateWriter};
-use tp_proto::packed::{Label, Packed};
+use tp_proto::packed::{Packed, RowMeta};
 use tp_proto::position::Position;
 use tp_proto::table::{Declared, Row, RowChecker};
 use tp_proto::time::Timestamp;
@@ -28,7 +28,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let clock = Clock::live(jiff::tz::TimeZone::UTC, Timestamp::default());
     let (declared, mut rows) = (Declared::new(table.clone(), Position::FIRST), Packed::default());
     let Ok(mut update) = Update::new(&declared, encoded.value(), &clock) else { return };
-    let _ = update.encode(&mut rows, &mut Label::default(), 1 << 20);
+    let _ = update.encode(&mut rows, &mut RowMeta::default(), 1 << 20);
     let mut writer = UpdateWriter::new(Destination::Subscriber, [table.clone()]);
     for row in (0..rows.len()).flat_map(|it| rows.get(it)) {
         RowChecker::default().check_row(&table, row.topic, row.payload).unwrap();

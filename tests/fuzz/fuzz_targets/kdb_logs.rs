@@ -11,7 +11,7 @@ fn read(log: &[u8], piece: usize) -> (Vec<String>, Result<(), LogError>) {
     loop {
         match reader.step() {
             Ok(Step::Record(record)) => records.push(format!("{record:?}")),
-            Ok(Step::Wants(_)) => reader.give(pieces.next().unwrap_or_default()),
+            Ok(Step::Wants(_)) => reader.feed(pieces.next().unwrap_or_default()),
             end => return (records, end.map(drop)),
         }
     }

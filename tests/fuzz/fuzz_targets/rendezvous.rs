@@ -9,8 +9,8 @@ use tp_proto::batch::Encoding;
 use tp_rendezvous::convert::{to_envelope, to_fields};
 use tp_rendezvous::envelope::{self, Envelope};
 use tp_rendezvous::handshake::Handshake;
-use tp_rendezvous::library;
 use tp_rendezvous::message::{Field, Kind, MAGIC};
+use tp_rendezvous::test_client;
 
 /// Returns the fields that an envelope of these fields gives, unless either is past a limit.
 fn trip(fields: &[u8]) -> Option<Vec<u8>> {
@@ -22,7 +22,7 @@ fn trip(fields: &[u8]) -> Option<Vec<u8>> {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let whole = [&(input.len() as u32 + 8).to_be_bytes(), &MAGIC, input].concat();
-    for start in [[library::opening(), whole.clone()].concat(), input.to_vec()] {
+    for start in [[test_client::opening(), whole.clone()].concat(), input.to_vec()] {
         let mut handshake = Handshake::new(Ipv4Addr::LOCALHOST, 7500, 1);
         let _ = handshake.handle(&mut &start[..], &mut Vec::new());
     }

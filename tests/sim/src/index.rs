@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use fastrand::Rng;
-use tp_log::{Extent, Index, Reader, RecentRecords, Route, Sequencer, Storage, Wanted};
+use tp_log::{Extent, Index, Reader, RecentRecords, ReplayStep, Sequencer, Storage, Wanted};
 use tp_proto::batch::BatchDecoder;
 use tp_proto::position::Position;
 use tp_proto::record::{Kind, Record};
@@ -84,9 +84,9 @@ fn check_routes(
     let (filters, mut from) = (Filters::parse([topic])?, log.oldest());
     loop {
         from = match index.route((&filters, None), from, from == log.oldest()) {
-            Route::Unknown => return Ok(()),
-            Route::Read(until) => until,
-            Route::Pass(until, markers) => {
+            ReplayStep::Unknown => return Ok(()),
+            ReplayStep::Read(until) => until,
+            ReplayStep::Pass(until, markers) => {
                 let is_passed =
                     |it: &&Record| it.envelope().end().is_some_and(|it| from < it && it <= until);
                 let (batches, others): (Vec<_>, Vec<_>) = all

@@ -124,7 +124,7 @@ pub(crate) fn admin(grant: &Grant, request: &AdminRequest) -> Result<(), Refusal
         | AdminRequest::ListTopics(_)
         | AdminRequest::ListGroups
         | AdminRequest::OpenDay
-        | AdminRequest::FindSender(_)
+        | AdminRequest::FindPublisher(_)
         | AdminRequest::ListDays
         | AdminRequest::AwaitTrim
         | AdminRequest::MarkArchived(..)

@@ -5,8 +5,8 @@ use anyhow::{Context, Result};
 use tp_bench::{Checker, Driver, Receiver, Sender};
 use tp_client::Encoding;
 use tp_rendezvous::envelope::{self, Envelope};
-use tp_rendezvous::library::{self, OPENING_BYTES};
 use tp_rendezvous::message::{self, Kind, Reader};
+use tp_rendezvous::test_client::{self, OPENING_BYTES};
 
 use super::bus::SUBJECTS;
 use super::socket::{BufferedSocket, Input};
@@ -30,7 +30,7 @@ impl Driver for Rendezvous<'_> {
 
     async fn receiver(&self, topic: Option<&str>) -> Result<Connection> {
         let mut connection = Connection::open(self.0.subscribers_address()).await?;
-        connection.socket.put(library::listen("L", topic.unwrap_or(SUBJECTS)));
+        connection.socket.put(test_client::listen("L", topic.unwrap_or(SUBJECTS)));
         connection.wait_for_acks().await.map(|()| connection)
     }
 }
@@ -51,17 +51,17 @@ async fn read_envelope(socket: &mut BufferedSocket) -> Result<Vec<u8>> {
 impl Connection {
     async fn open(address: &str) -> Result<Self> {
         let mut socket = BufferedSocket::connect(address).await?;
-        socket.put(library::opening());
+        socket.put(test_client::opening());
         while socket.parse(|input| input.bytes(OPENING_BYTES)).is_none() {
             socket.fill().await?;
         }
-        socket.put(library::init("tp-load", "7500", None));
+        socket.put(test_client::init("tp-load", "7500", None));
         let unique = format!("{:X}", fastrand::u64(..));
-        let session = library::session(&read_envelope(&mut socket).await?, Some(&unique));
+        let session = test_client::session(&read_envelope(&mut socket).await?, Some(&unique));
         let session = session.context("the daemon has refused the service 7500")?;
-        socket.put(library::init("tp-load", "7500", Some(&session)));
+        socket.put(test_client::init("tp-load", "7500", Some(&session)));
         read_envelope(&mut socket).await?;
-        socket.put(library::listen("L", &format!("_INBOX.{session}.>")));
+        socket.put(test_client::listen("L", &format!("_INBOX.{session}.>")));
         Ok(Self { socket, inbox: format!("_INBOX.{session}.2"), subject: Vec::new() })
     }
 }

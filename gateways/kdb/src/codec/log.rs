@@ -6,7 +6,7 @@ use super::{CodecError, Encoded, Value};
 pub const HEADER: [u8; 8] = [0xff, 1, 0, 0, 0, 0, 0, 0];
 
 /// The longest record that is read.
-pub const MAX_RECORD_BYTES: usize = 256 << 20;
+const MAX_RECORD_BYTES: usize = 256 << 20;
 
 /// Why a log cannot be read on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,7 +42,7 @@ pub enum Step<'a> {
 
 impl LogReader {
     /// Takes the next bytes of the log, or with none, its end.
-    pub fn give(&mut self, bytes: &[u8]) {
+    pub fn feed(&mut self, bytes: &[u8]) {
         self.bytes.drain(..std::mem::take(&mut self.start));
         self.bytes.extend_from_slice(bytes);
         self.has_ended = bytes.is_empty();

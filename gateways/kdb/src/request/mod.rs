@@ -14,7 +14,7 @@ use crate::codec::{Kind, List, Value};
 use crate::rows::text;
 
 /// The longest request, other than an update.
-pub const MAX_QUERY_BYTES: usize = 1 << 20;
+const MAX_QUERY_BYTES: usize = 1 << 20;
 
 const QUOTED_BYTES: usize = 120;
 

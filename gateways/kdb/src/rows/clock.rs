@@ -2,13 +2,12 @@
 
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, civil};
+use tp_proto::calendar::NANOS_PER_DAY;
 use tp_proto::calendar::Timespan;
 use tp_proto::time::Timestamp;
 
-use super::scalar::DAY_NANOS;
-
 /// A time of day that is this far from the clock's is from just across midnight.
-const ACROSS_MIDNIGHT_NANOS: i64 = DAY_NANOS / 24 * 23;
+const ACROSS_MIDNIGHT_NANOS: i64 = NANOS_PER_DAY / 24 * 23;
 
 #[derive(Clone, Debug)]
 pub struct Clock {
@@ -30,8 +29,8 @@ struct Day {
 
 impl Day {
     fn new(date: civil::Date, zone: &TimeZone) -> Self {
-        let (start, end) = (instant(date, 0, zone), instant(date, DAY_NANOS, zone));
-        let even = start.zip(end).filter(|it| it.1 - it.0 == DAY_NANOS);
+        let (start, end) = (instant(date, 0, zone), instant(date, NANOS_PER_DAY, zone));
+        let even = start.zip(end).filter(|it| it.1 - it.0 == NANOS_PER_DAY);
         Self { date, even: even.map_or(0..0, |it| it.0..it.1) }
     }
 }
@@ -85,9 +84,9 @@ impl Clock {
     #[inline]
     pub(super) fn instant(&self, time: Timespan) -> Option<Timestamp> {
         let (day, mut nanos) = (self.day.as_ref()?, time.as_nanos());
-        let is_of_day = |nanos| (0..DAY_NANOS).contains(&nanos);
+        let is_of_day = |nanos| (0..NANOS_PER_DAY).contains(&nanos);
         if self.is_live && is_of_day(nanos) && (nanos - self.of_day).abs() > ACROSS_MIDNIGHT_NANOS {
-            nanos -= DAY_NANOS * (nanos - self.of_day).signum();
+            nanos -= NANOS_PER_DAY * (nanos - self.of_day).signum();
         }
         let instant = match is_of_day(nanos) && !day.even.is_empty() {
             true => Some(day.even.start + nanos),

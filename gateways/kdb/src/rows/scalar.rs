@@ -3,7 +3,7 @@
 //! q's nulls are nulls. An infinity is the greatest or least value of the cell's type, and of a date,
 //! the date's own infinity.
 
-use tp_proto::calendar::{Date, Timespan};
+use tp_proto::calendar::{Date, NANOS_PER_DAY, Timespan};
 use tp_proto::fields::Uuid;
 use tp_proto::table::Cell;
 use tp_proto::time::Timestamp;
@@ -14,8 +14,7 @@ use crate::codec::Kind;
 
 /// q counts from 2000-01-01.
 const EPOCH_DAYS: i64 = 10_957;
-const EPOCH_NANOS: i64 = EPOCH_DAYS * DAY_NANOS;
-pub(super) const DAY_NANOS: i64 = 86_400_000_000_000;
+const EPOCH_NANOS: i64 = EPOCH_DAYS * NANOS_PER_DAY;
 
 /// The nanoseconds in each unit of a type that counts time.
 pub(super) fn unit(kind: Kind) -> i64 {
@@ -91,8 +90,8 @@ fn from_datetime(days: f64) -> Option<Timestamp> {
         return timestamp(i64::MAX * days.signum() as i64);
     }
     let rounded = |unit: i64| {
-        let part = (days.fract() * (DAY_NANOS / unit) as f64).round() as i64 * unit;
-        let nanos = (days as i64).checked_mul(DAY_NANOS)?.checked_add(part);
+        let part = (days.fract() * (NANOS_PER_DAY / unit) as f64).round() as i64 * unit;
+        let nanos = (days as i64).checked_mul(NANOS_PER_DAY)?.checked_add(part);
         nanos.filter(|it| it.unsigned_abs() < i64::MAX.unsigned_abs())
     };
     let whole = rounded(1_000_000).filter(|it| to_datetime(*it) == days);
@@ -102,8 +101,8 @@ fn from_datetime(days: f64) -> Option<Timestamp> {
 fn to_datetime(nanos: i64) -> f64 {
     match nanos % 1_000_000 {
         _ if nanos.abs() == i64::MAX => f64::INFINITY * nanos.signum() as f64,
-        0 => (nanos / 1_000_000) as f64 / (DAY_NANOS / 1_000_000) as f64,
-        _ => (nanos / DAY_NANOS) as f64 + (nanos % DAY_NANOS) as f64 / DAY_NANOS as f64,
+        0 => (nanos / 1_000_000) as f64 / (NANOS_PER_DAY / 1_000_000) as f64,
+        _ => (nanos / NANOS_PER_DAY) as f64 + (nanos % NANOS_PER_DAY) as f64 / NANOS_PER_DAY as f64,
     }
 }
 
@@ -131,7 +130,8 @@ pub(super) fn put(out: &mut Vec<u8>, kind: Kind, cell: Cell<'_>) {
         (Kind::Long | Kind::Timespan | Kind::Timestamp, _) => {
             let long = match cell {
                 Cell::Int(number) => number,
-                Cell::UInt(number) => number.cast_signed(),
+                // Beyond its range it is `0W`, as a timestamp is, and never another number.
+                Cell::UInt(number) => number.try_into().unwrap_or(i64::MAX),
                 Cell::Timespan(span) => span.as_nanos(),
                 Cell::Timestamp(time) => since_epoch(time),
                 _ => i64::MIN,

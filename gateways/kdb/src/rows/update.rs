@@ -6,7 +6,7 @@
 use std::fmt::Display;
 
 use tp_proto::calendar::Timespan;
-use tp_proto::packed::{Label, Packed};
+use tp_proto::packed::{Packed, RowMeta};
 use tp_proto::subject::Subject;
 use tp_proto::table::{Catalog, Cell, Column, ColumnType, Declared, Misfit, RowWriter, Table};
 
@@ -88,7 +88,7 @@ impl<'a> Update<'a> {
     pub fn encode(
         &mut self,
         out: &mut Packed,
-        label: &mut Label,
+        label: &mut RowMeta,
         limit: usize,
     ) -> Result<(), UpdateError> {
         let (columns, mut writer) = (self.table.columns(), None);
@@ -103,7 +103,7 @@ impl<'a> Update<'a> {
                 out.push(
                     &writer.topic,
                     &writer.bytes,
-                    Label { time: writer.time.or(label.time), ..*label },
+                    RowMeta { time: writer.time.or(label.time), ..*label },
                 );
             }
             label.id = label.id.map(|it| it + 1);

@@ -41,7 +41,7 @@ struct Written {
 }
 
 /// The log as it is at one point of the stream.
-pub(super) struct Cut {
+pub(super) struct LogSnapshot {
     pub day: Date,
     pub path: PathBuf,
     pub records: u64,
@@ -65,7 +65,7 @@ impl DayLog {
     }
 
     /// Cuts the log after everything that has been synced by now.
-    pub async fn cut(&mut self, context: &Context) -> Result<Cut> {
+    pub async fn cut(&mut self, context: &Context) -> Result<LogSnapshot> {
         let client = context.own_client()?;
         let mut admin = client.admin(&context.stream);
         loop {
@@ -76,14 +76,20 @@ impl DayLog {
             if let (None, Some((_, named))) = (&old, self.named.iter().find(|it| it.0 == path)) {
                 tokio::time::sleep(OPEN_TIME.saturating_sub(named.elapsed())).await;
             }
-            let work =
-                Work { context, client: &client, admin: &mut admin, day, path, group: self.group };
+            let work = CatchUp {
+                context,
+                client: &client,
+                admin: &mut admin,
+                day,
+                path,
+                group: self.group,
+            };
             let Some(file) = work.catch_up(old).await? else { continue };
             let Written { path, writer, end, .. } = self.file.insert(file);
             self.named.retain(|it| it.0 != *path);
             self.named.push((path.clone(), Instant::now()));
             let rows = writer.tables().map(|it| (it.0.clone(), it.1)).collect();
-            return Ok(Cut {
+            return Ok(LogSnapshot {
                 day: day.date,
                 path: path.clone(),
                 records: writer.calls(),
@@ -94,7 +100,7 @@ impl DayLog {
     }
 }
 
-struct Work<'a> {
+struct CatchUp<'a> {
     context: &'a Context,
     client: &'a Client,
     admin: &'a mut Admin,
@@ -103,7 +109,7 @@ struct Work<'a> {
     group: Option<u32>,
 }
 
-impl Work<'_> {
+impl CatchUp<'_> {
     /// Gives `None` if it finds that it must begin again.
     async fn catch_up(self, old: Option<Written>) -> Result<Option<Written>> {
         let start = old.as_ref().map_or(Start::LastRoll, |it| Start::Bookmark(it.end));
@@ -162,7 +168,7 @@ fn add(writer: &mut UpdateWriter, message: &Message, out: &mut Vec<u8>) -> Resul
     Ok(())
 }
 
-/// Removes the logs of days that have ended, for ever.
+/// Runs until the process exits, and removes the logs of days that have ended.
 pub(super) async fn remove_old_days(context: Rc<Context>) {
     let mut admin = None;
     loop {

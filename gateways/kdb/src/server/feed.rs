@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use tokio::sync::OwnedMutexGuard;
 use tokio::task::yield_now;
 use tp_client::{Publisher, Timestamp};
-use tp_proto::packed::{Label, Packed};
+use tp_proto::packed::{Packed, RowMeta};
 use tp_proto::subject::Filters;
 use tp_proto::table::Catalog;
 
@@ -38,12 +38,12 @@ struct Rules {
 }
 
 /// While a feed has it, no other begins or ends.
-pub(super) struct Turn {
+pub(super) struct FeedOrderGuard {
     _lock: OwnedMutexGuard<()>,
     began: Instant,
 }
 
-impl Turn {
+impl FeedOrderGuard {
     /// A new feed gives its turn up once it has been quiet for this long.
     pub const QUIET_TIME: Duration = Duration::from_millis(2);
     const LONGEST: Duration = Duration::from_millis(20);
@@ -80,8 +80,8 @@ impl Drop for Unstored {
 }
 
 impl Feed {
-    pub async fn connect(context: &Rc<Context>, peer: &Rc<Peer>) -> Result<(Self, Turn)> {
-        let mut turn = Turn::take(context).await;
+    pub async fn connect(context: &Rc<Context>, peer: &Rc<Peer>) -> Result<(Self, FeedOrderGuard)> {
+        let mut turn = FeedOrderGuard::take(context).await;
         let builder = peer.client.publisher(&context.stream).buffer_bytes(BUFFER_BYTES);
         let publisher = builder.connect().await?;
         turn.began = Instant::now();
@@ -119,7 +119,7 @@ impl Feed {
                     if update.is_done() {
                         return Ok(());
                     }
-                    update.encode(rows, &mut Label::default(), rules.limit_bytes)?;
+                    update.encode(rows, &mut RowMeta::default(), rules.limit_bytes)?;
                 },
                 Err(refusal) => refusal,
             };
@@ -174,7 +174,7 @@ impl Rules {
         let granted = (!is_granted).then(|| Filters::parse(&self.granted)).transpose()?;
         let encode = |update: &mut Update<'_>, rows: &mut Packed| -> Result<()> {
             rows.clear();
-            update.encode(rows, &mut Label::default(), self.limit_bytes)?;
+            update.encode(rows, &mut RowMeta::default(), self.limit_bytes)?;
             let Some(granted) = &granted else { return Ok(()) };
             for row in (0..rows.len()).filter_map(|it| rows.get(it)) {
                 let (topic, advice) =

@@ -1,8 +1,8 @@
 //! Creates, extends and removes the files of the days' kdb+ logs, on a blocking thread.
 //!
 //! Their folder may hold a database, and the logs of the tickerplant that tpo has replaced. So each
-//! log has a hidden file beside it, as a mark, and nothing without one is replaced or removed. Between
-//! writes, the mark holds the log's length. A log that has outgrown that has another's records in it.
+//! log has a hidden sidecar file, and nothing without one is replaced or removed. Between
+//! writes, the sidecar holds the log's length. A log that has outgrown that has another's records in it.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Write};
@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::libc::O_NOFOLLOW;
 use tp_client::{Date, Timestamp};
 
-const MARK: &str = ".tpo";
+const SIDECAR: &str = ".tpo";
 const UNFINISHED: &str = ".tpo-new";
 
 /// As kdb+tick names it, `sym2026.01.15`. An RDB takes all but the date for its database's path.
@@ -57,7 +57,7 @@ impl Appender {
     /// Begins a log that takes its name once it is finished. Only its owner and `group` can read it.
     pub async fn begin(path: PathBuf, group: Option<u32>) -> Result<Self> {
         blocking(move || {
-            if path.symlink_metadata().is_ok() && !hidden(&path, MARK).exists() {
+            if path.symlink_metadata().is_ok() && !hidden(&path, SIDECAR).exists() {
                 bail!(
                     "{} is not tpo's; import it with `tpo import --format kdb` and move it away, or \
                      set another kdb.log",
@@ -77,7 +77,7 @@ impl Appender {
             let file = OpenOptions::new().append(true).open(&path)?;
             let is_same = Identity::of(&file)? == identity;
             ensure!(is_same);
-            write_mark(&path, "")?;
+            write_sidecar(&path, "")?;
             Ok(Self { file: Some(file), path, is_new: false })
         };
         blocking(open).await.ok()
@@ -98,26 +98,28 @@ impl Appender {
     pub async fn finish(self) -> Result<Identity> {
         blocking(move || {
             if self.is_new {
-                write_mark(&self.path, "")?;
+                write_sidecar(&self.path, "")?;
                 let renamed = fs::rename(hidden(&self.path, UNFINISHED), &self.path);
                 renamed.with_context(|| cannot_write(&self.path))?;
             }
             let file = self.file.context("a write has failed")?;
-            write_mark(&self.path, &file.metadata()?.len().to_string())?;
+            write_sidecar(&self.path, &file.metadata()?.len().to_string())?;
             Ok(Identity::of(&file)?)
         })
         .await
     }
 }
 
-fn write_mark(log: &Path, text: &str) -> Result<()> {
+fn write_sidecar(log: &Path, text: &str) -> Result<()> {
     let mut options = OpenOptions::new();
-    let mark = options.write(true).truncate(true).custom_flags(O_NOFOLLOW).open(hidden(log, MARK));
-    mark.and_then(|mut it| it.write_all(text.as_bytes())).with_context(|| cannot_write(log))
+    let sidecar =
+        options.write(true).truncate(true).custom_flags(O_NOFOLLOW).open(hidden(log, SIDECAR));
+    sidecar.and_then(|mut it| it.write_all(text.as_bytes())).with_context(|| cannot_write(log))
 }
 
 fn has_grown(log: &Path) -> bool {
-    let length = fs::read_to_string(hidden(log, MARK)).ok().and_then(|it| it.parse::<u64>().ok());
+    let length =
+        fs::read_to_string(hidden(log, SIDECAR)).ok().and_then(|it| it.parse::<u64>().ok());
     length.zip(log.metadata().ok()).is_some_and(|(length, file)| file.len() > length)
 }
 
@@ -147,9 +149,9 @@ fn create(log: &Path, group: Option<u32>) -> io::Result<File> {
     let create = |suffix| {
         OpenOptions::new().write(true).create_new(true).mode(0o600).open(hidden(log, suffix))
     };
-    if !hidden(log, MARK).exists() {
-        // A log that outlasted its mark in a power cut would be taken for a stranger's.
-        create(MARK)?.sync_all()?;
+    if !hidden(log, SIDECAR).exists() {
+        // A log that outlasted its sidecar in a power cut would be taken for a stranger's.
+        create(SIDECAR)?.sync_all()?;
     }
     remove_if_there(&hidden(log, UNFINISHED))?;
     let file = create(UNFINISHED)?;
@@ -162,13 +164,13 @@ fn remove_if_there(path: &Path) -> io::Result<()> {
         .or_else(|it| if it.kind() == ErrorKind::NotFound { Ok(()) } else { Err(it) })
 }
 
-/// The days that have a mark.
+/// The days that have a sidecar.
 pub(super) async fn list(prefix: PathBuf) -> Result<Vec<Date>> {
     blocking(move || {
         let Some(Ok(entries)) = prefix.parent().map(fs::read_dir) else { return Ok(Vec::new()) };
         let start = format!(".{}", prefix.file_name().unwrap_or_default().display());
         let day = |name: &str| {
-            name.strip_prefix(&start)?.strip_suffix(MARK)?.replace('.', "-").parse().ok()
+            name.strip_prefix(&start)?.strip_suffix(SIDECAR)?.replace('.', "-").parse().ok()
         };
         Ok(entries.flatten().filter_map(|it| day(it.file_name().to_str()?)).collect())
     })
@@ -183,7 +185,7 @@ pub(super) async fn remove(log: PathBuf, identity: Option<Identity>) -> Result<(
             return Ok(());
         }
         let own = (!has_grown(&log)).then(|| log.clone());
-        [Some(hidden(&log, UNFINISHED)), own, Some(hidden(&log, MARK))]
+        [Some(hidden(&log, UNFINISHED)), own, Some(hidden(&log, SIDECAR))]
             .iter()
             .flatten()
             .try_for_each(|it| remove_if_there(it).with_context(|| it.display().to_string()))

@@ -9,9 +9,8 @@ use anyhow::{Context as _, Result, bail};
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tp_proto::wire::HEARTBEAT;
-use tp_runtime::control::{self, ControlCommand, ControlReport, KdbAssignment, Receiver, Sender};
-use tp_runtime::logging::FORMAT_VARIABLE;
-use tp_runtime::process::{prepare, report_exit, run, stop_signal};
+use tp_runtime::control::{ControlCommand, ControlReport, KdbAssignment, Receiver, Sender};
+use tp_runtime::process::{run_child, stop_signal};
 use tp_runtime::server::{accept, listen};
 
 use super::context::Context;
@@ -24,19 +23,12 @@ const REMEDY: &str = "set another kdb.listen";
 
 /// Runs a gateway as this process.
 pub fn main() -> ExitCode {
-    prepare(c"tp-kdb");
-    let log_format = std::env::var(FORMAT_VARIABLE).ok().and_then(|it| it.parse().ok());
-    run(log_format.unwrap_or_default(), async {
-        let (mut reports, mut commands) =
-            control::from_stdin().context("only `tpo start` can run a kdb+ gateway")?;
-        let Some(ControlCommand::ServeKdb(assignment)) = commands.receive().await? else {
-            bail!("the supervisor went away before it gave the gateway's settings");
-        };
-        // All tasks run on this thread, so one span covers them.
-        let _span = tracing::error_span!("kdb", stream = %assignment.stream).entered();
-        let outcome = serve(*assignment, &mut reports, &mut commands).await;
-        Ok(report_exit(&mut reports, outcome).await)
-    })
+    let assignment = |command| {
+        let ControlCommand::ServeKdb(it) = command else { return None };
+        let span = tracing::error_span!("kdb", stream = %it.stream);
+        Some((*it, span))
+    };
+    run_child(c"tp-kdb", assignment, serve)
 }
 
 async fn serve(

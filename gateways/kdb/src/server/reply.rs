@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use tp_client::{Date, Table};
 
-use super::day_log::Cut;
+use super::day_log::LogSnapshot;
 use super::selection::tables_of;
 use crate::codec::frame::MAX_FRAME_BYTES;
 use crate::codec::{Kind, Value, write};
@@ -16,7 +16,7 @@ pub(super) struct Facts {
     pub stream: String,
     pub port: u16,
     pub day: Option<Date>,
-    pub cut: Option<Cut>,
+    pub cut: Option<LogSnapshot>,
     /// Those that the user may know of, by name.
     pub tables: Vec<Table>,
     /// Those of them that the user may subscribe to.

@@ -16,7 +16,7 @@ use tp_runtime::server::ConnectionSlot;
 
 use super::answer::answer;
 use super::context::{Context, Counted};
-use super::feed::{Feed, Turn, Unstored};
+use super::feed::{Feed, FeedOrderGuard, Unstored};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::peer::{Peer, greet};
@@ -68,7 +68,7 @@ pub(super) async fn serve(
     drop((inbox, subscription));
     let close_feed = async move {
         let Some(feed) = feed else { return };
-        let _turn = if let Some(turn) = turn { turn } else { Turn::take(context).await };
+        let _turn = if let Some(turn) = turn { turn } else { FeedOrderGuard::take(context).await };
         feed.close().await;
     };
     let _ = tokio::join!(timeout(LINGER_TIME, outbox.close()), close_feed);
@@ -88,7 +88,7 @@ struct Session<'a> {
     outbox: Outbox,
     feed: Option<Feed>,
     /// A new feed has it until its first rows are stored.
-    turn: Option<Turn>,
+    turn: Option<FeedOrderGuard>,
     unstored: Unstored,
     subscription: Option<Subscription>,
 }
@@ -108,7 +108,7 @@ impl Session<'_> {
         self.handle_frames().await?;
         let mut is_paused = false;
         loop {
-            if self.turn.as_ref().is_some_and(Turn::is_over) {
+            if self.turn.as_ref().is_some_and(FeedOrderGuard::is_over) {
                 self.flush().await?;
             }
             let Self { inbox, outbox, subscription, turn, .. } = self;
@@ -143,7 +143,7 @@ impl Session<'_> {
                     subscription.iter_mut().for_each(|it| _ = it.subscriber.pause());
                     is_paused = true;
                 }
-                () = async { sleep(Turn::QUIET_TIME).await }, if turn.is_some() => self.flush().await?,
+                () = async { sleep(FeedOrderGuard::QUIET_TIME).await }, if turn.is_some() => self.flush().await?,
                 _ = &mut stopping => return self.drain().await,
             }
         }

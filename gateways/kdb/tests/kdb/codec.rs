@@ -100,7 +100,7 @@ fn a_log_that_is_cut_anywhere_gives_its_whole_records_and_then_where_it_is_torn(
         let end = loop {
             match reader.step() {
                 Ok(Step::Record(_)) => records += 1,
-                Ok(Step::Wants(_)) => reader.give(pieces.next().unwrap_or_default()),
+                Ok(Step::Wants(_)) => reader.feed(pieces.next().unwrap_or_default()),
                 end => break end.map(drop),
             }
         };

@@ -3,9 +3,9 @@ use jiff::tz::TimeZone;
 use tp_kdb::codec::{Encoded, Kind, write};
 use tp_kdb::rows::{Clock, Destination, Update, UpdateWriter};
 use tp_proto::fields::Json;
-use tp_proto::packed::{Label, Packed};
+use tp_proto::packed::{Packed, RowMeta};
 use tp_proto::position::Position;
-use tp_proto::table::{Column, Declared, Row, RowChecker, RowWriter, Table, read_q_schema};
+use tp_proto::table::{Cell, Column, Declared, Row, RowChecker, RowWriter, Table, read_q_schema};
 use tp_proto::time::Timestamp;
 
 use crate::q::*;
@@ -30,7 +30,7 @@ fn encode_at(declared: &Declared, data: &[u8], clock: &Clock) -> Result<Packed, 
     let (data, mut rows) = (Encoded::whole(data).unwrap().value(), Packed::default());
     let mut update = Update::new(declared, data, clock).map_err(|it| it.to_string())?;
     while !update.is_done() {
-        update.encode(&mut rows, &mut Label::default(), 1 << 24).map_err(|it| it.to_string())?;
+        update.encode(&mut rows, &mut RowMeta::default(), 1 << 24).map_err(|it| it.to_string())?;
     }
     Ok(rows)
 }
@@ -311,4 +311,11 @@ fn a_column_that_was_declared_without_q_has_the_nearest_type_of_q() {
         self::columns(table, [row].into_iter()),
         data(i16::MIN, i32::MIN, i64::MIN, f64::NAN, "")
     );
+    for beyond in [1 << 63, u64::MAX] {
+        let mut large = RowWriter::default();
+        large.write(table, &[Cell::Null, Cell::Null, Cell::UInt(beyond)]).unwrap();
+        let row = Row::new(table, &large.bytes, Timestamp::default());
+        let wanted = data(i16::MIN, i32::MIN, i64::MAX, f64::NAN, "");
+        assert_eq!(self::columns(table, [row].into_iter()), wanted);
+    }
 }

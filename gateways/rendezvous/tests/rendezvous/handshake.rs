@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use tp_rendezvous::handshake::{Handshake, HandshakeError, Identity, Progress};
-use tp_rendezvous::library::{self, data_field};
+use tp_rendezvous::test_client::{self, data_field};
 
 /// Feeds the input in pieces of random sizes. Returns the outcome and all of the output.
 fn run(input: &[u8], seed: u64) -> (Result<Progress, HandshakeError>, Vec<u8>) {
@@ -21,8 +21,8 @@ fn run(input: &[u8], seed: u64) -> (Result<Progress, HandshakeError>, Vec<u8>) {
 }
 
 fn input(service: &str, session: &str) -> Vec<u8> {
-    let [first, second] = [None, Some(session)].map(|it| library::init("ann", service, it));
-    [library::opening(), first, second].concat()
+    let [first, second] = [None, Some(session)].map(|it| test_client::init("ann", service, it));
+    [test_client::opening(), first, second].concat()
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn both_styles_of_session_are_accepted_however_the_bytes_arrive() {
         let words = b"\0\0\0\x02\0\0\0\0\0\0\0\x01\0\0\0\0\x04\0\0\0\x04\0\0\0";
         let info = |first: u8| [&[0, 0, 0, first][..], words, &[0; 36]].concat();
         assert_eq!(out[..128], [info(2), info(1)].concat());
-        assert_eq!(library::session(&out[128..], None).unwrap(), "0A000001.00000000000AB");
+        assert_eq!(test_client::session(&out[128..], None).unwrap(), "0A000001.00000000000AB");
         assert_eq!(data_field(&out[128..], "ipport").unwrap().data, 7500_u16.to_be_bytes());
     }
 }

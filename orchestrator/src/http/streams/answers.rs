@@ -45,8 +45,8 @@ async fn write_topics(
     filters: &[String],
     out: &mut Output,
 ) -> Result<(), Failure> {
-    let shares = out.shares.clone();
-    let turn = timeout(WAIT_TIME, shares.topic_lists.acquire()).await;
+    let limits = out.limits.clone();
+    let turn = timeout(WAIT_TIME, limits.topic_lists.acquire()).await;
     let _turn =
         turn.map_err(|_| Failure::unavailable("others are listing topics; try again later"))?;
     let topics = admin.topics(filters).await?;

@@ -15,9 +15,10 @@ use super::output::{Failure, Output};
 /// The pause between a reader's sets.
 const SET_PAUSE: Duration = Duration::from_millis(200);
 
-/// How long a turn may be spent waiting for the worker to have news, and otherwise for
-/// either end.
+/// How long a reader may keep its turn while the worker has nothing new for it.
 const IDLE_TIME: Duration = Duration::from_millis(20);
+
+/// How long it may keep its turn while it connects, or waits for its own connection.
 const PATIENCE: Duration = Duration::from_millis(200);
 
 /// A reader whose last set had no more messages than this needs no turn, and so waits for no large one.
@@ -31,8 +32,8 @@ pub async fn write(
     has_wildcard: bool,
     out: &mut Output,
 ) -> Result<(), Failure> {
-    let shares = out.shares.clone();
-    let take_turn = async || shares.turns.acquire().await.ok();
+    let limits = out.limits.clone();
+    let take_turn = async || limits.turns.acquire().await.ok();
     let mut turn = if has_wildcard { take_turn().await } else { None };
     let mut connecting = std::pin::pin!(snapshot.conflate(true).connect());
     let mut subscriber = match timeout(PATIENCE, &mut connecting).await {

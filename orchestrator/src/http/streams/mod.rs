@@ -26,7 +26,7 @@ use tp_net::access::User;
 use tp_proto::token::Token;
 use tp_runtime::own_node::OwnNode;
 
-use self::output::{Failure, Output, Shares};
+use self::output::{Failure, Output, SharedLimits};
 use self::query::Query;
 use super::{KeepOpen, PLAIN_TEXT, respond};
 use crate::node_context::NodeContext;
@@ -44,7 +44,7 @@ struct Routes {
     context: Arc<NodeContext>,
     answers: Arc<Semaphore>,
     event_readers: Arc<Semaphore>,
-    shares: Arc<Shares>,
+    limits: Arc<SharedLimits>,
     /// It is started by the first request.
     thread: OnceLock<io::Result<Handle>>,
 }
@@ -53,7 +53,7 @@ pub(super) fn router(context: Arc<NodeContext>) -> Router {
     let [answers, event_readers] =
         [MAX_ANSWERS, MAX_EVENT_READERS].map(|it| Semaphore::new(it).into());
     let routes =
-        Routes { context, answers, event_readers, shares: Arc::default(), thread: OnceLock::new() };
+        Routes { context, answers, event_readers, limits: Arc::default(), thread: OnceLock::new() };
     Router::new()
         .route(&format!("{PREFIX}{{stream}}/{{route}}"), get(serve))
         .with_state(Arc::new(routes))
@@ -116,7 +116,7 @@ impl Routes {
         let thread =
             self.thread.get_or_init(start_thread).as_ref().map_err(Failure::unavailable)?;
         let ((mut output, mut chunks), hold) =
-            (Output::new(self.shares.clone()), keep_open.0.subscribe());
+            (Output::new(self.limits.clone()), keep_open.0.subscribe());
         thread.spawn(async move {
             let (_slot, _hold, gone) = (slot, hold, output.closed());
             let written = tokio::select! {

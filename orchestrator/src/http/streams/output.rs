@@ -10,6 +10,8 @@ use tokio::sync::{Mutex, Semaphore, mpsc};
 use tokio::time::{Instant, sleep_until, timeout};
 use tp_client::ErrorKind;
 
+use super::query::QueryError;
+
 const CHUNK_BYTES: usize = 16 << 10;
 
 /// What all answers together may take. This also bounds the work that they cause the workers.
@@ -32,6 +34,18 @@ impl Failure {
     }
 }
 
+impl From<QueryError> for Failure {
+    fn from(error: QueryError) -> Self {
+        match error {
+            QueryError::UnknownRoute => {
+                let reason = "a stream's routes are topics, last, events, tables and days";
+                Self(StatusCode::NOT_FOUND, reason.into())
+            }
+            QueryError::Invalid(reason) => Self(StatusCode::BAD_REQUEST, reason),
+        }
+    }
+}
+
 impl From<tp_client::Error> for Failure {
     fn from(error: tp_client::Error) -> Self {
         let code = match error.kind() {
@@ -50,14 +64,14 @@ impl From<std::io::Error> for Failure {
 }
 
 /// What the answers compete for.
-pub struct Shares {
+pub struct SharedLimits {
     /// When all that has been sent so far has been paid for.
     paid_until: Mutex<Instant>,
     pub turns: Semaphore,
     pub topic_lists: Semaphore,
 }
 
-impl Default for Shares {
+impl Default for SharedLimits {
     fn default() -> Self {
         let [turns, topic_lists] = [TURNS, TOPIC_LISTS].map(Semaphore::new);
         Self { paid_until: Instant::now().into(), turns, topic_lists }
@@ -69,14 +83,14 @@ type Chunk = Result<Bytes, Failure>;
 pub struct Output {
     /// What has been written, and not yet sent.
     pub buffer: Vec<u8>,
-    pub shares: Arc<Shares>,
+    pub limits: Arc<SharedLimits>,
     chunks: mpsc::Sender<Chunk>,
 }
 
 impl Output {
-    pub fn new(shares: Arc<Shares>) -> (Self, mpsc::Receiver<Chunk>) {
+    pub fn new(limits: Arc<SharedLimits>) -> (Self, mpsc::Receiver<Chunk>) {
         let (chunks, receiver) = mpsc::channel(1);
-        (Self { buffer: Vec::new(), shares, chunks }, receiver)
+        (Self { buffer: Vec::new(), limits, chunks }, receiver)
     }
 
     /// Resolves once the connection has gone.
@@ -108,7 +122,7 @@ impl Output {
         let cost = Duration::from_secs(chunk.len() as u64) / BYTES_PER_SECOND;
         let _ = self.chunks.try_send(Ok(chunk));
         let due = {
-            let mut paid_until = self.shares.paid_until.lock().await;
+            let mut paid_until = self.limits.paid_until.lock().await;
             *paid_until = Instant::now().max(*paid_until) + cost;
             *paid_until
         };

@@ -1,8 +1,10 @@
 //! Reads what a request for a stream asks for, from its path and its query.
 
-use axum::http::StatusCode;
-
-use super::output::Failure;
+#[derive(Debug)]
+pub enum QueryError {
+    UnknownRoute,
+    Invalid(String),
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Wanted {
@@ -22,19 +24,16 @@ pub struct Query {
 }
 
 impl Query {
-    pub fn parse(stream: String, route: &str, query: &str) -> Result<Self, Failure> {
+    pub fn parse(stream: String, route: &str, query: &str) -> Result<Self, QueryError> {
         let (mut wanted, known): (_, &[&str]) = match route {
             "topics" => (Wanted::Topics, &["filter"]),
             "last" => (Wanted::LastAsJson, &["filter", "format", "columns"]),
             "events" => (Wanted::Events, &["filter"]),
             "tables" => (Wanted::Tables, &[]),
             "days" => (Wanted::Days, &[]),
-            _ => {
-                let reason = "a stream's routes are topics, last, events, tables and days";
-                return Err(Failure(StatusCode::NOT_FOUND, reason.into()));
-            }
+            _ => return Err(QueryError::UnknownRoute),
         };
-        let invalid = |reason| Failure(StatusCode::BAD_REQUEST, reason);
+        let invalid = QueryError::Invalid;
         let (mut filters, mut columns) = (Vec::new(), Vec::new());
         for (name, value) in form_urlencoded::parse(query.as_bytes()) {
             match (&*name, &*value) {

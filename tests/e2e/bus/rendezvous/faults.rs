@@ -5,8 +5,8 @@ use std::fs;
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 use tp_proto::bus::stats::ClientStats;
-use tp_rendezvous::library;
 use tp_rendezvous::message::{Kind, MAX_BYTES, MAX_DEPTH};
+use tp_rendezvous::test_client;
 use tp_rendezvous::writer::Writer;
 
 use super::program::{Program, envelope};
@@ -49,10 +49,10 @@ fn another_service_and_a_session_that_is_taken_are_refused() {
     let (mut first, [mut other, mut twin]) =
         (Program::connect(&node), [(); 2].map(|()| Program::unopened(&node)));
     let refusal = other.ask_for("7501");
-    assert_eq!(library::data_field(&refusal, "error").unwrap().data, [0, 0, 0, 18]);
+    assert_eq!(test_client::data_field(&refusal, "error").unwrap().data, [0, 0, 0, 18]);
     other.expect_close();
     twin.ask_for("7500");
-    twin.write(&library::init("twin", "7500", Some(&first.session)));
+    twin.write(&test_client::init("twin", "7500", Some(&first.session)));
     twin.expect_close();
     first.sync();
     for reason in ["asks for the service \"7501\"", "is connected already"] {
@@ -137,7 +137,7 @@ fn programs_have_their_users_grant_and_lose_it_at_a_reload() {
     let mut got = [(); 3].map(|()| program.next().subject);
     got.sort();
     assert_eq!(got, ["A.B", "_RV.ERROR.SYSTEM.CLIENT.ILLEGAL_PUBLISH", "_RVFT.START.g"]);
-    program.write(&library::listen("L", "B"));
+    program.write(&test_client::listen("L", "B"));
     let reason = program.expect("_RV.ERROR.SYSTEM.CLIENT.ILLEGAL_LISTEN").text("ADV_DESC");
     assert!(reason.contains("user \"legacy\" may not subscribe"), "{reason}");
 

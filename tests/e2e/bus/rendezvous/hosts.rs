@@ -1,7 +1,7 @@
 //! Rendezvous programs on several hosts, and on both sides of a route.
 
 use nix::sys::signal::Signal;
-use tp_rendezvous::library;
+use tp_rendezvous::test_client;
 
 use super::messages::every_type;
 use super::program::{Program, Style, envelope};
@@ -104,7 +104,7 @@ fn a_route_carries_messages_and_replies_and_of_the_reserved_subjects_only_those_
     let session = asker.session.clone();
     let mut impostor = Program::unopened(&far);
     impostor.ask_for("7500");
-    impostor.write(&library::init("impostor", "7500", Some(&session)));
+    impostor.write(&test_client::init("impostor", "7500", Some(&session)));
     impostor.expect_close();
     drop(asker);
     listener_when(&near, "its end", |it| it.sessions == 1);

@@ -3,8 +3,8 @@
 use tp_client::bus::{Event, LossCause};
 use tp_client::{Encoding, Fields, Payload, Value};
 use tp_proto::time::Timestamp;
-use tp_rendezvous::library;
 use tp_rendezvous::message::{Field, Kind};
+use tp_rendezvous::test_client;
 use tp_rendezvous::writer::Writer;
 
 use super::program::{Program, Style, envelope};
@@ -78,6 +78,17 @@ async fn every_type_reaches_a_listener_unchanged_and_a_native_subscriber_as_fiel
     bus.publish("T.C", "text").await.unwrap();
     assert_eq!(listener.expect("T.B").fields(), fields);
     assert_eq!(listener.expect("T.C").text("DATA"), "text");
+}
+
+#[test]
+fn the_subjects_of_the_libraries_own_protocols_are_carried() {
+    let (node, _) = start();
+    let [mut sender, mut listener] = [(); 2].map(|()| Program::connect(&node));
+    for subject in ["_RVCM.REGISTER.books", "_RVFT.START.g"] {
+        listener.listen(subject);
+        sender.send(subject, None, "x");
+        assert_eq!(listener.expect(subject).text("DATA"), "x");
+    }
 }
 
 #[test]
@@ -200,7 +211,7 @@ fn a_bad_subject_costs_only_its_own_message_and_the_program_is_told() {
         assert_eq!(program.expect("_RV.ERROR.SYSTEM.CLIENT.ILLEGAL_PUBLISH").text("sub"), subject);
     }
     for filter in ["A.>.B", "_INBOX.>", "_INBOX.7F000001.AB.>", "_CM.>", "_STREAM.>"] {
-        program.write(&library::listen("L", filter));
+        program.write(&test_client::listen("L", filter));
         assert_eq!(program.expect("_RV.ERROR.SYSTEM.CLIENT.ILLEGAL_LISTEN").text("sub"), filter);
     }
     program.send("_INBOX.0A000009.AB.2", None, "");

@@ -9,8 +9,8 @@ use std::process::Stdio;
 use tp_client::Fields;
 use tp_rendezvous::convert::to_fields;
 use tp_rendezvous::envelope::{self, Envelope};
-use tp_rendezvous::library::{self, OPENING_BYTES};
 use tp_rendezvous::message::{self, HEAD_BYTES};
+use tp_rendezvous::test_client::{self, OPENING_BYTES};
 use tp_rendezvous::writer::Writer;
 
 use crate::bus::lan::Host;
@@ -104,25 +104,25 @@ impl Program {
 
     /// Asks for a service, and returns the daemon's response.
     pub fn ask_for(&mut self, service: &str) -> Vec<u8> {
-        self.write(&library::opening());
+        self.write(&test_client::opening());
         self.socket.read_exact(&mut [0; OPENING_BYTES]).unwrap();
-        self.write(&library::init("tester", service, None));
+        self.write(&test_client::init("tester", service, None));
         self.read()
     }
 
     pub fn open(mut self, style: Style) -> Self {
         let unique = (style == Style::Version5).then(|| format!("{:X}", fastrand::u128(..)));
-        let session = library::session(&self.ask_for("7500"), unique.as_deref()).unwrap();
+        let session = test_client::session(&self.ask_for("7500"), unique.as_deref()).unwrap();
         let mut program = self.join(session);
         if style == Style::Version5 {
-            program.write(&library::listen("L", &format!("_INBOX.{}.>", program.session)));
+            program.write(&test_client::listen("L", &format!("_INBOX.{}.>", program.session)));
         }
         program
     }
 
     /// Ends the handshake.
     pub fn join(mut self, session: String) -> Self {
-        self.write(&library::init("tester", "7500", Some(&session)));
+        self.write(&test_client::init("tester", "7500", Some(&session)));
         self.expect("_RV.INFO.SYSTEM.RVD.CONNECTED");
         Self { session, ..self }
     }
@@ -145,13 +145,13 @@ impl Program {
 
     #[track_caller]
     pub fn listen(&mut self, filter: &str) {
-        self.write(&library::listen("L", filter));
+        self.write(&test_client::listen("L", filter));
         self.sync();
     }
 
     #[track_caller]
     pub fn cancel(&mut self, filter: &str) {
-        self.write(&library::listen("C", filter));
+        self.write(&test_client::listen("C", filter));
         self.sync();
     }
 

@@ -170,7 +170,7 @@ impl<T> Matcher<T> {
         if record.envelope().kind == Kind::Batch {
             self.match_batch(record.body());
         } else {
-            (0..self.members.len() as MemberId).for_each(|id| self.give(id, Part::Whole));
+            (0..self.members.len() as MemberId).for_each(|id| self.add_part(id, Part::Whole));
         }
         true
     }
@@ -252,7 +252,7 @@ impl<T> Matcher<T> {
                 let number = usize::from(self.slots[index].topic_number);
                 for &id in &owners[bounds[number] as usize..bounds[number + 1] as usize] {
                     if wanted(self, id) <= most_listed {
-                        self.give(id, Part::Message(index as u32));
+                        self.add_part(id, Part::Message(index as u32));
                     }
                 }
             }
@@ -262,8 +262,8 @@ impl<T> Matcher<T> {
         for id in matched.drain(..) {
             let Some(member) = &mut self.members[id as usize] else { continue };
             match std::mem::take(&mut member.wanted) {
-                all if all == messages => self.give(id, Part::Whole),
-                many if many > most_listed => self.give(id, Part::Many),
+                all if all == messages => self.add_part(id, Part::Whole),
+                many if many > most_listed => self.add_part(id, Part::Many),
                 _ => {}
             }
         }
@@ -272,7 +272,7 @@ impl<T> Matcher<T> {
 
     /// Gives a part of the newest record to a member, if that is waiting in the trie.
     #[inline]
-    fn give(&mut self, id: MemberId, part: Part) {
+    fn add_part(&mut self, id: MemberId, part: Part) {
         if let Some(member) = &mut self.members[id as usize]
             && member.is_waiting
             && member.filters.is_some()

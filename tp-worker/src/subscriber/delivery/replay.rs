@@ -2,7 +2,7 @@
 //! over the parts that the index shows to have nothing for it.
 
 use tokio::time::{Instant, sleep};
-use tp_log::{LogError, Route};
+use tp_log::{LogError, ReplayStep};
 use tp_net::NetError;
 use tp_proto::position::Cursor;
 use tp_proto::wire::{HEARTBEAT, Refusal, Reply};
@@ -37,9 +37,9 @@ impl Delivery<'_> {
         let is_first = self.routed.is_none();
         let route = index.with(move |index| index.route((&filters, times), from, is_first));
         self.routed = Some(match with_heartbeats(self.writer, route).await? {
-            Route::Read(end) => end,
-            Route::Unknown => Cursor::at(from.next.plus(UNINDEXED_POSITIONS)),
-            Route::Pass(end, markers) => {
+            ReplayStep::Read(end) => end,
+            ReplayStep::Unknown => Cursor::at(from.next.plus(UNINDEXED_POSITIONS)),
+            ReplayStep::Pass(end, markers) => {
                 if !markers.is_empty() {
                     self.writer
                         .queue_records(markers.iter().map(|it| it.bytes().clone()).collect());

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tp_proto::bus::DaemonId;
-use tp_proto::bus::queue::{QueueMessage, RosterEntry};
+use tp_proto::bus::queue::{MemberEntry, QueueMessage};
 
 use super::coverage::Coverage;
 use super::member::Member;
@@ -14,16 +14,16 @@ use crate::subject_set::SubjectSet;
 const REPEAT_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(super) struct Roster {
+pub(super) struct LocalMembers {
     pub members: Vec<Member>,
     pub coverage: Coverage,
-    announced: Vec<RosterEntry>,
+    announced: Vec<MemberEntry>,
     /// When to announce again, and whether to ask for each daemon's coverage then.
     due: Duration,
     asks: bool,
 }
 
-impl Roster {
+impl LocalMembers {
     pub fn announce_now(&mut self, asks: bool) {
         (self.due, self.asks) = (Duration::ZERO, self.asks || asks);
     }
@@ -36,7 +36,7 @@ impl Roster {
     pub fn refresh(&mut self, clients: &mut Clients) {
         let entry = |it: &Member| {
             let filters = clients.client(it.client)?.granted_filters();
-            Some(RosterEntry { member: it.number, filters })
+            Some(MemberEntry { member: it.number, filters })
         };
         let entries: Vec<_> = self.members.iter().filter_map(entry).collect();
         if entries != self.announced {
@@ -53,18 +53,18 @@ impl Roster {
             member.poll_progress(clients, now, report);
         }
         if now >= self.due {
-            let asks = std::mem::take(&mut self.asks) || self.coverage.has_doubt();
-            out.send(None, QueueMessage::Roster { members: self.announced.clone(), asks }, None);
+            let asks = std::mem::take(&mut self.asks) || self.coverage.awaits_answer();
+            out.send(None, QueueMessage::Members { members: self.announced.clone(), asks }, None);
             self.due = now + REPEAT_TIME;
             self.members.iter_mut().for_each(|it| it.forget_idle(now));
             for daemon in self.coverage.take_unanswered(self.members.is_empty(), now) {
-                self.report_doubt(daemon, clients, out, now);
+                self.report_possible_loss(daemon, clients, out, now);
             }
         }
     }
 
     /// Reports that messages from this daemon may have reached no member.
-    pub fn report_doubt(
+    pub fn report_possible_loss(
         &self,
         daemon: DaemonId,
         clients: &mut Clients,
