@@ -224,7 +224,7 @@ typedef enum tpo_event_kind {
    */
   TPO_EVENT_RESET = 4,
   /**
-   * A day has ended. `id` is the roll's number, `topic` its date, and `position` the next message's.
+   * A day has ended. `id` is the roll's number, `topic` the day's date, and `position` the next message's.
    */
   TPO_EVENT_ROLL = 5,
   /**
@@ -369,6 +369,10 @@ typedef struct tpo_member {
   struct tpo_str label;
   uint32_t weight;
   bool is_active;
+  /**
+   * Zero. Members come in an array, so later versions can add to one only here.
+   */
+  uint64_t reserved[2];
 } tpo_member;
 
 /**
@@ -522,6 +526,8 @@ typedef struct tpo_publisher_options {
 
 /**
  * The parts of a message's header that its publisher may set. A member that is zero has its default.
+ *
+ * It has no `size`, since a member that a later release adds is read only if a new flag is set.
  */
 typedef struct tpo_header {
   /**

@@ -22,7 +22,7 @@ pub enum tpo_event_kind {
     TPO_EVENT_GAP = 3,
     /// The log is not the one that was being read, so rebuild your state. It goes on at `position`.
     TPO_EVENT_RESET = 4,
-    /// A day has ended. `id` is the roll's number, `topic` its date, and `position` the next message's.
+    /// A day has ended. `id` is the roll's number, `topic` the day's date, and `position` the next message's.
     TPO_EVENT_ROLL = 5,
     /// An Arrow batch of `count` rows, for `tpo_take_batch`. Any gaps within it are in `text`.
     TPO_EVENT_BATCH = 6,
@@ -115,6 +115,7 @@ pub struct tpo_event {
 #[derive(Default)]
 pub(crate) struct Backing {
     text: String,
+    day: String,
     members: Vec<tpo_member>,
 }
 
@@ -171,6 +172,11 @@ impl tpo_event {
         match received {
             Received::Stream(tp_client::Event::Message(it)) => event.set_stream_message(it),
             Received::Bus(bus::Event::Message(it)) => event.set_bus_message(it),
+            Received::Stream(it @ tp_client::Event::Roll(roll)) => {
+                event = of_stream(it, describe);
+                backing.day = roll.day.map(|it| it.to_string()).unwrap_or_default();
+                event.topic = tpo_str::of(&backing.day);
+            }
             Received::Stream(other) => event = of_stream(other, describe),
             Received::Bus(other) => event = of_bus(other, describe),
             Received::Notice(notice) => event = of_notice(notice, describe),
@@ -209,7 +215,6 @@ fn of_stream(event: &tp_client::Event, mut describe: impl Describe) -> tpo_event
         Event::Reset(it) => tpo_event { position: it.next.get(), ..describe(TPO_EVENT_RESET, it) },
         Event::Roll(roll) => tpo_event {
             id: roll.number,
-            topic: roll.date.as_ref().map_or(tpo_str::EMPTY, tpo_str::of),
             position: roll.next.get(),
             logged: roll.time.as_nanos(),
             ..describe(TPO_EVENT_ROLL, &format_args!("roll {roll}"))

@@ -154,7 +154,7 @@ impl Admin {
         position: Position,
     ) -> Result<crate::PublisherInfo, Error> {
         match self.0.call(AdminRequest::FindPublisher(position)).await? {
-            AdminResponse::Sender(sender) => Ok(*sender),
+            AdminResponse::Publisher(sender) => Ok(*sender),
             _ => Err(wrong_response()),
         }
     }

@@ -53,7 +53,8 @@ impl Resolver {
     }
 
     /// Resets the stream on each node that has it. The inner error is a node's reason for refusing,
-    /// or says why the stream still does not run.
+    /// or says why the stream still does not run. A node that does not respond is an error only if
+    /// no other has the stream.
     pub async fn reset_stream(&self, stream: &str) -> Result<Result<(), String>, ResolveError> {
         // This refuses an unknown name, and one that means different streams on two nodes.
         self.resolve(stream).await?;
@@ -74,6 +75,9 @@ impl Resolver {
                 }
                 Err(status) => return Ok(Err(status.message().to_owned())),
             }
+        }
+        if unreachable.is_empty() {
+            return Ok(outcome.unwrap_or_else(|| Err("the stream's node has gone".to_owned())));
         }
         outcome.ok_or(ResolveError::Unreachable { nodes: unreachable })
     }

@@ -69,7 +69,7 @@ pub enum AdminRequest {
     /// Answered when a trim wants the archive to be checked.
     #[n(13)]
     AwaitTrim,
-    /// Answered by [`AdminResponse::Sender`].
+    /// Answered by [`AdminResponse::Publisher`].
     #[n(14)]
     FindPublisher(#[n(0)] Position),
 }
@@ -114,7 +114,7 @@ pub enum AdminResponse {
     #[n(7)]
     Trimmed(#[n(0)] Position, #[n(1)] Position),
     #[n(8)]
-    Sender(#[n(0)] Box<PublisherInfo>),
+    Publisher(#[n(0)] Box<PublisherInfo>),
 }
 
 /// The most topics that a stream can be set to keep, and so the most that a client need take.

@@ -18,7 +18,7 @@ struct Place {
     start: usize,
     payload_bytes: u32,
     topic_bytes: u32,
-    label: RowMeta,
+    meta: RowMeta,
 }
 
 /// What is known of a message beside its topic and its payload.
@@ -35,7 +35,7 @@ pub struct PackedMessage<'a> {
     /// It is UTF-8.
     pub topic: &'a [u8],
     pub payload: &'a [u8],
-    pub label: RowMeta,
+    pub meta: RowMeta,
 }
 
 impl Packed {
@@ -69,40 +69,40 @@ impl Packed {
         self.places.truncate(length);
     }
 
-    pub fn push(&mut self, topic: &str, payload: &[u8], label: RowMeta) {
+    pub fn push(&mut self, topic: &str, payload: &[u8], meta: RowMeta) {
         let room = self.room(payload.len() + topic.len());
         let (first, second) = room.split_at_mut(payload.len());
         first.copy_from_slice(payload);
         second.copy_from_slice(topic.as_bytes());
-        self.keep(payload.len(), topic.len(), label);
+        self.keep(payload.len(), topic.len(), meta);
     }
 
-    /// Adds a usual row of at most `limit` bytes, or else nothing. Its own time replaces the label's.
+    /// Adds a usual row of at most `limit` bytes, or else nothing. Its own time replaces the meta's.
     #[inline(always)]
     pub fn push_row(
         &mut self,
         table: &Table,
         source: &mut impl CellSource,
-        label: RowMeta,
+        meta: RowMeta,
         limit: usize,
     ) -> Option<()> {
         self.room(QuickWriter::ROOM);
         let room = self.bytes.get_mut(self.used..self.used + QuickWriter::ROOM)?;
         let row = self.writer.write(table, source, room)?;
-        let (label, topic_bytes) =
-            (RowMeta { time: row.time.or(label.time), ..label }, row.topic_end - row.row_end);
+        let (meta, topic_bytes) =
+            (RowMeta { time: row.time.or(meta.time), ..meta }, row.topic_end - row.row_end);
         if row.row_end > limit || topic_bytes > MAX_SUBJECT_BYTES {
             return None;
         }
-        self.keep(row.row_end, topic_bytes, label);
+        self.keep(row.row_end, topic_bytes, meta);
         Some(())
     }
 
     #[inline(always)]
     pub fn get(&self, index: usize) -> Option<PackedMessage<'_>> {
-        let Place { start, payload_bytes, topic_bytes, label } = *self.places.get(index)?;
+        let Place { start, payload_bytes, topic_bytes, meta } = *self.places.get(index)?;
         let (payload, rest) = self.bytes.get(start..)?.split_at_checked(payload_bytes as usize)?;
-        Some(PackedMessage { topic: rest.get(..topic_bytes as usize)?, payload, label })
+        Some(PackedMessage { topic: rest.get(..topic_bytes as usize)?, payload, meta })
     }
 
     #[inline(always)]
@@ -115,10 +115,10 @@ impl Packed {
     }
 
     #[inline(always)]
-    fn keep(&mut self, payload_bytes: usize, topic_bytes: usize, label: RowMeta) {
+    fn keep(&mut self, payload_bytes: usize, topic_bytes: usize, meta: RowMeta) {
         let start = self.used;
         self.used += payload_bytes + topic_bytes;
         let (payload_bytes, topic_bytes) = (payload_bytes as u32, topic_bytes as u32);
-        self.places.push(Place { start, payload_bytes, topic_bytes, label });
+        self.places.push(Place { start, payload_bytes, topic_bytes, meta });
     }
 }

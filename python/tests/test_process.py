@@ -81,7 +81,7 @@ with publisher:
 assert [subscriber.next(60).payload for _ in range(2)] == ["child", "parent"]
 """)
     output, errors = program.communicate(timeout=PATIENCE)
-    assert (program.returncode, output.count("make a new tpo.Client")) == (0, 3), errors
+    assert (program.returncode, output.count("make a new client")) == (0, 3), errors
     assert stored(client) == ["child", "parent"]
 
 

@@ -122,7 +122,7 @@ async fn handle(
                     "only a user with `admin` or `monitor` may ask who sent others' messages";
                 return Err(Code::DENIED.because(reason).into());
             }
-            Ok(AdminResponse::Sender(sender.into()))
+            Ok(AdminResponse::Publisher(sender.into()))
         }
         AdminRequest::AwaitTrim => {
             let mut checks = stream.borrow().archive_checks.subscribe();

@@ -56,6 +56,9 @@ impl Bridge {
         for stream in streams.filter(|it| (is_restart || it.had_log) && !it.is_replicated) {
             let capture = bridge.streams.get(&stream.name).and_then(|it| it.capture.as_ref());
             capture.inspect(|it| it.lose(Cause::Downtime, None));
+            if is_restart && stream.republish {
+                republish::report_loss(&bridge.context, &stream.name, "downtime", None);
+            }
         }
         Ok(bridge)
     }

@@ -23,8 +23,6 @@ const YIELD_BYTES: usize = 64 << 10;
 /// Dropping it ends the republishing.
 pub(super) struct Republish {
     republisher: Rc<Republisher>,
-    /// How many skipped messages the advisories have told of.
-    reported: Cell<u64>,
     _task: JoinSet<()>,
 }
 
@@ -33,24 +31,30 @@ struct Republisher {
     stream: String,
     stats: RefCell<RepublishStats>,
     stall: RefCell<Stall>,
+    /// How many messages have been skipped since the last advisory.
+    unreported: Cell<u64>,
 }
 
 impl Republish {
     /// Begins at the stream's end.
     pub fn start(context: &Rc<DaemonContext>, client: &Client, stream: &str) -> Self {
-        let (stats, stall) = Default::default();
-        let republisher =
-            Republisher { context: context.clone(), stream: stream.to_owned(), stats, stall };
+        let (stats, stall, unreported) = Default::default();
+        let republisher = Republisher {
+            context: context.clone(),
+            stream: stream.to_owned(),
+            stats,
+            stall,
+            unreported,
+        };
         let (republisher, mut task) = (Rc::new(republisher), JoinSet::new());
         task.spawn_local(republisher.clone().run(client.clone()));
-        Self { republisher, reported: Cell::new(0), _task: task }
+        Self { republisher, _task: task }
     }
 
     /// Reports the messages that were skipped since the last call.
     pub fn tick(&self) {
-        let Republisher { context, stream, stats, .. } = &*self.republisher;
-        let skipped = stats.borrow().skipped_messages;
-        let new = skipped - self.reported.replace(skipped);
+        let Republisher { context, stream, unreported, .. } = &*self.republisher;
+        let new = unreported.take();
         if new > 0 {
             report_loss(context, stream, "skipped", Some(new));
         }
@@ -112,7 +116,9 @@ impl Republisher {
                 }
                 Step::Event(Event::Gap(gap)) => {
                     tracing::warn!(stream = self.stream, "not republished: {gap}");
-                    self.stats.borrow_mut().skipped_messages += gap.last.since(gap.first) + 1;
+                    let skipped = gap.last.since(gap.first) + 1;
+                    self.stats.borrow_mut().skipped_messages += skipped;
+                    self.unreported.update(|it| it + skipped);
                 }
                 Step::Event(Event::Reset(reset)) => {
                     let reason = reset.reason;
@@ -127,7 +133,7 @@ impl Republisher {
 
     /// Returns how many bytes it sent.
     async fn send(&self, enclosed: Enclosed, granted: &Permissions) -> usize {
-        let (Enclosed { bus_batches, messages, skipped }, mut bytes) = (enclosed, 0);
+        let (Enclosed { bus_batches, messages, skipped, advisories }, mut bytes) = (enclosed, 0);
         for batch in bus_batches {
             bytes += batch.bytes().len();
             self.context.until_room(&batch).await;
@@ -140,6 +146,8 @@ impl Republisher {
         }
         self.stats.borrow_mut().messages += messages;
         self.stats.borrow_mut().skipped_messages += skipped;
+        // A stream that captures advisories would otherwise raise a new one for each that it stores.
+        self.unreported.update(|it| it + skipped - advisories);
         bytes
     }
 }
@@ -154,7 +162,7 @@ pub(super) fn report_takeover(context: &DaemonContext, stream: &str) {
     report_loss(context, stream, "takeover", None);
 }
 
-fn report_loss(context: &DaemonContext, stream: &str, cause: &str, lost: Option<u64>) {
+pub(super) fn report_loss(context: &DaemonContext, stream: &str, cause: &str, lost: Option<u64>) {
     let fields = Fields::new().with("stream", stream).with("cause", cause).with("lost", lost);
     let advisory = Advisory::new(format!("ERROR.SYSTEM.DATALOSS.REPUBLISH.{stream}"), fields);
     context.exchange().advise(&advisory, context.now());

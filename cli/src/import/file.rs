@@ -18,7 +18,7 @@ use crate::progress::Progress;
 pub struct FileImport<'a> {
     pub args: &'a Args,
     pub input: Input,
-    pub ending: LastLine,
+    pub last_line: LastLine,
     pub table: Option<String>,
     pub origin: Option<String>,
     pub options: Options,
@@ -43,10 +43,10 @@ impl<'a> FileImport<'a> {
             let why = "since a pipe may begin at another row each time";
             return Err(Usage(format!("--dedup needs --id-field with {}, {why}", input.name)));
         }
-        let ending = if args.is_kdb() { LastLine::Terminated } else { input.ending() };
-        options.is_growing = ending == LastLine::StillGrowing;
+        let last_line = if args.is_kdb() { LastLine::Terminated } else { input.last_line() };
+        options.is_growing = last_line == LastLine::StillGrowing;
         let limit_bytes = *MAX_MESSAGE_SIZE_RANGE.end() as usize;
-        Ok(Self { args, input, ending, table, origin, options, limit_bytes })
+        Ok(Self { args, input, last_line, table, origin, options, limit_bytes })
     }
 
     pub fn plan(&self) -> anyhow::Result<Plan> {

@@ -23,7 +23,7 @@ pub enum LastLine {
 }
 
 /// `size` is what the file had when it was opened.
-pub fn ending(file: &File, size: u64) -> io::Result<LastLine> {
+pub fn last_line(file: &File, size: u64) -> io::Result<LastLine> {
     let (mut start, mut last) = ([0; 8], [b'\n'; 2]);
     let length = file.read_at(&mut start, 0)?;
     file.read_at(&mut last, size.saturating_sub(2))?;

@@ -73,9 +73,9 @@ impl Input {
     }
 
     /// A file that cannot be read is reported when it is.
-    pub fn ending(&self) -> LastLine {
+    pub fn last_line(&self) -> LastLine {
         self.size
-            .and_then(|size| growing::ending(&self.file, size).ok())
+            .and_then(|size| growing::last_line(&self.file, size).ok())
             .unwrap_or(LastLine::Terminated)
     }
 

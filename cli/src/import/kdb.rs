@@ -148,13 +148,13 @@ impl Encoder {
                 declared.map_err(|it| anyhow!("{it}. --table imports one table alone"))?;
             let (mut update, first) =
                 (Update::new(declared, data, &self.clock)?, chunk.messages.len());
-            let mut label = RowMeta { line: self.records + 1, id: Some(self.rows + 1), time: None };
+            let mut meta = RowMeta { line: self.records + 1, id: Some(self.rows + 1), time: None };
             while !update.is_done() {
-                update.encode(&mut chunk.messages, &mut label, self.limit_bytes)?;
+                update.encode(&mut chunk.messages, &mut meta, self.limit_bytes)?;
             }
             if let Some(row) = chunk.messages.get(first).filter(|_| self.rows == 0) {
                 // Another day may begin with the same row, and a table alone has other numbers.
-                let time = row.label.time.unwrap_or_default().as_nanos().to_le_bytes();
+                let time = row.meta.time.unwrap_or_default().as_nanos().to_le_bytes();
                 let only = self.only.as_deref().unwrap_or_default().as_bytes();
                 let payload = &[row.payload, &time, only].concat();
                 chunk.fingerprint =

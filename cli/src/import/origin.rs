@@ -27,10 +27,10 @@ pub struct Fingerprint {
 
 impl Fingerprint {
     pub fn new(message: PackedMessage<'_>, row: &[u8]) -> Self {
-        let PackedMessage { topic, payload, label } = message;
-        let time = label.time.unwrap_or_default().as_nanos().to_le_bytes();
+        let PackedMessage { topic, payload, meta } = message;
+        let time = meta.time.unwrap_or_default().as_nanos().to_le_bytes();
         let message = checksum(&[topic, payload, &time].concat());
-        Self { message, text: checksum(row), follows_bad_rows: label.id > Some(1) }
+        Self { message, text: checksum(row), follows_bad_rows: meta.id > Some(1) }
     }
 
     fn is_in(self, origin: &str) -> bool {

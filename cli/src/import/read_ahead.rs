@@ -38,8 +38,8 @@ pub struct Chunk {
 
 impl Chunk {
     pub fn row(&self, index: usize) -> Option<Row<'_>> {
-        let PackedMessage { topic, payload, label } = self.messages.get(index)?;
-        let (RowMeta { line, id, time }, topic) = (label, utf8::text(topic)?);
+        let PackedMessage { topic, payload, meta } = self.messages.get(index)?;
+        let (RowMeta { line, id, time }, topic) = (meta, utf8::text(topic)?);
         Some(Row { line, id: id?, time, topic, payload })
     }
 

@@ -105,7 +105,7 @@ impl<'a> Source<'a> {
 
     /// The index of a row in this chunk whose line may yet go on.
     pub fn open_row(&self) -> Option<usize> {
-        self.chunk.open_row.filter(|_| self.file.ending == LastLine::Unterminated)
+        self.chunk.open_row.filter(|_| self.file.last_line == LastLine::Unterminated)
     }
 
     pub fn next_row(&self) -> Option<Row<'_>> {

@@ -22,7 +22,7 @@ impl BatchReader {
         admin: &mut Admin,
         path: Option<&Path>,
     ) -> Result<(), Error> {
-        if self.collector.rows() > 0 {
+        if self.has_read {
             return Err(invalid("call `include_archive` once, and before the first batch"));
         }
         let (list, times, start) = self.list_days(admin).await?;
@@ -42,11 +42,12 @@ impl BatchReader {
         let reading = move || (read_between(&root, &query, &mut collector), collector);
         let (found, collector) =
             tokio::task::spawn_blocking(reading).await.map_err(|_| runtime_gone())?;
-        self.collector = collector;
         let found = found.map_err(invalid)?;
         let lacks = || format!("{} lacks them", path.display());
         let cause = found.problem.clone().unwrap_or_else(lacks);
-        self.report_missing(&list, &found, &cause)
+        self.report_missing(&list, &found, &cause)?;
+        (self.collector, self.has_read) = (collector, true);
+        Ok(())
     }
 
     /// In place of that, only checks that the log has all the days that the range of times needs.

@@ -73,6 +73,8 @@ pub struct BatchReader {
     returned: (Bookmark, Option<Bookmark>),
     is_live: bool,
     has_begun: bool,
+    /// Whether it has begun to take rows, from the archive or from the log.
+    pub(super) has_read: bool,
     failure: Option<Error>,
 }
 
@@ -85,7 +87,7 @@ impl ReadOptions {
 impl BatchReader {
     /// It reads on from wherever the subscriber is.
     pub fn new(subscriber: Subscriber, options: &ReadOptions) -> Result<Self, Error> {
-        let (new_losses, losses, is_live, has_begun, failure) = Default::default();
+        let (new_losses, losses, is_live, has_begun, has_read, failure) = Default::default();
         let (collector, options) = (options.collector()?, options.clone());
         let returned = place_of(&subscriber);
         Ok(Self {
@@ -97,6 +99,7 @@ impl BatchReader {
             returned,
             is_live,
             has_begun,
+            has_read,
             failure,
         })
     }
@@ -159,6 +162,7 @@ impl BatchReader {
     }
 
     async fn fill(&mut self, is_bounded: bool) -> Result<(), Error> {
+        self.has_read = true;
         if self.failure.is_none() {
             self.failure = self.try_fill(is_bounded).await.err();
             self.losses = std::mem::take(&mut self.new_losses);

@@ -135,8 +135,8 @@ impl PublisherState {
         message: PackedMessage<'_>,
         origin: &str,
     ) -> Result<Pushed, PublishError> {
-        let PackedMessage { topic, payload: bytes, label } = message;
-        let header = Header { origin: Some(origin), id: label.id, time: label.time };
+        let PackedMessage { topic, payload: bytes, meta } = message;
+        let header = Header { origin: Some(origin), id: meta.id, time: meta.time };
         if table.is_some_and(|it| self.window.takes(it)) {
             let Self { window, highest_id, .. } = self;
             return add(window, highest_id, topic, (Encoding::ROW, bytes), &header);

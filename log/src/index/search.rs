@@ -91,7 +91,7 @@ impl<S: Storage> Index<S> {
         }
     }
 
-    /// Cuts a segment into time_ranges. It gives the end of each that ends after `from`, and whether that
+    /// Cuts a segment into ranges. It gives the end of each that ends after `from`, and whether that
     /// may have any of the `times`.
     fn time_ranges(&self, at: usize, from: Cursor, times: Option<Between>) -> Vec<(Cursor, bool)> {
         let (segment, Some(times)) = (&self.built.segments[at], times) else {

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
 use serde_json::json;
+use tp_net::access::ANY;
 use tp_net::{Credentials, HostPort, parse_ip};
 use tp_proto::bus::is_control;
 use tp_proto::token::Token;
@@ -120,22 +121,9 @@ pub fn read(
         addresses.push(address);
     }
     if routes.listen.is_some() {
-        let is_stated = ["import", "export"].iter().all(|key| section.entry(key).is_some());
-        let allows_all = |filters: &[String]| filters.iter().any(|it| it == ">");
-        let is_restricted = |it: &&NeighbourConfig| {
-            !allows_all(&it.link_filters.import) || !allows_all(&it.link_filters.export)
-        };
-        let Some(neighbour) = routes.neighbours.iter().find(is_restricted).filter(|_| !is_stated)
-        else {
-            return Ok(routes);
-        };
-        let message = format!(
-            "the neighbour {} is restricted, but would be allowed everything if it called from \
-             another address or was taken off the list; say what unlisted callers may have, with \
-             \"import\" and \"export\" beside \"listen\", or write [] for both to refuse them all",
-            neighbour.address
-        );
-        return Err(Error::new(entry.at, message));
+        return check_callers(&routes, &section)
+            .map(|()| routes)
+            .map_err(|it| Error::new(entry.at, it));
     }
     if routes.neighbours.is_empty() {
         let message = "\"routes\" needs \"listen\", for other daemons to call this one, or \
@@ -145,6 +133,26 @@ pub fn read(
     let complaint = "is for daemons that call this one, and none can without \"listen\"; add that, \
                      or move the key into a neighbour";
     section.first_of(&FILTER_KEYS).map_or(Ok(routes), |entry| Err(entry.error(complaint)))
+}
+
+/// A neighbour counts as any other caller if it calls from another address, or is taken off the list.
+/// So what restricts a neighbour must be stated for callers too, and not left to allow everything.
+fn check_callers(routes: &RoutesConfig, section: &Section) -> Result<(), String> {
+    for NeighbourConfig { address, link_filters: it, .. } in &routes.neighbours {
+        let lists =
+            [("import", &it.import, ">"), ("export", &it.export, ">"), ("names", &it.names, ANY)];
+        for (key, list, all) in lists {
+            if section.entry(key).is_none() && !list.iter().any(|it| it == all) {
+                return Err(format!(
+                    "the neighbour {address} has a restricted {key:?}, which would not hold if it \
+                     called from another address or was taken off the list; say what unlisted \
+                     callers may have, with {key:?} beside \"listen\": [] for nothing, or \
+                     [{all:?}] for everything"
+                ));
+            }
+        }
+    }
+    Ok(())
 }
 
 fn neighbour_nodes<'a>(routes: &'a Section) -> Result<&'a [Node], Error> {

@@ -25,6 +25,9 @@ fn callers_get_everything_by_default_unless_a_neighbour_is_restricted() {
         let refusal = parse(&routes(&format!("listen: 9\n{callers}{neighbours}"))).unwrap_err();
         assert!(refusal.to_string().contains("say what unlisted callers may have"), "{refusal}");
     }
+    let named = "neighbours: [{address: localhost, import: '>', export: '>', names: desk}]";
+    let refusal = parse(&routes(&format!("listen: 9\n{named}"))).unwrap_err();
+    assert!(refusal.to_string().contains("\"names\" beside"), "{refusal}");
     let text = routes(&format!("listen: 9\nimport: '>'\nexport: B\n{neighbours}"));
     let read = parse(&text).unwrap().bus.unwrap().routes;
     assert_eq!(read.listen, "127.0.0.1:9".parse().ok());

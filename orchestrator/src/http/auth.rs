@@ -33,23 +33,23 @@ pub(super) struct AccessPolicy {
 
 /// Passes an accepted request on, with its user and any token as extensions.
 pub(super) async fn sign_in(
-    State(gate): State<AccessPolicy>,
+    State(policy): State<AccessPolicy>,
     request: Request,
     next: Next,
 ) -> Response {
     let is_allowed = |origin: &&HeaderValue| {
         request.uri().path().starts_with(streams::PREFIX)
-            && gate.origins.iter().any(|it| it.as_bytes().eq_ignore_ascii_case(origin.as_bytes()))
+            && policy.origins.iter().any(|it| it.as_bytes().eq_ignore_ascii_case(origin.as_bytes()))
     };
     let allowed = request.headers().get(header::ORIGIN).filter(is_allowed).cloned();
     let from_here = if allowed.is_some() { Ok(()) } else { check_origin(&request) };
-    if let Err(reason) = gate.names.check_host(&gate.auth, &request).and(from_here) {
+    if let Err(reason) = policy.names.check_host(&policy.auth, &request).and(from_here) {
         return respond(StatusCode::FORBIDDEN, PLAIN_TEXT, format!("{reason}\n"));
     }
-    let Some(origin) = allowed else { return authenticate(&gate.auth, request, next).await };
+    let Some(origin) = allowed else { return authenticate(&policy.auth, request, next).await };
     let mut response = match *request.method() {
         Method::OPTIONS => respond(StatusCode::NO_CONTENT, PLAIN_TEXT, ()),
-        _ => authenticate(&gate.auth, request, next).await,
+        _ => authenticate(&policy.auth, request, next).await,
     };
     response.headers_mut().extend([
         (header::ACCESS_CONTROL_ALLOW_ORIGIN, origin),

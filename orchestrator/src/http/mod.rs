@@ -60,7 +60,7 @@ pub(crate) fn router(
     auth: Authenticator,
     names: HostNames,
 ) -> Router {
-    let gate =
+    let policy =
         auth::AccessPolicy { auth, names, origins: context.network.allow_origins.clone().into() };
     let cache = StatusCache { monitors, latest: Arc::default() };
     Router::new()
@@ -69,7 +69,7 @@ pub(crate) fn router(
         .with_state(cache.clone())
         .merge(page::router())
         .merge(streams::router(context))
-        .layer(from_fn_with_state(gate, auth::sign_in))
+        .layer(from_fn_with_state(policy, auth::sign_in))
         .route(HEALTH_PATH, get(health).with_state(cache))
 }
 

@@ -55,6 +55,8 @@ pub struct Enclosed {
     /// How many messages they hold, and how many the bus cannot carry.
     pub messages: u64,
     pub skipped: u64,
+    /// How many of the skipped ones are advisories that the stream has captured.
+    pub advisories: u64,
 }
 
 impl StreamTrailer {
@@ -81,7 +83,11 @@ pub fn enclose(subject: &str, before: Bookmark, record: &Record) -> Enclosed {
         let summary = Some(RecordSummary { position, logged, count, roll });
         let bus_batch = StreamTrailer { before, summary }.bus_batch(subject, count, batch);
         if bus_batch.bytes().len() <= bus_batch::MAX_BYTES {
-            return Enclosed { bus_batches: vec![bus_batch], messages: count.into(), skipped: 0 };
+            return Enclosed {
+                bus_batches: vec![bus_batch],
+                messages: count.into(),
+                ..Enclosed::default()
+            };
         }
     }
     enclose_parts(subject, &StreamTrailer { before, summary: None }, batch)
@@ -106,6 +112,7 @@ fn enclose_parts(subject: &str, trailer: &StreamTrailer, batch: &[u8]) -> Enclos
             true => enclosed.messages += 1,
             false => enclosed.skipped += 1,
         }
+        enclosed.advisories += u64::from(entry.topic.starts_with(b"_RV."));
     }
     enclosed.bus_batches.push(finish(&mut builder));
     enclosed

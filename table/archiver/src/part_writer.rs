@@ -78,7 +78,7 @@ pub async fn write_part(
         (it.day_rows_read, it.day_rows_written) = (0, 0);
     });
     let sorter = Sorter::new(staging.to_owned(), SORT_BYTES);
-    let mut intake = PartBuilder { sorter, tables: Vec::new(), part, rows: 0 };
+    let mut part_builder = PartBuilder { sorter, tables: Vec::new(), part, rows: 0 };
     for positions in spans {
         let start = Start::Bookmark(history.bookmark(Cursor::at(positions.start)));
         let builder = archiver.client.subscriber(&archiver.assignment.stream);
@@ -86,34 +86,34 @@ pub async fn write_part(
         let mut reported = 0;
         while let Some(event) = subscriber.next().await? {
             match event {
-                Event::Message(message) => intake.take(&message)?,
+                Event::Message(message) => part_builder.take(&message)?,
                 // A gap that retention has made also changes the day, which the caller then finds.
                 Event::Gap(gap) => {
                     tracing::warn!("{gap}, so the archive will lack them too");
-                    intake.part.holes.push(gap.first..gap.last.plus(1));
+                    part_builder.part.holes.push(gap.first..gap.last.plus(1));
                 }
                 Event::Reset(reset) => bail!("{}", reset.reason),
                 _ => {}
             }
             while let Some(message) = subscriber.next_in_batch() {
-                intake.take(message)?;
+                part_builder.take(message)?;
             }
-            if intake.rows >= reported + ROWS_PER_REPORT {
-                reported = intake.rows;
+            if part_builder.rows >= reported + ROWS_PER_REPORT {
+                reported = part_builder.rows;
                 archiver.report(|it| it.day_rows_read = reported);
             }
         }
     }
-    archiver.report(|it| it.day_rows_read = intake.rows);
-    Ok(write_files(archiver, intake, staging)?)
+    archiver.report(|it| it.day_rows_read = part_builder.rows);
+    Ok(write_files(archiver, part_builder, staging)?)
 }
 
 fn write_files(
     archiver: &Archiver,
-    intake: PartBuilder,
+    part_builder: PartBuilder,
     staging: &Path,
 ) -> io::Result<(Part, u64)> {
-    let PartBuilder { sorter, tables, mut part, .. } = intake;
+    let PartBuilder { sorter, tables, mut part, .. } = part_builder;
     let (mut open, mut rows, mut bytes) = (None::<(TableKey, TableWriter)>, 0, 0);
     let mut close = |open: Option<(TableKey, TableWriter)>| {
         if let Some((_, writer)) = open {

@@ -94,7 +94,7 @@ impl Messages {
         };
         let Some(RowBuilder { table, sources, .. }) = row_builder else { return 0 };
         let before = *count;
-        let label = |line, count| RowMeta { line, id: Some(count + 1), time: None };
+        let meta = |line, count| RowMeta { line, id: Some(count + 1), time: None };
         match (&mut self.rows, &mut self.csv) {
             (Rows::Text(rows), Some(csv))
                 if sources.iter().flatten().copied().eq(0..csv.width()) =>
@@ -104,7 +104,7 @@ impl Messages {
                 {
                     let mut row = CsvCells::new(csv, sources, input);
                     let Some(()) =
-                        out.push_row(table, &mut row, label(rows.line, *count), *limit_bytes)
+                        out.push_row(table, &mut row, meta(rows.line, *count), *limit_bytes)
                     else {
                         break;
                     };
@@ -116,7 +116,7 @@ impl Messages {
                 while !out.is_full() && rows.has_row() {
                     let mut row = BatchCells::new(rows, sources);
                     let Some(()) =
-                        out.push_row(table, &mut row, label(rows.number, *count), *limit_bytes)
+                        out.push_row(table, &mut row, meta(rows.number, *count), *limit_bytes)
                     else {
                         break;
                     };

@@ -95,7 +95,8 @@ fn through_kills_rolls_and_what_the_bus_cannot_carry_it_prints_what_any_subscrib
 
 #[test]
 fn what_is_skipped_and_a_log_that_is_replaced_are_told_of_in_advisories() {
-    let node = Node::start(&yaml("republish: true"));
+    let node =
+        Node::start(&yaml("republish: true, capture: _RV.ERROR.SYSTEM.DATALOSS.REPUBLISH.>"));
     let advisories = Advisories::of(&node);
     wait_until("it to republish", || {
         write(&node, "A", "tick\n");
@@ -104,11 +105,15 @@ fn what_is_skipped_and_a_log_that_is_replaced_are_told_of_in_advisories() {
     write(&node, "_LOCAL.A", "one\ntwo\n");
     let told = advisories.nth("ERROR.SYSTEM.DATALOSS.REPUBLISH.s", 0);
     assert_eq!((&told["cause"], &told["lost"]), (&"skipped".into(), &2.into()));
+    // The stream captures that advisory, and skipping it must not raise another.
+    wait_until("the advisory to be skipped", || republished(&node).skipped_messages == 3);
+    write(&node, "_LOCAL.A", "one\ntwo\nthree\nfour\n");
+    assert_eq!(advisories.nth("ERROR.SYSTEM.DATALOSS.REPUBLISH.s", 1)["lost"], 4);
 
     node.run(&["stream", "stop", "s"]).success();
     std::fs::remove_dir_all(node.log_path("s")).unwrap();
     node.run(&["stream", "reset", "s"]).success();
-    assert_eq!(advisories.nth("ERROR.SYSTEM.DATALOSS.REPUBLISH.s", 1)["cause"], "reset");
+    assert_eq!(advisories.nth("ERROR.SYSTEM.DATALOSS.REPUBLISH.s", 2)["cause"], "reset");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -111,4 +111,5 @@ async fn a_cancelled_read_of_the_archive_can_be_made_again_and_a_finished_one_ca
     assert!(again.to_string().contains("once"), "{again}");
     let batch = reader.read_all().await.unwrap();
     assert_eq!(batch["_position"].len(), 50_000);
+    assert!(reader.include_archive(&mut client.admin("s"), None).await.is_err());
 }

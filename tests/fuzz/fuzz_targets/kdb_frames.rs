@@ -33,11 +33,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for row in (0..rows.len()).flat_map(|it| rows.get(it)) {
         RowChecker::default().check_row(&table, row.topic, row.payload).unwrap();
         out.clear();
-        writer.push(
-            0,
-            &Row::new(&table, row.payload, row.label.time.unwrap_or_default()),
-            &mut out,
-        );
+        writer.push(0, &Row::new(&table, row.payload, row.meta.time.unwrap_or_default()), &mut out);
         writer.flush(&mut out);
         let opened = Header::read(&out).unwrap().unwrap().open(&mut out, &mut Vec::new()).map(drop);
         assert!(matches!(opened, Ok(()) | Err(tp_kdb::codec::CodecError::TooDeep)));

@@ -83,30 +83,30 @@ impl<'a> Update<'a> {
         self.time_of_day.is_some()
     }
 
-    /// Adds one row or more, until `out` is full. Each has at most `limit` bytes, and has `label`,
+    /// Adds one row or more, until `out` is full. Each has at most `limit` bytes, and has `meta`,
     /// whose id counts up.
     pub fn encode(
         &mut self,
         out: &mut Packed,
-        label: &mut RowMeta,
+        meta: &mut RowMeta,
         limit: usize,
     ) -> Result<(), UpdateError> {
         let (columns, mut writer) = (self.table.columns(), None);
         while !self.is_done() {
             let time = self.time_of_day.and_then(|it| self.sources[it].cell(&columns[it]));
-            label.time =
+            meta.time =
                 if let Some(Cell::Timespan(time)) = time { self.clock.instant(time) } else { None };
             let mut row = UsualRow { sources: &self.sources, columns, cell: Cell::Null };
-            if out.push_row(self.table, &mut row, *label, limit).is_none() {
+            if out.push_row(self.table, &mut row, *meta, limit).is_none() {
                 let writer = writer.get_or_insert_default();
                 self.write(writer, limit).map_err(|misfit| self.in_row(misfit))?;
                 out.push(
                     &writer.topic,
                     &writer.bytes,
-                    RowMeta { time: writer.time.or(label.time), ..*label },
+                    RowMeta { time: writer.time.or(meta.time), ..*meta },
                 );
             }
-            label.id = label.id.map(|it| it + 1);
+            meta.id = meta.id.map(|it| it + 1);
             self.next += 1;
             if !self.is_done() {
                 self.sources.iter_mut().for_each(Source::advance);

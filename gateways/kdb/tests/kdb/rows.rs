@@ -43,7 +43,7 @@ fn encode(declared: &Declared, data: &[u8]) -> Result<Packed, String> {
 fn rows<'a>(table: &'a Table, all: &'a Packed) -> impl Iterator<Item = Row<'a>> {
     (0..all.len()).flat_map(|it| all.get(it)).map(|it| {
         RowChecker::default().check_row(table, it.topic, it.payload).unwrap();
-        Row::new(table, it.payload, it.label.time.unwrap_or_default())
+        Row::new(table, it.payload, it.meta.time.unwrap_or_default())
     })
 }
 
@@ -264,7 +264,7 @@ fn a_time_of_day_is_in_the_zones_date_or_just_across_midnight() {
     let header = |now, nanos| {
         let rows =
             encode_at(&declare("t:([] time:`timespan$())"), &timespan(nanos), &clock(now)).unwrap();
-        rows.get(0).unwrap().label.time
+        rows.get(0).unwrap().meta.time
     };
     for (now, nanos, instant) in [
         ("2026-01-15T06:00:00Z", 16 * HOUR, "2026-01-15T21:00:00Z"),

@@ -16,7 +16,7 @@ const isEmpty = (day) => day.last < day.first;
 
 const DAY_COLUMNS = [
   words("Date", (row) => row.date ?? "open"),
-  words("Kept in", (row) => [row.stored && "log", row.archived && "archive"].filter(Boolean).join(", ")),
+  words("Kept in", (row) => [row.inLog && "log", row.archived && "archive"].filter(Boolean).join(", ")),
   number("Messages", (row) => row.last + 1 - row.first),
   number("First", (row) => (isEmpty(row) ? null : row.first)),
   number("Last", (row) => (isEmpty(row) ? null : row.last)),

@@ -101,7 +101,10 @@ fn write_event(out: &mut Vec<u8>, event: &Event) -> std::io::Result<()> {
             return writeln!(out);
         }
         Event::CaughtUp => ("caughtUp", json!({})),
-        Event::Roll(roll) => ("roll", json!({"number": roll.number, "date": roll.date})),
+        Event::Roll(roll) => {
+            let day = roll.day.map(|it| it.to_string());
+            ("roll", json!({"number": roll.number, "date": roll.date, "day": day}))
+        }
         Event::Gap(gap) => ("gap", json!({"first": gap.first.get(), "last": gap.last.get()})),
         Event::Reset(reset) => ("reset", json!({"reason": reset.reason})),
         _ => return Ok(()),
