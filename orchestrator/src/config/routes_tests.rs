@@ -199,7 +199,7 @@ fn a_reload_names_each_change_and_only_a_new_listener_restarts_the_daemon() {
     let folder = Folder::new();
     let file = |keys: &str, export: &str, port: u16| {
         folder.load(&routes(&format!(
-            "{keys}\nneighbours:
+            "{keys}\nimport: []\nexport: []\nnames: []\nneighbours:
 - {{address: 'localhost:1', export: {export}, tokenFile: a.token, ca: node.pem}}
 - {{address: 'localhost:{port}', import: A}}"
         )))
