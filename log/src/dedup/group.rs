@@ -250,7 +250,13 @@ impl<C> Encode<C> for Watermarks {
 impl<'b, C> Decode<'b, C> for Watermarks {
     fn decode(input: &mut Decoder<'b>, context: &mut C) -> Result<Self, decode::Error> {
         let count = input.map()?.ok_or(decode::Error::message("a map has no length"))?;
-        let entries = (0..count).map(|_| Ok((input.bytes()?.into(), input.decode_with(context)?)));
+        let entries = (0..count).map(|_| {
+            let (key, entry): (_, Entry) = (input.bytes()?.into(), input.decode_with(context)?);
+            if entry.lowest > entry.id {
+                return Err(decode::Error::message("a watermark is below its lowest id"));
+            }
+            Ok((key, entry))
+        });
         entries.collect::<Result<_, _>>().map(Self)
     }
 }
@@ -297,6 +303,16 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn a_stored_watermark_below_its_lowest_id_is_refused() {
+        let reread = |group: &Group| minicbor::decode::<Group>(&minicbor::to_vec(group).unwrap());
+        let mut group = Group::default();
+        group.begin(b"feed", 5, NOW);
+        assert_eq!(reread(&group).unwrap().ids(0), (5, 5));
+        group.entries.0[0].lowest = 6;
+        assert!(reread(&group).unwrap_err().to_string().contains("below its lowest id"));
     }
 
     #[test]

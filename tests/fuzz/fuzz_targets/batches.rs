@@ -10,6 +10,7 @@ use tp_fuzz::history::{self, FILES, PUBLISHERS, at};
 use tp_fuzz::seal;
 use tp_proto::batch::{BatchDecoder, BatchError, Entry, Repacker, Selector, Slot, validate};
 use tp_proto::record::ENVELOPE_BYTES;
+use tp_proto::stats::GroupStats;
 use tp_proto::subject::Filters;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
@@ -69,6 +70,8 @@ fn check_record(input: &mut Unstructured<'_>) -> Result<()> {
     let recovered = history::open(&memory).unwrap().sequencer;
     assert_eq!(recovered.tally(id), Some(accepted.tally));
     assert_eq!(recovered.head(), log.sequencer.head());
-    assert!(recovered.groups().eq(log.sequencer.groups()));
+    // Disagreements are counted from the worker's start, and are not in the log.
+    let logged = log.sequencer.groups().map(|it| GroupStats { disagreements: 0, ..it });
+    assert_eq!(Vec::from_iter(recovered.groups()), Vec::from_iter(logged));
     Ok(())
 }
