@@ -260,7 +260,10 @@ fn a_link_is_shown_as_it_fails_is_mended_by_a_reload_and_is_lost_and_only_failur
     assert_eq!(node.bus_pid(), daemon);
 
     node.rewrite(&file("listen: 0, import: [], export: [], names: []"));
-    assert_eq!(node.run(&["reload"]).success(), "changed the bus: routes.listen\n");
+    assert_eq!(
+        node.run(&["reload"]).success(),
+        "changed the bus: routes.listen\nchanged routes: import, export, names\n"
+    );
     assert_ne!(node.bus_pid(), daemon);
     status_when("up").success();
     far.stop(Signal::SIGTERM).success();
