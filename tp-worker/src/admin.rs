@@ -33,7 +33,13 @@ pub(crate) async fn serve(
     let Connection { reader, writer, .. } = connection;
     let mut phase = stream.borrow().phase.subscribe();
     loop {
-        let response = handle(stream, writer, peer, request).await?;
+        // This wait may never end, and its client gives it up by closing the connection.
+        let may_be_abandoned = matches!(request, AdminRequest::AwaitTrim);
+        let response = tokio::select! {
+            biased;
+            response = handle(stream, writer, peer, request) => response?,
+            _ = reader.next(MAX_HELLO_BYTES), if may_be_abandoned => return Ok(()),
+        };
         writer.send(&Reply::Admin(response)).await?;
         let frame = tokio::select! {
             frame = reader.next(MAX_HELLO_BYTES) => frame,

@@ -11,7 +11,7 @@ use super::lan::Lan;
 use super::programs::{
     listening, local_bus, next_message, numbered, publish, stats_when, subscribed, take,
 };
-use crate::harness::{Node, Process, signal, wait_until};
+use crate::harness::{Node, Process, descriptors, signal, wait_until};
 
 /// The addresses of a process's rings.
 fn rings(pid: u32) -> Vec<std::ops::Range<u64>> {
@@ -34,10 +34,6 @@ pub fn shares_text(pid: u32, text: &str) -> bool {
         memory(pid).read_exact_at(&mut bytes, ring.start).unwrap();
         bytes.windows(text.len()).any(|it| it == text.as_bytes())
     })
-}
-
-fn descriptors(pid: u32) -> usize {
-    fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
 }
 
 fn transports(node: &Node, clients: usize) -> Vec<bool> {

@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use tp_client::arrow::array::types::Int64Type;
 
 use super::*;
-use crate::harness::{run, tpo};
+use crate::harness::{descriptors, run, tpo};
 
 const TRIM_ALL: &[&str] = &["stream", "trim", "s", "--before", "9999-01-01"];
 
@@ -31,6 +31,20 @@ fn each_table_has_its_own_private_files_sorted_by_topic_and_position() {
     assert_eq!(read(messages)[0]["payload"].as_binary::<i64>().value(0), b"5");
     wait_until("the status", || node.stream("s")["archive"]["archivedRows"] == 5);
     assert!(node.run(&["status"]).success().contains(&date));
+}
+
+#[test]
+fn the_archiver_leaves_no_connection_behind_at_a_roll() {
+    let node = Node::start(ARCHIVED);
+    let worker = node.worker_pid("s");
+    let counts = Vec::from_iter((1..=20).map(|number| {
+        publish(&node, number..=number);
+        roll(&node);
+        wait_for_archive(&node);
+        descriptors(worker)
+    }));
+    // A connection with shared memory takes four, and the archiver's latest may be just opening.
+    assert!(counts[10..].iter().min() <= Some(&(counts[0] + 4)), "{counts:?}");
 }
 
 #[test]
