@@ -26,7 +26,8 @@ pub fn tune_allocator() {
 #[cfg(not(target_env = "gnu"))]
 pub fn tune_allocator() {}
 
-/// Gives the heap's free pages back, for when mapped records have taken the place of small ones.
+/// Gives the heap's free pages back, for when they will not soon be needed, as when mapped records
+/// have taken the place of small ones.
 pub fn release_free_pages() {
     #[cfg(target_env = "gnu")]
     #[expect(unsafe_code)]

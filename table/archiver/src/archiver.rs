@@ -10,6 +10,7 @@ use tp_client::{Admin, Client};
 use tp_proto::days::{DayList, DaySpan};
 use tp_proto::position::Cursor;
 use tp_proto::stats::ArchiveStats;
+use tp_runtime::allocator::release_free_pages;
 use tp_runtime::control::ArchiveAssignment;
 use tp_table::archive::Part;
 
@@ -97,6 +98,7 @@ impl Archiver {
         loop {
             while rolls.try_next()?.is_some() {}
             while !self.archive_days(&mut admin).await? {}
+            release_free_pages();
             if self.progress.borrow().failure.is_some() {
                 tracing::info!("the archive is up to date again");
             }
