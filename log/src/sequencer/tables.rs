@@ -4,6 +4,7 @@ use tp_proto::table::Catalog;
 
 use super::Sequencer;
 use crate::Now;
+use crate::segment::TABLES_VERSION;
 use crate::state::Change;
 
 impl Sequencer {
@@ -18,14 +19,19 @@ impl Sequencer {
     }
 
     /// A declaration begins a segment. So each segment's snapshot has the tables of all its rows,
-    /// and its header has the version that rows need.
+    /// and its header has the version that rows need. A change record follows, from which a repair
+    /// can take the tables if that snapshot is lost.
     pub(crate) fn declare_tables(&mut self, catalog: Catalog, mismatch: Option<String>, now: Now) {
         self.tables_mismatch = mismatch;
-        if catalog != *self.tables() {
-            let change = Change::Tables(catalog);
+        let (is_changed, change) = (catalog != *self.tables(), Change::Tables(catalog));
+        if is_changed {
             self.state.change(&change, self.state.logged);
             self.other_state_bytes = self.state.max_bytes_without_groups();
             self.rotate(now);
+        }
+        // An earlier start may have crashed between the two, and then no message has followed.
+        let header = self.segments.tail.header;
+        if header.version >= TABLES_VERSION && header.start.next == self.state.head.next {
             self.change(&change, now);
         }
     }

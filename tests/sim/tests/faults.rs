@@ -3,6 +3,7 @@
 
 use tp_log::settings::{Retention, StreamSettings};
 use tp_log::{Finding, LogError};
+use tp_proto::table::{Column, ColumnType, Table};
 use tp_sim::{Counts, Damage, Disk, Fault, Tampering, World, corrupt_and_repair};
 
 const HISTORY_STEPS: usize = 250;
@@ -242,6 +243,33 @@ fn a_log_that_has_lost_its_id_keeps_its_messages() {
     let mut world = stopped_world(1 << 20, 60);
     assert_eq!(world.disk.segments().len(), 1);
     corrupt_and_repair(&mut world, 0, Damage::Wiped(0), false).unwrap();
+}
+
+#[test]
+fn a_table_that_a_crash_left_only_in_a_snapshot_outlives_that_snapshot() {
+    let mut world = stopped_world(1 << 20, 60);
+    let columns = vec![Column::new("c0", ColumnType::Int64, None)];
+    world.settings.tables = vec![Table::new("T", None, columns).unwrap()];
+    let disk = world.disk.clone();
+    let declared = world.open(&disk).unwrap().sequencer.tables().clone();
+    let (name, snapshot_end) = (disk.segments().pop().unwrap(), record_ends(&disk)[0].0);
+    disk.put(&name, disk.get(&name).map(|bytes| bytes[..snapshot_end].to_vec()));
+    disk.put("checkpoint", None);
+    world.open(&disk).unwrap();
+
+    let mut bytes = disk.get(&name).unwrap();
+    bytes[snapshot_end - 1] ^= 1;
+    disk.put(&name, Some(bytes));
+    disk.put("checkpoint", None);
+    assert!(!tp_log::repair(&disk, &mut |_, _| {}).unwrap().damage.is_empty());
+    let mut found = None;
+    let visit = |finding: Finding<'_>| {
+        if let Finding::Record { record, .. } = finding {
+            found = tp_log::declared_tables(record).or(found.take());
+        }
+    };
+    tp_sim::inspect(&disk, visit).unwrap();
+    assert_eq!(found, Some(declared));
 }
 
 #[test]
