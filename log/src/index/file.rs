@@ -12,7 +12,7 @@ use tp_proto::position::{Position, StreamId};
 use tp_proto::record::{Anchor, Record, checksum};
 use tp_proto::subject::MAX_SUBJECT_BYTES;
 use tp_proto::time::Timestamp;
-use tp_proto::wire;
+use tp_proto::wire::{self, is_default};
 
 use super::source::{Clear, Source};
 use super::summary::Stretch;
@@ -43,6 +43,11 @@ pub(super) struct Heading {
     pub clears: Vec<Clear>,
     #[n(4)]
     pub stretches: Vec<Stretch>,
+    /// How many segments retention had removed. A crash can bring some of those back, and with them
+    /// the last values that this segment's late messages do not displace.
+    #[n(5)]
+    #[cbor(skip_if = "is_default")]
+    pub removed: u64,
 }
 
 impl Heading {
@@ -191,6 +196,6 @@ pub(super) fn remove_others(storage: &impl Storage, segments: &[SegmentName]) {
     }
 }
 
-fn name(segment: SegmentName) -> String {
+pub(crate) fn name(segment: SegmentName) -> String {
     segment.file().replace(".log", SUFFIX)
 }

@@ -23,6 +23,7 @@ use tp_proto::position::{Cursor, Position, StreamId};
 use tp_proto::record::{Anchor, Kind, Record};
 use tp_proto::wire::{Code, Refusal};
 
+pub(crate) use self::file::name as file_name;
 use self::file::{Heading, IndexFile};
 pub use self::last_values::{LastValues, Page, Wanted};
 pub use self::search::ReplayStep;
@@ -84,6 +85,13 @@ impl<F> Default for IndexState<F> {
     fn default() -> Self {
         let (stream, topics, segments, reading) = Default::default();
         Self { stream, topics, segments, reading, forgotten: Cursor::START }
+    }
+}
+
+impl<F> IndexState<F> {
+    /// How many segments come before the first that it covers.
+    fn removed(&self) -> u64 {
+        self.segments.front().map_or(0, |it| it.name.number.saturating_sub(1))
     }
 }
 
@@ -203,10 +211,12 @@ impl<S: Storage> Index<S> {
             stored: None,
         };
         self.built.segments.push_back(segment);
-        let mut next = None;
+        let (mut next, removed) = (None, self.built.removed());
         let is_of = |heading: &Heading| {
             next = scanner.find(heading.end).ok().flatten().map(|it| it.next);
-            heading.stream == stream && heading.end.segment == name.number && next.is_some()
+            (heading.stream, heading.end.segment) == (stream, name.number)
+                && heading.removed <= removed
+                && next.is_some()
         };
         let file = (name.number < newest).then(|| IndexFile::read(&self.storage, name, is_of));
         if let Some((file, next)) = file.flatten().zip(next)
@@ -325,6 +335,7 @@ impl<S: Storage> Index<S> {
 
     /// Writes the index file of the segment that has just been read to its end.
     fn close_segment(&mut self) {
+        let removed = self.built.removed();
         let IndexState { stream, topics, segments, reading, .. } = &mut self.built;
         let (Some((scanner, summary)), Some(segment)) = (reading.take(), segments.back_mut())
         else {
@@ -333,8 +344,8 @@ impl<S: Storage> Index<S> {
         let Summary { topics: mut ids, clears, stretches, .. } = summary;
         ids.sort_by_cached_key(|&id| topics.get(id).map(|topic| topic.last.position));
         let markers = Vec::from_iter(segment.markers.iter().flat_map(|it| it.bytes().to_vec()));
-        let end = scanner.boundary().last;
-        let heading = Heading { stream: *stream, end, markers: markers.into(), clears, stretches };
+        let (end, markers) = (scanner.boundary().last, markers.into());
+        let heading = Heading { stream: *stream, end, markers, clears, stretches, removed };
         let bytes = file::encode(&heading, topics, &ids);
         segment.stored = file::write(&self.storage, segment.name, &bytes).then_some(end);
         segment.stretches = heading.stretches;

@@ -215,6 +215,35 @@ fn retention_removes_topics_and_index_files_and_can_leave_a_late_message_as_the_
 }
 
 #[test]
+fn a_segment_whose_removal_a_crash_has_undone_has_its_last_values_again() {
+    let mut log = plain();
+    for id in [9, 5] {
+        log.publish(TWIN, &[("A", id)], b"");
+        log.roll();
+    }
+    log.pass(1);
+    let extent = Extent { oldest: 2, last: log.sequencer.durable().anchor };
+    while !log.index.advance(extent, &mut RecentRecords::new()).unwrap() {}
+    assert_eq!(log.index_files().len(), 1);
+    log.restart_index();
+    log.expect(&[("A", 9)]);
+}
+
+#[test]
+fn after_a_repair_no_index_file_goes_by_the_messages_that_were_lost() {
+    let mut log = plain();
+    for (publisher, id) in [(TWIN, 9), (PLAIN, 1), (TWIN, 5)] {
+        log.publish(publisher, &[("A", id)], b"");
+        log.roll();
+    }
+    log.expect(&[("A", 5)]);
+    log.memory.remove(&segment::list(&log.memory).unwrap()[1].file()).unwrap();
+    crate::repair(&log.memory, &mut |_, _| {}).unwrap();
+    log.restart_index();
+    log.expect(&[("A", 9)]);
+}
+
+#[test]
 fn a_list_gives_the_values_of_its_moment_whatever_their_size_and_whatever_comes_after() {
     for size in [0, 600, 40_000] {
         let (mut log, payload) = (plain(), vec![7; size]);

@@ -24,7 +24,7 @@ use crate::salvage::Salvaged;
 use crate::segment::{self, MISPLACED, SegmentName, TABLES_VERSION};
 use crate::state::State;
 use crate::storage::Storage;
-use crate::{checkpoint, lost_segment};
+use crate::{checkpoint, index, lost_segment};
 
 const DAMAGED: &str = "damaged-";
 
@@ -64,11 +64,22 @@ pub fn repair(storage: &impl Storage, progress: &mut dyn FnMut(u64, u64)) -> Res
         ControlFlow::Continue(())
     };
     inspect_inventory(storage, &inventory, &mut collect, progress)?;
-    if !damaged.is_empty() {
+    if let Some(&first) = damaged.first() {
+        remove_index_files(storage, &inventory, first)?;
         Repair { storage, inventory: &inventory, repaired: &mut repaired, progress }
             .run(&damaged)?;
     }
     Ok(repaired)
+}
+
+/// An index file depends on the segments before its own, so those from the `first` on are out of date.
+fn remove_index_files(storage: &impl Storage, inventory: &Inventory, first: u64) -> Result<()> {
+    let files = BTreeSet::from_iter(list_files(storage)?);
+    let later = inventory.segments.iter().filter(|it| it.name.number >= first);
+    for file in later.map(|it| index::file_name(it.name)).filter(|it| files.contains(it)) {
+        storage.remove(&file).context("remove", &storage.path().join(&file))?;
+    }
+    sync_directory(storage)
 }
 
 /// Renames the files whose contents belong to another segment or another stream.
