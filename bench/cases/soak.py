@@ -1,5 +1,6 @@
 """Runs streams and the bus for a long time, and fails if memory, descriptors or disk use grow."""
 
+import sys
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,15 +15,20 @@ RATE = 20_000
 STREAMS = ("fed", "captured", "ticks")
 RETENTION: dict[str, object] = {"segmentSize": "8MiB", "retention": {"size": "128MiB"}}
 
+REQUEST = ("bus", "request", "ASK", "well?")
+
 Q_ROWS = 50_000
 ROUNDS_IN_A_DAY = 10
+
+# A router remembers so many filters that have gone, and so many versions of its interest.
+REMEMBERED_CHANGES = 4096
 
 # Rings, windows and logs have filled after the first third. The last third may then pass the second
 # by this share, and by a little that depends on the moment of sampling.
 GROWTH = 0.05
-SLACK = {"memory": 4 * MIB, "descriptors": 4, "disk": 16 * MIB}
-# Memory must also not rise by this much in every sixth of the run.
-CREEP = MIB // 4
+SLACK = {"heap": 4 * MIB, "memory": 4 * MIB, "descriptors": 4, "disk": 16 * MIB}
+# A floor must also not rise by more than this in every sixth of the run.
+CREEP = {"heap": MIB // 64, "memory": MIB // 4, "descriptors": 0}
 
 # The keys are the kind of resource, and the name of the process or log that uses it.
 Sample = dict[tuple[str, str], int]
@@ -30,17 +36,21 @@ Sample = dict[tuple[str, str], int]
 
 def run(ctx: Context) -> None:
     """memory, descriptors and disk over 30 minutes of streams, tables, routes and clients"""
-    seconds = ctx.scaled(SECONDS)
+    seconds, heaps = ctx.scaled(SECONDS), ctx.directory / "heaps"
+    ctx = with_heap_probe(ctx, heaps)
     with ExitStack() as stack:
         trades = make_file(ctx, Q_ROWS)
         near, far = start_nodes(ctx, stack)
         load = ("--rate", RATE, "--messages", RATE * seconds, "--json")
+        responder = stack.enter_context(far.spawn("bus", "reply", "ASK", "yes"))
+        wait_for("the route to the responder", lambda: is_answered(near))
+        fill_routers(ctx, near, far)
         steady = {
             "stream's clients": near.spawn("bench", "fed", "--dedup", "--force", *load),
             "bus's clients": far.spawn("bus", "bench", *load),
-            "responder": far.spawn("bus", "reply", "ASK", "yes"),
         }
         clients = {name: stack.enter_context(it) for name, it in steady.items()}
+        clients["responder"] = responder
         wait_for("the first capture", lambda: near.status("captured")["positions"]["current"])
         pids = {name: it.child.pid for name, it in clients.items()} | server_pids(near, far)
         logs = {name: Path(near.status(name)["logPath"]) for name in STREAMS}
@@ -51,7 +61,7 @@ def run(ctx: Context) -> None:
         while (share := (time.monotonic() - began) / (0.98 * seconds - 5)) < 1:
             run_short_lived_clients(near, far, logs)
             run_table_clients(ctx, near, trades, sum(map(len, sixths)) % ROUNDS_IN_A_DAY == 0)
-            sixths[int(share * 6)].append(take_sample(pids, logs))
+            sixths[int(share * 6)].append(take_sample(pids, logs, heaps))
             time.sleep(min(2, seconds / 100))
         for name in ("stream's clients", "bus's clients"):
             clients[name].finish()
@@ -60,6 +70,16 @@ def run(ctx: Context) -> None:
         stored = sum(near.status(name)["positions"]["current"] for name in STREAMS)
         report("stored", f"{stored:,} messages, in {sum(map(len, sixths))} rounds of clients")
     check_growth(sixths[2:])
+
+
+def with_heap_probe(ctx: Context, heaps: Path) -> Context:
+    """Each process then keeps the size of its live heap in `heaps`, in a file named by its id."""
+    heaps.mkdir()
+    probe = ctx.directory / "heap.so"
+    ctx.run("cc", "-O2", "-shared", "-fPIC", "-o", probe, Path(__file__).parent.parent / "heap.c")
+    # What is in a thread's cache of freed blocks would count as live.
+    no_cache = "GLIBC_TUNABLES=glibc.malloc.tcache_count=0"
+    return replace(ctx, prefix=("env", no_cache, f"LD_PRELOAD={probe}", f"TPO_HEAP_DIR={heaps}"))
 
 
 def start_nodes(ctx: Context, stack: ExitStack) -> tuple[Node, Node]:
@@ -75,6 +95,18 @@ def start_nodes(ctx: Context, stack: ExitStack) -> tuple[Node, Node]:
         {**TABLE_STREAM, "name": "ticks", **RETENTION, **children},
     ]
     return stack.enter_context(replace(ctx, settings={"bus": bus}).node(*streams)), far
+
+
+def is_answered(node: Node) -> bool:
+    with node.spawn(*REQUEST) as asker:
+        return asker.child.wait() == 0
+
+
+def fill_routers(ctx: Context, *nodes: Node) -> None:
+    """Fills the routers' histories at once. Filling for hours, they would look like a leak."""
+    for node in nodes:
+        for _ in range(min(REMEMBERED_CHANGES, ctx.scaled(REMEMBERED_CHANGES))):
+            node.run(*REQUEST)
 
 
 def server_pids(near: Node, far: Node) -> dict[str, int]:
@@ -97,7 +129,7 @@ def run_short_lived_clients(near: Node, far: Node, logs: dict[str, Path]) -> Non
         ("sub", "fed", "--via-bus", *quiet, 1000),
         ("sub", "captured", "--last", 1000, *quiet, 1000),
         ("stream", "roll", "captured"),
-        ("bus", "request", "ASK", "well?"),
+        REQUEST,
         ("status",),
     ]
     for command in commands:
@@ -121,12 +153,13 @@ def run_table_clients(ctx: Context, near: Node, trades: Path, ends_day: bool) ->
         near.run("stream", "roll", "ticks")
 
 
-def take_sample(pids: dict[str, int], logs: dict[str, Path]) -> Sample:
+def take_sample(pids: dict[str, int], logs: dict[str, Path], heaps: Path) -> Sample:
     sample = {("disk", name): disk_bytes(path) for name, path in logs.items()}
     for name, pid in pids.items():
         # The program's own pages are left out, since they come in as each path first runs.
         kinds = ("RssAnon", "RssShmem")
         sample["memory", name] = sum(proc_number(pid, "status", it) for it in kinds) * 1024
+        sample["heap", name] = int.from_bytes((heaps / str(pid)).read_bytes(), sys.byteorder)
         sample["descriptors", name] = len(list(Path(f"/proc/{pid}/fd").iterdir()))
     return sample
 
@@ -134,8 +167,8 @@ def take_sample(pids: dict[str, int], logs: dict[str, Path]) -> Sample:
 def check_growth(spans: list[list[Sample]]) -> None:
     """Takes the samples of the last four sixths of the run.
 
-    A burst raises the peak of memory once. A leak also raises its floor, the lowest sample, in
-    every span. Either fails the case, and the error says which it was.
+    A burst raises a peak once. A leak also raises the floor, the lowest sample, in every
+    span. Either fails the case, and the error says which it was.
     """
     if not all(spans):
         raise BenchError("the run was too short to compare; give a larger --scale")
@@ -144,8 +177,8 @@ def check_growth(spans: list[list[Sample]]) -> None:
         kind, name = key
         peaks, floors = ([pick(it[key] for it in span) for span in spans] for pick in (max, min))
         report(name, f"{kind}: peaks of {show(kind, peaks)}; floors of {show(kind, floors)}")
-        if kind == "memory" and all(after > before + CREEP for before, after in pairwise(floors)):
-            grown.append(f"the floor of memory ({name}), as with a leak")
+        if kind in CREEP and all(to > was + CREEP[kind] for was, to in pairwise(floors)):
+            grown.append(f"the floor of {kind} ({name}), as with a leak")
         elif max(peaks[2:]) > max(peaks[:2]) * (1 + GROWTH) + SLACK[kind]:
             grown.append(f"the peak of {kind} ({name})")
     if grown:
@@ -155,4 +188,6 @@ def check_growth(spans: list[list[Sample]]) -> None:
 def show(kind: str, levels: list[int]) -> str:
     if kind == "descriptors":
         return ", ".join(map(str, levels))
+    if kind == "heap":
+        return ", ".join(str(it >> 10) for it in levels) + " KiB"
     return ", ".join(f"{it / MIB:.1f}" for it in levels) + " MiB"
