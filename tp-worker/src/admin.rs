@@ -33,7 +33,7 @@ pub(crate) async fn serve(
     let Connection { reader, writer, .. } = connection;
     let mut phase = stream.borrow().phase.subscribe();
     loop {
-        // This wait may never end, and its client gives it up by closing the connection.
+        // A trim may never come, and the archiver stops waiting for one by closing the connection.
         let may_be_abandoned = matches!(request, AdminRequest::AwaitTrim);
         let response = tokio::select! {
             biased;
@@ -118,7 +118,7 @@ async fn handle(
         AdminRequest::MarkArchived(end, day) => {
             let mark = |log: &mut Sequencer, now| log.mark_archived(&end, day, now);
             log_and_sync(stream, writer, |_| Ok(()), mark).await?;
-            stream.borrow().has_archive_report.send_replace(true);
+            stream.borrow().archive_reports.send_replace(());
             Ok(AdminResponse::Done)
         }
         AdminRequest::FindPublisher(position) => {
@@ -131,8 +131,8 @@ async fn handle(
             Ok(AdminResponse::Publisher(sender.into()))
         }
         AdminRequest::AwaitTrim => {
-            let mut checks = stream.borrow().archive_checks.subscribe();
-            let _ = with_heartbeats(writer, checks.changed()).await?;
+            let check = stream.borrow().archive_check.clone();
+            with_heartbeats(writer, check.notified()).await?;
             Ok(AdminResponse::Done)
         }
         AdminRequest::Trim(before) => {

@@ -31,12 +31,11 @@ pub(crate) async fn read(stream: &SharedStream) -> Result<Vec<DaySpan>, Refusal>
     Ok(on_replay_thread(move || tp_log::read_days(&directory, extent, schedule.as_ref())).await?)
 }
 
-/// Has an idle archiver check its folder, or waits for the first check of this run.
+/// Waits for the archiver's next report, so that a file which has gone since its last is noticed.
 async fn check_archive(stream: &SharedStream) {
-    let mut reports = stream.borrow().has_archive_report.subscribe();
-    let is_first = stream.borrow().sequencer.settings().archive.is_some() && !*reports.borrow();
-    let is_asked = stream.borrow().archive_checks.send(()).is_ok();
-    if is_asked || is_first {
+    if stream.borrow().sequencer.settings().archive.is_some() {
+        let mut reports = stream.borrow().archive_reports.subscribe();
+        stream.borrow().archive_check.notify_one();
         let _ = timeout(CHECK_TIME, reports.changed()).await;
     }
 }

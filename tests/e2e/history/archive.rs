@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use tp_client::arrow::array::types::Int64Type;
 
 use super::*;
-use crate::harness::{descriptors, run, tpo};
+use crate::harness::{descriptors, run, signal, tpo};
 
 const TRIM_ALL: &[&str] = &["stream", "trim", "s", "--before", "9999-01-01"];
 
@@ -93,6 +93,19 @@ fn days_from_before_there_was_an_archive_are_taken_up_and_a_deleted_file_is_made
     node.run(TRIM_ALL).success();
     assert_eq!(node.stream("s")["positions"]["min"], 4);
     run(tpo(&["log", "verify"]).arg(node.log_path("s"))).success();
+}
+
+#[test]
+fn a_trim_waits_for_a_check_of_the_folder_even_if_the_archiver_is_not_idle() {
+    let node = Node::start(ARCHIVED);
+    publish(&node, 1..=3);
+    roll(&node);
+    wait_for_archive(&node);
+    // Its successor is not yet there to be asked, as when it is busy with a roll.
+    signal(node.stream("s")["archive"]["pid"].as_u64().unwrap() as u32, Signal::SIGKILL);
+    fs::remove_file(&files(&folder(&node))[0]).unwrap();
+    node.run(TRIM_ALL);
+    wait_until("the file", || numbers(&folder(&node)) == [1, 2, 3]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use atomic_refcell::AtomicRefCell;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tp_log::settings::Deliver;
 use tp_log::{CommitPoint, Directory, MARGIN_BYTES, Now, Sequencer, Storage, Ticket};
 use tp_net::Authenticator;
@@ -71,9 +71,10 @@ pub(crate) struct Stream {
     pub phase: watch::Sender<Phase>,
     /// The end of what is synced. Requests wait on this, whereas batches wait in `owed`.
     pub durable: watch::Sender<Ticket>,
-    /// Asks an idle archiver to check its folder, and tells of each of its reports.
-    pub archive_checks: watch::Sender<()>,
-    pub has_archive_report: watch::Sender<bool>,
+    /// Asks the archiver to check its folder, as soon as it is idle.
+    pub archive_check: Arc<Notify>,
+    /// Tells of each of its reports.
+    pub archive_reports: watch::Sender<()>,
     pub commits: CommitQueue,
     pub maintenance: MaintenanceThread,
     /// Only a replicated stream has one.
@@ -112,8 +113,8 @@ impl Stream {
             fan_out: FanOut::new(sequencer.head(), sequencer.settings().buffer_bytes),
             phase: watch::Sender::new(Phase::Running),
             durable: watch::Sender::new(sequencer.durable().ticket),
-            archive_checks: watch::Sender::default(),
-            has_archive_report: watch::Sender::default(),
+            archive_check: Arc::default(),
+            archive_reports: watch::Sender::default(),
             sequencer,
             commits: CommitQueue::default(),
             maintenance,
