@@ -60,6 +60,8 @@ pub struct Writer<S: Storage> {
     offset: u64,
     /// The next segment's file, while a rotation is in progress.
     temp_file: Option<S::File>,
+    /// Whether that rotation has written the end record.
+    has_end: bool,
     queue: VecDeque<Work>,
     reserve: Reserve,
     reserve_bytes: u64,
@@ -76,6 +78,7 @@ impl<S: Storage> Writer<S> {
             segment,
             offset: tail.offset.into(),
             temp_file: None,
+            has_end: false,
             queue: VecDeque::new(),
             reserve: Reserve::default(),
             reserve_bytes: 0,
@@ -157,13 +160,17 @@ impl<S: Storage> Writer<S> {
             self.temp_file = Some(write_temp(&self.storage, &name.temp_file(), &parts)?);
             sync_directory(&self.storage)?;
         }
-        self.segment.append(self.offset, &mut [IoSlice::new(end.bytes())])?;
+        // Writing it again would put back the very bytes whose absence shows a truncation.
+        if !self.has_end {
+            self.offset = self.segment.append(self.offset, &mut [IoSlice::new(end.bytes())])?;
+            self.has_end = true;
+        }
         self.segment.sync(None)?;
         segment::install(&self.storage, name)?;
         // No later sync looks at the old segment, though it may acknowledge what that holds.
         self.check()?;
         if let Some(file) = self.temp_file.take() {
-            self.offset = (HEADER_BYTES + snapshot.bytes().len()) as u64;
+            (self.offset, self.has_end) = ((HEADER_BYTES + snapshot.bytes().len()) as u64, false);
             let synced = (&snapshot.bytes()[..], self.offset as u32);
             self.segment = OpenSegment::new(&self.storage, file, header, synced, header.start.next);
         }

@@ -293,3 +293,11 @@ fn nothing_becomes_durable_once_another_program_has_tampered_with_the_segment_at
         assert!(counts["tampering noticed"] > 50, "{how:?}: {counts:?}");
     }
 }
+
+#[test]
+fn a_rotation_that_is_tried_again_does_not_hide_a_truncation() {
+    for later in 0..3 {
+        let truncation = (later, Fault::Tampering(Tampering::Truncate));
+        assert!(at_every_step(Fault::Refusal, &[truncation])["tampering noticed"] > 0);
+    }
+}
