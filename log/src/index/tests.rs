@@ -230,7 +230,7 @@ fn a_segment_whose_removal_a_crash_has_undone_has_its_last_values_again() {
 }
 
 #[test]
-fn after_a_repair_no_index_file_goes_by_the_messages_that_were_lost() {
+fn a_message_that_a_repair_has_lost_no_longer_affects_the_last_values() {
     let mut log = plain();
     for (publisher, id) in [(TWIN, 9), (PLAIN, 1), (TWIN, 5)] {
         log.publish(publisher, &[("A", id)], b"");

@@ -21,7 +21,7 @@ use crate::files::{list_files, sync_directory};
 use crate::inspect::{Finding, inspect_inventory};
 use crate::inventory::{Identity, Inventory, SegmentFile};
 use crate::salvage::Salvaged;
-use crate::segment::{self, MISPLACED, SegmentName, TABLES_VERSION};
+use crate::segment::{self, FIRST_VERSION, MISPLACED, SegmentName};
 use crate::state::State;
 use crate::storage::Storage;
 use crate::{checkpoint, index, lost_segment};
@@ -64,10 +64,9 @@ pub fn repair(storage: &impl Storage, progress: &mut dyn FnMut(u64, u64)) -> Res
         ControlFlow::Continue(())
     };
     inspect_inventory(storage, &inventory, &mut collect, progress)?;
-    if let Some(&first) = damaged.first() {
-        remove_index_files(storage, &inventory, first)?;
-        Repair { storage, inventory: &inventory, repaired: &mut repaired, progress }
-            .run(&damaged)?;
+    if !damaged.is_empty() {
+        let (inventory, repaired) = (&inventory, &mut repaired);
+        Repair { storage, inventory, repaired, progress, has_replaced: false }.run(&damaged)?;
     }
     Ok(repaired)
 }
@@ -133,6 +132,7 @@ struct Repair<'a, S> {
     inventory: &'a Inventory,
     repaired: &'a mut Repaired,
     progress: &'a mut dyn FnMut(u64, u64),
+    has_replaced: bool,
 }
 
 impl<S: Storage> Repair<'_, S> {
@@ -217,6 +217,10 @@ impl<S: Storage> Repair<'_, S> {
             || aside.iter().chain([&temp_file]).for_each(|it| _ = self.storage.remove(it));
         let (state, holes) = rebuilt.inspect_err(|_| clear_up())?;
         self.repaired.kept.extend(aside.map(|aside| self.storage.path().join(aside)));
+        // Until now they were of use, since they spare the index from reading the damage.
+        if !std::mem::replace(&mut self.has_replaced, true) {
+            remove_index_files(self.storage, self.inventory, name.number)?;
+        }
         rename(self.storage, &temp_file, &name.file())?;
         self.repaired.holes.extend(holes);
         if is_last {
@@ -263,7 +267,8 @@ impl<S: Storage> Repair<'_, S> {
         }
         match self.inventory.checkpoint.as_ref().filter(|it| it.anchor.segment >= name.number) {
             Some(checkpoint) => state.tables = checkpoint.state.tables.clone(),
-            None if version >= TABLES_VERSION => self.repaired.warnings.push(format!(
+            // Without its header, the segment may have had either version.
+            None if version != FIRST_VERSION => self.repaired.warnings.push(format!(
                 "the snapshot of {} was lost, and no later one was found. If `tpo log dump` now \
                  lacks a table, that table's rows are served as bytes",
                 name.file()

@@ -29,7 +29,8 @@ impl Sequencer {
             self.other_state_bytes = self.state.max_bytes_without_groups();
             self.rotate(now);
         }
-        // An earlier start may have crashed between the two, and then no message has followed.
+        // An earlier start may have crashed between its new segment and this record. If so, that
+        // segment has no message.
         let header = self.segments.tail.header;
         if header.version >= TABLES_VERSION && header.start.next == self.state.head.next {
             self.change(&change, now);
