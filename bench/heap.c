@@ -1,4 +1,4 @@
-/* Preloaded into a process, this keeps the bytes that malloc has lent it in $TPO_HEAP_DIR/PID.
+/* Preloaded into a process, this keeps writing the size of its live heap to $TPO_HEAP_DIR/PID.
  *
  * Resident memory also counts what has been freed and not given back, so it cannot show a small leak.
  */

@@ -8,27 +8,38 @@ from itertools import pairwise
 from pathlib import Path
 
 from cases.tables import TABLE_STREAM, make_file
-from harness import MIB, BenchError, Context, Node, disk_bytes, proc_number, report, wait_for
+from harness import (
+    MIB,
+    BenchError,
+    Context,
+    Node,
+    disk_bytes,
+    peak_bytes,
+    proc_number,
+    report,
+    wait_for,
+)
 
 SECONDS = 1800
 RATE = 20_000
 STREAMS = ("fed", "captured", "ticks")
 RETENTION: dict[str, object] = {"segmentSize": "8MiB", "retention": {"size": "128MiB"}}
 
-REQUEST = ("bus", "request", "ASK", "well?")
-
 Q_ROWS = 50_000
 ROUNDS_IN_A_DAY = 10
 
-# A router remembers so many filters that have gone, and so many versions of its interest.
-REMEMBERED_CHANGES = 4096
+# With two filters each, these more than fill MAX_RETIRED and MAX_VERSIONS in bus/src/routes.
+HISTORY_CLIENTS = 2400
 
 # Rings, windows and logs have filled after the first third. The last third may then pass the second
 # by this share, and by a little that depends on the moment of sampling.
 GROWTH = 0.05
-SLACK = {"heap": 4 * MIB, "memory": 4 * MIB, "descriptors": 4, "disk": 16 * MIB}
+SLACK = {"high-water mark": 4 * MIB, "descriptors": 4, "disk": 16 * MIB}
 # A floor must also not rise by more than this in every sixth of the run.
 CREEP = {"heap": MIB // 64, "memory": MIB // 4, "descriptors": 0}
+# A collection grows by doubling, and so in few steps. The heap's floor may rise by only this much
+# in all, beyond its share of GROWTH.
+HEAP_RISE = MIB // 8
 
 # The keys are the kind of resource, and the name of the process or log that uses it.
 Sample = dict[tuple[str, str], int]
@@ -41,16 +52,14 @@ def run(ctx: Context) -> None:
     with ExitStack() as stack:
         trades = make_file(ctx, Q_ROWS)
         near, far = start_nodes(ctx, stack)
+        fill_histories(ctx, near, far, heaps)
         load = ("--rate", RATE, "--messages", RATE * seconds, "--json")
-        responder = stack.enter_context(far.spawn("bus", "reply", "ASK", "yes"))
-        wait_for("the route to the responder", lambda: is_answered(near))
-        fill_routers(ctx, near, far)
         steady = {
             "stream's clients": near.spawn("bench", "fed", "--dedup", "--force", *load),
             "bus's clients": far.spawn("bus", "bench", *load),
+            "responder": far.spawn("bus", "reply", "ASK", "yes"),
         }
         clients = {name: stack.enter_context(it) for name, it in steady.items()}
-        clients["responder"] = responder
         wait_for("the first capture", lambda: near.status("captured")["positions"]["current"])
         pids = {name: it.child.pid for name, it in clients.items()} | server_pids(near, far)
         logs = {name: Path(near.status(name)["logPath"]) for name in STREAMS}
@@ -97,16 +106,31 @@ def start_nodes(ctx: Context, stack: ExitStack) -> tuple[Node, Node]:
     return stack.enter_context(replace(ctx, settings={"bus": bus}).node(*streams)), far
 
 
-def is_answered(node: Node) -> bool:
-    with node.spawn(*REQUEST) as asker:
-        return asker.child.wait() == 0
+def fill_histories(ctx: Context, near: Node, far: Node, heaps: Path) -> None:
+    """Fills the routers' histories at once. Filling for hours, they would look like a leak.
+
+    As many clients again then show that the histories have stopped growing.
+    """
+    clients = min(HISTORY_CLIENTS, ctx.scaled(HISTORY_CLIENTS))
+    pids, sizes = (near.bus_pid(), far.bus_pid()), []
+    subscribe = ("bus", "sub", "PASSING.CLIENT.A", "PASSING.CLIENT.B")
+    for _ in range(2):
+        for _ in range(clients):
+            with near.spawn(*subscribe) as one, far.spawn(*subscribe) as two:
+                one.wait_for_stderr("subscribed")
+                two.wait_for_stderr("subscribed")
+        time.sleep(1)
+        sizes.append([heap_bytes(heaps, pid) for pid in pids])
+    report("daemons' heaps", f"{show('heap', sizes[0])} when filled, then {show('heap', sizes[1])}")
+    if ctx.scale >= 1 and any(to > was + CREEP["heap"] for was, to in zip(*sizes, strict=True)):
+        raise BenchError("a daemon's heap grows with each client that has come and gone")
 
 
-def fill_routers(ctx: Context, *nodes: Node) -> None:
-    """Fills the routers' histories at once. Filling for hours, they would look like a leak."""
-    for node in nodes:
-        for _ in range(min(REMEMBERED_CHANGES, ctx.scaled(REMEMBERED_CHANGES))):
-            node.run(*REQUEST)
+def heap_bytes(heaps: Path, pid: int) -> int:
+    size = int.from_bytes((heaps / str(pid)).read_bytes(), sys.byteorder)
+    if not size:
+        raise BenchError(f"the probe has not measured the heap of process {pid}; it needs glibc")
+    return size
 
 
 def server_pids(near: Node, far: Node) -> dict[str, int]:
@@ -129,7 +153,7 @@ def run_short_lived_clients(near: Node, far: Node, logs: dict[str, Path]) -> Non
         ("sub", "fed", "--via-bus", *quiet, 1000),
         ("sub", "captured", "--last", 1000, *quiet, 1000),
         ("stream", "roll", "captured"),
-        REQUEST,
+        ("bus", "request", "ASK", "well?"),
         ("status",),
     ]
     for command in commands:
@@ -159,7 +183,10 @@ def take_sample(pids: dict[str, int], logs: dict[str, Path], heaps: Path) -> Sam
         # The program's own pages are left out, since they come in as each path first runs.
         kinds = ("RssAnon", "RssShmem")
         sample["memory", name] = sum(proc_number(pid, "status", it) for it in kinds) * 1024
-        sample["heap", name] = int.from_bytes((heaps / str(pid)).read_bytes(), sys.byteorder)
+        # A sample seldom falls in a burst, so the peak is the kernel's own mark.
+        peak = peak_bytes(pid) - proc_number(pid, "status", "RssFile") * 1024
+        sample["high-water mark", name] = peak
+        sample["heap", name] = heap_bytes(heaps, pid)
         sample["descriptors", name] = len(list(Path(f"/proc/{pid}/fd").iterdir()))
     return sample
 
@@ -177,12 +204,18 @@ def check_growth(spans: list[list[Sample]]) -> None:
         kind, name = key
         peaks, floors = ([pick(it[key] for it in span) for span in spans] for pick in (max, min))
         report(name, f"{kind}: peaks of {show(kind, peaks)}; floors of {show(kind, floors)}")
-        if kind in CREEP and all(to > was + CREEP[kind] for was, to in pairwise(floors)):
+        if has_risen(kind, floors):
             grown.append(f"the floor of {kind} ({name}), as with a leak")
-        elif max(peaks[2:]) > max(peaks[:2]) * (1 + GROWTH) + SLACK[kind]:
+        elif kind in SLACK and max(peaks[2:]) > max(peaks[:2]) * (1 + GROWTH) + SLACK[kind]:
             grown.append(f"the peak of {kind} ({name})")
     if grown:
         raise BenchError(f"these have grown: {'; '.join(grown)}")
+
+
+def has_risen(kind: str, floors: list[int]) -> bool:
+    if kind == "heap" and floors[-1] > floors[0] * (1 + GROWTH) + HEAP_RISE:
+        return True
+    return kind in CREEP and all(to > was + CREEP[kind] for was, to in pairwise(floors))
 
 
 def show(kind: str, levels: list[int]) -> str:
