@@ -15,6 +15,8 @@ pub struct Inode {
     platter: Vec<u8>,
     dirty: BTreeSet<usize>,
     pub allocated: u64,
+    /// Where the last write began, if a full disk cut it short.
+    pub short_write: Option<usize>,
     /// A byte whose reading fails.
     pub bad_byte: Option<usize>,
 }
@@ -26,6 +28,11 @@ impl Inode {
 
     pub fn space(&self) -> u64 {
         self.allocated.max(self.cache.len() as u64)
+    }
+
+    /// Its size, less what a write that failed has left at its end.
+    pub fn written(&self) -> usize {
+        self.short_write.unwrap_or(usize::MAX).min(self.cache.len())
     }
 
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {

@@ -38,7 +38,7 @@ pub enum Fault {
 pub enum Tampering {
     Delete,
     DeleteDirectory,
-    /// Cuts it to half of its size.
+    /// Cuts it to half of what has been written.
     Truncate,
     /// Puts a file with the first half of its bytes in its place.
     Replace,
@@ -251,7 +251,8 @@ impl State {
         let Some((name, &inode)) = newest.filter(|_| self.before_tampering.is_none()) else {
             return;
         };
-        let (name, half) = (name.clone(), self.inodes[inode].cache.len() / 2);
+        // Cutting off only the remains of a failed write would lose nothing, and go unnoticed.
+        let (name, half) = (name.clone(), self.inodes[inode].written() / 2);
         self.before_tampering = Some(Box::new(self.clone()));
         let what = match how {
             Tampering::Delete => {
@@ -407,6 +408,7 @@ impl File for OpenFile {
         let done =
             if state.down.is_some() { state.random.usize(..=bytes.len()) } else { bytes.len() };
         state.inodes[self.1].write(offset as usize, &bytes[..done.min(room)]);
+        state.inodes[self.1].short_write = (room < bytes.len()).then_some(offset as usize);
         if room < bytes.len() {
             count(&mut state.counts, "write met a full disk");
             return Err(ErrorKind::StorageFull.into());
