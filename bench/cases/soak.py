@@ -34,7 +34,7 @@ HISTORY_CLIENTS = 2400
 # Rings, windows and logs have filled after the first third. The last third may then pass the second
 # by this share, and by a little that depends on the moment of sampling.
 GROWTH = 0.05
-SLACK = {"high-water mark": 4 * MIB, "descriptors": 4, "disk": 16 * MIB}
+SLACK = {"high-water mark": 4 * MIB, "memory": 4 * MIB, "descriptors": 4, "disk": 16 * MIB}
 # A floor must also not rise by more than this in every sixth of the run.
 CREEP = {"heap": MIB // 64, "memory": MIB // 4, "descriptors": 0}
 # A collection grows by doubling, and so in few steps. The heap's floor may rise by only this much
@@ -183,7 +183,7 @@ def take_sample(pids: dict[str, int], logs: dict[str, Path], heaps: Path) -> Sam
         # The program's own pages are left out, since they come in as each path first runs.
         kinds = ("RssAnon", "RssShmem")
         sample["memory", name] = sum(proc_number(pid, "status", it) for it in kinds) * 1024
-        # A sample seldom falls in a burst, so the peak is the kernel's own mark.
+        # A sample seldom falls in a burst, so the kernel's high-water mark is checked too.
         peak = peak_bytes(pid) - proc_number(pid, "status", "RssFile") * 1024
         sample["high-water mark", name] = peak
         sample["heap", name] = heap_bytes(heaps, pid)
@@ -204,9 +204,11 @@ def check_growth(spans: list[list[Sample]]) -> None:
         kind, name = key
         peaks, floors = ([pick(it[key] for it in span) for span in spans] for pick in (max, min))
         report(name, f"{kind}: peaks of {show(kind, peaks)}; floors of {show(kind, floors)}")
+        # The archiver holds memory only while it works, which a sample catches by chance.
+        has_peak = kind in SLACK and key != ("memory", "archive")
         if has_risen(kind, floors):
             grown.append(f"the floor of {kind} ({name}), as with a leak")
-        elif kind in SLACK and max(peaks[2:]) > max(peaks[:2]) * (1 + GROWTH) + SLACK[kind]:
+        elif has_peak and max(peaks[2:]) > max(peaks[:2]) * (1 + GROWTH) + SLACK[kind]:
             grown.append(f"the peak of {kind} ({name})")
     if grown:
         raise BenchError(f"these have grown: {'; '.join(grown)}")
