@@ -217,7 +217,7 @@ impl<S: Storage> Repair<'_, S> {
             || aside.iter().chain([&temp_file]).for_each(|it| _ = self.storage.remove(it));
         let (state, holes) = rebuilt.inspect_err(|_| clear_up())?;
         self.repaired.kept.extend(aside.map(|aside| self.storage.path().join(aside)));
-        // Until now they were of use, since they spare the index from reading the damage.
+        // Index files are kept until now, since a log that is still damaged needs them for snapshots.
         if !std::mem::replace(&mut self.has_replaced, true) {
             remove_index_files(self.storage, self.inventory, name.number)?;
         }
