@@ -149,7 +149,8 @@ impl Drop for Process {
     fn drop(&mut self) {
         if let Ok(None) = self.child.try_wait() {
             // A stopped supervisor neither reaps nor replaces its workers, so these pids hold.
-            signal(self.pid(), Signal::SIGSTOP);
+            let _ = kill(Pid::from_raw(self.pid() as i32), Signal::SIGSTOP);
+            poll(|| is_stopped(self.pid()).then_some(()));
             let children = children_of(self.pid());
             children.iter().for_each(|child| signal(*child, Signal::SIGKILL));
             let _ = self.child.kill();
@@ -461,8 +462,18 @@ fn start_supervisor(mut command: Command, dir: &Path) -> Process {
 }
 
 /// Signals a process that the test started, directly or through a node.
+///
+/// SIGSTOP takes hold only once the main thread has had a core, and the other threads work on until
+/// then. So this waits for all of them to stop.
 pub fn signal(pid: u32, signal: Signal) {
-    let _ = kill(Pid::from_raw(pid as i32), signal);
+    if kill(Pid::from_raw(pid as i32), signal).is_ok() && signal == Signal::SIGSTOP {
+        wait_until("every thread to stop", || is_stopped(pid));
+    }
+}
+
+fn is_stopped(pid: u32) -> bool {
+    let mut threads = ids_in(&format!("/proc/{pid}/task")).filter_map(state_and_parent);
+    threads.all(|(state, _)| matches!(state.as_str(), "T" | "Z"))
 }
 
 /// A process that has exited is not alive, even if nobody has reaped it.
@@ -475,9 +486,14 @@ pub fn descriptors(pid: u32) -> usize {
 }
 
 fn children_of(parent: u32) -> Vec<u32> {
-    let entries = fs::read_dir("/proc").unwrap().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let pids = ids_in("/proc");
     pids.filter(|pid| state_and_parent(*pid).is_some_and(|(_, its)| its == parent)).collect()
+}
+
+/// The processes or threads that a directory of /proc lists. A process that has gone has none.
+fn ids_in(directory: &str) -> impl Iterator<Item = u32> + use<> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
 fn state_and_parent(pid: u32) -> Option<(String, u32)> {
