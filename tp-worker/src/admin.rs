@@ -3,6 +3,7 @@
 //! it reports is fsynced.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use tp_log::{Now, Sequencer};
 use tp_net::{Connection, FrameWriter, NetError};
@@ -31,13 +32,13 @@ pub(crate) async fn serve(
     mut request: AdminRequest,
 ) -> Result<(), CloseReason> {
     let Connection { reader, writer, .. } = connection;
-    let mut phase = stream.borrow().phase.subscribe();
+    let (mut phase, opened) = (stream.borrow().phase.subscribe(), Instant::now());
     loop {
         // A trim may never come, and the archiver stops waiting for one by closing the connection.
         let may_be_abandoned = matches!(request, AdminRequest::AwaitTrim);
         let response = tokio::select! {
             biased;
-            response = handle(stream, writer, peer, request) => response?,
+            response = handle(stream, writer, peer, opened, request) => response?,
             _ = reader.next(MAX_HELLO_BYTES), if may_be_abandoned => return Ok(()),
         };
         writer.send(&Reply::Admin(response)).await?;
@@ -58,6 +59,7 @@ async fn handle(
     stream: &SharedStream,
     writer: &mut FrameWriter,
     peer: &Peer,
+    opened: Instant,
     request: AdminRequest,
 ) -> Result<AdminResponse, CloseReason> {
     authorization::admin(&peer.grant, &request)?;
@@ -118,7 +120,7 @@ async fn handle(
         AdminRequest::MarkArchived(end, day) => {
             let mark = |log: &mut Sequencer, now| log.mark_archived(&end, day, now);
             log_and_sync(stream, writer, |_| Ok(()), mark).await?;
-            stream.borrow().archive_reports.send_replace(());
+            stream.borrow().archive_check.send_modify(|it| it.began = Some(opened));
             Ok(AdminResponse::Done)
         }
         AdminRequest::FindPublisher(position) => {
@@ -131,8 +133,8 @@ async fn handle(
             Ok(AdminResponse::Publisher(sender.into()))
         }
         AdminRequest::AwaitTrim => {
-            let check = stream.borrow().archive_check.clone();
-            with_heartbeats(writer, check.notified()).await?;
+            let mut check = stream.borrow().archive_check.subscribe();
+            with_heartbeats(writer, async { _ = check.wait_for(|it| it.is_due()).await }).await?;
             Ok(AdminResponse::Done)
         }
         AdminRequest::Trim(before) => {

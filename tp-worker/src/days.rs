@@ -1,13 +1,13 @@
 //! Lists a stream's days, and removes the earlier ones on request.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
 use tp_log::Extent;
 use tp_proto::calendar::Date;
 use tp_proto::days::DaySpan;
 use tp_proto::position::Position;
-use tp_proto::wire::Refusal;
+use tp_proto::wire::{Code, Refusal};
 
 use crate::replay::on_replay_thread;
 use crate::stream::{SharedStream, Stream};
@@ -15,8 +15,22 @@ use crate::stream::{SharedStream, Stream};
 /// How long a trim's answer waits for the files to go. Their removal is retried in any case.
 const REMOVAL_TIME: Duration = Duration::from_secs(20);
 
-/// How long a trim waits for the archiver's check, after which it goes by the last one.
-const CHECK_TIME: Duration = Duration::from_secs(10);
+/// How long a trim waits for the archiver's check. This outlasts its longest pause after a failure.
+const CHECK_TIME: Duration = Duration::from_secs(60);
+
+/// Says whether the archiver has checked its folder since a trim was asked for.
+#[derive(Default)]
+pub(crate) struct ArchiveCheck {
+    asked: Option<Instant>,
+    /// When the check behind its last report began. It makes a new connection for each.
+    pub began: Option<Instant>,
+}
+
+impl ArchiveCheck {
+    pub fn is_due(&self) -> bool {
+        self.asked > self.began
+    }
+}
 
 /// The days of all that has been logged so far.
 pub(crate) async fn read(stream: &SharedStream) -> Result<Vec<DaySpan>, Refusal> {
@@ -31,13 +45,19 @@ pub(crate) async fn read(stream: &SharedStream) -> Result<Vec<DaySpan>, Refusal>
     Ok(on_replay_thread(move || tp_log::read_days(&directory, extent, schedule.as_ref())).await?)
 }
 
-/// Waits for the archiver's next report, so that a file which has gone since its last is noticed.
-async fn check_archive(stream: &SharedStream) {
-    if stream.borrow().sequencer.settings().archive.is_some() {
-        let mut reports = stream.borrow().archive_reports.subscribe();
-        stream.borrow().archive_check.notify_one();
-        let _ = timeout(CHECK_TIME, reports.changed()).await;
+/// Waits for a check that begins from now, since an earlier one may have seen a file that has gone.
+async fn check_archive(stream: &SharedStream) -> Result<(), Refusal> {
+    if stream.borrow().sequencer.settings().archive.is_none() {
+        return Ok(());
     }
+    let (mut check, now) = (stream.borrow().archive_check.subscribe(), Some(Instant::now()));
+    stream.borrow().archive_check.send_modify(|it| it.asked = now);
+    timeout(CHECK_TIME, check.wait_for(|it| it.began >= now)).await.map(drop).map_err(|_| {
+        Code::INVALID.because(format!(
+            "the archiver has not checked its folder within {CHECK_TIME:?}, so nothing was \
+             removed; try again once `tpo status` shows it to be up to date"
+        ))
+    })
 }
 
 /// Returns the log's first position before and after.
@@ -45,7 +65,7 @@ pub(crate) async fn trim(
     stream: &SharedStream,
     before: Date,
 ) -> Result<(Position, Position), Refusal> {
-    check_archive(stream).await;
+    check_archive(stream).await?;
     let days = read(stream).await?;
     let (was, now, segment) = {
         let stream = &mut *stream.borrow_mut();

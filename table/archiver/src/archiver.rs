@@ -94,10 +94,10 @@ impl Archiver {
         // A subscriber with no filters gets only rolls, and hears when the worker has been replaced.
         let stream = &self.assignment.stream;
         let mut rolls = self.client.subscriber(stream).filters([""; 0]).connect().await?;
-        let mut admin = self.client.admin(stream);
         loop {
             while rolls.try_next()?.is_some() {}
-            while !self.archive_days(&mut admin).await? {}
+            // A trim goes only by reports on a connection that is newer than its request.
+            while !self.archive_days(&mut self.client.admin(stream)).await? {}
             release_free_pages();
             if self.progress.borrow().failure.is_some() {
                 tracing::info!("the archive is up to date again");

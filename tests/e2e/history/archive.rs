@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use tp_client::arrow::array::types::Int64Type;
 
 use super::*;
-use crate::harness::{descriptors, run, signal, tpo};
+use crate::harness::{Process, descriptors, run, signal, tpo};
 
 const TRIM_ALL: &[&str] = &["stream", "trim", "s", "--before", "9999-01-01"];
 
@@ -96,15 +96,36 @@ fn days_from_before_there_was_an_archive_are_taken_up_and_a_deleted_file_is_made
 }
 
 #[test]
-fn a_trim_waits_for_a_check_of_the_folder_even_if_the_archiver_is_not_idle() {
+fn a_trim_waits_for_an_archiver_that_is_being_replaced() {
     let node = Node::start(ARCHIVED);
     publish(&node, 1..=3);
     roll(&node);
     wait_for_archive(&node);
-    // Its successor is not yet there to be asked, as when it is busy with a roll.
     signal(node.stream("s")["archive"]["pid"].as_u64().unwrap() as u32, Signal::SIGKILL);
     fs::remove_file(&files(&folder(&node))[0]).unwrap();
     node.run(TRIM_ALL);
+    wait_until("the file", || numbers(&folder(&node)) == [1, 2, 3]);
+}
+
+#[tokio::test]
+async fn a_trim_does_not_go_by_a_check_that_began_before_it() {
+    let node = Node::start(ARCHIVED);
+    publish(&node, 1..=3);
+    roll(&node);
+    wait_for_archive(&node);
+    let archiver = node.stream("s")["archive"]["pid"].as_u64().unwrap() as u32;
+    signal(archiver, Signal::SIGSTOP);
+    // This plays an archiver that has seen the file, and goes on to report on later days.
+    let mut busy = tp_client::Client::new(&node.address()).unwrap().admin("s");
+    let list = busy.day_list().await.unwrap();
+    fs::remove_file(&files(&folder(&node))[0]).unwrap();
+    let mut trim = Process::spawn(&mut node.command(TRIM_ALL), b"");
+    for _ in 0..50 {
+        busy.mark_archived(list.history.bookmark(list.days[0].end), None).await.unwrap();
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    }
+    signal(archiver, Signal::SIGCONT);
+    trim.finish();
     wait_until("the file", || numbers(&folder(&node)) == [1, 2, 3]);
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use atomic_refcell::AtomicRefCell;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tp_log::settings::Deliver;
 use tp_log::{CommitPoint, Directory, MARGIN_BYTES, Now, Sequencer, Storage, Ticket};
 use tp_net::Authenticator;
@@ -28,6 +28,7 @@ use crate::commit::queue::CommitQueue;
 use crate::commit::replicated::ReplicationQueue;
 use crate::connection::publishers::Publishers;
 use crate::connection::registry::Connections;
+use crate::days::ArchiveCheck;
 use crate::fan_out::FanOut;
 use crate::fan_out::ring::Ring;
 use crate::fan_out::selection::RecordSelector;
@@ -71,10 +72,7 @@ pub(crate) struct Stream {
     pub phase: watch::Sender<Phase>,
     /// The end of what is synced. Requests wait on this, whereas batches wait in `owed`.
     pub durable: watch::Sender<Ticket>,
-    /// Asks the archiver to check its folder, as soon as it is idle.
-    pub archive_check: Arc<Notify>,
-    /// Tells of each of its reports.
-    pub archive_reports: watch::Sender<()>,
+    pub archive_check: watch::Sender<ArchiveCheck>,
     pub commits: CommitQueue,
     pub maintenance: MaintenanceThread,
     /// Only a replicated stream has one.
@@ -113,8 +111,7 @@ impl Stream {
             fan_out: FanOut::new(sequencer.head(), sequencer.settings().buffer_bytes),
             phase: watch::Sender::new(Phase::Running),
             durable: watch::Sender::new(sequencer.durable().ticket),
-            archive_check: Arc::default(),
-            archive_reports: watch::Sender::default(),
+            archive_check: watch::Sender::default(),
             sequencer,
             commits: CommitQueue::default(),
             maintenance,
