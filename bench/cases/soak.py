@@ -23,7 +23,12 @@ from harness import (
 SECONDS = 1800
 RATE = 20_000
 STREAMS = ("fed", "captured", "ticks")
-RETENTION: dict[str, object] = {"segmentSize": "8MiB", "retention": {"size": "128MiB"}}
+# A ring of the default size swings by megabytes with the size of its batches, which hides a leak.
+SIZES: dict[str, object] = {
+    "bufferBytes": "1MiB",
+    "segmentSize": "8MiB",
+    "retention": {"size": "128MiB"},
+}
 
 Q_ROWS = 50_000
 ROUNDS_IN_A_DAY = 10
@@ -99,9 +104,9 @@ def start_nodes(ctx: Context, stack: ExitStack) -> tuple[Node, Node]:
     bus = {"listen": 0, "routes": {"neighbours": [{"address": far.route_endpoint(), **both}]}}
     children = {"kdb": {"listen": 0}, "archive": {"path": str(ctx.directory / "archive")}}
     streams = [
-        {"name": "fed", "republish": True, **RETENTION},
-        {"name": "captured", "capture": "tpo.bench.>", **RETENTION},
-        {**TABLE_STREAM, "name": "ticks", **RETENTION, **children},
+        {"name": "fed", "republish": True, **SIZES},
+        {"name": "captured", "capture": "tpo.bench.>", **SIZES},
+        {**TABLE_STREAM, "name": "ticks", **SIZES, **children},
     ]
     return stack.enter_context(replace(ctx, settings={"bus": bus}).node(*streams)), far
 
