@@ -48,7 +48,8 @@ impl Admin {
     }
 
     /// Removes the days `before` this date from the log, and returns the positions that were removed.
-    /// If the stream has an archive that lacks any of those days, it removes nothing.
+    /// If the stream has an archive, it waits up to a minute for a check of that, and removes nothing
+    /// unless all of those days are found there.
     pub async fn trim(&mut self, before: Date) -> Result<Range<Position>, Error> {
         match self.0.call(AdminRequest::Trim(before)).await? {
             AdminResponse::Trimmed(was, now) => Ok(was..now),

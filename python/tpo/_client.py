@@ -281,7 +281,8 @@ class Client(Waiter):
     ) -> tuple[int, int]:
         """Removes the days before this date, and returns the oldest position before and after.
 
-        It needs `admin`, and removes nothing if the stream's archive lacks any of those days.
+        It needs `admin`. If the stream has an archive, it waits up to a minute for a check of that,
+        and removes nothing unless all of those days are found there.
         """
         return self._wait(self._native.trim(stream, str(before), duration(timeout)))
 

@@ -21,6 +21,10 @@ use crate::plan;
 /// How often the archive is checked against the log, if no roll or trim comes.
 const CHECK_PERIOD: Duration = Duration::from_secs(60);
 
+/// A check that is older than this when a part has been written is made again, before any report.
+/// Checking after every part would make a backlog of small days take very long.
+const FRESH_TIME: Duration = Duration::from_secs(1);
+
 /// A failure is tried again after a wait that doubles, since each try may read a whole day.
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
@@ -111,9 +115,9 @@ impl Archiver {
         }
     }
 
-    /// Returns false if the log has changed under it, so that it must begin again.
+    /// Returns false if it must begin again, since the log has changed or the folder may have.
     async fn archive_days(&self, admin: &mut Admin) -> Result<bool> {
-        let list = admin.day_list().await?;
+        let (list, began) = (admin.day_list().await?, Instant::now());
         let ended = || list.days.iter().filter(|day| day.date.is_some());
         self.report(|it| {
             it.pending_days = ended().filter(|day| !list.is_archived(day)).count() as u64;
@@ -134,7 +138,7 @@ impl Archiver {
             // Another node may have put a replicated stream's days in a folder of its own.
             if !(*is_replicated && list.is_archived(day)) {
                 let date = day.date.unwrap_or_default();
-                let done = self.archive_day(admin, &mut folder, &list, (checked, day)).await;
+                let done = self.archive_day(admin, &mut folder, &list, (checked, began), day).await;
                 if !done.with_context(|| format!("cannot archive {date} in {}", path.display()))? {
                     return Ok(false);
                 }
@@ -145,13 +149,14 @@ impl Archiver {
         Ok(true)
     }
 
-    /// The archive has been found complete up to `checked`.
+    /// The archive has been found complete up to `checked`, by a check that `began` then.
     async fn archive_day(
         &self,
         admin: &mut Admin,
         folder: &mut Folder,
         list: &DayList,
-        (checked, day): (Cursor, &DaySpan),
+        (checked, began): (Cursor, Instant),
+        day: &DaySpan,
     ) -> Result<bool> {
         let has_files = |part: &Part| folder.has_files(part);
         for part in plan::parts_to_write(folder.parts(), has_files, &list.history, day) {
@@ -173,6 +178,9 @@ impl Archiver {
                     (it.archived_rows + rows, it.archived_bytes + bytes);
                 it.working_on = None;
             });
+            if began.elapsed() > FRESH_TIME {
+                return Ok(false);
+            }
         }
         if !list.is_archived(day) {
             let summary = plan::summary(folder.parts(), &list.history, day);

@@ -47,6 +47,34 @@ fn through_kills_every_message_is_archived_once_and_no_partial_file_shows() {
 }
 
 #[test]
+fn a_new_worker_is_not_told_of_a_file_that_went_while_a_later_day_was_being_written() {
+    let node = Node::start(ARCHIVED);
+    let archive = folder(&node);
+    publish(&node, 1..=3);
+    roll(&node);
+    wait_for_archive(&node);
+    let first = files(&archive).remove(0);
+    let archiver = node.stream("s")["archive"]["pid"].as_u64().unwrap() as u32;
+    publish(&node, 4..=200_000);
+    let mut rolling = Process::spawn(&mut node.command(&["stream", "roll", "s"]), b"");
+    wait_until("the second day to be staged", || {
+        fs::read_dir(archive.join(".tpo")).unwrap().flatten().any(|it| it.path().is_dir())
+    });
+    signal(archiver, Signal::SIGSTOP);
+    rolling.finish().success();
+    fs::remove_file(first).unwrap();
+    node.kill_worker("s");
+    let trim = ["stream", "trim", "s", "--before", "9999-01-01"];
+    let mut trim = Process::spawn(&mut node.command(&trim), b"");
+    // The day takes as long as a large one would.
+    sleep(Duration::from_millis(1500));
+    signal(archiver, Signal::SIGCONT);
+    trim.finish();
+    wait_until("both days", || files(&archive).len() == 2);
+    assert!(numbers(&archive).into_iter().eq(1..=200_000));
+}
+
+#[test]
 #[ignore = "needs unshare and mount"]
 fn an_archive_whose_disk_fills_says_so_and_goes_on_once_there_is_room() {
     let yaml = |disk: &str| format!("streams: [{{name: s, archive: {{path: {disk}/hdb}}}}]");
