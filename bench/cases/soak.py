@@ -39,7 +39,13 @@ HISTORY_CLIENTS = 2400
 # Rings, windows and logs have filled after the first third. The last third may then pass the second
 # by this share, and by a little that depends on the moment of sampling.
 GROWTH = 0.05
-SLACK = {"high-water mark": 4 * MIB, "memory": 4 * MIB, "descriptors": 4, "disk": 16 * MIB}
+SLACK = {
+    "high-water mark": 4 * MIB,
+    "heap": 4 * MIB,
+    "memory": 4 * MIB,
+    "descriptors": 4,
+    "disk": 16 * MIB,
+}
 # A floor must also not rise by more than this in every sixth of the run.
 CREEP = {"heap": MIB // 64, "memory": MIB // 4, "descriptors": 0}
 # A collection grows by doubling, and so in few steps. The heap's floor may rise by only this much
@@ -210,7 +216,7 @@ def check_growth(spans: list[list[Sample]]) -> None:
         peaks, floors = ([pick(it[key] for it in span) for span in spans] for pick in (max, min))
         report(name, f"{kind}: peaks of {show(kind, peaks)}; floors of {show(kind, floors)}")
         # The archiver holds memory only while it works, which a sample catches by chance.
-        has_peak = kind in SLACK and key != ("memory", "archive")
+        has_peak = not (name == "archive" and kind in ("heap", "memory"))
         if has_risen(kind, floors):
             grown.append(f"the floor of {kind} ({name}), as with a leak")
         elif has_peak and max(peaks[2:]) > max(peaks[:2]) * (1 + GROWTH) + SLACK[kind]:
