@@ -8,8 +8,6 @@ use tp_client::arrow::array::types::Int64Type;
 use super::*;
 use crate::harness::{Process, descriptors, run, signal, tpo};
 
-const TRIM_ALL: &[&str] = &["stream", "trim", "s", "--before", "9999-01-01"];
-
 #[test]
 fn each_table_has_its_own_private_files_sorted_by_topic_and_position() {
     let tables = "tables: {trade: {columns: {sym: symbol, size: int32}}}";
@@ -101,7 +99,7 @@ fn a_trim_waits_for_an_archiver_that_is_being_replaced() {
     publish(&node, 1..=3);
     roll(&node);
     wait_for_archive(&node);
-    signal(node.stream("s")["archive"]["pid"].as_u64().unwrap() as u32, Signal::SIGKILL);
+    signal(archiver_pid(&node), Signal::SIGKILL);
     fs::remove_file(&files(&folder(&node))[0]).unwrap();
     node.run(TRIM_ALL);
     wait_until("the file", || numbers(&folder(&node)) == [1, 2, 3]);
@@ -113,7 +111,7 @@ async fn a_trim_does_not_go_by_a_check_that_began_before_it() {
     publish(&node, 1..=3);
     roll(&node);
     wait_for_archive(&node);
-    let archiver = node.stream("s")["archive"]["pid"].as_u64().unwrap() as u32;
+    let archiver = archiver_pid(&node);
     signal(archiver, Signal::SIGSTOP);
     // This plays an archiver that has seen the file, and goes on to report on later days.
     let mut busy = tp_client::Client::new(&node.address()).unwrap().admin("s");

@@ -94,7 +94,7 @@ async fn a_cancelled_read_of_the_archive_can_be_made_again_and_a_finished_one_ca
     publish(&node, 1..=50_000);
     roll(&node);
     wait_for_archive(&node);
-    node.run(&["stream", "trim", "s", "--before", "9999-01-01"]).success();
+    node.run(TRIM_ALL).success();
     let client = Client::new(&node.address()).unwrap();
     let [from, until] = [0, i64::MAX].map(Timestamp::from_nanos);
     let subscriber = client.subscriber("s").between(from, until).connect().await.unwrap();

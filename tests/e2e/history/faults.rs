@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 
 use super::*;
 use crate::disk::SmallDisk;
-use crate::harness::{Process, signal, wait_for};
+use crate::harness::{Process, signal};
 
 #[test]
 fn through_kills_every_message_is_archived_once_and_no_partial_file_shows() {
@@ -18,19 +18,15 @@ fn through_kills_every_message_is_archived_once_and_no_partial_file_shows() {
     let (archive, mut interrupted) = (folder(&node), 0);
     for day in 0..24 {
         publish(&node, day * DAY + 1..=(day + 1) * DAY);
-        // A child that has been killed several times running is not replaced at once.
-        let running = || Some(node.stream("s")).filter(|it| it["archive"]["state"] == "running");
-        let stream = wait_for("the archiver", running);
-        let [archiver, worker] =
-            [&stream["archive"], &stream].map(|it| it["pid"].as_u64().unwrap());
+        let (archiver, worker) = (archiver_pid(&node), node.worker_pid("s"));
         roll(&node);
         sleep(Duration::from_millis(random.u64(..150)));
         match day % 3 {
-            0 => signal(worker as u32, Signal::SIGKILL),
-            1 => signal(archiver as u32, Signal::SIGKILL),
+            0 => signal(worker, Signal::SIGKILL),
+            1 => signal(archiver, Signal::SIGKILL),
             _ => {
                 signal(node.pid(), Signal::SIGSTOP);
-                [archiver, worker].into_iter().for_each(|pid| signal(pid as u32, Signal::SIGKILL));
+                [archiver, worker].into_iter().for_each(|pid| signal(pid, Signal::SIGKILL));
                 node.restart(Signal::SIGKILL);
             }
         }
@@ -54,7 +50,7 @@ fn a_new_worker_is_not_told_of_a_file_that_went_while_a_later_day_was_being_writ
     roll(&node);
     wait_for_archive(&node);
     let first = files(&archive).remove(0);
-    let archiver = node.stream("s")["archive"]["pid"].as_u64().unwrap() as u32;
+    let archiver = archiver_pid(&node);
     publish(&node, 4..=200_000);
     let mut rolling = Process::spawn(&mut node.command(&["stream", "roll", "s"]), b"");
     wait_until("the second day to be staged", || {
@@ -64,8 +60,7 @@ fn a_new_worker_is_not_told_of_a_file_that_went_while_a_later_day_was_being_writ
     rolling.finish().success();
     fs::remove_file(first).unwrap();
     node.kill_worker("s");
-    let trim = ["stream", "trim", "s", "--before", "9999-01-01"];
-    let mut trim = Process::spawn(&mut node.command(&trim), b"");
+    let mut trim = Process::spawn(&mut node.command(TRIM_ALL), b"");
     // The day takes as long as a large one would.
     sleep(Duration::from_millis(1500));
     signal(archiver, Signal::SIGCONT);

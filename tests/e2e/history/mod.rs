@@ -15,12 +15,19 @@ use serde_json::Value;
 use tp_client::arrow::RecordBatch;
 use tp_client::arrow::array::cast::AsArray;
 
-use crate::harness::{Node, wait_until};
+use crate::harness::{Node, wait_for, wait_until};
 
 const ARCHIVED: &str = "streams: [{name: s, archive: {path: hdb}}]";
+const TRIM_ALL: &[&str] = &["stream", "trim", "s", "--before", "9999-01-01"];
 
 fn folder(node: &Node) -> PathBuf {
     node.config_path().with_file_name("hdb")
+}
+
+/// Waits for one to run, since a child that has been killed several times is not replaced at once.
+fn archiver_pid(node: &Node) -> u32 {
+    let running = || Some(node.stream("s")["archive"].take()).filter(|it| it["state"] == "running");
+    wait_for("the archiver", running)["pid"].as_u64().unwrap() as u32
 }
 
 /// Publishes each number as its own payload.
