@@ -1,5 +1,5 @@
 //! Sends admin requests to a stream's worker and waits for the responses, on a connection that
-//! carries nothing else. It retries after a disconnection, unless that could apply a change twice.
+//! carries nothing else. It retries after a disconnection, unless a repeat could do harm.
 
 use std::time::Duration;
 
@@ -55,16 +55,16 @@ impl AdminConnection {
                 AdminRequest::ResetGroup { .. } => {
                     Some("the group was reset; look with `tpo dedup ls`")
                 }
+                AdminRequest::MarkArchived(..) => Some("the report arrived; check the archive"),
                 _ => None,
             };
             let if_gone =
                 matches!(request, AdminRequest::RemoveName(_)).then_some(AdminResponse::Done);
             // A connection that died while idle would make the outcome unknown for no reason. And
-            // only a connection's first request can be as large as a list of filters.
-            if unknown.is_some()
-                || if_gone.is_some()
-                || matches!(request, AdminRequest::ListTopics(_))
-            {
+            // only a connection's first request can be as large as a list of filters. A report on
+            // the archive keeps its connection, whose age tells the worker how old the check is.
+            use AdminRequest::{ListTopics, RemoveName, ResetGroup, Roll};
+            if matches!(request, Roll | ResetGroup { .. } | RemoveName(_) | ListTopics(_)) {
                 self.idle = None;
             }
             let (request, mut away_since) = (Request::Admin(request), None);

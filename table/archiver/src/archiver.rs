@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use tokio::sync::watch;
 use tokio::time::sleep;
-use tp_client::{Admin, Client};
+use tp_client::{Admin, Client, ErrorKind};
 use tp_proto::days::{DayList, DaySpan};
 use tp_proto::position::Cursor;
 use tp_proto::stats::ArchiveStats;
@@ -20,10 +20,6 @@ use crate::plan;
 
 /// How often the archive is checked against the log, if no roll or trim comes.
 const CHECK_PERIOD: Duration = Duration::from_secs(60);
-
-/// A check that is older than this when a part has been written is made again, before any report.
-/// Checking after every part would make a backlog of small days take very long.
-const FRESH_TIME: Duration = Duration::from_secs(1);
 
 /// A failure is tried again after a wait that doubles, since each try may read a whole day.
 const FIRST_RETRY: Duration = Duration::from_millis(500);
@@ -100,8 +96,7 @@ impl Archiver {
         let mut rolls = self.client.subscriber(stream).filters([""; 0]).connect().await?;
         loop {
             while rolls.try_next()?.is_some() {}
-            // A trim goes only by reports on a connection that is newer than its request.
-            while !self.archive_days(&mut self.client.admin(stream)).await? {}
+            while !self.check_afresh().await? {}
             release_free_pages();
             if self.progress.borrow().failure.is_some() {
                 tracing::info!("the archive is up to date again");
@@ -115,9 +110,21 @@ impl Archiver {
         }
     }
 
-    /// Returns false if it must begin again, since the log has changed or the folder may have.
+    /// The worker takes a check to be as old as the connection that reports it. So each check has
+    /// a connection of its own, and ends with it. Returns false if it must begin again.
+    async fn check_afresh(&self) -> Result<bool> {
+        let done = self.archive_days(&mut self.client.admin(&self.assignment.stream)).await;
+        let error = done.as_ref().err().and_then(|it| it.downcast_ref::<tp_client::Error>());
+        if error.is_some_and(|it| it.kind() == ErrorKind::OutcomeUnknown) {
+            sleep(FIRST_RETRY).await;
+            return Ok(false);
+        }
+        done
+    }
+
+    /// Returns false if the log has changed, so that it must begin again.
     async fn archive_days(&self, admin: &mut Admin) -> Result<bool> {
-        let (list, began) = (admin.day_list().await?, Instant::now());
+        let list = admin.day_list().await?;
         let ended = || list.days.iter().filter(|day| day.date.is_some());
         self.report(|it| {
             it.pending_days = ended().filter(|day| !list.is_archived(day)).count() as u64;
@@ -138,7 +145,7 @@ impl Archiver {
             // Another node may have put a replicated stream's days in a folder of its own.
             if !(*is_replicated && list.is_archived(day)) {
                 let date = day.date.unwrap_or_default();
-                let done = self.archive_day(admin, &mut folder, &list, (checked, began), day).await;
+                let done = self.archive_day(admin, &mut folder, &list, checked, day).await;
                 if !done.with_context(|| format!("cannot archive {date} in {}", path.display()))? {
                     return Ok(false);
                 }
@@ -149,13 +156,13 @@ impl Archiver {
         Ok(true)
     }
 
-    /// The archive has been found complete up to `checked`, by a check that `began` then.
+    /// The archive has been found complete up to `checked`.
     async fn archive_day(
         &self,
         admin: &mut Admin,
         folder: &mut Folder,
         list: &DayList,
-        (checked, began): (Cursor, Instant),
+        checked: Cursor,
         day: &DaySpan,
     ) -> Result<bool> {
         let has_files = |part: &Part| folder.has_files(part);
@@ -164,7 +171,9 @@ impl Archiver {
             let staging = folder.stage(&part)?;
             let written = write_part(self, part, &list.history, staging.path()).await;
             // Retention or a restore may have changed the day while it was being read.
-            if !plan::is_unchanged(list, &admin.day_list().await?, day) {
+            // Asking through `admin` would replace its connection if that had broken.
+            let now = self.client.admin(&self.assignment.stream).day_list().await?;
+            if !plan::is_unchanged(list, &now, day) {
                 self.report(|it| it.working_on = None);
                 return Ok(false);
             }
@@ -178,9 +187,6 @@ impl Archiver {
                     (it.archived_rows + rows, it.archived_bytes + bytes);
                 it.working_on = None;
             });
-            if began.elapsed() > FRESH_TIME {
-                return Ok(false);
-            }
         }
         if !list.is_archived(day) {
             let summary = plan::summary(folder.parts(), &list.history, day);

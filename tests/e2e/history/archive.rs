@@ -127,6 +127,16 @@ async fn a_trim_does_not_go_by_a_check_that_began_before_it() {
     wait_until("the file", || numbers(&folder(&node)) == [1, 2, 3]);
 }
 
+#[tokio::test]
+async fn a_report_of_a_check_is_not_sent_again_to_a_new_worker() {
+    let node = Node::start(ARCHIVED);
+    let mut archiver = tp_client::Client::new(&node.address()).unwrap().admin("s");
+    let list = archiver.day_list().await.unwrap();
+    node.kill_worker("s");
+    let report = archiver.mark_archived(list.history.bookmark(list.days[0].start), None).await;
+    assert_eq!(report.unwrap_err().kind(), tp_client::ErrorKind::OutcomeUnknown);
+}
+
 #[test]
 fn a_day_is_not_removed_on_the_word_of_a_folder_that_has_changed() {
     let node = Node::start(ARCHIVED);

@@ -61,7 +61,7 @@ fn a_new_worker_is_not_told_of_a_file_that_went_while_a_later_day_was_being_writ
     fs::remove_file(first).unwrap();
     node.kill_worker("s");
     let mut trim = Process::spawn(&mut node.command(TRIM_ALL), b"");
-    // The day takes as long as a large one would.
+    // The trim reaches the new worker first.
     sleep(Duration::from_millis(1500));
     signal(archiver, Signal::SIGCONT);
     trim.finish();
