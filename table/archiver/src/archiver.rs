@@ -21,6 +21,10 @@ use crate::plan;
 /// How often the archive is checked against the log, if no roll or trim comes.
 const CHECK_PERIOD: Duration = Duration::from_secs(60);
 
+/// A check that is older than this when a part has been written is made again, so that a trim need
+/// not wait for a whole backlog. Doing so after every part would make one of small days very slow.
+const FRESH_TIME: Duration = Duration::from_secs(1);
+
 /// A failure is tried again after a wait that doubles, since each try may read a whole day.
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
@@ -96,7 +100,7 @@ impl Archiver {
         let mut rolls = self.client.subscriber(stream).filters([""; 0]).connect().await?;
         loop {
             while rolls.try_next()?.is_some() {}
-            while !self.check_afresh().await? {}
+            self.catch_up().await?;
             release_free_pages();
             if self.progress.borrow().failure.is_some() {
                 tracing::info!("the archive is up to date again");
@@ -111,20 +115,26 @@ impl Archiver {
     }
 
     /// The worker takes a check to be as old as the connection that reports it. So each check has
-    /// a connection of its own, and ends with it. Returns false if it must begin again.
-    async fn check_afresh(&self) -> Result<bool> {
-        let done = self.archive_days(&mut self.client.admin(&self.assignment.stream)).await;
-        let error = done.as_ref().err().and_then(|it| it.downcast_ref::<tp_client::Error>());
-        if error.is_some_and(|it| it.kind() == ErrorKind::OutcomeUnknown) {
-            sleep(FIRST_RETRY).await;
-            return Ok(false);
+    /// a connection of its own, and ends with it.
+    async fn catch_up(&self) -> Result<()> {
+        let is_cut = |it: &tp_client::Error| it.kind() == ErrorKind::OutcomeUnknown;
+        let mut was_cut = false;
+        loop {
+            match self.archive_days(&mut self.client.admin(&self.assignment.stream)).await {
+                Ok(true) => return Ok(()),
+                Ok(false) => was_cut = false,
+                // A worker's restart cuts one check short, and that is no failure.
+                Err(error) if !was_cut && error.downcast_ref().is_some_and(is_cut) => {
+                    was_cut = true;
+                }
+                Err(error) => return Err(error),
+            }
         }
-        done
     }
 
-    /// Returns false if the log has changed, so that it must begin again.
+    /// Returns false if it must begin again, since the log has changed or the folder may have.
     async fn archive_days(&self, admin: &mut Admin) -> Result<bool> {
-        let list = admin.day_list().await?;
+        let (list, began) = (admin.day_list().await?, Instant::now());
         let ended = || list.days.iter().filter(|day| day.date.is_some());
         self.report(|it| {
             it.pending_days = ended().filter(|day| !list.is_archived(day)).count() as u64;
@@ -145,7 +155,7 @@ impl Archiver {
             // Another node may have put a replicated stream's days in a folder of its own.
             if !(*is_replicated && list.is_archived(day)) {
                 let date = day.date.unwrap_or_default();
-                let done = self.archive_day(admin, &mut folder, &list, checked, day).await;
+                let done = self.archive_day(admin, &mut folder, &list, (checked, began), day).await;
                 if !done.with_context(|| format!("cannot archive {date} in {}", path.display()))? {
                     return Ok(false);
                 }
@@ -156,24 +166,25 @@ impl Archiver {
         Ok(true)
     }
 
-    /// The archive has been found complete up to `checked`.
+    /// The archive has been found complete up to `checked`, by a check that `began` then.
     async fn archive_day(
         &self,
         admin: &mut Admin,
         folder: &mut Folder,
         list: &DayList,
-        checked: Cursor,
+        (checked, began): (Cursor, Instant),
         day: &DaySpan,
     ) -> Result<bool> {
         let has_files = |part: &Part| folder.has_files(part);
         for part in plan::parts_to_write(folder.parts(), has_files, &list.history, day) {
             admin.mark_archived(list.history.bookmark(checked), None).await?;
+            // This one may reconnect, which `admin` must not. Once connected, it waits out an absence.
+            let mut patient = self.client.admin(&self.assignment.stream);
+            patient.day_list().await?;
             let staging = folder.stage(&part)?;
             let written = write_part(self, part, &list.history, staging.path()).await;
             // Retention or a restore may have changed the day while it was being read.
-            // Asking through `admin` would replace its connection if that had broken.
-            let now = self.client.admin(&self.assignment.stream).day_list().await?;
-            if !plan::is_unchanged(list, &now, day) {
+            if !plan::is_unchanged(list, &patient.day_list().await?, day) {
                 self.report(|it| it.working_on = None);
                 return Ok(false);
             }
@@ -187,6 +198,9 @@ impl Archiver {
                     (it.archived_rows + rows, it.archived_bytes + bytes);
                 it.working_on = None;
             });
+            if began.elapsed() > FRESH_TIME {
+                return Ok(false);
+            }
         }
         if !list.is_archived(day) {
             let summary = plan::summary(folder.parts(), &list.history, day);

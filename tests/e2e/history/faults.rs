@@ -42,6 +42,36 @@ fn through_kills_every_message_is_archived_once_and_no_partial_file_shows() {
     assert_eq!(left.filter(|it| it.path().is_dir()).count(), 0);
 }
 
+/// Waits until a day is being written.
+fn wait_for_staging(archive: &Path) {
+    wait_until("a day to be staged", || {
+        let entries = fs::read_dir(archive.join(".tpo")).into_iter().flatten();
+        entries.flatten().any(|it| it.path().is_dir())
+    });
+}
+
+#[test]
+fn a_trim_is_answered_before_a_backlog_of_days_has_been_written() {
+    const DAY: u64 = 100_000;
+    let node = Node::start("streams: [{name: s}]");
+    for day in 0..6 {
+        publish(&node, day * DAY + 1..=(day + 1) * DAY);
+        roll(&node);
+    }
+    node.rewrite(ARCHIVED);
+    node.run(&["reload"]).success();
+    let archiver = archiver_pid(&node);
+    wait_for_staging(&folder(&node));
+    signal(archiver, Signal::SIGSTOP);
+    let mut trim = Process::spawn(&mut node.command(TRIM_ALL), b"");
+    // The day takes as long as a large one would.
+    sleep(Duration::from_millis(1500));
+    signal(archiver, Signal::SIGCONT);
+    trim.finish().failure(1, &["the archive lacks"]);
+    wait_for_archive(&node);
+    assert!(numbers(&folder(&node)).into_iter().eq(1..=6 * DAY));
+}
+
 #[test]
 fn a_new_worker_is_not_told_of_a_file_that_went_while_a_later_day_was_being_written() {
     let node = Node::start(ARCHIVED);
@@ -53,9 +83,7 @@ fn a_new_worker_is_not_told_of_a_file_that_went_while_a_later_day_was_being_writ
     let archiver = archiver_pid(&node);
     publish(&node, 4..=200_000);
     let mut rolling = Process::spawn(&mut node.command(&["stream", "roll", "s"]), b"");
-    wait_until("the second day to be staged", || {
-        fs::read_dir(archive.join(".tpo")).unwrap().flatten().any(|it| it.path().is_dir())
-    });
+    wait_for_staging(&archive);
     signal(archiver, Signal::SIGSTOP);
     rolling.finish().success();
     fs::remove_file(first).unwrap();
