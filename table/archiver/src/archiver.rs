@@ -78,6 +78,12 @@ impl Archiver {
         });
     }
 
+    fn clear_failure(&self) {
+        if self.progress.send_if_modified(|it| it.failure.take().is_some()) {
+            tracing::info!("the archive works again");
+        }
+    }
+
     async fn keep_trying(&self) {
         let mut retry = FIRST_RETRY;
         loop {
@@ -102,10 +108,8 @@ impl Archiver {
             while rolls.try_next()?.is_some() {}
             self.catch_up().await?;
             release_free_pages();
-            if self.progress.borrow().failure.is_some() {
-                tracing::info!("the archive is up to date again");
-            }
-            self.progress.send_modify(|it| (it.failure, it.moved_at) = (None, None));
+            self.clear_failure();
+            self.progress.send_modify(|it| it.moved_at = None);
             tokio::select! {
                 event = rolls.next() => drop(event?),
                 asked = self.client.admin(stream).await_trim() => asked?,
@@ -193,6 +197,7 @@ impl Archiver {
             let date = part.date;
             folder.publish(part, staging)?;
             tracing::info!("archived {rows} messages of {date}, in {bytes} bytes");
+            self.clear_failure();
             self.report(|it| {
                 (it.archived_rows, it.archived_bytes) =
                     (it.archived_rows + rows, it.archived_bytes + bytes);

@@ -50,14 +50,33 @@ fn wait_for_staging(archive: &Path) {
     });
 }
 
-#[test]
-fn a_trim_is_answered_before_a_backlog_of_days_has_been_written() {
-    const DAY: u64 = 100_000;
+const BACKLOG: RangeInclusive<u64> = 1..=600_000;
+
+/// A node that has no archive yet, and six days that each take a while to write.
+fn node_with_backlog() -> Node {
     let node = Node::start("streams: [{name: s}]");
-    for day in 0..6 {
-        publish(&node, day * DAY + 1..=(day + 1) * DAY);
+    for first in BACKLOG.step_by(100_000) {
+        publish(&node, first..=first + 99_999);
         roll(&node);
     }
+    node
+}
+
+#[test]
+fn a_failure_is_no_longer_shown_once_a_day_of_the_backlog_has_been_written() {
+    let node = node_with_backlog();
+    fs::write(folder(&node), "in the way").unwrap();
+    node.rewrite(ARCHIVED);
+    node.run(&["reload"]);
+    node.wait_for_state("s", "degraded");
+    fs::remove_file(folder(&node)).unwrap();
+    let archive = node.wait_for_state("s", "running")["archive"].take();
+    assert!(archive["pendingDays"].as_u64().unwrap() > 0, "{archive}");
+}
+
+#[test]
+fn a_trim_is_answered_before_a_backlog_of_days_has_been_written() {
+    let node = node_with_backlog();
     node.rewrite(ARCHIVED);
     node.run(&["reload"]).success();
     let archiver = archiver_pid(&node);
@@ -69,7 +88,7 @@ fn a_trim_is_answered_before_a_backlog_of_days_has_been_written() {
     signal(archiver, Signal::SIGCONT);
     trim.finish().failure(1, &["the archive lacks"]);
     wait_for_archive(&node);
-    assert!(numbers(&folder(&node)).into_iter().eq(1..=6 * DAY));
+    assert!(numbers(&folder(&node)).into_iter().eq(BACKLOG));
 }
 
 #[test]
