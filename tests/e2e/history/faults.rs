@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 
 use super::*;
 use crate::disk::SmallDisk;
-use crate::harness::{Process, signal};
+use crate::harness::{Process, signal, wait_for};
 
 #[test]
 fn through_kills_every_message_is_archived_once_and_no_partial_file_shows() {
@@ -70,8 +70,10 @@ fn a_failure_is_no_longer_shown_once_a_day_of_the_backlog_has_been_written() {
     node.run(&["reload"]);
     node.wait_for_state("s", "degraded");
     fs::remove_file(folder(&node)).unwrap();
-    let archive = node.wait_for_state("s", "running")["archive"].take();
-    assert!(archive["pendingDays"].as_u64().unwrap() > 0, "{archive}");
+    node.wait_for_state("s", "running");
+    let until_recovery = || Some(node.stderr().split_once("the archive works again")?.0.to_owned());
+    let log = wait_for("the recovery to be logged", until_recovery);
+    assert_eq!(log.matches("archived 100000 messages").count(), 1, "{log}");
 }
 
 #[test]
