@@ -99,6 +99,8 @@ class Context:
     """The binary under test, and a directory that is deleted after the case."""
 
     tpo: Path
+    # The load generator, which stays the same when a case runs an earlier `tpo`.
+    load: Path
     directory: Path
     scale: float
     # Where charts go, and the groups of rows to compare. With none named, all are.
@@ -122,10 +124,6 @@ class Context:
                 f"this case needs {size * 1.2 / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free; "
                 "give another --dir, or a smaller --scale"
             )
-
-    @property
-    def load(self) -> Path:
-        return self.tpo.with_name("tp-load")
 
     def spawn(self, *arguments: object) -> AbstractContextManager[Process]:
         """Runs `tpo ARGUMENTS` until the block ends."""

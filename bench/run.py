@@ -51,7 +51,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory(prefix="tpo-bench-", dir=arguments.dir) as directory:
             scratch = Path(directory).resolve()
             chosen = (arguments.scale, arguments.charts, arguments.only, arguments.earlier)
-            CASES[name](Context(tpo, scratch, *chosen))
+            CASES[name](Context(tpo, tpo.with_name("tp-load"), scratch, *chosen))
 
 
 if __name__ == "__main__":

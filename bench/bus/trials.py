@@ -32,7 +32,7 @@ class OneHost:
     work: str
     messages: int
     options: tuple[object, ...] = ()
-    spin: str = "off"
+    spin: str | None = None
 
     def __call__(self, ctx: Context) -> Stats:
         messages = ctx.scaled(self.messages)
@@ -43,7 +43,8 @@ class OneHost:
             address = f"127.0.0.1:{servers.free_port()}"
             with daemon(ctx, rendezvous={"listen": address}):
                 return Server(ctx, self.server, address).load(self.work, messages, *self.options)
-        with daemon(ctx, spin=self.spin) as (server, _):
+        settings = {"spin": self.spin} if self.spin else {}
+        with daemon(ctx, **settings) as (server, _):
             return server.load(self.work, messages, *self.options)
 
 

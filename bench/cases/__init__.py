@@ -9,7 +9,7 @@ from harness import Context
 NAMES = """
     peers bus certified routes replicas rows kdb tables python c dataframe
     stall replays seek topics index screen many_topics between archive
-    formats browsers dedup watermarks secure idle restart soak
+    formats browsers dedup watermarks secure idle restart earlier soak
 """
 
 CASES: dict[str, Callable[[Context], None]] = {

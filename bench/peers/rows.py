@@ -90,6 +90,10 @@ def throughput(has_batches: bool) -> list[Row]:
         name: rate(Trial(name.lower(), messages, waiting))
         for name, messages in (("tpo", 220_000), ("Redis", 240_000), ("JetStream", 16_000))
     }
+    transports = {
+        "shared memory": rate(small),
+        "TCP": rate(Trial("tpo", 20_000_000, ("--tcp",))),
+    }
     # The lead keeps subscribers within the ring. Further behind, they would no longer be live.
     four = ("--subscribers", 4, "--threads", 2, "--lead", 200_000)
     fanned = {
@@ -99,6 +103,7 @@ def throughput(has_batches: bool) -> list[Row]:
     return [
         Row("publish", "Synced publish, 100 B", "MB/s", 0.5, payload(small), is_headline=True),
         Row("publish", "Synced publish, 1 KiB", "MB/s", 0.85, payload(large)),
+        Row("local", "Synced publish, against TCP", "messages/s", 1, transports),
         Row("packed", "Peers with packed entries", "messages/s", 1, in_packs),
         Row("entries", "Peers with an entry a message", "messages/s", None, single),
         Row("replay", "Direct replay", "messages/s", None, replay("replay")),
@@ -111,8 +116,8 @@ def throughput(has_batches: bool) -> list[Row]:
 
 
 def latency() -> list[Row]:
-    def paced(server: str, synced: bool = True, idle: int = 0) -> Run:
-        return Trial(server, PACED_MESSAGES, PACED, synced, idle=idle)
+    def paced(server: str, *options: object, synced: bool = True, idle: int = 0) -> Run:
+        return Trial(server, PACED_MESSAGES, (*PACED, *options), synced, idle=idle)
 
     def row(work: str, stat: str, goal: float, runs: Mapping[str, Run]) -> Row:
         sides = {name: Side(stat, [run]) for name, run in runs.items()}
@@ -120,15 +125,18 @@ def latency() -> list[Row]:
 
     synced = {"tpo": paced("tpo"), "Redis": paced("redis"), "JetStream": paced("jetstream")}
     written = {
-        "tpo": paced("tpo", False),
-        "core NATS": paced("nats", False),
-        "bare socket": paced("relay", False),
+        "tpo": paced("tpo", synced=False),
+        "core NATS": paced("nats", synced=False),
+        "tpo over TCP": paced("tpo", "--tcp", synced=False),
+        "bare socket": paced("relay", synced=False),
     }
+    over_tcp = {"tpo": paced("tpo", "--tcp"), "Redis": paced("redis")}
     bare = {"tpo": paced("tpo"), "bare disk and socket": paced("relay")}
     crowded = {"beside them": paced("tpo", idle=1000), "alone": paced("tpo")}
     return [
         *(row("Synced delivery", stat, 1, synced) for stat in ("p50", "p99")),
         row("The same against no server", "p50", 1.1, bare),
+        row("Synced delivery over TCP", "p50", 1, over_tcp),
         *(row("Written delivery", stat, 1, written) for stat in ("p50", "p99")),
         row("1,000 idle subscribers", "p50", 1.1, crowded),
     ]
