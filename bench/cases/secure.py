@@ -5,9 +5,13 @@ from dataclasses import replace
 from harness import Context
 from paired_runs import compare, publish_rate
 
+# Shared memory is not encrypted. A worker with so few descriptors keeps its clients on TCP.
+OVER_TCP = ("prlimit", "--nofile=4096")
+
 
 def run(ctx: Context) -> None:
-    """the publish rate in the clear, and with TLS and subject permissions"""
+    """the publish rate over TCP in the clear, and with TLS and subject permissions"""
+    ctx = replace(ctx, prefix=OVER_TCP)
     keys = ctx.directory / "keys"
     ctx.run(ctx.tpo, "init", "--secure", keys)
     token = keys / "admin.token"
