@@ -20,6 +20,13 @@ def scale(text: str) -> float:
     return value
 
 
+def program(text: str) -> Path:
+    path = Path(text).resolve()
+    if not (path.is_file() and os.access(path, os.X_OK)):
+        raise argparse.ArgumentTypeError(f"no program at {path}; build it, or give another path")
+    return path
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__,
@@ -27,8 +34,8 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("cases", metavar="CASE", nargs="+", choices=CASES, help="see below")
-    parser.add_argument("--tpo", type=Path, default=TARGET / "release/tpo", help="the binary")
-    parser.add_argument("--earlier", type=Path, help="the binary of a release to compare with")
+    parser.add_argument("--tpo", type=program, default=f"{TARGET}/release/tpo", help="the binary")
+    parser.add_argument("--earlier", type=program, help="the binary of a release to compare with")
     parser.add_argument("--dir", type=Path, default=TARGET, help="a directory on the disk to use")
     parser.add_argument("--scale", type=scale, default=1.0, help="multiplies the amounts of data")
     parser.add_argument("--charts", type=Path, default=TARGET / "charts", help="where charts go")
@@ -38,9 +45,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    tpo: Path = arguments.tpo.resolve()
-    if not (tpo.is_file() and os.access(tpo, os.X_OK)):
-        raise BenchError(f"no program at {tpo}; run `cargo build --release`, or give --tpo")
+    tpo: Path = arguments.tpo
     if not arguments.dir.is_dir():
         raise BenchError(f"no directory at {arguments.dir}; make it, or give --dir")
     # These must raise an exception, so that `with` blocks stop the node and delete its data.

@@ -130,15 +130,17 @@ def latency() -> list[Row]:
         "tpo over TCP": paced("tpo", "--tcp", synced=False),
         "bare socket": paced("relay", synced=False),
     }
-    over_tcp = {"tpo": paced("tpo", "--tcp"), "Redis": paced("redis")}
-    bare = {"tpo": paced("tpo"), "bare disk and socket": paced("relay")}
-    crowded = {"beside them": paced("tpo", idle=1000), "alone": paced("tpo")}
+    tcp = paced("tpo", "--tcp")
+    over_tcp = {"tpo": tcp, "Redis": paced("redis")}
+    bare = {"tpo": tcp, "bare disk and socket": paced("relay")}
+    # The idle subscribers take all of a worker's shared memory, so both sides stay on TCP.
+    crowded = {"beside them": paced("tpo", "--tcp", idle=1000), "alone": tcp}
     return [
         *(row("Synced delivery", stat, 1, synced) for stat in ("p50", "p99")),
-        row("The same against no server", "p50", 1.1, bare),
         row("Synced delivery over TCP", "p50", 1, over_tcp),
+        row("The same against no server", "p50", 1.1, bare),
         *(row("Written delivery", stat, 1, written) for stat in ("p50", "p99")),
-        row("1,000 idle subscribers", "p50", 1.1, crowded),
+        row("1,000 idle subscribers, over TCP", "p50", 1.1, crowded),
     ]
 
 
