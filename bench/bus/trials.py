@@ -32,6 +32,7 @@ class OneHost:
     work: str
     messages: int
     options: tuple[object, ...] = ()
+    # `bus.spin`. With None the key is left out, since release 0.1 refuses it.
     spin: str | None = None
 
     def __call__(self, ctx: Context) -> Stats:

@@ -14,6 +14,8 @@ from peers.trials import PACED, PACED_MESSAGES, Trial
 
 @dataclass(frozen=True)
 class OnEarlier:
+    """The same run, with the earlier release's binary as the server."""
+
     run: Run
 
     def __call__(self, ctx: Context) -> Stats:

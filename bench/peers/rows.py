@@ -133,7 +133,7 @@ def latency() -> list[Row]:
     tcp = paced("tpo", "--tcp")
     over_tcp = {"tpo": tcp, "Redis": paced("redis")}
     bare = {"tpo": tcp, "bare disk and socket": paced("relay")}
-    # The idle subscribers take all of a worker's shared memory, so both sides stay on TCP.
+    # Only a worker's first 8 clients get shared memory, and the idle ones connect first.
     crowded = {"beside them": paced("tpo", "--tcp", idle=1000), "alone": tcp}
     return [
         *(row("Synced delivery", stat, 1, synced) for stat in ("p50", "p99")),
